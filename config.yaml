@@ -1,0 +1,47 @@
+# The default study. A section that is left out does not run, and a key that is left out
+# takes its default. Paths start from the folder that you run in.
+
+device: auto  # or cpu, cuda, mps, or a list to compare them
+threads: auto  # CPU threads of a measurement; auto is all that this process may use
+seed: 0  # decides samples, folds and new weights
+
+# A hub id, a folder, or {name, source, revision, weights: random}.
+models:
+  - {name: bert-base, source: google-bert/bert-base-uncased}
+  - {name: roberta-base, source: FacebookAI/roberta-base}
+  - {name: gpt2, source: openai-community/gpt2}
+  - {name: distilbert, source: distilbert/distilbert-base-uncased}
+
+# These samples are synthetic: put your own CSV files in their place.
+# `text` is a column, a list of columns, or left out for the whole row.
+datasets:
+  - {name: food survey, path: datasets/synthetic_food_survey.csv, label: Feedback}
+  - {name: fuel, path: datasets/synthetic_fuel.csv}
+  - {name: shows, path: datasets/synthetic_shows.csv, text: description}
+  - {name: reviews, path: datasets/synthetic_reviews.csv, text: text, label: label}
+
+# How fast each model turns rows into representations. Any section may narrow `models` and
+# `datasets` by name; without those keys it takes them all. Other lists are axes of a grid.
+inference:
+  models: [bert-base, roberta-base, gpt2]
+  datasets: [food survey, fuel, shows]
+  engines: [padded, packed]
+  batch_sizes: [32]
+  max_rows: 12  # a seeded sample, sized for two CPU cores; leave it out to time every row
+  repeats: 3  # fresh processes; more of them narrow the intervals
+
+# Which operators take the time.
+profile:
+  models: [bert-base, roberta-base, gpt2]
+  datasets: [shows]
+  engines: [packed]
+  max_rows: 12
+
+# How accurate a classifier gets, and how long it trains.
+finetune:
+  models: [distilbert]
+  datasets: [reviews]
+  batch_sizes: [16]
+  learning_rates: [5.0e-5]
+  epochs: [3]
+  folds: 2

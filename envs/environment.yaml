@@ -1,0 +1,11 @@
+# conda env create -f envs/environment.yaml, then `pip install --no-deps .` inside it.
+name: transformerbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pango
+  - pip
+  - pip:
+      - -r requirements.txt

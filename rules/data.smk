@@ -1,0 +1,37 @@
+# A key holds the content of all that a job reads, so file times say nothing: hence `ancient`.
+
+
+rule prepare:
+    output:
+        record=files.DATA / "prepare/{key}.json",
+        examples=files.DATA / "prepare/{key}.examples.json",
+    log:
+        files.LOGS / "prepare/{key}.log",
+    conda:
+        "../envs/environment.yaml"
+    params:
+        command=RUN.command,
+        title=RUN.title,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command:q} >{log:q} 2>&1"
+
+
+rule tokenize:
+    input:
+        ancient(RUN.inputs),
+    output:
+        record=files.DATA / "tokenize/{key}.json",
+        tokens=files.DATA / "tokenize/{key}.tokens.npz",
+    log:
+        files.LOGS / "tokenize/{key}.log",
+    conda:
+        "../envs/environment.yaml"
+    params:
+        command=RUN.command,
+        title=RUN.title,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command:q} >{log:q} 2>&1"

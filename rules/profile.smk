@@ -1,0 +1,19 @@
+rule profile:
+    input:
+        ancient(RUN.inputs),
+    output:
+        record=RUN.plan.measurements / "profile/{key}.json",
+    log:
+        files.LOGS / "profile/{key}.log",
+    conda:
+        "../envs/environment.yaml"
+    threads: workflow.cores  # all of them, so that no other job runs beside this one
+    resources:
+        gpu=RUN.gpus,
+    params:
+        command=RUN.command,
+        title=RUN.title,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command:q} >{log:q} 2>&1"

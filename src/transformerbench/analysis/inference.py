@@ -1,0 +1,147 @@
+"""Inference: rates with intervals, estimates for whole files, and what they show."""
+
+from collections import Counter
+from itertools import product
+from operator import itemgetter
+
+from transformerbench.analysis import comparisons
+from transformerbench.analysis.part import (
+    OUTCOME,
+    SUBJECT,
+    Part,
+    Row,
+    disturbed,
+    frame,
+    grouped,
+    results,
+    subject,
+    unfinished,
+)
+from transformerbench.analysis.statistics import geometric_mean, process_medians
+from transformerbench.analysis.wording import counted, duration, figure, listing, percent
+from transformerbench.results.inference import Candidate, Inference
+from transformerbench.results.manifest import Manifest
+
+AXES = {"engine": "engines", "dtype": "dtypes", "batch_size": "batch_sizes"}
+COLUMNS = [
+    *SUBJECT,
+    *AXES,
+    *("threads", "rows", "tokens", "processes", "seconds", "seconds_low", "seconds_high"),
+    *("rows_per_s", "tokens_per_s", "relative_error", "peak_mib", "padding_share"),
+    *("load_seconds", "first_call_seconds", "file_rows", "estimated_file_seconds"),
+    *("yardstick_seconds", "other_cores", "other_gpu_processes", *OUTCOME),
+]
+NOISY_INTERVAL = 1.5  # its high end over its low end
+NOTABLE_DRIFT = 1.1
+
+
+def analyse(manifest: Manifest) -> Part:
+    rows = []
+    for entry, shared, job in results(manifest, "inference", Inference):
+        shared["threads"] = manifest.threads
+        if job:
+            rows += [shared | _measured(job, candidate) for candidate in job.candidates]
+        else:
+            grid = product(*(entry.settings[key] for key in AXES.values()))
+            rows += [shared | dict(zip(AXES, cell, strict=True)) for cell in grid]
+    part, compared = Part(), []
+    timed = [row for row in rows if row["status"] == "ok"]
+    for on_device in grouped(timed, itemgetter("device")):
+        for on_dataset in grouped(on_device, itemgetter("dataset")):
+            best, lead = comparisons.quickest(on_dataset)
+            part.findings.append(_winner(best, lead))
+            compared += [lead] if lead else []
+        engines = comparisons.between_engines(on_device)
+        part.findings += map(_engine_gain, grouped(engines, itemgetter("engine")))
+        compared += engines + comparisons.between_models(on_device)
+        part.warnings += _drift(on_device)
+    part.warnings += unfinished("Inference", rows) + disturbed(timed) + _uncertain(timed)
+    part.tables = {
+        "inference": frame(rows, COLUMNS),
+        "comparisons": frame(compared, comparisons.COLUMNS),
+    }
+    return part
+
+
+def _measured(job: Inference, candidate: Candidate) -> Row:
+    row = candidate.model_dump() | job.model_dump(include={"rows", "tokens", "file_rows"})
+    if candidate.status != "ok":
+        return row
+    assert candidate.positions and candidate.file_positions
+    medians = process_medians(candidate.pass_seconds)
+    seconds = geometric_mean(medians)
+    # Scaled by positions and not rows, since a sample's rows may be shorter than the file's.
+    whole_file = seconds.value * candidate.file_positions / candidate.positions
+    return row | {
+        "medians": medians,
+        "processes": len(medians),
+        "seconds": seconds.value,
+        "seconds_low": seconds.low,
+        "seconds_high": seconds.high,
+        "rows_per_s": job.rows / seconds.value,
+        "tokens_per_s": job.tokens / seconds.value,
+        "padding_share": 1 - job.tokens / candidate.positions,
+        "estimated_file_seconds": whole_file if job.rows < job.file_rows else None,
+        "yardstick_seconds": geometric_mean(job.yardstick_seconds).value,
+        "other_cores": max((c for c in job.other_cores if c is not None), default=None),
+        "other_gpu_processes": job.other_gpu_processes,
+    }
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f" ({figure(low)} to {figure(high)})"
+
+
+def _winner(best: Row, lead: Row | None) -> str:
+    ends = [best[end] and best["rows"] / best[end] for end in ("seconds_high", "seconds_low")]
+    text = (
+        f"On {best['dataset']} ({best['device']}), the highest rate was {best['model']} with "
+        f"{best['engine']} at batch {best['batch_size']}: {figure(best['rows_per_s'])} rows/s"
+        f"{_interval(*ends)}. "
+    )
+    if lead:
+        meaning = {
+            "faster": "a clear lead",
+            "tie": "a tie",
+            "not enough evidence": "not enough evidence of a lead",
+        }[lead["verdict"]]
+        text += (
+            f"That is {figure(lead['speedup'])} times {lead['baseline']}'s best"
+            f"{_interval(lead['speedup_low'], lead['speedup_high'])}: {meaning}. "
+        )
+    if best["estimated_file_seconds"] is None:
+        return f"{text}The whole file took {duration(best['seconds'])}."
+    return (
+        f"{text}From a seeded sample of {counted(best['rows'], 'row')}, all "
+        f"{best['file_rows']:,} would take an estimated {duration(best['estimated_file_seconds'])}."
+    )
+
+
+def _engine_gain(compared: list[Row]) -> str:
+    first, gains = compared[0], sorted(row["speedup"] for row in compared)
+    span = " to ".join(dict.fromkeys([figure(gains[0]), figure(gains[-1])]))
+    verdicts = Counter(row["verdict"] for row in compared).most_common()
+    return (
+        f"On {first['device']}, {first['engine']} ran at {span} times the speed of "
+        f"{first['baseline']}, with the same output. Of {counted(len(compared), 'comparison')}: "
+        f"{listing(f'{verdict} in {count}' for verdict, count in verdicts)}."
+    )
+
+
+def _drift(on_device: list[Row]) -> list[str]:
+    yardsticks = [row["yardstick_seconds"] for row in on_device]
+    if (drift := max(yardsticks) / min(yardsticks)) <= NOTABLE_DRIFT:
+        return []
+    return [
+        f"The speed of {on_device[0]['device']} itself varied by {percent(drift - 1)} from job to "
+        "job. Comparisons between models allow for that."
+    ]
+
+
+def _uncertain(timed: list[Row]) -> list[str]:
+    if any(row["processes"] < 2 for row in timed):
+        return ["One process gives no interval. Raise `inference.repeats` to 3 or more."]
+    noisy = [subject(r) for r in timed if r["seconds_high"] / r["seconds_low"] > NOISY_INTERVAL]
+    if not noisy:
+        return []
+    return [f"Times were noisy for {listing(noisy)}. Raising `inference.repeats` narrows them."]

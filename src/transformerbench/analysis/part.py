@@ -1,0 +1,85 @@
+"""What each experiment's analysis starts from, and what it hands back."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from transformerbench.analysis.wording import listing
+from transformerbench.results.files import beside_log
+from transformerbench.results.manifest import Entry, Manifest
+from transformerbench.results.record import Result, read_record
+
+Row = dict[str, Any]
+Item = TypeVar("Item")
+
+SUBJECT = ["machine", "device", "model", "dataset"]
+OUTCOME = ["status", "reason", "record"]
+ENDINGS = {"skipped": "was skipped", "out_of_memory": "ran out of memory", "failed": "failed"}
+BUSY_NEIGHBOUR_CORES = 0.25
+
+
+@dataclass
+class Part:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def results(
+    manifest: Manifest, step: str, kind: type[Result]
+) -> Iterator[tuple[Entry, Row, Result | None]]:
+    """Each job of a step, the columns that all its rows share, and its result if it has one."""
+    for entry in manifest.entries:
+        if entry.step != step:
+            continue
+        row: Row = entry.model_dump(mode="json", include={"device", "model", "dataset"})
+        row["machine"] = manifest.machine.name
+        if entry.record.exists():
+            row |= {"status": "ok", "reason": None, "record": entry.record.as_posix()}
+            yield entry, row, read_record(entry.record, kind).result
+        else:
+            failure = beside_log(entry.record, ".failure")
+            reason = failure.read_text("utf-8") if failure.exists() else "the job did not finish"
+            yield entry, row | {"status": "failed", "reason": reason}, None
+
+
+def frame(rows: Iterable[Row], columns: list[str]) -> pd.DataFrame:
+    """As objects, so that a gap neither becomes 0 nor turns a column of counts into floats."""
+    cells = [[row.get(column) for column in columns] for row in rows]
+    return pd.DataFrame(cells, columns=columns, dtype=object)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def subject(row: Row) -> str:
+    return f"{row['model']} on {row['dataset']}" if row["model"] else str(row["dataset"])
+
+
+def unfinished(step: str, rows: Iterable[Row]) -> list[str]:
+    """One warning for each reason why rows have no numbers."""
+    troubled = (row for row in rows if row["status"] != "ok")
+    return [
+        f"{step} {ENDINGS[same[0]['status']]} for "
+        + listing(subject(row) + (f" ({row['engine']})" if "engine" in row else "") for row in same)
+        + f": {same[0]['reason'].rstrip('.')}."
+        for same in grouped(troubled, lambda row: (row["status"], row["reason"]))
+    ]
+
+
+def disturbed(rows: Iterable[Row]) -> list[str]:
+    busy = [
+        subject(row)
+        for row in rows
+        if (row.get("other_cores") or 0) > BUSY_NEIGHBOUR_CORES or row.get("other_gpu_processes")
+    ]
+    if not busy:
+        return []
+    return [f"Other programs used the CPU or GPU during {listing(busy)}; times may be too long."]

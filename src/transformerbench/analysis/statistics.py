@@ -1,0 +1,72 @@
+"""Intervals and verdicts. The process is the unit of repetition, and every interval is 95%."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None
+    high: float | None
+
+
+def process_medians(seconds_by_process: Sequence[Sequence[float]]) -> list[float]:
+    return [float(np.median(seconds)) for seconds in seconds_by_process]
+
+
+def _around(log_mean: float, variance: float, freedom: float) -> Estimate:
+    margin = special.stdtrit(freedom, 0.975) * np.sqrt(variance) if variance else 0.0
+    return Estimate(*np.exp([log_mean, log_mean - margin, log_mean + margin]).tolist())
+
+
+def geometric_mean(values: Sequence[float]) -> Estimate:
+    """With Student's interval on the logarithms. One value has no interval."""
+    logs = np.log(values)
+    if len(logs) < 2:
+        return Estimate(float(values[0]), None, None)
+    return _around(logs.mean(), logs.var(ddof=1) / len(logs), len(logs) - 1)
+
+
+def paired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """For two that took turns in the same processes."""
+    return geometric_mean([b / s for s, b in zip(seconds, baseline, strict=True)])
+
+
+def unpaired_speedup(seconds: Sequence[float], baseline: Sequence[float], drift: float) -> Estimate:
+    """Welch's interval for two jobs, stretched to hold the ratio with `drift` taken out too.
+
+    `drift` is the speed-up that the same fixed workload showed between the two jobs.
+    """
+    sides = [np.log(baseline), np.log(seconds)]
+    difference = sides[0].mean() - sides[1].mean()
+    if min(map(len, sides)) < 2:
+        return Estimate(float(np.exp(difference)), None, None)
+    parts = [side.var(ddof=1) / len(side) for side in sides]
+    spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
+    value, low, high = _around(difference, sum(parts), sum(parts) ** 2 / spread if spread else 1)
+    assert low and high
+    return Estimate(value, min(low, low / drift), max(high, high / drift))
+
+
+def verdict(speedup: Estimate) -> str:
+    if speedup.low is not None and speedup.high is not None:
+        if speedup.low >= 1 / TIE and speedup.high <= TIE:
+            return "tie"
+        if speedup.low > 1:
+            return "faster"
+        if speedup.high < 1:
+            return "slower"
+    return "not enough evidence"
+
+
+def proportion(hits: int, trials: int) -> tuple[float, float, float]:
+    """The share of hits, and the ends of its Wilson interval."""
+    share, weight = hits / trials, special.ndtri(0.975) ** 2 / trials
+    centre = (share + weight / 2) / (1 + weight)
+    margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return share, max(0.0, float(centre - margin)), min(1.0, float(centre + margin))

@@ -1,0 +1,47 @@
+"""Numbers and lists as the report writes them."""
+
+import math
+from collections.abc import Iterable
+
+MISSING = "–"
+LISTED = 4
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits."""
+    if value is None or math.isnan(value):
+        return MISSING
+    rounded = float(f"{value:.3g}")
+    if rounded == 0:
+        return "0"
+    if abs(rounded) < 1e-3:
+        return f"{rounded:.2e}"
+    return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None or math.isnan(share):
+        return MISSING
+    # Only a perfect score may read as 100%.
+    return ">99.9%" if 0.9995 <= share < 1 else f"{figure(100 * share)}%"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None or math.isnan(seconds):
+        return MISSING
+    for unit, size, below in (("ms", 1e-3, 0.9995), ("s", 1, 120), ("min", 60, 7200)):
+        if seconds < below:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds / 3600)} h"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listing(items: Iterable[str]) -> str:
+    """`a, b and c`, without repeats, and cut short when there are many."""
+    unique = list(dict.fromkeys(items))
+    if len(unique) > LISTED + 1:
+        unique = [*unique[:LISTED], f"{len(unique) - LISTED} more"]
+    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))

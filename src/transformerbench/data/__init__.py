@@ -1,0 +1,1 @@
+"""From a table to examples, tokens, samples and folds."""

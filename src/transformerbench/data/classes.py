@@ -1,0 +1,55 @@
+"""How many rows of each class fine-tuning gets, and whether that is enough."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from transformerbench.data.examples import Examples
+from transformerbench.errors import UserError
+
+
+class ClassSize(NamedTuple):
+    rows: int
+    distinct_texts: int
+
+
+def text_identity(text: str) -> str:
+    """An uncased tokenizer cannot tell case or spacing apart, so neither do the folds."""
+    return " ".join(text.casefold().split())
+
+
+def class_sizes(examples: Examples) -> dict[str, ClassSize]:
+    texts: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, label in zip(examples.texts, examples.labels, strict=True):
+        if label is not None:
+            texts[label][text_identity(text)] += 1
+    return {label: ClassSize(seen.total(), len(seen)) for label, seen in sorted(texts.items())}
+
+
+def quotas(sizes: Mapping[str, ClassSize], max_rows: int | None) -> dict[str, int]:
+    """Share `max_rows` among the classes in proportion, by largest remainder."""
+    total = sum(size.rows for size in sizes.values())
+    wanted = min(max_rows or total, total)
+    shares = {label: divmod(size.rows * wanted, total) for label, size in sizes.items()}
+    spare = wanted - sum(whole for whole, _ in shares.values())
+    rounded_up = set(sorted(shares, key=lambda label: -shares[label][1])[:spare])
+    return {label: whole + (label in rounded_up) for label, (whole, _) in shares.items()}
+
+
+def check_classes(sizes: Mapping[str, ClassSize], folds: int, max_rows: int | None) -> None:
+    if len(sizes) < 2:
+        found = f"only {next(iter(sizes))!r}" if sizes else "nothing"
+        raise UserError(f"its label column holds {found}; a classifier needs two classes or more.")
+    small = [label for label, size in sizes.items() if size.distinct_texts < folds]
+    if small:
+        raise UserError(
+            f"{len(small)} of its {len(sizes)} classes, such as {small[0]!r}, have fewer distinct "
+            f"texts than the {folds} folds. Check that `label` names a column of categories, "
+            "merge rare classes, or lower `finetune.folds`."
+        )
+    for label, quota in quotas(sizes, max_rows).items():
+        if quota < folds:
+            raise UserError(
+                f"a sample of {max_rows} rows holds {quota} of class {label!r}, fewer than the "
+                f"{folds} folds. Raise `finetune.max_rows`."
+            )

@@ -1,0 +1,1 @@
+"""What each job does. Only the `*_worker` modules import torch."""

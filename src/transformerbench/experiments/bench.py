@@ -1,0 +1,34 @@
+"""What a worker process needs to know to load a job's model and rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from transformerbench.data.tokens import Row, Tokens
+from transformerbench.measure.exclusive import claim
+from transformerbench.results.progress import Progress
+from transformerbench.study.spec import Spec, Target
+
+
+@dataclass(frozen=True)
+class Bench:
+    target: Target
+    folder: Path
+    random_weights: bool
+    tokens: Path
+    other_gpu_processes: int | None = None
+
+    def sample(self, max_rows: int | None) -> list[Row]:
+        # Copies, so that the rest of the file does not count towards peak memory.
+        return [row.copy() for row in Tokens.load(self.tokens).sample(max_rows, self.target.seed)]
+
+
+@contextmanager
+def claimed_bench(spec: Spec, progress: Progress) -> Iterator[Bench]:
+    """Download what is missing, and only then take the device."""
+    assert spec.model and spec.target
+    progress.report(0, "fetching the model")
+    folder = spec.model.fetch(weights=True)
+    with claim(spec.target.device, spec.target.threads, progress) as others:
+        yield Bench(spec.target, folder, spec.model.random_weights, spec.inputs["tokens"], others)

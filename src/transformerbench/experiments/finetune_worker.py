@@ -1,0 +1,115 @@
+"""Training and scoring one fold with the Transformers Trainer."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import Trainer, TrainerCallback, TrainingArguments
+
+from transformerbench.data.examples import Examples
+from transformerbench.data.splits import split_folds
+from transformerbench.data.tokens import Row, Tokens
+from transformerbench.experiments.bench import Bench
+from transformerbench.experiments.outcome import recording_status
+from transformerbench.measure.device import Device
+from transformerbench.measure.load import OtherLoad
+from transformerbench.models.loading import load_classifier
+from transformerbench.models.padded import pad
+from transformerbench.results.finetune import Fold
+from transformerbench.results.progress import Progress
+from transformerbench.study.sections.finetune import FoldJob
+
+TRAINING_SHARE = 0.95  # of a fold's progress; scoring is the rest
+
+Labelled = list[tuple[Row, int]]
+
+
+class _Following(TrainerCallback):
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        done, steps = state.global_step, state.max_steps
+        self.progress.tick(TRAINING_SHARE * done / steps, f"training, step {done} of {steps}")
+
+
+def train_fold(bench: Bench, examples_file: Path, settings: FoldJob, progress: Progress) -> Fold:
+    examples, tokens = Examples.load(examples_file), Tokens.load(bench.tokens)
+    classes = sorted(set(filter(None, examples.labels)))
+    numbers: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
+    splits = split_folds(examples, settings.folds, settings.max_rows, bench.target.seed)
+    split = splits[settings.fold - 1]
+    train, held_out = (
+        list(zip(tokens.rows(side), (numbers[examples.labels[i]] for i in side), strict=True))
+        for side in split
+    )
+    fold = Fold(
+        classes=classes,
+        labelled_rows=len(examples.labels) - examples.labels.count(None),
+        train_rows=len(train),
+        held_out=split.held_out,
+        truth=[label for _, label in held_out],
+        other_gpu_processes=bench.other_gpu_processes,
+    )
+    with recording_status(fold), tempfile.TemporaryDirectory() as scratch:
+        logits = _train(bench, settings, train, held_out, fold, scratch, progress)
+        if logits.isfinite().all():
+            fold.predicted = logits.argmax(1).tolist()
+            fold.loss = torch.nn.functional.cross_entropy(logits, torch.tensor(fold.truth)).item()
+        else:
+            fold.status, fold.reason = "failed", "training diverged; lower the learning rate"
+    return fold
+
+
+def _train(
+    bench: Bench,
+    settings: FoldJob,
+    train: Labelled,
+    held_out: Labelled,
+    fold: Fold,
+    scratch: str,
+    progress: Progress,
+) -> torch.Tensor:
+    """Note the costs in `fold`, and return the held-out rows' logits."""
+    target = bench.target
+    device = Device(target.device, target.threads)
+    model, fold.load_seconds = device.timer.once(
+        lambda: load_classifier(
+            bench.folder, bench.random_weights, target.seed, target.device, len(fold.classes)
+        )
+    )
+
+    def collate(batch: Labelled) -> dict[str, torch.Tensor]:
+        rows, labels = zip(*batch, strict=True)
+        return {**pad(rows, model.config.pad_token_id), "labels": torch.tensor(labels)}
+
+    def first_call() -> None:
+        batch = collate(train[: settings.batch_size])
+        model(**{name: value.to(model.device) for name, value in batch.items()}).loss.backward()
+        model.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
+
+    _, fold.first_call_seconds = device.timer.once(first_call)
+    arguments = TrainingArguments(
+        output_dir=scratch,
+        per_device_train_batch_size=settings.batch_size,
+        per_device_eval_batch_size=settings.batch_size,
+        learning_rate=settings.learning_rate,
+        num_train_epochs=settings.epochs,
+        seed=target.seed,
+        use_cpu=target.device == "cpu",
+        dataloader_pin_memory=target.device == "cuda",
+        remove_unused_columns=False,
+        save_strategy="no",
+        logging_strategy="epoch",
+        disable_tqdm=True,
+        report_to="none",
+    )
+    if arguments.device.type != target.device:
+        raise RuntimeError(f"Trainer chose {arguments.device}, but the job is for {target.device}")
+    trainer = Trainer(model, arguments, collate, train, callbacks=[_Following(progress)])
+    load = OtherLoad()
+    _, fold.train_seconds = device.timer.once(trainer.train)
+    fold.other_cores, fold.peak_mib = load.cores(), device.peak_mib()
+    progress.report(TRAINING_SHARE, "scoring the held-out rows")
+    return torch.from_numpy(trainer.predict(held_out).predictions).double()  # type: ignore[arg-type]

@@ -1,0 +1,18 @@
+"""Preparing a dataset: its table becomes examples."""
+
+from transformerbench.data.preparing import Reading, read_examples
+from transformerbench.errors import UserError
+from transformerbench.results.files import EXAMPLES, file_sha256
+from transformerbench.results.prepared import Prepared
+from transformerbench.results.progress import Progress
+from transformerbench.study.spec import Spec
+
+
+def prepare(spec: Spec, progress: Progress) -> Prepared:
+    assert spec.source
+    progress.report(0, "reading the table")
+    examples, prepared = read_examples(spec.source, Reading(**spec.settings["reading"]))
+    if file_sha256(spec.source) != spec.settings["sha256"]:
+        raise UserError(f"{spec.source} changed during the run. Run again.")
+    examples.save(spec.record.with_suffix(EXAMPLES))
+    return prepared

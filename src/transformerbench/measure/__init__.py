@@ -1,0 +1,1 @@
+"""The timer, worker processes, device lock, telemetry and machine description."""

@@ -1,0 +1,62 @@
+"""A worker's device: opening it, waiting for it, and reading its peak memory."""
+
+import resource
+import statistics
+import sys
+from functools import partial
+
+import torch
+
+from transformerbench.errors import UserError
+from transformerbench.measure.builds import INSTEAD, build_advice
+from transformerbench.measure.gpu import MIB, visible_gpu
+from transformerbench.measure.timer import Timer
+
+YARDSTICK_CALLS = 9
+YARDSTICK_SIZE = {"cpu": 1024, "mps": 2048, "cuda": 4096}
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Invalid buffer size")
+
+
+class Device:
+    def __init__(self, kind: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        # fp32 means fp32, not the TF32 that recent GPUs can put in its place.
+        torch.backends.cuda.matmul.fp32_precision = "ieee"
+        self.kind = kind
+        self.timer = Timer(getattr(torch, kind).synchronize)
+        try:
+            torch.ones(8, device=kind).sum().item()
+        except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
+            if is_out_of_memory(error):
+                raise UserError(
+                    f"Other programs have filled the {kind} device's memory."
+                ) from error
+            gpu = visible_gpu() if kind == "cuda" else None
+            mps = f"Apple's MPS needs torch's macOS arm64 build and macOS 14 or newer. {INSTEAD}"
+            advice = build_advice(gpu) if gpu else mps if kind == "mps" else INSTEAD
+            raise UserError(
+                f"torch {torch.__version__} cannot use {gpu.name if gpu else kind}: "
+                f"{str(error).splitlines()[0]}. {advice}"
+            ) from error
+
+    def peak_mib(self) -> float | None:
+        """Since this process began: live tensors on CUDA, the resident set on the CPU."""
+        if self.kind == "cuda":
+            return torch.cuda.max_memory_allocated() / MIB
+        if self.kind == "mps":
+            return None  # torch keeps no peak for it
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MIB
+
+    def yardstick_seconds(self) -> float:
+        """The time of a fixed matrix product, which differs between jobs only by drift."""
+        size = YARDSTICK_SIZE[self.kind]
+        matrix = torch.rand(size, size, device=self.kind)
+        product = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
+        calls = [self.timer.once(product)[1] for _ in range(YARDSTICK_CALLS + 1)]
+        return statistics.median(calls[1:])
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY)

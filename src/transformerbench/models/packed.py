@@ -1,0 +1,96 @@
+"""No padding: a batch's rows lie end to end, and only attention knows where each one stops.
+
+Every other layer treats tokens alone, so the model's own code runs unchanged. Rows are
+sorted by length, which lets one attention call serve each run of equally long rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from transformerbench.data.tokens import Row
+from transformerbench.models.engine import Engine, UnsupportedModelError
+from transformerbench.models.positions import first_position
+
+ATTENTION = "transformerbench_packed"
+
+Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
+
+
+def _split(packed: torch.Tensor, runs: Runs) -> list[torch.Tensor]:
+    """Views (rows, length, ...) of a tensor (tokens, ...), one for each run."""
+    parts = torch.split(packed, [rows * length for rows, length in runs])
+    return [part.view(*run, *packed.shape[1:]) for part, run in zip(parts, runs, strict=True)]
+
+
+def packed_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,  # (1, heads, tokens, head size), as are key and value
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    packed_runs: Runs | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    if packed_runs is None or attention_mask is not None:
+        raise UnsupportedModelError("the model does not hand row lengths on to its attention")
+    window = options.get("sliding_window")
+    if window and packed_runs[0][1] > window:
+        raise UnsupportedModelError(f"rows are longer than the attention window of {window} tokens")
+    by_run = [_split(tensor[0].transpose(0, 1), packed_runs) for tensor in (query, key, value)]
+    outputs = [
+        sdpa_attention_forward(
+            module, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None, **options
+        )[0].flatten(0, 1)
+        for q, k, v in zip(*by_run, strict=True)
+    ]
+    return torch.cat(outputs).unsqueeze(0), None  # (1, tokens, heads, head size)
+
+
+AttentionInterface.register(ATTENTION, packed_attention)
+
+
+class Packed(Engine):
+    @torch.inference_mode()
+    def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
+        if not self.model.is_backend_compatible():
+            kind = self.model.config.model_type
+            raise UnsupportedModelError(f"{kind} models do not let their attention be replaced")
+        order = sorted(range(len(rows)), key=lambda i: -len(rows[i]))
+        with self._packed_attention():
+            means = [self._batch([rows[i] for i in order[b]]) for b in self.batches(len(rows))]
+        return torch.cat(means)[torch.tensor(order).argsort()]
+
+    def positions(self, lengths: Sequence[int]) -> int:
+        return sum(lengths)
+
+    def _batch(self, rows: list[Row]) -> torch.Tensor:
+        runs = [(len(list(same)), length) for length, same in groupby(map(len, rows))]
+        packed = np.stack([np.concatenate(rows), np.concatenate([self._places(r) for r in rows])])
+        ids, places = torch.from_numpy(packed).long().to(self.model.device).unsqueeze(1)
+        output = self.model(input_ids=ids, position_ids=places, packed_runs=runs)
+        return torch.cat([run.mean(1) for run in _split(output.last_hidden_state[0], runs)]).cpu()
+
+    def _places(self, row: Row) -> Row:
+        first = first_position(self.model.config)
+        if not first:
+            return np.arange(len(row), dtype=np.int32)
+        counted = row != first - 1  # RoBERTa does not count "<pad>" typed in a text
+        places: Row = np.cumsum(counted, dtype=np.int32) * counted + (first - 1)
+        return places
+
+    @contextmanager
+    def _packed_attention(self) -> Iterator[None]:
+        """Engines that take turns share one model, so the change must not outlast the pass."""
+        config = self.model.config
+        usual, config._attn_implementation = config._attn_implementation, ATTENTION
+        try:
+            yield
+        finally:
+            config._attn_implementation = usual

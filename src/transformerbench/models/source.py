@@ -1,0 +1,52 @@
+"""A model's exact identity, and the folder that holds its files."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from transformerbench.errors import UserError
+from transformerbench.results.files import digest, file_sha256
+
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+# In order of preference. A repository often holds both, and one is enough.
+WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
+
+
+class ModelPin(BaseModel):
+    """A hub repository at a commit, or a folder with the digest of its files."""
+
+    repository: str | None
+    folder: Path | None
+    revision: str
+    random_weights: bool
+
+    def fetch(self, weights: bool) -> Path:
+        """The model's folder. A hub model is downloaded once, into the hub's own cache."""
+        if self.folder is not None:
+            if folder_revision(self.folder) != self.revision:
+                raise UserError(f"{self.folder} changed during the run. Run again.")
+            return self.folder
+        folder = self._download(SETTINGS_FILES)
+        if not weights or self.random_weights:
+            return folder
+        for pattern in WEIGHT_FILES:
+            if any(self._download([pattern]).glob(pattern)):
+                return folder
+        raise UserError(f"{self.repository} holds no weights for PyTorch.")
+
+    def _download(self, patterns: list[str]) -> Path:
+        from huggingface_hub import snapshot_download  # slow to import, and planning needs none
+
+        return Path(
+            snapshot_download(
+                str(self.repository),
+                revision=self.revision,
+                allow_patterns=patterns,
+                ignore_patterns=["*/*"],
+            )
+        )
+
+
+def folder_revision(folder: Path) -> str:
+    files = {path for pattern in SETTINGS_FILES + WEIGHT_FILES for path in folder.glob(pattern)}
+    return digest({path.name: file_sha256(path) for path in files if path.is_file()})

@@ -1,0 +1,100 @@
+"""The report's charts, as SVG data addresses."""
+
+import base64
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+
+Row = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Every bar is named too.
+PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442"]
+INK = "#222222"
+WIDTH_INCHES = 6.9
+LABEL_CHARACTERS = 58
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "svg.fonttype": "none",  # text stays text
+    "svg.hashsalt": "transformerbench",
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+}
+
+
+class Figures:
+    """Gives each model one colour throughout."""
+
+    def __init__(self, models: Sequence[str]) -> None:
+        self.colours = {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
+
+    @matplotlib.rc_context(STYLE)
+    def throughput(self, rows: Sequence[Row]) -> str:
+        batches = len({row["batch_size"] for row in rows}) > 1
+        axes = _rows_chart(
+            [f"{r['model']}, {r['engine']}" + f", batch {r['batch_size']}" * batches for r in rows]
+        )
+        for place, row in enumerate(rows):
+            colour, plain = self.colours[row["model"]], row["engine"] == "padded"
+            fill = "white" if plain else colour
+            axes.barh(
+                place, row["tokens_per_s"], 0.7, color=fill, edgecolor=colour, hatch="////" * plain
+            )
+            if row["seconds_low"]:
+                ends = [row["tokens"] / row[end] for end in ("seconds_high", "seconds_low")]
+                axes.plot(ends, [place, place], "|-", color=INK, linewidth=1, markersize=4)
+        # One wild interval must not squeeze every bar into a corner.
+        axes.set_xlim(0, min(axes.get_xlim()[1], 2 * max(row["tokens_per_s"] for row in rows)))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        axes.locator_params(axis="x", nbins=6)
+        axes.set_xlabel("Tokens per second")
+        return _address(axes)
+
+    @matplotlib.rc_context(STYLE)
+    def accuracy(self, rows: Sequence[Row]) -> str:
+        axes = _rows_chart(
+            [
+                f"{r['model']}, {r['device']}, batch {r['batch_size']}, "
+                f"rate {r['learning_rate']:g}, epochs {r['epochs']}"
+                for r in rows
+            ]
+        )
+        for place, row in enumerate(rows):
+            axes.barh(place, row["accuracy"], 0.6, color=self.colours[row["model"]])
+            ends = [row["accuracy_low"], row["accuracy_high"]]
+            axes.plot(ends, [place, place], "|-", color=INK, linewidth=1, markersize=4)
+        axes.axvline(rows[0]["majority_share"], color=INK, linestyle="--", linewidth=1)
+        axes.set_xlim(0, 1)
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xlabel("Accuracy on held-out rows")
+        return _address(axes)
+
+
+def _rows_chart(labels: Sequence[str]) -> Axes:
+    wrapped = [textwrap.fill(label, LABEL_CHARACTERS) for label in labels]
+    lines = max(label.count("\n") + 1 for label in wrapped)
+    height = 0.55 + len(labels) * (0.06 + 0.13 * lines)
+    axes = Figure(figsize=(WIDTH_INCHES, height), layout="constrained").subplots()
+    axes.set_yticks(range(len(labels)), wrapped)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x", color="#dddddd")
+    return axes
+
+
+def _address(axes: Axes) -> str:
+    figure, svg = axes.get_figure(root=True), io.BytesIO()
+    assert figure
+    with warnings.catch_warnings():
+        # The reader's fonts draw the text, so a glyph that matplotlib's font lacks is no loss.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Typed records: the only place where the measuring and the reading side meet."""

@@ -1,0 +1,19 @@
+"""One fine-tuning fold, with the predictions that its metrics come from."""
+
+from transformerbench.results.record import Outcome
+
+
+class Fold(Outcome):
+    classes: list[str]
+    labelled_rows: int  # in the whole file
+    train_rows: int
+    held_out: list[int]  # positions among the dataset's examples, from 0
+    truth: list[int]  # indices into `classes`, one for each held-out row
+    predicted: list[int] = []
+    loss: float | None = None  # mean cross-entropy over the held-out rows
+    train_seconds: float | None = None
+    load_seconds: float | None = None
+    first_call_seconds: float | None = None
+    peak_mib: float | None = None
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None

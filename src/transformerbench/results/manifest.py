@@ -1,0 +1,44 @@
+"""The list of a run's records. The reading side follows it and never computes a key."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.results.record import FORMAT_VERSION, Machine
+
+
+class Entry(BaseModel):
+    """One job, under the names that the study gives its model and dataset."""
+
+    step: str
+    record: Path
+    dataset: str
+    model: str | None = None
+    device: str | None = None
+    settings: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        subject = f"{self.model} on {self.dataset}" if self.model else self.dataset
+        details = [self.device] if self.device else []
+        if "fold" in self.settings:
+            details.append(f"fold {self.settings['fold']} of {self.settings['folds']}")
+        return f"{self.step}: {subject}" + (f" ({', '.join(details)})" if details else "")
+
+
+class ModelNote(BaseModel):
+    name: str
+    source: str
+    revision: str
+    random_weights: bool
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: dict[str, Any]  # as validated, without the keys that hold their default
+    machine: Machine
+    threads: int
+    models: list[ModelNote]
+    synthetic_datasets: list[str]
+    entries: list[Entry]

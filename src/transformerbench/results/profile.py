@@ -1,0 +1,8 @@
+"""What a profiling job recorded. The trace itself lies beside the record."""
+
+from transformerbench.results.record import Outcome
+
+
+class Profile(Outcome):
+    rows: int
+    tokens: int

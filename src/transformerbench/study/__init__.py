@@ -1,0 +1,1 @@
+"""The study file, its lock, and the jobs that it asks for."""

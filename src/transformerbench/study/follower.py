@@ -1,0 +1,102 @@
+"""Telling the person at the terminal which job runs, how far it is, and what is left."""
+
+import statistics
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from transformerbench.results.files import beside_log
+from transformerbench.results.progress import Position, read_position
+from transformerbench.study.plan import Job
+
+POLL_SECONDS = 0.5
+SECONDS_BETWEEN_LINES = 10
+
+
+def _rough(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Follower:
+    """A job's time left comes from its own pace, and the run's from finished jobs of each kind."""
+
+    def __init__(self, jobs: Sequence[Job], clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._total = len(jobs)
+        self._waiting = {job.spec.record: job for job in jobs}
+        self._started: dict[Job, float] = {}
+        self._first: dict[Job, Position] = {}
+        self._durations: dict[str, list[float]] = defaultdict(list)
+        self._printed = clock()
+
+    def start(self) -> None:
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _follow(self) -> None:
+        while self._waiting:
+            time.sleep(POLL_SECONDS)
+            for line in self.poll():
+                print(line, file=sys.stderr, flush=True)
+
+    def poll(self) -> list[str]:
+        """The lines that are due now."""
+        now = self._clock()
+        running: dict[Job, Position] = {}
+        for record, job in list(self._waiting.items()):
+            progress = beside_log(record, ".progress")
+            if position := read_position(progress):
+                running[job] = position
+                self._started.setdefault(job, now)
+                if position.fraction > 0:
+                    self._first.setdefault(job, position)
+            elif beside_log(record, ".failure").exists():
+                del self._waiting[record]
+            elif record.exists() and beside_log(record, ".log").exists() and not progress.exists():
+                del self._waiting[record]
+                self._durations[job.spec.step].append(now - self._started.get(job, now))
+        if not running or now - self._printed < SECONDS_BETWEEN_LINES:
+            return []
+        self._printed = now
+        left = {job: self._job_left(job, position, now) for job, position in running.items()}
+        done = self._total - len(self._waiting)
+        lines = [
+            f"[{done + 1}/{self._total}] {job.title}: {position.doing}, {position.fraction:.0%}"
+            + ("" if (seconds := left[job]) is None else f", about {_rough(seconds)} left")
+            for job, position in running.items()
+        ]
+        return [*lines, f"    Whole run: {self._run_left(left)}"]
+
+    def _usual(self, step: str) -> float | None:
+        return statistics.mean(self._durations[step]) if self._durations[step] else None
+
+    def _job_left(self, job: Job, position: Position, now: float) -> float | None:
+        first = self._first.get(job, position)
+        if position.fraction > first.fraction:
+            pace = (position.at - first.at) / (position.fraction - first.fraction)
+            left = pace * (1 - position.fraction) - (now - position.at)
+        else:
+            left = (self._usual(job.spec.step) or 0) - (now - self._started[job])
+        return left if left > 0 else None
+
+    def _run_left(self, left: dict[Job, float | None]) -> str:
+        seconds = sum(filter(None, left.values()))
+        # Until a job of some kind has finished, the running one stands for its kind.
+        expected = {
+            job.spec.step: self._clock() - self._started[job] + rest
+            for job, rest in left.items()
+            if rest is not None
+        }
+        unknown: Counter[str] = Counter()
+        for job in self._waiting.values():
+            if job not in left:
+                usual = self._usual(job.spec.step)
+                usual = expected.get(job.spec.step) if usual is None else usual
+                seconds += usual or 0
+                unknown[job.spec.step] += usual is None
+        rest = ", ".join(f"{count} {step}" for step, count in unknown.items() if count)
+        known = f"about {_rough(seconds)} left" if seconds else "no estimate yet"
+        return f"{known}, plus jobs not yet timed ({rest})" if rest else known

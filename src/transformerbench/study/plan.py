@@ -1,0 +1,165 @@
+"""The jobs that a study asks for, each with its key."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from transformerbench.results import files
+from transformerbench.results.manifest import Entry, Manifest, ModelNote
+from transformerbench.study.code import code_digest, library_versions
+from transformerbench.study.lock import Lock
+from transformerbench.study.schema import DatasetSettings, Study
+from transformerbench.study.settings import Section
+from transformerbench.study.spec import Spec, Target
+
+LIBRARIES = {
+    "prepare": ("charset-normalizer", "clevercsv"),
+    "tokenize": ("numpy", "tokenizers", "transformers"),
+    "aggregate": ("numpy", "pandas", "scikit-learn", "scipy"),
+    "render": ("jinja2", "matplotlib", "pandas", "pyyaml", "weasyprint"),
+}
+
+
+def _tables(sections: Iterable[Section | type[Section]]) -> list[Path]:
+    names = [
+        "datasets",
+        "tokens",
+        "telemetry",
+        *(n for section in sections for n in section.tables),
+    ]
+    return [files.TABLES / f"{name}.csv" for name in names]
+
+
+ALL_TABLES = _tables(Section.__subclasses__())
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    spec: Spec
+    title: str
+
+
+class Plan:
+    """`root` is the folder of the Snakefile, with scripts/, report/ and datasets/ in it."""
+
+    def __init__(self, study: Study, lock: Lock, root: Path) -> None:
+        self.study, self.lock, self.root = study, lock, root
+        self.jobs: dict[str, Job] = {}  # by key
+        self.measurements = files.RUNS / lock.machine.name
+        self._entries: dict[tuple[str, ...], Entry] = {}
+        self._basis: dict[str, dict[str, Any]] = {}
+
+        examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
+        for step, section in study.sections().items():
+            for dataset, model in product(study.datasets_of(section), study.models_of(section)):
+                inputs = {"examples": examples[dataset.name]}
+                inputs["tokens"] = self._tokenize(dataset.name, model.name, inputs["examples"])
+                for device, settings in product(lock.devices, section.jobs()):
+                    spec = self._spec(
+                        step,
+                        self.measurements,
+                        section.libraries,
+                        settings=settings,
+                        inputs=inputs,
+                        model=lock.models[model.name],
+                        target=self._target(device),
+                    )
+                    self._enter(spec, dataset.name, model.name)
+        self.tables = _tables(study.sections().values())
+        self.manifest = self._manifest()
+        self.aggregate = self.aggregation(complete=True)
+
+    def script(self, step: str) -> Path:
+        # A script called profile.py or tokenize.py would hide the standard library's.
+        return self.root / "scripts" / f"run_{step}.py"
+
+    def aggregation(self, complete: bool) -> Spec:
+        settings = {"manifest": files.digest(self.manifest.model_dump_json()), "complete": complete}
+        spec = self._spec("aggregate", files.CURRENT, LIBRARIES["aggregate"], settings=settings)
+        self.jobs[spec.key] = Job(spec, "aggregate: tables and findings")
+        return spec
+
+    def rendering(self, aggregate: Spec, pdf: bool) -> Spec:
+        templates = (self.root / "report").rglob("[!.]*")
+        hashes = {t.name: files.file_sha256(t) for t in templates if t.suffix in (".html", ".css")}
+        spec = self._spec(
+            "render",
+            files.CURRENT,
+            LIBRARIES["render"],
+            settings={"templates": files.digest(hashes), "pdf": pdf},
+            inputs={"aggregated": aggregate.record},
+            source=self.root / "report",
+        )
+        self.jobs[spec.key] = Job(spec, "render: the report")
+        return spec
+
+    def _prepare(self, dataset: DatasetSettings) -> Path:
+        sha256 = self.lock.datasets[dataset.name].sha256
+        spec = self._spec(
+            "prepare",
+            files.DATA,
+            LIBRARIES["prepare"],
+            settings={"sha256": sha256, "reading": asdict(dataset.reading())},
+            source=self.study.path_of(dataset),
+        )
+        return self._enter(spec, dataset.name).with_suffix(files.EXAMPLES)
+
+    def _tokenize(self, dataset: str, model: str, examples: Path) -> Path:
+        pin = self.lock.models[model].model_copy(update={"random_weights": False})
+        inputs = {"examples": examples}
+        spec = self._spec("tokenize", files.DATA, LIBRARIES["tokenize"], inputs=inputs, model=pin)
+        return self._enter(spec, dataset, model).with_suffix(files.TOKENS)
+
+    def _target(self, device: str) -> Target:
+        machine, threads = self.lock.machine.name, self.lock.threads
+        return Target(machine=machine, device=device, threads=threads, seed=self.study.seed)
+
+    def _spec(self, step: str, area: Path, libraries: Iterable[str], **given: Any) -> Spec:
+        if step not in self._basis:
+            versions = library_versions(libraries)
+            self._basis[step] = {"code": code_digest(self.script(step)), "libraries": versions}
+            self.lock.libraries |= versions
+        return Spec(step=step, area=area, **self._basis[step], **given)
+
+    def _enter(self, spec: Spec, dataset: str, model: str | None = None) -> Path:
+        entry = Entry(
+            step=spec.step,
+            record=spec.record,
+            dataset=dataset,
+            model=model,
+            device=spec.target.device if spec.target else None,
+            settings=spec.settings,
+        )
+        self._entries[spec.key, dataset, model or ""] = entry
+        self.jobs.setdefault(spec.key, Job(spec, entry.title))
+        return entry.record
+
+    def _manifest(self) -> Manifest:
+        study, lock = self.study, self.lock
+        # A bundled sample is known by its content or, once edited, by its name.
+        samples = {
+            p.name: files.file_sha256(p) for p in (self.root / "datasets").glob("synthetic_*")
+        }
+        return Manifest(
+            study=study.model_dump(mode="json", exclude_defaults=True),
+            machine=lock.machine,
+            threads=lock.threads,
+            models=[
+                ModelNote(
+                    name=model.name,
+                    source=model.source,
+                    revision=lock.models[model.name].revision,
+                    random_weights=lock.models[model.name].random_weights,
+                )
+                for model in study.models
+            ],
+            synthetic_datasets=[
+                dataset.name
+                for dataset in study.datasets
+                if Path(dataset.path).name in samples
+                or lock.datasets[dataset.name].sha256 in samples.values()
+            ],
+            entries=list(self._entries.values()),
+        )

@@ -1,0 +1,121 @@
+"""One run of a study: what the rules ask about it, and what happens at its start and end."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
+
+from transformerbench.errors import UserError
+from transformerbench.results import files
+from transformerbench.results.record import read_stored
+from transformerbench.results.summary import Summary
+from transformerbench.study.follower import Follower
+from transformerbench.study.loading import load_study
+from transformerbench.study.lock import resolve
+from transformerbench.study.pango import can_write_pdf, missing_pango
+from transformerbench.study.plan import ALL_TABLES, Job, Plan
+from transformerbench.study.spec import Spec
+
+
+class Keyed(Protocol):
+    """A rule's wildcards."""
+
+    key: str
+
+
+class Run:
+    def __init__(self, root: Path, studies: Sequence[Path], overrides: Mapping[str, Any]) -> None:
+        study = load_study(studies, overrides)
+        lock = resolve(study)
+        self.plan = plan = Plan(study, lock, root)
+        # A finished PDF proves the point and spares the check, which takes a second.
+        finished = plan.rendering(plan.aggregate, pdf=True).record.exists() and files.PDF.exists()
+        self.pdf = finished or can_write_pdf()
+        self.render = plan.rendering(plan.aggregate, self.pdf)
+        self.reports = [files.HTML, files.PDF] if self.pdf else [files.HTML]
+        self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
+        # The system frees this lock when its holder dies, so a killed run leaves none behind.
+        self._folder_lock = FileLock(files.RESULTS / ".run.lock")
+        self._due: list[Job] = []
+        lock.save()
+        if not self.pdf:
+            _say(missing_pango())
+
+    def title(self, wildcards: Keyed) -> str:
+        return self.plan.jobs[wildcards.key].title
+
+    def inputs(self, wildcards: Keyed) -> list[str]:
+        return [str(path) for path in self.plan.jobs[wildcards.key].spec.inputs.values()]
+
+    def gpus(self, wildcards: Keyed) -> int:
+        target = self.plan.jobs[wildcards.key].spec.target
+        return int(target is not None and target.device == "cuda")
+
+    def command(self, wildcards: Keyed) -> list[str]:
+        return self.command_of(self.plan.jobs[wildcards.key].spec)
+
+    def command_of(self, spec: Spec) -> list[str]:
+        script = str(self.plan.script(spec.step))
+        return [sys.executable, "-P", script, spec.model_dump_json(exclude_defaults=True)]
+
+    def start(self, outputs: Iterable[str]) -> None:
+        """Take the folder, and remove whatever the jobs that make `outputs` will outdate."""
+        try:
+            self._folder_lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another run is using {files.RESULTS.resolve()}.") from None
+        due = set(map(Path, outputs))
+        self._due = [job for job in self.plan.jobs.values() if job.spec.record in due]
+        only_rendering = all(job.spec.step == "render" for job in self._due)
+        outdated = files.CURRENT / "render" if only_rendering else files.CURRENT
+        shutil.rmtree(outdated, ignore_errors=True)
+        leftovers = [files.HTML, files.PDF, *files.RESULTS.rglob(f".*{files.PARTIAL}")]
+        if not only_rendering:
+            leftovers += [files.SUMMARY, *ALL_TABLES]
+        for job in self._due:
+            leftovers += [files.beside_log(job.spec.record, end) for end in files.LOG_ENDINGS]
+        for path in leftovers:
+            path.unlink(missing_ok=True)
+        files.write_text(files.MANIFEST, self.plan.manifest.model_dump_json())
+        Follower(self._due).start()
+
+    def succeeded(self) -> None:
+        if self.render.record.exists():
+            self._show_report()
+
+    def failed(self) -> None:
+        """Say why, and render what there is. The next run tries the failed jobs again."""
+        failures = {job: reason for job in self._due if (reason := _failure(job.spec))}
+        if failures and all(job.spec.area != files.CURRENT for job in failures):
+            aggregate = self.plan.aggregation(complete=False)
+            steps = (aggregate, self.plan.rendering(aggregate, self.pdf))
+            if all(subprocess.call(self.command_of(spec)) == 0 for spec in steps):
+                self._show_report()
+        for job, reason in failures.items():
+            _say(
+                f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.spec.record, '.log')}"
+            )
+
+    def _show_report(self) -> None:
+        summary = read_stored(files.SUMMARY, Summary)
+        for heading, statements in (("Findings", summary.findings), ("Warnings", summary.warnings)):
+            if statements:
+                _say("\n  - ".join([heading, *(statement.text for statement in statements)]))
+        _say("Report: " + " and ".join(map(str, self.reports)))
+        if not self.pdf:
+            _say(missing_pango())
+
+
+def _failure(spec: Spec) -> str | None:
+    reason = files.beside_log(spec.record, ".failure")
+    if not reason.exists() and files.beside_log(spec.record, ".progress").exists():
+        files.write_text(reason, "The job was killed, perhaps because the host ran out of memory.")
+    return reason.read_text("utf-8") if reason.exists() else None
+
+
+def _say(text: str) -> None:
+    print(f"\n{text}", file=sys.stderr, flush=True)

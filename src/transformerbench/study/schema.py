@@ -1,0 +1,128 @@
+"""The whole study file."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from transformerbench.data.preparing import Reading
+from transformerbench.errors import suggest
+from transformerbench.study.sections.finetune import FinetuneSection
+from transformerbench.study.sections.inference import InferenceSection
+from transformerbench.study.sections.profile import ProfileSection
+from transformerbench.study.settings import Axis, Section, Settings, Text, as_list
+
+# A key such as `profile:` with nothing after it asks for the section with its defaults.
+Bare = BeforeValidator(lambda value: {} if value is None else value)
+
+
+class ModelSettings(Settings):
+    source: Text
+    name: Text = ""
+    revision: Text | None = None
+    weights: Literal["pretrained", "random"] = "pretrained"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_source(cls, given: Any) -> Any:
+        given = given if isinstance(given, dict) else {"source": given}
+        source = given.get("source")
+        return {"name": source, **given} if source and isinstance(source, str) else given
+
+
+class DatasetSettings(Settings):
+    path: Text
+    name: Text = ""
+    text: Axis[Text] | None = None
+    label: Text | None = None
+    encoding: Text | None = None
+    separator: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_file(cls, given: Any) -> Any:
+        given = given if isinstance(given, dict) else {"path": given}
+        if (path := given.get("path")) and isinstance(path, str):
+            stem = Path(path.removesuffix(".zip").removesuffix(".gz")).stem
+            return {"name": stem or path, **given}
+        return given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
+        except LookupError:
+            usual = ["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "latin-1", "shift-jis"]
+            hint = suggest(str(encoding), usual)
+            raise ValueError(f"{encoding!r} is not an encoding. {hint}") from None
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator in ("tab", r"\t"):
+            return "\t"
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"{separator!r} cannot separate cells. Give one character, or 'tab'.")
+        return separator
+
+    def reading(self) -> Reading:
+        return Reading(self.text, self.label, self.encoding, self.separator)
+
+
+class Study(Settings):
+    device: Axis[Literal["auto", "cpu", "cuda", "mps"]] = ["auto"]
+    threads: int | Literal["auto"] = "auto"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    data_folder: Text = "."
+    models: Annotated[list[ModelSettings], Field(min_length=1), BeforeValidator(as_list)]
+    datasets: Annotated[list[DatasetSettings], Field(min_length=1), BeforeValidator(as_list)]
+    inference: Annotated[InferenceSection | None, Bare] = None
+    profile: Annotated[ProfileSection | None, Bare] = None
+    finetune: Annotated[FinetuneSection | None, Bare] = None
+
+    @field_validator("threads", mode="before")
+    @classmethod
+    def _auto_or_count(cls, threads: object) -> object:
+        if threads != "auto" and not (str(threads).isdecimal() and int(str(threads)) > 0):
+            raise ValueError(f"{threads!r} is neither 'auto' nor a whole number above 0.")
+        return threads
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        for kind in ("models", "datasets"):
+            names = [entry.name for entry in getattr(self, kind)]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{kind}: two are called {twice[0]!r}. Give each its own `name`.")
+            for step, section in self.sections().items():
+                for name in getattr(section, kind) or []:
+                    if name not in names:
+                        raise ValueError(
+                            f"{step}.{kind}: {name!r} is not among the study's {kind}. "
+                            f"{suggest(name, names)}"
+                        )
+        for step, section in self.sections().items():
+            suited = [dataset.name for dataset in self.datasets_of(section)]
+            if unlabelled := [name for name in section.datasets or [] if name not in suited]:
+                raise ValueError(f"{step}.datasets: {unlabelled[0]!r} needs a `label` column.")
+            if not suited:
+                raise ValueError(f"{step}: needs a dataset with a `label` column.")
+        return self
+
+    def sections(self) -> dict[str, Section]:
+        return {step: value for step, value in self if isinstance(value, Section)}
+
+    def models_of(self, section: Section) -> list[ModelSettings]:
+        return [model for model in self.models if model.name in (section.models or [model.name])]
+
+    def datasets_of(self, section: Section) -> list[DatasetSettings]:
+        return [
+            dataset
+            for dataset in self.datasets
+            if dataset.name in (section.datasets or [dataset.name])
+            and (dataset.label or not section.needs_labels)
+        ]
+
+    def path_of(self, dataset: DatasetSettings) -> Path:
+        return Path(self.data_folder).expanduser() / Path(dataset.path).expanduser()

@@ -1,0 +1,1 @@
+"""The settings of each experiment. A job imports only its own section."""

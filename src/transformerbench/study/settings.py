@@ -1,0 +1,61 @@
+"""What all parts of the study's schema share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    StringConstraints,
+)
+
+from transformerbench.data.classes import ClassSize
+
+Item = TypeVar("Item")
+
+
+def as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Item]) -> list[Item]:
+    for position, value in enumerate(values):
+        if value in values[:position]:
+            raise ValueError(f"{value!r} is listed twice.")
+    return values
+
+
+# One value or a list of them.
+Axis = Annotated[
+    list[Item], Field(min_length=1), BeforeValidator(as_list), AfterValidator(_distinct)
+]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+RowLimit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == "all" else v)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+
+class Section(Settings):
+    """An experiment. It runs for each of its models and datasets, on each device."""
+
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "safetensors", "torch", "transformers")
+    tables: ClassVar[tuple[str, ...]]
+    needs_labels: ClassVar[bool] = False
+
+    models: Axis[Text] | None = None
+    datasets: Axis[Text] | None = None
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """The settings of each job on one model, dataset and device."""
+        return [self.model_dump(mode="json", exclude={"models", "datasets"})]
+
+    def check(self, classes: Mapping[str, ClassSize]) -> None:
+        """Raise `UserError` if a dataset with these classes does not suit the section."""

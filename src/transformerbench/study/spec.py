@@ -1,0 +1,39 @@
+"""All that a job depends on. Its key, and so its output's path, is the digest of this."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.models.source import ModelPin
+from transformerbench.results.files import digest
+
+
+class Target(BaseModel):
+    """Where and how a measurement runs."""
+
+    machine: str
+    device: str
+    threads: int
+    seed: int
+
+
+class Spec(BaseModel):
+    step: str
+    area: Path  # the folder that holds this step's folder
+    settings: dict[str, Any] = {}
+    code: str
+    libraries: dict[str, str]
+    inputs: dict[str, Path] = {}  # other jobs' outputs, whose paths hold their keys
+    model: ModelPin | None = None
+    target: Target | None = None
+    source: Path | None = None  # a user's file; the digest of its content is in `settings`
+
+    @property
+    def key(self) -> str:
+        """Where the user's files lie is left out: moving them changes no result."""
+        return digest(self.model_dump(mode="json", exclude={"source": True, "model": {"folder"}}))
+
+    @property
+    def record(self) -> Path:
+        return self.area / self.step / f"{self.key}.json"

@@ -1,0 +1,14 @@
+# The whole chain on a tiny model, to see that everything works:
+#
+#   snakemake --cores 1 --resources gpu=1 --configfile studies/quick.yaml
+
+models:
+  - {name: bert-tiny, source: google/bert_uncased_L-2_H-128_A-2}
+
+datasets:
+  - {name: shows, path: datasets/synthetic_shows.csv, text: description}
+  - {name: reviews, path: datasets/synthetic_reviews.csv, text: text, label: label}
+
+inference: {}
+profile: {}
+finetune: {learning_rates: [5.0e-4], epochs: [6], folds: 3}
