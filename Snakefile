@@ -1,4 +1,4 @@
-"""From tables to a report. docs/architecture.md says how jobs are keyed and resumed."""
+# From tables to a report. docs/architecture.md says how jobs are keyed and resumed.
 
 import sys
 from pathlib import Path
@@ -39,7 +39,9 @@ rule all:
 
 onstart:
     try:
-        RUN.start(path for job in workflow.dag.needrun_jobs() for path in job.output)
+        RUN.start(
+            path for job in workflow.dag.needrun_jobs() for path in job.output
+        )
     except UserError as error:
         sys.exit(str(error))
 

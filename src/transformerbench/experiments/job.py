@@ -46,7 +46,7 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     started = datetime.now(UTC)
     with Telemetry(gpu) as telemetry:
         result = work(spec, progress)
-    record = Record[type(result)](  # type: ignore[misc]
+    record = Record(
         spec=spec.model_dump(mode="json"),
         machine=machine,
         system=platform.platform(),
@@ -57,4 +57,4 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
         result=result,
     )
     # The record comes last: once it exists, so does everything beside it.
-    write_text(spec.record, record.model_dump_json())
+    write_text(spec.record, record.model_dump_json(serialize_as_any=True))

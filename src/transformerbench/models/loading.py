@@ -1,7 +1,7 @@
 """Loading a model in fp32, with pretrained or seeded random weights."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -45,10 +45,8 @@ def _load(auto: Any, folder: Path, config: Any, random_weights: bool, seed: int)
     transformers.set_seed(seed)
     # Left alone, Transformers would keep the precision that the checkpoint was saved in.
     options = {"dtype": torch.float32, "trust_remote_code": False}
-    model: PreTrainedModel
     if random_weights:
-        model = auto.from_config(config, **options)
-        return model
+        return cast(PreTrainedModel, auto.from_config(config, **options))
     model, loaded = auto.from_pretrained(
         folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
     )
@@ -60,4 +58,4 @@ def _load(auto: Any, folder: Path, config: Any, random_weights: bool, seed: int)
             f"The checkpoint in {folder} does not fit its config.json: {len(absent)} weights, "
             f"such as {absent[0]}, are missing or have another shape."
         )
-    return model
+    return cast(PreTrainedModel, model)

@@ -47,9 +47,11 @@ def _check_folder(folder: Path, model: ModelSettings) -> None:
 
 
 def _hub_commit(model: ModelSettings) -> str:
-    from huggingface_hub import errors, hf_hub_download, utils  # slow, and needed only once
+    # Slow to import, and needed only for a model that is not yet pinned.
+    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    utils.disable_progress_bars()
+    disable_progress_bars()
     try:
         # Offline, this answers from the cache, whose folders are named for their commits.
         config = hf_hub_download(model.source, "config.json", revision=model.revision)
