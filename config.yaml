@@ -26,8 +26,8 @@ inference:
   models: [bert-base, roberta-base, gpt2]
   datasets: [food survey, fuel, shows]
   engines: [padded, packed]
-  batch_sizes: [32]
-  max_rows: 12  # a seeded sample, sized for two CPU cores; leave it out to time every row
+  batch_sizes: [8]
+  max_rows: 8  # a seeded sample, sized for two CPU cores; leave it out to time every row
   repeats: 3  # fresh processes; more of them narrow the intervals
 
 # Which operators take the time.
@@ -35,7 +35,8 @@ profile:
   models: [bert-base, roberta-base, gpt2]
   datasets: [shows]
   engines: [packed]
-  max_rows: 12
+  batch_sizes: [8]
+  max_rows: 8
 
 # How accurate a classifier gets, and how long it trains.
 finetune:

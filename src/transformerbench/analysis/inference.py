@@ -56,6 +56,7 @@ def analyse(manifest: Manifest) -> Part:
         compared += engines + comparisons.between_models(on_device)
         part.warnings += _drift(on_device)
     part.warnings += unfinished("Inference", rows) + disturbed(timed) + _uncertain(timed)
+    part.warnings += _unfilled(timed)
     part.tables = {
         "inference": frame(rows, COLUMNS),
         "comparisons": frame(compared, comparisons.COLUMNS),
@@ -138,10 +139,21 @@ def _drift(on_device: list[Row]) -> list[str]:
     ]
 
 
+def _unfilled(timed: list[Row]) -> list[str]:
+    small = [
+        f"{row['dataset']} ({counted(row['rows'], 'row')}, batch {row['batch_size']})"
+        for row in timed
+        if row["rows"] < row["batch_size"]
+    ]
+    if not small:
+        return []
+    return [f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}."]
+
+
 def _uncertain(timed: list[Row]) -> list[str]:
     if any(row["processes"] < 2 for row in timed):
-        return ["One process gives no interval. Raise `inference.repeats` to 3 or more."]
+        return ["One process gives no interval. Raise inference.repeats to 3 or more."]
     noisy = [subject(r) for r in timed if r["seconds_high"] / r["seconds_low"] > NOISY_INTERVAL]
     if not noisy:
         return []
-    return [f"Times were noisy for {listing(noisy)}. Raising `inference.repeats` narrows them."]
+    return [f"Times were noisy for {listing(noisy)}. Raising inference.repeats narrows them."]

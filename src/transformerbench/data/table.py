@@ -61,7 +61,10 @@ def read_table(
     separator: str | None = None,
 ) -> Table:
     """Read `path`. The columns in `named` help to tell the header from a title above it."""
-    text, encoding = decode(_unpack(path), str(path), encoding)
+    text, decoded_as = decode(_unpack(path), str(path), encoding)
+    notes = []
+    if decoded_as == "cp1252" and not encoding:
+        notes.append("Read as Windows-1252, since it is not UTF-8. If that is wrong, set encoding.")
     if declared := re.match(r"sep=(.)\r?\n", text):  # Excel's way of naming the separator
         text, separator = text[declared.end() - 1 :], separator or declared[1]
     separator = separator or _find_separator(text, named)
@@ -77,18 +80,19 @@ def read_table(
     for line, cells in body:
         if len(cells) < width or _filled(cells[width:]):
             raise UserError(
-                f"{path}, line {line}: this row has {len(cells)} cells, but the header on line "
+                f"{path}, line {line}: this row has {len(cells)} cell(s), but the header on line "
                 f"{header_line} has {width}. Put quotes around a cell that holds {separator!r}, "
                 "mend the row, or set the dataset's `separator`."
             )
-    notes = [f"The lines above the header, which is line {header_line}, are left out."]
+    if start:
+        notes.append(f"The lines above the header, which is line {header_line}, are left out.")
     return Table(
         name=str(path),
         columns=[name.strip() or f"column {i}" for i, name in enumerate(header[:width], 1)],
         rows=[cells[:width] for _, cells in body],
-        encoding=encoding,
+        encoding=decoded_as,
         separator=separator,
-        notes=notes if start else [],
+        notes=notes,
     )
 
 
@@ -126,7 +130,8 @@ def _find_separator(text: str, named: Sequence[str]) -> str | None:
 def _parse(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line that it starts on."""
     csv.field_size_limit(LONGEST_CELL)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, strict=True)
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 # Rounds go on until this much has been timed, so that quick work gets many samples.
-ENOUGH_SECONDS = 2.0
+ENOUGH_SECONDS = 1.0
 MOST_ROUNDS = 15
 
 Value = TypeVar("Value")

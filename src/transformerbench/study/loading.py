@@ -86,7 +86,9 @@ def _explain(error: ErrorDetails) -> str:
             problem = f"unknown key. {suggest(str(place[-1]), _keys_at(place[:-1]))}"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-            problem = f"{given!r} is not a choice. {suggest(str(given), choices)}"
+            # By its letters "gpu" is nearest to "cpu", which is the opposite of what is meant.
+            meant = "cuda" if str(given).lower() == "gpu" else str(given)
+            problem = f"{given!r} is not a choice. {suggest(meant, choices)}"
         case "missing":
             # A misspelt key is one fault, not an unknown key and a missing one.
             if typed := nearest(str(place[-1]), set(map(str, given)) - set(_keys_at(place[:-1]))):

@@ -1,5 +1,6 @@
 """Whether WeasyPrint can write a PDF here, and how to get the Pango library if not."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,21 @@ def can_write_pdf() -> bool:
 
 def system_command() -> str | None:
     return next((command for tool, command in INSTALLERS.items() if shutil.which(tool)), None)
+
+
+def install_if_allowed() -> None:
+    """For `make`: as root, through a sudo that asks for no password, or with Homebrew."""
+    if can_write_pdf():
+        return
+    if command := system_command():
+        if command.startswith("apt-get"):
+            command = f"apt-get update; {command}"
+        elevated = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+        steps = [*elevated, "sh", "-c", command]
+    else:
+        steps = ["brew", "install", "pango"]
+    if shutil.which(steps[0]):
+        subprocess.run(steps, check=False)
 
 
 def missing_pango() -> str:

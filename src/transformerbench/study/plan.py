@@ -15,7 +15,7 @@ from transformerbench.study.settings import Section
 from transformerbench.study.spec import Spec, Target
 
 LIBRARIES = {
-    "prepare": ("charset-normalizer", "clevercsv"),
+    "prepare": ("beautifulsoup4", "clevercsv"),
     "tokenize": ("numpy", "tokenizers", "transformers"),
     "aggregate": ("numpy", "pandas", "scikit-learn", "scipy"),
     "render": ("jinja2", "matplotlib", "pandas", "pyyaml", "weasyprint"),

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+WORKFLOW := Snakefile rules
+
+.PHONY: report install pango test lint format gpu-wheels
+
+report: install pango
+	$(BIN)/snakemake --cores 1 --resources gpu=1
+
+install: .venv/installed
+
+.venv/installed: envs/requirements.txt envs/requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -r envs/requirements.txt -r envs/requirements-dev.txt
+	$(BIN)/python -m pip install --no-deps --editable .
+	touch $@
+
+# Never fails: without Pango, the run says how to get it and still writes the HTML.
+pango: install
+	@$(BIN)/python -P -c 'from transformerbench.study import pango; pango.install_if_allowed()'
+
+test: install pango
+	$(BIN)/python -P -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check $(WORKFLOW)
+	$(BIN)/snakemake --lint --configfile studies/quick.yaml
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/snakefmt $(WORKFLOW)
+
+# What tests/run_on_gpu.sh installs on a GPU machine that has no network.
+GPU_PYTHON ?= 3.12
+gpu-wheels: install
+	rm -rf .whl
+	$(BIN)/python -m pip download --no-deps --only-binary=:all: --dest .whl \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 --constraint envs/requirements.txt \
+		annotated-types pydantic pydantic-core typing-extensions typing-inspection \
+		beautifulsoup4 soupsieve clevercsv chardet

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# The GPU tests and benchmark, for a machine that has torch and Transformers but no network,
+# no Snakemake and no weights. First run `make gpu-wheels` elsewhere and bring .whl/ along.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+site=$(mktemp -d)
+trap 'rm -rf "$site"' EXIT
+python3 -m pip install --quiet --no-index --no-deps --target "$site" .whl/*.whl
+export PYTHONPATH="$PWD/src:$site" HF_HUB_OFFLINE=1
+
+device=${1:-cuda}
+python3 -c "import torch; torch.ones(1, device='$device')"  # or every test would be skipped
+python3 -P -m pytest -k "$device" tests/test_engines.py tests/test_experiments.py tests/test_device.py
+python3 -P benchmarks/packed_vs_padded.py --device "$device" --stand-in

@@ -1,0 +1,298 @@
+"""From made-up records, whose answers are known, to tables, findings and the report."""
+
+import base64
+import gzip
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+from pypdf import PdfReader
+from weasyprint.urls import FatalURLFetchingError
+
+from project import ROOT
+from tiny import read_csv
+from transformerbench.analysis.aggregate import aggregate, write_tables
+from transformerbench.errors import UserError
+from transformerbench.reporting.render import render_html, render_pdf
+from transformerbench.results.files import TABLES, TRACE, write_text
+from transformerbench.results.finetune import Fold
+from transformerbench.results.inference import Candidate, Inference
+from transformerbench.results.manifest import Entry, Manifest, ModelNote
+from transformerbench.results.prepared import Prepared
+from transformerbench.results.profile import Profile
+from transformerbench.results.record import Machine, Record, Unread, read_record
+from transformerbench.results.tokenized import Tokenized
+
+MACHINE = Machine(
+    cpu="Chip", cpu_model_number="1", architecture="x", logical_cores=2, memory_gib=8, gpus=[]
+)
+PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 8}
+
+
+class Run:
+    def __init__(self):
+        self.entries = []
+
+    def add(self, step, result, model="a", dataset="d", device="cpu", **settings):
+        path = Path("results", step, f"{len(self.entries)}.json")
+        self.entries.append(
+            Entry(
+                step=step,
+                record=path,
+                dataset=dataset,
+                model=model,
+                device=device,
+                settings=settings,
+            )
+        )
+        if result:
+            record = Record(
+                spec={"libraries": {"torch": "1"}},
+                machine=MACHINE,
+                system="",
+                gpu_driver=None,
+                started="",
+                seconds=1,
+                telemetry=[],
+                result=result,
+            )
+            write_text(path, record.model_dump_json(serialize_as_any=True))
+        return path
+
+    def inference(self, model, tokens=100, yardstick=1.0, other_cores=0.0, **seconds):
+        candidates = [
+            Candidate(
+                **PLAIN | {"engine": engine},
+                pass_seconds=samples,
+                positions=tokens * (4 if engine == "padded" else 1),
+                file_positions=tokens * 120,
+                relative_error=1e-7,
+                load_seconds=1,
+                first_call_seconds=1,
+            )
+            for engine, samples in seconds.items()
+        ]
+        result = Inference(
+            rows=10,
+            tokens=tokens,
+            file_rows=1000,
+            candidates=candidates,
+            yardstick_seconds=[yardstick],
+            other_cores=[None, other_cores],
+            other_gpu_processes=None,
+        )
+        self.add("inference", result, model)
+
+    def fold(self, number, truth, predicted, model="a", **fields):
+        common = {"classes": ["x", "y", "z"], "labelled_rows": 50, "train_rows": 5, "held_out": []}
+        fold = Fold(
+            **common | {"loss": 1, "train_seconds": 2} | fields, truth=truth, predicted=predicted
+        )
+        self.add(
+            "finetune", fold, model, **PLAIN, learning_rate=5e-5, epochs=1, fold=number, folds=2
+        )
+
+    def profile(self, device, events, model="a"):
+        path = self.add("profile", Profile(rows=1, tokens=1), model, device=device, **PLAIN)
+        spans = [
+            {
+                "ph": "X",
+                "pid": 1,
+                "tid": 1,
+                "cat": cat,
+                "name": name,
+                "ts": ts,
+                "dur": dur,
+                "args": {"correlation": 1},
+            }
+            for cat, name, ts, dur in events
+        ]
+        path.with_suffix(TRACE).write_bytes(
+            gzip.compress(json.dumps({"traceEvents": spans}).encode())
+        )
+
+    def finish(self):
+        names = dict.fromkeys(entry.model for entry in self.entries if entry.model)
+        notes = [
+            ModelNote(name=name, source=name, revision="r", random_weights=False) for name in names
+        ]
+        self.aggregated = aggregate(
+            Manifest(
+                study={"models": list(names)},
+                machine=MACHINE,
+                threads=2,
+                models=notes,
+                synthetic_datasets=[],
+                entries=self.entries,
+            )
+        )
+        write_tables(self.aggregated)
+        self.findings = " ".join(s.text for s in self.aggregated.summary.findings)
+        self.warnings = " ".join(s.text for s in self.aggregated.summary.warnings)
+        self.html = render_html(self.aggregated, ROOT / "report")
+        return {name: table.records() for name, table in self.aggregated.tables.items()}
+
+
+@pytest.fixture
+def run(here):
+    return Run()
+
+
+def test_inference_figures_follow_from_the_samples(run):
+    # The processes' medians are 2 and 8 for padded, and a quarter of that for packed.
+    run.inference("a", padded=[[1, 2, 90], [8]], packed=[[0.5], [2]])
+    tables = run.finish()
+    padded, packed = tables["inference"]
+    keys = ["seconds", "rows_per_s", "tokens_per_s", "padding_share", "estimated_file_seconds"]
+    assert [padded[key] for key in keys] == pytest.approx([4, 2.5, 25, 0.75, 4 * 30])
+    assert [packed[key] for key in keys] == pytest.approx([1, 10, 100, 0, 120])
+    assert padded["seconds_high"] == pytest.approx(4 * 2**12.7062, rel=1e-4)
+    assert [(c["speedup"], c["verdict"]) for c in tables["comparisons"]] == [
+        (pytest.approx(4), "faster")
+    ]
+    assert "a with packed at batch 8: 10.0 rows/s" in run.findings
+    assert "seeded sample of 10 rows, all 1,000 would take an estimated 2.00 min" in run.findings
+    assert "packed ran at 4.00 times the speed of padded" in run.findings
+    assert "noisy for a on d" in run.warnings
+
+
+@pytest.mark.parametrize(("yardstick", "lead"), [(1, "a clear lead"), (2.5, "not enough evidence")])
+def test_a_lead_that_drift_can_explain_is_not_claimed(run, yardstick, lead):
+    run.inference("a", tokens=100, padded=[[1], [1.001], [0.999]])
+    run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]], yardstick=yardstick)
+    by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
+    assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
+    assert by_kind["per_token"]["speedup"] == pytest.approx(1)
+    assert (by_kind["per_token"]["verdict"] == "tie") == (yardstick == 1)
+    assert lead in run.findings
+    assert ("varied by 150%" in run.warnings) == (yardstick != 1)
+
+
+def test_a_busy_neighbour_and_a_single_process_are_flagged(run):
+    run.inference("calm", padded=[[1]], other_cores=0.05)
+    run.inference("crowded", padded=[[1]], other_cores=0.9)
+    assert run.finish()["inference"][0]["seconds_low"] is None
+    assert "during crowded on d;" in run.warnings
+    assert "One process gives no interval" in run.warnings
+
+
+def test_a_batch_that_the_rows_cannot_fill_is_flagged(run, monkeypatch):
+    monkeypatch.setitem(PLAIN, "batch_size", 11)
+    run.inference("a", padded=[[1]])
+    run.finish()
+    assert "smaller one was timed: d (10 rows, batch 11)" in run.warnings
+
+
+def test_a_job_without_a_record_has_empty_rows_and_never_zeros(run):
+    run.add("inference", None, engines=["padded", "packed"], dtypes=["fp32"], batch_sizes=[8])
+    run.finish()
+    rows = read_csv(TABLES / "inference.csv")
+    assert [(row["status"], row["batch_size"], row["seconds"]) for row in rows] == [
+        ("failed", "8", "")
+    ] * 2
+    assert not run.aggregated.summary.complete
+
+
+def test_fold_metrics_are_macro_averages_and_pooling_weights_rows(run):
+    run.fold(1, [0, 0, 0, 1, 1, 2], [0, 0, 1, 1, 1, 0], loss=1, train_seconds=10)
+    run.fold(2, [0, 1, 2], [0, 1, 2], loss=4, train_seconds=20)
+    tables = run.finish()
+    first, (pooled,) = tables["finetune"][0], tables["finetune_summary"]
+    scores = [first[key] for key in ("accuracy", "precision", "recall", "f1")]
+    assert scores == pytest.approx([4 / 6, (2 / 3 + 2 / 3) / 3, (2 / 3 + 1) / 3, (2 / 3 + 0.8) / 3])
+    keys = ["accuracy", "majority_share", "loss", "train_seconds", "held_out_rows"]
+    assert [pooled[key] for key in keys] == pytest.approx([7 / 9, 4 / 9, 2, 15, 9])
+    assert "77.8% accuracy (45.3% to 93.7%)" in run.findings
+    assert "sample of 9 of the 50 labelled rows" in run.findings
+
+
+def test_a_configuration_with_a_lost_fold_gets_no_score(run):
+    run.fold(1, [0, 1], [0, 1])
+    run.fold(2, [0, 1], [], status="out_of_memory", reason="full")
+    (pooled,) = run.finish()["finetune_summary"]
+    assert (pooled["status"], pooled["accuracy"], run.findings) == ("out_of_memory", None, "")
+    assert "ran out of memory" in run.warnings
+
+
+def test_a_model_that_learnt_nothing_is_not_praised(run):
+    for number in (1, 2):
+        run.fold(number, [0, 0, 0, 1] * 9, [0] * 36)
+    run.finish()
+    assert "not clearly above the 75.0%" in run.findings
+    assert "predicted one class" in run.warnings
+
+
+def test_the_top_three_operators_are_called_out(run):
+    names = {"d": 1000, "a": 4000, "c": 2000, "b": 3000}
+    run.profile("cpu", [("cpu_op", n, i * 5000, us) for i, (n, us) in enumerate(names.items())])
+    rows = run.finish()["operators"]
+    assert [(r["operator"], r["self_ms"], r["share"]) for r in rows] == [
+        ("a", 4, 0.4),
+        ("b", 3, 0.3),
+        ("c", 2, 0.2),
+        ("d", 1, 0.1),
+    ]
+    assert run.findings.endswith("a (40.0%), b (30.0%) and c (20.0%).")
+
+
+def test_on_a_gpu_operators_get_kernel_time_and_no_kernels_means_unavailable(run):
+    host = [("cpu_op", "mm", 0, 10), ("cuda_runtime", "launch", 1, 1)]
+    run.profile("cuda", [*host, ("kernel", "sgemm", 20, 5000)])
+    run.profile("cuda", host, model="blind")
+    tables = run.finish()
+    assert [(r["clock"], r["self_ms"]) for r in tables["operators"]] == [("gpu", 5), ("host", 0.01)]
+    assert [(r["status"], r["self_ms"]) for r in tables["kernels"]] == [
+        ("ok", 5),
+        ("skipped", None),
+    ]
+    assert "sgemm" in run.html.split('id="profile"')[1]
+    assert "CUPTI" in run.warnings
+
+
+def test_rows_left_out_or_cut_are_reported(run):
+    counts = {"rows": 8, "rows_without_text": 2, "rows_without_label": 1, "duplicates": 0}
+    prepared = Prepared(
+        **counts, mean_words=3, labels={}, encoding="utf_8", separator=",", notes=[]
+    )
+    run.add("prepare", prepared, model=None)
+    run.add(
+        "tokenize", Tokenized(rows=8, tokens=100, length_limit=512, truncated_rows=2, seconds=1)
+    )
+    assert run.finish()["tokens"][0]["mean_tokens"] == 12.5
+    for text in ("lack of text: 2 rows", "lack of a label: 1 row", "25.0% for a (512 tokens)"):
+        assert text in run.warnings
+
+
+def test_names_stay_text_in_pages_figures_and_spreadsheets(run):
+    names = ["<img src=x>", "a$_$b", "{{ 7 * 7 }}", "=1+1", "NA", "_007"]
+    for name in names:
+        run.inference(name, padded=[[1], [1]])
+    run.finish()
+    assert "<img src=x>" not in run.html
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', run.html)
+    )
+    assert "a$_$b, padded" in base64.b64decode(re.search(r'base64,(.*?)"', run.html)[1]).decode()
+    text = " ".join(
+        page.extract_text() for page in PdfReader(io.BytesIO(render_pdf(run.html))).pages
+    )
+    assert all(name in text for name in names)
+    stored = [row["model"] for row in read_csv(TABLES / "inference.csv")]
+    assert stored == [name.replace("=1", "'=1") for name in names]
+
+
+def test_rendering_reads_no_file(tmp_path):
+    (tmp_path / "private").write_text("secret")
+    with pytest.raises(FatalURLFetchingError):
+        render_pdf(f'<link rel="attachment" href="{(tmp_path / "private").as_uri()}">')
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format_version": 99}', "newer"), ('{"fo', "damaged")]
+)
+def test_a_record_that_cannot_be_read_says_what_to_do(tmp_path, text, message):
+    (tmp_path / "record.json").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_record(tmp_path / "record.json", Unread)

@@ -1,0 +1,227 @@
+"""The three experiments on tiny models, without Snakemake."""
+
+import functools
+import importlib
+import math
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from scipy.stats import binom
+
+from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
+from transformerbench.analysis.traces import read_costs
+from transformerbench.data.examples import Examples
+from transformerbench.experiments import finetune_worker, inference_worker
+from transformerbench.experiments.bench import Bench
+from transformerbench.experiments.finetune import finetune_fold
+from transformerbench.experiments.inference import measure_inference
+from transformerbench.experiments.profile import record_profile
+from transformerbench.measure.worker import Workers
+from transformerbench.models.packed import Packed
+from transformerbench.models.padded import Padded
+from transformerbench.models.source import ModelPin, folder_revision
+from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.results.files import TRACE
+from transformerbench.results.progress import Progress
+from transformerbench.study.sections.finetune import FoldJob
+from transformerbench.study.spec import Spec, Target
+
+PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 16, "max_rows": None}
+TRAINING = PLAIN | {"learning_rate": 3e-3, "epochs": 6, "fold": 1, "folds": 2}
+
+
+def job(folder, rows, settings, device="cpu"):
+    """Store the rows here as earlier steps would, and describe a job on them."""
+    texts, labels = map(list, zip(*rows, strict=True))
+    inputs = {"examples": Path("examples.json").resolve(), "tokens": Path("tokens.npz").resolve()}
+    Examples(texts, labels).save(inputs["examples"])
+    Tokenizer(folder).encode(texts, Progress())[0].save(inputs["tokens"])
+    revision = folder_revision(folder)
+    return Spec(
+        step="test",
+        area=Path.cwd(),
+        code="",
+        libraries={},
+        settings=settings,
+        inputs=inputs,
+        model=ModelPin(repository=None, folder=folder, revision=revision, random_weights=False),
+        target=Target(machine="here", device=device, threads=1, seed=0),
+    )
+
+
+def train_here(spec, **changes):
+    bench = Bench(spec.target, spec.model.folder, False, spec.inputs["tokens"])
+    settings = FoldJob(**spec.settings | changes)
+    return finetune_worker.train_fold(bench, spec.inputs["examples"], settings, Progress())
+
+
+def hits(fold):
+    return sum(t == p for t, p in zip(fold.truth, fold.predicted, strict=True))
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """So that a test can put a fault into a worker."""
+
+    def call(self, function, *arguments):
+        return getattr(importlib.import_module(self.module), function)(*arguments)
+
+    monkeypatch.setattr(Workers, "call", call)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_inference_counts_rows_tokens_and_padding(here, models, device):
+    # Twenty rows of 5 to 14 tokens, twice over, in batches whose longest row has 14.
+    spec = job(models["bert"], labelled_rows(20), {"batch_sizes": [10], "repeats": 2}, device)
+    result = measure_inference(spec, Progress())
+    assert (result.rows, result.tokens, result.file_rows) == (20, 190, 20)
+    assert [(c.engine, c.status, c.positions) for c in result.candidates] == [
+        ("padded", "ok", 280),
+        ("packed", "ok", 190),
+    ]
+    assert len(result.yardstick_seconds) == 2
+    for candidate in result.candidates:
+        assert candidate.relative_error < 1e-5
+        assert len(candidate.pass_seconds) == 2
+        assert min(candidate.peak_mib, candidate.load_seconds, candidate.first_call_seconds) > 0
+
+
+def test_with_max_rows_the_sample_is_timed_and_the_file_is_sized(here, models, in_this_process):
+    rows = [("w1 w2 w3", None)] * 30
+    result = measure_inference(job(models["bert"], rows, {"max_rows": 4, "repeats": 1}), Progress())
+    assert (result.rows, result.tokens, result.file_rows) == (4, 20, 30)
+    assert {(c.positions, c.file_positions) for c in result.candidates} == {(20, 150)}
+
+
+def test_an_engine_with_a_wrong_output_is_never_timed(here, models, in_this_process, monkeypatch):
+    honest = Packed.__call__
+    monkeypatch.setattr(Packed, "__call__", lambda self, rows: honest(self, rows) * 1.01)
+    spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
+    padded, packed = measure_inference(spec, Progress()).candidates
+    assert (padded.status, len(padded.pass_seconds)) == ("ok", 1)
+    assert (packed.status, packed.pass_seconds) == ("failed", [])
+    assert packed.relative_error == pytest.approx(0.01, rel=1e-3)
+    settings = PLAIN | {"engine": "packed"}
+    assert (
+        record_profile(job(models["bert"], labelled_rows(8), settings), Progress()).status
+        == "failed"
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_running_out_of_memory_is_a_result(here, models, in_this_process, monkeypatch, device):
+    torch.ones(1, device=device)
+    monkeypatch.setattr(Padded, "__call__", lambda *_: torch.empty(2**50, device=device))
+    spec = job(models["bert"], labelled_rows(8), {"repeats": 1}, device)
+    padded, packed = measure_inference(spec, Progress()).candidates
+    assert (padded.status, padded.peak_mib, packed.status) == ("out_of_memory", None, "ok")
+    assert "allocate" in padded.reason
+
+
+def test_an_engine_that_cannot_run_a_model_is_skipped(here, in_this_process):
+    spec = job(save_model(here / "model", "mpnet"), labelled_rows(8), {"repeats": 1})
+    padded, packed = measure_inference(spec, Progress()).candidates
+    assert (padded.status, packed.status) == ("ok", "skipped")
+
+
+def test_loading_and_the_first_call_stay_out_of_the_times(
+    here, models, in_this_process, monkeypatch
+):
+    now, warm = [0.0], set()
+    real_device, real_load, real_pass = (
+        inference_worker.Device,
+        inference_worker.load_encoder,
+        Padded.__call__,
+    )
+
+    def device(*arguments):
+        made = real_device(*arguments)
+        made.timer = type(made.timer)(clock=lambda: now[0])
+        return made
+
+    def load(*arguments):
+        now[0] += 100
+        return real_load(*arguments)
+
+    def run(self, rows):
+        now[0] += len(rows) * 0.125 + (0 if self in warm else 10)
+        warm.add(self)
+        return real_pass(self, rows)
+
+    monkeypatch.setattr(inference_worker, "Device", device)
+    monkeypatch.setattr(inference_worker, "load_encoder", load)
+    monkeypatch.setattr(Padded, "__call__", run)
+    settings = {"engines": ["padded"], "batch_sizes": [2], "repeats": 2}
+    (padded,) = measure_inference(
+        job(models["bert"], labelled_rows(4), settings), Progress()
+    ).candidates
+    assert padded.pass_seconds == [[0.5, 0.5], [0.5, 0.5]]
+    assert (padded.load_seconds, padded.first_call_seconds) == (100, 10.25)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_trace_holds_exactly_one_pass(here, models, device):
+    spec = job(models["bert"], labelled_rows(40), PLAIN, device)
+    assert record_profile(spec, Progress()).status == "ok"
+    costs = read_costs(spec.record.with_suffix(TRACE))
+    calls = {cost.name: cost.calls for cost in costs.host_operators}
+    # Three batches, through two layers of six linear maps and the pooler's one.
+    assert calls["aten::linear"] == 3 * 13
+    assert bool(costs.kernels) == (device == "cuda")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_fold_learns_in_a_process_of_its_own(here, models, device):
+    fold = finetune_fold(job(models["bert"], labelled_rows(200), TRAINING, device), Progress())
+    assert (fold.classes, fold.train_rows, len(fold.held_out)) == (["no", "yes"], 100, 100)
+    assert fold.truth == [position % 2 for position in fold.held_out]
+    assert hits(fold) >= 90
+    assert fold.train_seconds > 0
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_the_other_families_learn_too(here, models, family):
+    assert hits(train_here(job(models[family], labelled_rows(200), TRAINING), epochs=10)) >= 80
+
+
+def test_the_same_seed_gives_the_same_fold(here, models):
+    spec = job(models["distilbert"], labelled_rows(40), TRAINING)
+    first, second = train_here(spec, epochs=1), train_here(spec, epochs=1)
+    assert (first.predicted, first.loss) == (second.predicted, second.loss)
+
+
+def test_loss_is_the_mean_over_held_out_rows(here, models, monkeypatch):
+    logits = torch.tensor([[0.0, math.log(3)]] * 20)  # says "yes" with probability 3/4
+    monkeypatch.setattr(finetune_worker, "_train", lambda *_: logits)
+    fold = train_here(job(models["bert"], labelled_rows(40), TRAINING))
+    assert fold.loss == pytest.approx((math.log(4) + math.log(4 / 3)) / 2)
+
+
+def test_a_diverged_fold_has_no_score(here, models):
+    fold = train_here(job(models["bert"], labelled_rows(40), TRAINING), learning_rate=1e30)
+    assert (fold.status, fold.predicted, fold.loss) == ("failed", [], None)
+
+
+def assert_shuffled_labels_score_chance(folder):
+    """Every text occurs twice, so a duplicate across a split would show here too."""
+    draw, count, folds = random.Random(0), 120, 3
+    labels = ["no", "yes"] * (count // 2)
+    draw.shuffle(labels)
+    rows = [(" ".join(draw.choices(WORDS, k=6)), label) for label in labels] * 2
+    spec = job(folder, rows, TRAINING | {"folds": folds, "epochs": 12})
+    right = sum(hits(train_here(spec, fold=fold)) for fold in range(1, folds + 1))
+    low, high = binom.interval(0.999, count, 0.5)
+    assert low <= right / 2 <= high, "better or worse than chance"
+
+
+def test_shuffled_labels_score_chance(here, models):
+    assert_shuffled_labels_score_chance(models["bert"])
+
+
+def test_carrying_weights_from_fold_to_fold_fails_that_check(here, models, monkeypatch):
+    carried = functools.cache(finetune_worker.load_classifier)
+    monkeypatch.setattr(finetune_worker, "load_classifier", carried)
+    with pytest.raises(AssertionError, match="than chance"):
+        assert_shuffled_labels_score_chance(models["bert"])

@@ -1,0 +1,71 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from transformerbench.data.classes import ClassSize, check_classes, quotas
+from transformerbench.data.examples import Examples
+from transformerbench.data.splits import split_folds
+from transformerbench.data.tokens import Tokens
+from transformerbench.errors import UserError
+
+SKEWED = Examples([f"text {i}" for i in range(100)], ["a"] * 60 + ["b"] * 30 + [None] * 10)
+
+
+def test_folds_are_stratified_and_leave_out_unlabelled_rows():
+    for split in split_folds(SKEWED, 3, None, seed=0):
+        assert Counter(SKEWED.labels[i] for i in split.held_out) == {"a": 20, "b": 10}
+        assert sorted(split.train + split.held_out) == list(range(90))
+
+
+def test_a_sample_keeps_the_balance_of_classes():
+    for split in split_folds(SKEWED, 2, 30, seed=0):
+        assert Counter(SKEWED.labels[i] for i in split.held_out) == {"a": 10, "b": 5}
+
+
+def test_folds_follow_the_seed():
+    assert split_folds(SKEWED, 3, None, 1) == split_folds(SKEWED, 3, None, 1)
+    assert split_folds(SKEWED, 3, None, 1) != split_folds(SKEWED, 3, None, 2)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 19), st.sampled_from("ab"), st.booleans()), max_size=60),
+    st.integers(2, 5),
+    st.integers(0, 99),
+)
+def test_equal_texts_stay_together_and_every_row_is_held_out_once(extra, folds, seed):
+    rows = [(number, "ab"[number % 2], False) for number in range(20)] + extra
+    texts = [f"TEXT  {number}" if shouted else f"text {number}" for number, _, shouted in rows]
+    splits = split_folds(Examples(texts, [label for _, label, _ in rows]), folds, None, seed)
+    for split in splits:
+        assert not {rows[i][0] for i in split.train} & {rows[i][0] for i in split.held_out}
+    assert sorted(i for split in splits for i in split.held_out) == list(range(len(rows)))
+
+
+def test_quotas_go_to_the_largest_remainders():
+    sizes = {"a": ClassSize(50, 50), "b": ClassSize(33, 33), "c": ClassSize(17, 17)}
+    assert quotas(sizes, 10) == {"a": 5, "b": 3, "c": 2}
+    assert quotas(sizes, 1000) == {"a": 50, "b": 33, "c": 17}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "max_rows", "message"),
+    [
+        ({"a": (9, 9)}, None, "only 'a'"),
+        ({"a": (9, 9), "b": (9, 2)}, None, "such as 'b'"),
+        ({"a": (90, 90), "b": (10, 10)}, 20, "holds 2 of class 'b'"),
+    ],
+)
+def test_classes_that_cannot_fill_the_folds_are_explained(sizes, max_rows, message):
+    with pytest.raises(UserError, match=message):
+        check_classes({label: ClassSize(*size) for label, size in sizes.items()}, 3, max_rows)
+
+
+def test_a_sample_of_rows_is_seeded_spread_out_and_in_file_order():
+    tokens = Tokens(np.arange(1000, dtype=np.int32), np.ones(1000, np.int32))
+    first, again, other = ([int(r[0]) for r in tokens.sample(50, seed)] for seed in (0, 0, 1))
+    assert first == again == sorted(set(first)) != other
+    assert (len(first), first[-1] > 500) == (50, True)
+    assert len(tokens.sample(5000, 0)) == len(tokens.sample(None, 0)) == 1000

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from transformerbench.analysis import wording
+from transformerbench.analysis.statistics import (
+    Estimate,
+    geometric_mean,
+    paired_speedup,
+    proportion,
+    unpaired_speedup,
+    verdict,
+)
+
+
+def test_the_geometric_mean_has_students_interval_on_logarithms():
+    factor = 2 ** (4.302653 / 3**0.5)  # t for two degrees of freedom
+    assert geometric_mean([1, 2, 4]) == pytest.approx((2, 2 / factor, 2 * factor))
+    assert geometric_mean([3, 3]) == pytest.approx((3, 3, 3))
+    assert geometric_mean([3]) == (3, None, None)
+
+
+def test_the_interval_holds_the_truth_95_times_in_100():
+    draws = np.random.default_rng(0).lognormal(0, 0.05, (4000, 3))
+    held = np.mean([low <= 1 <= high for _, low, high in map(geometric_mean, draws)])
+    assert held == pytest.approx(0.95, abs=0.012)
+
+
+def test_pairing_cancels_what_the_processes_share():
+    assert paired_speedup([1, 5, 9], [2, 10, 18]) == pytest.approx((2, 2, 2))
+
+
+def test_jobs_are_compared_by_welch_and_stretched_by_drift():
+    fast, slow = [1.0, 1.1, 0.95], [2.0, 2.3, 1.9, 2.2]
+    welch = stats.ttest_ind(np.log(slow), np.log(fast), equal_var=False).confidence_interval()
+    low, high = np.exp(welch)
+    assert unpaired_speedup(fast, slow, drift=1)[1:] == pytest.approx((low, high))
+    assert unpaired_speedup(fast, slow, drift=2)[1:] == pytest.approx((low / 2, high))
+    assert unpaired_speedup(fast, slow, drift=0.5)[1:] == pytest.approx((low, high * 2))
+    assert unpaired_speedup([1], [2], drift=1) == (pytest.approx(2), None, None)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [
+        (1.2, 1.5, "faster"),
+        (0.5, 0.9, "slower"),
+        (0.98, 1.02, "tie"),
+        (1.01, 1.03, "tie"),
+        (0.9, 1.4, "not enough evidence"),
+        (None, None, "not enough evidence"),
+    ],
+)
+def test_verdicts(low, high, expected):
+    assert verdict(Estimate(1, low, high)) == expected
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(81, 263), (0, 20), (20, 20)])
+def test_accuracy_has_wilsons_interval(hits, trials):
+    expected = stats.binomtest(hits, trials).proportion_ci(method="wilson")
+    assert proportion(hits, trials) == pytest.approx((hits / trials, *expected))
+
+
+def test_numbers_have_three_significant_digits():
+    values = [12345.6, 999.7, 2, 0.5, 0.0012345, 3.2e-7, 0, None]
+    written = ["12,300", "1,000", "2.00", "0.500", "0.00123", "3.20e-07", "0", "–"]
+    assert list(map(wording.figure, values)) == written
+    assert list(map(wording.percent, [0.9064, 0.9999, 1])) == ["90.6%", ">99.9%", "100%"]
+    times = ["41.9 ms", "90.0 s", "5.00 min", "2.50 h"]
+    assert list(map(wording.duration, [0.0419, 90, 300, 9000])) == times

@@ -1,0 +1,232 @@
+"""The whole pipeline, and that it recomputes what changed and nothing else."""
+
+import json
+import os
+import shutil
+import time
+
+import pytest
+from pypdf import PdfReader
+
+from project import REPORT, STUDY, Project
+from tiny import read_csv, save_model
+
+PREPARE = {"prepare: one", "prepare: two"}
+TOKENIZE = {"tokenize: bert on one", "tokenize: bert on two"}
+INFERENCE = {"inference: bert on one (cpu)", "inference: bert on two (cpu)"}
+PROFILE = {"profile: bert on two (cpu)"}
+FINETUNE = {f"finetune: bert on one (cpu, fold {fold} of 2)" for fold in (1, 2)}
+MEASURED = INFERENCE | PROFILE | FINETUNE
+SOURCE = "the tool/src/transformerbench"
+CONTRACT = {
+    "inference": "model dataset engine dtype batch_size rows tokens seconds seconds_low "
+    "seconds_high tokens_per_s relative_error",
+    "operators": "model dataset operator self_ms share",
+    "finetune": "model dataset engine dtype batch_size learning_rate epochs fold train_seconds "
+    "accuracy precision recall f1 loss",
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, models):
+    project = Project.create(tmp_path_factory.mktemp("finished"), models)
+    assert project.jobs() == PREPARE | TOKENIZE | MEASURED | REPORT
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return finished.copy(tmp_path / "copy")
+
+
+def table(project, name):
+    return read_csv(project.results / "tables" / f"{name}.csv")
+
+
+def test_a_run_fills_the_promised_tables(finished):
+    for name, columns in CONTRACT.items():
+        rows = table(finished, name)
+        assert {(row["status"], row["reason"], row["device"]) for row in rows} == {
+            ("ok", "", "cpu")
+        }
+        assert all(row[column] for row in rows for column in ["machine", *columns.split()])
+    # Rows of 3 to 12 words in turn, each with two special tokens.
+    described = [(r["rows"], r["duplicates"], r["mean_words"]) for r in table(finished, "datasets")]
+    assert described == [("40", "0", "7.5"), ("10", "0", "7.5")]
+    assert [row["tokens"] for row in table(finished, "tokens")] == ["380", "95"]
+    assert [row["rows"] for row in table(finished, "inference")] == ["16", "16", "10", "10"]
+    assert sum(float(row["share"]) for row in table(finished, "operators")) == pytest.approx(1)
+
+
+def test_the_report_opens_with_its_findings(finished):
+    summary = json.loads((finished.results / "summary.json").read_text())
+    first_page = "".join(PdfReader(finished.results / "report.pdf").pages[0].extract_text().split())
+    assert {finding["section"] for finding in summary["findings"]} == {
+        "inference",
+        "profile",
+        "finetune",
+    }
+    for finding in summary["findings"]:
+        assert "".join(finding["text"].split()) in first_page.replace("ﬁ", "fi").replace("ﬂ", "fl")
+
+
+def test_every_step_leaves_a_record_with_telemetry(finished):
+    paths = [*finished.records(), *finished.results.glob("current/*/*.json")]
+    records = [json.loads((finished.results / path).read_bytes()) for path in paths]
+    assert len(records) == 11
+    for record in records:
+        assert record["format_version"] == 1
+        assert record["machine"]["logical_cores"] == os.cpu_count()
+        assert record["spec"]["libraries"]
+        assert record["telemetry"][-1]["host_memory_mib"] > 0
+
+
+def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
+    # The copy has put the product, and the study's folder, in a new place with new inodes.
+    project.edit(f"{SOURCE}/models/packed.py", "import torch\n", "import torch  # a remark\n\n")
+    project.edit(f"{SOURCE}/measure/timer.py", "The product's one timer.", "Other words.")
+    project.edit("the tool/rules/inference.smk", "rule inference:", "# A remark.\nrule inference:")
+    project.edit("my study/config.yaml", "device: cpu", "device: cpu  # a remark\nseed: 0")
+    later = time.time() + 60
+    for path in project.top.rglob("*"):
+        if not {"results", ".snakemake"} & set(path.parts):
+            os.utime(path, (later, later))
+    assert project.due() == set()
+
+
+def test_a_template_edit_only_renders(project):
+    project.edit("the tool/report/findings.html", "<h2>Findings</h2>", "<h2>What we found</h2>")
+    assert project.jobs() == {"render: the report"}
+    assert "What we found" in (project.results / "report.html").read_text()
+
+
+def test_an_added_model_runs_only_its_own_jobs(project):
+    project.study(models=["bert", "gpt2"])
+    assert project.due() == {job.replace("bert", "gpt2") for job in TOKENIZE | MEASURED} | REPORT
+
+
+def test_new_names_and_moved_files_only_change_the_report(project):
+    (project.folder / "bert").rename(project.folder / "moved")
+    (project.folder / "one.csv").rename(project.folder / "first.csv")
+    first = {"path": "first.csv", "text": "text", "label": "label"}
+    project.study(models=["moved"], datasets=[first, STUDY["datasets"][1]])
+    assert project.due() == REPORT
+
+
+def test_a_changed_cell_reruns_its_dataset_even_under_the_old_time(project):
+    before = (project.folder / "two.csv").stat()
+    content = (project.folder / "two.csv").read_bytes()
+    (project.folder / "two.csv").write_bytes(content.replace(b"w0", b"w9", 1))
+    os.utime(project.folder / "two.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.due() == {j for j in PREPARE | TOKENIZE | MEASURED if " two" in j} | REPORT
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"inference": {"batch_sizes": [16], "max_rows": 8, "repeats": 2}}, INFERENCE),
+        ({"finetune": {"batch_sizes": [16], "epochs": [1, 2], "folds": 2}}, FINETUNE),
+        ({"seed": 1}, MEASURED),
+        ({"threads": 2}, MEASURED),
+    ],
+    ids=["two values swapped", "a longer axis", "seed", "threads"],
+)
+def test_a_changed_setting_reruns_what_uses_it(project, changes, expected):
+    project.study(**changes)
+    assert project.due() == expected | REPORT
+
+
+@pytest.mark.parametrize(
+    ("library", "expected"),
+    [
+        ("torch", MEASURED | REPORT),
+        ("accelerate", FINETUNE | REPORT),
+        ("weasyprint", {"render: the report"}),
+    ],
+)
+def test_another_library_version_reruns_what_uses_it(project, library, expected):
+    installed = project.top / "site" / f"{library}-99.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text(f"Name: {library}\nVersion: 99\n")
+    assert project.due() == expected
+
+
+def test_another_model_revision_reruns_that_model(project):
+    save_model(project.folder / "bert", seed=1)
+    assert project.due() == TOKENIZE | MEASURED | REPORT
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [
+        ("models/packed.py", INFERENCE | PROFILE),
+        ("study/sections/finetune.py", FINETUNE),
+        ("analysis/statistics.py", set()),
+    ],
+)
+def test_a_changed_module_reruns_what_imports_it(project, module, expected):
+    with (project.top / SOURCE / module).open("a") as file:
+        file.write("ADDED = 1\n")
+    assert project.due() == expected | REPORT
+
+
+def test_another_machine_measures_again_but_keeps_the_tokens(project):
+    project.on_every_start("import psutil; psutil.cpu_count = lambda logical=True: 999")
+    assert project.due() == MEASURED | REPORT
+
+
+def test_going_back_reuses_results_and_the_report_follows(project):
+    def shown():
+        return table(project, "inference"), (project.results / "report.html").read_text()
+
+    first = shown()
+    project.study(inference={"datasets": ["two"], "batch_sizes": [5], "repeats": 1}, finetune=None)
+    assert project.jobs() == {"inference: bert on two (cpu)"} | REPORT
+    assert {row["batch_size"] for row in table(project, "inference")} == {"5"}
+    assert "Fine-tun" not in shown()[1]
+    assert not (project.results / "tables" / "finetune.csv").exists()
+    project.study()
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.jobs() == REPORT
+    assert shown() == first
+
+
+def test_a_measurement_taken_again_reaches_the_report(project):
+    before = table(project, "inference")[0]
+    assert project.jobs("--force", before["record"]) == {"inference: bert on one (cpu)"}
+    assert not (project.results / "report.pdf").exists()
+    assert project.jobs() == REPORT
+    assert table(project, "inference")[0]["seconds"] != before["seconds"]
+
+
+def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
+    (project.folder / "gpt2" / "model.safetensors").write_bytes(b"damaged")
+    narrowed = {step: STUDY[step] | {"models": ["bert"]} for step in ("inference", "finetune")}
+    project.study(models=["bert", "gpt2"], **narrowed)
+    output = project.run(fails=True)
+    assert "FAILED profile: gpt2 on two" in output
+    assert "Traceback" not in output
+    (failed,) = [row for row in table(project, "operators") if row["model"] == "gpt2"]
+    assert (failed["status"], failed["self_ms"]) == ("failed", "")
+    assert "header" in failed["reason"]
+    assert "incomplete" in PdfReader(project.results / "report.pdf").pages[0].extract_text()
+    assert project.due() == {"profile: gpt2 on two (cpu)"} | REPORT
+
+
+def test_a_wrong_study_is_refused_before_any_job(project):
+    project.study(inference={"engnies": ["packed"]})
+    output = project.run(fails=True)
+    assert "Did you mean 'engines'?" in output
+    assert "Traceback" not in output
+    assert "Job " not in output
+
+
+def test_without_pango_the_user_gets_the_command_first_and_then_the_html(project):
+    project.on_every_start("import sys; sys.modules['weasyprint'] = None")
+    project.study(profile=None)
+    output = project.run()
+    assert output.index("Without root") < output.index("Job ")
+    assert (project.results / "report.html").exists()
+    assert not (project.results / "report.pdf").exists()
+    project.on_every_start("")
+    assert project.jobs("--dry-run") == {"render: the report"}
