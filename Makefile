@@ -22,7 +22,7 @@ pango: install
 	@$(BIN)/python -P -c 'from transformerbench.study import pango; pango.install_if_allowed()'
 
 test: install pango
-	$(BIN)/python -P -m pytest
+	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 from hypothesis import settings
 
@@ -13,6 +15,17 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_device_lock(tmp_path_factory):
+    """Device locks lie in the temporary folder. Tests should wait for no other run."""
+    tmp_path_factory.getbasetemp()
+    # Not under pytest's own folder, whose path is too long for the fork server's socket.
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
 
 
 @pytest.fixture(scope="session")

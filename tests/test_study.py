@@ -37,7 +37,7 @@ def refusal(text):
         (BASE + "inferense: {}", "inferense: unknown key. Did you mean 'inference'?"),
         (BASE + "profile: {batch_size: 8}", "batch_size: unknown key. Did you mean 'batch_sizes'?"),
         (BASE + "inference: {engines: [paked]}", "'paked' is not a choice. Did you mean 'packed'?"),
-        (BASE + "device: CUDA", "Did you mean 'cuda'?"),
+        (BASE + "device: cuad", "Did you mean 'cuda'?"),
         (BASE + "device: gpu", "Did you mean 'cuda'?"),
         (BASE + "inference: {batch_sizes: [8, 0]}", "batch_sizes[2]: it should be greater than 0"),
         (BASE + "inference: {batch_sizes: [8, 8]}", "8 is listed twice"),
@@ -95,9 +95,11 @@ def test_a_section_left_out_does_not_run_and_an_empty_one_takes_defaults():
 def test_values_are_read_as_people_type_them():
     study = load(
         MODELS + "datasets: {name: 007, path: reviews.csv, text: 2020, label: no}\n"
-        "finetune: {learning_rates: 5e-5, batch_sizes: '8', max_rows: all}"
+        "finetune: {learning_rates: 5e-5, batch_sizes: '8', max_rows: all}\n"
+        "device:\N{NO-BREAK SPACE}CPU"
     )
     (dataset,) = study.datasets
+    assert study.device == ["cpu"]
     assert (dataset.name, dataset.text, dataset.label) == ("007", ["2020"], "no")
     assert (study.finetune.learning_rates, study.finetune.batch_sizes) == ([5e-5], [8])
 

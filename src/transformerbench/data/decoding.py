@@ -21,10 +21,15 @@ def decode(content: bytes, name: str, encoding: str | None = None) -> tuple[str,
     text = decoded.unicode_markup or ""
     used = codecs.lookup(decoded.original_encoding or allowed[0]).name
     guessed = used not in allowed and not decoded.detector.sniffed_encoding
-    if guessed or decoded.contains_replacement_characters or "\0" in text:
+    if guessed or decoded.contains_replacement_characters:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise UserError(
             f"{name} is not text in {expected}. Save it as UTF-8 or, for a dataset, "
             "set its `encoding`."
+        )
+    if "\0" in text:
+        raise UserError(
+            f"{name} is not text: it holds NUL characters. If it is UTF-16 without a byte-order "
+            "mark, set the dataset's `encoding` to utf-16-le."
         )
     return text, used

@@ -59,7 +59,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"The study file {path} does not exist. {suggest_path(path)}")
     text, _ = decode(path.read_bytes(), str(path))
     try:
-        given = yaml.load(text, _AsTyped)
+        given = yaml.load(
+            text.replace("\N{NO-BREAK SPACE}", " "), _AsTyped
+        )  # as pasted from a page
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
@@ -87,7 +89,7 @@ def _explain(error: ErrorDetails) -> str:
         case "literal_error":
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             # By its letters "gpu" is nearest to "cpu", which is the opposite of what is meant.
-            meant = "cuda" if str(given).lower() == "gpu" else str(given)
+            meant = "cuda" if str(given) == "gpu" else str(given)
             problem = f"{given!r} is not a choice. {suggest(meant, choices)}"
         case "missing":
             # A misspelt key is one fault, not an unknown key and a missing one.

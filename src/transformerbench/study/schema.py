@@ -11,7 +11,7 @@ from transformerbench.errors import suggest
 from transformerbench.study.sections.finetune import FinetuneSection
 from transformerbench.study.sections.inference import InferenceSection
 from transformerbench.study.sections.profile import ProfileSection
-from transformerbench.study.settings import Axis, Section, Settings, Text, as_list
+from transformerbench.study.settings import AnyCase, Axis, Choices, Section, Settings, Text, as_list
 
 # A key such as `profile:` with nothing after it asks for the section with its defaults.
 Bare = BeforeValidator(lambda value: {} if value is None else value)
@@ -21,7 +21,7 @@ class ModelSettings(Settings):
     source: Text
     name: Text = ""
     revision: Text | None = None
-    weights: Literal["pretrained", "random"] = "pretrained"
+    weights: Annotated[Literal["pretrained", "random"], AnyCase] = "pretrained"
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +72,7 @@ class DatasetSettings(Settings):
 
 
 class Study(Settings):
-    device: Axis[Literal["auto", "cpu", "cuda", "mps"]] = ["auto"]
+    device: Choices[Literal["auto", "cpu", "cuda", "mps"]] = ["auto"]
     threads: int | Literal["auto"] = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
     data_folder: Text = "."
@@ -85,7 +85,9 @@ class Study(Settings):
     @field_validator("threads", mode="before")
     @classmethod
     def _auto_or_count(cls, threads: object) -> object:
-        if threads != "auto" and not (str(threads).isdecimal() and int(str(threads)) > 0):
+        if str(threads).lower() == "auto":
+            return "auto"
+        if not (str(threads).isdecimal() and int(str(threads)) > 0):
             raise ValueError(f"{threads!r} is neither 'auto' nor a whole number above 0.")
         return threads
 

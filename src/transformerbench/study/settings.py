@@ -33,6 +33,8 @@ def _distinct(values: list[Item]) -> list[Item]:
 Axis = Annotated[
     list[Item], Field(min_length=1), BeforeValidator(as_list), AfterValidator(_distinct)
 ]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Choices = Axis[Annotated[Item, AnyCase]]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 RowLimit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == "all" else v)]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from transformerbench.data.classes import ClassSize, check_classes
-from transformerbench.study.settings import Axis, RowLimit, Section, Settings
+from transformerbench.study.settings import Axis, Choices, RowLimit, Section, Settings
 
 
 class FoldJob(Settings):
@@ -26,8 +26,8 @@ class FinetuneSection(Section):
     tables = ("finetune", "finetune_summary")
     needs_labels = True
 
-    engines: Axis[Literal["padded"]] = ["padded"]
-    dtypes: Axis[Literal["fp32"]] = ["fp32"]
+    engines: Choices[Literal["padded"]] = ["padded"]
+    dtypes: Choices[Literal["fp32"]] = ["fp32"]
     batch_sizes: Axis[PositiveInt] = [16]
     learning_rates: Axis[PositiveFloat] = [5e-5]
     epochs: Axis[PositiveInt] = [2]

@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from transformerbench.study.settings import Axis, RowLimit, Section
+from transformerbench.study.settings import Axis, Choices, RowLimit, Section
 
 
 class InferenceSection(Section):
     tables = ("inference", "comparisons")
 
-    engines: Axis[Literal["padded", "packed"]] = ["padded", "packed"]
-    dtypes: Axis[Literal["fp32"]] = ["fp32"]
+    engines: Choices[Literal["padded", "packed"]] = ["padded", "packed"]
+    dtypes: Choices[Literal["fp32"]] = ["fp32"]
     batch_sizes: Axis[PositiveInt] = [32]
     max_rows: RowLimit = None
     repeats: PositiveInt = 3

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
-from transformerbench.study.settings import Axis, RowLimit, Section, Settings
+from transformerbench.study.settings import Axis, Choices, RowLimit, Section, Settings
 
 
 class ProfileJob(Settings):
@@ -18,8 +18,8 @@ class ProfileJob(Settings):
 class ProfileSection(Section):
     tables = ("operators", "kernels")
 
-    engines: Axis[Literal["padded", "packed"]] = ["padded"]
-    dtypes: Axis[Literal["fp32"]] = ["fp32"]
+    engines: Choices[Literal["padded", "packed"]] = ["padded"]
+    dtypes: Choices[Literal["fp32"]] = ["fp32"]
     batch_sizes: Axis[PositiveInt] = [32]
     max_rows: RowLimit = 64
 
