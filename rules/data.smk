@@ -7,6 +7,7 @@ rule prepare:
         examples=files.DATA / "prepare/{key}.examples.json",
     log:
         files.LOGS / "prepare/{key}.log",
+    priority: RUN.priority
     conda:
         "../envs/environment.yaml"
     params:
@@ -26,6 +27,7 @@ rule tokenize:
         tokens=files.DATA / "tokenize/{key}.tokens.npz",
     log:
         files.LOGS / "tokenize/{key}.log",
+    priority: RUN.priority
     conda:
         "../envs/environment.yaml"
     params:

@@ -5,6 +5,7 @@ rule finetune:
         record=RUN.plan.measurements / "finetune/{key}.json",
     log:
         files.LOGS / "finetune/{key}.log",
+    priority: RUN.priority
     conda:
         "../envs/environment.yaml"
     threads: workflow.cores  # all of them, so that no other job runs beside this one

@@ -5,6 +5,7 @@ rule inference:
         record=RUN.plan.measurements / "inference/{key}.json",
     log:
         files.LOGS / "inference/{key}.log",
+    priority: RUN.priority
     conda:
         "../envs/environment.yaml"
     threads: workflow.cores  # all of them, so that no other job runs beside this one

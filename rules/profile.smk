@@ -5,6 +5,7 @@ rule profile:
         record=RUN.plan.measurements / "profile/{key}.json",
     log:
         files.LOGS / "profile/{key}.log",
+    priority: RUN.priority
     conda:
         "../envs/environment.yaml"
     threads: workflow.cores  # all of them, so that no other job runs beside this one

@@ -13,9 +13,9 @@
 data_folder: data
 
 models:
-  - google-bert/bert-base-uncased
-  - FacebookAI/roberta-base
-  - openai-community/gpt2
+  - {name: bert-base, source: google-bert/bert-base-uncased}
+  - {name: roberta-base, source: FacebookAI/roberta-base}
+  - {name: gpt2, source: openai-community/gpt2}
 
 datasets:
   - {name: onlinefoods, path: onlinefoods.csv, label: Feedback}

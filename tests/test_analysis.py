@@ -61,7 +61,7 @@ class Run:
             write_text(path, record.model_dump_json(serialize_as_any=True))
         return path
 
-    def inference(self, model, tokens=100, yardstick=1.0, other_cores=0.0, **seconds):
+    def inference(self, model, tokens=100, yardsticks=None, other_cores=0.0, **seconds):
         candidates = [
             Candidate(
                 **PLAIN | {"engine": engine},
@@ -79,7 +79,7 @@ class Run:
             tokens=tokens,
             file_rows=1000,
             candidates=candidates,
-            yardstick_seconds=[yardstick],
+            yardstick_seconds=yardsticks or [1] * len(candidates[0].pass_seconds),
             other_cores=[None, other_cores],
             other_gpu_processes=None,
         )
@@ -158,16 +158,29 @@ def test_inference_figures_follow_from_the_samples(run):
     assert "noisy for a on d" in run.warnings
 
 
-@pytest.mark.parametrize(("yardstick", "lead"), [(1, "a clear lead"), (2.5, "not enough evidence")])
-def test_a_lead_that_drift_can_explain_is_not_claimed(run, yardstick, lead):
+def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run):
     run.inference("a", tokens=100, padded=[[1], [1.001], [0.999]])
-    run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]], yardstick=yardstick)
+    run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])
     by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
     assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
-    assert by_kind["per_token"]["speedup"] == pytest.approx(1)
-    assert (by_kind["per_token"]["verdict"] == "tie") == (yardstick == 1)
-    assert lead in run.findings
-    assert ("varied by 150%" in run.warnings) == (yardstick != 1)
+    assert "2.00 times b's best (2.00 to 2.00): a clear lead" in run.findings
+    assert "against a, with drift taken out: b 1.00 times (tie)" in run.findings
+    assert "varied" not in run.warnings
+
+
+def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
+    run.inference("a", padded=[[1], [1.001], [0.999]])
+    run.inference("b", padded=[[1], [2.001], [4]], yardsticks=[1, 2, 4])
+    per_token = run.finish()["comparisons"][-1]
+    speedups = [per_token["speedup"], per_token["speedup_as_timed"]]
+    assert (speedups, per_token["verdict"]) == (pytest.approx([1, 0.5], rel=1e-3), "tie")
+    assert "varied by 100%" in run.warnings
+
+
+def test_a_lead_that_only_the_yardstick_shows_is_not_claimed(run):
+    run.inference("a", padded=[[1], [1.001], [0.999]])
+    run.inference("b", padded=[[2], [2.002], [1.998]], yardsticks=[4, 4, 4])
+    assert [row["verdict"] for row in run.finish()["comparisons"]] == ["not enough evidence"] * 2
 
 
 def test_a_busy_neighbour_and_a_single_process_are_flagged(run):

@@ -30,14 +30,11 @@ def test_pairing_cancels_what_the_processes_share():
     assert paired_speedup([1, 5, 9], [2, 10, 18]) == pytest.approx((2, 2, 2))
 
 
-def test_jobs_are_compared_by_welch_and_stretched_by_drift():
+def test_separate_jobs_are_compared_by_welchs_interval():
     fast, slow = [1.0, 1.1, 0.95], [2.0, 2.3, 1.9, 2.2]
     welch = stats.ttest_ind(np.log(slow), np.log(fast), equal_var=False).confidence_interval()
-    low, high = np.exp(welch)
-    assert unpaired_speedup(fast, slow, drift=1)[1:] == pytest.approx((low, high))
-    assert unpaired_speedup(fast, slow, drift=2)[1:] == pytest.approx((low / 2, high))
-    assert unpaired_speedup(fast, slow, drift=0.5)[1:] == pytest.approx((low, high * 2))
-    assert unpaired_speedup([1], [2], drift=1) == (pytest.approx(2), None, None)
+    assert unpaired_speedup(fast, slow)[1:] == pytest.approx(np.exp(welch))
+    assert unpaired_speedup([1], [2]) == (pytest.approx(2), None, None)
 
 
 @pytest.mark.parametrize(

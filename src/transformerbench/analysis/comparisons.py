@@ -2,11 +2,22 @@
 
 from operator import itemgetter
 
+import numpy as np
+
 from transformerbench.analysis.part import SUBJECT, Row, grouped
-from transformerbench.analysis.statistics import Estimate, paired_speedup, unpaired_speedup, verdict
+from transformerbench.analysis.statistics import (
+    UNDECIDED,
+    Estimate,
+    paired_speedup,
+    unpaired_speedup,
+    verdict,
+)
 
 SHARED = [*SUBJECT, "engine", "dtype", "batch_size"]
-COLUMNS = [*SHARED, "kind", "baseline", "speedup", "speedup_low", "speedup_high", "verdict"]
+COLUMNS = [
+    *SHARED,
+    *("kind", "baseline", "speedup", "speedup_low", "speedup_high", "speedup_as_timed", "verdict"),
+]
 PLAIN_ENGINE = "padded"
 
 
@@ -24,22 +35,30 @@ def between_engines(timed: list[Row]) -> list[Row]:
 def between_models(timed: list[Row]) -> list[Row]:
     """Each model against the study's first, per token, since tokenizers split rows differently."""
     return [
-        _row(row, "per_token", first["model"], _across_jobs(row, first, "tokens"))
+        _across_jobs(row, first, "per_token", "tokens")
         for first, *rest in grouped(timed, itemgetter("dataset", "engine", "dtype", "batch_size"))
         for row in rest
     ]
 
 
 def quickest(on_dataset: list[Row]) -> tuple[Row, Row | None]:
-    """The row with the shortest pass, and its lead over the best of any other model."""
-    best, *rest = sorted(on_dataset, key=itemgetter("seconds"))
+    """The row with the shortest pass after drift, and its lead over any other model's best."""
+    best, *rest = sorted(on_dataset, key=lambda row: row["seconds"] / row["yardstick_seconds"])
     rival = next((row for row in rest if row["model"] != best["model"]), None)
-    return best, rival and _row(best, "lead", rival["model"], _across_jobs(best, rival, "rows"))
+    return best, rival and _across_jobs(best, rival, "lead", "rows")
 
 
-def _across_jobs(row: Row, baseline: Row, unit: str) -> Estimate:
-    own, other = ([median / side[unit] for median in side["medians"]] for side in (row, baseline))
-    return unpaired_speedup(own, other, baseline["yardstick_seconds"] / row["yardstick_seconds"])
+def _across_jobs(row: Row, baseline: Row, kind: str, unit: str) -> Row:
+    """Each process's time is counted in its own yardsticks, which takes the machine's drift out."""
+    own, other = (
+        np.divide(side["medians"], side["yardsticks"]) / side[unit] for side in (row, baseline)
+    )
+    compared = _row(row, kind, baseline["model"], unpaired_speedup(own.tolist(), other.tolist()))
+    as_timed = row[f"{unit}_per_s"] / baseline[f"{unit}_per_s"]
+    # The yardstick is only a stand-in for the model's work, so it never makes a winner alone.
+    if compared["verdict"] == ("faster" if as_timed <= 1 else "slower"):
+        compared["verdict"] = UNDECIDED
+    return compared | {"speedup_as_timed": as_timed}
 
 
 def _row(row: Row, kind: str, baseline: str, speedup: Estimate) -> Row:
@@ -49,5 +68,6 @@ def _row(row: Row, kind: str, baseline: str, speedup: Estimate) -> Row:
         "speedup": speedup.value,
         "speedup_low": speedup.low,
         "speedup_high": speedup.high,
+        "speedup_as_timed": speedup.value,
         "verdict": verdict(speedup),
     }

@@ -52,8 +52,10 @@ def analyse(manifest: Manifest) -> Part:
             part.findings.append(_winner(best, lead))
             compared += [lead] if lead else []
         engines = comparisons.between_engines(on_device)
+        models = comparisons.between_models(on_device)
         part.findings += map(_engine_gain, grouped(engines, itemgetter("engine")))
-        compared += engines + comparisons.between_models(on_device)
+        part.findings += map(_per_token, grouped(models, itemgetter("baseline")))
+        compared += engines + models
         part.warnings += _drift(on_device)
     part.warnings += unfinished("Inference", rows) + disturbed(timed) + _uncertain(timed)
     part.warnings += _unfilled(timed)
@@ -75,6 +77,7 @@ def _measured(job: Inference, candidate: Candidate) -> Row:
     whole_file = seconds.value * candidate.file_positions / candidate.positions
     return row | {
         "medians": medians,
+        "yardsticks": job.yardstick_seconds,
         "processes": len(medians),
         "seconds": seconds.value,
         "seconds_low": seconds.low,
@@ -96,7 +99,7 @@ def _interval(low: float | None, high: float | None) -> str:
 def _winner(best: Row, lead: Row | None) -> str:
     ends = [best[end] and best["rows"] / best[end] for end in ("seconds_high", "seconds_low")]
     text = (
-        f"On {best['dataset']} ({best['device']}), the highest rate was {best['model']} with "
+        f"On {best['dataset']} ({best['device']}), the quickest was {best['model']} with "
         f"{best['engine']} at batch {best['batch_size']}: {figure(best['rows_per_s'])} rows/s"
         f"{_interval(*ends)}. "
     )
@@ -107,7 +110,8 @@ def _winner(best: Row, lead: Row | None) -> str:
             "not enough evidence": "not enough evidence of a lead",
         }[lead["verdict"]]
         text += (
-            f"That is {figure(lead['speedup'])} times {lead['baseline']}'s best"
+            f"With drift taken out, that is {figure(lead['speedup'])} times "
+            f"{lead['baseline']}'s best"
             f"{_interval(lead['speedup_low'], lead['speedup_high'])}: {meaning}. "
         )
     if best["estimated_file_seconds"] is None:
@@ -118,14 +122,37 @@ def _winner(best: Row, lead: Row | None) -> str:
     )
 
 
-def _engine_gain(compared: list[Row]) -> str:
-    first, gains = compared[0], sorted(row["speedup"] for row in compared)
-    span = " to ".join(dict.fromkeys([figure(gains[0]), figure(gains[-1])]))
-    verdicts = Counter(row["verdict"] for row in compared).most_common()
+def _span(compared: list[Row]) -> str:
+    gains = [row["speedup"] for row in compared]
+    return " to ".join(dict.fromkeys([figure(min(gains)), figure(max(gains))]))
+
+
+def _verdicts(compared: list[Row]) -> str:
+    counts = Counter(row["verdict"] for row in compared).most_common()
+    if len(compared) == 1:
+        return str(counts[0][0])
     return (
-        f"On {first['device']}, {first['engine']} ran at {span} times the speed of "
-        f"{first['baseline']}, with the same output. Of {counted(len(compared), 'comparison')}: "
-        f"{listing(f'{verdict} in {count}' for verdict, count in verdicts)}."
+        listing(f"{verdict} in {count}" for verdict, count in counts) + f" of {len(compared)} cases"
+    )
+
+
+def _engine_gain(compared: list[Row]) -> str:
+    first = compared[0]
+    return (
+        f"On {first['device']}, {first['engine']} ran at {_span(compared)} times the speed of "
+        f"{first['baseline']}, with the same output: {_verdicts(compared)}."
+    )
+
+
+def _per_token(compared: list[Row]) -> str:
+    models = "; ".join(
+        f"{same[0]['model']} {_span(same)} times ({_verdicts(same)})"
+        for same in grouped(compared, itemgetter("model"))
+    )
+    first = compared[0]
+    return (
+        f"Speed per token on {first['device']} against {first['baseline']}, with drift taken out: "
+        f"{models}."
     )
 
 
@@ -135,7 +162,7 @@ def _drift(on_device: list[Row]) -> list[str]:
         return []
     return [
         f"The speed of {on_device[0]['device']} itself varied by {percent(drift - 1)} from job to "
-        "job. Comparisons between models allow for that."
+        "job. Comparisons between models take that drift out; rates and times are as timed."
     ]
 
 

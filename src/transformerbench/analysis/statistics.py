@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+UNDECIDED = "not enough evidence"
 TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
 
 
@@ -37,20 +38,15 @@ def paired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estim
     return geometric_mean([b / s for s, b in zip(seconds, baseline, strict=True)])
 
 
-def unpaired_speedup(seconds: Sequence[float], baseline: Sequence[float], drift: float) -> Estimate:
-    """Welch's interval for two jobs, stretched to hold the ratio with `drift` taken out too.
-
-    `drift` is the speed-up that the same fixed workload showed between the two jobs.
-    """
+def unpaired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """Welch's interval, for two that ran in processes of their own."""
     sides = [np.log(baseline), np.log(seconds)]
     difference = sides[0].mean() - sides[1].mean()
     if min(map(len, sides)) < 2:
         return Estimate(float(np.exp(difference)), None, None)
     parts = [side.var(ddof=1) / len(side) for side in sides]
     spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
-    value, low, high = _around(difference, sum(parts), sum(parts) ** 2 / spread if spread else 1)
-    assert low and high
-    return Estimate(value, min(low, low / drift), max(high, high / drift))
+    return _around(difference, sum(parts), sum(parts) ** 2 / spread if spread else 1)
 
 
 def verdict(speedup: Estimate) -> str:
@@ -61,7 +57,7 @@ def verdict(speedup: Estimate) -> str:
             return "faster"
         if speedup.high < 1:
             return "slower"
-    return "not enough evidence"
+    return UNDECIDED
 
 
 def proportion(hits: int, trials: int) -> tuple[float, float, float]:

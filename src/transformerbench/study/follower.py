@@ -1,11 +1,12 @@
 """Telling the person at the terminal which job runs, how far it is, and what is left."""
 
-import statistics
+import math
 import sys
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from transformerbench.results.files import beside_log
 from transformerbench.results.progress import Position, read_position
@@ -21,6 +22,24 @@ def _rough(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+class _Timing(NamedTuple):
+    job: Job
+    starting: float  # seconds until its first progress, whatever its size
+    working: float
+
+
+def _expected(job: Job, timings: Sequence[_Timing]) -> float | None:
+    """Scaled from the job of the same kind that is nearest in size, of its model if possible."""
+    alike = [timing for timing in timings if timing.job.spec.step == job.spec.step]
+    if not alike:
+        return None
+    nearest = min(
+        alike,
+        key=lambda t: abs(math.log(job.size / t.job.size)) + (t.job.spec.model != job.spec.model),
+    )
+    return nearest.starting + nearest.working * job.size / nearest.job.size
+
+
 class Follower:
     """A job's time left comes from its own pace, and the run's from finished jobs of each kind."""
 
@@ -30,7 +49,7 @@ class Follower:
         self._waiting = {job.spec.record: job for job in jobs}
         self._started: dict[Job, float] = {}
         self._first: dict[Job, Position] = {}
-        self._durations: dict[str, list[float]] = defaultdict(list)
+        self._finished: list[_Timing] = []
         self._printed = clock()
 
     def start(self) -> None:
@@ -57,7 +76,7 @@ class Follower:
                 del self._waiting[record]
             elif record.exists() and beside_log(record, ".log").exists() and not progress.exists():
                 del self._waiting[record]
-                self._durations[job.spec.step].append(now - self._started.get(job, now))
+                self._finished.append(self._timing(job, now))
         if not running or now - self._printed < SECONDS_BETWEEN_LINES:
             return []
         self._printed = now
@@ -70,8 +89,10 @@ class Follower:
         ]
         return [*lines, f"    Whole run: {self._run_left(left)}"]
 
-    def _usual(self, step: str) -> float | None:
-        return statistics.mean(self._durations[step]) if self._durations[step] else None
+    def _timing(self, job: Job, end: float) -> _Timing:
+        start = self._started.get(job, end)
+        working_from = max(start, self._first[job].at) if job in self._first else end
+        return _Timing(job, working_from - start, end - working_from)
 
     def _job_left(self, job: Job, position: Position, now: float) -> float | None:
         first = self._first.get(job, position)
@@ -79,24 +100,18 @@ class Follower:
             pace = (position.at - first.at) / (position.fraction - first.fraction)
             left = pace * (1 - position.fraction) - (now - position.at)
         else:
-            left = (self._usual(job.spec.step) or 0) - (now - self._started[job])
+            left = (_expected(job, self._finished) or 0) - (now - self._started[job])
         return left if left > 0 else None
 
     def _run_left(self, left: dict[Job, float | None]) -> str:
         seconds = sum(filter(None, left.values()))
-        # Until a job of some kind has finished, the running one stands for its kind.
-        expected = {
-            job.spec.step: self._clock() - self._started[job] + rest
-            for job, rest in left.items()
-            if rest is not None
-        }
+        running = [self._timing(job, self._clock() + rest) for job, rest in left.items() if rest]
         unknown: Counter[str] = Counter()
         for job in self._waiting.values():
             if job not in left:
-                usual = self._usual(job.spec.step)
-                usual = expected.get(job.spec.step) if usual is None else usual
-                seconds += usual or 0
-                unknown[job.spec.step] += usual is None
+                expected = _expected(job, self._finished + running)
+                seconds += expected or 0
+                unknown[job.spec.step] += expected is None
         rest = ", ".join(f"{count} {step}" for step, count in unknown.items() if count)
         known = f"about {_rough(seconds)} left" if seconds else "no estimate yet"
         return f"{known}, plus jobs not yet timed ({rest})" if rest else known

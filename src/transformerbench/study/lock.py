@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -25,6 +26,8 @@ from transformerbench.study.schema import DatasetSettings, Study
 class DatasetPin(BaseModel):
     sha256: str
     checked: str  # stands for the content, its settings and the reader, to spare a second read
+    rows: int
+    mean_characters: float
     classes: dict[str, ClassSize]
 
 
@@ -88,4 +91,10 @@ def _pin_dataset(path: Path, dataset: DatasetSettings, known: DatasetPin | None)
     if known and known.checked == checked:
         return known
     examples, _ = read_examples(path, reading)
-    return DatasetPin(sha256=sha256, checked=checked, classes=class_sizes(examples))
+    return DatasetPin(
+        sha256=sha256,
+        checked=checked,
+        rows=len(examples.texts),
+        mean_characters=fmean(map(len, examples.texts)),
+        classes=class_sizes(examples),
+    )

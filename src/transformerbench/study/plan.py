@@ -39,6 +39,7 @@ ALL_TABLES = _tables(Section.__subclasses__())
 class Job:
     spec: Spec
     title: str
+    size: float = 1.0  # characters to get through, from which the time left is estimated
 
 
 class Plan:
@@ -133,7 +134,10 @@ class Plan:
             settings=spec.settings,
         )
         self._entries[spec.key, dataset, model or ""] = entry
-        self.jobs.setdefault(spec.key, Job(spec, entry.title))
+        pin = self.lock.datasets[dataset]
+        rows = min(pin.rows, spec.settings.get("max_rows") or pin.rows)
+        size = rows * pin.mean_characters * spec.settings.get("epochs", 1)
+        self.jobs.setdefault(spec.key, Job(spec, entry.title, size))
         return entry.record
 
     def _manifest(self) -> Manifest:

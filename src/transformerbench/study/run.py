@@ -41,12 +41,18 @@ class Run:
         # The system frees this lock when its holder dies, so a killed run leaves none behind.
         self._folder_lock = FileLock(files.RESULTS / ".run.lock")
         self._due: list[Job] = []
+        in_order = sorted(plan.jobs, key=lambda key: plan.jobs[key].spec.area != files.DATA)
+        self._priorities = {key: rank for rank, key in enumerate(reversed(in_order))}
         lock.save()
         if not self.pdf:
             _say(missing_pango())
 
     def title(self, wildcards: Keyed) -> str:
         return self.plan.jobs[wildcards.key].title
+
+    def priority(self, wildcards: Keyed) -> int:
+        """Data first. Then the study's order, in which models that are compared run back to back."""
+        return self._priorities[wildcards.key]
 
     def inputs(self, wildcards: Keyed) -> list[str]:
         return [str(path) for path in self.plan.jobs[wildcards.key].spec.inputs.values()]
