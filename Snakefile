@@ -31,6 +31,7 @@ include: "rules/report.smk"
 rule all:
     default_target: True
     input:
+        RUN.records,
         RUN.render.record,
         RUN.reports,
         RUN.plan.tables,

@@ -35,7 +35,7 @@ def real_work(table: Path, source: str) -> tuple[ModelPin, Tokens]:
 
     model = pin_model(ModelSettings(source=source), {})
     examples, _ = read_examples(table, Reading(text=["text"]))
-    return model, Tokenizer(model.fetch(weights=False)).encode(examples.texts, Progress())[0]
+    return model, Tokenizer(model.fetch(weights=False)).encode(examples.texts, Progress())
 
 
 def stand_in_work(folder: Path, rows: int) -> tuple[ModelPin, Tokens]:

@@ -53,7 +53,7 @@ class Run:
                 machine=MACHINE,
                 system="",
                 gpu_driver=None,
-                started="",
+                started="2026-01-02T03:04:05+00:00",
                 seconds=1,
                 telemetry=[],
                 result=result,
@@ -88,14 +88,19 @@ class Run:
     def fold(self, number, truth, predicted, model="a", **fields):
         common = {"classes": ["x", "y", "z"], "labelled_rows": 50, "train_rows": 5, "held_out": []}
         fold = Fold(
-            **common | {"loss": 1, "train_seconds": 2} | fields, truth=truth, predicted=predicted
+            **common | {"loss": 1, "train_seconds": 2} | fields,
+            truth=truth,
+            copies=[1] * len(truth),
+            predicted=predicted,
         )
         self.add(
             "finetune", fold, model, **PLAIN, learning_rate=5e-5, epochs=1, fold=number, folds=2
         )
 
     def profile(self, device, events, model="a"):
-        path = self.add("profile", Profile(rows=1, tokens=1), model, device=device, **PLAIN)
+        path = self.add(
+            "profile", Profile(rows=1, tokens=1, other_cores=1), model, device=device, **PLAIN
+        )
         spans = [
             {
                 "ph": "X",
@@ -152,8 +157,9 @@ def test_inference_figures_follow_from_the_samples(run):
     assert [(c["speedup"], c["verdict"]) for c in tables["comparisons"]] == [
         (pytest.approx(4), "faster")
     ]
-    assert "a with packed at batch 8: 10.0 rows/s" in run.findings
+    assert "a ran at 10.0 rows/s" in run.findings
     assert "seeded sample of 10 rows, all 1,000 would take an estimated 2.00 min" in run.findings
+    assert "with packed at batch 8. From" in run.findings
     assert "packed ran at 4.00 times the speed of padded" in run.findings
     assert "noisy for a on d" in run.warnings
 
@@ -163,7 +169,7 @@ def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run
     run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])
     by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
     assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
-    assert "2.00 times b's best (2.00 to 2.00): a clear lead" in run.findings
+    assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.findings
     assert "against a, with drift taken out: b 1.00 times (tie)" in run.findings
     assert "varied" not in run.warnings
 
@@ -183,11 +189,17 @@ def test_a_lead_that_only_the_yardstick_shows_is_not_claimed(run):
     assert [row["verdict"] for row in run.finish()["comparisons"]] == ["not enough evidence"] * 2
 
 
+def test_a_best_setting_that_may_be_luck_says_so(run):
+    run.inference("a", padded=[[1], [1.2]], packed=[[1.2], [1.1]])
+    run.finish()
+    assert "with padded at batch 8 (packed at batch 8 was not shown to be slower)" in run.findings
+
+
 def test_a_busy_neighbour_and_a_single_process_are_flagged(run):
     run.inference("calm", padded=[[1]], other_cores=0.05)
     run.inference("crowded", padded=[[1]], other_cores=0.9)
     assert run.finish()["inference"][0]["seconds_low"] is None
-    assert "during crowded on d;" in run.warnings
+    assert "during crowded on d," in run.warnings
     assert "One process gives no interval" in run.warnings
 
 
@@ -226,7 +238,9 @@ def test_a_configuration_with_a_lost_fold_gets_no_score(run):
     run.fold(2, [0, 1], [], status="out_of_memory", reason="full")
     (pooled,) = run.finish()["finetune_summary"]
     assert (pooled["status"], pooled["accuracy"], run.findings) == ("out_of_memory", None, "")
-    assert "ran out of memory" in run.warnings
+    assert (
+        "ran out of memory for a on d (cpu, padded, batch 8, rate 5e-05, epochs 1)" in run.warnings
+    )
 
 
 def test_a_model_that_learnt_nothing_is_not_praised(run):
@@ -248,6 +262,7 @@ def test_the_top_three_operators_are_called_out(run):
         ("d", 1, 0.1),
     ]
     assert run.findings.endswith("a (40.0%), b (30.0%) and c (20.0%).")
+    assert "--forcerun profile" in run.warnings
 
 
 def test_on_a_gpu_operators_get_kernel_time_and_no_kernels_means_unavailable(run):

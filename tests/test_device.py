@@ -13,7 +13,7 @@ from transformerbench.measure.device import Device
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.telemetry import Telemetry
-from transformerbench.measure.worker import Workers
+from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.results.progress import Progress, read_position
 
 
@@ -29,7 +29,9 @@ def identity(kind):
     return os.getpid(), torch.get_num_threads()
 
 
-def die():
+def die(vmstat=None):
+    if vmstat:
+        vmstat.write_text("oom_kill 1\n")
     os._exit(9)
 
 
@@ -48,6 +50,13 @@ def test_each_call_gets_a_fresh_process_with_the_studys_threads():
 def test_a_killed_worker_is_an_error_and_not_a_hang():
     with pytest.raises(UserError, match="killed"):
         Workers(__name__, "cpu").call("die")
+
+
+def test_a_kill_that_the_kernel_counts_is_put_down_to_memory(tmp_path, monkeypatch):
+    (tmp_path / "vmstat").write_text("oom_kill 0\n")
+    monkeypatch.setattr("transformerbench.measure.worker.VMSTAT", tmp_path / "vmstat")
+    with pytest.raises(KilledForMemoryError):
+        Workers(__name__, "cpu").call("die", tmp_path / "vmstat")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

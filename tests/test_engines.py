@@ -20,7 +20,7 @@ TEXTS = [text for text, _ in labelled_rows(23)] + ["w5", "w7 [PAD] w8 w9"]
 
 
 def encode(folder, texts):
-    tokens, _ = Tokenizer(folder).encode(texts, Progress())
+    tokens = Tokenizer(folder).encode(texts, Progress())
     return tokens.rows(range(len(texts)))
 
 
@@ -71,6 +71,12 @@ def test_padding_counts_as_positions_only_where_it_is_computed():
     assert ENGINES["packed"](None, 2).positions([3, 5, 2, 2, 9]) == 21
 
 
+def test_the_largest_batch_is_one_that_a_pass_really_runs():
+    rows = ["a" * length for length in (3, 5, 2, 2, 9)]
+    assert list(map(len, ENGINES["padded"](None, 2).largest_batch(rows))) == [3, 5]
+    assert list(map(len, ENGINES["packed"](None, 2).largest_batch(rows))) == [5, 9]
+
+
 def test_packed_declines_a_model_whose_attention_it_cannot_replace(tmp_path):
     folder = save_model(tmp_path, "mpnet")
     model, rows = load_encoder(folder, False, 0, "cpu"), encode(folder, TEXTS)
@@ -82,9 +88,9 @@ def test_packed_declines_a_model_whose_attention_it_cannot_replace(tmp_path):
 def test_rows_are_cut_to_what_the_positions_hold(models, family, limit):
     words = limit - (0 if family == "gpt2" else 2)
     texts = [" ".join(WORDS[:count]) for count in (words - 1, words, words + 1, 3 * POSITIONS)]
-    tokens, truncated = Tokenizer(models[family]).encode(texts, Progress())
+    tokens = Tokenizer(models[family]).encode(texts, Progress())
     assert tokens.lengths.tolist() == [limit - 1, limit, limit, limit]
-    assert truncated == 2
+    assert Tokenizer(models[family]).count_truncated(texts, tokens) == 2
     rows = tokens.rows(range(4))
     assert rows[3].tolist() == rows[1].tolist()
     model = load_encoder(models[family], False, 0, "cpu")

@@ -18,7 +18,7 @@ from transformerbench.experiments.bench import Bench
 from transformerbench.experiments.finetune import finetune_fold
 from transformerbench.experiments.inference import measure_inference
 from transformerbench.experiments.profile import record_profile
-from transformerbench.measure.worker import Workers
+from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.models.packed import Packed
 from transformerbench.models.padded import Padded
 from transformerbench.models.source import ModelPin, folder_revision
@@ -37,7 +37,7 @@ def job(folder, rows, settings, device="cpu"):
     texts, labels = map(list, zip(*rows, strict=True))
     inputs = {"examples": Path("examples.json").resolve(), "tokens": Path("tokens.npz").resolve()}
     Examples(texts, labels).save(inputs["examples"])
-    Tokenizer(folder).encode(texts, Progress())[0].save(inputs["tokens"])
+    Tokenizer(folder).encode(texts, Progress()).save(inputs["tokens"])
     revision = folder_revision(folder)
     return Spec(
         step="test",
@@ -120,6 +120,18 @@ def test_running_out_of_memory_is_a_result(here, models, in_this_process, monkey
     assert "allocate" in padded.reason
 
 
+def test_a_worker_that_the_kernel_kills_for_memory_is_a_result(
+    here, models, in_this_process, monkeypatch
+):
+    def killed(*_):
+        raise KilledForMemoryError("killed")
+
+    monkeypatch.setattr(Padded, "__call__", killed)
+    spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
+    padded, packed = measure_inference(spec, Progress()).candidates
+    assert (padded.status, packed.status) == ("out_of_memory", "ok")
+
+
 def test_an_engine_that_cannot_run_a_model_is_skipped(here, in_this_process):
     spec = job(save_model(here / "model", "mpnet"), labelled_rows(8), {"repeats": 1})
     padded, packed = measure_inference(spec, Progress()).candidates
@@ -184,6 +196,12 @@ def test_a_fold_learns_in_a_process_of_its_own(here, models, device):
 @pytest.mark.parametrize("family", FAMILIES[1:])
 def test_the_other_families_learn_too(here, models, family):
     assert hits(train_here(job(models[family], labelled_rows(200), TRAINING), epochs=10)) >= 80
+
+
+def test_a_fold_counts_the_copies_of_each_held_out_text(here, models):
+    assert (
+        train_here(job(models["bert"], labelled_rows(8) * 3, TRAINING), epochs=1).copies == [3] * 4
+    )
 
 
 def test_the_same_seed_gives_the_same_fold(here, models):

@@ -44,6 +44,7 @@ def test_the_wheel_runs_a_real_model_in_an_empty_folder(tmp_path):
     command("init")
     assert (folder / "config.yaml").read_text() == (ROOT / "config.yaml").read_text()
     assert all((folder / "datasets" / p.name).exists() for p in ROOT.glob("datasets/*.csv"))
+    assert (folder / "studies/quick.yaml").exists()
     (folder / "small.yaml").write_text(STUDY)
     assert "site packages" in command("run", "--configfile", "small.yaml", "--printshellcmds")
 
@@ -73,3 +74,5 @@ def test_a_misspelt_study_file_is_refused(here):
     Path("study.yaml").touch()
     with pytest.raises(SystemExit, match=r"Did you mean 'study\.yaml'"):
         main(["run", "--configfile", "study.yml"])
+    with pytest.raises(SystemExit, match="run --configfile study"):
+        main(["run", "study.yaml"])

@@ -160,10 +160,15 @@ def test_the_gpu_is_the_first_visible_one(nvml, monkeypatch, visible, name):
     assert getattr(visible_gpu(), "name", None) == name
 
 
-def test_no_driver_means_no_gpu_but_a_broken_driver_stops_the_run(nvml):
+def test_no_driver_means_no_gpu_but_a_broken_driver_stops_the_run(nvml, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformerbench.measure.gpu.DRIVER_NODE", tmp_path / "node")
     nvml(broken=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
     assert visible_gpu() is None
     nvml(broken=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    with pytest.raises(UserError, match="driver does not answer"):
+        visible_gpu()
+    nvml(broken=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    (tmp_path / "node").touch()
     with pytest.raises(UserError, match="driver does not answer"):
         visible_gpu()
 

@@ -7,9 +7,9 @@ from transformerbench.analysis.statistics import (
     Estimate,
     geometric_mean,
     paired_speedup,
-    proportion,
     unpaired_speedup,
     verdict,
+    wilson,
 )
 
 
@@ -55,7 +55,8 @@ def test_verdicts(low, high, expected):
 @pytest.mark.parametrize(("hits", "trials"), [(81, 263), (0, 20), (20, 20)])
 def test_accuracy_has_wilsons_interval(hits, trials):
     expected = stats.binomtest(hits, trials).proportion_ci(method="wilson")
-    assert proportion(hits, trials) == pytest.approx((hits / trials, *expected))
+    assert wilson(hits / trials, [1] * trials) == pytest.approx(expected)
+    assert wilson(hits / trials, [25] * trials) == pytest.approx(expected)  # copies add nothing
 
 
 def test_numbers_have_three_significant_digits():

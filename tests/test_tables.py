@@ -102,6 +102,36 @@ def test_columns_are_found_by_loose_name_or_position(tmp_path):
     assert (examples.texts, examples.labels) == (["Good Very good", "Poor"], ["5", "1"])
 
 
+@pytest.mark.parametrize(
+    ("content", "reading", "texts"),
+    [
+        (",review\n0,good\n1,bad\n", Reading(["2"]), ["good", "bad"]),
+        ("a,b\ngood,1,\nbad,0,\n", Reading(), ["a: good, b: 1", "a: bad, b: 0"]),
+        ("Reviews\nid,reviews,stars\n1,good,5\n2,bad,1\n", Reading(["reviews"]), ["good", "bad"]),
+        ("Saved,today\nid,text,stars\n1,good,5\n2,bad,1\n", Reading(["text"]), ["good", "bad"]),
+        (
+            'text\tn\n"Jaws" is good\t1\n"Bad\t0\n2"\t0\n',
+            Reading(["text"]),
+            ['"Jaws" is good', '"Bad', '2"'],
+        ),
+    ],
+    ids=[
+        "index column",
+        "trailing commas",
+        "title like a column",
+        "two-cell title",
+        "unquoted tabs",
+    ],
+)
+def test_no_row_is_lost_to_the_header_or_to_a_stray_quote(tmp_path, content, reading, texts):
+    assert read(tmp_path, content, reading)[0].texts == texts
+
+
+def test_a_cell_is_not_taken_for_a_column_name(tmp_path):
+    with pytest.raises(UserError, match="no column 'yes'"):
+        read(tmp_path, CLEAN, Reading(label="yes"))
+
+
 def test_one_column_keeps_its_commas(tmp_path):
     examples, _ = read(tmp_path, 'text\nWell, yes\n"No, never"\n', Reading(["text"]))
     assert examples.texts == ["Well, yes", "No, never"]

@@ -14,8 +14,9 @@ from tiny import read_csv, save_model
 PREPARE = {"prepare: one", "prepare: two"}
 TOKENIZE = {"tokenize: bert on one", "tokenize: bert on two"}
 INFERENCE = {"inference: bert on one (cpu)", "inference: bert on two (cpu)"}
-PROFILE = {"profile: bert on two (cpu)"}
-FINETUNE = {f"finetune: bert on one (cpu, fold {fold} of 2)" for fold in (1, 2)}
+PROFILE = {"profile: bert on two (cpu, padded, batch 32)"}
+FOLD = "finetune: bert on one (cpu, padded, batch 16, rate 5e-05, epochs 1, fold {} of 2)"
+FINETUNE = {FOLD.format(1), FOLD.format(2)}
 MEASURED = INFERENCE | PROFILE | FINETUNE
 SOURCE = "the tool/src/transformerbench"
 CONTRACT = {
@@ -125,7 +126,10 @@ def test_a_changed_cell_reruns_its_dataset_even_under_the_old_time(project):
     ("changes", "expected"),
     [
         ({"inference": {"batch_sizes": [16], "max_rows": 8, "repeats": 2}}, INFERENCE),
-        ({"finetune": {"batch_sizes": [16], "epochs": [1, 2], "folds": 2}}, FINETUNE),
+        (
+            {"finetune": {"batch_sizes": [16], "epochs": [1, 2], "folds": 2}},
+            {job.replace("epochs 1", "epochs 2") for job in FINETUNE},
+        ),
         ({"seed": 1}, MEASURED),
         ({"threads": 2}, MEASURED),
     ],
@@ -199,6 +203,17 @@ def test_a_measurement_taken_again_reaches_the_report(project):
     assert table(project, "inference")[0]["seconds"] != before["seconds"]
 
 
+def test_deleted_files_are_remade_and_nothing_else(project):
+    shutil.rmtree(project.results / "data")
+    (project.folder / table(project, "operators")[0]["record"]).unlink()
+    assert project.due() == PREPARE | TOKENIZE | PROFILE | REPORT
+
+
+def test_forcing_the_empty_target_keeps_the_report(project):
+    assert project.jobs("--force") == set()
+    assert (project.results / "report.pdf").exists()
+
+
 def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
     (project.folder / "gpt2" / "model.safetensors").write_bytes(b"damaged")
     narrowed = {step: STUDY[step] | {"models": ["bert"]} for step in ("inference", "finetune")}
@@ -210,7 +225,7 @@ def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
     assert (failed["status"], failed["self_ms"]) == ("failed", "")
     assert "header" in failed["reason"]
     assert "incomplete" in PdfReader(project.results / "report.pdf").pages[0].extract_text()
-    assert project.due() == {"profile: gpt2 on two (cpu)"} | REPORT
+    assert project.due() == {"profile: gpt2 on two (cpu, padded, batch 32)"} | REPORT
 
 
 def test_a_wrong_study_is_refused_before_any_job(project):

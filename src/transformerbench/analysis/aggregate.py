@@ -31,6 +31,7 @@ def aggregate(manifest: Manifest) -> Aggregated:
             findings=[Statement(section=s, text=t) for s in parts for t in parts[s].findings],
             warnings=[Statement(section=s, text=t) for s in parts for t in parts[s].warnings],
         ),
+        days=sorted({record.started[:10] for record in records.values()}),
         libraries={
             name: version
             for record in records.values()

@@ -48,6 +48,18 @@ def quickest(on_dataset: list[Row]) -> tuple[Row, Row | None]:
     return best, rival and _across_jobs(best, rival, "lead", "rows")
 
 
+def close_second(best: Row, on_dataset: list[Row]) -> Row | None:
+    """The same model's quickest other setting that `best` is not shown to beat."""
+    close = [
+        row
+        for row in on_dataset
+        if row["model"] == best["model"]
+        and row is not best
+        and verdict(paired_speedup(best["medians"], row["medians"])) != "faster"
+    ]
+    return min(close, key=itemgetter("seconds"), default=None)
+
+
 def _across_jobs(row: Row, baseline: Row, kind: str, unit: str) -> Row:
     """Each process's time is counted in its own yardsticks, which takes the machine's drift out."""
     own, other = (

@@ -13,7 +13,7 @@ DATASETS = [
     *("rows_without_text", "rows_without_label", "encoding", "synthetic", *OUTCOME),
 ]
 TOKENS = [
-    *("model", "dataset", "rows", "tokens", "mean_tokens"),
+    *("machine", "model", "dataset", "rows", "tokens", "mean_tokens"),
     *("length_limit", "truncated_rows", "seconds", *OUTCOME),
 ]
 

@@ -9,14 +9,14 @@ from transformerbench.analysis.part import (
     SUBJECT,
     Part,
     Row,
+    cell,
     disturbed,
     frame,
     grouped,
     results,
-    subject,
     unfinished,
 )
-from transformerbench.analysis.statistics import proportion
+from transformerbench.analysis.statistics import wilson
 from transformerbench.analysis.wording import counted, duration, figure, listing, percent
 from transformerbench.results.finetune import Fold
 from transformerbench.results.manifest import Manifest
@@ -46,8 +46,8 @@ def analyse(manifest: Manifest) -> Part:
         folds.append(row)
     pooled = [_pool(same) for same in grouped(folds, itemgetter(*CONFIGURATION))]
     scored = [row for row in pooled if row["status"] == "ok"]
-    warnings = unfinished("Fine-tuning", folds) + disturbed(folds)
-    if flat := [subject(row) for row in folds if len(set(row.get("predicted", ()))) == 1]:
+    warnings = unfinished("Fine-tuning", folds) + disturbed("finetune", folds)
+    if flat := [cell(row) for row in folds if len(set(row.get("predicted", ()))) == 1]:
         warnings.append(
             f"A fold of {listing(flat)} predicted one class for every row. Try more rows or "
             "epochs, or another learning rate."
@@ -78,12 +78,11 @@ def _pool(folds: list[Row]) -> Row:
         return row | {"status": bad["status"], "reason": f"fold {bad['fold']}: {bad['reason']}"}
     truth = [label for fold in folds for label in fold["truth"]]
     predicted = [label for fold in folds for label in fold["predicted"]]
-    _, low, high = proportion(
-        sum(t == p for t, p in zip(truth, predicted, strict=True)), len(truth)
-    )
+    scores = metrics(truth, predicted)
+    low, high = wilson(scores["accuracy"], [count for fold in folds for count in fold["copies"]])
     return (
         row
-        | metrics(truth, predicted)
+        | scores
         | {
             "status": "ok",
             "train_rows": round(fmean(fold["train_rows"] for fold in folds)),

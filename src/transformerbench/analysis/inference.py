@@ -49,7 +49,7 @@ def analyse(manifest: Manifest) -> Part:
     for on_device in grouped(timed, itemgetter("device")):
         for on_dataset in grouped(on_device, itemgetter("dataset")):
             best, lead = comparisons.quickest(on_dataset)
-            part.findings.append(_winner(best, lead))
+            part.findings.append(_winner(best, lead, comparisons.close_second(best, on_dataset)))
             compared += [lead] if lead else []
         engines = comparisons.between_engines(on_device)
         models = comparisons.between_models(on_device)
@@ -57,7 +57,9 @@ def analyse(manifest: Manifest) -> Part:
         part.findings += map(_per_token, grouped(models, itemgetter("baseline")))
         compared += engines + models
         part.warnings += _drift(on_device)
-    part.warnings += unfinished("Inference", rows) + disturbed(timed) + _uncertain(timed)
+    part.warnings += (
+        unfinished("Inference", rows) + disturbed("inference", rows) + _uncertain(timed)
+    )
     part.warnings += _unfilled(timed)
     part.tables = {
         "inference": frame(rows, COLUMNS),
@@ -67,7 +69,9 @@ def analyse(manifest: Manifest) -> Part:
 
 
 def _measured(job: Inference, candidate: Candidate) -> Row:
-    row = candidate.model_dump() | job.model_dump(include={"rows", "tokens", "file_rows"})
+    row = candidate.model_dump() | job.model_dump(
+        include={"rows", "tokens", "file_rows", "other_gpu_processes"}
+    )
     if candidate.status != "ok":
         return row
     assert candidate.positions and candidate.file_positions
@@ -88,7 +92,6 @@ def _measured(job: Inference, candidate: Candidate) -> Row:
         "estimated_file_seconds": whole_file if job.rows < job.file_rows else None,
         "yardstick_seconds": geometric_mean(job.yardstick_seconds).value,
         "other_cores": max((c for c in job.other_cores if c is not None), default=None),
-        "other_gpu_processes": job.other_gpu_processes,
     }
 
 
@@ -96,13 +99,14 @@ def _interval(low: float | None, high: float | None) -> str:
     return "" if low is None else f" ({figure(low)} to {figure(high)})"
 
 
-def _winner(best: Row, lead: Row | None) -> str:
+def _setting(row: Row) -> str:
+    return f"{row['engine']} at batch {row['batch_size']}"
+
+
+def _winner(best: Row, lead: Row | None, second: Row | None) -> str:
     ends = [best[end] and best["rows"] / best[end] for end in ("seconds_high", "seconds_low")]
-    text = (
-        f"On {best['dataset']} ({best['device']}), the quickest was {best['model']} with "
-        f"{best['engine']} at batch {best['batch_size']}: {figure(best['rows_per_s'])} rows/s"
-        f"{_interval(*ends)}. "
-    )
+    doubt = f" ({_setting(second)} was not shown to be slower)" if second else ""
+    text = f"On {best['dataset']} ({best['device']}), {best['model']} "
     if lead:
         meaning = {
             "faster": "a clear lead",
@@ -110,10 +114,11 @@ def _winner(best: Row, lead: Row | None) -> str:
             "not enough evidence": "not enough evidence of a lead",
         }[lead["verdict"]]
         text += (
-            f"With drift taken out, that is {figure(lead['speedup'])} times "
-            f"{lead['baseline']}'s best"
-            f"{_interval(lead['speedup_low'], lead['speedup_high'])}: {meaning}. "
+            f"came first with drift taken out, at {figure(lead['speedup'])} times the speed of "
+            f"{lead['baseline']}{_interval(lead['speedup_low'], lead['speedup_high'])}: "
+            f"{meaning}. It "
         )
+    text += f"ran at {figure(best['rows_per_s'])} rows/s{_interval(*ends)} with {_setting(best)}{doubt}. "
     if best["estimated_file_seconds"] is None:
         return f"{text}The whole file took {duration(best['seconds'])}."
     return (

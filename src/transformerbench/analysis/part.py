@@ -9,7 +9,7 @@ import pandas as pd
 
 from transformerbench.analysis.wording import listing
 from transformerbench.results.files import beside_log
-from transformerbench.results.manifest import Entry, Manifest
+from transformerbench.results.manifest import Entry, Manifest, grid_words
 from transformerbench.results.record import Result, read_record
 
 Row = dict[str, Any]
@@ -38,8 +38,9 @@ def results(
         row: Row = entry.model_dump(mode="json", include={"device", "model", "dataset"})
         row["machine"] = manifest.machine.name
         if entry.record.exists():
+            record = read_record(entry.record, kind)
             row |= {"status": "ok", "reason": None, "record": entry.record.as_posix()}
-            yield entry, row, read_record(entry.record, kind).result
+            yield entry, row | {"machine": record.machine.name}, record.result
         else:
             failure = beside_log(entry.record, ".failure")
             reason = failure.read_text("utf-8") if failure.exists() else "the job did not finish"
@@ -63,18 +64,23 @@ def subject(row: Row) -> str:
     return f"{row['model']} on {row['dataset']}" if row["model"] else str(row["dataset"])
 
 
+def cell(row: Row) -> str:
+    words = grid_words(row)
+    return f"{subject(row)} ({', '.join(words)})" if words else subject(row)
+
+
 def unfinished(step: str, rows: Iterable[Row]) -> list[str]:
     """One warning for each reason why rows have no numbers."""
     troubled = (row for row in rows if row["status"] != "ok")
     return [
         f"{step} {ENDINGS[same[0]['status']]} for "
-        + listing(subject(row) + (f" ({row['engine']})" if "engine" in row else "") for row in same)
+        + listing(map(cell, same))
         + f": {same[0]['reason'].rstrip('.')}."
         for same in grouped(troubled, lambda row: (row["status"], row["reason"]))
     ]
 
 
-def disturbed(rows: Iterable[Row]) -> list[str]:
+def disturbed(step: str, rows: Iterable[Row]) -> list[str]:
     busy = [
         subject(row)
         for row in rows
@@ -82,4 +88,7 @@ def disturbed(rows: Iterable[Row]) -> list[str]:
     ]
     if not busy:
         return []
-    return [f"Other programs used the CPU or GPU during {listing(busy)}; times may be too long."]
+    return [
+        f"Other programs used the CPU or GPU during {listing(busy)}, which distorts {step} "
+        f"results. They are kept until you run with --forcerun {step}."
+    ]

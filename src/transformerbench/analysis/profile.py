@@ -9,6 +9,7 @@ from transformerbench.analysis.part import (
     SUBJECT,
     Part,
     Row,
+    disturbed,
     frame,
     grouped,
     results,
@@ -53,6 +54,7 @@ def analyse(manifest: Manifest) -> Part:
                 kernels.append(row | {"status": "skipped", "reason": NO_KERNELS})
 
     warnings = unfinished("Profiling", operators) + unfinished("The kernel table", kernels)
+    warnings += disturbed("profile", operators)
     if blind := [
         subject(r) for r in operators if r.get("clock") == "host" and r["device"] != "cpu"
     ]:

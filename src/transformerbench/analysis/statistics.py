@@ -60,9 +60,13 @@ def verdict(speedup: Estimate) -> str:
     return UNDECIDED
 
 
-def proportion(hits: int, trials: int) -> tuple[float, float, float]:
-    """The share of hits, and the ends of its Wilson interval."""
-    share, weight = hits / trials, special.ndtri(0.975) ** 2 / trials
+def wilson(share: float, copies: Sequence[int]) -> tuple[float, float]:
+    """The interval of a share of rows, where each distinct row occurs `copies` times.
+
+    Copies are right or wrong together, so they count by Kish's effective sample size.
+    """
+    trials = sum(copies) ** 2 / sum(count**2 for count in copies)
+    weight = special.ndtri(0.975) ** 2 / trials
     centre = (share + weight / 2) / (1 + weight)
     margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return share, max(0.0, float(centre - margin)), min(1.0, float(centre + margin))
+    return max(0.0, float(centre - margin)), min(1.0, float(centre + margin))

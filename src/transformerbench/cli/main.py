@@ -48,15 +48,20 @@ def init() -> None:
     study = Path("config.yaml")
     if study.exists():
         raise UserError(f"{study} exists already. Edit it, or move it away and run `init` again.")
-    Path("datasets").mkdir(exist_ok=True)
-    for sample in (WORKFLOW / "datasets").iterdir():
-        if not (copy := Path("datasets", sample.name)).exists():
-            shutil.copyfile(sample, copy)
+    for folder in map(Path, ("datasets", "studies")):
+        folder.mkdir(exist_ok=True)
+        for shipped in (WORKFLOW / folder).iterdir():
+            if not (folder / shipped.name).exists():
+                shutil.copyfile(shipped, folder / shipped.name)
     shutil.copyfile(WORKFLOW / study, study)
-    print(f"Wrote {study} and the samples in datasets/. Next: transformerbench run")
+    print(
+        f"Wrote {study}, its samples in datasets/, and more in studies/. Next: transformerbench run"
+    )
 
 
 def run(study: Path | None, options: list[str]) -> None:
+    if options and options[0].endswith((".yaml", ".yml")) and not options[0].startswith("-"):
+        raise UserError(f"To run that study, use: transformerbench run --configfile {options[0]}")
     if study:
         from transformerbench.study.loading import read_yaml  # too slow for `--help`
 

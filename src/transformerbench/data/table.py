@@ -17,6 +17,7 @@ from transformerbench.data.decoding import decode
 from transformerbench.errors import UserError, suggest
 
 SEPARATORS = [",", ";", "\t", "|"]
+QUOTED = re.compile(r'"(?:[^"]|"")*"')
 OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls", ".ods"}
 SNIFFED_CHARACTERS = 100_000
 LONGEST_CELL = 2**27
@@ -85,7 +86,9 @@ def read_table(
                 "mend the row, or set the dataset's `separator`."
             )
     if start:
-        notes.append(f"The lines above the header, which is line {header_line}, are left out.")
+        notes.append(
+            f"Line {header_line}, from {header[0]!r}, is the header; those above are left out."
+        )
     return Table(
         name=str(path),
         columns=[name.strip() or f"column {i}" for i, name in enumerate(header[:width], 1)],
@@ -118,20 +121,35 @@ def _unpack(path: Path) -> bytes:
 def _find_separator(text: str, named: Sequence[str]) -> str | None:
     """The separator that splits off the named columns, or else the most consistent one."""
     sample = text[:SNIFFED_CHARACTERS]
+    naming = []
     for line in re.split(r"[\r\n]+", sample)[:HEADER_SEARCH_ROWS]:
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if _names_all(cells, named):
-                return separator if len(cells) > 1 else None
+                naming.append(separator if len(cells) > 1 else None)
+    # A name alone on a line is the header of one column, unless it is a title above a header.
+    if naming and (naming[0] or not any(naming)):
+        return naming[0]
     dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS) if sample else None
     return (dialect.delimiter or None) if dialect else None
+
+
+def _quotes_are_text(text: str) -> bool:
+    """Many programs write tab-separated files without quoting. Then every line is a whole row."""
+    lines = [line for line in re.split(r"[\r\n]+", text) if line.strip()]
+    cells = (cell.strip() for line in lines for cell in line.split("\t"))
+    stray = any(cell.startswith('"') and not QUOTED.fullmatch(cell) for cell in cells)
+    return stray and len({line.count("\t") for line in lines}) == 1
 
 
 def _parse(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line that it starts on."""
     csv.field_size_limit(LONGEST_CELL)
     lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    quote = None if separator == "\t" and _quotes_are_text(text) else '"'
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+    )
     line = 1
     try:
         for cells in reader:
@@ -146,12 +164,13 @@ def _parse(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[st
 
 
 def _find_header(rows: list[list[str]], named: Sequence[str]) -> int:
-    """The first row that has the named columns, or else the first that spans the table."""
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    fullest = max(_filled(cells) for cells in rows)
-    naming = (i for i, cells in enumerate(rows) if _names_all(cells, named))
-    spanning = (i for i, c in enumerate(rows) if len(c) == width and 2 * _filled(c) > fullest)
-    return next(naming, next(spanning, 0))
+    """Only rows that are narrower than the header can be a title above it."""
+    widths = [max(i for i, cell in enumerate(cells, 1) if cell.strip()) for cells in rows]
+    possible = [i for i, width in enumerate(widths) if width > max(widths[:i], default=0)]
+    usual = Counter(widths).most_common(1)[0][0]
+    naming = [i for i in possible if _names_all(rows[i], named)]
+    spanning = [i for i in naming or possible if 2 * widths[i] > usual]
+    return (spanning or naming or possible)[0]
 
 
 def _names_all(cells: list[str], named: Sequence[str]) -> bool:

@@ -1,12 +1,14 @@
 """Training and scoring one fold with the Transformers Trainer."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
+from transformerbench.data.classes import text_identity
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import split_folds
 from transformerbench.data.tokens import Row, Tokens
@@ -50,6 +52,7 @@ def train_fold(bench: Bench, examples_file: Path, settings: FoldJob, progress: P
         train_rows=len(train),
         held_out=split.held_out,
         truth=[label for _, label in held_out],
+        copies=list(Counter(text_identity(examples.texts[i]) for i in split.held_out).values()),
         other_gpu_processes=bench.other_gpu_processes,
     )
     with recording_status(fold), tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ from itertools import product
 
 from transformerbench.data.tokens import Tokens
 from transformerbench.experiments.bench import claimed_bench
-from transformerbench.measure.worker import Workers
+from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.models.agreement import disagreement, relative_error
 from transformerbench.results.inference import Candidate, Inference
 from transformerbench.results.progress import Progress
@@ -29,7 +29,11 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
                 candidate.status, candidate.reason = outcome.status, outcome.reason
                 continue
             progress.report((1 + index) / passes, f"checking {candidate.engine}")
-            checked, output = workers.call("first_pass", bench, limit, candidate)
+            try:
+                checked, output = workers.call("first_pass", bench, limit, candidate)
+            except KilledForMemoryError as error:
+                candidate.status, candidate.reason = "out_of_memory", str(error)
+                continue
             if output is not None:
                 checked.relative_error = relative_error(output, reference)
                 if wrong := disagreement(output, reference):

@@ -68,10 +68,8 @@ def race(
     rows = bench.sample(max_rows)
     device, model, _ = _open(bench)
     engines = [ENGINES[c.engine](model, c.batch_size) for c in candidates]
-    # The longest rows warm up best: they make the allocator grow as far as it will need to.
-    longest = sorted(rows, key=len, reverse=True)
     for engine in engines:
-        engine(longest[: engine.batch_size])
+        engine(engine.largest_batch(rows))  # grows the allocator as far as a pass will need
     load = OtherLoad()
     before = device.yardstick_seconds()
     samples = device.timer.in_turns([partial(engine, rows) for engine in engines], first=repeat)

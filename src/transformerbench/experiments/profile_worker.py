@@ -9,6 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 from transformerbench.experiments.bench import Bench
 from transformerbench.experiments.outcome import recording_status
 from transformerbench.measure.device import Device
+from transformerbench.measure.load import OtherLoad
 from transformerbench.models.agreement import disagreement
 from transformerbench.models.engines import ENGINES, plain_representations
 from transformerbench.models.loading import load_encoder
@@ -20,11 +21,14 @@ from transformerbench.study.sections.profile import ProfileJob
 
 def record_trace(bench: Bench, settings: ProfileJob, trace: Path, progress: Progress) -> Profile:
     rows, target = bench.sample(settings.max_rows), bench.target
-    result = Profile(rows=len(rows), tokens=sum(map(len, rows)))
+    result = Profile(
+        rows=len(rows), tokens=sum(map(len, rows)), other_gpu_processes=bench.other_gpu_processes
+    )
     activities = [ProfilerActivity.CPU]
     if target.device == "cuda":
         activities.append(ProfilerActivity.CUDA)
     with recording_status(result):
+        load = OtherLoad()
         device = Device(target.device, target.threads)
         model = load_encoder(bench.folder, bench.random_weights, target.seed, target.device)
         engine = ENGINES[settings.engine](model, settings.batch_size)
@@ -38,6 +42,7 @@ def record_trace(bench: Bench, settings: ProfileJob, trace: Path, progress: Prog
         with profile(activities=activities) as profiler:
             engine(rows)
             device.timer.synchronise()
+        result.other_cores = load.cores()
         with tempfile.TemporaryDirectory() as folder, replacing(trace) as scratch:
             plain = Path(folder, "trace.json")
             profiler.export_chrome_trace(str(plain))

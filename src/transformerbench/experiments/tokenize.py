@@ -14,12 +14,13 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
     progress.report(0, "fetching the tokenizer")
     tokenizer = Tokenizer(spec.model.fetch(weights=False))
     texts = Examples.load(spec.inputs["examples"]).texts
-    (tokens, truncated), seconds = Timer().once(lambda: tokenizer.encode(texts, progress))
+    tokens, seconds = Timer().once(lambda: tokenizer.encode(texts, progress))
     tokens.save(spec.record.with_suffix(TOKENS))
+    progress.report(1, "counting the rows that were cut")
     return Tokenized(
         rows=len(texts),
         tokens=len(tokens.ids),
         length_limit=tokenizer.limit,
-        truncated_rows=truncated,
+        truncated_rows=tokenizer.count_truncated(texts, tokens),
         seconds=seconds,
     )

@@ -22,6 +22,7 @@ class Device:
         torch.set_num_threads(threads)
         # fp32 means fp32, not the TF32 that recent GPUs can put in its place.
         torch.backends.cuda.matmul.fp32_precision = "ieee"
+        torch.backends.cudnn.allow_tf32 = False
         self.kind = kind
         self.timer = Timer(getattr(torch, kind).synchronize)
         try:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pynvml
@@ -11,6 +12,7 @@ from transformerbench.errors import UserError
 
 MIB = 2**20
 NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+DRIVER_NODE = Path("/dev/nvidiactl")  # shows a GPU even where NVML is missing
 
 Value = TypeVar("Value")
 
@@ -68,7 +70,7 @@ def visible_gpu() -> Gpu | None:
                 if first.isdecimal() or gpu.uuid.startswith(first):
                     return gpu
     except pynvml.NVMLError as error:
-        if error.value not in NO_DRIVER:
+        if error.value not in NO_DRIVER or DRIVER_NODE.exists():
             raise UserError(
                 f"The NVIDIA driver does not answer ({error}). Restart the machine or mend the "
                 'driver. To measure without the GPU, set CUDA_VISIBLE_DEVICES="".'

@@ -8,9 +8,16 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from transformerbench.errors import UserError
+
+VMSTAT = Path("/proc/vmstat")
+
+
+class KilledForMemoryError(UserError):
+    """The kernel ended the worker because the host had no memory left."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +33,20 @@ class Workers:
         forks = self.device == "cpu" and sys.platform == "linux"
         context = multiprocessing.get_context("forkserver" if forks else "spawn")
         context.set_forkserver_preload([self.module])
+        kills = _kills_for_memory()
         try:
             with ProcessPoolExecutor(1, context) as pool:
                 return pool.submit(_work, self.module, function, arguments).result()
         except BrokenProcessPool as error:
-            raise UserError(
-                "The measuring process was killed, most likely because the host ran out of "
-                "memory. Lower the batch size."
-            ) from error
+            # Only the kernel's own count tells this from a crash or from a person's `kill`.
+            if _kills_for_memory() != kills:
+                raise KilledForMemoryError("the host ran out of memory") from error
+            raise UserError("The measuring process crashed or was killed.") from error
+
+
+def _kills_for_memory() -> list[str]:
+    counts = VMSTAT.read_text("ascii").splitlines() if VMSTAT.exists() else []
+    return [line for line in counts if line.startswith("oom_kill ")]
 
 
 def _work(module: str, function: str, arguments: tuple[object, ...]) -> Any:

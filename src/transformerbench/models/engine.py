@@ -26,5 +26,9 @@ class Engine(ABC):
     def positions(self, lengths: Sequence[int]) -> int:
         """How many positions, padding included, a pass over rows of these lengths computes."""
 
+    @abstractmethod
+    def largest_batch(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The rows of the batch that needs the most memory in a pass."""
+
     def batches(self, count: int) -> list[slice]:
         return [slice(i, i + self.batch_size) for i in range(0, count, self.batch_size)]

@@ -67,6 +67,9 @@ class Packed(Engine):
             means = [self._batch([rows[i] for i in order[b]]) for b in self.batches(len(rows))]
         return torch.cat(means)[torch.tensor(order).argsort()]
 
+    def largest_batch(self, rows: Sequence[Row]) -> Sequence[Row]:
+        return sorted(rows, key=len)[-self.batch_size :]
+
     def positions(self, lengths: Sequence[int]) -> int:
         return sum(lengths)
 

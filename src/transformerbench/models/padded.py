@@ -30,5 +30,9 @@ class Padded(Engine):
             means.append(((hidden * mask).sum(1) / mask.sum(1)).cpu())
         return torch.cat(means)
 
+    def largest_batch(self, rows: Sequence[Row]) -> Sequence[Row]:
+        batches = (rows[batch] for batch in self.batches(len(rows)))
+        return max(batches, key=lambda batch: len(batch) * max(map(len, batch)))
+
     def positions(self, lengths: Sequence[int]) -> int:
         return sum(len(lengths[b]) * max(lengths[b]) for b in self.batches(len(lengths)))

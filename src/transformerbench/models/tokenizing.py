@@ -1,6 +1,6 @@
 """Turning texts into one model's token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -30,27 +30,27 @@ class Tokenizer:
             limits.append(config.max_position_embeddings - first_position(config))
         self.limit = min(limits) if min(limits) < NO_STATED_LIMIT else None
 
-    def encode(self, texts: Sequence[str], progress: Progress) -> tuple[Tokens, int]:
-        """The tokens, and the number of rows that were cut at the limit."""
-        ids, lengths, truncated = [], [], 0
-        for start in range(0, len(texts), CHUNK_ROWS):
-            progress.tick(start / len(texts), "tokenizing")
-            chunk = list(texts[start : start + CHUNK_ROWS])
-            # One token of room beyond the limit shows which rows do not fit.
-            rows = self._ids(chunk, self.limit and self.limit + 1)
-            long = [i for i, row in enumerate(rows) if self.limit and len(row) > self.limit]
-            for i, row in zip(long, self._ids([chunk[i] for i in long], self.limit), strict=True):
-                rows[i] = row
-            truncated += len(long)
+    def encode(self, texts: Sequence[str], progress: Progress) -> Tokens:
+        ids, lengths = [], []
+        for rows in self._chunks(texts, self.limit):
             lengths += [len(row) for row in rows]
             ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
+            progress.tick(len(lengths) / len(texts), "tokenizing")
         if 0 in lengths:
             raise UserError(
                 f"The text {texts[lengths.index(0)]!r} gives no tokens. Remove its row."
             )
-        return Tokens(np.concatenate(ids), np.array(lengths, np.int32)), truncated
+        return Tokens(np.concatenate(ids), np.array(lengths, np.int32))
 
-    def _ids(self, texts: list[str], limit: int | None) -> list[list[int]]:
-        if not texts:
-            return []
-        return list(self.tokenizer(texts, truncation=bool(limit), max_length=limit)["input_ids"])
+    def count_truncated(self, texts: Sequence[str], tokens: Tokens) -> int:
+        """Of the rows that reach the limit, those that would use one token more."""
+        if self.limit is None:
+            return 0
+        full = [texts[i] for i in np.flatnonzero(tokens.lengths == self.limit).tolist()]
+        chunks = self._chunks(full, self.limit + 1)
+        return sum(len(row) > self.limit for rows in chunks for row in rows)
+
+    def _chunks(self, texts: Sequence[str], limit: int | None) -> Iterator[list[list[int]]]:
+        for start in range(0, len(texts), CHUNK_ROWS):
+            chunk = list(texts[start : start + CHUNK_ROWS])
+            yield self.tokenizer(chunk, truncation=bool(limit), max_length=limit)["input_ids"]

@@ -44,6 +44,7 @@ def render_html(aggregated: Aggregated, templates: Path) -> str:
     return environment.get_template("report.html").render(
         manifest=manifest,
         summary=aggregated.summary,
+        days=aggregated.days,
         libraries=aggregated.libraries,
         tables={name: table.records() for name, table in aggregated.tables.items()},
         study=yaml.safe_dump(

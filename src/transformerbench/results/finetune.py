@@ -9,6 +9,7 @@ class Fold(Outcome):
     train_rows: int
     held_out: list[int]  # positions among the dataset's examples, from 0
     truth: list[int]  # indices into `classes`, one for each held-out row
+    copies: list[int]  # how often each distinct held-out text occurs
     predicted: list[int] = []
     loss: float | None = None  # mean cross-entropy over the held-out rows
     train_seconds: float | None = None

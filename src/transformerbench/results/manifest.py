@@ -1,11 +1,25 @@
 """The list of a run's records. The reading side follows it and never computes a key."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from transformerbench.results.record import FORMAT_VERSION, Machine
+
+GRID_WORDS = {
+    "device": "{}",
+    "engine": "{}",
+    "batch_size": "batch {}",
+    "learning_rate": "rate {:g}",
+    "epochs": "epochs {}",
+}
+
+
+def grid_words(settings: Mapping[str, Any]) -> list[str]:
+    """What tells one cell of a grid from the others."""
+    return [words.format(settings[key]) for key, words in GRID_WORDS.items() if settings.get(key)]
 
 
 class Entry(BaseModel):
@@ -21,7 +35,7 @@ class Entry(BaseModel):
     @property
     def title(self) -> str:
         subject = f"{self.model} on {self.dataset}" if self.model else self.dataset
-        details = [self.device] if self.device else []
+        details = grid_words({"device": self.device, **self.settings})
         if "fold" in self.settings:
             details.append(f"fold {self.settings['fold']} of {self.settings['folds']}")
         return f"{self.step}: {subject}" + (f" ({', '.join(details)})" if details else "")

@@ -34,6 +34,7 @@ class Table(BaseModel):
 class Aggregated(BaseModel):
     manifest: Manifest
     summary: Summary
+    days: list[str]  # on which the records were made, in order
     libraries: dict[str, str]
     tables: dict[str, Table]
 

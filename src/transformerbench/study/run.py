@@ -51,11 +51,13 @@ class Run:
         return self.plan.jobs[wildcards.key].title
 
     def priority(self, wildcards: Keyed) -> int:
-        """Data first. Then the study's order, in which models that are compared run back to back."""
+        """Data first, then the study's order, in which compared models run back to back."""
         return self._priorities[wildcards.key]
 
     def inputs(self, wildcards: Keyed) -> list[str]:
-        return [str(path) for path in self.plan.jobs[wildcards.key].spec.inputs.values()]
+        """A finished job forgets an input that is gone, or remaking that would rerun it."""
+        spec = self.plan.jobs[wildcards.key].spec
+        return [str(p) for p in spec.inputs.values() if p.exists() or not spec.record.exists()]
 
     def gpus(self, wildcards: Keyed) -> int:
         target = self.plan.jobs[wildcards.key].spec.target
@@ -76,6 +78,8 @@ class Run:
             raise UserError(f"Another run is using {files.RESULTS.resolve()}.") from None
         due = set(map(Path, outputs))
         self._due = [job for job in self.plan.jobs.values() if job.spec.record in due]
+        if not self._due:
+            return
         only_rendering = all(job.spec.step == "render" for job in self._due)
         outdated = files.CURRENT / "render" if only_rendering else files.CURRENT
         shutil.rmtree(outdated, ignore_errors=True)
@@ -101,6 +105,7 @@ class Run:
             steps = (aggregate, self.plan.rendering(aggregate, self.pdf))
             if all(subprocess.call(self.command_of(spec)) == 0 for spec in steps):
                 self._show_report()
+        _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
             _say(
                 f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.spec.record, '.log')}"
