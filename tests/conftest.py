@@ -1,3 +1,4 @@
+import multiprocessing.util
 import tempfile
 
 import pytest
@@ -20,7 +21,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def private_device_lock(tmp_path_factory):
     """Device locks lie in the temporary folder. Tests should wait for no other run."""
+    # These two outlive this fixture, so they are settled before the folder changes.
     tmp_path_factory.getbasetemp()
+    multiprocessing.util.get_temp_dir()
     # Not under pytest's own folder, whose path is too long for the fork server's socket.
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TMPDIR", folder)

@@ -118,7 +118,8 @@ def _winner(best: Row, lead: Row | None, second: Row | None) -> str:
             f"{lead['baseline']}{_interval(lead['speedup_low'], lead['speedup_high'])}: "
             f"{meaning}. It "
         )
-    text += f"ran at {figure(best['rows_per_s'])} rows/s{_interval(*ends)} with {_setting(best)}{doubt}. "
+    rate = f"{figure(best['rows_per_s'])} rows/s{_interval(*ends)}"
+    text += f"ran at {rate} with {_setting(best)}{doubt}. "
     if best["estimated_file_seconds"] is None:
         return f"{text}The whole file took {duration(best['seconds'])}."
     return (
