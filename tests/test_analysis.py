@@ -170,7 +170,7 @@ def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run
     by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
     assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
     assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.findings
-    assert "against a, with drift taken out: b 1.00 times (tie)" in run.findings
+    assert "against a: b 1.00 times (tie)" in run.findings
     assert "varied" not in run.warnings
 
 
@@ -178,15 +178,22 @@ def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
     run.inference("a", padded=[[1], [1.001], [0.999]])
     run.inference("b", padded=[[1], [2.001], [4]], yardsticks=[1, 2, 4])
     per_token = run.finish()["comparisons"][-1]
-    speedups = [per_token["speedup"], per_token["speedup_as_timed"]]
-    assert (speedups, per_token["verdict"]) == (pytest.approx([1, 0.5], rel=1e-3), "tie")
+    speedups = [per_token["speedup"], per_token["speedup_less_drift"]]
+    assert speedups == pytest.approx([0.5, 1], rel=1e-3)
+    assert per_token["verdict"] == "not enough evidence"
     assert "varied by 100%" in run.warnings
 
 
-def test_a_lead_that_only_the_yardstick_shows_is_not_claimed(run):
+@pytest.mark.parametrize(
+    ("seconds", "yardstick", "interval"), [(2, 2, (0.5, 1)), (1, 2, (1, 2)), (2, 4, (0.5, 2))]
+)
+def test_a_difference_must_show_both_as_timed_and_less_drift(run, seconds, yardstick, interval):
     run.inference("a", padded=[[1], [1.001], [0.999]])
-    run.inference("b", padded=[[2], [2.002], [1.998]], yardsticks=[4, 4, 4])
-    assert [row["verdict"] for row in run.finish()["comparisons"]] == ["not enough evidence"] * 2
+    samples = [[seconds * noise] for noise in (1, 1.001, 0.999)]
+    run.inference("b", padded=samples, yardsticks=[yardstick] * 3)
+    lead, per_token = run.finish()["comparisons"]
+    assert (per_token["speedup_low"], per_token["speedup_high"]) == pytest.approx(interval, 0.01)
+    assert lead["verdict"] == per_token["verdict"] == "not enough evidence"
 
 
 def test_a_best_setting_that_may_be_luck_says_so(run):

@@ -5,18 +5,20 @@ from operator import itemgetter
 import numpy as np
 
 from transformerbench.analysis.part import SUBJECT, Row, grouped
-from transformerbench.analysis.statistics import (
-    UNDECIDED,
-    Estimate,
-    paired_speedup,
-    unpaired_speedup,
-    verdict,
-)
+from transformerbench.analysis.statistics import Estimate, paired_speedup, unpaired_speedup, verdict
 
 SHARED = [*SUBJECT, "engine", "dtype", "batch_size"]
 COLUMNS = [
     *SHARED,
-    *("kind", "baseline", "speedup", "speedup_low", "speedup_high", "speedup_as_timed", "verdict"),
+    *(
+        "kind",
+        "baseline",
+        "speedup",
+        "speedup_low",
+        "speedup_high",
+        "speedup_less_drift",
+        "verdict",
+    ),
 ]
 PLAIN_ENGINE = "padded"
 
@@ -42,8 +44,8 @@ def between_models(timed: list[Row]) -> list[Row]:
 
 
 def quickest(on_dataset: list[Row]) -> tuple[Row, Row | None]:
-    """The row with the shortest pass after drift, and its lead over any other model's best."""
-    best, *rest = sorted(on_dataset, key=lambda row: row["seconds"] / row["yardstick_seconds"])
+    """The row with the shortest pass, and its lead over any other model's best."""
+    best, *rest = sorted(on_dataset, key=itemgetter("seconds"))
     rival = next((row for row in rest if row["model"] != best["model"]), None)
     return best, rival and _across_jobs(best, rival, "lead", "rows")
 
@@ -61,16 +63,19 @@ def close_second(best: Row, on_dataset: list[Row]) -> Row | None:
 
 
 def _across_jobs(row: Row, baseline: Row, kind: str, unit: str) -> Row:
-    """Each process's time is counted in its own yardsticks, which takes the machine's drift out."""
-    own, other = (
-        np.divide(side["medians"], side["yardsticks"]) / side[unit] for side in (row, baseline)
+    """The ratio as timed, in an interval that also holds the ratio with drift taken out.
+
+    The yardstick runs only before and after the passes, so it may miss drift or invent some.
+    Hence neither ratio is trusted alone.
+    """
+    own, other = (np.divide(side["medians"], side[unit]) for side in (row, baseline))
+    timed = unpaired_speedup(own.tolist(), other.tolist())
+    steady = unpaired_speedup(
+        (own / row["yardsticks"]).tolist(), (other / baseline["yardsticks"]).tolist()
     )
-    compared = _row(row, kind, baseline["model"], unpaired_speedup(own.tolist(), other.tolist()))
-    as_timed = row[f"{unit}_per_s"] / baseline[f"{unit}_per_s"]
-    # The yardstick is only a stand-in for the model's work, so it never makes a winner alone.
-    if compared["verdict"] == ("faster" if as_timed <= 1 else "slower"):
-        compared["verdict"] = UNDECIDED
-    return compared | {"speedup_as_timed": as_timed}
+    ends = [end for end in (*timed[1:], *steady[1:]) if end is not None]
+    both = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
+    return _row(row, kind, baseline["model"], both) | {"speedup_less_drift": steady.value}
 
 
 def _row(row: Row, kind: str, baseline: str, speedup: Estimate) -> Row:
@@ -80,6 +85,5 @@ def _row(row: Row, kind: str, baseline: str, speedup: Estimate) -> Row:
         "speedup": speedup.value,
         "speedup_low": speedup.low,
         "speedup_high": speedup.high,
-        "speedup_as_timed": speedup.value,
         "verdict": verdict(speedup),
     }

@@ -114,7 +114,7 @@ def _winner(best: Row, lead: Row | None, second: Row | None) -> str:
             "not enough evidence": "not enough evidence of a lead",
         }[lead["verdict"]]
         text += (
-            f"came first with drift taken out, at {figure(lead['speedup'])} times the speed of "
+            f"came first, at {figure(lead['speedup'])} times the speed of "
             f"{lead['baseline']}{_interval(lead['speedup_low'], lead['speedup_high'])}: "
             f"{meaning}. It "
         )
@@ -156,10 +156,7 @@ def _per_token(compared: list[Row]) -> str:
         for same in grouped(compared, itemgetter("model"))
     )
     first = compared[0]
-    return (
-        f"Speed per token on {first['device']} against {first['baseline']}, with drift taken out: "
-        f"{models}."
-    )
+    return f"Speed per token on {first['device']}, against {first['baseline']}: {models}."
 
 
 def _drift(on_device: list[Row]) -> list[str]:
@@ -168,7 +165,7 @@ def _drift(on_device: list[Row]) -> list[str]:
         return []
     return [
         f"The speed of {on_device[0]['device']} itself varied by {percent(drift - 1)} from job to "
-        "job. Comparisons between models take that drift out; rates and times are as timed."
+        "job. The intervals of comparisons between models allow for that."
     ]
 
 

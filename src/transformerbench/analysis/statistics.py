@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-UNDECIDED = "not enough evidence"
 TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
 
 
@@ -57,7 +56,7 @@ def verdict(speedup: Estimate) -> str:
             return "faster"
         if speedup.high < 1:
             return "slower"
-    return UNDECIDED
+    return "not enough evidence"
 
 
 def wilson(share: float, copies: Sequence[int]) -> tuple[float, float]:
