@@ -17,9 +17,10 @@ install: .venv/installed
 	$(BIN)/python -m pip install --no-deps --editable .
 	touch $@
 
-# Never fails: without Pango, the run says how to get it and still writes the HTML.
+# Never fails: without Pango or fonts, the run says how to get them and still writes the HTML.
 pango: install
 	@$(BIN)/python -P -c 'from transformerbench.study import pango; pango.install_if_allowed()'
+	@$(BIN)/python -P -c 'from transformerbench.study import fonts; fonts.install_if_allowed()'
 
 test: install pango
 	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile
@@ -45,4 +46,4 @@ gpu-wheels: install
 		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
 		--platform manylinux2014_x86_64 --constraint envs/requirements.txt \
 		annotated-types pydantic pydantic-core typing-extensions typing-inspection \
-		beautifulsoup4 soupsieve clevercsv chardet
+		babel backports.zstd chardet

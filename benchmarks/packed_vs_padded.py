@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from transformerbench.analysis.statistics import geometric_mean, paired_speedup, process_medians
-from transformerbench.data.preparing import Reading, read_examples
+from transformerbench.data.preparing import read_examples
+from transformerbench.data.reading import Reading
 from transformerbench.data.tokens import Tokens
 from transformerbench.experiments.inference import measure_inference
 from transformerbench.measure.gpu import visible_gpu
@@ -35,7 +36,7 @@ def real_work(table: Path, source: str) -> tuple[ModelPin, Tokens]:
 
     model = pin_model(ModelSettings(source=source), {})
     examples, _ = read_examples(table, Reading(text=["text"]))
-    return model, Tokenizer(model.fetch(weights=False)).encode(examples.texts, Progress())
+    return model, Tokenizer(model.fetch(weights=False)).encode(examples.texts)
 
 
 def stand_in_work(folder: Path, rows: int) -> tuple[ModelPin, Tokens]:
@@ -67,14 +68,14 @@ def main() -> None:
             model, tokens = stand_in_work(folder, given.rows)
         else:
             model, tokens = real_work(given.table, given.model)
-        tokens.save(folder / "tokens.npz")
+        tokens.save(folder / "tokens.bin")
         spec = Spec(
             step="inference",
             area=folder,
             code="",
             libraries={},
             settings={"batch_sizes": [32], "max_rows": given.rows, "repeats": given.repeats},
-            inputs={"tokens": folder / "tokens.npz"},
+            inputs={"tokens": folder / "tokens.bin"},
             model=model,
             target=Target(machine=machine, device=given.device, threads=threads, seed=0),
         )

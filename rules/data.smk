@@ -4,9 +4,48 @@
 rule prepare:
     output:
         record=files.DATA / "prepare/{key}.json",
-        examples=files.DATA / "prepare/{key}.examples.json",
+        examples=files.DATA / "prepare/{key}.examples.jsonl",
     log:
         files.LOGS / "prepare/{key}.log",
+    priority: RUN.priority
+    conda:
+        "../envs/environment.yaml"
+    params:
+        command=RUN.command,
+        title=RUN.title,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command:q} >{log:q} 2>&1"
+
+
+rule describe:
+    input:
+        ancient(RUN.inputs),
+    output:
+        record=files.DATA / "describe/{key}.json",
+    log:
+        files.LOGS / "describe/{key}.log",
+    priority: RUN.priority
+    conda:
+        "../envs/environment.yaml"
+    params:
+        command=RUN.command,
+        title=RUN.title,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command:q} >{log:q} 2>&1"
+
+
+rule clean:
+    input:
+        ancient(RUN.inputs),
+    output:
+        record=files.DATA / "clean/{key}.json",
+        examples=files.DATA / "clean/{key}.examples.jsonl",
+    log:
+        files.LOGS / "clean/{key}.log",
     priority: RUN.priority
     conda:
         "../envs/environment.yaml"
@@ -24,7 +63,7 @@ rule tokenize:
         ancient(RUN.inputs),
     output:
         record=files.DATA / "tokenize/{key}.json",
-        tokens=files.DATA / "tokenize/{key}.tokens.npz",
+        tokens=files.DATA / "tokenize/{key}.tokens.bin",
     log:
         files.LOGS / "tokenize/{key}.log",
     priority: RUN.priority

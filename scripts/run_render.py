@@ -12,13 +12,17 @@ from transformerbench.study.spec import Spec
 def work(spec: Spec, progress: Progress) -> Rendered:
     assert spec.source
     progress.report(0, "drawing the report")
-    html = render_html(read_record(spec.inputs["aggregated"], Aggregated).result, spec.source)
+    aggregated = read_record(spec.inputs["aggregated"], Aggregated).result
+    html = render_html(aggregated, spec.source)
     write_text(HTML, html)
     if not spec.settings["pdf"]:
         return Rendered(files=[HTML])
+    pdf, missing = render_pdf(html)
+    if missing:
+        pdf, _ = render_pdf(render_html(aggregated, spec.source, fonts_lack=True))
     with replacing(PDF) as scratch:
-        scratch.write_bytes(render_pdf(html))
-    return Rendered(files=[HTML, PDF])
+        scratch.write_bytes(pdf)
+    return Rendered(files=[HTML, PDF], missing_characters=missing)
 
 
 if __name__ == "__main__":

@@ -12,17 +12,27 @@ from pypdf import PdfReader
 from weasyprint.urls import FatalURLFetchingError
 
 from project import ROOT
-from tiny import read_csv
+from tiny import read_csv, save_table
 from transformerbench.analysis.aggregate import aggregate, write_tables
+from transformerbench.data.preparing import read_examples
+from transformerbench.data.reading import Reading
 from transformerbench.errors import UserError
 from transformerbench.reporting.render import render_html, render_pdf
+from transformerbench.results.described import Described
 from transformerbench.results.files import TABLES, TRACE, write_text
 from transformerbench.results.finetune import Fold
 from transformerbench.results.inference import Candidate, Inference
 from transformerbench.results.manifest import Entry, Manifest, ModelNote
-from transformerbench.results.prepared import Prepared
+from transformerbench.results.prepared import Cleaned
 from transformerbench.results.profile import Profile
-from transformerbench.results.record import Machine, Record, Unread, read_record
+from transformerbench.results.record import (
+    Machine,
+    Outcome,
+    Record,
+    Unread,
+    read_record,
+    write_failure,
+)
 from transformerbench.results.tokenized import Tokenized
 
 MACHINE = Machine(
@@ -286,24 +296,80 @@ def test_on_a_gpu_operators_get_kernel_time_and_no_kernels_means_unavailable(run
     assert "CUPTI" in run.warnings
 
 
-def test_rows_left_out_or_cut_are_reported(run):
-    counts = {"rows": 8, "rows_without_text": 2, "rows_without_label": 1, "duplicates": 0}
-    prepared = Prepared(
-        **counts, mean_words=3, labels={}, encoding="utf_8", separator=",", notes=[]
+def add_dataset(run, name="d", labels=("x", "y"), word="w"):
+    rows = [("a", labels[0]), ("a", labels[1]), ("b", labels[0]), ("c", labels[0]), ("d", "")]
+    path = save_table(Path("table.csv"), [*rows, ("", labels[0]), ("", labels[1])])
+    run.add("prepare", read_examples(path, Reading(["text"], "label"))[1], None, name)
+    described = Described(
+        lengths={1: 2, 3: 2, 10: 1},
+        languages={"Tagalog": 4, "English": 1},
+        unspaced=False,
+        words={word: 7, "v": 2},
+        stopwords=["English", "Tagalog"],
     )
-    run.add("prepare", prepared, model=None)
-    run.add(
-        "tokenize", Tokenized(rows=8, tokens=100, length_limit=512, truncated_rows=2, seconds=1)
+    run.add("describe", described, None, name)
+
+
+def test_the_data_section_gives_counts_shares_and_lengths(run):
+    add_dataset(run)
+    run.add("clean", Cleaned(rows=4, emptied_rows=1, mean_words=2), model=None)
+    tokenized = Tokenized(
+        rows=4,
+        tokens=30,
+        length_limit=10,
+        lengths={4: 1, 6: 1, 10: 1, 25: 1},
+        unknown_tokens=3,
+        padded_positions=40,
+        seconds=1,
     )
-    assert run.finish()["tokens"][0]["mean_tokens"] == 12.5
-    for text in ("lack of text: 2 rows", "lack of a label: 1 row", "25.0% for a (512 tokens)"):
+    run.add("tokenize", tokenized)
+    tables = run.finish()
+    keys = ["rows", "duplicates", "conflicting_texts", "median_words", "max_words", "cleaned_rows"]
+    assert [tables["datasets"][0][key] for key in keys] == [5, 1, 1, 3, 10, 4]
+    assert [(row["label"], row["share"]) for row in tables["labels"]] == [("x", 0.75), ("y", 0.25)]
+    assert [row["share"] for row in tables["languages"]] == [0.8, 0.2]
+    assert [(row["rank"], row["count"]) for row in tables["words"]] == [(1, 7), (2, 2)]
+    assert [row["length"] for row in tables["lengths"] if row["model"]] == [4, 6, 10, 25]
+    keys = ["mean_tokens", "median_tokens", "max_tokens", "truncated_share", "unknown_share"]
+    assert [tables["tokens"][0][key] for key in [*keys, "padding_share"]] == [
+        7.5,
+        8,
+        25,
+        0.25,
+        0.1,
+        0.25,
+    ]
+    for text in (
+        "lack of text: 2 rows",
+        "lack of a label: 1 row",
+        "conflict for 1 text, in 2 rows",
+        "80.0% of the texts seem to be in Tagalog",
+        "cleaning left no text: 1 row",
+        "25.0% for a (10 tokens)",
+        "vocabulary lacks: 10.0% for a",
+    ):
         assert text in run.warnings
 
 
+def test_a_job_that_never_started_gives_the_reason_of_the_one_before_it(run):
+    tokens = run.add("tokenize", None)
+    write_failure(tokens, Outcome(status="out_of_memory", reason="full"))
+    run.add("inference", None, engines=["padded"], dtypes=["fp32"], batch_sizes=[8])
+    run.entries[-1].needs = [tokens]
+    (row,) = run.finish()["inference"]
+    assert (row["status"], row["reason"]) == ("out_of_memory", "full")
+
+
+def test_a_character_that_no_font_has_is_reported():
+    assert render_pdf("<p>a\U0010fffd")[1] == "\U0010fffd"
+    assert render_pdf("<p>a")[1] == ""
+
+
 def test_names_stay_text_in_pages_figures_and_spreadsheets(run):
-    names = ["<img src=x>", "a$_$b", "{{ 7 * 7 }}", "=1+1", "NA", "_007"]
+    names = ["<img src=x>", "a$_$b", "{{ 7 * 7 }}", "=1+1", "NA", "_007", "$(id)", "../x y"]
     for name in names:
         run.inference(name, padded=[[1], [1]])
+        add_dataset(run, name, (name, "-1"), name)
     run.finish()
     assert "<img src=x>" not in run.html
     assert all(
@@ -311,11 +377,13 @@ def test_names_stay_text_in_pages_figures_and_spreadsheets(run):
     )
     assert "a$_$b, padded" in base64.b64decode(re.search(r'base64,(.*?)"', run.html)[1]).decode()
     text = " ".join(
-        page.extract_text() for page in PdfReader(io.BytesIO(render_pdf(run.html))).pages
+        page.extract_text() for page in PdfReader(io.BytesIO(render_pdf(run.html)[0])).pages
     )
     assert all(name in text for name in names)
     stored = [row["model"] for row in read_csv(TABLES / "inference.csv")]
     assert stored == [name.replace("=1", "'=1") for name in names]
+    assert [row["word"] for row in read_csv(TABLES / "words.csv")][::2] == stored
+    assert {row["label"] for row in read_csv(TABLES / "labels.csv")} == {*stored, "-1"}
 
 
 def test_rendering_reads_no_file(tmp_path):

@@ -14,13 +14,12 @@ from transformerbench.models.engine import UnsupportedModelError
 from transformerbench.models.engines import ENGINES, plain_representations
 from transformerbench.models.loading import load_classifier, load_encoder
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.results.progress import Progress
 
 TEXTS = [text for text, _ in labelled_rows(23)] + ["w5", "w7 [PAD] w8 w9"]
 
 
 def encode(folder, texts):
-    tokens = Tokenizer(folder).encode(texts, Progress())
+    tokens = Tokenizer(folder).encode(texts)
     return tokens.rows(range(len(texts)))
 
 
@@ -37,6 +36,27 @@ def test_every_engine_gives_what_plain_transformers_code_gives(models, family, d
     for size in (1, 7, 64):
         for name, engine in ENGINES.items():  # in turns, on one model
             assert relative_error(engine(model, size)(rows).numpy(), expected) < 1e-5, (name, size)
+
+
+SPECIAL_IDS = {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+LATER_FAMILIES = {
+    "xlm-roberta": {},
+    "modernbert": {"local_attention": 6, **SPECIAL_IDS},
+    "llama": {"num_key_value_heads": 1},
+    "mistral": {"num_key_value_heads": 1, "sliding_window": 4},
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", LATER_FAMILIES)
+def test_windows_rotary_positions_and_shared_heads_survive_packing(tmp_path, family, device):
+    folder = save_model(tmp_path, family, **LATER_FAMILIES[family])
+    rows = encode(folder, TEXTS)
+    expected = plain_representations(AutoModel.from_pretrained(folder), rows).numpy()
+    model = load_encoder(folder, False, 0, device)
+    for name, engine in ENGINES.items():
+        engine(model, 7).check_rows_stay_apart(rows)
+        assert relative_error(engine(model, 7)(rows).numpy(), expected) < 1e-5, name
 
 
 def test_packing_that_lets_rows_see_each_other_is_caught(models, monkeypatch):
@@ -88,9 +108,14 @@ def test_packed_declines_a_model_whose_attention_it_cannot_replace(tmp_path):
 def test_rows_are_cut_to_what_the_positions_hold(models, family, limit):
     words = limit - (0 if family == "gpt2" else 2)
     texts = [" ".join(WORDS[:count]) for count in (words - 1, words, words + 1, 3 * POSITIONS)]
-    tokens = Tokenizer(models[family]).encode(texts, Progress())
+    tokens = Tokenizer(models[family]).encode(texts)
     assert tokens.lengths.tolist() == [limit - 1, limit, limit, limit]
-    assert Tokenizer(models[family]).count_truncated(texts, tokens) == 2
+    assert Tokenizer(models[family]).uncut_lengths(texts, tokens) == [
+        limit - 1,
+        limit,
+        limit + 1,
+        3 * POSITIONS + limit - words,
+    ]
     rows = tokens.rows(range(4))
     assert rows[3].tolist() == rows[1].tolist()
     model = load_encoder(models[family], False, 0, "cpu")

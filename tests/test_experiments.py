@@ -4,6 +4,7 @@ import functools
 import importlib
 import math
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,19 +14,23 @@ from scipy.stats import binom
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
 from transformerbench.analysis.traces import read_costs
 from transformerbench.data.examples import Examples
+from transformerbench.errors import OutOfMemoryError
 from transformerbench.experiments import finetune_worker, inference_worker
-from transformerbench.experiments.bench import Bench
 from transformerbench.experiments.finetune import finetune_fold
 from transformerbench.experiments.inference import measure_inference
+from transformerbench.experiments.job import main, run_job
 from transformerbench.experiments.profile import record_profile
+from transformerbench.measure.gpu import visible_gpu
+from transformerbench.measure.machine import describe_machine
 from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.models.packed import Packed
 from transformerbench.models.padded import Padded
 from transformerbench.models.source import ModelPin, folder_revision
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.results.files import TRACE
+from transformerbench.results.finetune import Fold
 from transformerbench.results.progress import Progress
-from transformerbench.study.sections.finetune import FoldJob
+from transformerbench.results.record import read_failure, read_record
 from transformerbench.study.spec import Spec, Target
 
 PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 16, "max_rows": None}
@@ -35,9 +40,9 @@ TRAINING = PLAIN | {"learning_rate": 3e-3, "epochs": 6, "fold": 1, "folds": 2}
 def job(folder, rows, settings, device="cpu"):
     """Store the rows here as earlier steps would, and describe a job on them."""
     texts, labels = map(list, zip(*rows, strict=True))
-    inputs = {"examples": Path("examples.json").resolve(), "tokens": Path("tokens.npz").resolve()}
+    inputs = {"examples": Path("examples.jsonl").resolve(), "tokens": Path("tokens.bin").resolve()}
     Examples(texts, labels).save(inputs["examples"])
-    Tokenizer(folder).encode(texts, Progress()).save(inputs["tokens"])
+    Tokenizer(folder).encode(texts).save(inputs["tokens"])
     revision = folder_revision(folder)
     return Spec(
         step="test",
@@ -52,9 +57,15 @@ def job(folder, rows, settings, device="cpu"):
 
 
 def train_here(spec, **changes):
-    bench = Bench(spec.target, spec.model.folder, False, spec.inputs["tokens"])
-    settings = FoldJob(**spec.settings | changes)
-    return finetune_worker.train_fold(bench, spec.inputs["examples"], settings, Progress())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Workers, "call", call_here)
+        return finetune_fold(
+            spec.model_copy(update={"settings": spec.settings | changes}), Progress()
+        )
+
+
+def call_here(self, function, *arguments):
+    return getattr(importlib.import_module(self.module), function)(*arguments)
 
 
 def hits(fold):
@@ -64,11 +75,7 @@ def hits(fold):
 @pytest.fixture
 def in_this_process(monkeypatch):
     """So that a test can put a fault into a worker."""
-
-    def call(self, function, *arguments):
-        return getattr(importlib.import_module(self.module), function)(*arguments)
-
-    monkeypatch.setattr(Workers, "call", call)
+    monkeypatch.setattr(Workers, "call", call_here)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -136,6 +143,55 @@ def test_an_engine_that_cannot_run_a_model_is_skipped(here, in_this_process):
     spec = job(save_model(here / "model", "mpnet"), labelled_rows(8), {"repeats": 1})
     padded, packed = measure_inference(spec, Progress()).candidates
     assert (padded.status, packed.status) == ("ok", "skipped")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "statuses"),
+    [
+        (
+            "lfm2",
+            {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]},
+            ["ok", "skipped"],
+        ),
+        ("gemma2", {"num_key_value_heads": 1, "head_dim": 16}, ["ok", "skipped"]),
+        ("fnet", {}, ["skipped", "skipped"]),
+    ],
+)
+def test_an_engine_that_would_mix_a_models_rows_is_skipped(
+    here, in_this_process, family, changes, statuses
+):
+    spec = job(save_model(here / "model", family, **changes), labelled_rows(8), {"repeats": 1})
+    candidates = measure_inference(spec, Progress()).candidates
+    assert [candidate.status for candidate in candidates] == statuses
+    assert candidates[1].reason
+    assert candidates[1].pass_seconds == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_model_of_which_nothing_fits_has_failed(
+    here, models, in_this_process, monkeypatch, device
+):
+    torch.ones(1, device=device)
+    monkeypatch.setattr(
+        inference_worker, "load_encoder", lambda *_: torch.empty(2**50, device=device)
+    )
+    with pytest.raises(OutOfMemoryError, match="allocate"):
+        measure_inference(job(models["bert"], labelled_rows(8), {}, device), Progress())
+
+
+def test_lack_of_memory_is_a_result_except_in_the_lightest_job(
+    here, models, in_this_process, monkeypatch
+):
+    monkeypatch.setattr(finetune_worker, "load_classifier", lambda *_: torch.empty(2**50))
+    spec = job(models["bert"], labelled_rows(8), TRAINING)
+    spec.target.machine = describe_machine(visible_gpu()).name
+    lightest = spec.model_copy(update={"must_fit": True})
+    monkeypatch.setattr(sys, "argv", ["script", lightest.model_dump_json()])
+    with pytest.raises(SystemExit, match="allocate"):
+        main(finetune_fold)
+    assert (read_failure(spec.record).status, spec.record.exists()) == ("out_of_memory", False)
+    run_job(finetune_fold, spec, Progress())
+    assert read_record(spec.record, Fold).result.status == "out_of_memory"
 
 
 def test_loading_and_the_first_call_stay_out_of_the_times(

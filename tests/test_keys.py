@@ -1,6 +1,7 @@
 """What a job's key covers."""
 
 import ast
+import re
 import sys
 from importlib import metadata
 
@@ -33,8 +34,8 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
                 imported |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.split(".")[0])
-    others = imported - sys.stdlib_module_names - {"transformerbench"}
-    needed = {distributions[name][0].lower().replace("_", "-") for name in others}
+    others = imported - sys.stdlib_module_names - {"transformerbench", "compression", "backports"}
+    needed = {re.sub("[_.]", "-", distributions[name][0].lower()) for name in others}
     assert needed - PLUMBING <= set(KEYED[step])
 
 

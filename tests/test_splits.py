@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformerbench.data.classes import ClassSize, check_classes, quotas
+from transformerbench.data.classes import ClassSize, check_classes, label_trouble, quotas
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import split_folds
-from transformerbench.data.tokens import Tokens
+from transformerbench.data.tokens import Tokens, save_tokens
 from transformerbench.errors import UserError
 
 SKEWED = Examples([f"text {i}" for i in range(100)], ["a"] * 60 + ["b"] * 30 + [None] * 10)
@@ -55,12 +55,27 @@ def test_quotas_go_to_the_largest_remainders():
     [
         ({"a": (9, 9)}, None, "only 'a'"),
         ({"a": (9, 9), "b": (9, 2)}, None, "such as 'b'"),
+        ({f"{i / 7:.2f}": (1, 1) for i in range(8)}, None, "continuous numbers"),
+        ({f"{i / 7:.2f}": (9, 9) for i in range(30)}, None, "continuous numbers"),
+        ({str(i * 37): (1, 1) for i in range(30)}, None, "30 values from 0 to 1073"),
         ({"a": (90, 90), "b": (10, 10)}, 20, "holds 2 of class 'b'"),
     ],
 )
 def test_classes_that_cannot_fill_the_folds_are_explained(sizes, max_rows, message):
     with pytest.raises(UserError, match=message):
         check_classes({label: ClassSize(*size) for label, size in sizes.items()}, 3, max_rows)
+
+
+def test_ratings_and_numbered_classes_are_not_taken_for_continuous_numbers():
+    assert label_trouble({f"{halves / 2}": 3 for halves in range(21)}) is None
+    assert label_trouble({str(number): 5 for number in range(150)}) is None
+
+
+def test_tokens_that_are_stored_in_parts_come_back_whole(tmp_path):
+    parts = [([1, 2, 3], [1, 2]), ([4, 5, 6, 7], [4])]
+    save_tokens((Tokens(*map(np.array, part)) for part in parts), tmp_path / "tokens")
+    rows = Tokens.load(tmp_path / "tokens").sample(None, 0)
+    assert [row.tolist() for row in rows] == [[1], [2, 3], [4, 5, 6, 7]]
 
 
 def test_a_sample_of_rows_is_seeded_spread_out_and_in_file_order():

@@ -1,38 +1,19 @@
+"""Delimited text, as people save and type it."""
+
 import csv
-import gzip
-import io
 import json
-import zipfile
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samples import CLEAN, LABELS, NAMED, TEXTS, cells, read, resaved, saved
 from tiny import shared
-from transformerbench.data.decoding import decode
-from transformerbench.data.preparing import Reading, read_examples
-from transformerbench.data.table import read_table
+from transformerbench.data.decoding import BLOCK_BYTES, detect_encoding
+from transformerbench.data.preparing import read_examples
+from transformerbench.data.reading import Reading
 from transformerbench.errors import UserError
-
-CLEAN = 'text,label\n"Très bon, merci",yes\n007,no\nNA,no\n"He said ""no""; twice",yes\n'
-TEXTS = ["Très bon, merci", "007", "NA", 'He said "no"; twice']
-NAMED = Reading(["text"], "label")
-
-
-def read(folder, content, reading=NAMED, name="table.csv"):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_examples(folder / name, reading)
-
-
-def saved(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
-
-
-def resaved(**dialect):
-    return saved(csv.reader(io.StringIO(CLEAN)), **dialect)
-
 
 FORMS = {
     "clean": CLEAN,
@@ -50,6 +31,17 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n,\n\n"),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "spaces after commas": CLEAN.replace(",yes", ", yes").replace(",label", ', "label"'),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "bars": resaved(delimiter="|"),
+    "single quotes": resaved(quotechar="'"),
+    "all in single quotes": resaved(quotechar="'", quoting=csv.QUOTE_ALL),
+    "backslashes": resaved(doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL),
+    "export details": "# Exported: today, by hand\n# Rows: 4\n" + CLEAN,
+    "details as wide as the table": "Exported,today\n\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "accents apart": CLEAN.replace("è", "e\u0300"),
+    "dos end mark": CLEAN + "\x1a",
+    "two files joined": CLEAN.replace("NA,", "\ufefftext,label\nNA,"),
     "no last line end": CLEAN.rstrip(),
 }
 
@@ -57,33 +49,66 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
     examples, _ = read(tmp_path, FORMS[form])
-    assert (examples.texts, examples.labels) == (TEXTS, ["yes", "no", "no", "yes"])
+    assert (examples.texts, examples.labels) == (TEXTS, LABELS)
     whole, _ = read(tmp_path, FORMS[form], Reading())
     assert whole.texts[0] == "text: Très bon, merci, label: yes"
 
 
-def test_compressed_files_read_like_plain_ones(tmp_path):
-    assert read(tmp_path, gzip.compress(CLEAN.encode()), name="t.csv.gz")[0].texts == TEXTS
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr("data/t.csv", CLEAN)
-        archive.writestr("__MACOSX/data/._t.csv", "")
-    assert read(tmp_path, packed.getvalue(), name="t.zip")[0].texts == TEXTS
-
-
-CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")
+CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\x1a\r\ufeff")
 CELLS = st.text(CHARACTERS, min_size=1, max_size=30).map(str.strip).filter(bool)
 
 
-@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=8), st.sampled_from(",;\t|"))
-def test_generated_tables_come_back_whole(tmp_path_factory, rows, separator):
+@given(
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=8),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\r\n", "\n"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([[], [["A title"], []]]),
+    st.sampled_from([Reading(["text"]), Reading()]),
+)
+def test_generated_tables_come_back_whole(
+    tmp_path_factory, rows, separator, encoding, end, quoting, title, reading
+):
     path = tmp_path_factory.mktemp("generated") / "table.csv"
-    path.write_bytes(saved([("text", "note"), *rows], delimiter=separator).encode())
-    assert read_table(path, ["text"]).rows == [list(row) for row in rows]
+    table = [*title, ("text", "note"), *rows]
+    path.write_bytes(
+        saved(table, delimiter=separator, lineterminator=end, quoting=quoting).encode(encoding)
+    )
+    assert cells(path, reading) == (["text", "note"], [list(row) for row in rows])
+
+
+PROSE = st.lists(
+    st.sampled_from(
+        ["so", "good,", "it's", '"no"', "café;", "'em", "a|b", "3,5", "\\", "\n", "好"]
+    ),
+    min_size=1,
+    max_size=12,
+).map(lambda words: " ".join(words).strip() or "so")
+
+
+@given(st.lists(PROSE, min_size=4, max_size=12), st.sampled_from(",;\t|"))
+def test_generated_tables_without_a_header_come_back_whole(tmp_path_factory, texts, separator):
+    path = tmp_path_factory.mktemp("generated") / "table.csv"
+    rows = [[text, str(number % 2)] for number, text in enumerate(texts)]
+    path.write_bytes(saved(rows, delimiter=separator).encode())
+    assert cells(path)[1] == rows
 
 
 @given(st.text(CHARACTERS, min_size=1, max_size=200))
-def test_valid_utf_8_is_never_taken_for_another_encoding(text):
-    assert decode(text.encode(), "file")[0] == text
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    path = tmp_path_factory.mktemp("generated") / "table.csv"
+    path.write_bytes(text.encode())
+    assert detect_encoding(path) == "utf-8"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("header", ["text", "BMI"])
+def test_an_accent_far_down_the_file_still_decides_the_encoding(tmp_path, encoding, header):
+    for lines in (1, BLOCK_BYTES):
+        content = f"{header}\n" + "plain\n" * lines + "café\n"
+        examples, prepared = read(tmp_path, content.encode(encoding), Reading([header]))
+        assert (examples.texts[-1], prepared.encoding) == ("café", encoding)
 
 
 def test_another_encoding_can_be_named(tmp_path):
@@ -142,9 +167,12 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
     examples, prepared = read(tmp_path, content)
     assert (prepared.rows, prepared.duplicates, prepared.mean_words) == (6, 1, 2)
     assert (prepared.rows_without_text, prepared.rows_without_label) == (1, 1)
-    assert prepared.labels == {"1": 2, "yes": 3}
-    assert examples.labels == ["yes", "yes", "yes", None, "1", "1"]
-    assert "'yes' and 'Yes'" in prepared.notes[0]
+    assert prepared.labels == {"1": 2, "Yes": 3}
+    assert examples.labels == ["Yes", "Yes", "Yes", None, "1", "1"]
+    assert prepared.notes == [
+        "The labels 'Yes' and 'yes ' and 'yes' count as one.",
+        "The labels '1' and '1.0' count as one.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +180,11 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
     [
         ('text,label\n"a\nb",x\nc,d,y\n', "line 4: this row has 3 cell"),
         ("text,label\na,x\nb\n", "line 3: this row has 1 cell"),
-        ('text,label\na,x\n"b,y\nc,z\n', "line 3: a quote"),
+        ('text,label\n"a, b",x\n"b,y\nc,z\n', "line 3: a quote"),
+        ("<!DOCTYPE html>\n<p>text,label", "a web page"),
+        ("version https://git-lfs.github.com/spec/v1\noid", "Git LFS"),
+        ("good film,1\nbad film,0\npoor,1\n", "seems to have no header"),
+        ("text,label\né,x\n".encode() + b"a,x\n" * BLOCK_BYTES + b"\xe9,x\n", "`encoding`"),
         ("text,label\n", "at least one row"),
         ("", "is empty"),
         ("text,label\n,x\n", "no row with text"),
@@ -160,16 +192,87 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
         ("texts,label\na,b\n", "Did you mean 'texts'"),
         (b"\x00\x81\x00\x00\xff", "is not text"),
     ],
+    ids=lambda value: repr(value)[:30],
 )
 def test_bad_tables_get_a_message_that_names_the_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize(("name", "message"), [("t.xlsx", "as CSV"), ("t.zip", "be unpacked")])
-def test_other_formats_are_refused(tmp_path, name, message):
-    with pytest.raises(UserError, match=message):
-        read(tmp_path, CLEAN, name=name)
+def test_conflicting_labels_are_counted_by_text_and_by_row(tmp_path):
+    content = "text,label\nso so,a\nSo  so,b\nso so,a\nfine,a\nfine,A\nfine,\nbad, b\n"
+    _, prepared = read(tmp_path, content)
+    assert (prepared.conflicting_texts, prepared.conflicting_rows, prepared.duplicates) == (1, 3, 3)
+    assert prepared.distinct_texts == {"a": 2, "b": 2}
+    assert "The labels 'b' and ' b' count as one." in prepared.notes
+
+
+def test_labels_stay_as_typed(tmp_path):
+    typed = ["NA", "null", "007", "7", "2024-01-02", "1.10", "1.1"]
+    assert (
+        read(tmp_path, saved([["text", "label"], *zip(typed, typed, strict=True)]))[0].labels
+        == typed
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rows"),
+    [
+        ("t.csv", "Good film,1\nBad,0\nFine,1\n", 3),
+        ("t.csv", "ham,See you\nspam,Win\nham,Ok\n", 3),
+        ("t.csv", "Our reviews\n\nGood film,1\nBad,0\nFine,1\n", 3),
+        ("t.csv", "1;0,5\n2;1,5\n3;2,5\n", 3),
+        ("t.txt", 'Well, yes\n"No," he said, twice\nNever\n', 3),
+        ("t.txt", "Well, yes\nNo, never\nSure, why not\n", 3),
+        ("t.csv", "This one was well worth the money.\nNo\n", 2),
+        ("t.csv", "text\nWell, yes\nNo, never\n", 2),
+        ("t.txt", "review\nGood\nBad\n", 2),
+        ("t.csv", "land,2019,2020\nPeru,1.5,2.5\nChad,2.5,3.5\n", 2),
+        ("t.csv", "0,1\nGood film,1\nBad,0\nFine,1\n", 3),
+        ("t.csv", ",text\n0,good\n1,bad\n", 2),
+        ("t.csv", "What did you think of the film?,Seen it?\nGood,yes\nBad,yes\n", 2),
+        ("t.csv", "Who,,Scores\nid,note,stars\n1,good,5\n2,bad,1\n", 2),
+        ("t.csv", "a,b\nx,1\n\ny,2\nz,3\n", 3),
+    ],
+)
+def test_a_header_is_told_from_data_without_any_setting(tmp_path, name, content, rows):
+    assert read(tmp_path, content, Reading(), name)[1].rows == rows
+
+
+def test_a_file_without_a_header_gives_the_same_examples_and_says_so(tmp_path):
+    examples, prepared = read(tmp_path, CLEAN.partition("\n")[2], Reading(["1"], "2"))
+    assert (examples.texts, examples.labels, prepared.header) == (TEXTS, LABELS, False)
+    assert "`header: true`" in prepared.notes[0]
+
+
+def test_a_first_row_that_could_be_either_is_settled_by_the_study(tmp_path):
+    content = "It rained all day in the hills.,wet\nSun at last on the coast.,dry\n"
+    with pytest.raises(UserError, match=r"line 1.*`header`"):
+        read(tmp_path, content, Reading(["1"]))
+    for header, rows in ((False, 2), (True, 1), (1, 1)):
+        assert read(tmp_path, content, Reading(["1"], header=header))[1].rows == rows
+
+
+def test_a_stray_quote_in_a_typed_file_is_text(tmp_path):
+    examples, _ = read(tmp_path, 'text,label\n"Jaws" is good,x\n"Bad,y\n\'Tis\',x\n')
+    assert examples.texts == ['"Jaws" is good', '"Bad', "'Tis'"]
+
+
+def test_units_and_totals_are_flagged_and_stay_until_the_study_skips_them(tmp_path):
+    content = "item,weight,price\n,kg,$\ntea,1,2\nrice,5,3\nTotal,6,5\n"
+    _, prepared = read(tmp_path, content, Reading())
+    assert prepared.rows == 4
+    assert "units: line 2" in prepared.notes[0]
+    assert "totals: line 5. If so, set `skip_rows: [5]`" in prepared.notes[1]
+    _, prepared = read(tmp_path, content, Reading(skip_rows=[2, 5]))
+    assert (prepared.rows, prepared.notes) == (2, ["Left out by `skip_rows`: lines 2, 5."])
+
+
+def test_a_ragged_row_can_be_skipped_by_the_number_in_its_message(tmp_path):
+    content = CLEAN + "one,too,many\n"
+    with pytest.raises(UserError, match=r"skip_rows: \[6\]"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, replace(NAMED, skip_rows=[6]))[0].texts == TEXTS
 
 
 @pytest.mark.parametrize(
@@ -187,16 +290,20 @@ def test_other_formats_are_refused(tmp_path, name, message):
         ),
         ("messy/spam_latin1.csv", Reading(["v2"], "v1"), {"rows": 3185, "encoding": "cp1252"}),
         ("messy/banking_multiline.csv", Reading(["text"]), {"rows": 3080}),
+        ("messy/imdb_stray_quotes.txt", Reading(["1"], "2"), {"labels": {"0": 500, "1": 500}}),
+        ("messy/prodigy_nested.jsonl", Reading(["text", "meta.source"], "answer"), {"rows": 830}),
+        ("messy/fakenews_spanish.xlsx", Reading(["text"], "category"), {"rows": 295}),
     ],
 )
 def test_public_tables_give_their_published_figures(name, reading, expected):
     _, prepared = read_examples(shared(name), reading)
     assert prepared.model_dump(include=set(expected)) == expected
+    assert read_examples(shared(name), Reading())[1].rows == prepared.rows
 
 
 def test_the_csv_spectrum_parses_as_published():
     for path in shared("messy/csv_spectrum").glob("*.csv"):
-        table = read_table(path)
+        columns, rows = cells(path)
         # Line ends inside a cell are one "\n", however the file was saved.
         expected = json.loads(path.with_suffix(".json").read_text().replace(r"\r\n", r"\n"))
-        assert [dict(zip(table.columns, row, strict=True)) for row in table.rows] == expected
+        assert [dict(zip(columns, row, strict=True)) for row in rows] == expected

@@ -11,7 +11,7 @@ from pypdf import PdfReader
 from project import REPORT, STUDY, Project
 from tiny import read_csv, save_model
 
-PREPARE = {"prepare: one", "prepare: two"}
+PREPARE = {"prepare: one", "prepare: two", "describe: one", "describe: two"}
 TOKENIZE = {"tokenize: bert on one", "tokenize: bert on two"}
 INFERENCE = {"inference: bert on one (cpu)", "inference: bert on two (cpu)"}
 PROFILE = {"profile: bert on two (cpu, padded, batch 32)"}
@@ -74,7 +74,7 @@ def test_the_report_opens_with_its_findings(finished):
 def test_every_step_leaves_a_record_with_telemetry(finished):
     paths = [*finished.records(), *finished.results.glob("current/*/*.json")]
     records = [json.loads((finished.results / path).read_bytes()) for path in paths]
-    assert len(records) == 11
+    assert len(records) == 13
     for record in records:
         assert record["format_version"] == 1
         assert record["machine"]["logical_cores"] == os.cpu_count()
@@ -165,6 +165,7 @@ def test_another_model_revision_reruns_that_model(project):
     [
         ("models/packed.py", INFERENCE | PROFILE),
         ("study/sections/finetune.py", FINETUNE),
+        ("data/describing.py", {"describe: one", "describe: two"}),
         ("analysis/statistics.py", set()),
     ],
 )
@@ -226,6 +227,26 @@ def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
     assert "header" in failed["reason"]
     assert "incomplete" in PdfReader(project.results / "report.pdf").pages[0].extract_text()
     assert project.due() == {"profile: gpt2 on two (cpu, padded, batch 32)"} | REPORT
+
+
+def test_cleaning_reruns_only_what_follows_it(project):
+    cleaned = STUDY["datasets"][1] | {"clean": {"lowercase": True}}
+    project.study(datasets=[STUDY["datasets"][0], cleaned])
+    assert (
+        project.due() == {"clean: two"} | {j for j in TOKENIZE | MEASURED if " two" in j} | REPORT
+    )
+
+
+def test_a_model_that_cannot_be_tokenized_says_why_in_every_table(project):
+    (project.folder / "gpt2" / "tokenizer.json").unlink()
+    (project.folder / "gpt2" / "tokenizer_config.json").unlink()
+    project.study(models=["bert", "gpt2"])
+    project.run(fails=True)
+    for name in ("tokens", "inference", "operators", "finetune"):
+        found = {
+            (r["model"], r["status"], "tokenizer" in r["reason"]) for r in table(project, name)
+        }
+        assert found == {("bert", "ok", False), ("gpt2", "failed", True)}
 
 
 def test_a_wrong_study_is_refused_before_any_job(project):

@@ -11,6 +11,7 @@ WORDS = [f"w{number}" for number in range(200)]
 SPECIAL = ["[CLS]", "[PAD]", "[SEP]", "[UNK]"]  # in RoBERTa's order, whose padding id is 1
 POSITIONS = 34
 FAMILIES = ["bert", "distilbert", "roberta", "gpt2"]
+DECODERS = ["gpt2", "llama", "mistral", "gemma2", "lfm2"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -31,8 +32,8 @@ def save_model(folder, family="bert", seed=0, **changes):
     special = {"unk_token": "[UNK]"}
     settings = {"vocab_size": len(vocabulary), "max_position_embeddings": POSITIONS}
     settings |= {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    if family == "gpt2":
-        settings |= {"bos_token_id": 2, "eos_token_id": 2}
+    if family in DECODERS:
+        settings |= {"bos_token_id": 2, "eos_token_id": 2, "intermediate_size": 64}
     else:
         core.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
         special["pad_token"] = "[PAD]"

@@ -1,6 +1,7 @@
 """Errors that the user can fix, shown as one message without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,10 @@ LISTED_CHOICES = 12
 
 class UserError(Exception):
     """Names the file, key or row, what is wrong with it, and what to do."""
+
+
+class OutOfMemoryError(UserError):
+    """Not even the lightest setting of a job fits."""
 
 
 def nearest(wrong: str, choices: Iterable[str]) -> str | None:
@@ -39,3 +44,8 @@ def suggest_path(wrong: Path) -> str:
             part = match
         mended /= part
     return f"Did you mean {str(mended)!r}?"
+
+
+def printable(text: str) -> str:
+    """For a terminal, which would obey the control characters in a user's text."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -1,5 +1,6 @@
 """Gathering every experiment's tables, findings and warnings."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,7 @@ from transformerbench.results.summary import Aggregated, Statement, Summary, Tab
 
 # In the order of the report's first page.
 EXPERIMENTS = {"inference": inference, "finetune": finetune, "profile": profile}
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)[-=+@\t\r]")  # a label such as -1 is none
 
 
 def aggregate(manifest: Manifest) -> Aggregated:
@@ -54,10 +55,7 @@ def write_tables(aggregated: Aggregated) -> None:
 def write_csv(path: Path, table: Table) -> None:
     # A leading apostrophe keeps a spreadsheet from running a name such as =1+1.
     rows = [
-        [
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
-            for cell in row
-        ]
+        [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
         for row in table.rows
     ]
     frame = pd.DataFrame(rows, columns=table.columns, dtype=object)

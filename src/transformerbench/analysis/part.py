@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from transformerbench.analysis.wording import listing
-from transformerbench.results.files import beside_log
 from transformerbench.results.manifest import Entry, Manifest, grid_words
-from transformerbench.results.record import Result, read_record
+from transformerbench.results.record import Outcome, Result, read_failure, read_record
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
@@ -42,9 +41,10 @@ def results(
             row |= {"status": "ok", "reason": None, "record": entry.record.as_posix()}
             yield entry, row | {"machine": record.machine.name}, record.result
         else:
-            failure = beside_log(entry.record, ".failure")
-            reason = failure.read_text("utf-8") if failure.exists() else "the job did not finish"
-            yield entry, row | {"status": "failed", "reason": reason}, None
+            # A job that never started fails for the reason of the one that it waited for.
+            failures = filter(None, map(read_failure, [*entry.needs, entry.record]))
+            failure = next(failures, Outcome(status="failed", reason="the job did not finish"))
+            yield entry, row | failure.model_dump(), None
 
 
 def frame(rows: Iterable[Row], columns: list[str]) -> pd.DataFrame:

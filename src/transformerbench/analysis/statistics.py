@@ -1,6 +1,6 @@
 """Intervals and verdicts. The process is the unit of repetition, and every interval is 95%."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,3 +69,8 @@ def wilson(share: float, copies: Sequence[int]) -> tuple[float, float]:
     centre = (share + weight / 2) / (1 + weight)
     margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return max(0.0, float(centre - margin)), min(1.0, float(centre + margin))
+
+
+def counted_median(counts: Mapping[int, int]) -> float:
+    """The median of values that are given with how often each occurs."""
+    return float(np.median(np.repeat(list(counts), list(counts.values()))))

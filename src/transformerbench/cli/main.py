@@ -1,14 +1,16 @@
 """The command line."""
 
 import argparse
+import io
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from transformerbench.errors import UserError
+from transformerbench.cli.options import add_reading_options, given_keys, refuse_without_file
+from transformerbench.errors import UserError, printable
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout keeps it at its top.
@@ -23,7 +25,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=metadata.version(PACKAGE.name))
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("init", help="write a commented config.yaml and its sample data here")
+    starter = commands.add_parser(
+        "init",
+        help="write a commented config.yaml here",
+        description="Write a commented config.yaml here: for FILE, with the text and label "
+        "columns proposed, or without one for the bundled samples.",
+    )
+    starter.add_argument("path", nargs="?", metavar="FILE", help="a table, or its address")
+    add_reading_options(starter)
+    inspector = commands.add_parser(
+        "inspect", help="show how a file is read", description="Show how a file is read."
+    )
+    inspector.add_argument("path", metavar="FILE", help="a table, or its address")
+    add_reading_options(inspector)
+    inspector.add_argument("--json", action="store_true", help="print one JSON object")
     launcher = commands.add_parser(
         "run",
         help="run the study here",
@@ -35,35 +50,37 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given, others = parser.parse_known_args(arguments)
     if others and given.command != "run":
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
     try:
         if given.command == "init":
-            init()
+            init(given_keys(given))
+        elif given.command == "inspect":
+            # Each command imports what it needs, which keeps `--help` quick.
+            from transformerbench.cli.inspecting import inspect_file
+
+            inspect_file(given_keys(given), given.json)
         else:
             run(given.configfile, others)
     except (UserError, OSError) as error:
-        sys.exit(str(error))
+        sys.exit(printable(str(error)))
 
 
-def init() -> None:
-    study = Path("config.yaml")
-    if study.exists():
-        raise UserError(f"{study} exists already. Edit it, or move it away and run `init` again.")
-    for folder in map(Path, ("datasets", "studies")):
-        folder.mkdir(exist_ok=True)
-        for shipped in (WORKFLOW / folder).iterdir():
-            if not (folder / shipped.name).exists():
-                shutil.copyfile(shipped, folder / shipped.name)
-    shutil.copyfile(WORKFLOW / study, study)
-    print(
-        f"Wrote {study}, its samples in datasets/, and more in studies/. Next: transformerbench run"
-    )
+def init(keys: dict[str, Any]) -> None:
+    from transformerbench.cli.starting import start_on_file, start_on_samples
+
+    refuse_without_file(keys)
+    if keys:
+        start_on_file(keys)
+    else:
+        start_on_samples(WORKFLOW)
 
 
 def run(study: Path | None, options: list[str]) -> None:
     if options and options[0].endswith((".yaml", ".yml")) and not options[0].startswith("-"):
         raise UserError(f"To run that study, use: transformerbench run --configfile {options[0]}")
     if study:
-        from transformerbench.study.loading import read_yaml  # too slow for `--help`
+        from transformerbench.study.loading import read_yaml
 
         read_yaml(study)  # Snakemake would read it first, and not say where it is wrong
         options = [*options, "--configfile", str(study)]

@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from transformerbench.data.examples import Examples
+from transformerbench.data.values import as_float
 from transformerbench.errors import UserError
+from transformerbench.results.prepared import Counts
+
+MOST_GRADES = 21  # ratings from 0 to 10 in halves
+MOST_NUMBERED_CLASSES = 100
 
 
 class ClassSize(NamedTuple):
@@ -26,6 +31,10 @@ def class_sizes(examples: Examples) -> dict[str, ClassSize]:
     return {label: ClassSize(seen.total(), len(seen)) for label, seen in sorted(texts.items())}
 
 
+def counted_classes(counts: Counts) -> dict[str, ClassSize]:
+    return {c: ClassSize(rows, counts.distinct_texts[c]) for c, rows in counts.labels.items()}
+
+
 def quotas(sizes: Mapping[str, ClassSize], max_rows: int | None) -> dict[str, int]:
     """Share `max_rows` among the classes in proportion, by largest remainder."""
     total = sum(size.rows for size in sizes.values())
@@ -36,10 +45,30 @@ def quotas(sizes: Mapping[str, ClassSize], max_rows: int | None) -> dict[str, in
     return {label: whole + (label in rounded_up) for label, (whole, _) in shares.items()}
 
 
+def label_trouble(rows: Mapping[str, int]) -> str | None:
+    """What a column with these counts of labels holds instead of classes, if anything."""
+    if len(rows) < 2:
+        found = f"only {next(iter(rows))!r}" if rows else "nothing"
+        return f"holds {found}, but a classifier needs two classes or more."
+    numbers = [number for number in map(as_float, rows) if number is not None]
+    scattered = 2 * len(rows) > sum(rows.values())
+    if any(not (2 * number).is_integer() for number in numbers):
+        continuous = len(rows) > MOST_GRADES or (scattered and len(rows) > 3)
+    else:
+        thin = sum(count < 3 for count in rows.values()) > len(rows) / 4
+        continuous = thin and len(rows) > (MOST_GRADES if scattered else MOST_NUMBERED_CLASSES)
+    if continuous and len(numbers) >= 0.9 * len(rows):
+        return (
+            f"holds continuous numbers ({len(rows):,} values from {min(numbers):g} to "
+            f"{max(numbers):g}), but fine-tuning here classifies and does no regression. Group "
+            "them into a few classes, or name another column."
+        )
+    return None
+
+
 def check_classes(sizes: Mapping[str, ClassSize], folds: int, max_rows: int | None) -> None:
-    if len(sizes) < 2:
-        found = f"only {next(iter(sizes))!r}" if sizes else "nothing"
-        raise UserError(f"its label column holds {found}; a classifier needs two classes or more.")
+    if trouble := label_trouble({label: size.rows for label, size in sizes.items()}):
+        raise UserError(f"its label column {trouble}")
     small = [label for label, size in sizes.items() if size.distinct_texts < folds]
     if small:
         raise UserError(

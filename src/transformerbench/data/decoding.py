@@ -1,35 +1,50 @@
 """Bytes to text, for every file that a user saves."""
 
-import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
 
-from bs4 import UnicodeDammit
+import chardet
 
 from transformerbench.errors import UserError
 
-USUAL = ["utf-8", "cp1252"]
+# Left to choose among all encodings, a detector takes Windows-1252 for its neighbours.
+USUAL = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+BLOCK_BYTES = 2**16
 
 
-def decode(content: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text and its encoding: the one that a byte-order mark names, else the first that fits.
+def detect_encoding(path: Path) -> str:
+    """ASCII fits them all, so the detector is shown the first block that holds anything else."""
+    with path.open("rb") as file:
+        blocks = iter(partial(file.read, BLOCK_BYTES), b"")
+        first = next(blocks, b"")
+        telling = next((block for block in chain([first], blocks) if not block.isascii()), first)
+        sample = telling + next(blocks, b"")
+    sample = re.sub(rb"^(?:[A-Za-z]{2})+", b"", sample)  # or a column BMI would mark a bitmap
+    found = chardet.detect(sample, include_encodings=USUAL, compat_names=False)["encoding"]
+    return found if found and found not in ("ascii", "utf-8-sig") else "utf-8"
 
-    A detector that goes by statistics takes some valid UTF-8 for Windows-1252.
-    """
-    if not content:
-        raise UserError(f"{name} is empty.")
-    allowed = [codecs.lookup(encoding).name] if encoding else USUAL
-    decoded = UnicodeDammit(content, user_encodings=allowed)
-    text = decoded.unicode_markup or ""
-    used = codecs.lookup(decoded.original_encoding or allowed[0]).name
-    guessed = used not in allowed and not decoded.detector.sniffed_encoding
-    if guessed or decoded.contains_replacement_characters:
-        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise UserError(
-            f"{name} is not text in {expected}. Save it as UTF-8 or, for a dataset, "
-            "set its `encoding`."
-        )
-    if "\0" in text:
-        raise UserError(
-            f"{name} is not text: it holds NUL characters. If it is UTF-16 without a byte-order "
-            "mark, set the dataset's `encoding` to utf-16-le."
-        )
-    return text, used
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    name: str  # as messages call it
+    encoding: str
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        """The text without a byte-order mark, and with every kind of line end as "\\n"."""
+        codec = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        try:
+            with self.path.open(encoding=codec) as file:
+                yield file
+        except UnicodeError as error:
+            raise UserError(
+                f"{self.name} is not text in {self.encoding}, or not all of it. Save it as UTF-8 "
+                "or, for a dataset, set its `encoding`."
+            ) from error

@@ -1,21 +1,63 @@
-"""A dataset's texts and labels, as stored between jobs."""
+"""A dataset's texts and labels, as stored between jobs.
+
+The file has each text on a line, as a JSON string, and then all labels as one JSON list. So
+it is written and read as a stream, although a label's spelling is settled by the last row.
+"""
 
 import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from transformerbench.results.files import write_text
+from transformerbench.results.files import replacing
+
+Labels = list[str | None]
+
+
+@contextmanager
+def writing_examples(path: Path) -> Iterator[Callable[[str | Labels], object]]:
+    """Yields a function to call with each text, and last with the labels."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        yield lambda value: file.write(encode(value) + "\n")
+
+
+def stored_texts(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        yield from (json.loads(line) for line in file if line.startswith(b'"'))
+
+
+def stored_labels(path: Path) -> Labels:
+    with path.open("rb") as file:
+        return list(json.loads(next(line for line in file if line.startswith(b"["))))
+
+
+def in_chunks(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
+    """Bounded by characters, since a count of rows says little about memory."""
+    chunk, size = [], 0
+    for text in texts:
+        chunk.append(text)
+        size += len(text) + 1
+        if size >= characters:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 @dataclass(frozen=True)
 class Examples:
     texts: list[str]
-    labels: list[str | None]  # one for each text
+    labels: Labels  # one for each text
 
     def save(self, path: Path) -> None:
-        write_text(path, json.dumps(vars(self), ensure_ascii=False))
+        with writing_examples(path) as write:
+            for text in self.texts:
+                write(text)
+            write(self.labels)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(**json.loads(path.read_bytes()))
+        return cls(list(stored_texts(path)), stored_labels(path))

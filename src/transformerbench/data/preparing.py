@@ -1,73 +1,76 @@
 """From a table's rows to texts and labels."""
 
-import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 
-from transformerbench.data.examples import Examples
-from transformerbench.data.table import read_table
+from transformerbench.data.classes import label_trouble
+from transformerbench.data.examples import Examples, Labels
+from transformerbench.data.reading import Reading
+from transformerbench.data.table import Table, open_table
+from transformerbench.data.tally import Tally
+from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError
 from transformerbench.results.prepared import Prepared
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How a dataset's file is read. Without `text`, the text is the whole row."""
+def stream_examples(
+    path: Path, reading: Reading, take: Callable[[str], object], name: str | None = None
+) -> tuple[Prepared, Labels]:
+    """Hand each text to `take`, and keep none. Memory grows by some dozens of bytes a row."""
+    tally, without_text = Tally(), 0
+    with open_table(path, reading, name) as table:
+        label_at = table.position(reading.label) if reading.label else None
+        text_of = _text_maker(table, reading, label_at)
+        for row in table:
+            if text := _composed(text_of(row)):
+                labelled = label_at is not None and trimmed(row[label_at])
+                tally.add(text, _composed(row[label_at or 0]) if labelled else None)
+                take(text)
+            else:
+                without_text += 1
+    if not tally.rows:
+        raise UserError(f"{table.name} has no row with text. Check the dataset's `text`.")
 
-    text: list[str] | None = None
-    label: str | None = None
-    encoding: str | None = None
-    separator: str | None = None
+    counts, labels, notes = tally.finish()
+    if reading.label and (trouble := label_trouble(counts.labels)):
+        notes.append(f"The label column {trouble}")
+    prepared = Prepared(
+        **counts.model_dump(),
+        rows_without_text=without_text + table.empty_records,
+        rows_without_label=labels.count(None) if reading.label else None,
+        format=table.grid.format,
+        encoding=table.grid.encoding,
+        separator=table.grid.separator,
+        sheet=table.grid.sheet,
+        file=table.member,
+        header=table.has_header,
+        columns=table.used_columns,
+        notes=table.notes + notes,
+    )
+    return prepared, labels
 
 
 def read_examples(path: Path, reading: Reading) -> tuple[Examples, Prepared]:
-    named = [*(reading.text or []), *([reading.label] if reading.label else [])]
-    table = read_table(path, named, reading.encoding, reading.separator)
-    label_at = table.position(reading.label) if reading.label else None
-    text_at = [table.position(column) for column in reading.text or []]
-    if label_at in text_at:
-        raise UserError(f"{path}: {reading.label!r} cannot be both the label and a text column.")
-
-    texts, typed_labels = [], []
-    for row in table.rows:
-        cells = [cell.strip() for cell in row]
-        if text_at:
-            text = " ".join(cells[i] for i in text_at if cells[i])
-        else:
-            pairs = enumerate(zip(table.columns, cells, strict=True))
-            text = ", ".join(
-                f"{name}: {cell}" for i, (name, cell) in pairs if cell and i != label_at
-            )
-        if text:
-            texts.append(text)
-            typed_labels.append("" if label_at is None else cells[label_at])
-    if not texts:
-        raise UserError(f"{path} has no row with text. Check the dataset's `text`.")
-
-    labels, merged = _merge_spellings(typed_labels)
-    return Examples(texts, labels), Prepared(
-        rows=len(texts),
-        rows_without_text=len(table.rows) - len(texts),
-        rows_without_label=None if label_at is None else labels.count(None),
-        duplicates=len(texts) - len(set(texts)),
-        mean_words=sum(len(text.split()) for text in texts) / len(texts),
-        labels=dict(sorted(Counter(filter(None, labels)).items())),
-        encoding=table.encoding,
-        separator=table.separator,
-        notes=table.notes + merged,
-    )
+    texts: list[str] = []
+    prepared, labels = stream_examples(path, reading, texts.append)
+    return Examples(texts, labels), prepared
 
 
-def _merge_spellings(typed: list[str]) -> tuple[list[str | None], list[str]]:
-    """Labels that differ only in case, or as 1 and 1.0 do, take their commonest spelling."""
-    spellings = defaultdict(list)
-    for label, _ in Counter(filter(None, typed)).most_common():
-        spellings[re.sub(r"^(-?\d+)\.0+$", r"\1", label.casefold())].append(label)
-    usual = {label: same[0] for same in spellings.values() for label in same}
-    notes = [
-        f"The labels {' and '.join(map(repr, same))} count as one."
-        for same in spellings.values()
-        if len(same) > 1
+def _composed(text: str) -> str:
+    """macOS may store an accent apart from its letter. It is the same text, but other tokens."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _text_maker(table: Table, reading: Reading, label_at: int | None) -> Callable[[list[str]], str]:
+    chosen = [table.position(column) for column in reading.text or []]
+    if label_at in chosen:
+        raise UserError(f"{table.name}: {reading.label!r} cannot be both the label and the text.")
+    if chosen:
+        return lambda row: " ".join(filter(None, [trimmed(row[i]) for i in chosen]))
+    names = [
+        (i, f"{name}: " if table.has_header else "")
+        for i, name in enumerate(table.columns)
+        if i != label_at
     ]
-    return [usual.get(label) for label in typed], notes
+    return lambda row: ", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))])

@@ -1,38 +1,68 @@
-"""Reading a delimited file into cells, which all stay text."""
+"""A file as named columns and a stream of rows, whose cells all stay text."""
 
-import csv
-import gzip
-import io
-import re
-import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
-import clevercsv
+from transformerbench.data import limits
+from transformerbench.data.formats.choosing import read_grid
+from transformerbench.data.formats.grid import Grid, Numbered
+from transformerbench.data.header import find_start
+from transformerbench.data.odd_rows import OddRows, is_total
+from transformerbench.data.reading import Reading, fold
+from transformerbench.data.unpacking import unpacked
+from transformerbench.data.values import trimmed
+from transformerbench.errors import UserError, suggest, suggest_path
 
-from transformerbench.data.decoding import decode
-from transformerbench.errors import UserError, suggest
-
-SEPARATORS = [",", ";", "\t", "|"]
-QUOTED = re.compile(r'"(?:[^"]|"")*"')
-OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls", ".ods"}
-SNIFFED_CHARACTERS = 100_000
-LONGEST_CELL = 2**27
-HEADER_SEARCH_ROWS = 50
-UNUSED_SEPARATOR = "\0"  # `decode` lets no NUL through, so this splits nothing
+HEAD_ROWS = 200
+LISTED_ROWS = 10
 
 
-@dataclass(frozen=True)
+@contextmanager
+def open_table(path: Path, reading: Reading, name: str | None = None) -> Iterator["Table"]:
+    """`name` is what messages call the file, if not its path."""
+    check_is_file(path)
+    name = name or str(path)
+    with unpacked(path, name, reading.file) as inner:
+        try:
+            grid = read_grid(inner, name, reading)
+            with closing(grid.rows):
+                table = Table(grid, reading, name, inner.ending)
+                table.member = inner.member
+                yield table
+        except RecursionError:
+            raise UserError(f"{name} is nested too deeply to be a table.") from None
+
+
+def check_is_file(path: Path) -> None:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file in it.")
+    if not path.is_file():
+        raise UserError(f"The file {path} does not exist. {suggest_path(path)}")
+
+
 class Table:
-    name: str
-    columns: list[str]
-    rows: list[list[str]]
-    encoding: str
-    separator: str | None
-    notes: list[str]
+    """Go through it once. After that, `notes` and `used_columns` are complete."""
+
+    def __init__(self, grid: Grid, reading: Reading, name: str, ending: str) -> None:
+        self.grid, self.name, self.notes = grid, name, list(grid.notes)
+        self.member: str | None = None
+        self.header_number: int | None = None
+        self.empty_records = 0
+        if reading.sheet and not grid.sheet:
+            raise UserError(f"{name} has no sheets. Leave `sheet` out.")
+        self._skipped: list[int] = []
+        self._rest = self._filled_rows(set(reading.skip_rows))
+        self._head = list(islice(self._rest, HEAD_ROWS))
+        if not self._head or grid.columns == []:
+            raise UserError(f"{name} holds no rows.")
+        self.has_header = True
+        self._header = grid.columns or self._take_header(reading, ending)
+        if len(self._header) > limits.COLUMNS:
+            raise UserError(f"{name} has more columns than the limit of {limits.COLUMNS:,}.")
+        self.columns = [trimmed(c) or f"column {i}" for i, c in enumerate(self._header, 1)]
+        self._unnamed = {i: 0 for i, c in enumerate(self._header) if self.has_header and not c}
 
     def position(self, column: str) -> int:
         """Find a column by name, whatever its case and spacing, or by position from 1."""
@@ -48,135 +78,118 @@ class Table:
             )
         if column.isdecimal() and 1 <= int(column) <= len(self.columns):
             return int(column) - 1
-        raise UserError(f"{self.name} has no column {column!r}. {suggest(column, self.columns)}")
-
-
-def fold(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
-
-
-def read_table(
-    path: Path,
-    named: Sequence[str] = (),
-    encoding: str | None = None,
-    separator: str | None = None,
-) -> Table:
-    """Read `path`. The columns in `named` help to tell the header from a title above it."""
-    text, decoded_as = decode(_unpack(path), str(path), encoding)
-    notes = []
-    if decoded_as == "cp1252" and not encoding:
-        notes.append("Read as Windows-1252, since it is not UTF-8. If that is wrong, set encoding.")
-    if declared := re.match(r"sep=(.)\r?\n", text):  # Excel's way of naming the separator
-        text, separator = text[declared.end() - 1 :], separator or declared[1]
-    separator = separator or _find_separator(text, named)
-    lines = list(_parse(text, separator or UNUSED_SEPARATOR, path))
-    if len(lines) < 2:
-        raise UserError(f"{path} needs a header and at least one row below it.")
-    start = _find_header([cells for _, cells in lines[:HEADER_SEARCH_ROWS]], named)
-    header_line, header = lines[start]
-    body = lines[start + 1 :]
-    width = len(header)
-    while not header[width - 1].strip() and not any(_filled(c[width - 1 :]) for _, c in body):
-        width -= 1
-    for line, cells in body:
-        if len(cells) < width or _filled(cells[width:]):
-            raise UserError(
-                f"{path}, line {line}: this row has {len(cells)} cell(s), but the header on line "
-                f"{header_line} has {width}. Put quotes around a cell that holds {separator!r}, "
-                "mend the row, or set the dataset's `separator`."
+        if self.has_header:
+            hint = suggest(column, self.columns)
+        else:
+            hint = (
+                f"It seems to have no header, so give a position from 1 to {len(self.columns)}, "
+                "or set `header`."
             )
-    if start:
-        notes.append(
-            f"Line {header_line}, from {header[0]!r}, is the header; those above are left out."
+        raise UserError(f"{self.name} has no column {column!r}. {hint}")
+
+    @property
+    def used_columns(self) -> list[str]:
+        """Without those that have neither a name nor a value."""
+        return [name for i, name in enumerate(self.columns) if self._unnamed.get(i, 1)]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        head = list(map(self._fitted, self._head))
+        odd, count, repeats, totals = OddRows([cells for _, cells in head]), 0, [], []
+        for number, cells in chain(head, map(self._fitted, self._rest)):
+            if self._repeats_header(cells):
+                repeats.append(number)
+                continue
+            if is_total(cells):
+                totals.append(number)
+            for position in self._unnamed:
+                self._unnamed[position] += bool(trimmed(cells[position]))
+            count += 1
+            yield cells
+        if self._skipped:
+            self.notes.append(f"Left out by `skip_rows`: {self._numbers(self._skipped)}.")
+        if repeats:
+            self.notes.append(f"Left out for repeating the header: {self._numbers(repeats)}.")
+        if self.grid.columns is None:
+            if self.has_header and odd.is_units(head[0][1]):
+                self._flag([head[0][0]], "units")
+            if totals:
+                self._flag(totals, "totals")
+            elif odd.is_summary(cells):
+                self._flag([number], "totals or a footnote")
+        if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
+            self.notes.append(
+                f"A column without a name has a value in {max(spilled):,} of {count:,} rows. "
+                "That may be text that spilled over from the cell before it."
+            )
+
+    def _filled_rows(self, skip: set[int]) -> Iterator[Numbered]:
+        for number, cells in self.grid.rows:
+            if number in skip:
+                self._skipped.append(number)
+            elif any(map(trimmed, cells)):
+                yield number, cells
+            elif self.grid.columns:  # a record without values is a row, unlike an empty line
+                self.empty_records += 1
+
+    def _take_header(self, reading: Reading, ending: str) -> list[str]:
+        head = [(number, list(map(trimmed, cells))) for number, cells in self._head]
+        start = find_start(head, self.grid, reading, self.name, ending)
+        number, first = head[start.title_rows]
+        place = f"{self.grid.unit} {number}"
+        if start.title_rows:
+            self.notes.append(f"The table starts on {place}. What is above it is left out.")
+        self._head = self._head[start.title_rows + start.is_header :]
+        self.has_header = start.is_header
+        if not start.is_header:
+            if reading.header is None:
+                self.notes.append(
+                    f"Read without a header, since {place} looks like data. If it holds the "
+                    "columns' names, set `header: true`."
+                )
+            return [""] * len(first)
+        if not self._head:
+            raise UserError(f"{self.name} needs at least one row below its header.")
+        if start.guessed:
+            self.notes.append(
+                f"Took {place}, which starts with {first[0]!r}, for the header. If it is data, "
+                "set `header: false`."
+            )
+        self.header_number = number
+        return first
+
+    def _fitted(self, row: Numbered) -> Numbered:
+        """A row may lack or add empty cells at its end, where the header names nothing."""
+        (number, cells), width = row, len(self._header)
+        if len(cells) != width:
+            needed = self._header if self.has_header else self.columns
+            if any(map(trimmed, cells[width:])) or any(needed[len(cells) :]):
+                first = f"the header on {self.grid.unit} {self.header_number}"
+                raise UserError(
+                    f"{self.name}, {self.grid.unit} {number}: this row has {len(cells)} cell(s), "
+                    f"but {first if self.header_number else 'the first row'} has {width}. Put "
+                    "quotes around a cell that holds the separator, mend the row, or set "
+                    f"`skip_rows: [{number}]`. If many rows are so, set `separator` or `quote`."
+                )
+            cells = [*cells, *[""] * width][:width]
+        if max(map(len, cells)) > limits.CELL_CHARACTERS:
+            raise UserError(
+                f"{self.name}, {self.grid.unit} {number}: a cell is over the limit of "
+                f"{limits.CELL_CHARACTERS:,} characters."
+            )
+        return number, cells
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """As it does where files were joined end to end."""
+        same = (trimmed(cell) == name for cell, name in zip(cells, self._header, strict=True))
+        return bool(self.header_number) and len(cells) > 1 and all(same)
+
+    def _numbers(self, numbers: list[int]) -> str:
+        more = f" and {len(numbers) - LISTED_ROWS:,} more" * (len(numbers) > LISTED_ROWS)
+        listed = ", ".join(map(str, numbers[:LISTED_ROWS]))
+        return f"{self.grid.unit}{'s' * (len(numbers) > 1)} {listed}{more}"
+
+    def _flag(self, numbers: list[int], kind: str) -> None:
+        self.notes.append(
+            f"Read as data, but likely to hold {kind}: {self._numbers(numbers)}. If so, set "
+            f"`skip_rows: {numbers[:LISTED_ROWS]}`."
         )
-    return Table(
-        name=str(path),
-        columns=[name.strip() or f"column {i}" for i, name in enumerate(header[:width], 1)],
-        rows=[cells[:width] for _, cells in body],
-        encoding=decoded_as,
-        separator=separator,
-        notes=notes,
-    )
-
-
-def _unpack(path: Path) -> bytes:
-    inner, content = path, path.read_bytes()
-    try:
-        if path.suffix.lower() == ".gz":
-            inner, content = Path(path.stem), gzip.decompress(content)
-        elif path.suffix.lower() == ".zip":
-            archive = zipfile.ZipFile(io.BytesIO(content))
-            # Hidden files are what macOS adds to an archive.
-            names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)\.[^/]*$", n)]
-            if len(names) != 1:
-                raise UserError(f"{path} holds {len(names)} files. Unpack the one that you want.")
-            inner, content = Path(names[0]), archive.read(names[0])
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} cannot be unpacked: {error}.") from error
-    if inner.suffix.lower() in OTHER_FORMATS:
-        raise UserError(f"{path}: {inner.suffix} files cannot be read. Save the table as CSV.")
-    return content
-
-
-def _find_separator(text: str, named: Sequence[str]) -> str | None:
-    """The separator that splits off the named columns, or else the most consistent one."""
-    sample = text[:SNIFFED_CHARACTERS]
-    naming = []
-    for line in re.split(r"[\r\n]+", sample)[:HEADER_SEARCH_ROWS]:
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if _names_all(cells, named):
-                naming.append(separator if len(cells) > 1 else None)
-    # A name alone on a line is the header of one column, unless it is a title above a header.
-    if naming and (naming[0] or not any(naming)):
-        return naming[0]
-    dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS) if sample else None
-    return (dialect.delimiter or None) if dialect else None
-
-
-def _quotes_are_text(text: str) -> bool:
-    """Many programs write tab-separated files without quoting. Then every line is a whole row."""
-    lines = [line for line in re.split(r"[\r\n]+", text) if line.strip()]
-    cells = (cell.strip() for line in lines for cell in line.split("\t"))
-    stray = any(cell.startswith('"') and not QUOTED.fullmatch(cell) for cell in cells)
-    return stray and len({line.count("\t") for line in lines}) == 1
-
-
-def _parse(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the line that it starts on."""
-    csv.field_size_limit(LONGEST_CELL)
-    lines = io.StringIO(text, newline=None)
-    quote = None if separator == "\t" and _quotes_are_text(text) else '"'
-    reader = csv.reader(
-        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if _filled(cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, line {line}: a quote in this row is not closed where its cell ends "
-            f'({error}). Put quotes around the whole cell, and write a quote inside it as "".'
-        ) from error
-
-
-def _find_header(rows: list[list[str]], named: Sequence[str]) -> int:
-    """Only rows that are narrower than the header can be a title above it."""
-    widths = [max(i for i, cell in enumerate(cells, 1) if cell.strip()) for cells in rows]
-    possible = [i for i, width in enumerate(widths) if width > max(widths[:i], default=0)]
-    usual = Counter(widths).most_common(1)[0][0]
-    naming = [i for i in possible if _names_all(rows[i], named)]
-    spanning = [i for i in naming or possible if 2 * widths[i] > usual]
-    return (spanning or naming or possible)[0]
-
-
-def _names_all(cells: list[str], named: Sequence[str]) -> bool:
-    names = {fold(name) for name in named if not name.isdecimal()}
-    return bool(names) and names <= {fold(cell) for cell in cells}
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())

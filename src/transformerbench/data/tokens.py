@@ -1,4 +1,8 @@
-"""A dataset's token ids, as stored between jobs."""
+"""A dataset's token ids, as stored between jobs.
+
+The file is 32-bit integers: all ids, then all lengths, then the number of rows. So it is
+written as a stream, and a sample reads only its own rows.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +15,7 @@ from numpy.typing import NDArray
 from transformerbench.results.files import replacing
 
 Row = NDArray[np.int32]
+STORED = np.dtype("<i4")
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Tokens:
 
     def rows(self, positions: Iterable[int]) -> list[Row]:
         ends = np.cumsum(self.lengths, dtype=np.int64)
-        return [self.ids[ends[i] - self.lengths[i] : ends[i]] for i in positions]
+        return [np.array(self.ids[ends[i] - self.lengths[i] : ends[i]]) for i in positions]
 
     def sample(self, max_rows: int | None, seed: int) -> list[Row]:
         """A seeded sample in the file's order. Every model gets the same rows."""
@@ -30,10 +35,26 @@ class Tokens:
         return self.rows(sorted(np.random.default_rng(seed).choice(count, max_rows, replace=False)))
 
     def save(self, path: Path) -> None:
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, ids=self.ids, lengths=self.lengths)
+        save_tokens([self], path)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            return cls(stored["ids"], stored["lengths"])
+        stored = np.memmap(path, STORED, "r")
+        ids = len(stored) - 1 - int(stored[-1])
+        return cls(stored[:ids], np.array(stored[ids:-1]))
+
+
+def save_tokens(parts: Iterable[Tokens], path: Path) -> None:
+    lengths = []
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        for part in parts:
+            file.write(part.ids.astype(STORED).tobytes())
+            lengths.append(part.lengths)
+        file.write(np.concatenate([*lengths, [sum(map(len, lengths))]]).astype(STORED).tobytes())
+
+
+def padded_positions(lengths: Iterable[int], batch_size: int) -> int:
+    """Tokens plus padding, when each batch is padded to its longest row."""
+    rows = np.fromiter(lengths, np.int64)
+    starts = np.arange(0, len(rows), batch_size)
+    return int(np.maximum.reduceat(rows, starts) @ np.minimum(batch_size, len(rows) - starts))

@@ -17,11 +17,11 @@ class Bench:
     folder: Path
     random_weights: bool
     tokens: Path
+    remote_code: bool = False
     other_gpu_processes: int | None = None
 
     def sample(self, max_rows: int | None) -> list[Row]:
-        # Copies, so that the rest of the file does not count towards peak memory.
-        return [row.copy() for row in Tokens.load(self.tokens).sample(max_rows, self.target.seed)]
+        return Tokens.load(self.tokens).sample(max_rows, self.target.seed)
 
 
 @contextmanager
@@ -31,4 +31,5 @@ def claimed_bench(spec: Spec, progress: Progress) -> Iterator[Bench]:
     progress.report(0, "fetching the model")
     folder = spec.model.fetch(weights=True)
     with claim(spec.target.device, spec.target.threads, progress) as others:
-        yield Bench(spec.target, folder, spec.model.random_weights, spec.inputs["tokens"], others)
+        model, tokens = spec.model, spec.inputs["tokens"]
+        yield Bench(spec.target, folder, model.random_weights, tokens, model.remote_code, others)

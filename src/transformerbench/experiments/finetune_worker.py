@@ -1,18 +1,13 @@
 """Training and scoring one fold with the Transformers Trainer."""
 
 import tempfile
-from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
-from transformerbench.data.classes import text_identity
-from transformerbench.data.examples import Examples
-from transformerbench.data.splits import split_folds
-from transformerbench.data.tokens import Row, Tokens
 from transformerbench.experiments.bench import Bench
+from transformerbench.experiments.finetune import Labelled
 from transformerbench.experiments.outcome import recording_status
 from transformerbench.measure.device import Device
 from transformerbench.measure.load import OtherLoad
@@ -24,8 +19,6 @@ from transformerbench.study.sections.finetune import FoldJob
 
 TRAINING_SHARE = 0.95  # of a fold's progress; scoring is the rest
 
-Labelled = list[tuple[Row, int]]
-
 
 class _Following(TrainerCallback):
     def __init__(self, progress: Progress) -> None:
@@ -36,25 +29,14 @@ class _Following(TrainerCallback):
         self.progress.tick(TRAINING_SHARE * done / steps, f"training, step {done} of {steps}")
 
 
-def train_fold(bench: Bench, examples_file: Path, settings: FoldJob, progress: Progress) -> Fold:
-    examples, tokens = Examples.load(examples_file), Tokens.load(bench.tokens)
-    classes = sorted(set(filter(None, examples.labels)))
-    numbers: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
-    splits = split_folds(examples, settings.folds, settings.max_rows, bench.target.seed)
-    split = splits[settings.fold - 1]
-    train, held_out = (
-        list(zip(tokens.rows(side), (numbers[examples.labels[i]] for i in side), strict=True))
-        for side in split
-    )
-    fold = Fold(
-        classes=classes,
-        labelled_rows=len(examples.labels) - examples.labels.count(None),
-        train_rows=len(train),
-        held_out=split.held_out,
-        truth=[label for _, label in held_out],
-        copies=list(Counter(text_identity(examples.texts[i]) for i in split.held_out).values()),
-        other_gpu_processes=bench.other_gpu_processes,
-    )
+def train_fold(
+    bench: Bench,
+    settings: FoldJob,
+    fold: Fold,
+    train: Labelled,
+    held_out: Labelled,
+    progress: Progress,
+) -> Fold:
     with recording_status(fold), tempfile.TemporaryDirectory() as scratch:
         logits = _train(bench, settings, train, held_out, fold, scratch, progress)
         if logits.isfinite().all():
@@ -79,7 +61,12 @@ def _train(
     device = Device(target.device, target.threads)
     model, fold.load_seconds = device.timer.once(
         lambda: load_classifier(
-            bench.folder, bench.random_weights, target.seed, target.device, len(fold.classes)
+            bench.folder,
+            bench.random_weights,
+            target.seed,
+            target.device,
+            len(fold.classes),
+            bench.remote_code,
         )
     )
 
@@ -115,4 +102,5 @@ def _train(
     _, fold.train_seconds = device.timer.once(trainer.train)
     fold.other_cores, fold.peak_mib = load.cores(), device.peak_mib()
     progress.report(TRAINING_SHARE, "scoring the held-out rows")
-    return torch.from_numpy(trainer.predict(held_out).predictions).double()  # type: ignore[arg-type]
+    logits = trainer.predict(held_out).predictions  # type: ignore[arg-type]
+    return torch.from_numpy(logits[0] if isinstance(logits, tuple) else logits).double()

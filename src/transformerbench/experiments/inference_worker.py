@@ -22,7 +22,9 @@ def _open(bench: Bench) -> tuple[Device, PreTrainedModel, float]:
     target = bench.target
     device = Device(target.device, target.threads)
     model, seconds = device.timer.once(
-        lambda: load_encoder(bench.folder, bench.random_weights, target.seed, target.device)
+        lambda: load_encoder(
+            bench.folder, bench.random_weights, target.seed, target.device, bench.remote_code
+        )
     )
     return device, model, seconds
 
@@ -55,6 +57,7 @@ def first_pass(
         if len(rows) > size:
             output = engine(rows)
         candidate.peak_mib = device.peak_mib()
+        engine.check_rows_stay_apart(rows)
         candidate.positions = engine.positions([len(row) for row in rows])
         candidate.file_positions = engine.positions(Tokens.load(bench.tokens).lengths.tolist())
         return candidate, output.numpy()

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
-from transformerbench.errors import UserError
+from transformerbench.errors import OutOfMemoryError, UserError
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.machine import describe_machine
 from transformerbench.measure.telemetry import Telemetry
 from transformerbench.results.files import beside_log, write_text
 from transformerbench.results.progress import Progress
-from transformerbench.results.record import Record
+from transformerbench.results.record import Outcome, Record, Status, write_failure
 from transformerbench.study.spec import Spec
 
 Work = Callable[[Spec, Progress], BaseModel]
@@ -28,10 +28,12 @@ def main(work: Work) -> None:
     try:
         run_job(work, spec, Progress(progress))
     except UserError as error:
-        write_text(failure, str(error))
+        status: Status = "out_of_memory" if isinstance(error, OutOfMemoryError) else "failed"
+        write_failure(spec.record, Outcome(status=status, reason=str(error)))
         sys.exit(str(error))
     except Exception as error:
-        write_text(failure, traceback.format_exception_only(error)[0].splitlines()[0])
+        reason = traceback.format_exception_only(error)[0].splitlines()[0]
+        write_failure(spec.record, Outcome(status="failed", reason=reason))
         raise
     finally:
         progress.unlink(missing_ok=True)
@@ -46,6 +48,8 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     started = datetime.now(UTC)
     with Telemetry(gpu) as telemetry:
         result = work(spec, progress)
+    if spec.must_fit and isinstance(result, Outcome) and result.status == "out_of_memory":
+        raise OutOfMemoryError(result.reason)
     record = Record(
         spec=spec.model_dump(mode="json"),
         machine=machine,

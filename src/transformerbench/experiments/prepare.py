@@ -1,6 +1,8 @@
 """Preparing a dataset: its table becomes examples."""
 
-from transformerbench.data.preparing import Reading, read_examples
+from transformerbench.data.examples import writing_examples
+from transformerbench.data.preparing import stream_examples
+from transformerbench.data.reading import Reading
 from transformerbench.errors import UserError
 from transformerbench.results.files import EXAMPLES, file_sha256
 from transformerbench.results.prepared import Prepared
@@ -11,8 +13,9 @@ from transformerbench.study.spec import Spec
 def prepare(spec: Spec, progress: Progress) -> Prepared:
     assert spec.source
     progress.report(0, "reading the table")
-    examples, prepared = read_examples(spec.source, Reading(**spec.settings["reading"]))
-    if file_sha256(spec.source) != spec.settings["sha256"]:
-        raise UserError(f"{spec.source} changed during the run. Run again.")
-    examples.save(spec.record.with_suffix(EXAMPLES))
+    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
+        prepared, labels = stream_examples(spec.source, Reading(**spec.settings["reading"]), write)
+        write(labels)
+        if file_sha256(spec.source) != spec.settings["sha256"]:
+            raise UserError(f"{spec.source} changed during the run. Run again.")
     return prepared

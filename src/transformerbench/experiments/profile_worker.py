@@ -30,10 +30,13 @@ def record_trace(bench: Bench, settings: ProfileJob, trace: Path, progress: Prog
     with recording_status(result):
         load = OtherLoad()
         device = Device(target.device, target.threads)
-        model = load_encoder(bench.folder, bench.random_weights, target.seed, target.device)
+        model = load_encoder(
+            bench.folder, bench.random_weights, target.seed, target.device, bench.remote_code
+        )
         engine = ENGINES[settings.engine](model, settings.batch_size)
         progress.report(0.01, "computing the reference")
         reference = plain_representations(model, rows).numpy()
+        engine.check_rows_stay_apart(rows)
         progress.report(1 / 3, "warming up")
         if wrong := disagreement(engine(rows).numpy(), reference):
             result.status, result.reason = "failed", wrong

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transformerbench.errors import UserError
+from transformerbench.errors import OutOfMemoryError, UserError
 
 VMSTAT = Path("/proc/vmstat")
 
 
-class KilledForMemoryError(UserError):
+class KilledForMemoryError(OutOfMemoryError):
     """The kernel ended the worker because the host had no memory left."""
 
 

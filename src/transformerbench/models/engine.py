@@ -3,10 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
+from transformerbench.models.agreement import ROW_TOLERANCE, relative_error
+
+PROBE_TOKENS = (16, 9)
 
 
 class UnsupportedModelError(Exception):
@@ -29,6 +33,17 @@ class Engine(ABC):
     @abstractmethod
     def largest_batch(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The rows of the batch that needs the most memory in a pass."""
+
+    def check_rows_stay_apart(self, rows: Sequence[Row]) -> None:
+        """Some models mix positions outside attention, or ignore masks or position ids."""
+        longest = max(rows, key=len)
+        pair = [longest[: PROBE_TOKENS[0]], longest[-min(PROBE_TOKENS[1], len(longest) // 2 + 1) :]]
+        alone = np.concatenate([self([row]).numpy() for row in pair])
+        if max(map(relative_error, self(pair).numpy(), alone)) > ROW_TOLERANCE:
+            raise UnsupportedModelError(
+                f"in {self.model.config.model_type} models, a row's output would depend on the "
+                "other rows of its batch"
+            )
 
     def batches(self, count: int) -> list[slice]:
         return [slice(i, i + self.batch_size) for i in range(0, count, self.batch_size)]

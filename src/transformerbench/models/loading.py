@@ -5,51 +5,85 @@ from typing import Any, cast
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, PreTrainedModel
+from transformers import (
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    AutoModel,
+    AutoModelForSequenceClassification,
+    PreTrainedModel,
+)
 
 from transformerbench.errors import UserError
+from transformerbench.models.config import explaining_remote_code, load_config
+from transformerbench.models.engine import UnsupportedModelError
+
+USUAL_SPREAD = 0.02
 
 transformers.logging.disable_progress_bar()
 
 
-def load_encoder(folder: Path, random_weights: bool, seed: int, device: str) -> PreTrainedModel:
+def load_encoder(
+    folder: Path, random_weights: bool, seed: int, device: str, remote_code: bool = False
+) -> PreTrainedModel:
     """The model without a head, ready to give hidden states."""
-    model = _load(AutoModel, folder, _config(folder), random_weights, seed)
+    config = load_config(folder, remote_code)
+    model = _load(AutoModel, folder, config, random_weights, seed, remote_code)
     torch.nn.Module.to(model, device).eval()
     return model
 
 
 def load_classifier(
-    folder: Path, random_weights: bool, seed: int, device: str, classes: int
+    folder: Path,
+    random_weights: bool,
+    seed: int,
+    device: str,
+    classes: int,
+    remote_code: bool = False,
 ) -> PreTrainedModel:
-    """The model under a classification head, read afresh from disk on every call."""
-    config = _config(folder)
+    """The model under a new classification layer, read afresh from disk on every call."""
+    config = load_config(folder, remote_code)
+    if type(config) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING and not remote_code:
+        raise UnsupportedModelError(f"Transformers has no classifier for {config.model_type}")
     config.num_labels = classes
     config.problem_type = "single_label_classification"
-    if config.pad_token_id is None:  # GPT-2 has none; the head skips whichever id is named here
-        end = getattr(config, "eos_token_id", None)
-        config.pad_token_id = end[0] if isinstance(end, list) else end or 0
-    model = _load(AutoModelForSequenceClassification, folder, config, random_weights, seed)
+    text = config.get_text_config()
+    if text.pad_token_id is None:  # GPT-2 has none; the head skips whichever id is named here
+        end = getattr(text, "eos_token_id", None)
+        text.pad_token_id = end[0] if isinstance(end, list) else end or 0
+    config.pad_token_id = text.pad_token_id
+    auto = AutoModelForSequenceClassification
+    model = _load(auto, folder, config, random_weights, seed, remote_code)
+    _renew_last_layer(model, classes, seed)
     torch.nn.Module.to(model, device).train()
     return model
 
 
-def _config(folder: Path) -> Any:
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    config.use_cache = False
-    config.pad_token_id = getattr(config, "pad_token_id", None)
-    return config
+def _renew_last_layer(model: PreTrainedModel, classes: int, seed: int) -> None:
+    """A checkpoint's own has the right size only by chance, and its classes mean other things."""
+    body, generator = set(model.base_model.modules()), torch.Generator().manual_seed(seed)
+    spread = getattr(model.config, "initializer_range", None) or USUAL_SPREAD
+    for layer in model.modules():
+        if (
+            layer not in body
+            and isinstance(layer, torch.nn.Linear)
+            and layer.out_features == classes
+        ):
+            torch.nn.init.normal_(layer.weight, std=spread, generator=generator)
+            if layer.bias is not None:
+                torch.nn.init.zeros_(layer.bias)
 
 
-def _load(auto: Any, folder: Path, config: Any, random_weights: bool, seed: int) -> PreTrainedModel:
+def _load(
+    auto: Any, folder: Path, config: Any, random_weights: bool, seed: int, remote_code: bool
+) -> PreTrainedModel:
     transformers.set_seed(seed)
     # Left alone, Transformers would keep the precision that the checkpoint was saved in.
-    options = {"dtype": torch.float32, "trust_remote_code": False}
-    if random_weights:
-        return cast(PreTrainedModel, auto.from_config(config, **options))
-    model, loaded = auto.from_pretrained(
-        folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
-    )
+    options = {"dtype": torch.float32, "trust_remote_code": remote_code}
+    with explaining_remote_code():
+        if random_weights:
+            return cast(PreTrainedModel, auto.from_config(config, **options))
+        model, loaded = auto.from_pretrained(
+            folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
+        )
     # Transformers fills what a checkpoint lacks with random numbers. Only a head may be new.
     body = "" if model.base_model is model else f"{model.base_model_prefix}."
     absent = [*loaded["missing_keys"], *(key for key, *_ in loaded["mismatched_keys"])]
@@ -57,5 +91,7 @@ def _load(auto: Any, folder: Path, config: Any, random_weights: bool, seed: int)
         raise UserError(
             f"The checkpoint in {folder} does not fit its config.json: {len(absent)} weights, "
             f"such as {absent[0]}, are missing or have another shape."
+            + " It may need `trust_remote_code: true`."
+            * hasattr(config, "auto_map")
         )
     return cast(PreTrainedModel, model)

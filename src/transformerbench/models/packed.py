@@ -4,6 +4,7 @@ Every other layer treats tokens alone, so the model's own code runs unchanged. R
 sorted by length, which lets one attention call serve each run of equally long rows.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -19,6 +20,7 @@ from transformerbench.models.engine import Engine, UnsupportedModelError
 from transformerbench.models.positions import first_position
 
 ATTENTION = "transformerbench_packed"
+BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 
 Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
 
@@ -27,6 +29,15 @@ def _split(packed: torch.Tensor, runs: Runs) -> list[torch.Tensor]:
     """Views (rows, length, ...) of a tensor (tokens, ...), one for each run."""
     parts = torch.split(packed, [rows * length for rows, length in runs])
     return [part.view(*run, *packed.shape[1:]) for part, run in zip(parts, runs, strict=True)]
+
+
+def _window_mask(
+    module: torch.nn.Module, length: int, window: int, like: torch.Tensor
+) -> torch.Tensor:
+    """True where a token may look: less than `window` places back and, in an encoder, ahead."""
+    ahead = 0 if getattr(module, "is_causal", False) else window - 1
+    everywhere = torch.ones(1, 1, length, length, dtype=torch.bool, device=like.device)
+    return everywhere.tril(ahead).triu(1 - window)
 
 
 def packed_attention(
@@ -40,16 +51,15 @@ def packed_attention(
 ) -> tuple[torch.Tensor, None]:
     if packed_runs is None or attention_mask is not None:
         raise UnsupportedModelError("the model does not hand row lengths on to its attention")
+    if unknown := [name for name in BEYOND_SDPA if options.get(name) is not None]:
+        raise UnsupportedModelError(f"the model's attention takes {unknown[0]}")
     window = options.get("sliding_window")
-    if window and packed_runs[0][1] > window:
-        raise UnsupportedModelError(f"rows are longer than the attention window of {window} tokens")
     by_run = [_split(tensor[0].transpose(0, 1), packed_runs) for tensor in (query, key, value)]
-    outputs = [
-        sdpa_attention_forward(
-            module, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None, **options
-        )[0].flatten(0, 1)
-        for q, k, v in zip(*by_run, strict=True)
-    ]
+    outputs = []
+    for (_, length), *run in zip(packed_runs, *by_run, strict=True):
+        mask = _window_mask(module, length, window, query) if window and length > window else None
+        q, k, v = (tensor.transpose(1, 2) for tensor in run)
+        outputs.append(sdpa_attention_forward(module, q, k, v, mask, **options)[0].flatten(0, 1))
     return torch.cat(outputs).unsqueeze(0), None  # (1, tokens, heads, head size)
 
 
@@ -95,5 +105,11 @@ class Packed(Engine):
         usual, config._attn_implementation = config._attn_implementation, ATTENTION
         try:
             yield
+        except (TypeError, LookupError, AttributeError, ValueError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("size of|shape", str(error)):
+                raise  # memory or the device, and not the model
+            raise UnsupportedModelError(
+                f"{config.model_type} models do not take packed rows ({error})"
+            ) from error
         finally:
             config._attn_implementation = usual

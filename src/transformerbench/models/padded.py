@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import Row, padded_positions
 from transformerbench.models.engine import Engine
 
 
@@ -35,4 +35,4 @@ class Padded(Engine):
         return max(batches, key=lambda batch: len(batch) * max(map(len, batch)))
 
     def positions(self, lengths: Sequence[int]) -> int:
-        return sum(len(lengths[b]) * max(lengths[b]) for b in self.batches(len(lengths)))
+        return padded_positions(lengths, self.batch_size)

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from transformerbench.errors import UserError
 from transformerbench.results.files import digest, file_sha256
 
-SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken"]
+CODE_FILES = ["*.py"]
 # In order of preference. A repository often holds both, and one is enough.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 
@@ -19,14 +20,15 @@ class ModelPin(BaseModel):
     folder: Path | None
     revision: str
     random_weights: bool
+    remote_code: bool = False
 
     def fetch(self, weights: bool) -> Path:
         """The model's folder. A hub model is downloaded once, into the hub's own cache."""
         if self.folder is not None:
-            if folder_revision(self.folder) != self.revision:
+            if folder_revision(self.folder, self.remote_code) != self.revision:
                 raise UserError(f"{self.folder} changed during the run. Run again.")
             return self.folder
-        folder = self._download(SETTINGS_FILES)
+        folder = self._download(SETTINGS_FILES + CODE_FILES * self.remote_code)
         if not weights or self.random_weights:
             return folder
         for pattern in WEIGHT_FILES:
@@ -47,6 +49,7 @@ class ModelPin(BaseModel):
         )
 
 
-def folder_revision(folder: Path) -> str:
-    files = {path for pattern in SETTINGS_FILES + WEIGHT_FILES for path in folder.glob(pattern)}
+def folder_revision(folder: Path, remote_code: bool = False) -> str:
+    patterns = SETTINGS_FILES + WEIGHT_FILES + CODE_FILES * remote_code
+    files = {path for pattern in patterns for path in folder.glob(pattern)}
     return digest({path.name: file_sha256(path) for path in files if path.is_file()})

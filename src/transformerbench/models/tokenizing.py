@@ -1,56 +1,67 @@
 """Turning texts into one model's token ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoTokenizer
 
 from transformerbench.data.tokens import Tokens
 from transformerbench.errors import UserError
+from transformerbench.models.config import explaining_remote_code, load_config
 from transformerbench.models.positions import first_position
-from transformerbench.results.progress import Progress
 
-CHUNK_ROWS = 2000
 NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if config.is_encoder_decoder:
-            raise UserError("This is an encoder-decoder model. Choose an encoder or a decoder.")
-        self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    def __init__(self, folder: Path, remote_code: bool = False) -> None:
+        config = load_config(folder, remote_code).get_text_config()
+        with explaining_remote_code():
+            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=remote_code)
         # Without its files, a tokenizer still loads, and turns every word into "unknown".
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise UserError(f"{folder} holds no tokenizer. Save the tokenizer into it too.")
+        self.vocabulary = getattr(config, "vocab_size", None)
         limits = [int(self.tokenizer.model_max_length)]
         if (getattr(config, "max_position_embeddings", None) or 0) > 0:
             limits.append(config.max_position_embeddings - first_position(config))
         self.limit = min(limits) if min(limits) < NO_STATED_LIMIT else None
 
-    def encode(self, texts: Sequence[str], progress: Progress) -> Tokens:
-        ids, lengths = [], []
-        for rows in self._chunks(texts, self.limit):
-            lengths += [len(row) for row in rows]
-            ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
-            progress.tick(len(lengths) / len(texts), "tokenizing")
-        if 0 in lengths:
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        rows = self._ids(texts, self.limit)
+        lengths = np.fromiter(map(len, rows), np.int32)
+        if not lengths.all():
+            empty = texts[int(lengths.argmin())]
+            raise UserError(f"The text {empty[:80]!r} gives no tokens. Remove its row.")
+        ids = np.fromiter(chain.from_iterable(rows), np.int32)
+        if self.vocabulary and ids.max() >= self.vocabulary:
             raise UserError(
-                f"The text {texts[lengths.index(0)]!r} gives no tokens. Remove its row."
+                f"The tokenizer gives the id {ids.max()}, but the model knows only "
+                f"{self.vocabulary:,} tokens. They do not belong together."
             )
-        return Tokens(np.concatenate(ids), np.array(lengths, np.int32))
+        return Tokens(ids, lengths)
 
-    def count_truncated(self, texts: Sequence[str], tokens: Tokens) -> int:
-        """Of the rows that reach the limit, those that would use one token more."""
-        if self.limit is None:
-            return 0
-        full = [texts[i] for i in np.flatnonzero(tokens.lengths == self.limit).tolist()]
-        chunks = self._chunks(full, self.limit + 1)
-        return sum(len(row) > self.limit for rows in chunks for row in rows)
+    def uncut_lengths(self, texts: Sequence[str], tokens: Tokens) -> list[int]:
+        """Only the rows that reach the limit are tokenized again."""
+        lengths: list[int] = tokens.lengths.tolist()
+        if full := [i for i, length in enumerate(lengths) if length == self.limit]:
+            for i, row in zip(full, self._ids([texts[i] for i in full], None), strict=True):
+                lengths[i] = len(row)
+        return lengths
 
-    def _chunks(self, texts: Sequence[str], limit: int | None) -> Iterator[list[list[int]]]:
-        for start in range(0, len(texts), CHUNK_ROWS):
-            chunk = list(texts[start : start + CHUNK_ROWS])
-            yield self.tokenizer(chunk, truncation=bool(limit), max_length=limit)["input_ids"]
+    def count_unknown(self, tokens: Tokens) -> int:
+        unknown = self.tokenizer.unk_token_id
+        return 0 if unknown is None else int((tokens.ids == unknown).sum())
+
+    def _ids(self, texts: Sequence[str], limit: int | None) -> list[list[int]]:
+        encoded = self.tokenizer(
+            list(texts),
+            truncation=bool(limit),
+            max_length=limit,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )
+        return list(encoded["input_ids"])

@@ -3,14 +3,18 @@
 import base64
 import io
 import textwrap
+import unicodedata
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+
+from transformerbench.errors import printable
 
 Row = dict[str, Any]
 
@@ -77,9 +81,31 @@ class Figures:
         axes.set_xlabel("Accuracy on held-out rows")
         return _address(axes)
 
+    @matplotlib.rc_context(STYLE)
+    def lengths(self, series: Sequence[Sequence[Row]], limits: Sequence[int]) -> str:
+        """For words and for each model's tokens, the share of rows that are no longer than x."""
+        axes = Figure(figsize=(WIDTH_INCHES, 1.55), layout="constrained").subplots()
+        for rows in series:
+            lengths, total = [row["length"] for row in rows], sum(row["rows"] for row in rows)
+            shares = [count / total for count in accumulate(row["rows"] for row in rows)]
+            colour = self.colours.get(rows[0]["model"], INK)
+            axes.step([lengths[0], *lengths], [0, *shares], where="post", color=colour, lw=1.3)
+        ends = [row["length"] for rows in series for row in (rows[0], rows[-1])]
+        for limit in set(limits):
+            axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
+        axes.set_xscale("log")
+        axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlabel="Length in words or tokens", ylabel="Rows up to it", ylim=(0, 1.03))
+        axes.grid(color="#dddddd")
+        return _address(axes)
+
 
 def _rows_chart(labels: Sequence[str]) -> Axes:
-    wrapped = [textwrap.fill(label, LABEL_CHARACTERS) for label in labels]
+    wrapped = [textwrap.fill(printable(label), _line_length(label)) for label in labels]
     lines = max(label.count("\n") + 1 for label in wrapped)
     height = 0.55 + len(labels) * (0.06 + 0.13 * lines)
     axes = Figure(figsize=(WIDTH_INCHES, height), layout="constrained").subplots()
@@ -88,6 +114,12 @@ def _rows_chart(labels: Sequence[str]) -> Axes:
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x", color="#dddddd")
     return axes
+
+
+def _line_length(label: str) -> int:
+    """A Chinese character is as wide as two letters."""
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in label)
+    return LABEL_CHARACTERS * len(label) // (len(label) + wide)
 
 
 def _address(axes: Axes) -> str:

@@ -1,5 +1,7 @@
 """One self-contained HTML page, and the PDF made from it."""
 
+import logging
+import re
 from collections.abc import Iterable
 from operator import itemgetter
 from pathlib import Path
@@ -12,6 +14,7 @@ from transformerbench.analysis import wording
 from transformerbench.analysis.part import grouped
 from transformerbench.reporting.figures import Figures
 from transformerbench.results.summary import Aggregated
+from transformerbench.results.tokenized import PADDING_BATCH
 
 
 def _sharing(rows: Iterable[dict[str, Any]], *columns: str) -> list[list[dict[str, Any]]]:
@@ -23,7 +26,7 @@ def _whole(count: int | None) -> str:
     return wording.MISSING if count is None else f"{count:,}"
 
 
-def render_html(aggregated: Aggregated, templates: Path) -> str:
+def render_html(aggregated: Aggregated, templates: Path, fonts_lack: bool = False) -> str:
     environment = Environment(
         loader=FileSystemLoader(templates),
         autoescape=True,
@@ -36,6 +39,7 @@ def render_html(aggregated: Aggregated, templates: Path) -> str:
         "percent": wording.percent,
         "duration": wording.duration,
         "counted": wording.counted,
+        "listing": wording.listing,
         "whole": _whole,
         "sharing": _sharing,
     }
@@ -43,6 +47,8 @@ def render_html(aggregated: Aggregated, templates: Path) -> str:
     environment.globals["figures"] = Figures([model.name for model in manifest.models])
     return environment.get_template("report.html").render(
         manifest=manifest,
+        padding_batch=PADDING_BATCH,
+        fonts_lack=fonts_lack,
         summary=aggregated.summary,
         days=aggregated.days,
         libraries=aggregated.libraries,
@@ -53,10 +59,28 @@ def render_html(aggregated: Aggregated, templates: Path) -> str:
     )
 
 
-def render_pdf(html: str) -> bytes:
+class _MissingGlyphs(logging.Handler):
+    """WeasyPrint draws a box for a character that no font has, and tells only its log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.characters: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if found := re.match(r"\.notdef glyph.*U\+([0-9A-F]+)", record.getMessage(), re.DOTALL):
+            self.characters.add(chr(int(found[1], 16)))
+
+
+def render_pdf(html: str) -> tuple[bytes, str]:
+    """The PDF, and the characters that it could not draw."""
     # Importing WeasyPrint fails without Pango, and the HTML must not.
-    from weasyprint import HTML
+    from weasyprint import HTML, LOGGER
     from weasyprint.urls import URLFetcher
 
     only_embedded = URLFetcher(allowed_protocols={"data"}, fail_on_errors=True)
-    return bytes(HTML(string=html, url_fetcher=only_embedded).write_pdf())
+    LOGGER.addHandler(missing := _MissingGlyphs())
+    try:
+        pdf = bytes(HTML(string=html, url_fetcher=only_embedded).write_pdf())
+    finally:
+        LOGGER.removeHandler(missing)
+    return pdf, "".join(sorted(missing.characters))

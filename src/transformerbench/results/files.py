@@ -17,13 +17,14 @@ HTML = RESULTS / "report.html"
 PDF = RESULTS / "report.pdf"
 LOGS = RESULTS / "logs"
 DATA = RESULTS / "data"
+DOWNLOADS = RESULTS / "downloads"
 RUNS = RESULTS / "runs"
 # Tables and reports have fixed names, so the records in here say which study they show.
 CURRENT = RESULTS / "current"
 
 # Files beside a record have its name and one of these endings.
-EXAMPLES = ".examples.json"
-TOKENS = ".tokens.npz"
+EXAMPLES = ".examples.jsonl"
+TOKENS = ".tokens.bin"
 TRACE = ".trace.json.gz"
 PARTIAL = ".partial"
 LOG_ENDINGS = (".log", ".progress", ".failure")

@@ -31,6 +31,7 @@ class Entry(BaseModel):
     model: str | None = None
     device: str | None = None
     settings: dict[str, Any]
+    needs: list[Path] = []  # the records of the jobs that it waits for, however indirectly
 
     @property
     def title(self) -> str:
@@ -46,6 +47,7 @@ class ModelNote(BaseModel):
     source: str
     revision: str
     random_weights: bool
+    remote_code: bool = False
 
 
 class Manifest(BaseModel):

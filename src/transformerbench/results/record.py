@@ -7,10 +7,11 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
-from transformerbench.results.files import digest
+from transformerbench.results.files import beside_log, digest, write_text
 
 FORMAT_VERSION = 1
 
+Status = Literal["ok", "skipped", "out_of_memory", "failed"]
 Result = TypeVar("Result", bound=BaseModel)
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -18,8 +19,18 @@ Stored = TypeVar("Stored", bound=BaseModel)
 class Outcome(BaseModel):
     """How a measurement ended and, unless it is `ok`, why."""
 
-    status: Literal["ok", "skipped", "out_of_memory", "failed"] = "ok"
+    status: Status = "ok"
     reason: str | None = None
+
+
+def write_failure(record: Path, outcome: Outcome) -> None:
+    write_text(beside_log(record, ".failure"), outcome.model_dump_json())
+
+
+def read_failure(record: Path) -> Outcome | None:
+    """Why the job that should have written `record` did not."""
+    path = beside_log(record, ".failure")
+    return Outcome.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
 class Machine(BaseModel):

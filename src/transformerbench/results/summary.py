@@ -41,3 +41,4 @@ class Aggregated(BaseModel):
 
 class Rendered(BaseModel):
     files: list[Path]
+    missing_characters: str = ""  # those that no installed font could draw in the PDF

@@ -2,10 +2,14 @@
 
 from pydantic import BaseModel
 
+PADDING_BATCH = 32
+
 
 class Tokenized(BaseModel):
     rows: int
     tokens: int  # with special tokens, after truncation
     length_limit: int | None
-    truncated_rows: int
+    lengths: dict[int, int]  # tokens before truncation, to rows
+    unknown_tokens: int
+    padded_positions: int  # in the file's order, in batches of `PADDING_BATCH`
     seconds: float  # without loading the tokenizer

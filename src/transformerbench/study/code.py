@@ -11,6 +11,7 @@ from transformerbench.errors import UserError
 from transformerbench.results.files import digest
 
 PACKAGE = Path(__file__).parents[1]
+READERS = ("chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
 
 
 def code_digest(entry: Path) -> str:

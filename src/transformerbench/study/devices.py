@@ -9,10 +9,17 @@ from transformerbench.measure.builds import INSTEAD, check_build, installed_cuda
 from transformerbench.measure.gpu import Gpu
 
 
+def best_device(gpu: Gpu | None) -> str:
+    return "cuda" if gpu else "mps" if _is_apple_silicon() else "cpu"
+
+
+def _is_apple_silicon() -> bool:
+    return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
 def resolve_devices(asked: Sequence[str], gpu: Gpu | None) -> list[str]:
     """`auto` is the GPU whenever there is one. A GPU that cannot be used is an error."""
-    apple = sys.platform == "darwin" and platform.machine() == "arm64"
-    best = "cuda" if gpu else "mps" if apple else "cpu"
+    best = best_device(gpu)
     devices = list(dict.fromkeys(best if device == "auto" else device for device in asked))
     if "cuda" in devices:
         if gpu is None:
@@ -21,7 +28,7 @@ def resolve_devices(asked: Sequence[str], gpu: Gpu | None) -> list[str]:
                 f"CUDA_VISIBLE_DEVICES. {INSTEAD}"
             )
         check_build(gpu, installed_cuda())
-    if "mps" in devices and not apple:
+    if "mps" in devices and not _is_apple_silicon():
         raise UserError(f"'mps' needs a Mac with Apple silicon and an arm64 Python. {INSTEAD}")
     return devices
 

@@ -9,8 +9,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from transformerbench.data.decoding import decode
+from transformerbench.data.decoding import TextFile, detect_encoding
 from transformerbench.errors import UserError, nearest, suggest, suggest_path
+from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.schema import Study
 
 DEFAULT_STUDY = Path("config.yaml")
@@ -50,6 +51,14 @@ def load_study(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None =
         raise refusal(map(_explain, error.errors())) from None
 
 
+def load_dataset(given: Mapping[str, Any]) -> DatasetSettings:
+    """One entry of `datasets`, as the command line gives it."""
+    try:
+        return DatasetSettings.model_validate(given)
+    except ValidationError as error:
+        raise UserError("\n".join(f"--{_explain(fault)}" for fault in error.errors())) from None
+
+
 def refusal(problems: Iterable[str]) -> UserError:
     return UserError("\n  - ".join(["The study cannot run:", *dict.fromkeys(problems)]))
 
@@ -57,11 +66,11 @@ def refusal(problems: Iterable[str]) -> UserError:
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"The study file {path} does not exist. {suggest_path(path)}")
-    text, _ = decode(path.read_bytes(), str(path))
+    with TextFile(path, str(path), detect_encoding(path)).open() as file:
+        text = file.read()
     try:
-        given = yaml.load(
-            text.replace("\N{NO-BREAK SPACE}", " "), _AsTyped
-        )  # as pasted from a page
+        # No-break spaces come with text that is pasted from a page.
+        given = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _AsTyped)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""

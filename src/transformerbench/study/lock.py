@@ -1,29 +1,34 @@
 """Resolving a study against this machine, its files and the hub: results/study.lock.json."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
 
 from pydantic import BaseModel
 
-from transformerbench.data.classes import ClassSize, class_sizes
-from transformerbench.data.preparing import read_examples
-from transformerbench.errors import UserError, suggest_path
+from transformerbench.data.classes import ClassSize, counted_classes
+from transformerbench.data.fetching import check_sha256, fetched, is_address, public_form
+from transformerbench.data.preparing import stream_examples
+from transformerbench.data.table import check_is_file
+from transformerbench.data.unpacking import check_size, ending_of
+from transformerbench.errors import UserError
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.machine import describe_machine
 from transformerbench.models.source import ModelPin
 from transformerbench.results.files import LOCK, digest, file_sha256, write_text
 from transformerbench.results.record import FORMAT_VERSION, Machine, read_stored
-from transformerbench.study.code import code_digest
+from transformerbench.study.code import READERS, code_digest, library_versions
+from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.devices import resolve_devices, resolve_threads
 from transformerbench.study.loading import refusal
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import DatasetSettings, Study
+from transformerbench.study.schema import Study
 
 
 class DatasetPin(BaseModel):
+    path: Path  # the file itself, or its download
     sha256: str
     checked: str  # stands for the content, its settings and the reader, to spare a second read
     rows: int
@@ -70,7 +75,7 @@ def resolve(study: Study) -> Lock:
     for dataset in study.datasets:
         with checking(f"dataset {dataset.name!r}"):
             known = before.datasets.get(dataset.name)
-            lock.datasets[dataset.name] = _pin_dataset(study.path_of(dataset), dataset, known)
+            lock.datasets[dataset.name] = _pin_dataset(dataset, study.data_folder, known)
     for step, section in study.sections().items():
         for dataset in study.datasets_of(section):
             if pin := lock.datasets.get(dataset.name):
@@ -81,20 +86,33 @@ def resolve(study: Study) -> Lock:
     return lock
 
 
-def _pin_dataset(path: Path, dataset: DatasetSettings, known: DatasetPin | None) -> DatasetPin:
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Name a file in it.")
-    if not path.exists():
-        raise UserError(f"the file {path} does not exist. {suggest_path(path)}")
+def locate(dataset: DatasetSettings, data_folder: str = ".") -> tuple[Path, str]:
+    """The dataset's file on this machine, fetched if need be, and what messages call it."""
+    if is_address(dataset.path):
+        return fetched(dataset.path, dataset.sha256), public_form(dataset.path)
+    # Unlike pathlib, this leaves a name such as ~draft.csv alone.
+    path = Path(os.path.expanduser(data_folder), os.path.expanduser(dataset.path))  # noqa: PTH111
+    check_is_file(path)
+    check_size(path.stat().st_size, str(path))
+    if dataset.sha256:
+        check_sha256(file_sha256(path), dataset.sha256, str(path))
+    return path, str(path)
+
+
+def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
+    path, name = locate(dataset, folder)
     sha256, reading = file_sha256(path), dataset.reading()
-    checked = digest([sha256, path.suffix, asdict(reading), code_digest(Path(__file__))])
+    check_sha256(sha256, dataset.sha256, name)  # a download may have been edited
+    reader = [code_digest(Path(__file__)), library_versions(READERS)]
+    checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:
-        return known
-    examples, _ = read_examples(path, reading)
+        return known.model_copy(update={"path": path})
+    prepared, _ = stream_examples(path, reading, lambda _: None, name)
     return DatasetPin(
+        path=path,
         sha256=sha256,
         checked=checked,
-        rows=len(examples.texts),
-        mean_characters=fmean(map(len, examples.texts)),
-        classes=class_sizes(examples),
+        rows=prepared.rows,
+        mean_characters=prepared.mean_characters,
+        classes=counted_classes(prepared),
     )

@@ -21,15 +21,26 @@ WELL_KNOWN = [
 def pin_model(model: ModelSettings, commits: dict[str, str]) -> ModelPin:
     """A folder is read on every run. The hub is asked once, and `commits` keeps its answer."""
     folder, random = Path(model.source).expanduser(), model.weights == "random"
+    code = model.trust_remote_code
     if folder.exists() or model.source.startswith((".", "/", "~")) or len(folder.parts) > 2:
         _check_folder(folder, model)
-        revision = folder_revision(folder)
-        return ModelPin(repository=None, folder=folder, revision=revision, random_weights=random)
+        revision = folder_revision(folder, code)
+        return ModelPin(
+            repository=None,
+            folder=folder,
+            revision=revision,
+            random_weights=random,
+            remote_code=code,
+        )
     asked = f"{model.source}@{model.revision or 'main'}"
     if asked not in commits:
         commits[asked] = _hub_commit(model)
     return ModelPin(
-        repository=model.source, folder=None, revision=commits[asked], random_weights=random
+        repository=model.source,
+        folder=None,
+        revision=commits[asked],
+        random_weights=random,
+        remote_code=code,
     )
 
 

@@ -6,33 +6,42 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from transformerbench.data.cleaning import Cleaning
+from transformerbench.data.fetching import public_form
+from transformerbench.data.unpacking import ending_of
 from transformerbench.results import files
 from transformerbench.results.manifest import Entry, Manifest, ModelNote
-from transformerbench.study.code import code_digest, library_versions
+from transformerbench.study.code import READERS, code_digest, library_versions
+from transformerbench.study.datasets import DatasetSettings
+from transformerbench.study.fonts import installed_fonts
 from transformerbench.study.lock import Lock
-from transformerbench.study.schema import DatasetSettings, Study
+from transformerbench.study.schema import Study
 from transformerbench.study.settings import Section
 from transformerbench.study.spec import Spec, Target
 
+WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 LIBRARIES = {
-    "prepare": ("beautifulsoup4", "clevercsv"),
+    "prepare": READERS,
+    "describe": WORDS,
+    "clean": (*WORDS, "pystemmer", "simplemma"),
     "tokenize": ("numpy", "tokenizers", "transformers"),
     "aggregate": ("numpy", "pandas", "scikit-learn", "scipy"),
     "render": ("jinja2", "matplotlib", "pandas", "pyyaml", "weasyprint"),
 }
+DATA_TABLES = ("datasets", "labels", "languages", "words", "lengths", "tokens")
 
 
 def _tables(sections: Iterable[Section | type[Section]]) -> list[Path]:
-    names = [
-        "datasets",
-        "tokens",
-        "telemetry",
-        *(n for section in sections for n in section.tables),
-    ]
+    names = [*DATA_TABLES, "telemetry", *(name for s in sections for name in s.tables)]
     return [files.TABLES / f"{name}.csv" for name in names]
 
 
 ALL_TABLES = _tables(Section.__subclasses__())
+
+
+def _weight(settings: dict[str, Any]) -> tuple[int, bool]:
+    """Orders a section's jobs by their need for memory."""
+    return settings.get("batch_size", 0), settings.get("engine") == "padded"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +63,12 @@ class Plan:
 
         examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for step, section in study.sections().items():
+            jobs = section.jobs()
+            lightest = min(map(_weight, jobs))
             for dataset, model in product(study.datasets_of(section), study.models_of(section)):
                 inputs = {"examples": examples[dataset.name]}
                 inputs["tokens"] = self._tokenize(dataset.name, model.name, inputs["examples"])
-                for device, settings in product(lock.devices, section.jobs()):
+                for device, settings in product(lock.devices, jobs):
                     spec = self._spec(
                         step,
                         self.measurements,
@@ -66,6 +77,7 @@ class Plan:
                         inputs=inputs,
                         model=lock.models[model.name],
                         target=self._target(device),
+                        must_fit=_weight(settings) == lightest,
                     )
                     self._enter(spec, dataset.name, model.name)
         self.tables = _tables(study.sections().values())
@@ -89,7 +101,7 @@ class Plan:
             "render",
             files.CURRENT,
             LIBRARIES["render"],
-            settings={"templates": files.digest(hashes), "pdf": pdf},
+            settings={"templates": files.digest(hashes), "pdf": pdf, "fonts": installed_fonts()},
             inputs={"aggregated": aggregate.record},
             source=self.root / "report",
         )
@@ -97,15 +109,18 @@ class Plan:
         return spec
 
     def _prepare(self, dataset: DatasetSettings) -> Path:
-        sha256 = self.lock.datasets[dataset.name].sha256
-        spec = self._spec(
-            "prepare",
-            files.DATA,
-            LIBRARIES["prepare"],
-            settings={"sha256": sha256, "reading": asdict(dataset.reading())},
-            source=self.study.path_of(dataset),
-        )
-        return self._enter(spec, dataset.name).with_suffix(files.EXAMPLES)
+        """Plan the dataset's own jobs, and return the examples that the models get."""
+        pin, cleaning = self.lock.datasets[dataset.name], dataset.cleaning()
+
+        def enter(step: str, settings: dict[str, Any], **given: Any) -> Path:
+            spec = self._spec(step, files.DATA, LIBRARIES[step], settings=settings, **given)
+            return self._enter(spec, dataset.name).with_suffix(files.EXAMPLES)
+
+        content = {"sha256": pin.sha256, "ending": ending_of(pin.path.name)}
+        read = enter("prepare", content | {"reading": asdict(dataset.reading())}, source=pin.path)
+        stopped = {k: v for k, v in asdict(cleaning or Cleaning()).items() if "stopwords" in k}
+        enter("describe", stopped, inputs={"examples": read})
+        return enter("clean", asdict(cleaning), inputs={"examples": read}) if cleaning else read
 
     def _tokenize(self, dataset: str, model: str, examples: Path) -> Path:
         pin = self.lock.models[model].model_copy(update={"random_weights": False})
@@ -132,6 +147,7 @@ class Plan:
             model=model,
             device=spec.target.device if spec.target else None,
             settings=spec.settings,
+            needs=self._needs(spec),
         )
         self._entries[spec.key, dataset, model or ""] = entry
         pin = self.lock.datasets[dataset]
@@ -140,14 +156,21 @@ class Plan:
         self.jobs.setdefault(spec.key, Job(spec, entry.title, size))
         return entry.record
 
+    def _needs(self, spec: Spec) -> list[Path]:
+        makers = [self.jobs[path.name.partition(".")[0]].spec for path in spec.inputs.values()]
+        return list(dict.fromkeys(r for m in makers for r in (*self._needs(m), m.record)))
+
     def _manifest(self) -> Manifest:
         study, lock = self.study, self.lock
         # A bundled sample is known by its content or, once edited, by its name.
         samples = {
             p.name: files.file_sha256(p) for p in (self.root / "datasets").glob("synthetic_*")
         }
+        shown = study.model_dump(mode="json", exclude_defaults=True)
+        for dataset in shown["datasets"]:
+            dataset["path"] = public_form(dataset["path"])
         return Manifest(
-            study=study.model_dump(mode="json", exclude_defaults=True),
+            study=shown,
             machine=lock.machine,
             threads=lock.threads,
             models=[
@@ -156,6 +179,7 @@ class Plan:
                     source=model.source,
                     revision=lock.models[model.name].revision,
                     random_weights=lock.models[model.name].random_weights,
+                    remote_code=model.trust_remote_code,
                 )
                 for model in study.models
             ],

@@ -9,11 +9,18 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from transformerbench.errors import UserError
+from transformerbench.errors import UserError, printable
 from transformerbench.results import files
-from transformerbench.results.record import read_stored
-from transformerbench.results.summary import Summary
+from transformerbench.results.record import (
+    Outcome,
+    read_failure,
+    read_record,
+    read_stored,
+    write_failure,
+)
+from transformerbench.results.summary import Rendered, Summary
 from transformerbench.study.follower import Follower
+from transformerbench.study.fonts import missing_fonts
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import resolve
 from transformerbench.study.pango import can_write_pdf, missing_pango
@@ -95,7 +102,7 @@ class Run:
 
     def succeeded(self) -> None:
         if self.render.record.exists():
-            self._show_report()
+            self._show_report(self.render)
 
     def failed(self) -> None:
         """Say why, and render what there is. The next run tries the failed jobs again."""
@@ -104,14 +111,14 @@ class Run:
             aggregate = self.plan.aggregation(complete=False)
             steps = (aggregate, self.plan.rendering(aggregate, self.pdf))
             if all(subprocess.call(self.command_of(spec)) == 0 for spec in steps):
-                self._show_report()
+                self._show_report(steps[-1])
         _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
             _say(
                 f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.spec.record, '.log')}"
             )
 
-    def _show_report(self) -> None:
+    def _show_report(self, render: Spec) -> None:
         summary = read_stored(files.SUMMARY, Summary)
         for heading, statements in (("Findings", summary.findings), ("Warnings", summary.warnings)):
             if statements:
@@ -119,14 +126,17 @@ class Run:
         _say("Report: " + " and ".join(map(str, self.reports)))
         if not self.pdf:
             _say(missing_pango())
+        elif missing := read_record(render.record, Rendered).result.missing_characters:
+            _say(missing_fonts(missing))
 
 
 def _failure(spec: Spec) -> str | None:
-    reason = files.beside_log(spec.record, ".failure")
-    if not reason.exists() and files.beside_log(spec.record, ".progress").exists():
-        files.write_text(reason, "The job was killed, perhaps because the host ran out of memory.")
-    return reason.read_text("utf-8") if reason.exists() else None
+    if not read_failure(spec.record) and files.beside_log(spec.record, ".progress").exists():
+        reason = "The job was killed, perhaps because the host ran out of memory."
+        write_failure(spec.record, Outcome(status="failed", reason=reason))
+    failure = read_failure(spec.record)
+    return failure.reason if failure else None
 
 
 def _say(text: str) -> None:
-    print(f"\n{text}", file=sys.stderr, flush=True)
+    print(f"\n{printable(text)}", file=sys.stderr, flush=True)

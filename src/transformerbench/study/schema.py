@@ -1,17 +1,17 @@
 """The whole study file."""
 
-import codecs
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from transformerbench.data.preparing import Reading
 from transformerbench.errors import suggest
+from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.sections.finetune import FinetuneSection
 from transformerbench.study.sections.inference import InferenceSection
 from transformerbench.study.sections.profile import ProfileSection
-from transformerbench.study.settings import AnyCase, Axis, Choices, Section, Settings, Text, as_list
+from transformerbench.study.settings import AnyCase, Choices, Section, Settings, Text, as_list
+
+MOST_CELLS = 20_000  # of all grids together; at a minute each, they take two weeks
 
 # A key such as `profile:` with nothing after it asks for the section with its defaults.
 Bare = BeforeValidator(lambda value: {} if value is None else value)
@@ -22,6 +22,7 @@ class ModelSettings(Settings):
     name: Text = ""
     revision: Text | None = None
     weights: Annotated[Literal["pretrained", "random"], AnyCase] = "pretrained"
+    trust_remote_code: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -29,46 +30,6 @@ class ModelSettings(Settings):
         given = given if isinstance(given, dict) else {"source": given}
         source = given.get("source")
         return {"name": source, **given} if source and isinstance(source, str) else given
-
-
-class DatasetSettings(Settings):
-    path: Text
-    name: Text = ""
-    text: Axis[Text] | None = None
-    label: Text | None = None
-    encoding: Text | None = None
-    separator: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_by_file(cls, given: Any) -> Any:
-        given = given if isinstance(given, dict) else {"path": given}
-        if (path := given.get("path")) and isinstance(path, str):
-            stem = Path(path.removesuffix(".zip").removesuffix(".gz")).stem
-            return {"name": stem or path, **given}
-        return given
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str | None) -> str | None:
-        try:
-            return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
-        except LookupError:
-            usual = ["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "latin-1", "shift-jis"]
-            hint = suggest(str(encoding), usual)
-            raise ValueError(f"{encoding!r} is not an encoding. {hint}") from None
-
-    @field_validator("separator")
-    @classmethod
-    def _one_character(cls, separator: str | None) -> str | None:
-        if separator in ("tab", r"\t"):
-            return "\t"
-        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-            raise ValueError(f"{separator!r} cannot separate cells. Give one character, or 'tab'.")
-        return separator
-
-    def reading(self) -> Reading:
-        return Reading(self.text, self.label, self.encoding, self.separator)
 
 
 class Study(Settings):
@@ -112,6 +73,19 @@ class Study(Settings):
                 raise ValueError(f"{step}: needs a dataset with a `label` column.")
         return self
 
+    @model_validator(mode="after")
+    def _grid_is_sane(self) -> Self:
+        cells = {
+            step: section.cells() * len(self.models_of(section)) * len(self.datasets_of(section))
+            for step, section in self.sections().items()
+        }
+        if (total := len(self.device) * sum(cells.values())) > MOST_CELLS:
+            raise ValueError(
+                f"{max(cells, key=cells.__getitem__)}: the study asks for {total:,} measurements, "
+                f"over the limit of {MOST_CELLS:,}. Shorten its lists, or split it."
+            )
+        return self
+
     def sections(self) -> dict[str, Section]:
         return {step: value for step, value in self if isinstance(value, Section)}
 
@@ -125,6 +99,3 @@ class Study(Settings):
             if dataset.name in (section.datasets or [dataset.name])
             and (dataset.label or not section.needs_labels)
         ]
-
-    def path_of(self, dataset: DatasetSettings) -> Path:
-        return Path(self.data_folder).expanduser() / Path(dataset.path).expanduser()

@@ -1,5 +1,7 @@
 """What all parts of the study's schema share."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -23,9 +25,8 @@ def as_list(value: object) -> object:
 
 
 def _distinct(values: list[Item]) -> list[Item]:
-    for position, value in enumerate(values):
-        if value in values[:position]:
-            raise ValueError(f"{value!r} is listed twice.")
+    if twice := [value for value, count in Counter(values).items() if count > 1]:
+        raise ValueError(f"{twice[0]!r} is listed twice.")
     return values
 
 
@@ -54,6 +55,11 @@ class Section(Settings):
 
     models: Axis[Text] | None = None
     datasets: Axis[Text] | None = None
+
+    def cells(self) -> int:
+        """The size of its grid on one model, dataset and device, without listing it."""
+        axes = self.model_dump(exclude={"models", "datasets"}).values()
+        return math.prod(len(axis) for axis in axes if isinstance(axis, list))
 
     def jobs(self) -> list[dict[str, Any]]:
         """The settings of each job on one model, dataset and device."""

@@ -34,6 +34,9 @@ class FinetuneSection(Section):
     folds: int = Field(default=5, ge=2)
     max_rows: RowLimit = None
 
+    def cells(self) -> int:
+        return super().cells() * self.folds
+
     def jobs(self) -> list[dict[str, Any]]:
         axes = (self.engines, self.dtypes, self.batch_sizes, self.learning_rates, self.epochs)
         return [

@@ -1,0 +1,77 @@
+"""`transformerbench inspect`: how a file is read."""
+
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from transformerbench.data.preparing import stream_examples
+from transformerbench.data.proposing import propose
+from transformerbench.errors import printable
+from transformerbench.study.loading import load_dataset
+from transformerbench.study.lock import locate
+
+EXAMPLES = 5
+LISTED = 20
+WIDTH = 100
+SHOWN_CHARACTERS = 240
+
+
+def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
+    dataset = load_dataset(keys)
+    (path, name), reading = locate(dataset), dataset.reading()
+    texts: list[str] = []
+
+    def keep_first(text: str) -> None:
+        if len(texts) < EXAMPLES:
+            texts.append(text)
+
+    prepared, labels = stream_examples(path, reading, keep_first, name)
+    found = prepared.model_dump(exclude={"distinct_texts", "mean_characters"})
+    found["examples"] = [{"text": t, "label": c} for t, c in zip(texts, labels, strict=False)]
+    if as_json:
+        print(json.dumps(found))
+        return
+    facts = _facts(name, found)
+    if not (reading.text and reading.label):
+        proposal = propose(path, reading, name)
+        likely = {"text": proposal.text, "label": None if reading.label else proposal.label}
+        facts["Likely"] = "; ".join(f"{key} {value!r}" for key, value in likely.items() if value)
+    for title, fact in facts.items():
+        if fact:
+            _show(title, fact)
+    print()
+    for number, example in enumerate(found["examples"], 1):
+        text, label = example["text"], example["label"]
+        shown = text[:SHOWN_CHARACTERS] + "..." * (len(text) > SHOWN_CHARACTERS)
+        _show(f"Example {number}", f"[{label}] {shown}" if label else shown)
+    for note in prepared.notes:
+        _show("Note", note)
+
+
+def _facts(name: str, found: Mapping[str, Any]) -> dict[str, str]:
+    how = [found["format"], found["encoding"], None if found["header"] else "no header"]
+    how += [f"{key} {found[key]!r}" for key in ("separator", "file", "sheet") if found[key]]
+    counts = {
+        "without text, left out": found["rows_without_text"],
+        "without a label": found["rows_without_label"],
+        "duplicates": found["duplicates"],
+        "with conflicting labels": found["conflicting_rows"],
+    }
+    labels = [f"{label!r} {rows:,}" for label, rows in Counter(found["labels"]).most_common()]
+    return {
+        "File": name,
+        "Read as": ", ".join(filter(None, how)),
+        "Columns": ", ".join(f"{i} {column!r}" for i, column in enumerate(found["columns"], 1)),
+        "Rows": "; ".join([f"{found['rows']:,}", *(f"{n:,} {k}" for k, n in counts.items() if n)]),
+        "Words": f"{found['mean_words']:.2f} a row",
+        "Labels": ", ".join(labels[:LISTED])
+        + f" and {len(labels) - LISTED:,} more" * (len(labels) > LISTED),
+    }
+
+
+def _show(title: str, text: str) -> None:
+    line = printable(text).replace("\n", r"\n")
+    indents = {"initial_indent": f"{title:<11}", "subsequent_indent": " " * 11}
+    print(textwrap.fill(line, WIDTH, break_on_hyphens=False, break_long_words=False, **indents))  # type: ignore[arg-type]

@@ -1,0 +1,159 @@
+"""`transformerbench init`: a first study, on the samples or on a user's file."""
+
+import math
+import shutil
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from transformerbench.data.classes import counted_classes
+from transformerbench.data.describing import Sample
+from transformerbench.data.fetching import is_address
+from transformerbench.data.languages import UNKNOWN, detect_languages
+from transformerbench.data.preparing import stream_examples
+from transformerbench.data.proposing import Proposal, propose
+from transformerbench.errors import UserError, printable
+from transformerbench.measure.gpu import visible_gpu
+from transformerbench.results.files import file_sha256, write_text
+from transformerbench.study.devices import best_device, resolve_threads
+from transformerbench.study.loading import DEFAULT_STUDY, load_dataset
+from transformerbench.study.lock import locate
+from transformerbench.study.sizing import Sizes, size_study
+
+# The first of each pair is the one that is fine-tuned.
+ENGLISH_MODELS = {
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "bert-base": "google-bert/bert-base-uncased",
+}
+MULTILINGUAL_MODELS = {
+    "bert-multilingual": "google-bert/bert-base-multilingual-cased",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+}
+FOREIGN_SHARE = 0.2
+STUDY = """\
+# A section that is left out does not run, and a key that is left out takes its default.
+# The samples below are sized for a first run on {device}. `max_rows: all` takes every row.
+
+device: auto  # or cpu, cuda, mps, or a list to compare them
+seed: 0  # decides samples, folds and new weights
+
+# Chosen for {language} text. Any hub id or folder will do.
+models:
+{models}
+
+# `text` is a column, a list of columns, or left out for the whole row.
+datasets:
+  - {dataset}
+    # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}
+
+# How fast each model turns rows into representations.
+inference:
+  engines: [padded, packed]
+  batch_sizes: [{sizes.batch_size}]
+  max_rows: {sizes.inference_rows}  # of {rows:,}
+  repeats: 3  # fresh processes; more of them narrow the intervals
+
+# Which operators take the time.
+profile:
+  engines: [packed]
+  batch_sizes: [{sizes.batch_size}]
+  max_rows: {sizes.batch_size}
+
+{finetune}
+"""
+FINETUNE = """\
+# How accurate a classifier gets, and how long it trains. Accuracy needs rows: raise
+# `max_rows` as far as you can wait for.
+finetune:
+  models: [{model}]
+  batch_sizes: [{sizes.training_batch_size}]
+  learning_rates: [5.0e-5]
+  epochs: [2]
+  folds: {sizes.folds}
+  max_rows: {sizes.training_rows}  # of {labelled:,} with a label"""
+
+
+def check_no_study() -> None:
+    if DEFAULT_STUDY.exists():
+        raise UserError(
+            f"{DEFAULT_STUDY} exists already. Edit it, or move it away and run `init` again."
+        )
+
+
+def start_on_samples(workflow: Path) -> None:
+    check_no_study()
+    for folder in map(Path, ("datasets", "studies")):
+        folder.mkdir(exist_ok=True)
+        for shipped in (workflow / folder).iterdir():
+            if not (folder / shipped.name).exists():
+                shutil.copyfile(shipped, folder / shipped.name)
+    shutil.copyfile(workflow / DEFAULT_STUDY, DEFAULT_STUDY)
+    print(f"Wrote {DEFAULT_STUDY}, its samples in datasets/, and more in studies/.")
+    print("Next: transformerbench run")
+
+
+def start_on_file(given: Mapping[str, Any]) -> None:
+    check_no_study()
+    dataset = load_dataset(given)
+    path, name = locate(dataset)
+    proposal = propose(path, dataset.reading(), name)
+    text = dataset.text[0] if dataset.text and not dataset.text[1:] else dataset.text
+    keys: dict[str, Any] = {"path": dataset.path, "text": None, "label": None, **given}
+    keys |= {"text": text or proposal.text, "label": proposal.label}
+    keys = {key: value for key, value in keys.items() if value is not None}
+    sample = Sample()
+    prepared, _ = stream_examples(path, load_dataset(keys).reading(), sample.add, name)
+    if not prepared.header:
+        keys["header"] = False
+    if is_address(dataset.path):
+        keys["sha256"] = file_sha256(path)
+
+    languages = detect_languages(sample.texts)
+    known = languages.total() - languages[UNKNOWN]
+    english = known - languages["en"] <= FOREIGN_SHARE * max(known, languages.total() / 2)
+    models = ENGLISH_MODELS if english else MULTILINGUAL_MODELS
+    device, classes = best_device(visible_gpu()), counted_classes(prepared)
+    threads = resolve_threads("auto")
+    sizes = size_study(prepared.rows, prepared.mean_characters, classes, device, threads)
+    no_training = _why_no_training(proposal, sizes)
+    labelled = sum(prepared.labels.values())
+    study = STUDY.format(
+        device=f"{threads} CPU thread(s)" if device == "cpu" else f"a GPU ({device})",
+        language="English" if english else "multilingual",
+        models="\n".join(f"  - {{name: {n}, source: {source}}}" for n, source in models.items()),
+        dataset="\n    ".join(f"{key}: {_as_yaml(value)}" for key, value in keys.items()),
+        sizes=sizes,
+        rows=prepared.rows,
+        finetune=textwrap.fill(no_training, 96, initial_indent="# ", subsequent_indent="# ")
+        if no_training
+        else FINETUNE.format(model=next(iter(models)), sizes=sizes, labelled=labelled),
+    )
+    write_text(DEFAULT_STUDY, study)
+
+    lines = [f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}."]
+    lines.append(f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row")
+    if proposal.label:
+        lines.append(f"  label: {proposal.label!r}, with {len(classes):,} class(es)")
+    lines += filter(None, [no_training, *prepared.notes])
+    print(printable("\n".join([*lines, "Check the columns. Next: transformerbench run"])))
+
+
+def _why_no_training(proposal: Proposal, sizes: Sizes) -> str | None:
+    if proposal.label:
+        return sizes.why_not and f"There is no `finetune` section: {sizes.why_not}"
+    others = ", ".join(map(repr, proposal.other_labels[:8]))
+    return "There is no `finetune` section, since no column is clearly the label. " + (
+        f"Name one with --label; these could be: {others}." if others else "Name one with --label."
+    )
+
+
+def _as_yaml(value: object) -> str:
+    """In quotes, so that no name can be taken for a number, a comment or more keys."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    style: Any = {"default_style": '"', "default_flow_style": True, "width": math.inf}
+    typed = str(yaml.safe_dump(value, allow_unicode=True, **style)).strip()
+    return typed.replace("\N{NO-BREAK SPACE}", r"\_")  # a bare one would be read as a space

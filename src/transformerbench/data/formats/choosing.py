@@ -1,0 +1,57 @@
+"""Telling which reader a file needs. Its content counts for more than its name."""
+
+import re
+
+from transformerbench.data.decoding import TextFile, detect_encoding
+from transformerbench.data.formats.delimited import read_delimited
+from transformerbench.data.formats.grid import Grid
+from transformerbench.data.formats.json_records import read_json
+from transformerbench.data.reading import Reading
+from transformerbench.data.unpacking import Unpacked
+from transformerbench.errors import UserError
+
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+OTHERS = {
+    rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html[ >]|\?xml )": "a web page or XML",
+    rb"%PDF-": "a PDF",
+    rb"{\\rtf": "rich text",
+    rb"Rar!\x1a|7z\xbc\xaf": "a RAR or 7-Zip archive",
+    rb"SQLite format 3\0": "a database",
+    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file",
+    rb"version https://git-lfs": "a Git LFS pointer to the real file",
+}
+JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:')
+START = 4096
+
+
+def read_grid(table: Unpacked, name: str, reading: Reading) -> Grid:
+    with table.path.open("rb") as file:
+        start = file.read(START)
+    if not start:
+        raise UserError(f"{name} is empty.")
+    # These two libraries load only for the files that need them.
+    if start.startswith(WORKBOOKS):
+        from transformerbench.data.formats.workbook import read_workbook
+
+        return read_workbook(table.path, name, reading)
+    if start.startswith(b"PAR1\x15"):
+        from transformerbench.data.formats.parquet import read_parquet
+
+        return read_parquet(table.path, name)
+    for signature, kind in OTHERS.items():
+        if re.match(signature, start):
+            raise UserError(f"{name} is {kind}, not a table in CSV, JSON, Parquet or Excel.")
+
+    source = TextFile(table.path, name, reading.encoding or detect_encoding(table.path))
+    with source.open() as text:
+        is_json = table.ending in JSON_ENDINGS or JSON_START.match(text.read(START))
+    if is_json and reading.separator is None:
+        grid = read_json(source, reading)
+    else:
+        grid = read_delimited(source, reading, table.ending)
+    if source.encoding == "cp1252" and not reading.encoding:
+        grid.notes.append(
+            "Read as Windows-1252, since it is not UTF-8. If that is wrong, set `encoding`."
+        )
+    return grid

@@ -1,0 +1,60 @@
+"""What every format's reader hands on."""
+
+import math
+import re
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, time
+
+Numbered = tuple[int, list[str]]
+Rows = Generator[Numbered, None, None]
+
+HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji that was cut in two
+
+
+@dataclass
+class Grid:
+    """Rows under the numbers that the user's editor shows, before any header is looked for."""
+
+    format: str
+    rows: Rows
+    unit: str  # what those numbers count
+    columns: list[str] | None = None  # where the format itself names them
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def as_text(value: object) -> str:
+    """A typed value as a person would have typed it."""
+    match value:
+        case str():
+            return value if value.isascii() else HALF_CHARACTER.sub("\ufffd", value)
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return "" if math.isnan(value) else repr(value).removesuffix(".0")
+        case datetime() if value.time() == time() and not value.tzinfo:
+            return str(value.date())
+        case bytes():
+            return value.decode("utf-8", "replace")
+        case list() | tuple():
+            return ", ".join(filter(None, map(as_text, value)))
+        case dict():
+            return ", ".join(f"{name}: {cell}" for name, cell in flattened(value).items() if cell)
+        case _:
+            return str(value)
+
+
+def flattened(record: Mapping[str, object], within: str = "") -> dict[str, str]:
+    """`{"meta": {"source": 1}}` gives the column `meta.source`."""
+    cells: dict[str, str] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            cells |= flattened(value, f"{within}{key}.")
+        else:
+            cells[as_text(f"{within}{key}")] = as_text(value)
+    return cells

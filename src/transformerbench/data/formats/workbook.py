@@ -1,0 +1,64 @@
+"""Excel and OpenDocument workbooks."""
+
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
+
+from transformerbench.data.formats.grid import Grid, Rows, as_text
+from transformerbench.data.header import SEARCH_ROWS
+from transformerbench.data.reading import Reading, fold
+from transformerbench.errors import UserError, suggest
+
+# A sheet with this many times the cells of any other is the table, and the others are notes.
+MAIN_SHEET_TIMES = 3
+
+
+def read_workbook(path: Path, name: str, reading: Reading) -> Grid:
+    try:
+        with path.open("rb") as file:  # as a stream, it is known by content and not by ending
+            book = load_workbook(file)
+        if reading.sheet:
+            titles = [_titled(reading.sheet, book.sheet_names, name)]
+        else:
+            titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, titles) if sheet.height]
+    except CalamineError as error:
+        raise UserError(f"{name} cannot be read as a workbook: {error}.") from error
+    if not sheets:
+        raise UserError(f"{name} is empty.")
+    sheet = _main_sheet(sheets, reading, name)
+    grid = Grid("workbook", _rows(sheet), "row", sheet=sheet.name)
+    if len(sheets) > 1:
+        grid.notes.append(
+            f"Of its {len(sheets)} sheets, {sheet.name!r} is read. For another, set `sheet`."
+        )
+    return grid
+
+
+def _titled(wanted: str, titles: list[str], name: str) -> str:
+    if found := [title for title in titles if fold(title) == fold(wanted)]:
+        return found[0]
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(titles):
+        return titles[int(wanted) - 1]
+    raise UserError(f"{name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
+
+
+def _main_sheet(sheets: list[CalamineSheet], reading: Reading, name: str) -> CalamineSheet:
+    naming = [
+        sheet
+        for sheet in sheets
+        if any(reading.named_by(cells) for _, cells in islice(_rows(sheet), SEARCH_ROWS))
+    ]
+    largest, *others = sorted(naming or sheets, key=lambda sheet: -sheet.height * sheet.width)
+    cells = largest.height * largest.width
+    if others and (naming or MAIN_SHEET_TIMES * others[0].height * others[0].width > cells):
+        titles = [sheet.name for sheet in naming or sheets]
+        raise UserError(f"{name} holds several tables. Name one in `sheet`. {suggest('', titles)}")
+    return largest
+
+
+def _rows(sheet: CalamineSheet) -> Rows:
+    # Rows come from the top of the sheet, and columns from the first that is in use.
+    for number, values in enumerate(sheet.iter_rows(), 1):
+        yield number, [str(v).upper() if isinstance(v, bool) else as_text(v) for v in values]

@@ -1,0 +1,62 @@
+"""Languages: their names, their stopwords, and which one a text is in."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+
+from babel import Locale
+
+from transformerbench.errors import suggest
+
+UNKNOWN = "und"
+UNSPACED = {"zh", "ja", "th", "km", "lo", "my", "bo", "dz", "yue", "wuu"}
+SAME = {"fil": "tl", "nb": "no"}
+LEAST_CONFIDENCE = 0.15  # among 140 languages; digits and made-up words stay under it
+DETECTED_CHARACTERS = 1000
+
+
+@cache
+def _names() -> dict[str, str]:
+    return {code: name for code, name in Locale("en").languages.items() if code.isalpha()}
+
+
+def language_name(code: str) -> str:
+    return _names().get(code, code)
+
+
+def language_code(typed: str) -> str:
+    """The ISO 639 code for an English name or a code, in any case."""
+    for code, name in _names().items():
+        if typed.casefold() in (code, name.casefold()):
+            return SAME.get(code, code)
+    raise ValueError(f"{typed!r} is not a language. {suggest(typed, _names().values())}")
+
+
+def has_stopwords(code: str) -> bool:
+    import stopwordsiso
+
+    return code not in UNSPACED and bool(stopwordsiso.has_lang(code))
+
+
+def stopwords_of(codes: Iterable[str]) -> set[str]:
+    import stopwordsiso
+
+    words = set()
+    for code in codes:
+        listed = stopwordsiso.stopwords(code)
+        if code == "en":
+            # Stopwords ISO's 1,298 English words take in "good", "computer" and Tagalog's "si".
+            from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+            listed = ENGLISH_STOP_WORDS | {word for word in listed if "'" in word}
+        words |= listed
+    return words
+
+
+def detect_languages(texts: Iterable[str]) -> Counter[str]:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    identifier = LanguageIdentifier.from_model_file(
+        MODEL_FILE, norm_probs=True, min_confidence=LEAST_CONFIDENCE
+    )
+    return Counter(identifier.classify(text[:DETECTED_CHARACTERS])[0] for text in texts)

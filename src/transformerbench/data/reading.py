@@ -1,0 +1,34 @@
+"""What a user can say about how a file is read. Whatever is left out is worked out."""
+
+import unicodedata
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: list[str] | None = None  # without it, the text is the whole row
+    label: str | None = None
+    header: bool | int | None = None  # whether there is one, or the number of its row
+    skip_rows: list[int] = field(default_factory=list)
+    encoding: str | None = None
+    separator: str | None = None  # "" for a file of one column
+    quote: str | None = None  # "" where quotes are text
+    sheet: str | None = None
+    file: str | None = None  # within an archive
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(self.text or []), *([self.label] if self.label else [])]
+
+    @property
+    def names(self) -> set[str]:
+        """The columns that are given by name, folded. They show where the header is."""
+        return {fold(column) for column in self.columns if not column.isdecimal()}
+
+    def named_by(self, cells: list[str]) -> bool:
+        return bool(self.names) and self.names <= set(map(fold, cells))
+
+
+def fold(name: str) -> str:
+    """A name without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())

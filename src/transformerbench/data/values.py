@@ -1,0 +1,40 @@
+"""What a cell looks like. This only guides guesses about rows; every cell stays text."""
+
+import re
+import string
+
+NUMBER = re.compile(r"[-+$€£]?\.?\d[-\d.,:/ \u00a0]*(?:[eE][-+]?\d+|%)?")  # or a date
+MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+
+# Fixed-width exports pad with NUL, DOS ends a file with 0x1A, and joined files keep their marks.
+PADDING = string.whitespace + "\0\x1a\ufeff"
+
+
+def trimmed(cell: str) -> str:
+    return cell.strip(PADDING).strip()
+
+
+def is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.strip()))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in MISSING
+
+
+def holds_numbers(column: list[str]) -> bool:
+    present = [cell for cell in column if not is_missing(cell)]
+    numbers = sum(map(is_number, present))
+    return 2 * numbers > len(present) and numbers >= 0.8 * len(present) - 1  # one may be a unit
+
+
+def as_float(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".")) if is_number(cell) else None
+    except ValueError:
+        return None
+
+
+def words_in(cell: str) -> float:
+    """Roughly, and also in scripts that put no space between words."""
+    return max(len(cell.split()), sum(character >= "\u2e80" for character in cell) / 2)

@@ -1,0 +1,37 @@
+"""A model's config, read without running any code that the study has not allowed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig
+
+from transformerbench.errors import UserError
+
+
+@contextmanager
+def explaining_remote_code() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        raise UserError(
+            "This model brings its own Python code. If you trust it, add "
+            "`trust_remote_code: true` to the model in the study."
+        ) from error
+
+
+def load_config(folder: Path, remote_code: bool) -> Any:
+    with explaining_remote_code():
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
+    if config.is_encoder_decoder:
+        raise UserError("This is an encoder-decoder model. Choose an encoder or a decoder.")
+    # config.json can name an attention kernel on the hub, which would be fetched and run.
+    config._attn_implementation = None
+    config.return_dict = True
+    for part in (config, config.get_text_config()):
+        part.use_cache = False
+        part.pad_token_id = getattr(part, "pad_token_id", None)
+    return config

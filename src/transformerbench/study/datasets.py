@@ -1,0 +1,116 @@
+"""A dataset's entry in the study."""
+
+import codecs
+import re
+from dataclasses import fields
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, field_validator, model_validator
+
+from transformerbench.data.cleaning import Cleaning, check_cleaning
+from transformerbench.data.fetching import file_name
+from transformerbench.data.languages import language_code
+from transformerbench.data.reading import Reading
+from transformerbench.data.unpacking import inner_name
+from transformerbench.errors import suggest
+from transformerbench.study.settings import Axis, Settings, Text, as_list
+
+Language = Annotated[Text, AfterValidator(language_code)]
+Listed = BeforeValidator(lambda value: [] if value is None else as_list(value))
+TRUTHS = {"true": True, "yes": True, "false": False, "no": False, "none": False}
+SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "none": ""}
+
+
+class CleanSettings(Settings):
+    lowercase: bool = False
+    remove_punctuation: bool = False
+    stopwords: Annotated[list[Language], Listed] = []
+    extra_stopwords: Annotated[list[Text], Listed] = []
+    stem: Language | None = None
+    lemmatize: Language | None = None
+
+    @model_validator(mode="after")
+    def _can_be_done(self) -> Self:
+        check_cleaning(self.cleaning())
+        return self
+
+    def cleaning(self) -> Cleaning:
+        return Cleaning(**self.model_dump())
+
+
+class DatasetSettings(Settings):
+    path: Text
+    name: Text = ""
+    sha256: Text | None = None
+    text: Axis[Text] | None = None
+    label: Text | None = None
+    header: bool | int | None = None
+    skip_rows: Annotated[list[PositiveInt], Listed] = []
+    encoding: Text | None = None
+    separator: str | None = None
+    quote: str | None = None
+    sheet: Text | None = None
+    file: Text | None = None
+    clean: CleanSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_file(cls, given: Any) -> Any:
+        given = given if isinstance(given, dict) else {"path": given}
+        if (path := given.get("path")) and isinstance(path, str):
+            return {"name": inner_name(file_name(path)).stem.strip() or "data", **given}
+        return given
+
+    @field_validator("sha256")
+    @classmethod
+    def _hex_digest(cls, given: str | None) -> str | None:
+        sha256 = given and given.lower().removeprefix("sha256:")
+        if sha256 is not None and not re.fullmatch("[0-9a-f]{64}", sha256):
+            raise ValueError(f"{given!r} is not the 64 digits that `sha256sum` prints.")
+        return sha256
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _truth_or_row(cls, header: object) -> bool | int | None:
+        typed = str(header).lower()
+        if header is None or typed in TRUTHS:
+            return None if header is None else TRUTHS[typed]
+        if not (typed.isdecimal() and int(typed)):
+            raise ValueError(f"{header!r} is neither true, false nor a row's number from 1.")
+        return int(typed)
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")  # base64 is a codec too, but no encoding of text
+            return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
+        except LookupError:
+            usual = ["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "latin-1", "shift-jis"]
+            hint = suggest(str(encoding), usual)
+            raise ValueError(f"{encoding!r} is not an encoding. {hint}") from None
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator is None or separator.lower() in SEPARATOR_NAMES:
+            return separator and SEPARATOR_NAMES[separator.lower()]
+        if len(separator) != 1 or separator in "\"'\\\r\n":
+            raise ValueError(
+                f"{separator!r} cannot separate cells. Give one character, 'tab' or 'none'."
+            )
+        return separator
+
+    @field_validator("quote")
+    @classmethod
+    def _known_quote(cls, quote: str | None) -> str | None:
+        if quote is not None and quote.lower() not in ('"', "'", "none"):
+            raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
+        return "" if quote and len(quote) > 1 else quote
+
+    def reading(self) -> Reading:
+        return Reading(**{field.name: getattr(self, field.name) for field in fields(Reading)})
+
+    def cleaning(self) -> Cleaning | None:
+        cleaning = self.clean.cleaning() if self.clean else None
+        return None if cleaning == Cleaning() else cleaning
