@@ -85,7 +85,7 @@ def test_sizes_follow_the_device_and_always_suit_the_folds():
     classes = {"common": ClassSize(99_000, 99_000), "rare": ClassSize(1000, 1000)}
     on_cpu, on_gpu = (size_study(100_000, 4000, classes, d, 2) for d in ("cpu", "cuda"))
     assert (on_cpu.batch_size, on_cpu.inference_rows, on_cpu.training_rows) == (4, 8, 500)
-    assert (on_gpu.batch_size, on_gpu.inference_rows, on_gpu.training_rows) == (16, 592, 1560)
+    assert (on_gpu.batch_size, on_gpu.inference_rows, on_gpu.training_rows) == (16, 592, 2340)
     check_classes(classes, on_cpu.folds, on_cpu.training_rows)
     tiny = size_study(6, 20, {"a": ClassSize(3, 3), "b": ClassSize(3, 3)}, "cpu", 2)
     assert (tiny.batch_size, tiny.inference_rows, tiny.folds, tiny.training_rows) == (6, 6, 3, 6)

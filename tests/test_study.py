@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tiny import labelled_rows, save_table
+from transformerbench.data.reading import Reading
 from transformerbench.errors import UserError
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import resolve
@@ -83,6 +84,27 @@ def test_several_faults_come_in_one_message():
 def test_a_model_that_the_hub_lacks_is_refused_with_a_known_one(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert "Did you mean 'bert-base-uncased'?" in refusal("models: bert-base-uncasd\n" + DATASETS)
+
+
+@pytest.mark.parametrize(
+    "section",
+    ["finetune: {folds: 1000000000}", f"inference: {{batch_sizes: {list(range(1, 10_002))}}}"],
+    ids=["folds", "cells"],
+)
+def test_a_grid_that_would_never_finish_is_refused_without_listing_it(section):
+    assert "over the limit of 20,000" in refusal(BASE + section)
+
+
+def test_the_keys_for_reading_a_file_take_what_people_type():
+    keys = "header: No, skip_rows: 2, separator: None, quote: none, sheet: 2024, clean: {}"
+    (dataset,) = load(
+        f"models: m\ndatasets: {{path: 'https://h/a%20b.csv.gz?k=1', {keys}}}"
+    ).datasets
+    assert dataset.reading() == Reading(
+        header=False, skip_rows=[2], separator="", quote="", sheet="2024"
+    )
+    assert (dataset.name, dataset.cleaning()) == ("a b", None)
+    assert load("models: m\ndatasets: {path: t, header: 1}").datasets[0].header is not True
 
 
 def test_a_section_left_out_does_not_run_and_an_empty_one_takes_defaults():

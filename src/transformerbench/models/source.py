@@ -37,16 +37,21 @@ class ModelPin(BaseModel):
         raise UserError(f"{self.repository} holds no weights for PyTorch.")
 
     def _download(self, patterns: list[str]) -> Path:
-        from huggingface_hub import snapshot_download  # slow to import, and planning needs none
+        from huggingface_hub import errors, snapshot_download  # slow, and planning needs neither
 
-        return Path(
-            snapshot_download(
-                str(self.repository),
-                revision=self.revision,
-                allow_patterns=patterns,
-                ignore_patterns=["*/*"],
+        try:
+            return Path(
+                snapshot_download(
+                    str(self.repository),
+                    revision=self.revision,
+                    allow_patterns=patterns,
+                    ignore_patterns=["*/*"],
+                )
             )
-        )
+        except errors.LocalEntryNotFoundError as error:
+            raise UserError(
+                f"Not all of {self.repository} is in the cache, and the hub cannot be reached."
+            ) from error
 
 
 def folder_revision(folder: Path, remote_code: bool = False) -> str:

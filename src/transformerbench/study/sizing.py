@@ -11,7 +11,8 @@ CHARACTERS_PER_TOKEN = 4
 LONGEST_ROW = 512
 # Tokens that a base-sized model gets in a timed pass, and in all folds together.
 PASS_TOKENS_PER_THREAD = 1500
-FOLD_TOKENS_PER_THREAD = 4000
+FOLD_TOKENS_PER_THREAD = 6000
+FEWEST_TRAINING_ROWS = 100  # an accuracy from fewer says next to nothing
 MOST_THREADS = 16  # beyond which one model gains little
 AS_THREADS = {"cuda": 200, "mps": 24}
 MOST_FOLDS = 5
@@ -49,5 +50,7 @@ def size_study(
         # The sample keeps the classes in proportion, and each fold needs a row of the rarest.
         least = math.ceil(folds * labelled / min(size.rows for size in classes.values()))
         affordable = 10 * round(power * FOLD_TOKENS_PER_THREAD / tokens / 10)
-        trained = min(labelled, max(least, affordable, 2 * folds * len(classes)))
+        trained = min(
+            labelled, max(least, affordable, FEWEST_TRAINING_ROWS, 2 * folds * len(classes))
+        )
     return Sizes(min(batch, rows), min(timed, rows), min(16, batch), trained, folds, why_not)
