@@ -33,7 +33,7 @@ FETCH = """
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
 
-model = ModelSettings(source="google/bert_uncased_L-2_H-128_A-2", weights={!r})
+model = ModelSettings(source="sentence-transformers/all-MiniLM-L6-v2", weights={!r})
 folder = pin_model(model, {{}}).fetch(weights=True)
 print(folder.name, *sorted(path.name for path in folder.iterdir()))
 """
@@ -101,7 +101,7 @@ def test_a_cached_model_needs_no_network_and_random_weights_need_no_download(her
         return done.stdout.split() or done.stderr
 
     assert not {"model.safetensors", "pytorch_model.bin"} & set(fetch("random"))
-    assert "UserError" in fetch("pretrained", HF_HUB_OFFLINE="1").splitlines()[-1]
+    assert "cannot be reached" in fetch("pretrained", HF_HUB_OFFLINE="1")
     commit, *files = online = fetch("pretrained")
     assert (len(commit), "model.safetensors" in files) == (40, True)
     assert fetch("pretrained", HF_HUB_OFFLINE="1") == online

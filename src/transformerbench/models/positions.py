@@ -6,8 +6,11 @@ from transformers import PreTrainedConfig
 COUNT_FROM_PADDING = {
     "camembert",
     "data2vec-text",
+    "esm",
     "ibert",
     "longformer",
+    "luke",
+    "markuplm",
     "mpnet",
     "roberta",
     "roberta-prelayernorm",

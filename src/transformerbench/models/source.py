@@ -11,6 +11,8 @@ SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken"]
 CODE_FILES = ["*.py"]
 # In order of preference. A repository often holds both, and one is enough.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
+WHOLE_WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
+VOCABULARIES = ["tokenizer.json", "vocab.*", "*.model"]
 
 
 class ModelPin(BaseModel):
@@ -28,15 +30,25 @@ class ModelPin(BaseModel):
             if folder_revision(self.folder, self.remote_code) != self.revision:
                 raise UserError(f"{self.folder} changed during the run. Run again.")
             return self.folder
-        folder = self._download(SETTINGS_FILES + CODE_FILES * self.remote_code)
-        if not weights or self.random_weights:
+        folder = self._cached() or self._download(SETTINGS_FILES + CODE_FILES * self.remote_code)
+        if not weights or self.random_weights or any((folder / f).exists() for f in WHOLE_WEIGHTS):
             return folder
         for pattern in WEIGHT_FILES:
             if any(self._download([pattern]).glob(pattern)):
                 return folder
         raise UserError(f"{self.repository} holds no weights for PyTorch.")
 
-    def _download(self, patterns: list[str]) -> Path:
+    def _cached(self) -> Path | None:
+        """Without a network, the hub's client would try for half a minute before it looks here."""
+        try:
+            folder = self._download(SETTINGS_FILES, from_cache=True)
+        except UserError:
+            return None
+        has_vocabulary = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
+        whole = has_vocabulary and (folder / "tokenizer_config.json").exists()
+        return folder if whole and not self.remote_code else None
+
+    def _download(self, patterns: list[str], from_cache: bool = False) -> Path:
         from huggingface_hub import errors, snapshot_download  # slow, and planning needs neither
 
         try:
@@ -46,6 +58,7 @@ class ModelPin(BaseModel):
                     revision=self.revision,
                     allow_patterns=patterns,
                     ignore_patterns=["*/*"],
+                    local_files_only=from_cache,
                 )
             )
         except errors.LocalEntryNotFoundError as error:

@@ -25,8 +25,9 @@ class Tokenizer:
             raise UserError(f"{folder} holds no tokenizer. Save the tokenizer into it too.")
         self.vocabulary = getattr(config, "vocab_size", None)
         limits = [int(self.tokenizer.model_max_length)]
-        if (getattr(config, "max_position_embeddings", None) or 0) > 0:
-            limits.append(config.max_position_embeddings - first_position(config))
+        for key in ("max_position_embeddings", "max_seq_len"):
+            if (positions := getattr(config, key, None) or 0) > 0:
+                limits.append(positions - first_position(config))
         self.limit = min(limits) if min(limits) < NO_STATED_LIMIT else None
 
     def encode(self, texts: Sequence[str]) -> Tokens:
