@@ -12,7 +12,7 @@ models:
   - {name: gpt2, source: openai-community/gpt2}
   - {name: distilbert, source: distilbert/distilbert-base-uncased}
 
-# These samples are synthetic: put your own CSV files in their place.
+# These samples are synthetic: put your own files in their place.
 # `text` is a column, a list of columns, or left out for the whole row.
 datasets:
   - {name: food survey, path: datasets/synthetic_food_survey.csv, label: Feedback}

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -94,15 +95,19 @@ def main() -> None:
     parser.add_argument("--words", type=int, default=60, help="in the mean row")
     parser.add_argument("--format", choices=["csv", "jsonl"], default="csv")
     given = parser.parse_args()
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     costs(STARTING, given)  # fetches the tokenizer, and warms the disk's cache
-    # The small table comes before and after the large one, so that drift falls on both.
-    starting, before, large, after = (costs(n, given) for n in (STARTING, SMALL, LARGE, SMALL))
+    starting = costs(STARTING, given)
+    # The small table runs ten times, half before the large one and half after. So both sides do
+    # as much work, and meet the same drift.
+    runs = [costs(rows, given) for rows in [SMALL] * 5 + [LARGE] + [SMALL] * 5]
+    large = runs.pop(5)
 
     print("step      start, s  100,000, s  1,000,000, s  cost of a row  peak MiB")
     missed = []
     for step in STEPS:
         start, (seconds, mib) = starting[step][0], large[step]
-        small = (before[step][0] + after[step][0]) / 2
+        small = fmean(run[step][0] for run in runs)
         growth = (seconds - start) / LARGE / ((small - start) / SMALL)
         print(f"{step:<9}{start:>9.1f}{small:>12.1f}{seconds:>14.1f}{growth:>14.2f}×{mib:>10.0f}")
         if growth > MOST_GROWTH or mib >= MOST_MIB:

@@ -93,7 +93,7 @@ class DatasetSettings(Settings):
     @field_validator("separator")
     @classmethod
     def _one_character(cls, separator: str | None) -> str | None:
-        if separator is None or separator.lower() in SEPARATOR_NAMES:
+        if not separator or separator.lower() in SEPARATOR_NAMES:
             return separator and SEPARATOR_NAMES[separator.lower()]
         if len(separator) != 1 or separator in "\"'\\\r\n":
             raise ValueError(
@@ -104,7 +104,7 @@ class DatasetSettings(Settings):
     @field_validator("quote")
     @classmethod
     def _known_quote(cls, quote: str | None) -> str | None:
-        if quote is not None and quote.lower() not in ('"', "'", "none"):
+        if quote and quote.lower() not in ('"', "'", "none"):
             raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
         return "" if quote and len(quote) > 1 else quote
 
