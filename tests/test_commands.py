@@ -25,7 +25,7 @@ def test_inspect_gives_rows_columns_labels_and_examples(here, capsys):
     assert [(e["text"], e["label"]) for e in found["examples"]] == list(
         zip(TEXTS, LABELS, strict=True)
     )
-    main(["inspect", "t.csv", "--no-header", "--skip-rows", "2", "3", "--json"])
+    main(["inspect", "t.csv", "--no-header", "--skip-rows", "2,3", "--json"])
     assert json.loads(capsys.readouterr().out)["examples"][1]["text"] == "NA, no"
     assert os.listdir() == ["t.csv"]  # noqa: PTH208
 
@@ -79,6 +79,24 @@ def test_init_explains_a_label_that_cannot_be_learnt_and_follows_the_language(he
     study = load_study()
     assert study.finetune is None
     assert "multilingual" in study.models[0].source
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "label"),
+    [
+        ("title,reviewText,predicted_label,true_label", "reviewText", "true_label"),
+        ("Title,Reviews,lang,split", "Reviews", None),
+        ("title,story,kind,colour", "story", None),
+    ],
+)
+def test_a_title_is_not_the_text_and_a_doubtful_label_is_left_to_the_user(
+    here, header, text, label
+):
+    rows = [
+        (f"a short title {i}", f"a much longer body of text {i}", i % 2, i % 3) for i in range(20)
+    ]
+    proposal = propose(save_table(here / "t.csv", rows, header.split(",")), Reading())
+    assert (proposal.text, proposal.label) == (text, label)
 
 
 def test_sizes_follow_the_device_and_always_suit_the_folds():

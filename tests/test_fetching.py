@@ -49,7 +49,7 @@ def kept(folder):
 
 @pytest.mark.parametrize("path", ["/t.csv.gz", "/get?id=1", "/..%2F..%2F$(id)%20x.csv"])
 def test_an_address_is_fetched_once_into_the_results(here, server, path):
-    first, again = (fetched(server.url + path, SHA256) for _ in range(2))
+    first, again = (fetched(server.url + path, sha256) for sha256 in (None, SHA256))
     assert kept(here) == [first.resolve()] == [again.resolve()]
     assert first.stem == "table"
     assert len(server.asked) == 1

@@ -70,6 +70,12 @@ FORMS = {
     "wrapped.json": json.dumps({"version": 1, "result": {"items": RECORDS}}),
     "rows.json": json.dumps(ROWS),
     "lists.json": json.dumps({"text": TEXTS, "label": LABELS}),
+    "versioned.json": json.dumps({"version": 1, "data": {"text": TEXTS, "label": LABELS}}),
+    "sheets.json": json.dumps({"range": "A1:B5", "values": ROWS}),
+    "query.json": json.dumps({"columns": [{"name": name} for name in ROWS[0]], "rows": ROWS[1:]}),
+    "named index.json": FRAME.set_axis(list("abcd")).to_json(),
+    "csv.json": CLEAN,
+    "joined.jsonl": LINES.replace("\n", "\n\ufeff"),
     "by id.json": json.dumps({f"id{i}": record for i, record in enumerate(RECORDS)}),
     **{f"{o}.json": FRAME.to_json(orient=o) for o in ("columns", "index", "split")},
     "table.json": FRAME.to_json(orient="table", index=False),
@@ -115,6 +121,38 @@ def test_generated_tables_come_back_whole(tmp_path_factory, name, rows):
     path = tmp_path_factory.mktemp("generated") / name
     path.write_bytes(SAVERS[name](pd.DataFrame(rows, columns=["text", "note"])))
     assert cells(path) == (["text", "note"], rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(TEXTS, indent=1),
+        json.dumps({"name": "reviews", "text": TEXTS}),
+        FRAME.text.to_json(),
+        FRAME.text.to_json(orient="split"),
+        FRAME[["text"]].to_json(),
+        json.dumps(
+            {
+                "reviews": {
+                    f"r{i}": {"text": t, "spans": [{"a": 1}] * i} for i, t in enumerate(TEXTS)
+                }
+            }
+        ),
+    ],
+)
+def test_json_of_texts_alone_gives_a_row_for_each(tmp_path, content):
+    assert read(tmp_path, content, Reading(["1"]), "t.json")[0].texts == TEXTS
+
+
+def test_one_record_with_a_list_in_it_is_one_row_and_says_so(tmp_path):
+    content = '{"text": "a b", "spans": [{"text": "a"}, {"text": "b"}]}'
+    examples, prepared = read(tmp_path, content, Reading(["text"]), "t.jsonl")
+    assert (examples.texts, "single record" in prepared.notes[0]) == (["a b"], True)
+
+
+def test_a_sheet_that_only_explains_the_columns_is_not_the_table(tmp_path):
+    content = workbook(key=[["column", "meaning"], ["text", "what was said"]], data=ROWS)
+    assert read(tmp_path, content, Reading(["text"]), "t.xlsx")[0].texts == TEXTS
 
 
 def test_json_values_stay_as_typed_and_nested_keys_are_columns(tmp_path):
@@ -186,6 +224,8 @@ BROKEN = {
     "cut.jsonl": (LINES + '{"text": "cut', "line 5, character 10"),
     "mixed.jsonl": (LINES + "[1]\n", "line 5: unlike the first"),
     "python.json": ("[\n{'text': 'a'}]", "line 2.*double quotes"),
+    "ragged.json": ('{"columns": ["text", "label"], "data": [["a", "b"], ["c"]]}', "record 2"),
+    "two.zip": (zipped({"train.txt": "a", "info.json": "{}"}), "`file`"),
     "deep.json": ("[" * 100_000, "nested too deeply"),
     "nothing.json": ("[]", "no rows"),
     "keyless.json": ("[{}]", "no rows"),

@@ -38,10 +38,16 @@ FORMS = {
     "backslashes": resaved(doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL),
     "export details": "# Exported: today, by hand\n# Rows: 4\n" + CLEAN,
     "details as wide as the table": "Exported,today\n\n" + CLEAN,
+    "title as wide as the table": "Film reviews, March\n" + CLEAN,
+    "backslashes and tabs": resaved(
+        delimiter="\t", doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL
+    ),
+    "single quotes and tabs": resaved(delimiter="\t", quotechar="'", quoting=csv.QUOTE_ALL),
+    "a rule below the header": CLEAN.replace("label\n", "label\n----,-----\n"),
     "code fence": f"```csv\n{CLEAN}```\n",
     "accents apart": CLEAN.replace("è", "e\u0300"),
     "dos end mark": CLEAN + "\x1a",
-    "two files joined": CLEAN.replace("NA,", "\ufefftext,label\nNA,"),
+    "two files joined": CLEAN.replace("NA,", '\ufeff"Text","Label"\nNA,'),
     "no last line end": CLEAN.rstrip(),
 }
 
@@ -232,6 +238,12 @@ def test_labels_stay_as_typed(tmp_path):
         ("t.csv", ",text\n0,good\n1,bad\n", 2),
         ("t.csv", "What did you think of the film?,Seen it?\nGood,yes\nBad,yes\n", 2),
         ("t.csv", "Who,,Scores\nid,note,stars\n1,good,5\n2,bad,1\n", 2),
+        ("t.csv", "How do I reset my PIN?,pin\nWhere is my new card now?,card\n", 2),
+        ("t.csv", "no label for this one,\ngood,a\nbad,b\nfine,a\n", 4),
+        ("t.csv", "text,\ngood,a\nbad,b\nfine,a\n", 3),
+        ("t.tsv", 'text\n"one\ntwo"\nthree\n', 2),
+        ("t.txt", 'text\n"one\ntwo"\nthree\n', 2),
+        ("t.tsv", '"text"\t"label"\n"1"\t"good"\t"a"\n"2"\t"bad"\t"b"\n', 2),
         ("t.csv", "a,b\nx,1\n\ny,2\nz,3\n", 3),
     ],
 )
@@ -246,11 +258,36 @@ def test_a_file_without_a_header_gives_the_same_examples_and_says_so(tmp_path):
 
 
 def test_a_first_row_that_could_be_either_is_settled_by_the_study(tmp_path):
-    content = "It rained all day in the hills.,wet\nSun at last on the coast.,dry\n"
+    content = "It rained all day in the hills.,comment\nSun at last on the coast.,bug\n"
     with pytest.raises(UserError, match=r"line 1.*`header`"):
         read(tmp_path, content, Reading(["1"]))
     for header, rows in ((False, 2), (True, 1), (1, 1)):
         assert read(tmp_path, content, Reading(["1"], header=header))[1].rows == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Loved it\nThis one was well worth the money.\n", "`header: false`"),
+        ('label\ttext\na\t"Dear Ann\n\tthanks"\nb\tno\n', "Quotes are read as text"),
+        ("text,label\ngood,a\nbad,b\n\nlabel,count\na,1\n", "another table: line 5"),
+        ("text,stars\ngood,5\nbad,1\nAverage,3\n", "a footnote: line 4"),
+    ],
+)
+def test_a_guess_that_could_cost_or_add_a_row_is_pointed_out(tmp_path, content, note):
+    assert note in read(tmp_path, content, Reading())[1].notes[0]
+
+
+def test_a_backslash_that_escapes_nothing_stays(tmp_path):
+    content = 'text,label\n"said \\"hi\\" twice",a\n"in C:\\temp",b\n'
+    assert read(tmp_path, content)[0].texts == ['said "hi" twice', "in C:\\temp"]
+
+
+def test_a_title_above_one_column_and_numbers_as_names(tmp_path):
+    assert read(tmp_path, "Export\nsaid\nfoo\n", Reading(["said"]))[0].texts == ["foo"]
+    for text, label in ("01", "12"):
+        examples, _ = read(tmp_path, "0,1\ngood,a\nbad,b\n", Reading([text], label))
+        assert (examples.texts, examples.labels) == (["good", "bad"], ["a", "b"])
 
 
 def test_a_stray_quote_in_a_typed_file_is_text(tmp_path):

@@ -1,6 +1,7 @@
 """The options that say how a file is read. Each has the name of its key in a study."""
 
 import argparse
+import re
 from typing import Any
 
 from transformerbench.errors import UserError
@@ -29,7 +30,12 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-header", dest="header", action="store_const", const=False, help="the file has none"
     )
-    parser.add_argument("--skip-rows", nargs="+", metavar="ROW", help="rows to leave out")
+    parser.add_argument(
+        "--skip-rows",
+        type=re.compile(r"[^\s,\[\]]+").findall,
+        metavar="2,9",
+        help="rows to leave out",
+    )
 
 
 def given_keys(given: argparse.Namespace) -> dict[str, Any]:

@@ -137,7 +137,11 @@ def start_on_file(given: Mapping[str, Any]) -> None:
     lines.append(f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row")
     if proposal.label:
         lines.append(f"  label: {proposal.label!r}, with {len(classes):,} class(es)")
-    lines += filter(None, [no_training, *prepared.notes])
+    if proposal.passed_over:
+        lines.append(f"Passed over for too few or too many values: {proposal.passed_over}.")
+    if proposal.label and proposal.other_labels and not dataset.label:
+        lines.append(f"Other columns that could be the label: {proposal.other_labels[:8]}.")
+    lines += filter(None, [no_training, sizes.caution, *prepared.notes])
     print(printable("\n".join([*lines, "Check the columns. Next: transformerbench run"])))
 
 

@@ -40,8 +40,9 @@ def check_sha256(actual: str, expected: str | None, name: str) -> None:
 
 def fetched(address: str, sha256: str | None = None) -> Path:
     """Only a whole file with the right digest is kept, and nothing in its path is the server's."""
-    folder, name = DOWNLOADS / digest([address, sha256]), public_form(address)
-    if kept := next(folder.glob("table*"), None):
+    folder, name = DOWNLOADS / digest(address), public_form(address)
+    kept = next(folder.glob("table*"), None)
+    if kept and (sha256 is None or sha256 == file_sha256(kept)):
         return kept
     scheme, cached = address.partition(":")[0].lower(), None
     if kaggle := KAGGLE.fullmatch(name):
@@ -61,6 +62,8 @@ def fetched(address: str, sha256: str | None = None) -> Path:
         else:
             _from_web(address, scratch, name)
         check_sha256(file_sha256(scratch), sha256, name)
+    if kept and kept != path:
+        kept.unlink()
     return path
 
 

@@ -1,25 +1,18 @@
 """Finding the header: below any title, and perhaps not there at all."""
 
 from collections import Counter
+from enum import Enum, auto
 from statistics import median
 from typing import NamedTuple
 
 from transformerbench.data.formats.grid import Grid, Numbered
+from transformerbench.data.names import LONGEST_NAME_WORDS, is_usual_name, names_a_column
 from transformerbench.data.reading import Reading, fold
 from transformerbench.data.values import as_float, holds_numbers, is_missing, is_number, words_in
 from transformerbench.errors import UserError
 
 SEARCH_ROWS = 50
-LONGEST_NAME_WORDS = 4
-TEXT_NAMES = (
-    *("text", "texts", "sentence", "review", "article", "content", "body", "comment", "message"),
-    *("tweet", "description", "document", "question", "title", "headline"),
-)
-LABEL_NAMES = (
-    *("label", "labels", "target", "class", "category", "sentiment", "intent", "answer"),
-    *("feedback", "topic", "rating", "stars"),
-)
-USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, "id", "name", "date"}
+WIDE_TITLE_ROWS = 10  # titles that are as wide as the table
 
 
 class Start(NamedTuple):
@@ -28,9 +21,15 @@ class Start(NamedTuple):
     guessed: bool = False
 
 
-def names_a_column(cells: list[str]) -> bool:
-    short = all(words_in(cell) <= LONGEST_NAME_WORDS for cell in cells)
-    return short and any(fold(cell) in USUAL_NAMES for cell in cells)
+class _Vote(Enum):
+    """What a column says of its first cell."""
+
+    HEADER = auto()  # a word above numbers
+    NAME = auto()  # such as "text"
+    ODD = auto()  # unlike what is below it
+    NONE = auto()
+    PROSE = auto()  # a sentence above sentences
+    DATA = auto()  # a value that recurs, or a number among its like
 
 
 def find_start(head: list[Numbered], grid: Grid, reading: Reading, name: str, ending: str) -> Start:
@@ -40,37 +39,54 @@ def find_start(head: list[Numbered], grid: Grid, reading: Reading, name: str, en
         if reading.header not in numbers:
             raise UserError(f"{name}: {grid.unit} {reading.header} starts no row, so no header.")
         return Start(numbers.index(reading.header), True)
-    rows = [cells for _, cells in head]
-    possible = _possible_starts(head)
-    naming = [i for i in possible if reading.named_by(rows[i])]
-    if naming and reading.header is not False:
-        return Start((_spanning(naming, rows) or naming)[0], True)
-    index, *later = _spanning(possible, rows) or possible
-    if reading.header is False:
-        return Start(index, False)
-    for other in later:
-        evidence = _evidence(rows[other], rows[other + 1 :])
-        if evidence.header and not evidence.data and not names_a_column(rows[index]):
-            index = other
-    if reading.header:
-        return Start(index, True)
+    if reading.header is not False and (named := named_header(head, reading)) is not None:
+        return Start(named, True)
 
-    first, evidence = rows[index], _evidence(rows[index], rows[index + 1 :])
-    if evidence.header != evidence.data:
-        return Start(index, evidence.header > evidence.data)
-    worded = all(_could_be_a_name(cell) for cell in first)
-    if reading.names or (worded and not evidence.data and (len(first) > 1 or ending != ".txt")):
-        return Start(index, True, guessed=not (reading.names or evidence.hints))
-    if len(first) == 1:
-        return Start(index, False)
-    raise UserError(
-        f"{name}: {grid.unit} {head[index][0]}, which starts with {first[0][:40]!r}, could be the "
-        "header or a row of data. Set `header` to true or false."
-    )
+    rows, possible = [cells for _, cells in head], _possible_starts(head)
+    index, *later = _spanning(possible, rows) or possible
+    for other in later if reading.header is not False else []:
+        votes = _votes(rows[other], rows[other + 1 :])
+        better = _fame(rows[other]) > _fame(rows[index]) or not names_a_column(rows[index])
+        if better and _verdict(votes) and not votes[_Vote.DATA] and rows[other] != rows[index]:
+            index = other
+    first, votes = rows[index], _votes(rows[index], rows[index + 1 :])
+    is_header = _verdict(votes) if reading.header is None else reading.header
+    if is_header is None:
+        like_data = votes[_Vote.PROSE] or votes[_Vote.DATA] or (len(first), ending) == (1, ".txt")
+        unlike_data = votes[_Vote.ODD] or votes[_Vote.NAME] or votes[_Vote.HEADER]
+        if reading.names or (all(map(_could_be_a_name, first)) and not like_data):
+            return Start(index, True, guessed=not reading.names)
+        if len(first) > 1 and (unlike_data or not like_data):
+            raise UserError(
+                f"{name}: {grid.unit} {head[index][0]}, which starts with {first[0][:40]!r}, "
+                "could be the header or a row of data. Set `header` to true or false."
+            )
+    if is_header:
+        return Start(index, True)
+    # Without a header, a row with empty cells just above the others is one of them.
+    while index and len(rows[index - 1]) == len(first) and _follows(head, index):
+        index -= 1
+    return Start(index, False)
+
+
+def named_header(
+    head: list[Numbered], reading: Reading, below_wide_title: bool = True
+) -> int | None:
+    """The row that holds the named columns, unless it is plainly data that happens to."""
+    rows, possible = [cells for _, cells in head], _possible_starts(head)
+    naming = [i for i, cells in enumerate(rows[:SEARCH_ROWS]) if reading.named_by(cells)]
+    if likely := [i for i in naming if i in possible]:
+        return (_spanning(likely, rows) or likely)[0]
+    once = below_wide_title and len(naming) == 1 and naming[0] < WIDE_TITLE_ROWS
+    return naming[0] if once and not names_a_column(rows[0]) else None
 
 
 def _filled(cells: list[str]) -> int:
     return len({cell.strip() for cell in cells} - {""})
+
+
+def _fame(cells: list[str]) -> int:
+    return sum(map(is_usual_name, cells))
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -78,75 +94,76 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") and (":" in cells[0] or _filled(cells) == 1)
 
 
+def _follows(head: list[Numbered], index: int) -> bool:
+    """Whether a row comes right after the one before it, with no empty row between."""
+    number, cells = head[index - 1]
+    return head[index][0] <= number + 1 + sum(cell.count("\n") for cell in cells)
+
+
 def _possible_starts(head: list[Numbered]) -> list[int]:
-    """A title has fewer cells than what follows it, or an empty row below it."""
-    possible, widest, next_number = [], 0, 0
-    for index, (number, cells) in enumerate(head[:SEARCH_ROWS]):
-        if _filled(cells) > widest or number > next_number:
+    """A title has fewer cells than what follows it, an empty row below it, or no usual names."""
+    possible, widest = [], 0
+    for index, (_, cells) in enumerate(head[:SEARCH_ROWS]):
+        famous = index < WIDE_TITLE_ROWS and _fame(cells) > 1
+        if not index or _filled(cells) > widest or famous or not _follows(head, index):
             possible.append(index)
         widest = max(widest, 0 if _is_comment(cells) else _filled(cells))
-        next_number = number + 1 + sum(cell.count("\n") for cell in cells)
     return possible
 
 
 def _spanning(indices: list[int], rows: list[list[str]]) -> list[int]:
-    """Those that can be more than a title: they reach across the table, or hold its first row."""
+    """Those that can be more than a title, since they reach across the table."""
     usual = Counter(map(_filled, rows[:SEARCH_ROWS])).most_common(1)[0][0]
-    return [
-        i
-        for i in indices
-        if not _is_comment(rows[i])
-        and (2 * _filled(rows[i]) > usual or (i == indices[0] and _is_index_header(rows[i], usual)))
-    ]
 
+    def spans(cells: list[str]) -> bool:
+        # pandas leaves its index without a name, as in `,text`.
+        nearly = len(cells) == usual == _filled(cells) + 1 and (not cells[0] or _fame(cells) > 0)
+        return not _is_comment(cells) and (2 * _filled(cells) > usual or nearly)
 
-def _is_index_header(cells: list[str], usual: int) -> bool:
-    """pandas leaves the name of its index empty, as in `,text`."""
-    return len(cells) == usual and not cells[0].strip() and all(map(str.strip, cells[1:]))
+    return [i for i in indices if spans(rows[i])]
 
 
 def _could_be_a_name(cell: str) -> bool:
-    cell = cell.strip()
-    return (
-        cell.endswith("?")
-        or (words_in(cell) <= LONGEST_NAME_WORDS and cell[-1:] not in ".!。")
-        or not cell
-    )
+    """Surveys name their columns by whole questions."""
+    short = words_in(cell) <= LONGEST_NAME_WORDS and not cell.endswith((".", "!", "。"))
+    return short or cell.endswith("?")
 
 
-class _Evidence(NamedTuple):
-    """How many columns say that a row is the header, that it is data, and hint at a header."""
-
-    header: int
-    data: int
-    hints: int
+def _verdict(votes: Counter[_Vote]) -> bool | None:
+    """Whether the row is a header, if the votes settle it. "comment" may be a label too."""
+    header = votes[_Vote.HEADER] + (0 if votes[_Vote.PROSE] else votes[_Vote.NAME])
+    return None if header == votes[_Vote.DATA] else header > votes[_Vote.DATA]
 
 
-def _evidence(row: list[str], below: list[list[str]]) -> _Evidence:
+def _votes(row: list[str], below: list[list[str]]) -> Counter[_Vote]:
     numbered = row == [str(position) for position in range(len(row))]  # as pandas names columns
     if numbered and len(row) > 1 and below and not all(map(is_number, below[0])):
-        return _Evidence(len(row), 0, 0)
-    votes: Counter[str] = Counter()
-    for position, cell in enumerate(map(str.strip, row)):
-        column = [cells[position].strip() for cells in below if position < len(cells)]
-        column = [other for other in column if not is_missing(other)]
+        return Counter([_Vote.HEADER])
+    if names_a_column(row):  # it may be repeated further down
+        below = [cells for cells in below if list(map(fold, cells)) != list(map(fold, row))]
+    votes: Counter[_Vote] = Counter()
+    for position, cell in enumerate(row):
+        column = [cells[position] for cells in below if position < len(cells)]
         if not is_missing(cell):
-            votes[_vote(cell, column)] += 1
-    return _Evidence(votes["header"], votes["data"], votes["hint"])
+            votes[_vote(cell, [other for other in column if not is_missing(other)])] += 1
+    return votes
 
 
-def _vote(cell: str, column: list[str]) -> str:
-    if fold(cell) in USUAL_NAMES and column.count(cell) <= len(column) // SEARCH_ROWS + 1:
-        return "header"
+def _vote(cell: str, column: list[str]) -> _Vote:
+    if column.count(cell) > is_usual_name(cell):
+        return _Vote.DATA
+    if holds_numbers(column) and not is_number(cell):
+        return _Vote.HEADER
+    if is_usual_name(cell):
+        return _Vote.NAME
     if not column:
-        return "none"
-    if cell in column:
-        return "data"
+        return _Vote.NONE
     if holds_numbers(column):
-        return "header" if not is_number(cell) else "data" if _is_near(cell, column) else "none"
+        return _Vote.DATA if _is_near(cell, column) else _Vote.NONE
     if median(map(words_in, column)) > LONGEST_NAME_WORDS:
-        return "hint" if _could_be_a_name(cell) else "none"
-    return "hint" if 2 * len(set(column)) <= len(column) else "none"
+        asking = cell.endswith("?") and 5 * sum(c.endswith("?") for c in column) >= len(column)
+        return _Vote.PROSE if asking or not _could_be_a_name(cell) else _Vote.ODD
+    return _Vote.ODD if 2 * len(set(column)) <= len(column) else _Vote.NONE
 
 
 def _is_near(cell: str, column: list[str]) -> bool:

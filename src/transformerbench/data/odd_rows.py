@@ -9,6 +9,10 @@ TOTAL = re.compile(
     r"|итого|всего|合计|总计|合計|कुल)( rows| count)?[:.]?( ?\(?n? ?=? ?\d+\)?)?",
     re.IGNORECASE,
 )
+FOOTER = re.compile(
+    r"(average|mean|median|count):?$|(source|notes?) ?:|\(?\d+ rows?\b", re.IGNORECASE
+)
+RULE = re.compile(r"[-=:+ ]*[-=]{3}[-=:+ ]*")
 BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
 
@@ -16,6 +20,11 @@ def is_total(cells: list[str]) -> bool:
     """A word such as "Total", and after it nothing but numbers."""
     filled = filter(None, map(str.strip, cells))
     return len(cells) > 1 and bool(TOTAL.fullmatch(next(filled))) and all(map(is_number, filled))
+
+
+def is_rule(cells: list[str]) -> bool:
+    """The line of dashes that Markdown and database shells put below a header."""
+    return all(map(RULE.fullmatch, filter(None, map(trimmed, cells))))
 
 
 class OddRows:
@@ -38,6 +47,8 @@ class OddRows:
         return worded or all(map(BRACKETED.fullmatch, filled))
 
     def is_summary(self, last: list[str]) -> bool:
-        """Whether the last row leaves most columns empty that no other row does."""
+        """Whether the last row says so, or leaves most columns empty that no other row does."""
+        if len(last) > 1 and FOOTER.match(next(filter(None, map(trimmed, last)))):
+            return True
         full = [i for i, column in enumerate(self._columns) if all(column[:-1]) and column[:-1]]
         return len(full) > 2 and 2 * sum(not trimmed(last[i]) for i in full) > len(full)

@@ -9,10 +9,10 @@ from transformerbench.data import limits
 from transformerbench.data.formats.choosing import read_grid
 from transformerbench.data.formats.grid import Grid, Numbered
 from transformerbench.data.header import find_start
-from transformerbench.data.odd_rows import OddRows, is_total
+from transformerbench.data.odd_rows import OddRows, is_rule, is_total
 from transformerbench.data.reading import Reading, fold
 from transformerbench.data.unpacking import unpacked
-from transformerbench.data.values import trimmed
+from transformerbench.data.values import is_number, trimmed
 from transformerbench.errors import UserError, suggest, suggest_path
 
 HEAD_ROWS = 200
@@ -53,7 +53,8 @@ class Table:
         if reading.sheet and not grid.sheet:
             raise UserError(f"{name} has no sheets. Leave `sheet` out.")
         self._skipped: list[int] = []
-        self._rest = self._filled_rows(set(reading.skip_rows))
+        self._skip = set(reading.skip_rows)
+        self._rest = self._filled_rows()
         self._head = list(islice(self._rest, HEAD_ROWS))
         if not self._head or grid.columns == []:
             raise UserError(f"{name} holds no rows.")
@@ -63,9 +64,20 @@ class Table:
             raise UserError(f"{name} has more columns than the limit of {limits.COLUMNS:,}.")
         self.columns = [trimmed(c) or f"column {i}" for i, c in enumerate(self._header, 1)]
         self._unnamed = {i: 0 for i, c in enumerate(self._header) if self.has_header and not c}
+        # Under pandas' header `0,1`, the numbers 1 and 2 are positions, and 0 and 1 are names.
+        numbers = set(filter(str.isdecimal, reading.columns))
+        self._by_position = not numbers <= set(self.columns)
+        if (
+            numbers
+            and not self._by_position
+            and all(int(n) in range(1, len(self.columns) + 1) for n in numbers)
+        ):
+            self.notes.append(f"{min(numbers)!r} is taken for a column's name, not its position.")
 
     def position(self, column: str) -> int:
         """Find a column by name, whatever its case and spacing, or by position from 1."""
+        if self._by_position and column.isdecimal() and 1 <= int(column) <= len(self.columns):
+            return int(column) - 1
         found = [i for i, name in enumerate(self.columns) if name == column] or [
             i for i, name in enumerate(self.columns) if fold(name) == fold(column)
         ]
@@ -76,8 +88,6 @@ class Table:
                 f"{self.name} has {len(found)} columns named {column!r}. "
                 f"Give the position instead: {' or '.join(str(i + 1) for i in found)}."
             )
-        if column.isdecimal() and 1 <= int(column) <= len(self.columns):
-            return int(column) - 1
         if self.has_header:
             hint = suggest(column, self.columns)
         else:
@@ -95,10 +105,16 @@ class Table:
     def __iter__(self) -> Iterator[list[str]]:
         head = list(map(self._fitted, self._head))
         odd, count, repeats, totals = OddRows([cells for _, cells in head]), 0, [], []
+        folded = list(map(fold, self._header)) if self.header_number and self._header[1:] else []
+        names, headers = set(folded) - {""}, []
+        longest_name = max(map(len, names), default=-5) + 4
         for number, cells in chain(head, map(self._fitted, self._rest)):
-            if self._repeats_header(cells):
-                repeats.append(number)
-                continue
+            if len(cells[0]) <= longest_name and fold(trimmed(cells[0]).strip('"')) in names:
+                if [fold(trimmed(cell).strip('"')) for cell in cells] == folded:
+                    repeats.append(number)
+                    continue
+                if not any(map(is_number, cells)):
+                    headers.append(number)
             if is_total(cells):
                 totals.append(number)
             for position in self._unnamed:
@@ -107,11 +123,15 @@ class Table:
             yield cells
         if self._skipped:
             self.notes.append(f"Left out by `skip_rows`: {self._numbers(self._skipped)}.")
+        if unmet := sorted(self._skip - set(self._skipped)):
+            self.notes.append(f"`skip_rows` names {self._numbers(unmet)}, where no row starts.")
         if repeats:
             self.notes.append(f"Left out for repeating the header: {self._numbers(repeats)}.")
         if self.grid.columns is None:
             if self.has_header and odd.is_units(head[0][1]):
                 self._flag([head[0][0]], "units")
+            if headers and len(headers) <= 2:
+                self._flag(headers, "the header of another table")
             if totals:
                 self._flag(totals, "totals")
             elif odd.is_summary(cells):
@@ -122,9 +142,9 @@ class Table:
                 "That may be text that spilled over from the cell before it."
             )
 
-    def _filled_rows(self, skip: set[int]) -> Iterator[Numbered]:
+    def _filled_rows(self) -> Iterator[Numbered]:
         for number, cells in self.grid.rows:
-            if number in skip:
+            if number in self._skip:
                 self._skipped.append(number)
             elif any(map(trimmed, cells)):
                 yield number, cells
@@ -147,6 +167,8 @@ class Table:
                     "columns' names, set `header: true`."
                 )
             return [""] * len(first)
+        if self._head and is_rule(self._head[0][1]):
+            del self._head[0]
         if not self._head:
             raise UserError(f"{self.name} needs at least one row below its header.")
         if start.guessed:
@@ -155,7 +177,17 @@ class Table:
                 "set `header: false`."
             )
         self.header_number = number
+        if self._has_row_numbers(len(first)):
+            self.notes.append("Each row starts with a number that the header does not name.")
+            return ["", *first]
         return first
+
+    def _has_row_numbers(self, names: int) -> bool:
+        """As R's `write.table` writes them."""
+        rows = [cells for _, cells in self._head]
+        numbered = all(len(cells) == names + 1 and cells[0].isdecimal() for cells in rows)
+        distinct = len({cells[0] for cells in rows}) == len(rows) > 1
+        return numbered and distinct and any(trimmed(cells[-1]) for cells in rows)
 
     def _fitted(self, row: Numbered) -> Numbered:
         """A row may lack or add empty cells at its end, where the header names nothing."""
@@ -177,11 +209,6 @@ class Table:
                 f"{limits.CELL_CHARACTERS:,} characters."
             )
         return number, cells
-
-    def _repeats_header(self, cells: list[str]) -> bool:
-        """As it does where files were joined end to end."""
-        same = (trimmed(cell) == name for cell, name in zip(cells, self._header, strict=True))
-        return bool(self.header_number) and len(cells) > 1 and all(same)
 
     def _numbers(self, numbers: list[int]) -> str:
         more = f" and {len(numbers) - LISTED_ROWS:,} more" * (len(numbers) > LISTED_ROWS)

@@ -68,7 +68,12 @@ def choose_member(
             raise UserError(f"{name} holds no file {wanted!r}. {suggest(wanted, members)}")
     else:
         found = [member for member in members if not NO_DATA.search(member)]
-        found = [m for m in found if TABLE_ENDINGS.search(str(inner_name(m)))] or found
+        tables = [m for m in found if TABLE_ENDINGS.search(str(inner_name(m)))]
+        # A JSON file may only describe the text file beside it.
+        if any(ending_of(table) != ".json" for table in tables):
+            found = tables
+        else:
+            found = tables + [m for m in found if ending_of(m) == ".txt"] or found
         if not found:
             raise UserError(f"{name} holds no table.")
     if len(found) > 1:

@@ -102,7 +102,6 @@ def locate(dataset: DatasetSettings, data_folder: str = ".") -> tuple[Path, str]
 def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
     path, name = locate(dataset, folder)
     sha256, reading = file_sha256(path), dataset.reading()
-    check_sha256(sha256, dataset.sha256, name)  # a download may have been edited
     reader = [code_digest(Path(__file__)), library_versions(READERS)]
     checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:

@@ -28,6 +28,7 @@ class Sizes:
     training_rows: int | None  # `None` where the labels do not allow fine-tuning
     folds: int
     why_not: str | None
+    caution: str | None
 
 
 def size_study(
@@ -41,7 +42,7 @@ def size_study(
     smallest = min((size.distinct_texts for size in classes.values()), default=0)
     folds = max(2, min(MOST_FOLDS, smallest))
     trained: int | None = None
-    why_not: str | None = None
+    why_not = caution = None
     try:
         check_classes(classes, folds, None)
     except UserError as error:
@@ -53,4 +54,12 @@ def size_study(
         trained = min(
             labelled, max(least, affordable, FEWEST_TRAINING_ROWS, 2 * folds * len(classes))
         )
-    return Sizes(min(batch, rows), min(timed, rows), min(16, batch), trained, folds, why_not)
+        if folds < MOST_FOLDS or least > max(affordable, FEWEST_TRAINING_ROWS):
+            rarest = min(classes, key=lambda label: classes[label].distinct_texts)
+            caution = (
+                f"The class {rarest!r} has only {classes[rarest].rows:,} rows, which is why "
+                f"fine-tuning takes {trained:,} rows in {folds} folds."
+            )
+    return Sizes(
+        min(batch, rows), min(timed, rows), min(16, batch), trained, folds, why_not, caution
+    )

@@ -22,7 +22,15 @@ OTHERS = {
 }
 JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:')
+ANY_JSON_START = re.compile(r'\s*([\[{/#`]|"(?:[^"\\]|\\.)*"\s*(\n|$))')
 START = 4096
+
+
+def _is_json(start: str, ending: str) -> bool:
+    if ending in JSON_ENDINGS:
+        return bool(ANY_JSON_START.match(start)) or "\n" not in start
+    is_list = ending not in (".csv", ".tsv") and re.match(r'\s*\[\s*(\[\s*)?"', start)
+    return bool(is_list or JSON_START.match(start))
 
 
 def read_grid(table: Unpacked, name: str, reading: Reading) -> Grid:
@@ -45,7 +53,7 @@ def read_grid(table: Unpacked, name: str, reading: Reading) -> Grid:
 
     source = TextFile(table.path, name, reading.encoding or detect_encoding(table.path))
     with source.open() as text:
-        is_json = table.ending in JSON_ENDINGS or JSON_START.match(text.read(START))
+        is_json = _is_json(text.read(START), table.ending)
     if is_json and reading.separator is None:
         grid = read_json(source, reading)
     else:

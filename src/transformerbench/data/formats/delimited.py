@@ -7,15 +7,11 @@ from itertools import islice
 
 from transformerbench.data import limits
 from transformerbench.data.decoding import TextFile
-from transformerbench.data.formats.dialect import (
-    USUAL,
-    Dialect,
-    find_quoting,
-    find_separator,
-    is_spaced,
-)
+from transformerbench.data.formats.dialect import Dialect
 from transformerbench.data.formats.grid import Grid, Rows
 from transformerbench.data.formats.lines import lines_of
+from transformerbench.data.formats.quoting import find_quoting
+from transformerbench.data.formats.separator import USUAL, find_separator
 from transformerbench.data.reading import Reading
 from transformerbench.errors import UserError
 
@@ -41,18 +37,14 @@ def read_delimited(source: TextFile, reading: Reading, ending: str) -> Grid:
                 f"Read as one column, though most lines hold {common[0]!r}. If that separates "
                 "cells, set `separator`."
             )
-    if reading.quote is None:
-        dialect = find_quoting(lines, sample, separator, ending)
-    else:
-        dialect = Dialect(separator, reading.quote)
-    dialect = dialect._replace(spaced=is_spaced(lines(), dialect))
+    dialect, note = find_quoting(lines, sample, separator, reading, ending)
     return Grid(
         format="delimited text" if separator else "one column of text",
         rows=_rows(lines(), dialect, source.name),
         unit="line",
         encoding=source.encoding,
         separator=separator,
-        notes=notes,
+        notes=[*notes, note] if note else notes,
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
 
 from transformerbench.data.formats.grid import Grid, Rows, as_text
-from transformerbench.data.header import SEARCH_ROWS
+from transformerbench.data.header import SEARCH_ROWS, named_header
 from transformerbench.data.reading import Reading, fold
 from transformerbench.errors import UserError, suggest
 
@@ -45,11 +45,11 @@ def _titled(wanted: str, titles: list[str], name: str) -> str:
 
 
 def _main_sheet(sheets: list[CalamineSheet], reading: Reading, name: str) -> CalamineSheet:
-    naming = [
-        sheet
-        for sheet in sheets
-        if any(reading.named_by(cells) for _, cells in islice(_rows(sheet), SEARCH_ROWS))
-    ]
+    headers = {}
+    for sheet in sheets:
+        head = list(islice((row for row in _rows(sheet) if any(row[1])), SEARCH_ROWS))
+        headers[sheet.name] = named_header(head, reading, below_wide_title=False) if head else None
+    naming = [sheet for sheet in sheets if headers[sheet.name] is not None]
     largest, *others = sorted(naming or sheets, key=lambda sheet: -sheet.height * sheet.width)
     cells = largest.height * largest.width
     if others and (naming or MAIN_SHEET_TIMES * others[0].height * others[0].width > cells):
