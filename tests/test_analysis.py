@@ -1,6 +1,5 @@
 """From made-up records, whose answers are known, to tables, findings and the report."""
 
-import base64
 import gzip
 import io
 import json
@@ -312,7 +311,10 @@ def add_dataset(run, name="d", labels=("x", "y"), word="w"):
 
 def test_the_data_section_gives_counts_shares_and_lengths(run):
     add_dataset(run)
-    run.add("clean", Cleaned(rows=4, emptied_rows=1, mean_words=2), model=None)
+    counts = {"rows": 4, "duplicates": 0, "mean_words": 2, "mean_characters": 9}
+    classes = {"labels": {"x": 3}, "distinct_texts": {"x": 3}}
+    cleaned = Cleaned(**counts, **classes, conflicting_texts=1, conflicting_rows=3, emptied_rows=1)
+    run.add("clean", cleaned, model=None)
     tokenized = Tokenized(
         rows=4,
         tokens=30,
@@ -345,6 +347,8 @@ def test_the_data_section_gives_counts_shares_and_lengths(run):
         "conflict for 1 text, in 2 rows",
         "80.0% of the texts seem to be in Tagalog",
         "cleaning left no text: 1 row",
+        "left no row of 'y'",
+        "3 rows conflict after it, and 2 before",
         "25.0% for a (10 tokens)",
         "vocabulary lacks: 10.0% for a",
     ):
@@ -375,7 +379,7 @@ def test_names_stay_text_in_pages_figures_and_spreadsheets(run):
     assert all(
         link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', run.html)
     )
-    assert "a$_$b, padded" in base64.b64decode(re.search(r'base64,(.*?)"', run.html)[1]).decode()
+    assert ">a$_$b, padded</div>" in run.html
     text = " ".join(
         page.extract_text() for page in PdfReader(io.BytesIO(render_pdf(run.html)[0])).pages
     )

@@ -7,12 +7,15 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from tiny import save_model
 from transformerbench.errors import UserError
+from transformerbench.models.classifying import harmless_side
+from transformerbench.models.engine import UnsupportedModelError
 from transformerbench.models.loading import load_classifier, load_encoder
 from transformerbench.models.source import folder_revision
 from transformerbench.models.tokenizing import Tokenizer
@@ -82,6 +85,23 @@ def test_a_config_cannot_ask_for_an_attention_kernel_from_the_hub(models, here, 
     folder = shutil.copytree(models["bert"], here / "model")
     edit_config(folder, **{key: "someone/kernel"})
     assert load_encoder(folder, False, 0, "cpu").config._attn_implementation == "sdpa"
+
+
+def test_a_models_own_body_is_never_swapped_for_the_stock_one_in_silence(models, here):
+    folder = shutil.copytree(models["bert"], here / "own")
+    edit_config(folder, auto_map={"AutoModel": "own.OwnModel"})
+    assert Tokenizer(folder).own_code_unused
+    with pytest.raises(UnsupportedModelError, match="no classifier"):
+        load_classifier(folder, False, 0, "cpu", 2, remote_code=True)
+
+
+@pytest.mark.parametrize(("family", "side"), [("bert", "right"), ("xlnet", "left"), ("fnet", None)])
+def test_a_classifier_is_padded_where_that_changes_nothing(here, family, side):
+    sizes = {"d_model": 32, "n_head": 2} if family == "xlnet" else {"hidden_size": 24}
+    AutoConfig.for_model(family, vocab_size=50, num_hidden_layers=1, **sizes).save_pretrained(here)
+    model = load_classifier(here, True, 0, "cpu", 3)
+    assert harmless_side(model, [np.arange(10, 30, dtype=np.int32)]) == side
+    assert model.training
 
 
 def test_a_tokenizer_that_is_not_the_models_is_refused(here):

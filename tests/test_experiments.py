@@ -14,7 +14,7 @@ from scipy.stats import binom
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
 from transformerbench.analysis.traces import read_costs
 from transformerbench.data.examples import Examples
-from transformerbench.errors import OutOfMemoryError
+from transformerbench.errors import OutOfMemoryError, UserError
 from transformerbench.experiments import finetune_worker, inference_worker
 from transformerbench.experiments.finetune import finetune_fold
 from transformerbench.experiments.inference import measure_inference
@@ -185,7 +185,7 @@ def test_lack_of_memory_is_a_result_except_in_the_lightest_job(
     monkeypatch.setattr(finetune_worker, "load_classifier", lambda *_: torch.empty(2**50))
     spec = job(models["bert"], labelled_rows(8), TRAINING)
     spec.target.machine = describe_machine(visible_gpu()).name
-    lightest = spec.model_copy(update={"must_fit": True})
+    lightest = spec.model_copy(update={"must_work": True})
     monkeypatch.setattr(sys, "argv", ["script", lightest.model_dump_json()])
     with pytest.raises(SystemExit, match="allocate"):
         main(finetune_fold)
@@ -271,6 +271,14 @@ def test_loss_is_the_mean_over_held_out_rows(here, models, monkeypatch):
     monkeypatch.setattr(finetune_worker, "_train", lambda *_: logits)
     fold = train_here(job(models["bert"], labelled_rows(40), TRAINING))
     assert fold.loss == pytest.approx((math.log(4) + math.log(4 / 3)) / 2)
+
+
+def test_a_broken_checkpoint_is_not_taken_for_diverged_training(here, models, monkeypatch):
+    model = finetune_worker.load_classifier(models["bert"], False, 0, "cpu", 2)
+    torch.nn.init.constant_(model.bert.pooler.dense.bias, math.nan)
+    monkeypatch.setattr(finetune_worker, "load_classifier", lambda *_: model)
+    with pytest.raises(UserError, match="before any training"):
+        train_here(job(models["bert"], labelled_rows(8), TRAINING))
 
 
 def test_a_diverged_fold_has_no_score(here, models):

@@ -1,6 +1,5 @@
 """Users' text stays text, from the study through commands and paths to both reports."""
 
-import base64
 import html
 import re
 import shutil
@@ -64,7 +63,7 @@ def test_the_page_and_its_figures_hold_the_names_as_text(project):
     assert "<img src=x>" not in page
     assert all(text in html.unescape(page) for text in [NAME, *LABELS])
     assert all(link.startswith(("data:", "#")) for link in re.findall('(?:src|href)="(.*?)"', page))
-    figure = html.unescape(base64.b64decode(re.search('base64,(.*?)"', page)[1]).decode())
+    figure = html.unescape(re.search('class="chart">(.*?)<figcaption>', page, re.DOTALL)[1])
     assert all(piece in figure for piece in NAME.split())
 
 

@@ -43,6 +43,10 @@ def test_hindi_words_stay_whole_and_chinese_is_known_to_lack_spaces():
     assert (described.words["किताब"], described.unspaced) == (1, True)
 
 
+def test_emoji_markup_and_addresses_are_no_words():
+    assert describe(["❤️love<br /> ❤️ www.x.org see:https://x.org"]).words == {"love": 1}
+
+
 def test_the_sample_for_languages_spans_a_sorted_file():
     sample = Sample()
     for text in ["first"] * 15_000 + ["last"] * 5000:
@@ -73,6 +77,8 @@ def test_fake_news_filipino_has_its_published_commonest_words():
         ("The bata ay good", {"stopwords": ["English", "filipino"]}, "bata good"),
         ("It won’t fit, sir", {"stopwords": "en", "remove_punctuation": True}, "fit sir"),
         ("Daw, si Ana", {"extra_stopwords": ["daw", "SI"]}, ", Ana"),
+        ("C'est l'homme", {"stopwords": "french", "remove_punctuation": True}, "l homme"),
+        ("İçin ev", {"stopwords": "turkish"}, "ev"),
         ("Running dogs.", {"stem": "english"}, "run dog."),
         ("Mice ran", {"lemmatize": "english"}, "mouse run"),
         ("kumain", {"lemmatize": "tagalog"}, "kain"),

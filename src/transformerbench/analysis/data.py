@@ -49,7 +49,7 @@ def analyse(manifest: Manifest) -> Part:
             warnings += _about(row, _add_described(description, datasets[entry.dataset], tables))
     cleaned = list(results(manifest, "clean", Cleaned))
     for entry, row, cleaning in cleaned:
-        if cleaning:
+        if cleaning and datasets[entry.dataset]["status"] == "ok":
             warnings += _about(row, _add_cleaned(cleaning, datasets[entry.dataset]))
     for _, row, tokenized in results(manifest, "tokenize", Tokenized):
         tables["tokens"].append(row)
@@ -58,6 +58,11 @@ def analyse(manifest: Manifest) -> Part:
 
     for tokens in grouped(tables["tokens"], itemgetter("dataset")):
         warnings += _about(tokens[0], _token_notes([r for r in tokens if r["status"] == "ok"]))
+    if unused := [row["model"] for row in tables["tokens"] if row.get("own_code_unused")]:
+        warnings.append(
+            f"Transformers' code ran in place of the code that comes with {listing(unused)}. "
+            "`trust_remote_code: true` would run that."
+        )
     warnings += unfinished("Preparation", tables["datasets"])
     warnings += unfinished("Description", (row for _, row, _ in described))
     warnings += unfinished("Cleaning", (row for _, row, _ in cleaned))
@@ -141,8 +146,19 @@ def _add_described(described: Described, dataset: Row, tables: Tables) -> list[s
 
 def _add_cleaned(cleaned: Cleaned, dataset: Row) -> list[str]:
     dataset |= {"cleaned_rows": cleaned.rows, "cleaned_mean_words": cleaned.mean_words}
-    emptied = f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}."
-    return [emptied] if cleaned.emptied_rows else []
+    notes = []
+    if cleaned.emptied_rows:
+        notes.append(
+            f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}."
+        )
+    if lost := [repr(label) for label in dataset["labels"] if label not in cleaned.labels]:
+        notes.append(f"Cleaning left no row of {listing(lost)}, so fine-tuning has fewer classes.")
+    if cleaned.conflicting_rows > (dataset["conflicting_rows"] or 0):
+        notes.append(
+            f"Cleaning makes texts with different labels equal: {cleaned.conflicting_rows:,} rows "
+            f"conflict after it, and {dataset['conflicting_rows']:,} before."
+        )
+    return notes
 
 
 def _add_tokenized(tokenized: Tokenized, row: Row, tables: Tables) -> None:

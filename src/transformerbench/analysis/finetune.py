@@ -52,6 +52,11 @@ def analyse(manifest: Manifest) -> Part:
             f"A fold of {listing(flat)} predicted one class for every row. Try more rows or "
             "epochs, or another learning rate."
         )
+    if padded := [row["model"] for row in folds if row.get("padding_matters")]:
+        warnings.append(
+            f"Padding changes the output of {listing(padded)}, so the scores hold only for "
+            "batches like those measured."
+        )
     return Part(
         {"finetune": frame(folds, FOLDS), "finetune_summary": frame(pooled, SUMMARY)},
         [_best(same) for same in grouped(scored, itemgetter("dataset"))],

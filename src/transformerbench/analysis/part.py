@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -71,12 +72,16 @@ def cell(row: Row) -> str:
 
 def unfinished(step: str, rows: Iterable[Row]) -> list[str]:
     """One warning for each reason why rows have no numbers."""
+    rows, outcome = list(rows), itemgetter("status", "reason")
+    alike = {
+        subject(same[0]) for same in grouped(rows, subject) if len(grouped(same, outcome)) == 1
+    }
     troubled = (row for row in rows if row["status"] != "ok")
     return [
         f"{step} {ENDINGS[same[0]['status']]} for "
-        + listing(map(cell, same))
+        + listing(subject(row) if subject(row) in alike else cell(row) for row in same)
         + f": {same[0]['reason'].rstrip('.')}."
-        for same in grouped(troubled, lambda row: (row["status"], row["reason"]))
+        for same in grouped(troubled, outcome)
     ]
 
 

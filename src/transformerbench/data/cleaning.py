@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 import regex
 
 from transformerbench.data.languages import UNSPACED, has_stopwords, language_name, stopwords_of
-from transformerbench.data.words import WORD, word_identity
+from transformerbench.data.words import WORD, is_stopword, word_identity
 
-INNER_APOSTROPHE = regex.compile(r"(?<=\w)['\u2019](?=\w)")
+CONTRACTION = regex.compile(r"(?i)(?<=\w)['\u2019](?=(?:[stdmy]|re|ve|ll)\b)")
 PUNCTUATION = regex.compile(r"[\p{P}$+<=>^`|~]+")  # ASCII counts those symbols as punctuation
 REMEMBERED_WORDS = 2**18
 LEMMATIZER_CODES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs"}
@@ -38,13 +38,13 @@ def cleaner(cleaning: Cleaning) -> Callable[[str], str]:
     @lru_cache(REMEMBERED_WORDS)
     def replacement(word: str) -> str:
         identity = word_identity(word)
-        return "" if identity in stopped else root(identity) if root else word
+        return "" if is_stopword(identity, stopped) else root(identity) if root else word
 
     def clean(text: str) -> str:
         if stopped or root:
             text = WORD.sub(lambda match: replacement(match[0]), text)
         if cleaning.remove_punctuation:
-            text = PUNCTUATION.sub(" ", INNER_APOSTROPHE.sub("", text))
+            text = PUNCTUATION.sub(" ", CONTRACTION.sub("", text))
         if stopped or cleaning.remove_punctuation:
             text = " ".join(text.split())
         return text.lower() if cleaning.lowercase else text
@@ -56,11 +56,10 @@ def check_cleaning(cleaning: Cleaning) -> None:
     """Raise `ValueError` for what no library here can do."""
     for code in cleaning.stopwords:
         if not has_stopwords(code):
-            why = "puts no space between words" if code in UNSPACED else "has no list of stopwords"
-            raise ValueError(
-                f"{language_name(code)} {why}. Take it out of `stopwords`; `extra_stopwords` "
-                "takes your own."
-            )
+            why = "has no list of stopwords. List your own in `extra_stopwords`"
+            if code in UNSPACED:
+                why = "puts no space between words, so its stopwords cannot be found"
+            raise ValueError(f"{language_name(code)} {why}.")
     if phrases := [word for word in cleaning.extra_stopwords if not WORD.fullmatch(word)]:
         raise ValueError(f"{phrases[0]!r} is not one word. List each as in [one, two].")
     if cleaning.stem and cleaning.lemmatize:

@@ -1,6 +1,7 @@
 """Lengths, languages and commonest words, in one pass over the texts."""
 
 import random
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +14,7 @@ from transformerbench.data.languages import (
     language_name,
     stopwords_of,
 )
-from transformerbench.data.words import WORD, word_identity
+from transformerbench.data.words import WORD, is_stopword, word_identity
 from transformerbench.results.described import UNDETERMINED, Described
 
 SAMPLED_ROWS = 2000
@@ -21,6 +22,7 @@ MAIN_LANGUAGE_SHARE = 0.05
 COMMONEST = 20
 # Numbers, ids and addresses are no words, and counting them would take memory without bound.
 LONGEST_WORD = 30
+ADDRESS_OR_TAG = re.compile(r"(?:https?://|www\.).*|</?[a-z]+")
 PIECES_AT_ONCE = 500_000
 
 
@@ -59,8 +61,8 @@ def describe(
     detected = dict(detect_languages(sample.texts).most_common())
     main = [c for c, rows in detected.items() if rows >= MAIN_LANGUAGE_SHARE * len(sample.texts)]
     stopped = [code for code in dict.fromkeys(["en", *main, *stopwords]) if has_stopwords(code)]
-    for word in (*stopwords_of(stopped), *extra_stopwords):
-        words.pop(word_identity(word), None)
+    left_out = set(map(word_identity, [*stopwords_of(stopped), *extra_stopwords]))
+    words = Counter({word: n for word, n in words.items() if not is_stopword(word, left_out)})
     return Described(
         lengths=dict(sorted(lengths.items())),
         languages={
@@ -76,7 +78,7 @@ def describe(
 def _move_words(pieces: Counter[str], words: Counter[str]) -> None:
     """Each distinct piece between spaces is searched for words once, however often it occurs."""
     for piece, count in pieces.items():
-        for word in () if "://" in piece else WORD.findall(word_identity(piece)):
-            if len(word) <= LONGEST_WORD and not any(map(str.isdigit, word)) and word.strip("_"):
+        for word in WORD.findall(ADDRESS_OR_TAG.sub(" ", word_identity(piece))):
+            if len(word) <= LONGEST_WORD and not any(map(str.isdigit, word)):
                 words[word] += count
     pieces.clear()

@@ -29,7 +29,9 @@ def language_code(typed: str) -> str:
     for code, name in _names().items():
         if typed.casefold() in (code, name.casefold()):
             return SAME.get(code, code)
-    raise ValueError(f"{typed!r} is not a language. {suggest(typed, _names().values())}")
+    switch = typed.casefold() in ("true", "false", "yes")
+    hint = "Name one, such as english." if switch else suggest(typed, _names().values())
+    raise ValueError(f"{typed!r} is not a language. {hint}")
 
 
 def has_stopwords(code: str) -> bool:

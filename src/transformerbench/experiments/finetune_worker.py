@@ -11,6 +11,7 @@ from transformerbench.experiments.finetune import Labelled
 from transformerbench.experiments.outcome import recording_status
 from transformerbench.measure.device import Device
 from transformerbench.measure.load import OtherLoad
+from transformerbench.models.classifying import harmless_side
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.padded import pad
 from transformerbench.results.finetune import Fold
@@ -70,9 +71,14 @@ def _train(
         )
     )
 
+    side: str | None = "right"
+
     def collate(batch: Labelled) -> dict[str, torch.Tensor]:
         rows, labels = zip(*batch, strict=True)
-        return {**pad(rows, model.config.pad_token_id), "labels": torch.tensor(labels)}
+        return {
+            **pad(rows, model.config.pad_token_id, side == "left"),
+            "labels": torch.tensor(labels),
+        }
 
     def first_call() -> None:
         batch = collate(train[: settings.batch_size])
@@ -80,6 +86,8 @@ def _train(
         model.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
 
     _, fold.first_call_seconds = device.timer.once(first_call)
+    side = harmless_side(model, [row for row, _ in train])
+    fold.padding_matters = side is None
     arguments = TrainingArguments(
         output_dir=scratch,
         per_device_train_batch_size=settings.batch_size,

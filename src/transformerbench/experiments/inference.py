@@ -3,8 +3,8 @@
 from itertools import product
 
 from transformerbench.data.tokens import Tokens
-from transformerbench.errors import OutOfMemoryError, UserError
 from transformerbench.experiments.bench import claimed_bench
+from transformerbench.experiments.job import fail_on
 from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.models.agreement import disagreement, relative_error
 from transformerbench.results.inference import Candidate, Inference
@@ -42,8 +42,9 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
             candidates[index] = checked
 
         timed = [candidate for candidate in candidates if candidate.status == "ok"]
-        if not timed:
-            _fail_unless_skipped(candidates)
+        # A sweep may have cells that do not run. A model of which nothing runs has failed.
+        for candidate in [] if timed else candidates:
+            fail_on(candidate)
         yardsticks, other_cores = [], []
         for repeat in range(settings.repeats if timed else 0):
             done = 1 + len(candidates) * (1 + repeat)
@@ -64,11 +65,3 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         other_cores=other_cores,
         other_gpu_processes=bench.other_gpu_processes,
     )
-
-
-def _fail_unless_skipped(candidates: list[Candidate]) -> None:
-    """A sweep may have cells that do not run. A model of which nothing runs has failed."""
-    for candidate in candidates:
-        if candidate.status != "skipped":
-            kind = OutOfMemoryError if candidate.status == "out_of_memory" else UserError
-            raise kind(candidate.reason)

@@ -39,6 +39,14 @@ def main(work: Work) -> None:
         progress.unlink(missing_ok=True)
 
 
+def fail_on(outcome: Outcome) -> None:
+    """Turn a lack of numbers into the job's failure, so that it shows and is tried again."""
+    if outcome.status == "out_of_memory":
+        raise OutOfMemoryError(outcome.reason)
+    if outcome.status == "failed":
+        raise UserError(outcome.reason)
+
+
 def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     progress.report(0, "starting")
     gpu = visible_gpu()
@@ -48,8 +56,8 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     started = datetime.now(UTC)
     with Telemetry(gpu) as telemetry:
         result = work(spec, progress)
-    if spec.must_fit and isinstance(result, Outcome) and result.status == "out_of_memory":
-        raise OutOfMemoryError(result.reason)
+    if spec.must_work and isinstance(result, Outcome):
+        fail_on(result)
     record = Record(
         spec=spec.model_dump(mode="json"),
         machine=machine,

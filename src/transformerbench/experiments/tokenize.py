@@ -42,5 +42,6 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
         lengths=dict(sorted(uncut.items())),
         unknown_tokens=sum(unknown),
         padded_positions=padded_positions(stored.lengths, PADDING_BATCH),
+        own_code_unused=tokenizer.own_code_unused,
         seconds=sum(seconds),
     )

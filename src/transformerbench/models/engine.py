@@ -10,11 +10,17 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row
 from transformerbench.models.agreement import ROW_TOLERANCE, relative_error
 
-PROBE_TOKENS = (16, 9)
+PROBE_TOKENS = 16
 
 
 class UnsupportedModelError(Exception):
     """This engine cannot run this model. The message is the reason that the report gives."""
+
+
+def unequal_pair(rows: Sequence[Row]) -> list[Row]:
+    """Two short rows, of which a batch pads the second."""
+    longest = max(rows, key=len)
+    return [longest[:PROBE_TOKENS], longest[-(min(PROBE_TOKENS, len(longest)) + 1) // 2 :]]
 
 
 class Engine(ABC):
@@ -36,8 +42,7 @@ class Engine(ABC):
 
     def check_rows_stay_apart(self, rows: Sequence[Row]) -> None:
         """Some models mix positions outside attention, or ignore masks or position ids."""
-        longest = max(rows, key=len)
-        pair = [longest[: PROBE_TOKENS[0]], longest[-min(PROBE_TOKENS[1], len(longest) // 2 + 1) :]]
+        pair = unequal_pair(rows)
         alone = np.concatenate([self([row]).numpy() for row in pair])
         if max(map(relative_error, self(pair).numpy(), alone)) > ROW_TOLERANCE:
             raise UnsupportedModelError(

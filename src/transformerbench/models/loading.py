@@ -41,8 +41,11 @@ def load_classifier(
 ) -> PreTrainedModel:
     """The model under a new classification layer, read afresh from disk on every call."""
     config = load_config(folder, remote_code)
-    if type(config) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING and not remote_code:
-        raise UnsupportedModelError(f"Transformers has no classifier for {config.model_type}")
+    own = getattr(config, "auto_map", {}) if remote_code else {}
+    stock = type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    # A stock classifier would put the stock body in place of the model's own.
+    if "AutoModelForSequenceClassification" not in own and ("AutoModel" in own or not stock):
+        raise UnsupportedModelError(f"there is no classifier for this {config.model_type} model")
     config.num_labels = classes
     config.problem_type = "single_label_classification"
     text = config.get_text_config()

@@ -9,10 +9,11 @@ from transformerbench.data.tokens import Row, padded_positions
 from transformerbench.models.engine import Engine
 
 
-def pad(rows: Sequence[Row], pad_id: int) -> dict[str, torch.Tensor]:
-    """Pad on the right, where it leaves every real token's position alone."""
+def pad(rows: Sequence[Row], pad_id: int, left: bool = False) -> dict[str, torch.Tensor]:
+    """Padding on the right leaves every real token's position alone."""
     lengths = np.array([len(row) for row in rows])
     mask = np.arange(lengths.max()) < lengths[:, None]
+    mask = mask[:, ::-1].copy() if left else mask
     ids = np.full(mask.shape, pad_id, np.int64)
     ids[mask] = np.concatenate(rows)
     return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}

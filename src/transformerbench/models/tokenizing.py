@@ -17,7 +17,9 @@ NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
 
 class Tokenizer:
     def __init__(self, folder: Path, remote_code: bool = False) -> None:
-        config = load_config(folder, remote_code).get_text_config()
+        whole = load_config(folder, remote_code)
+        config = whole.get_text_config()
+        self.own_code_unused = not remote_code and "AutoModel" in getattr(whole, "auto_map", {})
         with explaining_remote_code():
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=remote_code)
         # Without its files, a tokenizer still loads, and turns every word into "unknown".

@@ -4,17 +4,14 @@ import base64
 import io
 import textwrap
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
-
-from transformerbench.errors import printable
 
 Row = dict[str, Any]
 
@@ -22,16 +19,26 @@ Row = dict[str, Any]
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442"]
 INK = "#222222"
 WIDTH_INCHES = 6.9
-LABEL_CHARACTERS = 58
+LABEL_CHARACTERS = 52
+CHARACTER_INCHES = 0.066
+AXIS_INCHES = 0.42
+WORDS_LINE: dict[str, Any] = {"color": INK, "lw": 0.7, "zorder": 3}
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "transformerbench",
-    "text.parse_math": False,  # a name may hold dollar signs
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
 }
+
+
+class RowsChart(NamedTuple):
+    """The page lays the labels over the image. WeasyPrint cannot shape Hindi inside an SVG."""
+
+    address: str
+    labels: list[tuple[str, float]]  # each with its middle, as a share of the height from the top
+    margin: float  # the share of the width that is left for them
 
 
 class Figures:
@@ -41,9 +48,9 @@ class Figures:
         self.colours = {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
 
     @matplotlib.rc_context(STYLE)
-    def throughput(self, rows: Sequence[Row]) -> str:
+    def throughput(self, rows: Sequence[Row]) -> RowsChart:
         batches = len({row["batch_size"] for row in rows}) > 1
-        axes = _rows_chart(
+        axes, chart = _rows_chart(
             [f"{r['model']}, {r['engine']}" + f", batch {r['batch_size']}" * batches for r in rows]
         )
         for place, row in enumerate(rows):
@@ -60,11 +67,11 @@ class Figures:
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axes.locator_params(axis="x", nbins=6)
         axes.set_xlabel("Tokens per second")
-        return _address(axes)
+        return chart._replace(address=_address(axes))
 
     @matplotlib.rc_context(STYLE)
-    def accuracy(self, rows: Sequence[Row]) -> str:
-        axes = _rows_chart(
+    def accuracy(self, rows: Sequence[Row]) -> RowsChart:
+        axes, chart = _rows_chart(
             [
                 f"{r['model']}, {r['device']}, batch {r['batch_size']}, "
                 f"rate {r['learning_rate']:g}, epochs {r['epochs']}"
@@ -79,7 +86,7 @@ class Figures:
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_xlabel("Accuracy on held-out rows")
-        return _address(axes)
+        return chart._replace(address=_address(axes))
 
     @matplotlib.rc_context(STYLE)
     def lengths(self, series: Sequence[Sequence[Row]], limits: Sequence[int]) -> str:
@@ -88,8 +95,9 @@ class Figures:
         for rows in series:
             lengths, total = [row["length"] for row in rows], sum(row["rows"] for row in rows)
             shares = [count / total for count in accumulate(row["rows"] for row in rows)]
-            colour = self.colours.get(rows[0]["model"], INK)
-            axes.step([lengths[0], *lengths], [0, *shares], where="post", color=colour, lw=1.3)
+            model = rows[0]["model"]
+            line = {"color": self.colours[model], "lw": 1.6} if model else WORDS_LINE
+            axes.step([lengths[0], *lengths], [0, *shares], where="post", **line)
         ends = [row["length"] for rows in series for row in (rows[0], rows[-1])]
         for limit in set(limits):
             axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
@@ -104,29 +112,30 @@ class Figures:
         return _address(axes)
 
 
-def _rows_chart(labels: Sequence[str]) -> Axes:
-    wrapped = [textwrap.fill(printable(label), _line_length(label)) for label in labels]
-    lines = max(label.count("\n") + 1 for label in wrapped)
-    height = 0.55 + len(labels) * (0.06 + 0.13 * lines)
-    axes = Figure(figsize=(WIDTH_INCHES, height), layout="constrained").subplots()
-    axes.set_yticks(range(len(labels)), wrapped)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
+def _rows_chart(labels: Sequence[str]) -> tuple[Axes, RowsChart]:
+    wrapped = [textwrap.wrap(text, LABEL_CHARACTERS * len(text) // _width(text)) for text in labels]
+    widest = max(_width(line) for lines in wrapped for line in lines)
+    margin = (0.15 + CHARACTER_INCHES * widest) / WIDTH_INCHES
+    row_inches = 0.06 + 0.13 * max(map(len, wrapped))
+    height = AXIS_INCHES + len(labels) * row_inches
+    place = (margin, AXIS_INCHES / height, 0.96 - margin, 1 - AXIS_INCHES / height)
+    axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes(place)
+    axes.set_yticks([])
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(axis="x", color="#dddddd")
-    return axes
+    placed = [
+        ("\n".join(lines), (i + 0.5) * row_inches / height) for i, lines in enumerate(wrapped)
+    ]
+    return axes, RowsChart("", placed, margin)
 
 
-def _line_length(label: str) -> int:
+def _width(text: str) -> int:
     """A Chinese character is as wide as two letters."""
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in label)
-    return LABEL_CHARACTERS * len(label) // (len(label) + wide)
+    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
 
 
 def _address(axes: Axes) -> str:
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     assert figure
-    with warnings.catch_warnings():
-        # The reader's fonts draw the text, so a glyph that matplotlib's font lacks is no loss.
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

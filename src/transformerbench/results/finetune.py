@@ -12,6 +12,7 @@ class Fold(Outcome):
     copies: list[int]  # how often each distinct held-out text occurs
     predicted: list[int] = []
     loss: float | None = None  # mean cross-entropy over the held-out rows
+    padding_matters: bool = False  # a row's logits depend on how far its batch pads it
     train_seconds: float | None = None
     load_seconds: float | None = None
     first_call_seconds: float | None = None

@@ -28,7 +28,7 @@ class Prepared(Counts):
     notes: list[str]
 
 
-class Cleaned(BaseModel):
-    rows: int  # those that still have text
+class Cleaned(Counts):
+    """Counts the rows that still have text."""
+
     emptied_rows: int
-    mean_words: float

@@ -12,4 +12,5 @@ class Tokenized(BaseModel):
     lengths: dict[int, int]  # tokens before truncation, to rows
     unknown_tokens: int
     padded_positions: int  # in the file's order, in batches of `PADDING_BATCH`
+    own_code_unused: bool = False  # the model brings code, but Transformers' own stands in
     seconds: float  # without loading the tokenizer

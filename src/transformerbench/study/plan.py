@@ -23,7 +23,7 @@ WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 LIBRARIES = {
     "prepare": READERS,
     "describe": WORDS,
-    "clean": (*WORDS, "pystemmer", "simplemma"),
+    "clean": (*WORDS, "numpy", "pystemmer", "simplemma"),
     "tokenize": ("numpy", "tokenizers", "transformers"),
     "aggregate": ("numpy", "pandas", "scikit-learn", "scipy"),
     "render": ("jinja2", "matplotlib", "pandas", "pyyaml", "weasyprint"),
@@ -39,9 +39,10 @@ def _tables(sections: Iterable[Section | type[Section]]) -> list[Path]:
 ALL_TABLES = _tables(Section.__subclasses__())
 
 
-def _weight(settings: dict[str, Any]) -> tuple[int, bool]:
-    """Orders a section's jobs by their need for memory."""
-    return settings.get("batch_size", 0), settings.get("engine") == "padded"
+def _weight(settings: dict[str, Any]) -> tuple[int, bool, float]:
+    """Orders a section's jobs by how likely they are to run out of memory or to diverge."""
+    padded = settings.get("engine") == "padded"
+    return settings.get("batch_size", 0), padded, settings.get("learning_rate", 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ class Plan:
                         inputs=inputs,
                         model=lock.models[model.name],
                         target=self._target(device),
-                        must_fit=_weight(settings) == lightest,
+                        must_work=_weight(settings) == lightest,
                     )
                     self._enter(spec, dataset.name, model.name)
         self.tables = _tables(study.sections().values())

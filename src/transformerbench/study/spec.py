@@ -28,12 +28,12 @@ class Spec(BaseModel):
     model: ModelPin | None = None
     target: Target | None = None
     source: Path | None = None  # a user's file; the digest of its content is in `settings`
-    must_fit: bool = False  # the lightest job of a sweep, for which lack of memory is a failure
+    must_work: bool = False  # the lightest job of a sweep: without its numbers, the model fails
 
     @property
     def key(self) -> str:
         """Where the user's files lie is left out: moving them changes no result."""
-        left_out: Any = {"source": True, "must_fit": True, "model": {"folder"}}
+        left_out: Any = {"source": True, "must_work": True, "model": {"folder"}}
         return digest(self.model_dump(mode="json", exclude=left_out))
 
     @property
