@@ -12,6 +12,7 @@ from transformerbench.data.values import as_float, holds_numbers, is_missing, is
 from transformerbench.errors import UserError
 
 SEARCH_ROWS = 50
+LONGEST_QUESTION_WORDS = 30
 WIDE_TITLE_ROWS = 10  # titles that are as wide as the table
 
 
@@ -126,7 +127,7 @@ def _spanning(indices: list[int], rows: list[list[str]]) -> list[int]:
 def _could_be_a_name(cell: str) -> bool:
     """Surveys name their columns by whole questions."""
     short = words_in(cell) <= LONGEST_NAME_WORDS and not cell.endswith((".", "!", "。"))
-    return short or cell.endswith("?")
+    return short or (cell.endswith("?") and words_in(cell) <= LONGEST_QUESTION_WORDS)
 
 
 def _verdict(votes: Counter[_Vote]) -> bool | None:

@@ -50,8 +50,8 @@ def _quoting(
             singles + candidates if _quoted_singly(sample, single) else candidates + singles
         )
     # Title rows are faults under every dialect. More than those, and the file is damaged.
-    titles = min(_title_rows(dialect.rows(sample)) for dialect in candidates)
-    found = next((d for d in candidates if _faults(lines, d) <= (False, titles)), None)
+    fitting = (d for d in candidates if _faults(lines, d) <= (False, _title_rows(d.rows(sample))))
+    found = next(fitting, None)
     # Between tabs, two stray quotes can pair up and swallow rows without any fault.
     doubtful = found is None or (found == standard and separator == "\t")
     by_chance = found == single and candidates[0] != single

@@ -40,16 +40,18 @@ def find_separator(sample: list[str], reading: Reading, ending: str) -> str:
 def _even_share(sample: list[str], separator: str, ending: str) -> float:
     """The share of rows that `separator` splits alike, or 0 if it is only punctuation."""
     shares = [0.0]
-    for quote in ('"', "'", "") if separator == "\t" else ('"', "'"):
-        dialect = Dialect(separator, quote)
+    dialects = [Dialect(separator), Dialect(separator, "'")]
+    dialects += [Dialect(separator, "")] * (separator == "\t")
+    dialects += [Dialect(separator, escape="\\")] * any('\\"' in line for line in sample)
+    for dialect in dialects:
         rows = dialect.rows(sample)
         split = [row for row in rows if len(row) > 1]
-        if not split or (quote == "'" and not dialect.encloses_a_cell(sample)):
+        if not split or (dialect.quote == "'" and not dialect.encloses_a_cell(sample)):
             continue
         width, count = Counter(map(len, split)).most_common(1)[0]
         if names_a_column(split[0]) and split[0] in rows[:HEADER_SEARCH_LINES]:
             is_table = True
-        elif _is_punctuation(sample, separator):
+        elif _is_punctuation(sample, dialect):
             columns = zip(*(row for row in split if len(row) == width), strict=True)
             is_table = count >= 0.9 * len(rows) and any(map(_is_no_prose, columns))
         elif ending == ".txt" and separator != "\t":
@@ -60,10 +62,11 @@ def _even_share(sample: list[str], separator: str, ending: str) -> float:
     return max(shares)
 
 
-def _is_punctuation(sample: list[str], separator: str) -> bool:
+def _is_punctuation(sample: list[str], dialect: Dialect) -> bool:
     """In prose, nearly every comma has a space after it."""
-    text = "".join(sample)
-    return separator != "\t" and text.count(f"{separator} ") >= 0.9 * text.count(separator)
+    after = [cell for row in dialect._replace(spaced=False).rows(sample) for cell in row[1:]]
+    spaced = sum(cell.startswith(" ") for cell in after)
+    return dialect.separator != "\t" and spaced >= 0.9 * len(after)
 
 
 def _is_no_prose(column: tuple[str, ...]) -> bool:
