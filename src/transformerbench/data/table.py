@@ -9,14 +9,13 @@ from transformerbench.data import limits
 from transformerbench.data.formats.choosing import read_grid
 from transformerbench.data.formats.grid import Grid, Numbered
 from transformerbench.data.header import find_start
-from transformerbench.data.odd_rows import OddRows, is_rule, is_total
+from transformerbench.data.odd_rows import OddRows, is_rule, numbered
 from transformerbench.data.reading import Reading, fold
 from transformerbench.data.unpacking import unpacked
-from transformerbench.data.values import is_number, trimmed
+from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError, suggest, suggest_path
 
 HEAD_ROWS = 200
-LISTED_ROWS = 10
 
 
 @contextmanager
@@ -67,11 +66,8 @@ class Table:
         # Under pandas' header `0,1`, the numbers 1 and 2 are positions, and 0 and 1 are names.
         numbers = set(filter(str.isdecimal, reading.columns))
         self._by_position = not numbers <= set(self.columns)
-        if (
-            numbers
-            and not self._by_position
-            and all(int(n) in range(1, len(self.columns) + 1) for n in numbers)
-        ):
+        could_be_positions = all(1 <= int(number) <= len(self.columns) for number in numbers)
+        if numbers and could_be_positions and not self._by_position:
             self.notes.append(f"{min(numbers)!r} is taken for a column's name, not its position.")
 
     def position(self, column: str) -> int:
@@ -104,38 +100,20 @@ class Table:
 
     def __iter__(self) -> Iterator[list[str]]:
         head = list(map(self._fitted, self._head))
-        odd, count, repeats, totals = OddRows([cells for _, cells in head]), 0, [], []
-        folded = list(map(fold, self._header)) if self.header_number and self._header[1:] else []
-        names, headers = set(folded) - {""}, []
-        longest_name = max(map(len, names), default=-5) + 4
+        header = self._header if self.header_number else None
+        odd, count = OddRows(header, head), 0
         for number, cells in chain(head, map(self._fitted, self._rest)):
-            if len(cells[0]) <= longest_name and fold(trimmed(cells[0]).strip('"')) in names:
-                if [fold(trimmed(cell).strip('"')) for cell in cells] == folded:
-                    repeats.append(number)
-                    continue
-                if not any(map(is_number, cells)):
-                    headers.append(number)
-            if is_total(cells):
-                totals.append(number)
-            for position in self._unnamed:
-                self._unnamed[position] += bool(trimmed(cells[position]))
-            count += 1
-            yield cells
+            if self.grid.columns or odd.keeps(number, cells):
+                for position in self._unnamed:
+                    self._unnamed[position] += bool(trimmed(cells[position]))
+                count += 1
+                yield cells
+        unit = self.grid.unit
         if self._skipped:
-            self.notes.append(f"Left out by `skip_rows`: {self._numbers(self._skipped)}.")
+            self.notes.append(f"Left out by `skip_rows`: {numbered(unit, self._skipped)}.")
         if unmet := sorted(self._skip - set(self._skipped)):
-            self.notes.append(f"`skip_rows` names {self._numbers(unmet)}, where no row starts.")
-        if repeats:
-            self.notes.append(f"Left out for repeating the header: {self._numbers(repeats)}.")
-        if self.grid.columns is None:
-            if self.has_header and odd.is_units(head[0][1]):
-                self._flag([head[0][0]], "units")
-            if headers and len(headers) <= 2:
-                self._flag(headers, "the header of another table")
-            if totals:
-                self._flag(totals, "totals")
-            elif odd.is_summary(cells):
-                self._flag([number], "totals or a footnote")
+            self.notes.append(f"`skip_rows` names {numbered(unit, unmet)}, where no row starts.")
+        self.notes += [] if self.grid.columns else odd.notes(unit)
         if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
             self.notes.append(
                 f"A column without a name has a value in {max(spilled):,} of {count:,} rows. "
@@ -177,17 +155,19 @@ class Table:
                 "set `header: false`."
             )
         self.header_number = number
-        if self._has_row_numbers(len(first)):
+        if self._has_row_numbers(first):
             self.notes.append("Each row starts with a number that the header does not name.")
             return ["", *first]
         return first
 
-    def _has_row_numbers(self, names: int) -> bool:
+    def _has_row_numbers(self, names: list[str]) -> bool:
         """As R's `write.table` writes them."""
         rows = [cells for _, cells in self._head]
-        numbered = all(len(cells) == names + 1 and cells[0].isdecimal() for cells in rows)
+        counting = all(len(cells) == len(names) + 1 and cells[0].isdecimal() for cells in rows)
         distinct = len({cells[0] for cells in rows}) == len(rows) > 1
-        return numbered and distinct and any(trimmed(cells[-1]) for cells in rows)
+        # Not a separator at each row's end, nor a comma in each row's text.
+        whole = any(cells[-1][:1].strip() for cells in rows)
+        return counting and distinct and whole and not any(c[:1] == " " for c in rows[0])
 
     def _fitted(self, row: Numbered) -> Numbered:
         """A row may lack or add empty cells at its end, where the header names nothing."""
@@ -209,14 +189,3 @@ class Table:
                 f"{limits.CELL_CHARACTERS:,} characters."
             )
         return number, cells
-
-    def _numbers(self, numbers: list[int]) -> str:
-        more = f" and {len(numbers) - LISTED_ROWS:,} more" * (len(numbers) > LISTED_ROWS)
-        listed = ", ".join(map(str, numbers[:LISTED_ROWS]))
-        return f"{self.grid.unit}{'s' * (len(numbers) > 1)} {listed}{more}"
-
-    def _flag(self, numbers: list[int], kind: str) -> None:
-        self.notes.append(
-            f"Read as data, but likely to hold {kind}: {self._numbers(numbers)}. If so, set "
-            f"`skip_rows: {numbers[:LISTED_ROWS]}`."
-        )
