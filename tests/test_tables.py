@@ -191,7 +191,7 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
         ("version https://git-lfs.github.com/spec/v1\noid", "Git LFS"),
         ("good film,1\nbad film,0\npoor,1\n", "seems to have no header"),
         ("text,label\né,x\n".encode() + b"a,x\n" * BLOCK_BYTES + b"\xe9,x\n", "`encoding`"),
-        ("id,text\n1,Well, yes\n2,No, never\n", "line 2: this row has 3"),
+        ("label,text\n1,Well, yes\n2,No, never\n", "line 2: this row has 3"),
         ("text,label\n", "at least one row"),
         ("", "is empty"),
         ("text,label\n,x\n", "no row with text"),
