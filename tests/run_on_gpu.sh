@@ -8,6 +8,8 @@ site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 python3 -m pip install --quiet --no-index --no-deps --target "$site" .whl/*.whl
 export PYTHONPATH="$PWD/src:$site" HF_HUB_OFFLINE=1
+# Where the installation is read-only, every process would compile its imports again.
+export PYTHONPYCACHEPREFIX="$site/bytecode" PYTHONDONTWRITEBYTECODE=
 
 device=${1:-cuda}
 python3 -c "import torch; torch.ones(1, device='$device')"  # or every test would be skipped
