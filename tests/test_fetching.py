@@ -15,7 +15,7 @@ from transformerbench.data.fetching import fetched, public_form
 from transformerbench.data.preparing import read_examples
 from transformerbench.errors import UserError
 
-CONTENT = gzip.compress(CLEAN.encode())
+CONTENT = gzip.compress(CLEAN.encode(), mtime=0)  # its digest is in a test id, so it must not vary
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
 
 
