@@ -24,8 +24,8 @@ def stream_examples(
         text_of = _text_maker(table, reading, label_at)
         for row in table:
             if text := _composed(text_of(row)):
-                labelled = label_at is not None and trimmed(row[label_at])
-                tally.add(text, _composed(row[label_at or 0]) if labelled else None)
+                label = "" if label_at is None else row[label_at]
+                tally.add(text, _composed(label) if trimmed(label) else None)
                 take(text)
             else:
                 without_text += 1

@@ -101,7 +101,8 @@ def locate(dataset: DatasetSettings, data_folder: str = ".") -> tuple[Path, str]
 
 def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
     path, name = locate(dataset, folder)
-    sha256, reading = file_sha256(path), dataset.reading()
+    sha256 = dataset.sha256 or file_sha256(path)  # `locate` has checked one that is given
+    reading = dataset.reading()
     reader = [code_digest(Path(__file__)), library_versions(READERS)]
     checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:
