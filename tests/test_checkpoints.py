@@ -131,3 +131,25 @@ def test_a_cached_model_needs_no_network_and_random_weights_need_no_download(her
         deaf.bind(("127.0.0.1", 0))
         unreachable = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         assert fetch("pretrained", HF_ENDPOINT=unreachable, no_proxy="127.0.0.1") == online
+
+
+FETCH = """
+import sys
+from huggingface_hub import hf_hub_download
+from transformerbench.study.pins import pin_model
+from transformerbench.study.schema import ModelSettings
+for name in sys.argv[2:]:
+    hf_hub_download(sys.argv[1], name)
+print(*pin_model(ModelSettings(source=sys.argv[1]), {}).fetch(weights=True).glob("*.safetensors"))
+"""
+
+
+def test_a_partly_cached_model_is_fetched_whole_for_offline_nodes(tmp_path):
+    command = [sys.executable, "-P", "-c", FETCH, "sentence-transformers/all-MiniLM-L6-v2"]
+    host = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    cached = ["config.json", "tokenizer.json", "tokenizer_config.json"]  # as AutoTokenizer leaves
+    fetched = subprocess.check_output([*command, *cached], env=host, text=True)
+    assert fetched.strip().endswith("model.safetensors")
+    assert (
+        subprocess.check_output(command, env=host | {"HF_HUB_OFFLINE": "1"}, text=True) == fetched
+    )

@@ -30,11 +30,14 @@ class ModelPin(BaseModel):
             if folder_revision(self.folder, self.remote_code) != self.revision:
                 raise UserError(f"{self.folder} changed during the run. Run again.")
             return self.folder
-        folder = self._cached() or self._download(SETTINGS_FILES + CODE_FILES * self.remote_code)
+        settings = SETTINGS_FILES + CODE_FILES * self.remote_code
+        folder = self._cached() or self._download(settings)
         if not weights or self.random_weights or any((folder / f).exists() for f in WHOLE_WEIGHTS):
             return folder
         for pattern in WEIGHT_FILES:
-            if any(self._download([pattern]).glob(pattern)):
+            # A download caches the repository's list of files. From then on, the hub's client
+            # refuses offline use unless every settings file on that list is in the cache.
+            if any(self._download([*settings, pattern]).glob(pattern)):
                 return folder
         raise UserError(f"{self.repository} holds no weights for PyTorch.")
 
