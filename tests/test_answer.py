@@ -222,6 +222,27 @@ def test_a_gpu_that_ran_the_study_is_marked_measured(here):
     assert serve.text.startswith("The T4: 30.0 s")
 
 
+@pytest.mark.parametrize(("device", "paid_seconds"), [("cuda", 4 * 20 + 30), ("cpu", 20 + 30)])
+def test_training_on_four_processes_pays_for_four_gpus_or_one_cpu(here, device, paid_seconds):
+    run = Run()
+    run.on("node", MACHINE.model_copy(update={"gpus": ["Tesla T4"]}))
+    add_model(run, "a", errors=10, slowness=1)
+    for entry in run.entries:
+        entry.device = device
+        if entry.step == "finetune":
+            entry.settings |= {"strategy": "ddp", "processes": 4}
+    run.study = {"machines": [{"name": "node", "price_per_hour": 36}]}
+    run.finish()
+    (answer,) = run.aggregated.summary.answers
+    assert (answer.values["seconds"], answer.values["cost"]) == pytest.approx(
+        (50, paid_seconds / 100)
+    )
+    if device == "cuda":
+        train, serve = answer.claims[-2:]
+        assert "20.0 s for all labelled rows on 4 GPUs at a cost of 0.800" in train.text
+        assert "30.0 s for the whole file at a cost of 0.300" in serve.text
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
     device, here, models, monkeypatch

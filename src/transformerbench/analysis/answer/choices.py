@@ -112,18 +112,28 @@ def serving_seconds(serving: Row) -> float:
     return float(serving["estimated_file_seconds"] or serving["seconds"])
 
 
+def devices_used(row: Row) -> int:
+    """How many times the hourly price is due. Processes have a GPU each, but share a CPU."""
+    # An inference row's `processes` are its repeats, which run one after another.
+    if row["device"] == "cuda" and "strategy" in row:
+        return int(row["processes"] or 1)
+    return 1
+
+
 def _values(choice: Choice, price: float | None) -> Row:
     training, serving, scored = choice.training, choice.serving, choice.scored
     values: Row = dict.fromkeys(limit.quantity for limit in LIMITS.values())
     values["memory_mib"] = (serving or choice.row).get("peak_mib")
     values["seconds"] = serving_seconds(serving) if serving else 0
+    paid_seconds = values["seconds"]
     if training:
         values["seconds"] += training_seconds(training)
+        paid_seconds += training_seconds(training) * devices_used(training)
         values["training_memory_mib"] = training.get("peak_mib")
         for score in ("accuracy", "f1"):  # a gain on one fold is luck, and a loss may not be
             lost = max(0, scored[f"fold_{score}"] - scored[score]) if scored else 0
             values[score] = training[score] - lost
-    return values | {"cost": None if price is None else price * values["seconds"] / 3600}
+    return values | {"cost": None if price is None else price * paid_seconds / 3600}
 
 
 def misses(values: Row, asked: Row) -> dict[str, float]:

@@ -7,6 +7,7 @@ from operator import itemgetter
 from transformerbench.analysis.answer.choices import (
     Choice,
     Evidence,
+    devices_used,
     misses,
     serving_seconds,
     training_seconds,
@@ -66,11 +67,10 @@ def _measured(
         whole = training_seconds(row) if mode == "training" else serving_seconds(row)
         times = {f"seconds{e}": whole * (row[name + e] or row[name]) / row[name] for e in ENDS}
         price = prices.get((row["machine"], "cuda"))
-        known = {"gpu": cards[row["machine"]], "source": "measured"}
+        known = {"gpu": cards[row["machine"]], "source": "measured", "gpus": devices_used(row)}
         known["what"] = "all labelled rows" if mode == "training" else "the whole file"
-        options.append(
-            row | times | known | {"cost": None if price is None else price * whole / 3600}
-        )
+        known["cost"] = None if price is None else price * devices_used(row) * whole / 3600
+        options.append(row | times | known)
     return options
 
 
@@ -99,7 +99,8 @@ def _predicted(rows: list[Row], chosen: Row | None, limit: int | None) -> list[R
 
 def _claim(mode: str, options: list[Row], too_small: list[str], caps: Row) -> Claim:
     def priced(row: Row) -> str:
-        return "" if row["cost"] is None else f" at a cost of {figure(row['cost'])}"
+        several = f" on {row['gpus']} GPUs" if row.get("gpus", 1) > 1 else ""
+        return several if row["cost"] is None else f"{several} at a cost of {figure(row['cost'])}"
 
     unpriced = "max_cost" in caps and all(row["cost"] is None for row in options)
     caps = {key: cap for key, cap in caps.items() if not (unpriced and key == "max_cost")}
