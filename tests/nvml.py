@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 
+TOTAL, RESERVED = 80 * 2**30, 480 * 2**20  # the driver keeps the second for itself
 HEALTHY = {
     "capability": (9, 0),
     "busy": 80,
@@ -44,6 +45,13 @@ def install(monkeypatch, *cards, cuda=13000, broken=None, old_driver=False):
         value = value() if callable(value) else value
         return refuse(pynvml.NVML_ERROR_NOT_SUPPORTED)() if value is None else value
 
+    def memory(handle, version=None):
+        used = read(handle, "used")
+        known = {"total": TOTAL, "free": TOTAL - RESERVED - used}
+        if version == pynvml.nvmlMemory_v2:
+            return SimpleNamespace(**known, reserved=RESERVED, used=used)
+        return SimpleNamespace(**known, used=used + RESERVED)
+
     def by_uuid(uuid):
         found = [each for each in cards if each.uuid == uuid]
         return found[0] if found else refuse(pynvml.NVML_ERROR_NOT_FOUND)()
@@ -60,7 +68,7 @@ def install(monkeypatch, *cards, cuda=13000, broken=None, old_driver=False):
         "nvmlDeviceGetUUID": lambda h: h.uuid,
         "nvmlDeviceGetName": lambda h: h.name,
         "nvmlDeviceGetCudaComputeCapability": lambda h: h.capability,
-        "nvmlDeviceGetMemoryInfo": lambda h: SimpleNamespace(used=read(h, "used")),
+        "nvmlDeviceGetMemoryInfo": memory,
         "nvmlDeviceGetUtilizationRates": lambda h: SimpleNamespace(gpu=read(h, "busy")),
         "nvmlDeviceGetPowerUsage": lambda h: read(h, "milliwatts"),
         "nvmlDeviceGetTotalEnergyConsumption": lambda h: read(h, "millijoules"),

@@ -217,3 +217,10 @@ def test_quick_work_is_repeated_until_the_sensor_can_see_it(nvml, clock):
 )
 def test_the_sampler_slows_for_a_slow_driver_and_a_long_job(age, cost, wait):
     assert telemetry.interval(age, cost) == pytest.approx(wait)
+
+
+def test_the_drivers_reserve_is_not_counted_as_used(nvml):
+    nvml(card("Idle", "GPU-" + "0" * 36, used=0))
+    with telemetry.Telemetry(visible_gpu()) as sampler:
+        pass
+    assert {reading.gpu_memory_mib for reading in sampler.readings} == {0}

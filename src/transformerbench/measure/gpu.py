@@ -50,7 +50,12 @@ class Gpu:
         return _optional(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(self.handle))
 
     def memory_used_mib(self) -> float | None:
-        return _optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(self.handle).used / MIB)
+        """By all programs. Only version 2 of the call tells the driver's reserve apart."""
+        memory = _optional(
+            lambda: pynvml.nvmlDeviceGetMemoryInfo(self.handle, pynvml.nvmlMemory_v2)
+        )
+        # NVML's header leaves it open whether `used` includes the reserve.
+        return None if memory is None else (memory.total - memory.free - memory.reserved) / MIB
 
     def busy_share(self) -> float | None:
         """The share of time in which any kernel ran, not how full the chip was."""
