@@ -12,7 +12,7 @@ from tiny import FAMILIES, labelled_rows, save_model
 from transformerbench.errors import UnsupportedModelError, UserError
 from transformerbench.experiments import scaling
 from transformerbench.experiments.finetune import finetune_fold
-from transformerbench.measure.ranks import call_ranks
+from transformerbench.measure.ranks import _rank, call_ranks
 from transformerbench.measure.worker import Workers
 from transformerbench.results.progress import Progress
 from transformerbench.results.scaling import Scaling, Team
@@ -59,6 +59,16 @@ def test_each_strategy_follows_one_process(strategy, family, ranks, folders):
         assert [norm for _, norm in course] == pytest.approx(norms.tolist(), rel=1e-4)
     whole = sum(weight.numel() for weight in classifier(folders[family]).parameters())
     assert (max(held) < 0.8 * whole) == (strategy not in ("ddp", "zero"))
+
+
+@pytest.mark.parametrize(("given", "kept"), [({}, "0"), ({"NCCL_CUMEM_HOST_ENABLE": "1"}, "1")])
+def test_a_rank_on_a_gpu_gets_nccls_workaround_unless_the_user_set_it(monkeypatch, given, kept):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr("transformerbench.measure.ranks.work", lambda _, seen, *__: seen)
+    environment = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"} | given
+    seen = _rank(Workers("on_ranks", "cuda"), environment, None, None)
+    assert (seen["CUDA_VISIBLE_DEVICES"], seen["NCCL_CUMEM_HOST_ENABLE"]) == ("GPU-b", kept)
 
 
 @pytest.mark.gpu

@@ -77,6 +77,8 @@ def _rank(workers: Workers, environment: dict[str, str], folder: Path, call: obj
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if workers.device == "cuda":
         environment["CUDA_VISIBLE_DEVICES"] = environment["CUDA_VISIBLE_DEVICES"].split(",")[rank]
+        # Otherwise NCCL crashes where GPUs lack peer access, as T4s and L4s do (NVIDIA/nccl#1838).
+        environment.setdefault("NCCL_CUMEM_HOST_ENABLE", "0")
     if sys.platform == "linux":
         environment |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     try:
