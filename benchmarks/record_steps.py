@@ -102,8 +102,9 @@ def allocations(device: Device) -> dict:
         elif event["action"] == "free_completed":
             events.append(~places.pop(event["addr"]))
     torch.cuda.memory._record_memory_history(None)
+    allocated = torch.cuda.max_memory_allocated() / MIB
     reserved = torch.cuda.max_memory_reserved() / MIB
-    return {"allocated_mib": device.peak_mib(), "reserved_mib": reserved, "events": events}
+    return {"allocated_mib": allocated, "reserved_mib": reserved, "events": events}
 
 
 def main() -> None:

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,9 +16,10 @@ from project import ROOT, STUDY
 from tiny import labelled_rows, save_table
 from transformerbench.cli.main import main
 from transformerbench.errors import UserError
-from transformerbench.experiments.job import check_unchanged
+from transformerbench.experiments.job import check_unchanged, run_job
 from transformerbench.measure import exclusive
 from transformerbench.results.progress import Progress
+from transformerbench.results.record import Outcome, read_record
 from transformerbench.study import conda, devices
 from transformerbench.study.dispatch import Launch
 from transformerbench.study.run import Run
@@ -53,8 +56,8 @@ def test_a_cluster_is_asked_for_gpus_by_timed_jobs_alone(planned):
     assert asked == {
         "prepare": {(0, 1, "short")},
         "tokenize": {(0, 1, "short")},
-        "inference": {(1, 1, "t4", "gpu")},
-        "scaling": {(4, 4, "t4", "gpu")},
+        "inference": {(1, 1, "t4", 1, "gpu")},
+        "scaling": {(4, 4, "t4", 1, "gpu")},
     }
     assert "HF_HUB_OFFLINE=1" in tickets(run, "inference")[0].command
 
@@ -71,11 +74,34 @@ def test_each_machine_has_its_own_jobs_and_resources_which_grow_with_each_try(pl
         if job.spec.step == "profile"
     )
     assert (first.parts[2], second.parts[2]) == ("big", "small")
-    assert run.tickets.of(big.key).placement == {"gpu_model": "a100", "slurm_partition": "gpu"}
+    on_one_node = {"gpu_model": "a100", "nodes": 1, "slurm_partition": "gpu"}
+    assert run.tickets.of(big.key).placement == on_one_node
     assert run.tickets.of(small.key).placement == {"slurm_partition": "old"}
     assert (run.tickets.threads(small), run.tickets.gpus(small)) == (3, 0)
     assert [run.tickets.mem_mb(big, attempt) for attempt in (1, 2, 3)] == [900, 1800, 3600]
     assert [run.tickets.minutes(small, attempt) for attempt in (1, 2)] == [7, 14]
+
+
+@pytest.mark.parametrize(("first", "asked"), [(300, [300, 600, 720]), (2000, [2000] * 3)])
+def test_a_retry_asks_for_over_twelve_hours_only_if_the_study_does(planned, first, asked):
+    run = planned(CLUSTER, machines=[{"name": "slow", "resources": {"runtime": first}}])
+    key = next(key for key, job in run.plan.jobs.items() if job.spec.target)
+    assert [
+        run.tickets.minutes(SimpleNamespace(key=key), attempt) for attempt in (1, 2, 3)
+    ] == asked
+
+
+def test_a_gpu_model_that_the_executor_would_refuse_is_refused_before_any_job(planned):
+    def machine(model):
+        return [{"name": "a", "device": "cuda", "resources": {"gpu_model": model}}]
+
+    planned(CLUSTER, machines=machine("nvidia_a100_3g.40gb"))
+    with pytest.raises(
+        UserError, match=r"resources\.gpu_model: .* refuses 'a100-80gb'.*constraint"
+    ):
+        planned(CLUSTER, machines=machine("a100-80gb"))
+    with pytest.raises(UserError, match=r"default-resources: .* refuses 'v100-32g'"):
+        planned(Launch(cluster=True, defaults={"gpu_model": "v100-32g"}), device="cuda")
 
 
 def test_a_clusters_keys_owe_nothing_to_the_submitting_host(planned, nvml):
@@ -134,6 +160,40 @@ def test_jobs_of_any_run_never_share_a_gpu(nvml, monkeypatch):
         assert take(1) == [CARDS[1].uuid]  # which the job that waited has not kept
         with pytest.raises(WaitingError):
             take(1)
+
+
+# Importing torch ends the process, with the GPUs that torch would have seen.
+AT_TORCHS_IMPORT = """
+import os, sys
+def tell(event, details):
+    if event == "import" and details[0] == "torch":
+        print("torch sees:", repr(os.environ["CUDA_VISIBLE_DEVICES"]), flush=True)
+        os._exit(0)
+sys.addaudithook(tell)
+"""
+
+
+@pytest.mark.parametrize("step", ["predict", "tokenize", "fit"])
+def test_untimed_work_imports_torch_with_the_gpus_hidden(planned, step):
+    trusted = [{"source": "bert", "trust_remote_code": True}]  # so that tokenizing may need torch
+    run = planned(Launch(), models=trusted, frontier={"gpus": ["T4"]})
+    if step == "fit":
+        command = [Path(sys.executable).with_name("transformerbench"), "fit", "bert", "--gpu=t4"]
+        command += ["--batch-size=2", "--length=8"]
+    else:
+        command = tickets(run, step)[0].command
+    Path("sitecustomize.py").write_text(AT_TORCHS_IMPORT)
+    environment = os.environ | {"PYTHONPATH": str(Path.cwd()), "CUDA_VISIBLE_DEVICES": "0"}
+    said = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert set(said.stdout.splitlines()) == {"torch sees: ''"}, said.stderr
+
+
+def test_an_untimed_job_still_records_the_machines_gpu(planned, nvml):
+    nvml(*CARDS)
+    spec = next(job.spec for job in planned(Launch()).plan.jobs.values() if not job.spec.target)
+    run_job(lambda *_: Outcome(reason=os.environ["CUDA_VISIBLE_DEVICES"]), spec, Progress())
+    record = read_record(spec.record, Outcome)
+    assert (record.result.reason, record.machine.gpus) == ("", ["Tesla T4"])
 
 
 def test_a_job_refuses_another_library_or_code_than_its_key_names(planned):

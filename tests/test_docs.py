@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import tomllib
 from typing import get_args
 
 import jsonschema
@@ -152,3 +153,18 @@ def test_every_link_leads_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], (
                     anchor
                 )
+
+
+def test_nothing_tells_users_to_install_the_package_by_name():
+    """It is not on PyPI, where the name could be anyone's."""
+    others = [*ROOT.glob("src/**/*.py"), *ROOT.glob("profiles/*/*"), *ROOT.glob("report/*")]
+    for path in [*PAGES, *STUDIES, *others]:
+        assert not re.search(r"pip install (-\S+ )*['\"]?transformerbench", path.read_text()), path
+
+
+def test_each_extra_in_the_docs_exists_and_brings_one_onnx_runtime():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    named = re.findall(r"pip install .*?\.\[(.*?)\]", ALL)
+    assert set(named) == set(project["optional-dependencies"])
+    for needs in project["optional-dependencies"].values():
+        assert sum(name.startswith("onnxruntime") for name in needs + project["dependencies"]) < 2

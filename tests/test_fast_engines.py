@@ -1,6 +1,7 @@
 """Dtypes, heads, fused layers, the routes of packed attention, and the engines that compile."""
 
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -225,11 +226,20 @@ def test_an_engine_without_its_tools_says_what_to_install(models, monkeypatch):
     monkeypatch.setattr(exported, "NEEDED", ["not_installed"])
     monkeypatch.setenv("CXX", "no-such-compiler")
     for name, advice in {
-        "onnxruntime": r"transformerbench\[onnx\]",
+        "onnxruntime": "pip install onnx onnxscript onnxruntime`",
         "compiled": "compiler",
     }.items():
         with pytest.raises(UnsupportedModelError, match=advice):
             ENGINES[name](model, 4)(rows)
+
+
+def test_onnx_runtimes_cpu_build_is_replaced_on_a_gpu_and_not_added_to(monkeypatch):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    on_gpu = SimpleNamespace(device=torch.device("cuda"))
+    advice = "pip uninstall onnxruntime onnxruntime-gpu` and then `pip install .* onnxruntime-gpu`"
+    with pytest.raises(UnsupportedModelError, match=advice):
+        ENGINES["onnxruntime"](on_gpu, 4).prepare([])
 
 
 def test_agreement_is_a_cosine_or_the_same_label():

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import os
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -21,6 +23,7 @@ from transformerbench.experiments.choose import choose_engine
 from transformerbench.experiments.finetune import finetune_fold
 from transformerbench.experiments.floors import score_floors
 from transformerbench.experiments.training import course, opening, trainer
+from transformerbench.experiments.training.checkpoints import delete_checkpoints
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
@@ -234,6 +237,35 @@ def test_a_killed_fold_resumes_to_the_same_result_and_time(
     assert not list(here.glob("test/*"))
 
 
+def test_deleted_checkpoints_take_no_space_in_a_drives_bin(here, models, clock, monkeypatch):
+    binned = []
+
+    def to_the_bin(name, *, dir_fd=None, real=os.unlink):
+        if Path(name).suffix in (".safetensors", ".pt", ".pth", ".bin"):
+            binned.append((Path(name).name, os.stat(name, dir_fd=dir_fd).st_size))
+        real(name, dir_fd=dir_fd)
+
+    spec = job(models["bert"], labelled_rows(80), TRAINING | {"epochs": 3})
+    monkeypatch.setattr(course, "SECONDS_BETWEEN_CHECKPOINTS", 2)
+    monkeypatch.setattr(os, "unlink", to_the_bin)
+    train_here(spec)
+    assert [name for name, _ in binned].count("optimizer.pt") == 4  # after steps 2, 4, 6 and 8
+    assert sum(size for _, size in binned) == 0
+
+
+def test_deleting_checkpoints_leaves_linked_files_whole(here):
+    folder = here / "checkpoint-1"
+    folder.mkdir()
+    for name, link in {"hard": Path.hardlink_to, "soft": Path.symlink_to}.items():
+        (here / name).write_text("kept")
+        link(folder / name, here / name)
+    delete_checkpoints(folder)
+    assert {path.name: path.read_text() for path in here.iterdir()} == {
+        "hard": "kept",
+        "soft": "kept",
+    }
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "tf32"])
 @pytest.mark.parametrize("engine", ["padded", "packed"])
@@ -256,13 +288,15 @@ def test_every_dtype_learns_and_multiplies_in_itself(
 def test_a_dtype_that_the_hardware_lacks_is_skipped_unless_the_study_insists(
     here, models, monkeypatch
 ):
-    monkeypatch.setattr(devices, "CPUINFO", here / "cpuinfo")
-    (here / "cpuinfo").write_text("flags : avx2 avx512f")
+    cpu = dict(torch.cpu.get_capabilities()) | dict.fromkeys(
+        devices.CPU_INSTRUCTIONS["bf16"], False
+    )
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
     spec = job(models["bert"], labelled_rows(8), TRAINING | {"dtype": "bf16", "epochs": 1})
     skipped, forced = train_here(spec), train_here(spec, force_dtypes=True)
     assert (skipped.status, forced.status) == ("skipped", "ok")
     assert "lacks bf16" in forced.emulated in skipped.reason
-    (here / "cpuinfo").write_text("flags : avx2 avx512_bf16")
+    cpu["avx512_bf16"] = True
     assert train_here(spec).status == "ok"
     t4 = Device("cpu", 1)
     t4.kind = "cuda"

@@ -84,7 +84,7 @@ def test_the_predicted_peak_is_the_real_one_on_cuda(workload):
 
 
 def cuda_peaks(config, workload):
-    device = Device("cuda", 1)
+    Device("cuda", 1)
     with torch.device("cuda"):
         step = Step(build_model(config, workload), workload)
     inputs = step.batch(64, 250)
@@ -95,7 +95,7 @@ def cuda_peaks(config, workload):
         "capability": card.major + card.minor / 10,
         "multiprocessors": card.multi_processor_count,
     }
-    return chip, device.peak_mib(), torch.cuda.max_memory_reserved() / MIB
+    return chip, torch.cuda.max_memory_allocated() / MIB, torch.cuda.max_memory_reserved() / MIB
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])

@@ -1,5 +1,5 @@
 # snakemake --profile profiles/slurm, or transformerbench run --profile profiles/slurm.
-# It needs `pip install 'transformerbench[slurm]'`, and a study whose `device` is cuda or cpu.
+# It needs `pip install snakemake-executor-plugin-slurm`, and a study whose `device` is cuda or cpu.
 executor: slurm
 jobs: 50  # the most that are queued or running at once
 
@@ -11,7 +11,7 @@ default-resources:
   # gpu_model: a100
   tmpdir: system_tmpdir
 
-# A job that fails is submitted again, each time with twice the memory and time.
+# A job that fails is submitted again, each time with twice the memory and time (up to 12 hours).
 retries: 2
 # A shared file system may take this many seconds to show a node's files.
 latency-wait: 60

@@ -7,6 +7,20 @@ from collections.abc import Iterable
 from pathlib import Path
 
 LISTED_CHOICES = 12
+# Most libraries have no exception class for running out of memory, so their messages must tell.
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "Invalid buffer size",  # MPS
+    "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN, which take some memory past torch's allocator
+    "_STATUS_NOT_INITIALIZED when calling `cublasCreate",
+    "Failed to allocate memory for requested buffer",  # ONNX Runtime's arena
+    "is smaller than requested bytes",  # the same, under a limit
+    "std::bad_alloc",
+)
+# To word its out-of-memory error, torch's allocator asks NVML who uses the GPU. A MIG instance
+# refuses, and an assertion fails instead (pytorch/pytorch#112377).
+OUT_OF_MEMORY_ON_MIG = re.compile(r"NVML_SUCCESS ==.*CUDACachingAllocator")
 
 
 class UserError(Exception):
@@ -19,6 +33,25 @@ class OutOfMemoryError(UserError):
 
 class UnsupportedModelError(Exception):
     """This engine or setting cannot run this model. The message is the reason."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return out_of_memory_reason(error) is not None
+
+
+def out_of_memory_reason(error: BaseException) -> str | None:
+    """What to show for a library's error, if it means that memory ran out."""
+    message = str(error).strip()
+    if isinstance(error, UserError):  # it may quote a user's text
+        return None
+    if OUT_OF_MEMORY_ON_MIG.search(message):
+        return "CUDA out of memory (torch reports it as a failed NVML call, as it does on MIG)"
+    if isinstance(error, MemoryError) or any(sign in message for sign in OUT_OF_MEMORY):
+        if "ONNXRuntimeError" in message:  # the cause follows a node's name and a C++ signature
+            return f"ONNX Runtime ran out of memory: {message.rpartition(') ')[2]}"
+        # Torch goes on for many sentences; the first two say what was asked for.
+        return ". ".join(message.split(". ")[:2]) or "out of memory"
+    return None
 
 
 def nearest(wrong: str, choices: Iterable[str]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 from transformerbench.analysis.wording import duration, percent
 from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import UserError
+from transformerbench.measure.exclusive import hidden_gpus
 from transformerbench.measure.worker import Workers
 from transformerbench.results.catalogue import Card, find_card
 from transformerbench.results.frontier import Fit
@@ -28,9 +29,10 @@ def show_fit(given: argparse.Namespace) -> None:
     if lack := card.lacks(workload.dtype):
         raise UserError(f"In the catalogue, {lack}. Choose another --dtype or --gpu.")
     folder = config_folder(given.model, given.trust_remote_code)
-    fit: Fit = Workers(WORKER, "cpu").call(
-        "fit", folder, given.trust_remote_code, workload, card, given.batch_size, given.length
-    )
+    with hidden_gpus():
+        fit: Fit = Workers(WORKER, "cpu").call(
+            "fit", folder, given.trust_remote_code, workload, card, given.batch_size, given.length
+        )
     workload = workload.but(attention=fit.attention)
     if given.json:
         print(json.dumps(_as_json(given, card, workload, fit), indent=2))

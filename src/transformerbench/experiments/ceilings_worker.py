@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import psutil
 import torch
 
-from transformerbench.errors import OutOfMemoryError
-from transformerbench.measure.device import Device, is_out_of_memory
+from transformerbench.errors import OutOfMemoryError, UnsupportedModelError, is_out_of_memory
+from transformerbench.measure.device import Device
 from transformerbench.measure.load import OtherLoad
 from transformerbench.models.products import FloatLinear, Int8Linear, onednn_is_quicker
 from transformerbench.results.ceilings import Ceilings, Probe
@@ -71,7 +72,7 @@ def _products(device: Device, dtype: str) -> Probes:
             work = _product(device, dtype, side)
             work()
             _, seconds = device.timer.once(work)
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, AttributeError) as error:  # int8's operator is private
             if not tried:
                 status: Any = "out_of_memory" if is_out_of_memory(error) else "skipped"
                 reason = str(error).splitlines()[0]
@@ -89,10 +90,10 @@ def _laid_out(dtype: str) -> Work | None:
     """A layer as the packed engine runs it, which can be twice as quick as a plain product."""
     tokens, inputs, outputs = LAYER
     states, weight = (torch.randn(rows, inputs) for rows in (tokens, outputs))
-    if dtype == "int8" and torch.backends.mkldnn.is_available():
-        layer = Int8Linear(weight, None, None)
-        return partial(layer.multiply, states.to(torch.int8))
-    if dtype != "int8" and onednn_is_quicker(DTYPES[dtype]):
+    if dtype == "int8":
+        with suppress(UnsupportedModelError):
+            return partial(Int8Linear(weight, None, None).multiply, states.to(torch.int8))
+    elif onednn_is_quicker(DTYPES[dtype]):
         return partial(FloatLinear(weight.to(DTYPES[dtype]), None, None), states.to(DTYPES[dtype]))
     return None
 

@@ -2,7 +2,8 @@
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.bench import Bench, claimed_bench, too_few_devices
-from transformerbench.experiments.training.task import Task, checkpoint_folder, plan_fold
+from transformerbench.experiments.training.checkpoints import checkpoint_folder
+from transformerbench.experiments.training.task import Task, plan_fold
 from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.results.finetune import Choice, Fold
 from transformerbench.results.progress import Progress

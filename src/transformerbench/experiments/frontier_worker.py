@@ -8,10 +8,10 @@ from typing import Any
 import psutil
 import torch
 
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.errors import UnsupportedModelError, is_out_of_memory
 from transformerbench.experiments.bench import Bench
 from transformerbench.experiments.outcome import recording_status
-from transformerbench.measure.device import Device, is_out_of_memory
+from transformerbench.measure.device import Device
 from transformerbench.measure.gpu import MIB, visible_gpu
 from transformerbench.models.config import load_config
 from transformerbench.models.steps import Step, build_model
@@ -69,16 +69,13 @@ def seeds(bench: Bench, job: MeasureJob, result: Measured, least: Probe) -> list
 
 def take_steps(bench: Bench, workload: Workload, probe: Probe, allowance: float | None) -> Probe:
     untouched = _untouched_mib()
-    gpu = visible_gpu() if bench.target.device == "cuda" else None
-    before = gpu.memory_used_mib() if gpu else None
     device = Device(bench.target.device, bench.target.threads)
     device.allow_tf32(workload.dtype == "tf32")
-    if device.kind == "cuda":
-        free, total = (size / MIB for size in torch.cuda.mem_get_info())
-        started = _growth(device, before)
-        probe.context_mib, probe.room_mib = started, free + started
+    if memory := device.cuda_memory:
+        probe.context_mib, probe.room_mib = memory.context_mib, memory.room_mib
         if allowance is not None:
-            torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, allowance / total)))
+            share = allowance / memory.total_mib
+            torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, share)))
     try:
         torch.manual_seed(bench.target.seed)
         with torch.device(device.kind):
@@ -91,11 +88,9 @@ def take_steps(bench: Bench, workload: Workload, probe: Probe, allowance: float 
         probe.failure = "out of memory" if allowance is None else "over the budget"
         return probe
     if device.kind == "cuda":
-        probe.allocated_mib = device.peak_mib()
+        probe.allocated_mib = torch.cuda.max_memory_allocated() / MIB
         probe.reserved_mib = torch.cuda.max_memory_reserved() / MIB
-        # Kernels are loaded at their first use, so the context has grown since the start.
-        taken = free - torch.cuda.mem_get_info()[0] / MIB - torch.cuda.memory_reserved() / MIB
-        probe.used_mib = probe.reserved_mib + started + max(0.0, taken)
+        probe.used_mib = device.peak_mib()
     else:
         probe.used_mib = (device.peak_mib() or 0) + untouched
     return probe
@@ -105,9 +100,3 @@ def _untouched_mib() -> float:
     """A forked worker lacks the libraries' pages that a process started by hand would hold."""
     own, server = (psutil.Process(pid).memory_info().rss for pid in (os.getpid(), os.getppid()))
     return float(max(0, server - own) / MIB)
-
-
-def _growth(device: Device, before: float | None) -> float:
-    """What starting CUDA took, where the driver says."""
-    after = device.gpu.memory_used_mib() if device.gpu else None
-    return 0.0 if before is None or after is None else max(0.0, after - before)

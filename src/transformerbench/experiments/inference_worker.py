@@ -83,11 +83,10 @@ def first_pass(contest: Contest, candidate: Candidate) -> tuple[Candidate, Matri
             raise UnsupportedModelError(f"{lack}; `force_dtypes: true` runs it all the same")
         engine = _engine(contest, model, candidate, alone=True)
         _, candidate.setup_seconds = device.timer.once(partial(engine.prepare, rows))
-        device.forget_peak()  # of the fp32 weights, which another dtype has replaced
         output, candidate.first_call_seconds = device.timer.once(partial(engine, rows[:size]))
         if len(rows) > size:
             output = engine(rows)
-        candidate.peak_mib = device.peak_mib()
+        candidate.peak_mib = device.peak_mib()  # with the fp32 weights, which `Runner` loads too
         lengths = [len(row) for row in rows]
         candidate.tokens, candidate.batches = sum(lengths), len(engine.batches(lengths))
         candidate.positions = engine.positions(lengths)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from transformerbench.errors import OutOfMemoryError, UserError
-from transformerbench.measure.exclusive import reserved_gpus
-from transformerbench.measure.gpu import visible_gpu
+from transformerbench.errors import OutOfMemoryError, UserError, out_of_memory_reason
+from transformerbench.measure.exclusive import hidden_gpus, reserved_gpus
+from transformerbench.measure.gpu import Gpu, visible_gpu
 from transformerbench.measure.machine import describe_machine
 from transformerbench.measure.telemetry import Telemetry
 from transformerbench.results.files import beside_log, write_text
@@ -37,8 +37,11 @@ def main(work: Work) -> None:
         write_failure(spec.record, Outcome(status=status, reason=str(error)))
         sys.exit(str(error))
     except Exception as error:
-        reason = traceback.format_exception_only(error)[0].splitlines()[0]
-        write_failure(spec.record, Outcome(status="failed", reason=reason))
+        if reason := out_of_memory_reason(error):
+            write_failure(spec.record, Outcome(status="out_of_memory", reason=reason))
+        else:
+            reason = traceback.format_exception_only(error)[0].splitlines()[0]
+            write_failure(spec.record, Outcome(status="failed", reason=reason))
         raise
     finally:
         progress.unlink(missing_ok=True)
@@ -67,10 +70,13 @@ def fail_on(outcome: Outcome) -> None:
 def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     progress.report(0, "starting")
     target = spec.target
+    gpu: Gpu | None
     with ExitStack() as stack:
-        if target and target.device == "cuda":  # first, so that telemetry watches the right card
-            stack.enter_context(reserved_gpus(target.gpus, progress))
-        gpu = visible_gpu()
+        if target and target.device == "cuda":
+            gpu = stack.enter_context(reserved_gpus(target.gpus, progress))[0]
+        else:
+            gpu = visible_gpu()  # it still names the machine, and telemetry still watches it
+            stack.enter_context(hidden_gpus())
         machine = describe_machine(gpu)
         if target and not target.named and target.machine != machine.name:
             raise UserError(f"This job is for {target.machine}, but started on {machine.name}.")

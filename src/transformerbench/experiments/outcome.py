@@ -4,8 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from transformerbench.errors import UnsupportedModelError, UserError
-from transformerbench.measure.device import is_out_of_memory
+from transformerbench.errors import UnsupportedModelError, UserError, out_of_memory_reason
 from transformerbench.results.record import Outcome
 
 
@@ -15,12 +14,10 @@ def recording_status(result: Outcome) -> Iterator[None]:
         yield
     except UnsupportedModelError as error:
         result.status, result.reason = "skipped", str(error)
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:  # ONNX Runtime's errors are no RuntimeErrors
+        if not (reason := out_of_memory_reason(error)):
             raise
-        # Torch goes on for many sentences; the first two say what was asked for.
-        result.status = "out_of_memory"
-        result.reason = ". ".join(str(error).split(". ")[:2]).strip() or "out of memory"
+        result.status, result.reason = "out_of_memory", reason
 
 
 @contextmanager

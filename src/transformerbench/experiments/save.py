@@ -4,7 +4,8 @@ from pathlib import Path
 
 from transformerbench.experiments.bench import claimed_bench
 from transformerbench.experiments.training.best import most_accurate
-from transformerbench.experiments.training.task import Corpus, Labelled, Task, checkpoint_folder
+from transformerbench.experiments.training.checkpoints import checkpoint_folder
+from transformerbench.experiments.training.task import Corpus, Labelled, Task
 from transformerbench.measure.worker import Workers
 from transformerbench.models.source import ModelPin
 from transformerbench.results.files import MODEL

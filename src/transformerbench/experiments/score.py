@@ -5,7 +5,8 @@ Folds keep no weights, which would fill a disk. So the best first fold is traine
 
 from transformerbench.experiments.bench import claimed_bench
 from transformerbench.experiments.training.best import most_accurate
-from transformerbench.experiments.training.task import checkpoint_folder, plan_fold
+from transformerbench.experiments.training.checkpoints import checkpoint_folder
+from transformerbench.experiments.training.task import plan_fold
 from transformerbench.measure.worker import Workers
 from transformerbench.results.finetune import Fold, Served, Serving
 from transformerbench.results.progress import Progress

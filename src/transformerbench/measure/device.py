@@ -4,22 +4,23 @@ import resource
 import statistics
 import sys
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from transformerbench.errors import UserError
+from transformerbench.errors import UserError, is_out_of_memory
 from transformerbench.measure.builds import INSTEAD, build_advice
+from transformerbench.measure.cuda_memory import CudaMemory
 from transformerbench.measure.gpu import MIB, visible_gpu
 from transformerbench.measure.timer import Timer
 
-CPUINFO = Path("/proc/cpuinfo")
 YARDSTICK_CALLS = 9
 YARDSTICK_SIZE = {"cpu": 1024, "mps": 2048, "cuda": 4096}
 OLDEST_GPU = {"tf32": (8, 0), "bf16": (8, 0), "fp16": (6, 0), "int8": (7, 5)}
-OUT_OF_MEMORY: tuple[str, ...] = ("out of memory", "can't allocate memory", "Invalid buffer size")
-# cuBLAS and cuDNN take some memory past torch's allocator.
-OUT_OF_MEMORY += ("_STATUS_ALLOC_FAILED", "_STATUS_NOT_INITIALIZED when calling `cublasCreate")
+# Any one of these instruction sets will do, under torch's names for x86's and Arm's.
+CPU_INSTRUCTIONS = {
+    "bf16": ("avx512_bf16", "amx_bf16", "bf16"),
+    "fp16": ("amx_fp16", "avx512_fp16", "fp16_arith"),
+}
 
 
 class Device:
@@ -34,6 +35,7 @@ class Device:
         self.gpu = visible_gpu() if kind == "cuda" else None
         self.timer = Timer(getattr(torch, kind).synchronize)
         try:
+            self.cuda_memory = CudaMemory(self.gpu) if kind == "cuda" else None
             torch.ones(8, device=kind).sum().item()
         except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
             if is_out_of_memory(error):
@@ -57,12 +59,13 @@ class Device:
     def forget_peak(self) -> None:
         """A resident set's peak cannot be forgotten."""
         if self.kind == "cuda":
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
     def peak_mib(self) -> float | None:
-        """Since this process began: live tensors on CUDA, the resident set on the CPU."""
-        if self.kind == "cuda":
-            return torch.cuda.max_memory_allocated() / MIB
+        """Since this process began: all that it holds on a GPU, or its resident set."""
+        if self.cuda_memory:
+            return self.cuda_memory.peak_mib()
         if self.kind == "mps":
             return None  # torch keeps no peak for it
         unit = 1 if sys.platform == "darwin" else 1024
@@ -89,15 +92,5 @@ def lacking(kind: str, dtype: str, name: str = "this device") -> str | None:
 
 
 def _cpu_has(dtype: str) -> bool:
-    """By the instructions that Linux lists: x86's and Arm's."""
-    needed = {
-        "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
-        "fp16": {"amx_fp16", "avx512_fp16", "asimdhp"},
-    }
-    listed = set(CPUINFO.read_text("utf-8").split()) if CPUINFO.exists() else set()
-    return dtype not in needed or bool(needed[dtype] & listed)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error class for it."""
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY)
+    found = torch.cpu.get_capabilities()
+    return dtype not in CPU_INSTRUCTIONS or any(map(found.get, CPU_INSTRUCTIONS[dtype]))

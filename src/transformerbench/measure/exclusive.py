@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -33,11 +33,20 @@ def claim(device: str, threads: int, progress: Progress, gpus: int = 1) -> Itera
         else:
             cores = [f"core-{number}" for number in allowed_cores()]
             stack.enter_context(_any_free(cores, len(cores), progress))
-            stack.enter_context(_environment({"CUDA_VISIBLE_DEVICES": ""}))
+            stack.enter_context(hidden_gpus())
         stack.enter_context(_environment(dict.fromkeys(THREAD_COUNTS, str(threads))))
         progress.report(0, "starting a worker")
         others = [count for gpu in held if (count := gpu.processes()) is not None]
         yield sum(others) if others else None
+
+
+def hidden_gpus() -> AbstractContextManager[None]:
+    """For work that has reserved no GPU. Enter it before torch is imported.
+
+    torch opens a CUDA context for as little as `optimizer.step()` on the CPU, which would take
+    memory and time from the job that is being measured on that GPU.
+    """
+    return _environment({"CUDA_VISIBLE_DEVICES": ""})
 
 
 @contextmanager

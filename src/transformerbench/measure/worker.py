@@ -101,10 +101,17 @@ def work(workers: Workers, environment: dict[str, str], function: str, arguments
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.clear()  # the fork server has the environment of its first call
     os.environ.update(environment)
-    torch = sys.modules.get("torch")
-    if workers.device == "cuda" and torch and torch.cuda._is_in_bad_fork():
+    if workers.device == "cuda" and _cuda_may_have_started():
         raise CudaStartedError
     return getattr(importlib.import_module(workers.module), function)(*arguments)
+
+
+def _cuda_may_have_started() -> bool:
+    """In the fork server. Only a private function of torch tells; without it, assume so."""
+    torch = sys.modules.get("torch")
+    if not torch or multiprocessing.get_start_method(allow_none=True) != "forkserver":
+        return False
+    return not hasattr(torch.cuda, "_is_in_bad_fork") or bool(torch.cuda._is_in_bad_fork())
 
 
 def _end_with_parent() -> None:

@@ -28,7 +28,7 @@ class Compiled(Sorted):
             raise UnsupportedModelError("the compiled engine takes neither int8 nor MPS")
         if not shutil.which(os.environ.get("CXX", "c++")):
             raise UnsupportedModelError("torch.compile needs a C++ compiler")
-        limits = torch._dynamo.config
+        limits = torch.compiler.config
         limits.recompile_limit = max(limits.recompile_limit, MOST_GRAPHS)
         mode = "reduce-overhead" if device == "cuda" else None
         return torch.compile(Pooled(self.runs), dynamic=True, mode=mode)

@@ -45,7 +45,8 @@ def check_rows_stay_apart(model: PreTrainedModel, engine: str, rows: Sequence[Ro
     if engine == "single":
         return
     pair = unequal_pair(rows)
-    run = (Packed if engine == "packed" else Padded)(model, 2)
+    run: Packed | Padded = (Packed if engine == "packed" else Padded)(model, 2)
+    run.runs = model  # a fused copy would keep the fp32 weights alive after they are converted
     errors = map(relative_error, run(pair).numpy(), (run([row]).numpy()[0] for row in pair))
     if max(errors) > tolerance(classifies(model)):
         raise UnsupportedModelError(

@@ -12,28 +12,36 @@ import numpy as np
 import torch
 
 from transformerbench.data.tokens import Row
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.errors import UnsupportedModelError, is_out_of_memory
 from transformerbench.models.engine import Options
 from transformerbench.models.padded import Padded, Pooled, Sorted, pad
-from transformerbench.models.products import INT8_PEAK, weight_peak
 
 NEEDED = ("onnx", "onnxruntime", "onnxscript")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 DTYPES = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "tf32", "fp16")}
 GRAPH = "model.onnx"
+# Both install the module `onnxruntime`, so one overwrites the other's files.
+PACKAGES = {"cpu": "onnxruntime", "cuda": "onnxruntime-gpu"}
+VNNI = ("avx512_vnni", "avx_vnni", "amx_int8")
 
 
 class Exported(Sorted):
     @cached_property
     def session(self) -> Any:
         device, options = self.model.device.type, self.options
+        if device not in PROVIDERS:
+            raise UnsupportedModelError(f"ONNX Runtime does not run on {device}")
+        install = f"`pip install onnx onnxscript {PACKAGES[device]}`"
         if not all(map(importlib.util.find_spec, NEEDED)):
-            raise UnsupportedModelError("it needs `pip install 'transformerbench[onnx]'`")
+            raise UnsupportedModelError(f"it needs {install}")
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
-        if PROVIDERS.get(device) not in onnxruntime.get_available_providers():
-            raise UnsupportedModelError(f"this build of ONNX Runtime does not run on {device}")
+        if PROVIDERS[device] not in onnxruntime.get_available_providers():
+            raise UnsupportedModelError(
+                f"this build of ONNX Runtime does not run on {device}; replace it with "
+                f"`pip uninstall {' '.join(PACKAGES.values())}` and then {install}"
+            )
         if options.dtype not in DTYPES[device]:
             raise UnsupportedModelError(f"ONNX Runtime takes no {options.dtype} on {device}")
         settings = onnxruntime.SessionOptions()
@@ -52,6 +60,7 @@ class Exported(Sorted):
             )
         if PROVIDERS[device] not in session.get_providers():  # it falls back without an error
             raise UnsupportedModelError(f"ONNX Runtime could not start on {device}")
+        session.disable_fallback()  # or an error on the GPU would move the work to the CPU
         return session
 
     def _export(self, folder: Path) -> Path:
@@ -73,6 +82,8 @@ class Exported(Sorted):
                     verbose=False,
                 )
         except torch.onnx.OnnxExporterError as error:
+            if error.__cause__ and is_out_of_memory(error.__cause__):
+                raise error.__cause__ from None
             said = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UnsupportedModelError(f"the model cannot be exported to ONNX ({said})") from error
         if dtype == "int8":
@@ -89,6 +100,12 @@ class Exported(Sorted):
             yield torch.from_numpy(output)
 
 
+def _int8_sums_overflow() -> bool:
+    """On x86 without VNNI, pairs of products are summed in 16 bits, so weights must keep to 7."""
+    cpu = torch.cpu.get_capabilities()
+    return cpu["architecture"] == "x86_64" and not any(map(cpu.get, VNNI))
+
+
 def _quantize(source: Path, target: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
@@ -102,6 +119,6 @@ def _quantize(source: Path, target: Path) -> None:
         target,
         op_types_to_quantize=["MatMul"],
         per_channel=True,
-        reduce_range=weight_peak() < INT8_PEAK,
+        reduce_range=_int8_sums_overflow(),
         use_external_data_format=True,
     )

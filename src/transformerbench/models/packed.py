@@ -20,7 +20,7 @@ from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.engine import Engine, by_length, classifies
 from transformerbench.models.positions import first_position
 from transformerbench.models.variants import variant_for
-from transformerbench.models.varlen import ATTENTION, Bounds, Route, best_route
+from transformerbench.models.varlen import ATTENTION, Bounds, Route, best_route, working_route
 
 # The most tokens in a batch. On a CPU, more would only fall out of the cache.
 TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
@@ -35,11 +35,13 @@ class Packed(Engine):
 
     @cached_property
     def route(self) -> Route:
-        device = self.runs.device
+        device, dtype = self.runs.device, self.runs.dtype
         nvidia = device.type == "cuda" and not torch.version.hip
-        return best_route(
-            torch.cuda.get_device_capability(device) if nvidia else None, self.runs.dtype
-        )
+        capability = torch.cuda.get_device_capability(device) if nvidia else None
+        return working_route(best_route(capability, dtype), device, dtype)
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        _ = self.route
 
     @cached_property
     def budget(self) -> int:

@@ -1,6 +1,9 @@
 """Attention over rows that lie end to end, with no padding and no mask over the whole batch."""
 
+import warnings
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 import torch
@@ -8,6 +11,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.private_ops import operator_fault, random_values
 
 ATTENTION = "transformerbench_packed"
 BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
@@ -17,6 +21,7 @@ ALIGNMENT = 8  # of a head's width, for either kernel
 
 Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
 Route = Literal["flash", "efficient", "runs"]
+NEXT_BEST: dict[Route, Route] = {"flash": "efficient", "efficient": "runs"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,35 @@ def best_route(capability: tuple[int, int] | None, dtype: torch.dtype) -> Route:
     if capability >= FIRST_FLASH:
         return "efficient" if dtype == torch.float32 else "flash"
     return "runs" if dtype == torch.bfloat16 else "efficient"
+
+
+def working_route(route: Route, device: torch.device, dtype: torch.dtype) -> Route:
+    """`route`, or the next best whose operator works. "runs" uses no private operator."""
+    while route != "runs" and (fault := _route_fault(route, device, dtype)):
+        warnings.warn(
+            f"The {route} attention of torch {torch.__version__} does not work here ({fault}), so "
+            "the packed engine uses a slower one with the same output.",
+            stacklevel=2,
+        )
+        route = NEXT_BEST[route]
+    return route
+
+
+def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> str | None:
+    """Two rows of 12 and 5 tokens, against plain attention on the CPU."""
+    values = random_values(3, 1, 17, 2, 64).to(dtype).transpose(2, 3)
+
+    def attend(given: torch.Tensor, route: Route, **options: Any) -> torch.Tensor:
+        starts = torch.tensor([0, 12, 17], dtype=torch.int32, device=given.device)
+        bounds, (q, k, v) = Bounds([(1, 12), (1, 5)], starts, route), given
+        return packed_attention(torch.nn.Module(), q, k, v, None, bounds, scaling=0.2, **options)[0]
+
+    for causal, window in product((False, True), (None, 3)):
+        case = partial(attend, is_causal=causal, sliding_window=window)
+        call = partial(case, values.to(device), route)
+        if fault := operator_fault(call, case(values.float(), "runs"), 2e-2):
+            return fault
+    return None
 
 
 def split_runs(packed: torch.Tensor, runs: Runs) -> list[torch.Tensor]:

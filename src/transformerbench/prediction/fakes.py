@@ -57,7 +57,7 @@ class Fakes:
         if first_is_real and operator._schema.is_mutable:
             self._spoilt.add(args[0].untyped_storage())
             return args[0]
-        if operator is aten._grouped_mm.default:  # faked in bf16 alone, though it runs in any dtype
+        if operator.name() == "aten::_grouped_mm":  # faked only in bf16, but runs in any dtype
             factors = [self.like(factor, torch.bfloat16) for factor in args[:2]]
             return self.like(self._faked(operator, (*factors, *args[2:]), kwargs), args[0].dtype)
         if operator is aten.index.Tensor:

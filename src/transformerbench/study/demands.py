@@ -4,9 +4,10 @@ import math
 
 from transformerbench.study import estimates
 from transformerbench.study.plan import Job, most_processes
+from transformerbench.study.tickets import MOST_MINUTES
 
 PROCESS_MB = 3000  # torch and Transformers, with a batch's activations
-FIRST_MINUTES, MOST_MINUTES = 15, 12 * 60
+FIRST_MINUTES = 15
 MARGIN = 5  # over the estimated time
 KEEPING_GRADIENTS = (*estimates.TRAINING, "choose", "profile", "scaling")
 

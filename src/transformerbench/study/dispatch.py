@@ -8,6 +8,7 @@ from transformerbench.errors import UserError
 from transformerbench.measure.worker import ON_CLUSTER
 from transformerbench.results import files
 from transformerbench.study import conda, demands
+from transformerbench.study.machines import checked_gpu_model
 from transformerbench.study.plan import Job, Plan, most_processes
 from transformerbench.study.spec import Spec
 from transformerbench.study.tickets import Ticket
@@ -31,13 +32,18 @@ class Launch:
 class Dispatcher:
     def __init__(self, plan: Plan, launch: Launch) -> None:
         self.plan, self.launch = plan, launch
+        if launch.cluster and (model := launch.defaults.get("gpu_model")):
+            try:
+                checked_gpu_model(model)
+            except ValueError as error:
+                raise UserError(f"gpu_model, in the profile's default-resources: {error}") from None
         self._resources = {
             machine.name: machine.resources.model_dump(exclude_none=True)
             for machine in plan.study.machines
             if machine.resources
         }
         named = {key for own in self._resources.values() for key in own} - AMOUNTS
-        self.placing = sorted(named | {"slurm_partition", "gpu_model"}) * launch.cluster
+        self.placing = sorted(named | {"slurm_partition", "gpu_model", "nodes"}) * launch.cluster
         # Data first, then the study's order, in which compared models run back to back.
         in_order = sorted(plan.jobs, key=lambda key: plan.jobs[key].spec.area != files.DATA)
         self._priorities = {key: rank for rank, key in enumerate(reversed(in_order))}
@@ -47,10 +53,12 @@ class Dispatcher:
         spec, paths = job.spec, [*job.spec.inputs.values(), *job.waits]
         own = self._resources.get(spec.target.machine, {}) if spec.target else {}
         threads, gpus = self._asked(spec) if self.launch.cluster else self._taken(spec)
-        placement = self.launch.defaults | own
+        placement: dict[str, str | int] = self.launch.defaults | own
         if gpus and "slurm_partition" not in own and "gpu_partition" in placement:
             placement["slurm_partition"] = placement["gpu_partition"]
-        if not gpus:
+        if gpus:
+            placement["nodes"] = 1  # or Slurm may spread a job's GPUs over several
+        else:
             placement.pop("gpu_model", None)
         # A finished job forgets an input that is gone, or remaking that would rerun it.
         finished = spec.record.exists()

@@ -1,13 +1,24 @@
 """The `machines` of a study: the kinds of a cluster's nodes that it is measured on."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from transformerbench.study.settings import Choices, Settings, Text
 
 Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
+
+
+def checked_gpu_model(model: str) -> str:
+    """Slurm allows more in a GPU's type than Snakemake's executor passes on."""
+    if not re.fullmatch(r"[A-Za-z0-9_.]+", model):
+        raise ValueError(
+            f"Snakemake's Slurm executor refuses {model!r}: it takes only letters, digits, dots "
+            "and underscores. Leave `gpu_model` out, and select those nodes by their partition or "
+            'by a `constraint`. `sinfo -o "%P %G %f"` lists both.'
+        )
+    return model
 
 
 class Resources(Settings):
@@ -15,7 +26,7 @@ class Resources(Settings):
 
     slurm_partition: Text | None = None
     slurm_account: Text | None = None
-    gpu_model: Text | None = None
+    gpu_model: Annotated[Text, AfterValidator(checked_gpu_model)] | None = None
     constraint: Text | None = None
     qos: Text | None = None
     slurm_extra: Text | None = None

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from transformerbench.results.files import LOGS
 
 GROWTH = 2  # of memory and time, with each further try
+MOST_MINUTES = 12 * 60  # a job that asks for more than its partition's limit would wait for ever
 
 
 class Ticket(BaseModel):
@@ -21,7 +22,7 @@ class Ticket(BaseModel):
     gpus: int
     mem_mb: int
     minutes: int
-    placement: dict[str, str]  # partition, account and the like, as Snakemake's resources
+    placement: dict[str, str | int]  # partition, account and the like, as Snakemake's resources
 
 
 class Keyed(Protocol):
@@ -67,7 +68,8 @@ class Tickets:
         return int(self.of(wildcards.key).mem_mb * GROWTH ** (attempt - 1))
 
     def minutes(self, wildcards: Keyed, attempt: int) -> int:
-        return int(self.of(wildcards.key).minutes * GROWTH ** (attempt - 1))
+        first = self.of(wildcards.key).minutes  # over the limit only if the study says so
+        return int(min(first * GROWTH ** (attempt - 1), max(first, MOST_MINUTES)))
 
-    def _placed(self, name: str, wildcards: Keyed) -> str | None:
+    def _placed(self, name: str, wildcards: Keyed) -> str | int | None:
         return self.of(wildcards.key).placement.get(name)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +10,11 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from transformerbench.experiments.training.checkpoints import (
+    COURSE,
+    delete_checkpoints,
+    last_checkpoint,
+)
 from transformerbench.measure.device import Device
 from transformerbench.measure.load import OtherLoad
 from transformerbench.measure.telemetry import Telemetry
@@ -19,12 +23,6 @@ from transformerbench.results.finetune import Course
 from transformerbench.results.progress import Progress
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
-COURSE = "course.json"  # written last, so a checkpoint that has it is whole
-
-
-def last_checkpoint(folder: Path) -> Path | None:
-    whole = [path.parent for path in folder.glob(f"checkpoint-*/{COURSE}")]
-    return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
 
 class Follower(TrainerCallback):
@@ -106,7 +104,7 @@ class Follower(TrainerCallback):
         write_text(newest / COURSE, self.course.model_dump_json())
         self._saved_at = self.course.train_seconds
         for older in set(self.folder.glob("checkpoint-*")) - {newest}:
-            shutil.rmtree(older)
+            delete_checkpoints(older)
 
     def _now(self) -> float:
         self.device.timer.synchronise()

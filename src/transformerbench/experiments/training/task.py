@@ -1,9 +1,7 @@
 """What a worker is given to train on. It is put together in the job's own process, because a
 worker's peak memory must not hold the whole file."""
 
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +9,6 @@ from transformerbench.data.classes import check_classes, class_sizes
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import Split, split_folds
 from transformerbench.data.tokens import Row, Tokens
-from transformerbench.results.files import CHECKPOINTS
 from transformerbench.results.finetune import Fold
 from transformerbench.study.sections.finetune import FoldJob
 from transformerbench.study.spec import Spec
@@ -49,14 +46,6 @@ class Corpus:
 
     def side(self, tokens: Path, positions: Sequence[int]) -> Labelled:
         return Labelled(Tokens.load(tokens).rows(positions), self.truth(positions))
-
-
-@contextmanager
-def checkpoint_folder(record: Path) -> Iterator[Path]:
-    """It is kept only when the job is cut short."""
-    folder = record.with_suffix(CHECKPOINTS)
-    yield folder
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Task]:

@@ -79,7 +79,6 @@ def train(
         )
         if settings.processes > 1:
             whole = SharedLearner(learner, settings.strategy)
-            device.forget_peak()
         learner.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
         follower = Follower(
             device, task.checkpoints, Progress() if rank else progress, score if held_out else None
