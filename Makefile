@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
 
-.PHONY: report install pango test-tools test lint format gpu-wheels
+.PHONY: report install pango test-tools test test-slow lint format gpu-bundle
 
 report: install pango
 	$(BIN)/snakemake --cores 1 --resources gpu=1
@@ -28,7 +28,10 @@ test-tools: install
 	tests/install_tools.sh
 
 test: install pango
-	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: install pango
+	$(BIN)/python -P -m pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,12 +46,6 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt $(WORKFLOW)
 
-# What tests/run_on_gpu.sh installs on a GPU machine that has no network.
-GPU_PYTHON ?= 3.12
-gpu-wheels: install
-	rm -rf .whl
-	$(BIN)/python -m pip download --no-deps --only-binary=:all: --dest .whl \
-		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
-		--platform manylinux2014_x86_64 --constraint envs/requirements.txt \
-		annotated-types pydantic pydantic-core typing-extensions typing-inspection \
-		babel backports.zstd chardet
+# One file that runs the GPU checks on a machine without a network; see docs/testing.md.
+gpu-bundle: install
+	$(BIN)/python benchmarks/gpu/bundle.py

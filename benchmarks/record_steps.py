@@ -1,25 +1,30 @@
-"""Real steps on a GPU, over a grid of model families and settings: memory and time of each.
+"""Real steps on a GPU, over a grid of model families and settings, beside their predictions.
 
-Predictions are checked against the files that this writes, and a GPU's efficiencies are
-calibrated on them. It needs no weights and no network.
+Each step's memory and time go to steps.jsonl as soon as they are measured, and a GPU's efficiencies
+can be calibrated on that file. It needs no weights and no network. Exits with 1 if the median error
+of the predictions misses a target. With `--device cpu` it only predicts, as a rehearsal.
 """
 
 import argparse
 import gc
 import json
 import statistics
+import sys
+from collections.abc import Iterator
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import torch
 import transformers
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.errors import UnsupportedModelError, is_out_of_memory
 from transformerbench.measure.device import Device
 from transformerbench.measure.gpu import MIB
 from transformerbench.models.steps import Step, build_model
+from transformerbench.prediction.memory import memory_on
+from transformerbench.prediction.predictor import Predictor
+from transformerbench.results.catalogue import Card, find_card, reported_card
 from transformerbench.results.workload import Workload
 
 DECODER = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8}
@@ -36,6 +41,8 @@ SHAPES = [(32, 512), (6, 200)]
 MIXED = Workload(dtype="fp16", head="causal-lm")
 STEPS = 3
 TIMED = 5
+# The most median error of each quantity, as in predictions.py.
+TARGETS = {"allocated_mib": 0.04, "reserved_mib": 0.07, "step_ms": 0.12}
 
 
 def workloads(language: str) -> list[Workload]:
@@ -107,33 +114,103 @@ def allocations(device: Device) -> dict:
     return {"allocated_mib": allocated, "reserved_mib": reserved, "events": events}
 
 
+def predict(predictor: Predictor, card: Card, rows: int, length: int) -> dict:
+    tape = predictor.tapes(card).trace(rows, length)
+    memory = memory_on(tape, card)
+    return {
+        "allocated_mib": round(memory.allocated_mib, 1),
+        "reserved_mib": round(memory.used_mib - card.context, 1),
+        "step_ms": round(1e3 * predictor.seconds(card, tape)[0], 3),
+    }
+
+
+def record(device: Device, card: Card | None, family: str, workload: Workload) -> Iterator[dict]:
+    """A row for each shape. One that does not run has a `reason` in place of figures."""
+    config = transformers.AutoConfig.for_model(family, **FAMILIES[family][0])
+    lack = device.lacks(workload.dtype) if device.kind == "cuda" else None
+    predictor = None
+    for rows, length in SHAPES:
+        row = {"family": family, "workload": workload.model_dump(exclude_defaults=True)}
+        row |= {"batch_size": rows, "length": length}
+        try:
+            if lack:
+                raise UnsupportedModelError(lack)
+            if device.kind == "cuda":
+                row |= measure(device, config, workload, rows, length)
+            if card and not card.lacks(workload.dtype):
+                predictor = predictor or Predictor(config, workload)
+                row["predicted"] = predict(predictor, card, rows, length)
+        except UnsupportedModelError as error:
+            row["reason"] = str(error)
+        except Exception as error:  # the other settings still get their turn
+            row["reason"] = str(error).partition("\n")[0]
+            row["failed"] = not is_out_of_memory(error)
+        yield row
+
+
+def errors(row: dict) -> dict[str, float]:
+    """Of the predictions, relative to what was measured."""
+    return {
+        name: value / row[name] - 1
+        for name, value in row.get("predicted", {}).items()
+        if name in row
+    }
+
+
+def missed_targets(rows: list[dict]) -> list[str]:
+    missed = []
+    for name, target in TARGETS.items():
+        if not (found := [abs(errors(row)[name]) for row in rows if errors(row)]):
+            return ["no step was both measured and predicted"]
+        median = statistics.median(found)
+        print(f"{name}: median error {median:.1%}, worst {max(found):.1%}, of {len(found)} steps")
+        if median > target:
+            missed.append(f"{name} is off by over {target:.0%}")
+    return missed
+
+
+def describe_gpu(device: Device) -> dict:
+    machine = {"gpu": device.gpu.name, "total_mib": torch.cuda.mem_get_info()[1] / MIB}
+    machine["multiprocessors"] = torch.cuda.get_device_properties().multi_processor_count
+    return machine | {"torch": torch.__version__, "transformers": transformers.__version__}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for steps.jsonl and allocations.json")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--mixed-precision", action="store_true", help="only those settings")
+    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     given = parser.parse_args()
-    device = Device("cuda", 4)
+    device = Device(given.device, 4)
     torch.manual_seed(0)
     gc.collect()
     gc.freeze()  # or each collection would go through all of Transformers
-    requests = json.dumps(allocations(device), separators=(",", ":"))
-    (given.folder / "allocations.json").write_text(requests + "\n", "utf-8")
+    if device.gpu:
+        requests = json.dumps(allocations(device), separators=(",", ":"))
+        (given.folder / "allocations.json").write_text(requests + "\n", "utf-8")
+        machine, card = describe_gpu(device), reported_card(device.gpu.name)
+    else:
+        machine, card = {"gpu": None}, find_card("H100 SXM")
+    print(f"Predictions are for the {card.name}." if card else "This GPU is not in the catalogue.")
+    rows = []
     with (given.folder / "steps.jsonl").open("w", encoding="utf-8") as file:
-        machine = {"gpu": device.gpu.name, "total_mib": torch.cuda.mem_get_info()[1] / MIB}
-        machine["multiprocessors"] = torch.cuda.get_device_properties().multi_processor_count
-        machine |= {"torch": torch.__version__, "transformers": transformers.__version__}
         print(json.dumps(machine), file=file)
         for family in given.families:
-            changes, language = FAMILIES[family]
-            config = transformers.AutoConfig.for_model(family, **changes)
-            for workload, (rows, length) in product(workloads(language), SHAPES):
-                row = {"family": family, "workload": workload.model_dump(exclude_defaults=True)}
-                row |= {"batch_size": rows, "length": length}
-                try:
-                    row |= measure(device, config, workload, rows, length)
-                except (torch.OutOfMemoryError, UnsupportedModelError):
+            for workload in workloads(FAMILIES[family][1]):
+                if given.mixed_precision and not (workload.half and workload.optimizes):
                     continue
-                print(json.dumps(row), file=file, flush=True)
+                for row in record(device, card, family, workload):
+                    print(json.dumps(row), file=file, flush=True)
+                    gaps = ", ".join(f"{name} {gap:+.1%}" for name, gap in errors(row).items())
+                    setting = f"{family}, {workload.words()}, {row['batch_size']} × {row['length']}"
+                    print(f"{setting}: {gaps or row.get('reason') or 'nothing to compare'}")
+                    rows.append(row)
+    problems = missed_targets(rows) if device.gpu else []
+    if failed := sum(row.get("failed", False) for row in rows):
+        problems.append(f"{failed} step(s) failed")
+    if problems:
+        sys.exit(f"Not met: {'; '.join(problems)}.")
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ class Run:
         probes += [Probe(quantity=q, amount=n, seconds=[1]) for q, n in amounts.items()]
         self.add("ceilings", Ceilings(probes=probes), None, None, device)
 
-    def finish(self):
+    def finish(self, whole_gpu_peaks=True):
         names = dict.fromkeys(entry.model for entry in self.entries if entry.model)
         notes = [
             ModelNote(name=name, source=name, revision="r", random_weights=False) for name in names
@@ -125,6 +125,7 @@ class Run:
             named=self.named,
             models=notes,
             synthetic_datasets=[],
+            whole_gpu_peaks=whole_gpu_peaks,
             entries=self.entries,
         )
         write_text(MANIFEST, manifest.model_dump_json())

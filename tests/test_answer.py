@@ -222,6 +222,20 @@ def test_a_gpu_that_ran_the_study_is_marked_measured(here):
     assert serve.text.startswith("The T4: 30.0 s")
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_gpus_peak_from_the_first_release_meets_a_limit_only_with_a_warning(here, whole):
+    run = Run()
+    add_model(run, "a", errors=10, slowness=1)
+    for entry in run.entries:
+        entry.device = "cuda"
+    run.study = {"requirements": {"max_memory_mib": 350}}
+    run.finish(whole_gpu_peaks=whole)
+    warnings = " ".join(run.aggregated.summary.answers[0].claims[0].warnings)
+    assert ("only the live tensors" in warnings, "live tensors on CUDA" in run.html) == (
+        not whole,
+    ) * 2
+
+
 @pytest.mark.parametrize(("device", "paid_seconds"), [("cuda", 4 * 20 + 30), ("cpu", 20 + 30)])
 def test_training_on_four_processes_pays_for_four_gpus_or_one_cpu(here, device, paid_seconds):
     run = Run()

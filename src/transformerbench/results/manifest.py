@@ -100,6 +100,7 @@ class Manifest(BaseModel):
     traces_from_here: list[str] = []
     min_agreement: float = 0.99  # under which nothing lossy is recommended
     epochs: EpochPlan | None = None
+    whole_gpu_peaks: bool = False  # the first release's peaks on CUDA count only live tensors
     entries: list[Entry]
 
     @property

@@ -47,6 +47,7 @@ def describe_study(study: Study, lock: Lock, root: Path, entries: list[Entry]) -
         traces_from_here=[trace.name for trace in study.traces if trace.here],
         min_agreement=(study.inference or InferenceSection()).min_agreement,
         epochs=_epochs(study),
+        whole_gpu_peaks=True,
         entries=entries,
     )
 

@@ -66,7 +66,7 @@ def _lacking(rows: list[Row], noun: str) -> list[str]:
     return [f"no result for {counted(count, noun)}"] * bool(count)
 
 
-def on_requirements(choices: list[Choice], asked: Row) -> Claim:
+def on_requirements(choices: list[Choice], asked: Row, manifest: Manifest) -> Claim:
     chosen, able = choices[0], [choice for choice in choices if not choice.misses]
 
     def against(key: str) -> str:
@@ -97,6 +97,12 @@ def on_requirements(choices: list[Choice], asked: Row) -> Claim:
     cautions = ["the accuracy's interval reaches under the floor"] * (
         lowest < asked.get("min_accuracy", 0)
     )
+    limits_memory = asked.keys() & {"max_memory_mib", "max_training_memory_mib"}
+    if limits_memory and chosen.row["device"] == "cuda" and not manifest.whole_gpu_peaks:
+        cautions.append(
+            "an earlier release measured only the live tensors, so more GPU memory is needed; "
+            "run the study again"
+        )
     return Claim(topic="Requirements", text=text, evidence="choices", warnings=cautions)
 
 

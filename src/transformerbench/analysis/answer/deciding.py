@@ -100,7 +100,7 @@ def _answer(
     )
     if asked := applicable(manifest.study.get("requirements") or {}, bool(training)):
         answer.meets_requirements = not chosen.misses
-        answer.claims.append(claims.on_requirements(choices, asked))
+        answer.claims.append(claims.on_requirements(choices, asked, manifest))
     if training:
         answer.claims.append(claims.on_training(chosen, evidence, manifest))
     elif evidence["finetune_summary"]:  # it was tried, and nothing came of it

@@ -1,0 +1,19 @@
+# The engines that study.yaml leaves out, because compiling and exporting take minutes.
+# `onnxruntime` is skipped unless its GPU build is installed.
+
+device: cuda
+threads: 4
+
+models:
+  - {name: bert-base-random, source: ./bert, weights: random}
+
+datasets:
+  - {name: reviews, path: synthetic_reviews.csv, text: text}
+
+inference:
+  engines: [single, sorted, packed, compiled, onnxruntime]
+  dtypes: [fp16]
+  batch_sizes: [128]
+  max_rows: 512
+  repeats: 2
+  requests: 0  # single rows would be compiled for separately

@@ -1,0 +1,248 @@
+"""Run GPU checks, one stage after another. Each stage ends within its time limit.
+
+A stage writes STAGE.log to the output folder as it goes, and goes on after a failure. The exit
+status is 1 if anything failed or ran out of time. The stages, most valuable first:
+
+  study        every experiment under Snakemake; its results are packed into study.zip
+  tests        the tests that need a GPU, starting with those that have never run on one
+  embeddings   `packed` against sentence-transformers, in fp16
+  predictions  measured against predicted memory and time, in mixed precision
+  engines      the other engines under Snakemake; their results are packed into engines.zip
+  telemetry    the CPU time that sampling NVML takes
+"""
+
+import argparse
+import csv
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from transformerbench.measure.gpu import visible_gpu
+from transformerbench.results import files
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+MINUTES = 8
+# Of those, this many seconds are kept for a command to wind down, and for unpacking and packing.
+WINDING_DOWN, PACKING = 15, 15
+SECONDS_BETWEEN_SAVES = 30
+MOST_ARCHIVE_MIB = 16
+# The report needs none of these, and the first two are as large as a model.
+LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, files.LIBRARY)
+# Their GPU tests have passed on an H100, so they come last.
+RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "experiments", "roofline")
+RUN_BEFORE += ("generation", "recommending")
+
+
+class Stage:
+    """One stage's working folder, log and deadline."""
+
+    def __init__(self, name: str, options: argparse.Namespace, folder: Path) -> None:
+        self.name, self.options, self.folder = name, options, folder
+        self.problems: list[str] = []
+        self.started = time.monotonic()
+        self.deadline = self.started + 60 * options.minutes - WINDING_DOWN - PACKING
+        self.log = options.output / f"{name}.log"
+        self.log.write_text("")
+
+    def say(self, lines: Iterable[str]) -> None:
+        with self.log.open("a", encoding="utf-8", buffering=1) as log:
+            for line in lines:
+                print(line.rstrip("\n"), file=log)
+                print(line.rstrip("\n"), flush=True)
+
+    def python(
+        self, title: str, *arguments: object, save: Callable[[], None] | None = None
+    ) -> None:
+        """Run Python until it ends or time is up. `save` is called meanwhile, and at the end."""
+        if time.monotonic() >= self.deadline:
+            self.problems.append(f"No time was left for {title}.")
+            return
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,  # so that its jobs can be stopped with it
+        )
+        copying = threading.Thread(target=self.say, args=[process.stdout], daemon=True)
+        copying.start()
+        try:
+            while process.poll() is None and (left := self.deadline - time.monotonic()) > 0:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(min(left, SECONDS_BETWEEN_SAVES))
+                if save:
+                    save()
+            if process.returncode is None:
+                self.problems.append(f"Time ran out during {title}. --minutes allows more.")
+            elif process.returncode:
+                self.problems.append(f"Exit status {process.returncode} from {title}.")
+        finally:
+            stop(process)
+            copying.join(1)
+            if save:
+                save()
+
+
+def stop(process: subprocess.Popen) -> None:
+    """An interrupt first, since pytest prints its failures only when it ends."""
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGINT)
+        process.wait(WINDING_DOWN)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def pack(folder: Path, archive: Path) -> None:
+    """`folder`'s results, which a running study may be changing."""
+    with (
+        files.replacing(archive) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as packed,
+    ):
+        for parent, folders, names in os.walk(folder / files.RESULTS):
+            folders[:] = [name for name in folders if not name.endswith(LEFT_OUT)]
+            for path in (Path(parent, name) for name in names if not name.endswith(LEFT_OUT)):
+                with suppress(FileNotFoundError):
+                    packed.write(path, path.relative_to(folder))
+
+
+def review_tables(stage: Stage) -> None:
+    """A setting that fails in a sweep leaves Snakemake's exit status at 0, so read the rows."""
+    for table in sorted((stage.folder / files.TABLES).glob("*.csv")):
+        with table.open(newline="", encoding="utf-8") as file:
+            rows = [row for row in csv.DictReader(file) if row.get("status")]
+        if not rows:
+            continue
+        counts = Counter(row["status"] for row in rows)
+        stage.say([f"{table.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}"])
+        reasons = (f"  {row['status']}: {row['reason']}" for row in rows if row["status"] != "ok")
+        stage.say(dict.fromkeys(reasons))
+        if counts["failed"]:
+            stage.problems.append(f"{counts['failed']} row(s) of {table.name} failed.")
+        on_gpu = [row for row in rows if (row.get("device"), row["status"]) == ("cuda", "ok")]
+        if any(row.get("gpu_energy_j_per_1000_rows") == "" for row in on_gpu):
+            stage.problems.append(f"{table.name} lacks the GPU's energy.")
+
+
+def study(stage: Stage) -> None:
+    options, archive = stage.options, stage.options.output / f"{stage.name}.zip"
+    archive.unlink(missing_ok=True)
+    stage.python("making the inputs", HERE / "inputs.py", *tiny(options))
+    command = ["-P", "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
+    command += ["--cores", "1", "--resources", "gpu=1", "--configfile", HERE / f"{stage.name}.yaml"]
+    if options.device == "cpu":
+        command.append(HERE / f"{stage.name}.cpu.yaml")
+    stage.python("the study", *command, save=partial(pack, stage.folder, archive))
+    review_tables(stage)
+    if not (stage.folder / files.MANIFEST).exists():
+        archive.unlink(missing_ok=True)
+        stage.problems.append("The study did not start, so there is no archive.")
+        return
+    mib = archive.stat().st_size / 2**20
+    stage.say([f"The results are in {archive} ({mib:.1f} MiB). `report_only` makes their PDF."])
+    if mib >= MOST_ARCHIVE_MIB:
+        stage.problems.append(f"{archive.name} is over {MOST_ARCHIVE_MIB} MiB.")
+
+
+def gpu_test_files() -> list[Path]:
+    """Collecting the other files would need packages that the bundle lacks."""
+    found = sorted(ROOT.glob("tests/test_*.py"))
+    marked = re.compile(r"^@pytest\.mark\.(gpu|.*DEVICES)", re.MULTILINE)
+    found = [path for path in found if marked.search(path.read_text("utf-8"))]
+    return sorted(found, key=lambda path: path.stem.removeprefix("test_") in RUN_BEFORE)
+
+
+def tests(stage: Stage) -> None:
+    chosen = ["-m", "gpu"] if stage.options.device == "cuda" else ["-k", "cpu"]
+    if stage.options.device == "cuda":  # or every test would be skipped, and pass
+        stage.python("opening the GPU", "-c", "import torch; torch.ones(1, device='cuda')")
+    # The machine's own plugins may not suit the bundle's pytest.
+    command = ["-P", "-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+    stage.python("the tests", *command, "-v", "--tb=short", *chosen, *gpu_test_files())
+
+
+def embeddings(stage: Stage) -> None:
+    given = ["--device", stage.options.device, *tiny(stage.options)]
+    stage.python("the benchmark", HERE / "embeddings.py", *given)
+
+
+def predictions(stage: Stage) -> None:
+    given = [stage.options.output, "--mixed-precision", "--device", stage.options.device]
+    stage.python("the benchmark", "-P", HERE.parent / "record_steps.py", *given)
+
+
+def telemetry(stage: Stage) -> None:
+    stage.python("the benchmark", "-P", HERE.parent / "sampler_cost.py", "--seconds", "30")
+
+
+def tiny(options: argparse.Namespace) -> list[str]:
+    return ["--tiny"] if options.tiny else []
+
+
+STAGES = {
+    "study": study,
+    "tests": tests,
+    "embeddings": embeddings,
+    "predictions": predictions,
+    "engines": study,
+    "telemetry": telemetry,
+}
+
+
+def command_line() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("stages", nargs="+", choices=list(STAGES), metavar="STAGE")
+    parser.add_argument(
+        "--output", type=Path, default="gpu-results", help="a folder (default: gpu-results)"
+    )
+    parser.add_argument(
+        "--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses, on fewer rows"
+    )
+    parser.add_argument(
+        "--minutes", type=int, default=MINUTES, help=f"for each stage (default: {MINUTES})"
+    )
+    parser.add_argument("--tiny", action="store_true", help="small models, for a quick rehearsal")
+    return parser
+
+
+def main() -> None:
+    parser = command_line()
+    options, failed = parser.parse_args(), False
+    if options.minutes < 1:
+        parser.error("--minutes must be at least 1")
+    if options.device == "cuda" and not visible_gpu():
+        sys.exit("No NVIDIA GPU is visible. To rehearse without one, add --device cpu.")
+    options.output = options.output.resolve()
+    options.output.mkdir(parents=True, exist_ok=True)
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # stop the jobs, and save
+        signal.signal(ending, lambda *_: sys.exit("Interrupted. The output so far is saved."))
+    for name in options.stages:
+        with tempfile.TemporaryDirectory() as folder:
+            stage = Stage(name, options, Path(folder))
+            STAGES[name](stage)
+        verdict = "FAILED" if stage.problems else "passed"
+        seconds = time.monotonic() - stage.started
+        stage.say([*stage.problems, f"{name} on {options.device}: {verdict} in {seconds:.0f} s"])
+        failed = failed or bool(stage.problems)
+    sys.exit(int(failed))
+
+
+if __name__ == "__main__":
+    main()

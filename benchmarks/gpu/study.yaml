@@ -1,0 +1,54 @@
+# Every experiment on one GPU, sized for eight minutes. inputs.py makes the models and the table.
+# Most of the time goes to starting jobs and processes, so each list is as short as it can be.
+
+device: cuda
+threads: 4
+
+models:
+  - {name: bert-base-random, source: ./bert, weights: random}
+  - {name: gpt2-random, source: ./gpt2, weights: random}
+
+datasets:
+  - {name: reviews, path: synthetic_reviews.csv, text: text, label: label}
+
+inference:
+  models: [bert-base-random]
+  engines: [padded, packed]
+  dtypes: [fp32, fp16, bf16, int8]
+  batch_sizes: [128]
+  max_rows: 512
+  repeats: 2
+  requests: 20
+
+generation:
+  models: [gpt2-random]
+  dtypes: [fp32, fp16]
+  prompt_tokens: [64]
+  repeats: 2
+
+profile:
+  models: [bert-base-random]
+  engines: [packed]
+
+# With `inference` on the same model, this also brings the accuracy check.
+finetune:
+  models: [bert-base-random]
+  dtypes: [fp16]  # which every GPU has, and which needs loss scaling
+  epochs: [2]
+  folds: 2
+
+frontier:
+  models: [bert-base-random]
+  dtypes: [fp16]
+  batch_sizes: [1024]  # so that the full length does not fit even in 141 GB
+  gpus: [T4, H100]
+  resolution: 0.1
+
+kernels:
+  feedforward: {widths: [5, 2048], depths: [4], saxpy_sizes: [1000, 10000000], repeats: 2}
+
+# With one GPU, only the single process runs.
+scaling:
+  models: [bert-base-random]
+  processes: [1, 2]
+  repeats: 1

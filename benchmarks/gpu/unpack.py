@@ -1,0 +1,45 @@
+"""The GPU bundle's entry point: unpack it into a temporary folder, and run stages.py there.
+
+It installs nothing, and uses only the standard library.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory(prefix="gpu-bundle-") as name:
+        folder = Path(name)
+        shutil.unpack_archive(Path(__file__).parent, folder, "zip")
+        python, architecture = (folder / "built-for").read_text("utf-8").split()
+        here = f"{sys.version_info.major}.{sys.version_info.minor}", platform.machine()
+        if here != (python, architecture):
+            sys.exit(
+                f"This bundle is for Python {python} on {architecture}, but this is Python "
+                f"{here[0]} on {here[1]}. Build another with: python benchmarks/gpu/bundle.py "
+                f"--python {here[0]} --architecture {here[1]}"
+            )
+        for wheel in folder.glob("wheels/*.whl"):
+            shutil.unpack_archive(wheel, folder / "site", "zip")
+        paths = [folder / "checkout" / "src", folder / "site", os.environ.get("PYTHONPATH")]
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
+            # Where the installation is read-only, every process would compile its imports again.
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        script = folder / "checkout" / "benchmarks" / "gpu" / "stages.py"
+        with subprocess.Popen([sys.executable, script, *sys.argv[1:]], env=environment) as stages:
+            try:
+                return stages.wait()
+            except KeyboardInterrupt:  # it got the signal too, and is saving its output
+                return stages.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
