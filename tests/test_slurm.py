@@ -37,6 +37,23 @@ def programs():
     return path
 
 
+def run_on_slurm(project, script, programs):
+    """The script gets Python as $0, and the product's folder as $1."""
+    path = os.pathsep.join(map(str, [project.top / "site", project.tool / "src", PLUGINS]))
+    with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
+        inside = [*ISOLATED, sys.executable, ROOT / "tests" / "slurm.py", name]
+        status = subprocess.call(
+            [*inside, "sh", "-c", script, sys.executable, project.tool],
+            cwd=project.folder,
+            env=os.environ | {"PYTHONPATH": path, "PATH": programs},
+        )
+        logs = [*Path(name).glob("*.out"), *project.folder.glob("**/*.log")]
+        assert status == 0, "\n".join(f"{log}\n{log.read_text()[-3000:]}" for log in logs)
+        assert not any(
+            psutil.pid_exists(int(pid)) for pid in Path(name, "pids").read_text().split()
+        )
+
+
 def test_a_study_on_two_machines_reaches_its_pdf_and_a_rerun_submits_nothing(
     programs, tmp_path, models
 ):
@@ -60,19 +77,7 @@ def test_a_study_on_two_machines_reaches_its_pdf_and_a_rerun_submits_nothing(
                 --seconds-between-status-checks 1 >$log.log 2>&1 || exit 1
             squeue --states=all --sort=i -ho '%P %c %m %l %T %k' >$log.jobs
         done"""
-    path = os.pathsep.join(map(str, [project.top / "site", project.tool / "src", PLUGINS]))
-    with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
-        inside = [*ISOLATED, sys.executable, ROOT / "tests" / "slurm.py", name]
-        status = subprocess.call(
-            [*inside, "sh", "-c", script, sys.executable, project.tool],
-            cwd=project.folder,
-            env=os.environ | {"PYTHONPATH": path, "PATH": programs},
-        )
-        logs = [*Path(name).glob("*.out"), *project.folder.glob("**/*.log")]
-        assert status == 0, "\n".join(f"{log}\n{log.read_text()[-3000:]}" for log in logs)
-        assert not any(
-            psutil.pid_exists(int(pid)) for pid in Path(name, "pids").read_text().split()
-        )
+    run_on_slurm(project, script, programs)
 
     assert (project.results / "report.pdf").read_bytes().startswith(b"%PDF")
     rows = read_csv(project.results / "tables" / "inference.csv")
@@ -93,3 +98,20 @@ def test_a_study_on_two_machines_reaches_its_pdf_and_a_rerun_submits_nothing(
     for column in (2, 3):  # memory and time
         before, after = (int(re.match(r"\d+", job[column])[0]) for job in (killed, again))
         assert after == 2 * before
+
+
+@pytest.mark.slow
+def test_slurm_accepts_a_gpu_job_that_asks_for_one_node(programs, tmp_path, models):
+    """The node's GPU is only a file, so the job starts and then fails."""
+    machine = {"name": "gpu", "device": "cuda", "resources": {"gpu_model": "t4"}}
+    only = {"kernels": {"feedforward": {}}, "machines": [machine]}
+    project = Project.create(tmp_path, models, inference=None, profile=None, finetune=None, **only)
+    script = """
+        "$0" -P -m snakemake -s "$1/Snakefile" --profile "$1/profiles/slurm" --retries 0 --verbose \
+            --slurm-status-command squeue --slurm-init-seconds-before-status-checks 1 \
+            --seconds-between-status-checks 1 --until feedforward >run.log 2>&1 || true"""
+    run_on_slurm(project, script, programs)
+    log = (project.folder / "run.log").read_text()
+    (call,) = re.findall(r"sbatch call: (.*)", log)
+    assert {"--nodes=1", "--gpus=t4:1"} <= set(call.split())
+    assert "This job needs 1 NVIDIA GPU(s), but sees 0" in log
