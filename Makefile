@@ -46,6 +46,6 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt $(WORKFLOW)
 
-# One file that runs the GPU checks on a machine without a network; see docs/testing.md.
+# One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.
 gpu-bundle: install
 	$(BIN)/python benchmarks/gpu/bundle.py

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -163,6 +164,35 @@ def test_a_stage_saves_as_it_goes_and_ends_all_its_processes_at_the_deadline(sta
     child = int(zipfile.ZipFile(archive).read("results/fold.json"))
     with contextlib.suppress(psutil.NoSuchProcess):
         assert psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+
+
+WAITING = """
+import os, time
+try:
+    print(os.getpid(), __file__)
+    time.sleep(600)
+except KeyboardInterrupt:
+    time.sleep(0.5)
+    print("wound down")
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_bundle_that_is_told_to_end_saves_its_output_and_leaves_nothing_behind(here, send):
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    with zipfile.ZipFile("bundle.pyz", "w") as bundle:
+        bundle.write(GPU / "unpack.py", "__main__.py")
+        bundle.write(GPU / "stages.py", "checkout/benchmarks/gpu/stages.py")
+        bundle.writestr("checkout/benchmarks/sampler_cost.py", WAITING)
+        bundle.writestr("built-for", f"{version} {os.uname().machine}")
+    command = [sys.executable, "bundle.pyz", "telemetry", "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as running:
+        job, unpacked = running.stdout.readline().split(maxsplit=1)
+        send(running.pid, signal.SIGTERM)
+        assert running.wait() == 1
+    assert Path("gpu-results/telemetry.log").read_text().endswith("wound down\n")
+    assert not psutil.pid_exists(int(job))
+    assert not Path(unpacked).parent.exists()
 
 
 def test_a_failed_row_or_missing_energy_fails_the_study(stage):

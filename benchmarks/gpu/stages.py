@@ -38,6 +38,7 @@ MINUTES = 8
 WINDING_DOWN, PACKING = 15, 15
 SECONDS_BETWEEN_SAVES = 30
 MOST_ARCHIVE_MIB = 16
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # The report needs none of these, and the first two are as large as a model.
 LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, files.LIBRARY)
 # Their GPU tests have passed on an H100, so they come last.
@@ -222,6 +223,13 @@ def command_line() -> argparse.ArgumentParser:
     return parser
 
 
+def interrupt(*_: object) -> None:
+    """Leaving stops the jobs and saves their output. A second signal must not cut that short."""
+    for ending in ENDING_SIGNALS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit("Interrupted. The output so far is saved.")
+
+
 def main() -> None:
     parser = command_line()
     options, failed = parser.parse_args(), False
@@ -231,8 +239,8 @@ def main() -> None:
         sys.exit("No NVIDIA GPU is visible. To rehearse without one, add --device cpu.")
     options.output = options.output.resolve()
     options.output.mkdir(parents=True, exist_ok=True)
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # stop the jobs, and save
-        signal.signal(ending, lambda *_: sys.exit("Interrupted. The output so far is saved."))
+    for ending in ENDING_SIGNALS:
+        signal.signal(ending, interrupt)
     for name in options.stages:
         with tempfile.TemporaryDirectory() as folder:
             stage = Stage(name, options, Path(folder))

@@ -6,6 +6,7 @@ It installs nothing, and uses only the standard library.
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -35,10 +36,10 @@ def main() -> int:
         }
         script = folder / "checkout" / "benchmarks" / "gpu" / "stages.py"
         with subprocess.Popen([sys.executable, script, *sys.argv[1:]], env=environment) as stages:
-            try:
-                return stages.wait()
-            except KeyboardInterrupt:  # it got the signal too, and is saving its output
-                return stages.wait()
+            # Pass these on and keep waiting, so that it saves its output while its files exist.
+            for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(ending, lambda number, _: stages.send_signal(number))
+            return stages.wait()
 
 
 if __name__ == "__main__":
