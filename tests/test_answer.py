@@ -208,6 +208,13 @@ def test_a_gpu_is_picked_by_fit_cost_and_time(prices, caps, said):
     assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
 
 
+@pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])
+def test_a_gpu_is_called_too_small_only_for_the_batches_that_were_predicted(fitting):
+    rows = [epoch("T4", 1, status="out_of_memory") | {"batch_size": size} for size in (1024, 512)]
+    (claim,) = on_gpus("a", [], {"epochs": rows + fitting, "tokens": []}, {}, {}, {})
+    assert claim.text.endswith("is predicted not to fit on the T4 at batch 512.")
+
+
 def test_a_gpu_that_ran_the_study_is_marked_measured(here):
     run = Run()
     run.on("node", MACHINE.model_copy(update={"gpus": ["Tesla T4"]}))

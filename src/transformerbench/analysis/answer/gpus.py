@@ -40,17 +40,22 @@ def on_gpus(
         rows = [row for row in evidence["epochs"] if (row["model"], row["mode"]) == (model, mode)]
         rows = [row for row in rows if row["gpu"] not in {m["gpu"] for m in measured}]
         options = measured + _predicted(rows, own, limit)
-        too_small = [
-            same[0]["gpu"]
-            for same in grouped(rows, itemgetter("gpu"))
-            if "ok" not in (endings := {row["status"] for row in same})
-            and "out_of_memory" in endings
-        ]
+        too_small = _too_small(rows)
         if options:
             yield _claim(mode, options, too_small, caps)
         elif too_small:
-            text = f"None: {model} is predicted not to fit on the {listing(too_small)}."
+            text = f"None: {model} is predicted not to fit on {too_small}."
             yield Claim(topic=TOPICS[mode], text=text, evidence="frontier", source="predicted")
+
+
+def _too_small(rows: list[Row]) -> str:
+    """The GPUs on which no setting fits, if any. A batch that was not predicted might still fit."""
+    fitting = {row["gpu"] for row in rows if row["status"] == "ok"}
+    failed = [r for r in rows if r["status"] == "out_of_memory" and r["gpu"] not in fitting]
+    if not failed:
+        return ""
+    gpus = list(dict.fromkeys(row["gpu"] for row in failed))
+    return f"the {listing(gpus)} at batch {min(row['batch_size'] for row in failed)}"
 
 
 def _measured(
@@ -97,7 +102,7 @@ def _predicted(rows: list[Row], chosen: Row | None, limit: int | None) -> list[R
     return options
 
 
-def _claim(mode: str, options: list[Row], too_small: list[str], caps: Row) -> Claim:
+def _claim(mode: str, options: list[Row], too_small: str, caps: Row) -> Claim:
     def priced(row: Row) -> str:
         several = f" on {row['gpus']} GPUs" if row.get("gpus", 1) > 1 else ""
         return several if row["cost"] is None else f"{several} at a cost of {figure(row['cost'])}"
@@ -126,7 +131,7 @@ def _claim(mode: str, options: list[Row], too_small: list[str], caps: Row) -> Cl
             f"{duration(quicker['seconds'])}{priced(quicker)} ({quicker['source']})."
         )
     if too_small:
-        text += f" It is predicted not to fit on the {listing(too_small)}."
+        text += f" It is predicted not to fit on {too_small}."
     cautions = ["no GPU meets the caps on time and cost"] * (not able)
     cautions += ["the cap on cost is not checked, since no card has a price"] * unpriced
     cautions += ["predicted at another length than the choice's"] * best.get("other_length", False)
