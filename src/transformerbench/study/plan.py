@@ -34,7 +34,7 @@ LIBRARIES = {
     "describe": WORDS,
     "clean": (*WORDS, "numpy", "pystemmer", "simplemma"),
     "tokenize": ("numpy", "tokenizers", "transformers"),
-    "ceilings": ("torch",),
+    "ceilings": ("numpy", "torch"),
     "trace": ("numpy",),
     "compile": (),
     "feedforward": ("numpy", "torch"),
