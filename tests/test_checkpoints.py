@@ -133,7 +133,7 @@ def test_a_cached_model_needs_no_network_and_random_weights_need_no_download(her
         assert fetch("pretrained", HF_ENDPOINT=unreachable, no_proxy="127.0.0.1") == online
 
 
-FETCH = """
+FETCH_THE_REST = """
 import sys
 from huggingface_hub import hf_hub_download
 from transformerbench.study.pins import pin_model
@@ -145,7 +145,7 @@ print(*pin_model(ModelSettings(source=sys.argv[1]), {}).fetch(weights=True).glob
 
 
 def test_a_partly_cached_model_is_fetched_whole_for_offline_nodes(tmp_path):
-    command = [sys.executable, "-P", "-c", FETCH, "sentence-transformers/all-MiniLM-L6-v2"]
+    command = [sys.executable, "-P", "-c", FETCH_THE_REST, "sentence-transformers/all-MiniLM-L6-v2"]
     host = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
     cached = ["config.json", "tokenizer.json", "tokenizer_config.json"]  # as AutoTokenizer leaves
     fetched = subprocess.check_output([*command, *cached], env=host, text=True)
