@@ -182,6 +182,7 @@ def main() -> None:
     parser.add_argument("--mixed-precision", action="store_true", help="only those settings")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
     device = Device(given.device, 4)
     torch.manual_seed(0)
     gc.collect()

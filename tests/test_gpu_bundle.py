@@ -25,6 +25,7 @@ from pypdf import PdfReader
 import inputs
 import record_steps
 import stages
+import unpack
 from nvml import card
 from project import ROOT
 from test_docs import inner
@@ -76,6 +77,7 @@ def test_the_bundle_lists_all_that_the_gpu_machine_lacks():
     needed = closure([*project, "pytest", "hypothesis"], present | NEVER_IMPORTED)
     listed = names_in(ROOT / "envs" / "gpu-bundle.txt")
     assert listed == (needed - present - {"simplemma"}) | {"sentence-transformers"}
+    assert set(unpack.EXPECTED.values()) == ON_THE_MACHINE
     assert closure(ON_THE_MACHINE) >= BROUGHT_ALONG
     assert listed <= set().union(*map(names_in, ROOT.glob("envs/requirements*.txt")))  # pinned
 
@@ -112,7 +114,9 @@ def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
 
 
 def test_every_file_with_a_gpu_test_is_in_the_tests_stage():
-    found = [path.stem for path in stages.gpu_test_files()]
+    groups = list(stages.gpu_test_groups().values())
+    found = [path.stem for group in groups for path in group]
+    assert (len(groups[0]), found[0], len(found)) == (1, "test_feedforward", len(set(found)))
     assert {"test_feedforward", "test_answer", "test_engines"} <= set(found)
     assert "test_gpu_bundle" not in found
     assert found.index("test_scaling") < found.index("test_engines")
@@ -121,7 +125,8 @@ def test_every_file_with_a_gpu_test_is_in_the_tests_stage():
 @pytest.fixture
 def stage(here):
     (here / "work").mkdir()
-    return stages.Stage("trial", Namespace(minutes=8, output=here), here / "work")
+    options = Namespace(minutes=8, output=here, device="cuda", tiny=False)
+    return stages.Stage("trial", options, here / "work")
 
 
 def test_a_stage_goes_on_after_a_failure(stage):
@@ -138,6 +143,7 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)
 if child := os.fork():
     Path("results/fold.checkpoints").mkdir(parents=True)
     Path("results/fold.checkpoints/optimizer.pt").write_text("large")
+    Path("results/manifest.json").touch()
     Path("results/fold.json").write_text(str(child))
 time.sleep(600)
 """
@@ -147,16 +153,18 @@ def test_a_stage_saves_as_it_goes_and_ends_all_its_processes_at_the_deadline(sta
     archive, saves = Path("trial.zip"), []
 
     def save():
-        stages.pack(stage.folder, archive)
         if (stage.folder / "results" / "fold.json").exists():
-            saves.append(zipfile.ZipFile(archive).namelist())
+            stages.pack(stage.folder, archive)
+            saves.append(sorted(zipfile.ZipFile(archive).namelist()))
             stage.deadline = time.monotonic()
 
     monkeypatch.setattr(stages, "SECONDS_BETWEEN_SAVES", 0.1)
     monkeypatch.setattr(stages, "WINDING_DOWN", 0.2)
     stage.python("the study", "-c", STUBBORN, save=save)
     stage.python("the next", "-c", "print('too late')")
-    assert saves == [["results/fold.json"]] * 2  # while it ran, and at the end
+    assert (
+        saves == [["results/fold.json", "results/manifest.json"]] * 2
+    )  # meanwhile, and at the end
     assert [problem.split(".")[0] for problem in stage.problems] == [
         "Time ran out during the study",
         "No time was left for the next",
@@ -177,22 +185,55 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_bundle_that_is_told_to_end_saves_its_output_and_leaves_nothing_behind(here, send):
+def bundle_around(benchmark):
+    """A command that runs the real entry point and stages, with this script as its benchmark."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     with zipfile.ZipFile("bundle.pyz", "w") as bundle:
         bundle.write(GPU / "unpack.py", "__main__.py")
         bundle.write(GPU / "stages.py", "checkout/benchmarks/gpu/stages.py")
-        bundle.writestr("checkout/benchmarks/sampler_cost.py", WAITING)
+        bundle.writestr("checkout/benchmarks/sampler_cost.py", benchmark)
         bundle.writestr("built-for", f"{version} {os.uname().machine}")
-    command = [sys.executable, "bundle.pyz", "telemetry", "--device", "cpu"]
+    return [sys.executable, "bundle.pyz", "telemetry", "--device", "cpu"]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_bundle_that_is_told_to_end_saves_its_output_and_leaves_nothing_behind(here, send):
+    command = bundle_around(WAITING)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as running:
         job, unpacked = running.stdout.readline().split(maxsplit=1)
         send(running.pid, signal.SIGTERM)
         assert running.wait() == 1
-    assert Path("gpu-results/telemetry.log").read_text().endswith("wound down\n")
+    log = Path("gpu-results/telemetry-cpu.log").read_text()
+    assert "wound down\nInterrupted. The output so far is saved.\ntelemetry on cpu: FAILED" in log
     assert not psutil.pid_exists(int(job))
     assert not Path(unpacked).parent.exists()
+
+
+def test_a_bundle_under_nohup_outlives_its_terminal(here):
+    command = ["nohup", *bundle_around("import time; print('started'); time.sleep(1)")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as running:
+        assert running.stdout.readline() == "started\n"
+        os.killpg(running.pid, signal.SIGHUP)
+        assert running.wait() == 0
+
+
+def test_a_python_without_the_machines_packages_is_told_which_it_lacks(here):
+    python, *arguments = bundle_around("")
+    said = subprocess.run([python, "-S", *arguments], capture_output=True, text=True).stderr
+    assert f"Warning: {python} lacks scikit-learn, nvidia-ml-py, torch, " in said
+
+
+def test_a_study_that_gets_no_time_keeps_its_earlier_archive(stage):
+    earlier = {"bert/config.json": b"{}", "results/manifest.json": b"[]"}
+    with zipfile.ZipFile("trial.zip", "w") as archive:
+        for name, content in earlier.items():
+            archive.writestr(name, content)
+    stage.deadline = time.monotonic()
+    stages.study(stage)
+    assert stage.problems == ["No time was left for the study."]
+    assert (stage.folder / "bert" / "config.json").exists()
+    with zipfile.ZipFile("trial.zip") as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == earlier
 
 
 def test_a_failed_row_or_missing_energy_fails_the_study(stage):
@@ -263,9 +304,11 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
         "TMPDIR": os.environ["TMPDIR"],
     }
     subprocess.run([*command, "--minutes", "30"], env=environment, check=True)
-    assert "packed is" in Path("gpu-results/embeddings.log").read_text()
+    assert "packed is" in Path("gpu-results/embeddings-cpu-tiny.log").read_text()
+    command.remove("embeddings")
+    assert b"Nothing to be done" in subprocess.check_output(command, env=environment)
 
-    zipfile.ZipFile("gpu-results/study.zip").extractall("elsewhere")
+    zipfile.ZipFile("gpu-results/study-cpu-tiny.zip").extractall("elsewhere")
     report = [Path(sys.executable).with_name("transformerbench"), "run", "report_only"]
     subprocess.run(report, cwd="elsewhere", check=True)
     results = Path("elsewhere/results")

@@ -5,7 +5,7 @@ device: cuda
 threads: 4
 
 models:
-  - {name: bert-base-random, source: ./bert, weights: random}
+  - {name: bert-random, source: ./bert, weights: random}
 
 datasets:
   - {name: reviews, path: synthetic_reviews.csv, text: text}
@@ -15,5 +15,5 @@ inference:
   dtypes: [fp16]
   batch_sizes: [128]
   max_rows: 512
-  repeats: 2
+  repeats: 3
   requests: 0  # single rows would be compiled for separately

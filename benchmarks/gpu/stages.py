@@ -1,7 +1,8 @@
 """Run GPU checks, one stage after another. Each stage ends within its time limit.
 
 A stage writes STAGE.log to the output folder as it goes, and goes on after a failure. The exit
-status is 1 if anything failed or ran out of time. The stages, most valuable first:
+status is 1 if anything failed or ran out of time. A study that is run again goes on from its
+archive. The stages, most valuable first:
 
   study        every experiment under Snakemake; its results are packed into study.zip
   tests        the tests that need a GPU, starting with those that have never run on one
@@ -15,6 +16,7 @@ import argparse
 import csv
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -39,8 +41,8 @@ WINDING_DOWN, PACKING = 15, 15
 SECONDS_BETWEEN_SAVES = 30
 MOST_ARCHIVE_MIB = 16
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# The report needs none of these, and the first two are as large as a model.
-LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, files.LIBRARY)
+# Neither the report nor a later run needs these, and the first two are as large as a model.
+LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, ".snakemake")
 # Their GPU tests have passed on an H100, so they come last.
 RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "experiments", "roofline")
 RUN_BEFORE += ("generation", "recommending")
@@ -54,8 +56,10 @@ class Stage:
         self.problems: list[str] = []
         self.started = time.monotonic()
         self.deadline = self.started + 60 * options.minutes - WINDING_DOWN - PACKING
-        self.log = options.output / f"{name}.log"
-        self.log.write_text("")
+        # A rehearsal's output must not be taken for a GPU's, or be mixed with it.
+        rehearsal = {"cpu": options.device == "cpu", "tiny": options.tiny}
+        stem = "-".join([name, *(word for word, applies in rehearsal.items() if applies)])
+        self.log, self.archive = (options.output / f"{stem}{end}" for end in (".log", ".zip"))
 
     def say(self, lines: Iterable[str]) -> None:
         with self.log.open("a", encoding="utf-8", buffering=1) as log:
@@ -110,12 +114,14 @@ def stop(process: subprocess.Popen) -> None:
 
 
 def pack(folder: Path, archive: Path) -> None:
-    """`folder`'s results, which a running study may be changing."""
+    """`folder`'s inputs and results, which a running study may be changing."""
+    if not (folder / files.MANIFEST).exists():  # the study has not started
+        return
     with (
         files.replacing(archive) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as packed,
     ):
-        for parent, folders, names in os.walk(folder / files.RESULTS):
+        for parent, folders, names in os.walk(folder):
             folders[:] = [name for name in folders if not name.endswith(LEFT_OUT)]
             for path in (Path(parent, name) for name in names if not name.endswith(LEFT_OUT)):
                 with suppress(FileNotFoundError):
@@ -141,31 +147,45 @@ def review_tables(stage: Stage) -> None:
 
 
 def study(stage: Stage) -> None:
-    options, archive = stage.options, stage.options.output / f"{stage.name}.zip"
-    archive.unlink(missing_ok=True)
-    stage.python("making the inputs", HERE / "inputs.py", *tiny(options))
+    options, archive = stage.options, stage.archive
+    if archive.exists():
+        stage.say([f"Going on from {archive}. To start anew, move that file away."])
+        shutil.unpack_archive(archive, stage.folder)
+    else:
+        stage.python("making the inputs", HERE / "inputs.py", *tiny(options))
+        if stage.problems:
+            return
     command = ["-P", "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
     command += ["--cores", "1", "--resources", "gpu=1", "--configfile", HERE / f"{stage.name}.yaml"]
     if options.device == "cpu":
         command.append(HERE / f"{stage.name}.cpu.yaml")
     stage.python("the study", *command, save=partial(pack, stage.folder, archive))
     review_tables(stage)
-    if not (stage.folder / files.MANIFEST).exists():
-        archive.unlink(missing_ok=True)
+    if not archive.exists():
         stage.problems.append("The study did not start, so there is no archive.")
         return
     mib = archive.stat().st_size / 2**20
-    stage.say([f"The results are in {archive} ({mib:.1f} MiB). `report_only` makes their PDF."])
+    stage.say([f"The results are in {archive} ({mib:.1f} MiB)."])
+    stage.say(["`report_only` makes their PDF on any machine, so this one needs no Pango."])
     if mib >= MOST_ARCHIVE_MIB:
         stage.problems.append(f"{archive.name} is over {MOST_ARCHIVE_MIB} MiB.")
 
 
-def gpu_test_files() -> list[Path]:
-    """Collecting the other files would need packages that the bundle lacks."""
+def gpu_test_groups() -> dict[str, list[Path]]:
+    """The files with GPU tests. Collecting the others would need packages that the bundle lacks.
+
+    Each group gets a process, since a faulty kernel spoils CUDA for the rest of its process.
+    """
     found = sorted(ROOT.glob("tests/test_*.py"))
     marked = re.compile(r"^@pytest\.mark\.(gpu|.*DEVICES)", re.MULTILINE)
     found = [path for path in found if marked.search(path.read_text("utf-8"))]
-    return sorted(found, key=lambda path: path.stem.removeprefix("test_") in RUN_BEFORE)
+    kernels = [path for path in found if path.stem == "test_feedforward"]
+    before = [path for path in found if path.stem.removeprefix("test_") in RUN_BEFORE]
+    return {
+        "the CUDA kernels' tests": kernels,
+        "the tests that are new to a GPU": [path for path in found if path not in kernels + before],
+        "the other tests": before,
+    }
 
 
 def tests(stage: Stage) -> None:
@@ -174,7 +194,8 @@ def tests(stage: Stage) -> None:
         stage.python("opening the GPU", "-c", "import torch; torch.ones(1, device='cuda')")
     # The machine's own plugins may not suit the bundle's pytest.
     command = ["-P", "-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
-    stage.python("the tests", *command, "-v", "--tb=short", *chosen, *gpu_test_files())
+    for title, paths in gpu_test_groups().items():
+        stage.python(title, *command, "-v", "--tb=short", *chosen, *paths)
 
 
 def embeddings(stage: Stage) -> None:
@@ -183,7 +204,7 @@ def embeddings(stage: Stage) -> None:
 
 
 def predictions(stage: Stage) -> None:
-    given = [stage.options.output, "--mixed-precision", "--device", stage.options.device]
+    given = [stage.log.with_suffix(""), "--mixed-precision", "--device", stage.options.device]
     stage.python("the benchmark", "-P", HERE.parent / "record_steps.py", *given)
 
 
@@ -224,15 +245,33 @@ def command_line() -> argparse.ArgumentParser:
 
 
 def interrupt(*_: object) -> None:
-    """Leaving stops the jobs and saves their output. A second signal must not cut that short."""
+    """The exception stops the jobs and saves their output. A second signal must not cut in."""
     for ending in ENDING_SIGNALS:
         signal.signal(ending, signal.SIG_IGN)
-    sys.exit("Interrupted. The output so far is saved.")
+    raise KeyboardInterrupt
+
+
+def run_stage(name: str, options: argparse.Namespace) -> bool:
+    """Whether it passed. An interrupt ends the program, after the log has its last line."""
+    interrupted = False
+    with tempfile.TemporaryDirectory() as folder:
+        stage = Stage(name, options, Path(folder))
+        try:
+            STAGES[name](stage)
+        except KeyboardInterrupt:
+            interrupted = True
+            stage.problems.append("Interrupted. The output so far is saved.")
+    verdict = "FAILED" if stage.problems else "passed"
+    seconds = time.monotonic() - stage.started
+    stage.say([*stage.problems, f"{name} on {options.device}: {verdict} in {seconds:.0f} s"])
+    if interrupted:
+        sys.exit(1)
+    return not stage.problems
 
 
 def main() -> None:
     parser = command_line()
-    options, failed = parser.parse_args(), False
+    options = parser.parse_args()
     if options.minutes < 1:
         parser.error("--minutes must be at least 1")
     if options.device == "cuda" and not visible_gpu():
@@ -240,16 +279,10 @@ def main() -> None:
     options.output = options.output.resolve()
     options.output.mkdir(parents=True, exist_ok=True)
     for ending in ENDING_SIGNALS:
-        signal.signal(ending, interrupt)
-    for name in options.stages:
-        with tempfile.TemporaryDirectory() as folder:
-            stage = Stage(name, options, Path(folder))
-            STAGES[name](stage)
-        verdict = "FAILED" if stage.problems else "passed"
-        seconds = time.monotonic() - stage.started
-        stage.say([*stage.problems, f"{name} on {options.device}: {verdict} in {seconds:.0f} s"])
-        failed = failed or bool(stage.problems)
-    sys.exit(int(failed))
+        if (ending, signal.getsignal(ending)) != (signal.SIGHUP, signal.SIG_IGN):  # under nohup
+            signal.signal(ending, interrupt)
+    passed = [run_stage(name, options) for name in options.stages]
+    sys.exit(0 if all(passed) else 1)
 
 
 if __name__ == "__main__":

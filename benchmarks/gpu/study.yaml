@@ -5,19 +5,19 @@ device: cuda
 threads: 4
 
 models:
-  - {name: bert-base-random, source: ./bert, weights: random}
+  - {name: bert-random, source: ./bert, weights: random}
   - {name: gpt2-random, source: ./gpt2, weights: random}
 
 datasets:
   - {name: reviews, path: synthetic_reviews.csv, text: text, label: label}
 
 inference:
-  models: [bert-base-random]
+  models: [bert-random]
   engines: [padded, packed]
   dtypes: [fp32, fp16, bf16, int8]
   batch_sizes: [128]
   max_rows: 512
-  repeats: 2
+  repeats: 3
   requests: 20
 
 generation:
@@ -27,20 +27,21 @@ generation:
   repeats: 2
 
 profile:
-  models: [bert-base-random]
+  models: [bert-random]
   engines: [packed]
 
 # With `inference` on the same model, this also brings the accuracy check.
 finetune:
-  models: [bert-base-random]
+  models: [bert-random]
   dtypes: [fp16]  # which every GPU has, and which needs loss scaling
   epochs: [2]
   folds: 2
 
 frontier:
-  models: [bert-base-random]
+  models: [bert-random]
   dtypes: [fp16]
-  batch_sizes: [1024]  # so that the full length does not fit even in 141 GB
+  batch_sizes: [16, 1024]  # the second is predicted to run out of memory even in 141 GB
+  epoch_batch_sizes: [16]
   gpus: [T4, H100]
   resolution: 0.1
 
@@ -49,6 +50,6 @@ kernels:
 
 # With one GPU, only the single process runs.
 scaling:
-  models: [bert-base-random]
+  models: [bert-random]
   processes: [1, 2]
   repeats: 1

@@ -10,7 +10,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
+
+# The packages that the machine must have, by the names under which they are imported.
+EXPECTED = {"sklearn": "scikit-learn", "pynvml": "nvidia-ml-py"}
+EXPECTED |= {name: name for name in ("torch", "transformers", "accelerate", "pandas", "scipy")}
+EXPECTED |= {name: name for name in ("matplotlib", "pyarrow", "jinja2", "psutil")}
 
 
 def main() -> int:
@@ -23,7 +29,14 @@ def main() -> int:
             sys.exit(
                 f"This bundle is for Python {python} on {architecture}, but this is Python "
                 f"{here[0]} on {here[1]}. Build another with: python benchmarks/gpu/bundle.py "
-                f"--python {here[0]} --architecture {here[1]}"
+                f"--python {here[0]} --architecture {here[1]} "
+                f"--output dist/gpu-bundle-{here[0]}.pyz"
+            )
+        if missing := [package for module, package in EXPECTED.items() if not find_spec(module)]:
+            print(
+                f"Warning: {sys.executable} lacks {', '.join(missing)}, which the bundle does not "
+                "bring. The checks that need them will fail. Is this the right Python?",
+                file=sys.stderr,
             )
         for wheel in folder.glob("wheels/*.whl"):
             shutil.unpack_archive(wheel, folder / "site", "zip")
