@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -285,6 +286,10 @@ def bare_python(folder):
     return folder / "bin" / "python"
 
 
+def finished_rules(log):
+    return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", log))
+
+
 @pytest.mark.slow
 def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -306,7 +311,11 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     subprocess.run([*command, "--minutes", "30"], env=environment, check=True)
     assert "packed is" in Path("gpu-results/embeddings-cpu-tiny.log").read_text()
     command.remove("embeddings")
-    assert b"Nothing to be done" in subprocess.check_output(command, env=environment)
+    subprocess.run(command, env=environment, check=True)
+    first, again = Path("gpu-results/study-cpu-tiny.log").read_text().split("Going on from")
+    # Unpacking changes the files' times, and only the tables and the report depend on those.
+    assert finished_rules(first) > {"prepare", "inference", "finetune"}
+    assert finished_rules(again) <= {"aggregate", "render", "all"}
 
     zipfile.ZipFile("gpu-results/study-cpu-tiny.zip").extractall("elsewhere")
     report = [Path(sys.executable).with_name("transformerbench"), "run", "report_only"]
