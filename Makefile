@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
 
-.PHONY: report install pango test-tools test test-slow lint format gpu-bundle
+.PHONY: report install pango test-tools test test-slow lint format schema gpu-bundle
 
 report: install pango
 	$(BIN)/snakemake --cores 1 --resources gpu=1
@@ -19,8 +19,8 @@ install: .venv/installed
 
 # Never fails: without Pango or fonts, the run says how to get them and still writes the HTML.
 pango: install
-	@$(BIN)/python -P -c 'from transformerbench.study import pango; pango.install_if_allowed()'
-	@$(BIN)/python -P -c 'from transformerbench.study import fonts; fonts.install_if_allowed()'
+	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_pango()'
+	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_fonts()'
 
 # For the tests of the cluster and of NEON, as root on Debian.
 test-tools: install
@@ -45,6 +45,11 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt $(WORKFLOW)
+
+schema: install
+	$(BIN)/python -P -c 'from transformerbench.experiments.registry import STUDY_SCHEMA; \
+		from transformerbench.study.editor_schema import editor_schema; \
+		print(editor_schema(STUDY_SCHEMA), end="")' > study.schema.json
 
 # One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.
 gpu-bundle: install

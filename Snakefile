@@ -4,14 +4,15 @@ import sys
 from pathlib import Path
 
 from transformerbench.errors import UserError
-from transformerbench.results import files
+from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
+from transformerbench.pipeline import files
 
 if workflow.remote_exec:
     # On a cluster's node, which runs one job as the submitting host has written it down.
-    from transformerbench.study.conda import prepared_environment
-    from transformerbench.study.tickets import Tickets, stored_ticket
+    from transformerbench.pipeline.conda import prepared_environment
+    from transformerbench.pipeline.dispatch import JobRequests, stored_request
 
-    JOB, ENVIRONMENT = Tickets(stored_ticket), prepared_environment()
+    JOB, ENVIRONMENT = JobRequests(stored_request), prepared_environment()
 
     include: "rules/steps.smk"
 
@@ -20,20 +21,21 @@ elif "report_only" in sys.argv:
     include: "rules/report_only.smk"
 
 else:
-    from transformerbench.study.run import Run
+    from transformerbench.pipeline.run import Run
+    from transformerbench.study.loading import load_study
 
     include: "rules/launch.smk"
 
     try:
-        RUN = Run(
-            Path(workflow.basedir),
+        STUDY = load_study(
+            STUDY_SCHEMA,
             workflow.overwrite_configfiles,
             workflow.config_settings.config,
-            launch(),
         )
+        RUN = Run(EXPERIMENTS, STUDY, Path(workflow.basedir), launch())
     except UserError as error:
         sys.exit(str(error))
-    JOB, ENVIRONMENT = RUN.tickets, RUN.environment
+    JOB, ENVIRONMENT = RUN.requests, RUN.environment
 
     include: "rules/steps.smk"
     include: "rules/report.smk"
@@ -44,6 +46,5 @@ else:
         input:
             RUN.records,
             RUN.render.record,
-            RUN.reports,
-            RUN.plan.tables,
-            files.SUMMARY,
+            RUN.render.spec.outputs,
+            RUN.plan.aggregate.spec.outputs,

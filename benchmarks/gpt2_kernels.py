@@ -20,24 +20,22 @@ import ctranslate2
 import torch
 from transformers import AutoModelForCausalLM
 
-from transformerbench.analysis.kernels.gpt2 import flops, weight_bytes
-from transformerbench.analysis.roofs import measured_roof
-from transformerbench.analysis.statistics import paired_speedup
-from transformerbench.experiments.ceilings_worker import probe
+from transformerbench.experiments.kernels.gpt2_analysis import flops, weight_bytes
 from transformerbench.kernels import building
-from transformerbench.kernels.gpt2 import NativeGpt2, weights_of
+from transformerbench.kernels.building import VERSIONS
+from transformerbench.kernels.gpt2 import NativeGpt2, TorchGpt2, perplexities, prose, weights_of
 from transformerbench.kernels.library import open_library
-from transformerbench.kernels.perplexity import perplexities, prose
-from transformerbench.kernels.torch_gpt2 import TorchGpt2
+from transformerbench.measure.peaks_worker import probe
+from transformerbench.measure.statistics import paired_speedup
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import relative_error
 from transformerbench.models.generating import prompt_of
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.results.kernels import VERSIONS
-from transformerbench.results.progress import Progress
-from transformerbench.study.devices import resolve_threads
+from transformerbench.pipeline.progress import Progress
+from transformerbench.study.lock import resolve_threads
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
+from transformerbench.traces.roofline import measured_peaks
 
 LENGTHS, NEW_TOKENS = (16, 64, 128), 32
 SETTLE_SECONDS = 0.05  # for another library's threads to stop spinning
@@ -130,7 +128,7 @@ def main() -> None:
     for _ in range(given.rounds):
         for key in [key for key in works if key[1] > 1] + decoding * DECODING_TURNS:
             times[key].append(turn(works[key]))
-    roof = measured_roof(probe("cpu", threads, Progress()))
+    roof = measured_peaks(probe("cpu", threads, Progress()))
     middle = {key: statistics.median(seconds) for key, seconds in times.items()}
     print("| Version |", " | ".join(f"{n} tokens, ms" for n in LENGTHS), "| Tokens/s | Error |")
     for version in dict.fromkeys(version for version, _ in works):

@@ -16,21 +16,21 @@ import numpy as np
 import torch
 from transformers import BertConfig
 
-from transformerbench.analysis.statistics import (
+from transformerbench.data.tokens import Row, Tokens
+from transformerbench.experiments.inference import run as inference
+from transformerbench.measure.statistics import (
     geometric_mean,
     paired_speedup,
     process_medians,
     verdict,
 )
-from transformerbench.data.tokens import Row, Tokens
-from transformerbench.experiments import inference
 from transformerbench.models.engines import ENGINES
 from transformerbench.models.padded import Padded
-from transformerbench.results.progress import Progress
-from transformerbench.study.devices import resolve_threads
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.study.lock import resolve_threads
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
-from transformerbench.study.spec import Spec, Target
 
 RERUNS, SLOWDOWN = 20, 0.25
 FEWEST_HOLDING, MOST_FALSE, FEWEST_FOUND = 17, 3, 16

@@ -20,11 +20,12 @@ from statistics import fmean
 
 import numpy as np
 
-from transformerbench.results.files import LOCK
-from transformerbench.results.record import read_stored
+from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
+from transformerbench.pipeline.files import LOCK
+from transformerbench.pipeline.plan import Plan
+from transformerbench.pipeline.records import read_stored
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import Lock
-from transformerbench.study.plan import Plan
 
 ROOT = Path(__file__).resolve().parents[1]
 STARTING, SMALL, LARGE = 100, 100_000, 1_000_000
@@ -32,9 +33,10 @@ MOST_GROWTH = 1.25
 MOST_MIB = 2048
 STEPS = ["check", "prepare", "describe", "tokenize"]
 CHECK = """
+from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import resolve
-resolve(load_study()).save()
+resolve(load_study(STUDY_SCHEMA)).save()
 """
 WRITE = "import runpy, sys; runpy.run_path(sys.argv[1])['write_table'](*sys.argv[2:])"
 
@@ -79,7 +81,7 @@ def costs(rows: int, given: argparse.Namespace) -> dict[str, tuple[float, float]
         study = {"device": "cpu", "models": [given.model], "datasets": [dataset], "inference": {}}
         Path("config.yaml").write_text(json.dumps(study))
         found = {"check": measured("-c", CHECK)}
-        plan = Plan(load_study(), read_stored(LOCK, Lock), ROOT)
+        plan = Plan(EXPERIMENTS, load_study(STUDY_SCHEMA), read_stored(LOCK, Lock), ROOT)
         for spec in (job.spec for job in plan.jobs.values() if job.spec.step in STEPS):
             found[spec.step] = measured(plan.script(spec.step), spec.model_dump_json())
             if json.loads(spec.record.read_bytes())["result"].get("rows", rows) != rows:

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import transformers
 
-from transformerbench.experiments.frontier import measure_frontier
+from transformerbench.experiments.frontier.run import measure_frontier
 from transformerbench.measure.device import Device
 from transformerbench.measure.worker import Workers
 from transformerbench.models.source import ModelPin, folder_revision
-from transformerbench.models.steps import Step, build_model
-from transformerbench.results.progress import Progress
-from transformerbench.results.workload import Workload
-from transformerbench.study.spec import Spec, Target
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.simulator.records import Workload
+from transformerbench.simulator.steps import Step, build_model
 
 LONGER_RUN = 20  # steps
 

@@ -13,19 +13,19 @@ from pathlib import Path
 
 import numpy as np
 
-from transformerbench.analysis.statistics import geometric_mean, paired_speedup, process_medians
 from transformerbench.data.preparing import read_examples
-from transformerbench.data.reading import Reading
+from transformerbench.data.reading import ReadOptions
 from transformerbench.data.tokens import Tokens
-from transformerbench.experiments.inference import measure_inference
+from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.gpu import visible_gpu
-from transformerbench.measure.machine import describe_machine
+from transformerbench.measure.host import describe_machine
+from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
 from transformerbench.models.source import ModelPin
-from transformerbench.results.progress import Progress
-from transformerbench.study.devices import resolve_threads
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.study.lock import resolve_threads
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
-from transformerbench.study.spec import Spec, Target
 
 LEAST_SPEEDUP = 2.0
 MOST_ERROR = 1e-5
@@ -35,7 +35,7 @@ def real_work(table: Path, source: str) -> tuple[ModelPin, Tokens]:
     from transformerbench.models.tokenizing import Tokenizer
 
     model = pin_model(ModelSettings(source=source), {})
-    examples, _ = read_examples(table, Reading(text=["text"]))
+    examples, _ = read_examples(table, ReadOptions(text=["text"]))
     return model, Tokenizer(model.fetch(weights=False)).encode(examples.texts)
 
 

@@ -25,16 +25,16 @@ import torch
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
-from transformerbench.analysis.statistics import paired_speedup
 from transformerbench.api import Runner
 from transformerbench.data.preparing import read_examples
-from transformerbench.data.reading import Reading
+from transformerbench.data.reading import ReadOptions
 from transformerbench.data.tokens import sampled
+from transformerbench.measure.statistics import paired_speedup
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import cosines, relative_error
+from transformerbench.models.matmul import FloatLinear
 from transformerbench.models.padded import Pooled
-from transformerbench.models.products import FloatLinear
-from transformerbench.study.devices import resolve_threads
+from transformerbench.study.lock import resolve_threads
 
 MODEL = "google-bert/bert-base-uncased"
 WIDTH, WIDE, LAYERS, LIMIT = 768, 3072, 12, 512
@@ -219,7 +219,7 @@ def main() -> None:
         }
         for kind in SIZES:
             path, column, rows = getattr(given, kind).rsplit(":", 2)
-            texts = read_examples(Path(path), Reading(text=[column]))[0].texts
+            texts = read_examples(Path(path), ReadOptions(text=[column]))[0].texts
             chosen = [texts[index] for index in sampled(len(texts), int(rows), 0)]
             met.append(race(kind, chosen, embeds, probes, given.rounds))
     if not all(met):

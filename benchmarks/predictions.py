@@ -18,15 +18,13 @@ from scipy.optimize import minimize_scalar
 from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers import AutoConfig
 
-from transformerbench.prediction.allocator import MIB
-from transformerbench.prediction.efficiency import Calibration
-from transformerbench.prediction.memory import memory_on
-from transformerbench.prediction.predictor import Predictor
-from transformerbench.prediction.tape import Tape
-from transformerbench.prediction.timing import HOST_SECONDS, step_seconds
-from transformerbench.results.catalogue import Card, find_card
-from transformerbench.results.files import GPU_EFFICIENCIES
-from transformerbench.results.workload import Workload
+from transformerbench.pipeline.files import GPU_EFFICIENCIES
+from transformerbench.simulator.catalogue import GpuSpec, find_gpu
+from transformerbench.simulator.memory import MIB, memory_on
+from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.records import Workload
+from transformerbench.simulator.tape import Tape
+from transformerbench.simulator.timing import HOST_SECONDS, Calibration, step_seconds
 
 LARGE = {"hidden_size": 1024, "intermediate_size": 4096}
 LARGE |= {"num_hidden_layers": 24, "num_attention_heads": 16}
@@ -53,7 +51,7 @@ def predictor(model: str, workload: Workload) -> Predictor:
     return Predictor(CONFIGS[model], workload)
 
 
-def tape_of(model: str, workload: Workload, card: Card, row: dict[str, str]) -> Tape:
+def tape_of(model: str, workload: Workload, card: GpuSpec, row: dict[str, str]) -> Tape:
     length = int(row.get("seq_len") or row["max_len"])
     return predictor(model, workload).tapes(card).at(int(row["batch_size"]), length)
 
@@ -79,7 +77,7 @@ def memory(folder: Path) -> list[bool]:
     met = []
     for name, (model, gpu) in PAGES.items():
         for attention in ("eager", "sdpa"):
-            card, workload = find_card(gpu), BARE.but(dtype="fp16", attention=attention)
+            card, workload = find_gpu(gpu), BARE.but(dtype="fp16", attention=attention)
             errors = (
                 memory_on(tape_of(model, workload, card, row), card).allocated_mib
                 / (float(row[f"{attention}_peak_mb"]) * 1e6 / MIB)
@@ -87,7 +85,7 @@ def memory(folder: Path) -> list[bool]:
                 for row in read(folder, name)
             )
             met.append(report(f"Allocated: {model}, {gpu}, {attention}", errors, 0.04, 0.12))
-    k80, fine_tuning = find_card("K80"), predictor("bert", FINE_TUNING)
+    k80, fine_tuning = find_gpu("K80"), predictor("bert", FINE_TUNING)
     errors = (
         memory_on(tape_of("bert", FINE_TUNING, k80, row), k80).used_mib / int(row["mem_use_mib"])
         - 1
@@ -103,7 +101,9 @@ def memory(folder: Path) -> list[bool]:
     return [*met, report("Longest length, outside its bracket: bert, K80", outside, worst=0.07)]
 
 
-def calibrated(card: Card, workload: Workload, timings: list[Timing], source: str) -> Calibration:
+def calibrated(
+    card: GpuSpec, workload: Workload, timings: list[Timing], source: str
+) -> Calibration:
     timings = [(t, s) for t, s in timings if s > GPU_BOUND * HOST_SECONDS * len(t.kinds)]
 
     def misfit(share: float) -> float:
@@ -116,11 +116,11 @@ def calibrated(card: Card, workload: Workload, timings: list[Timing], source: st
     return Calibration(card.name, workload.dtype, workload.attention, share, source)
 
 
-def latencies(folder: Path, mode: str) -> dict[Card, list[Timing]]:
-    found: dict[Card, list[Timing]] = {}
+def latencies(folder: Path, mode: str) -> dict[GpuSpec, list[Timing]]:
+    found: dict[GpuSpec, list[Timing]] = {}
     for row in read(folder, "bert_large_latency"):
         if row["mode"] == mode:
-            card = find_card(row["gpu"])
+            card = find_gpu(row["gpu"])
             tape = tape_of("bert-large", INFERENCE if mode == "inf" else BARE, card, row)
             found.setdefault(card, []).append((tape, float(row["e2e_ms"]) / 1e3))
     return found
@@ -142,7 +142,7 @@ def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
     met = [report("Step: bert-large training, calibrated on inference", errors, median=0.12)]
     for name, (model, gpu) in PAGES.items():
         for attention in ("eager", "sdpa"):
-            card, workload = find_card(gpu), BARE.but(dtype="fp16", attention=attention)
+            card, workload = find_gpu(gpu), BARE.but(dtype="fp16", attention=attention)
             rows = read(folder, name)
             timings = [
                 (tape_of(model, workload, card, r), float(r[f"{attention}_s"])) for r in rows
@@ -157,7 +157,7 @@ def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
     print(f"\n{inside} of these {len(guessed)} steps lie within their predicted range.")
     steps = {
         gpu: fine_tuning.seconds(card, fine_tuning.tapes(card).at(16, 128))[0]
-        for gpu, card in zip(EPOCH_SECONDS, map(find_card, EPOCH_SECONDS), strict=True)
+        for gpu, card in zip(EPOCH_SECONDS, map(find_gpu, EPOCH_SECONDS), strict=True)
     }
     for gpu, seconds in steps.items():
         published = EPOCH_SECONDS[gpu] / EPOCH_SECONDS["P100"]
@@ -166,7 +166,7 @@ def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
             f"{published:.2f}"
         )
     # The K80 has no published step time. Its ratio to the P100 comes in only after the check.
-    k80, seconds = find_card("K80"), steps["P100"] * EPOCH_SECONDS["K80"] / EPOCH_SECONDS["P100"]
+    k80, seconds = find_gpu("K80"), steps["P100"] * EPOCH_SECONDS["K80"] / EPOCH_SECONDS["P100"]
     timing = (fine_tuning.tapes(k80).at(16, 128), seconds)
     known.append(calibrated(k80, FINE_TUNING, [timing], "a published epoch, against the P100's"))
     return [*met, sorted(steps, key=steps.get) == sorted(steps, key=EPOCH_SECONDS.get)], known
@@ -174,7 +174,7 @@ def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
 
 def cost(folder: Path) -> bool:
     """Both sides start from the config, and neither finds anything that the other has traced."""
-    k80, sizes = find_card("K80"), [int(r["batch_size"]) for r in read(folder, "k80_frontier")]
+    k80, sizes = find_gpu("K80"), [int(r["batch_size"]) for r in read(folder, "k80_frontier")]
     ratios = []
     for _ in range(3):
         FakeTensorMode.cache_clear()

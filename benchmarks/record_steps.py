@@ -21,11 +21,11 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 from transformerbench.errors import UnsupportedModelError, is_out_of_memory
 from transformerbench.measure.device import Device
 from transformerbench.measure.gpu import MIB
-from transformerbench.models.steps import Step, build_model
-from transformerbench.prediction.memory import memory_on
-from transformerbench.prediction.predictor import Predictor
-from transformerbench.results.catalogue import Card, find_card, reported_card
-from transformerbench.results.workload import Workload
+from transformerbench.simulator.catalogue import GpuSpec, find_gpu, reported_gpu
+from transformerbench.simulator.memory import memory_on
+from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.records import Workload
+from transformerbench.simulator.steps import Step, build_model
 
 DECODER = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8}
 DECODER |= {"num_attention_heads": 16}
@@ -114,7 +114,7 @@ def allocations(device: Device) -> dict:
     return {"allocated_mib": allocated, "reserved_mib": reserved, "events": events}
 
 
-def predict(predictor: Predictor, card: Card, rows: int, length: int) -> dict:
+def predict(predictor: Predictor, card: GpuSpec, rows: int, length: int) -> dict:
     tape = predictor.tapes(card).trace(rows, length)
     memory = memory_on(tape, card)
     return {
@@ -124,7 +124,7 @@ def predict(predictor: Predictor, card: Card, rows: int, length: int) -> dict:
     }
 
 
-def record(device: Device, card: Card | None, family: str, workload: Workload) -> Iterator[dict]:
+def record(device: Device, card: GpuSpec | None, family: str, workload: Workload) -> Iterator[dict]:
     """A row for each shape. One that does not run has a `reason` in place of figures."""
     config = transformers.AutoConfig.for_model(family, **FAMILIES[family][0])
     lack = device.lacks(workload.dtype) if device.kind == "cuda" else None
@@ -190,9 +190,9 @@ def main() -> None:
     if device.gpu:
         requests = json.dumps(allocations(device), separators=(",", ":"))
         (given.folder / "allocations.json").write_text(requests + "\n", "utf-8")
-        machine, card = describe_gpu(device), reported_card(device.gpu.name)
+        machine, card = describe_gpu(device), reported_gpu(device.gpu.name)
     else:
-        machine, card = {"gpu": None}, find_card("H100 SXM")
+        machine, card = {"gpu": None}, find_gpu("H100 SXM")
     print(f"Predictions are for the {card.name}." if card else "This GPU is not in the catalogue.")
     rows = []
     with (given.folder / "steps.jsonl").open("w", encoding="utf-8") as file:

@@ -15,28 +15,24 @@ from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
-from transformerbench.analysis.statistics import (
-    fold_difference,
-    geometric_mean,
-    paired_speedup,
-)
 from transformerbench.data.preparing import read_examples
-from transformerbench.data.reading import Reading
-from transformerbench.experiments.bench import Bench
-from transformerbench.experiments.training.task import Corpus, Task
-from transformerbench.experiments.training.trainer import train
+from transformerbench.data.reading import ReadOptions
+from transformerbench.experiments.finetune.config import FoldJob
+from transformerbench.experiments.finetune.records import Trained
+from transformerbench.experiments.finetune.task import Corpus, Task
+from transformerbench.experiments.finetune.trainer import train
+from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.exclusive import claim
+from transformerbench.measure.statistics import fold_difference, geometric_mean, paired_speedup
 from transformerbench.measure.worker import Workers
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.results.finetune import Trained
-from transformerbench.results.progress import Progress
-from transformerbench.study.devices import resolve_threads
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Target
+from transformerbench.study.lock import resolve_threads
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
-from transformerbench.study.sections.finetune import FoldJob
-from transformerbench.study.spec import Target
 
 SHORT = {"max_rows": 640, "folds": 4, "batch_size": 16, "max_length": 512}
 LONG = {"max_rows": 150, "folds": 3, "batch_size": 4, "max_length": 256}
@@ -46,7 +42,7 @@ LEAST_SPEEDUP = {False: {"padded": 1.7, "grouped": 1.15}, True: {"padded": 1.0, 
 Outcome = tuple[float, float | None, float]  # seconds, peak MiB and accuracy
 
 
-def stock(bench: Bench, task: Task, name: str) -> Outcome:
+def stock(bench: WorkerContext, task: Task, name: str) -> Outcome:
     target, settings = bench.target, task.settings
     device, tokenizer = Device(target.device, target.threads), Tokenizer(bench.folder)
     model = load_classifier(bench.folder, False, target.seed, target.device, task.classes)
@@ -82,7 +78,7 @@ def stock(bench: Bench, task: Task, name: str) -> Outcome:
     return seconds, peak, float((scored.predictions.argmax(1) == scored.label_ids).mean())
 
 
-def packed(bench: Bench, task: Task, _: str) -> Outcome:
+def packed(bench: WorkerContext, task: Task, _: str) -> Outcome:
     result = Trained(train_rows=len(task.train.rows))
     _, logits = train(bench, task, result, Progress())
     accuracy = float((logits.argmax(1).numpy() == task.held_out.labels).mean())
@@ -105,14 +101,17 @@ def main() -> None:
     seconds, peaks, accuracies = ({name: [] for name in names} for _ in range(3))
     with tempfile.TemporaryDirectory() as scratch, claim(given.device, threads, Progress()):
         stored, tokens = Path(scratch, "examples"), Path(scratch, "tokens")
-        examples, _ = read_examples(given.table, Reading(["text"], "label"))
+        examples, _ = read_examples(given.table, ReadOptions(["text"], "label"))
         examples.save(stored)
         Tokenizer(folder).encode(examples.texts).save(tokens)
         corpus, target = (
             Corpus(stored),
             Target(machine="", device=given.device, threads=threads, seed=0),
         )
-        bench, workers = Bench(target, folder, False, tokens), Workers("__main__", given.device)
+        bench, workers = (
+            WorkerContext(target, folder, False, tokens),
+            Workers("__main__", given.device),
+        )
         for lead, split in enumerate(corpus.splits(settings.folds, settings.max_rows, 0)):
             sides = [corpus.side(tokens, side) for side in (split.train, split.held_out)]
             task = Task(settings, len(corpus.classes), *sides, Path(scratch, "checkpoints"))

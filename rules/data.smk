@@ -1,7 +1,8 @@
-# A key holds the content of all that a job reads, so file times say nothing: hence `ancient`.
-
-
+# Every other job's rule takes its body from this one, and names only its own files.
+# Keys and checksums decide what reruns, so file times say nothing: hence `ancient`.
 rule prepare:
+    input:
+        ancient(JOB.inputs),
     output:
         record=files.DATA / "prepare/{key}.json",
         examples=files.DATA / "prepare/{key}.examples.jsonl",
@@ -25,78 +26,24 @@ rule prepare:
         "{params.command:q} >{log:q} 2>&1"
 
 
-rule describe:
-    input:
-        ancient(JOB.inputs),
+use rule prepare as describe with:
     output:
         record=files.DATA / "describe/{key}.json",
     log:
         files.LOGS / "describe/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"
 
 
-rule clean:
-    input:
-        ancient(JOB.inputs),
+use rule prepare as clean with:
     output:
         record=files.DATA / "clean/{key}.json",
         examples=files.DATA / "clean/{key}.examples.jsonl",
     log:
         files.LOGS / "clean/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"
 
 
-rule tokenize:
-    input:
-        ancient(JOB.inputs),
+use rule prepare as tokenize with:
     output:
         record=files.DATA / "tokenize/{key}.json",
         tokens=files.DATA / "tokenize/{key}.tokens.bin",
     log:
         files.LOGS / "tokenize/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"

@@ -1,44 +1,12 @@
-rule predict:
+use rule prepare as predict with:
     output:
         record=files.DATA / "predict/{key}.json",
     log:
         files.LOGS / "predict/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"
 
 
-rule frontier:
+use rule prepare as frontier with:
     output:
         record=files.RUNS / "{machine}/frontier/{key}.json",
     log:
         files.LOGS / "frontier/{machine}/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"

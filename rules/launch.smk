@@ -1,12 +1,13 @@
 # What Snakemake was asked to do, in the library's terms.
 
 import contextlib
+import os
 
 from snakemake.cli import parse_args
 from snakemake.settings.types import DeploymentMethod
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from transformerbench.study.dispatch import Launch
+from transformerbench.pipeline.dispatch import Launch
 
 
 def submits():
@@ -31,6 +32,8 @@ def launch():
         dry=workflow.output_settings.dryrun,
         cores=workflow.resource_settings.cores or 1,
         gpus=gpus.value if gpus else None,
+        forced=frozenset(map(os.path.normpath, workflow.dag_settings.forcerun)),
+        force_all=workflow.dag_settings.forceall,
         defaults={
             name: str(given.raw).strip("'\"") for name, given in defaults.items()
         },

@@ -19,7 +19,7 @@ rule aggregate:
         runtime=30,
         gpu=0,
     params:
-        command=lambda _: RUN.dispatcher.command(RUN.plan.aggregate),
+        command=lambda _: RUN.dispatcher.command(RUN.plan.aggregate.spec),
     message:
         "aggregate: tables and findings"
     shell:
@@ -31,7 +31,7 @@ rule render:
         RUN.plan.aggregate.record,
     output:
         record=RUN.render.record,
-        reports=RUN.reports,
+        reports=RUN.render.spec.outputs,
     log:
         files.beside_log(RUN.render.record, ".log"),
     localrule: True
@@ -43,7 +43,7 @@ rule render:
         runtime=30,
         gpu=0,
     params:
-        command=lambda _: RUN.dispatcher.command(RUN.render),
+        command=lambda _: RUN.dispatcher.command(RUN.render.spec),
     message:
         "render: the report"
     shell:

@@ -1,21 +1,5 @@
-rule scaling:
+use rule prepare as scaling with:
     output:
         record=files.RUNS / "{machine}/scaling/{key}.json",
     log:
         files.LOGS / "scaling/{machine}/{key}.log",
-    priority: JOB.priority
-    conda:
-        ENVIRONMENT
-    threads: JOB.threads
-    resources:
-        **JOB.placement,
-        mem_mb=JOB.mem_mb,
-        runtime=JOB.minutes,
-        gpu=JOB.gpus,
-    params:
-        command=JOB.command,
-        title=JOB.title,
-    message:
-        "{params.title}"
-    shell:
-        "{params.command:q} >{log:q} 2>&1"

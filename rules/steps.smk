@@ -1,4 +1,4 @@
-# One file for each stage. JOB answers for every job, by its key.
+# The rules of all jobs before the report. JOB answers for every job, by its key.
 
 
 wildcard_constraints:
@@ -7,9 +7,15 @@ wildcard_constraints:
 
 
 include: "data.smk"
-include: "inference.smk"
-include: "profile.smk"
-include: "finetune.smk"
-include: "frontier.smk"
-include: "scaling.smk"
-include: "kernels.smk"
+
+
+use rule prepare as ceilings with:
+    output:
+        record=files.RUNS / "{machine}/ceilings/{key}.json",
+    log:
+        files.LOGS / "ceilings/{machine}/{key}.log",
+
+
+for experiment in EXPERIMENTS:
+
+    include: f"{experiment.name}.smk"

@@ -1,14 +1,15 @@
 """Turn the run's records into tables and findings."""
 
-from transformerbench.analysis.aggregate import ONLY_AS_FILES, aggregate, write_tables
 from transformerbench.errors import UserError
-from transformerbench.experiments.job import main
-from transformerbench.results.files import MANIFEST, digest
-from transformerbench.results.manifest import Manifest
-from transformerbench.results.progress import Progress
-from transformerbench.results.record import read_stored
-from transformerbench.results.summary import Aggregated
-from transformerbench.study.spec import Spec
+from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.pipeline.files import MANIFEST, digest
+from transformerbench.pipeline.job import main
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_stored
+from transformerbench.pipeline.spec import Spec
+from transformerbench.pipeline.summary import Aggregated
+from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
 
 
 def work(spec: Spec, progress: Progress) -> Aggregated:
@@ -16,10 +17,12 @@ def work(spec: Spec, progress: Progress) -> Aggregated:
     if manifest is None or digest(manifest.model_dump_json()) != spec.settings["manifest"]:
         raise UserError(f"{MANIFEST} is not this study's. Run again, without --no-hooks.")
     progress.report(0, "reading the records")
-    aggregated = aggregate(manifest)
+    sections = report_sections(EXPERIMENTS)
+    aggregated = aggregate(sections, manifest)
     write_tables(aggregated)
+    left_out = {name for section in sections for name in section.files_only}
     for view in aggregated.views:
-        view.tables = {name: t for name, t in view.tables.items() if name not in ONLY_AS_FILES}
+        view.tables = {name: t for name, t in view.tables.items() if name not in left_out}
     return aggregated
 
 

@@ -1,7 +1,7 @@
 """Measure the ceilings of one device."""
 
-from transformerbench.experiments.ceilings import measure_ceilings
-from transformerbench.experiments.job import main
+from transformerbench.measure.peaks import measure_peaks
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
-    main(measure_ceilings)
+    main(measure_peaks)

@@ -1,7 +1,7 @@
 """Clean a dataset's texts."""
 
-from transformerbench.experiments.clean import clean
-from transformerbench.experiments.job import main
+from transformerbench.data.cleaning import clean
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
     main(clean)

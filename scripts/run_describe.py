@@ -1,7 +1,7 @@
 """Count a dataset's words and detect its languages."""
 
-from transformerbench.experiments.describe import describe
-from transformerbench.experiments.job import main
+from transformerbench.data.describing import describe_job
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
-    main(describe)
+    main(describe_job)

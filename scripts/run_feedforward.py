@@ -1,7 +1,7 @@
 """Race hand-written SAXPY and networks against PyTorch."""
 
-from transformerbench.experiments.feedforward import measure_feedforward
-from transformerbench.experiments.job import main
+from transformerbench.experiments.kernels.run import measure_feedforward
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
     main(measure_feedforward)

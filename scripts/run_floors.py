@@ -1,7 +1,7 @@
 """Score the two floors on one dataset's folds."""
 
-from transformerbench.experiments.floors import score_floors
-from transformerbench.experiments.job import main
+from transformerbench.experiments.finetune.baselines import score_baselines
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
-    main(score_floors)
+    main(score_baselines)

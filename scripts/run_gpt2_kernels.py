@@ -1,7 +1,7 @@
 """Time each version of GPT-2 in C."""
 
-from transformerbench.experiments.gpt2_kernels import measure_gpt2_kernels
-from transformerbench.experiments.job import main
+from transformerbench.experiments.kernels.run import measure_gpt2_kernels
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
     main(measure_gpt2_kernels)

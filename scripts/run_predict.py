@@ -1,13 +1,13 @@
 """Predict one model's frontier and step times on the study's GPUs."""
 
-from transformerbench.experiments.job import main
-from transformerbench.results.frontier import Predicted
-from transformerbench.results.progress import Progress
-from transformerbench.study.spec import Spec
+from transformerbench.experiments.frontier.records import Predicted
+from transformerbench.pipeline.job import main
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
 
 
 def work(spec: Spec, progress: Progress) -> Predicted:
-    from transformerbench.experiments.predict import predict  # only once the GPUs are hidden
+    from transformerbench.experiments.frontier.predict import predict
 
     return predict(spec, progress)
 

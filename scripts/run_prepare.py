@@ -1,7 +1,7 @@
 """Read a table into examples."""
 
-from transformerbench.experiments.job import main
-from transformerbench.experiments.prepare import prepare
+from transformerbench.data.preparing import prepare
+from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
     main(prepare)

@@ -1,18 +1,22 @@
 """Write the report from the tables and findings."""
 
-from transformerbench.experiments.job import main
+from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.pipeline.job import main
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+from transformerbench.pipeline.summary import Aggregated, Rendered
+from transformerbench.reporting.aggregate import report_sections
 from transformerbench.reporting.render import write_reports
-from transformerbench.results.progress import Progress
-from transformerbench.results.record import read_record
-from transformerbench.results.summary import Aggregated, Rendered
-from transformerbench.study.spec import Spec
 
 
 def work(spec: Spec, progress: Progress) -> Rendered:
     assert spec.source
     progress.report(0, "drawing the report")
     aggregated = read_record(spec.inputs["aggregated"], Aggregated).result
-    return write_reports(aggregated, spec.source, spec.settings["pdf"])
+    return write_reports(
+        report_sections(EXPERIMENTS), aggregated, spec.source, spec.settings["pdf"]
+    )
 
 
 if __name__ == "__main__":

@@ -2,26 +2,27 @@
 
 import sys
 
-from transformerbench.analysis.aggregate import aggregate, write_tables
 from transformerbench.errors import UserError, printable
+from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.pipeline import files
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.records import read_stored
+from transformerbench.pipeline.summary import summary_text
+from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
+from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
 from transformerbench.reporting.render import write_reports
-from transformerbench.results import files
-from transformerbench.results.manifest import Manifest
-from transformerbench.results.record import read_stored
-from transformerbench.results.spoken import spoken
-from transformerbench.study.folder import folder_lock
-from transformerbench.study.fonts import missing_fonts
-from transformerbench.study.pango import can_write_pdf, missing_pango
 
 
 def main() -> None:
     if not files.MANIFEST.exists():
         raise UserError(f"There is no {files.MANIFEST} here. Go to the folder that holds results/.")
-    with folder_lock():
-        aggregated, pdf = aggregate(read_stored(files.MANIFEST, Manifest)), can_write_pdf()
+    sections = report_sections(EXPERIMENTS)
+    with files.folder_lock():
+        aggregated = aggregate(sections, read_stored(files.MANIFEST, Manifest))
+        pdf = can_write_pdf()
         write_tables(aggregated)
-        rendered = write_reports(aggregated, files.WORKFLOW / "report", pdf)
-    print(printable(spoken(aggregated.summary)))
+        rendered = write_reports(sections, aggregated, files.WORKFLOW / "report", pdf)
+    print(printable(summary_text(aggregated.summary)))
     print("\nReport:", " and ".join(map(str, rendered.files)))
     if not pdf and files.PDF.exists():
         print(f"{files.PDF} is still the earlier one.")

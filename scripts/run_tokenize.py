@@ -2,17 +2,17 @@
 
 import sys
 
-from transformerbench.experiments.job import main
-from transformerbench.results.progress import Progress
-from transformerbench.results.tokenized import Tokenized
-from transformerbench.study.spec import Spec
+from transformerbench.data.records import Tokenized
+from transformerbench.pipeline.job import main
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
 
 
 def work(spec: Spec, progress: Progress) -> Tokenized:
     if spec.model and not spec.model.remote_code:
         # Its own tokenizers need no torch, and Transformers starts in half the time without it.
         sys.modules["torch"] = None  # type: ignore[assignment]
-    from transformerbench.experiments.tokenize import tokenize  # only once the GPUs are hidden
+    from transformerbench.data.tokenizing import tokenize
 
     return tokenize(spec, progress)
 

@@ -1,12 +1,12 @@
 """Analyse a trace that the study lists."""
 
-from transformerbench.analysis.traces.summary import summarise
 from transformerbench.errors import UserError
-from transformerbench.experiments.job import main
-from transformerbench.results.files import file_sha256
-from transformerbench.results.progress import Progress
-from transformerbench.results.traced import Traced
-from transformerbench.study.spec import Spec
+from transformerbench.pipeline.files import file_sha256
+from transformerbench.pipeline.job import main
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+from transformerbench.traces.records import Traced
+from transformerbench.traces.summary import summarise
 
 
 def work(spec: Spec, progress: Progress) -> Traced:

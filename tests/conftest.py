@@ -60,3 +60,19 @@ def here(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def run(here):
+    """Records that a test makes up."""
+    from made_up import Run
+
+    return Run()
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Workers run in the test's process, which is quick and lets a test put a fault into one."""
+    from jobs import Workers, call_here
+
+    monkeypatch.setattr(Workers, "call", call_here)

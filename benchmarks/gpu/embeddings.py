@@ -19,8 +19,8 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 from inputs import reviews, save_model
-from transformerbench.analysis.statistics import paired_speedup
 from transformerbench.api import Runner
+from transformerbench.measure.statistics import paired_speedup
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import disagreement
 

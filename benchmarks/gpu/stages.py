@@ -31,7 +31,7 @@ from functools import partial
 from pathlib import Path
 
 from transformerbench.measure.gpu import visible_gpu
-from transformerbench.results import files
+from transformerbench.pipeline import files
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -44,8 +44,8 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Neither the report nor a later run needs these, and the first two are as large as a model.
 LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, ".snakemake")
 # Their GPU tests have passed on an H100, so they come last.
-RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "experiments", "roofline")
-RUN_BEFORE += ("generation", "recommending")
+RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "roofline", "inference")
+RUN_BEFORE += ("profile", "jobs", "generation", "recommending")
 
 
 class Stage:
@@ -176,7 +176,7 @@ def gpu_test_groups() -> dict[str, list[Path]]:
 
     Each group gets a process, since a faulty kernel spoils CUDA for the rest of its process.
     """
-    found = sorted(ROOT.glob("tests/test_*.py"))
+    found = sorted(ROOT.glob("tests/**/test_*.py"))
     marked = re.compile(r"^@pytest\.mark\.(gpu|.*DEVICES)", re.MULTILINE)
     found = [path for path in found if marked.search(path.read_text("utf-8"))]
     kernels = [path for path in found if path.stem == "test_feedforward"]

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+# Marks text that is only shown to people. Rewording it changes no job's key; see pipeline/keys.py.
+Message = str
+
 LISTED_CHOICES = 12
 # Most libraries have no exception class for running out of memory, so their messages must tell.
 OUT_OF_MEMORY = (
@@ -29,6 +32,14 @@ class UserError(Exception):
 
 class OutOfMemoryError(UserError):
     """Not even the lightest setting of a job fits."""
+
+
+class DamagedFileError(UserError):
+    """A stored file is not as it was written."""
+
+
+class StorageError(UserError):
+    """A file cannot be written, because its disk is full or its folder is read-only."""
 
 
 class UnsupportedModelError(Exception):

@@ -9,14 +9,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from transformerbench.cli.options import (
+from transformerbench.cli.terminal import (
     add_fit_options,
     add_reading_options,
     given_keys,
     refuse_without_file,
 )
 from transformerbench.errors import UserError, printable
-from transformerbench.results.files import PACKAGE, WORKFLOW
+from transformerbench.pipeline.files import PACKAGE, WORKFLOW
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -108,20 +108,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
             init(given_keys(given), given.slurm)
         elif given.command == "inspect":
             # Each command imports what it needs, which keeps `--help` quick.
-            from transformerbench.cli.inspecting import inspect_file
+            from transformerbench.cli.inspect import inspect_file
 
             inspect_file(given_keys(given), given.json)
         elif given.command == "trace":
-            from transformerbench.cli.tracing import show_traces
+            from transformerbench.cli.trace import show_traces
 
             paths = [given.path] if given.other is None else [given.path, given.other]
             show_traces(paths, given.here, given.json)
         elif given.command == "fit":
-            from transformerbench.cli.fitting import show_fit
+            from transformerbench.cli.fit import show_fit
 
             show_fit(given)
         elif given.command == "compare":
-            from transformerbench.cli.comparing import compare
+            from transformerbench.cli.compare import compare
 
             compare(given.folders, given.output, given.json, given.fail_if_slower)
         else:
@@ -133,7 +133,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def init(keys: dict[str, Any], slurm: bool) -> None:
-    from transformerbench.cli.starting import start_on_cluster, start_on_file, start_on_samples
+    from transformerbench.cli.init import start_on_cluster, start_on_file, start_on_samples
     from transformerbench.study.loading import DEFAULT_STUDY
 
     refuse_without_file(keys)

@@ -1,4 +1,4 @@
-"""The optional cleaning of a dataset's texts."""
+"""The optional cleaning of a dataset's texts, and the `clean` job."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,8 +6,27 @@ from functools import lru_cache, partial
 
 import regex
 
-from transformerbench.data.languages import UNSPACED, has_stopwords, language_name, stopwords_of
-from transformerbench.data.words import WORD, is_stopword, word_identity
+from transformerbench.data.examples import (
+    stored_groups,
+    stored_labels,
+    stored_texts,
+    writing_examples,
+)
+from transformerbench.data.labels import Tally
+from transformerbench.data.languages import (
+    UNSPACED,
+    WORD,
+    has_stopwords,
+    is_stopword,
+    language_name,
+    stopwords_of,
+    word_identity,
+)
+from transformerbench.data.records import Cleaned
+from transformerbench.errors import UserError
+from transformerbench.pipeline.files import EXAMPLES
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
 
 CONTRACTION = regex.compile(r"(?i)(?<=\w)['\u2019](?=(?:[stdmy]|re|ve|ll)\b)")
 PUNCTUATION = regex.compile(r"[\p{P}$+<=>^`|~]+")  # ASCII counts those symbols as punctuation
@@ -89,3 +108,22 @@ def _lemmatizer(code: str) -> Callable[[str], str] | None:
 
     code = LEMMATIZER_CODES.get(code, code)
     return partial(simplemma.lemmatize, lang=code) if code in SUPPORTED_LANGUAGES else None
+
+
+def clean(spec: Spec, progress: Progress) -> Cleaned:
+    source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
+    labels, tally = stored_labels(source), Tally()
+    groups, kept_groups = stored_groups(source), []
+    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
+        for row, text in enumerate(map(cleaned, stored_texts(source))):
+            progress.tick(row / len(labels), "cleaning")
+            if text:
+                write(text)
+                tally.add(text, labels[row])
+                kept_groups += groups[row : row + 1]
+        if not tally.rows:
+            raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
+        counts, kept, _ = tally.finish()
+        write(kept)
+        write({"groups": kept_groups})
+    return Cleaned(**counts.model_dump(), emptied_rows=len(labels) - counts.rows)

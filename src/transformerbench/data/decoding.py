@@ -1,7 +1,7 @@
-"""Bytes to text, for every file that a user saves."""
+"""Bytes to text and lines, for every file that a user saves."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +11,14 @@ from typing import TextIO
 
 import chardet
 
+from transformerbench.data import reading
 from transformerbench.errors import UserError
 
 # Left to choose among all encodings, a detector takes Windows-1252 for its neighbours.
 USUAL = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 BLOCK_BYTES = 2**16
+
+FENCE = re.compile(r"```\w*\s*")
 
 
 def detect_encoding(path: Path) -> str:
@@ -48,3 +51,26 @@ class TextFile:
                 f"{self.name} is not text in {self.encoding}, or not all of it. Save it as UTF-8 "
                 "or, for a dataset, set its `encoding`."
             ) from error
+
+
+def lines_of(source: TextFile, longest: int | None = None) -> Generator[str, None, None]:
+    """Only line ends end a line, not U+0085. A code fence around the whole file reads as empty."""
+    longest = longest or reading.LINE_CHARACTERS
+    with source.open() as file:
+        fenced = False
+        held: list[str] = []
+        for number, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
+            if len(line) > longest:
+                raise UserError(
+                    f"{source.name}, line {number}: this line is over the limit of "
+                    f"{longest:,} characters."
+                )
+            if number == 1 and FENCE.fullmatch(line):
+                fenced, line = True, "\n"
+            if fenced and (FENCE.fullmatch(line) or (held and line.isspace())):
+                held.append(line)  # it closes the fence unless more text follows
+                continue
+            if held:
+                yield from held
+                held = []
+            yield line

@@ -1,21 +1,26 @@
-"""Lengths, languages and commonest words, in one pass over the texts."""
+"""Lengths, languages and commonest words, and the `describe` job. No measurement depends on it."""
 
 import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from transformerbench.data.examples import stored_texts
 from transformerbench.data.languages import (
     DETECTED_CHARACTERS,
     UNKNOWN,
     UNSPACED,
+    WORD,
     detect_languages,
     has_stopwords,
+    is_stopword,
     language_name,
     stopwords_of,
+    word_identity,
 )
-from transformerbench.data.words import WORD, is_stopword, word_identity
-from transformerbench.results.described import UNDETERMINED, Described
+from transformerbench.data.records import UNDETERMINED, Described
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
 
 SAMPLED_ROWS = 2000
 MAIN_LANGUAGE_SHARE = 0.05
@@ -82,3 +87,8 @@ def _move_words(pieces: Counter[str], words: Counter[str]) -> None:
             if len(word) <= LONGEST_WORD and not any(map(str.isdigit, word)):
                 words[word] += count
     pieces.clear()
+
+
+def describe_job(spec: Spec, progress: Progress) -> Described:
+    progress.report(0, "counting words")
+    return describe(stored_texts(spec.inputs["examples"]), **spec.settings)

@@ -12,17 +12,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from transformerbench.results.files import replacing
+from transformerbench.pipeline.files import replacing
 
 Labels = list[str | None]
+Write = Callable[[str | Labels | dict[str, Labels]], object]
+
+
+def line_writer(take: Callable[[bytes], object]) -> Write:
+    """Call it with each text, then the labels, and last any groups. `take` gets the bytes."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    return lambda value: take(f"{encode(value)}\n".encode())
 
 
 @contextmanager
-def writing_examples(path: Path) -> Iterator[Callable[[str | Labels | dict[str, Labels]], object]]:
-    """Yields a function to call with each text, then the labels, and last any groups."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        yield lambda value: file.write(encode(value) + "\n")
+def writing_examples(path: Path) -> Iterator[Write]:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        yield line_writer(file.write)
 
 
 def stored_texts(path: Path) -> Iterator[str]:

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from transformerbench.data.unpacking import BLOCK_BYTES, check_size, choose_member, ending_of
 from transformerbench.errors import UserError
-from transformerbench.results.files import DOWNLOADS, digest, file_sha256, replacing
+from transformerbench.pipeline.files import DOWNLOADS, digest, file_sha256, replacing
 
 ADDRESS = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
 KAGGLE = re.compile(

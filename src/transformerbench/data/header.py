@@ -1,19 +1,48 @@
-"""Finding the header: below any title, and perhaps not there at all."""
+"""Column names: what people call their columns, and finding the header row if there is one."""
 
+import re
 from collections import Counter
 from enum import Enum, auto
 from statistics import median
 from typing import NamedTuple
 
 from transformerbench.data.formats.grid import Grid, Numbered
-from transformerbench.data.names import LONGEST_NAME_WORDS, is_usual_name, names_a_column
-from transformerbench.data.reading import Reading, fold
+from transformerbench.data.reading import ReadOptions, fold
 from transformerbench.data.values import as_float, holds_numbers, is_missing, is_number, words_in
 from transformerbench.errors import UserError
+
+LONGEST_NAME_WORDS = 4
+# The likeliest first.
+TEXT_NAMES = (
+    *("text", "sentence", "review", "article", "content", "body", "comment", "message"),
+    *("tweet", "abstract", "description", "document", "question"),
+)
+LABEL_NAMES = (
+    *("label", "target", "class", "category", "sentiment", "intent", "answer"),
+    *("feedback", "topic", "rating", "star"),
+)
+USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, "title", "headline", "id", "name", "date"}
 
 SEARCH_ROWS = 50
 LONGEST_QUESTION_WORDS = 30
 WIDE_TITLE_ROWS = 10  # titles that are as wide as the table
+
+
+def name_parts(name: str) -> list[str]:
+    """`review` and `text`, for `reviewText`, `review_texts` or `Review text`."""
+    parts = fold(re.sub(r"(?<=[a-z])(?=[A-Z])|\.(?=\w)", " ", name)).split()
+    return [part[:-1] if part[:-1] in USUAL_NAMES and part[-1] == "s" else part for part in parts]
+
+
+def is_usual_name(cell: str) -> bool:
+    """With a space in it, it may be a text such as "Great review"."""
+    parts = name_parts(cell) if len(cell) <= 40 else []
+    return (len(parts) == 1 or " " not in cell.strip()) and bool(USUAL_NAMES & set(parts))
+
+
+def names_a_column(cells: list[str]) -> bool:
+    short = all(words_in(cell) <= LONGEST_NAME_WORDS for cell in cells)
+    return short and any(map(is_usual_name, cells))
 
 
 class Start(NamedTuple):
@@ -33,7 +62,9 @@ class _Vote(Enum):
     DATA = auto()  # a value that recurs, or a number among its like
 
 
-def find_start(head: list[Numbered], grid: Grid, reading: Reading, name: str, ending: str) -> Start:
+def find_start(
+    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
+) -> Start:
     """`head` is the file's first rows that are not empty."""
     if not isinstance(reading.header, bool | None):
         numbers = [number for number, _ in head]
@@ -71,7 +102,7 @@ def find_start(head: list[Numbered], grid: Grid, reading: Reading, name: str, en
 
 
 def named_header(
-    head: list[Numbered], reading: Reading, below_wide_title: bool = True
+    head: list[Numbered], reading: ReadOptions, below_wide_title: bool = True
 ) -> int | None:
     """The row that holds the named columns, unless it is plainly data that happens to."""
     rows, possible = [cells for _, cells in head], _possible_starts(head)

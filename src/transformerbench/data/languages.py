@@ -1,18 +1,33 @@
-"""Languages: their names, their stopwords, and which one a text is in."""
+"""Words and languages: their names, their stopwords, and which one a text is in."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 
+import regex
 from babel import Locale
 
 from transformerbench.errors import suggest
+
+# Unlike that of `re`, this \w holds the marks that Hindi writes its vowels with.
+WORD = regex.compile(r"[\p{L}\p{N}]\w*(?:['\u2019-][\p{L}\p{N}]\w*)*")
 
 UNKNOWN = "und"
 UNSPACED = {"zh", "ja", "th", "km", "lo", "my", "bo", "dz", "yue", "wuu"}
 SAME = {"fil": "tl", "nb": "no"}
 LEAST_CONFIDENCE = 0.15  # among 140 languages; digits and made-up words stay under it
 DETECTED_CHARACTERS = 1000
+
+
+def word_identity(word: str) -> str:
+    lowered = unicodedata.normalize("NFC", word).replace("İ", "i").lower()
+    return lowered.replace("\u2019", "'")
+
+
+def is_stopword(identity: str, stopwords: Container[str]) -> bool:
+    """French joins two of them, as in "c'est"."""
+    return identity in stopwords or all(part in stopwords for part in identity.split("'"))
 
 
 @cache

@@ -1,23 +1,25 @@
-"""From a table's rows to texts and labels."""
+"""From a table's rows to texts and labels, and the `prepare` job."""
 
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from transformerbench.data.classes import label_trouble
-from transformerbench.data.examples import Examples, Labels
-from transformerbench.data.labels import label_identity
-from transformerbench.data.reading import Reading
-from transformerbench.data.table import Table, open_table
-from transformerbench.data.tally import Tally
+from transformerbench.data.examples import Examples, Labels, Write, writing_examples
+from transformerbench.data.labels import Tally, label_identity
+from transformerbench.data.reading import ReadOptions
+from transformerbench.data.records import Prepared
+from transformerbench.data.splits import label_trouble
+from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError
-from transformerbench.results.prepared import Prepared
+from transformerbench.pipeline.files import EXAMPLES, file_sha256
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
 
 
 def stream_examples(
     path: Path,
-    reading: Reading,
+    reading: ReadOptions,
     take: Callable[[str], object],
     name: str | None = None,
     groups: Labels | None = None,
@@ -66,11 +68,21 @@ def stream_examples(
     return prepared, labels
 
 
-def read_examples(path: Path, reading: Reading) -> tuple[Examples, Prepared]:
+def read_examples(path: Path, reading: ReadOptions) -> tuple[Examples, Prepared]:
     texts: list[str] = []
     groups: Labels = []
     prepared, labels = stream_examples(path, reading, texts.append, groups=groups)
     return Examples(texts, labels, groups), prepared
+
+
+def write_examples(
+    path: Path, reading: ReadOptions, write: Write, name: str | None = None
+) -> Prepared:
+    groups: Labels = []
+    prepared, labels = stream_examples(path, reading, write, name, groups)
+    write(labels)
+    write({"groups": groups})
+    return prepared
 
 
 def _composed(text: str) -> str:
@@ -79,7 +91,7 @@ def _composed(text: str) -> str:
 
 
 def _text_maker(
-    table: Table, reading: Reading, label_at: int | None, group_at: int | None
+    table: SourceTable, reading: ReadOptions, label_at: int | None, group_at: int | None
 ) -> Callable[[list[str]], str]:
     chosen = [table.position(column) for column in reading.text or []]
     if label_at in chosen:
@@ -92,3 +104,14 @@ def _text_maker(
         if i not in (label_at, group_at)
     ]
     return lambda row: ", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))])
+
+
+def prepare(spec: Spec, progress: Progress) -> Prepared:
+    assert spec.source
+    progress.report(0, "reading the table")
+    reading = ReadOptions(**spec.settings["reading"])
+    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
+        prepared = write_examples(spec.source, reading, write)
+        if file_sha256(spec.source) != spec.settings["sha256"]:
+            raise UserError(f"{spec.source} changed during the run. Run again.")
+    return prepared

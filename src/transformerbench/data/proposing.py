@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from transformerbench.data.classes import label_trouble
+from transformerbench.data.header import LABEL_NAMES, TEXT_NAMES, name_parts
 from transformerbench.data.labels import label_identity
-from transformerbench.data.names import LABEL_NAMES, TEXT_NAMES, name_parts
-from transformerbench.data.reading import Reading, fold
+from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.splits import label_trouble
 from transformerbench.data.table import open_table
 from transformerbench.data.values import is_number, trimmed, words_in
 
@@ -58,7 +58,7 @@ class _Column:
         return min(ranks, default=math.inf)
 
 
-def propose(path: Path, reading: Reading, name: str | None = None) -> Proposal:
+def propose(path: Path, reading: ReadOptions, name: str | None = None) -> Proposal:
     """A column that `reading` names is kept in its role."""
     with open_table(path, reading, name) as table:
         uses = Counter(map(fold, table.columns))

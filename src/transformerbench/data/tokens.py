@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from transformerbench.results.files import replacing
+from transformerbench.pipeline.files import replacing
 
 Row = NDArray[np.int32]
 STORED = np.dtype("<i4")

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from transformerbench.data import limits
+from transformerbench.data import reading
 from transformerbench.errors import UserError, suggest
 
 if sys.version_info >= (3, 14):
@@ -86,8 +86,8 @@ def unpacked(path: Path, name: str, wanted: str | None) -> Iterator[Unpacked]:
     """`path` itself, or a scratch copy of what it holds. No name in an archive becomes a path."""
     size = path.stat().st_size
     check_size(size, name)
-    room = max(limits.UNPACKED_ALWAYS_BYTES, limits.UNPACKED_TIMES * size)
-    room = min(room, limits.FILE_BYTES)
+    room = max(reading.UNPACKED_ALWAYS_BYTES, reading.UNPACKED_TIMES * size)
+    room = min(room, reading.FILE_BYTES)
     table = Unpacked(path, ending_of(path.name), None)
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -108,9 +108,9 @@ def unpacked(path: Path, name: str, wanted: str | None) -> Iterator[Unpacked]:
 
 
 def check_size(size: int, name: str) -> None:
-    if size > limits.FILE_BYTES:
+    if size > reading.FILE_BYTES:
         raise UserError(
-            f"{name} is over the limit of {limits.gib(limits.FILE_BYTES)}. Use a part of it."
+            f"{name} is over the limit of {reading.gib(reading.FILE_BYTES)}. Use a part of it."
         )
 
 
@@ -126,7 +126,7 @@ def _inner(
         archive = stack.enter_context(zipfile.ZipFile(path))
         sizes = {info.filename: info.file_size for info in archive.infolist() if not info.is_dir()}
         if WORKBOOK_PARTS & set(sizes):
-            _check_room(sum(sizes.values()), min(room, limits.DOCUMENT_BYTES), name)
+            _check_room(sum(sizes.values()), min(room, reading.DOCUMENT_BYTES), name)
             return None, None
         member = choose_member(list(sizes), wanted, name)
         _check_room(sizes[member], room, name)
@@ -148,6 +148,6 @@ def _copy(stream: IO[bytes], copy: Path, room: int, name: str) -> None:
 def _check_room(size: int, room: int, name: str) -> None:
     if size > room:
         raise UserError(
-            f"{name} unpacks to more than {limits.gib(room)}, the limit for such a file. If it "
+            f"{name} unpacks to more than {reading.gib(room)}, the limit for such a file. If it "
             "is a real table, save it as plain CSV, or use a part of it."
         )

@@ -1,1 +1,1 @@
-"""What each job does. Only the `*_worker` modules import torch."""
+"""One package for each experiment. `registry` lists them."""

@@ -6,15 +6,19 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transformerbench.results.files import digest, file_sha256
+from transformerbench.pipeline.files import digest, file_sha256
 
 FOLDER = Path(__file__).parent
 CUDA_SOURCE = FOLDER / "feedforward.cu"
 # For every version. The compiler makes no vectors of its own, so that `scalar` is what it says.
 FLAGS = ["-std=gnu11", "-O3", "-fno-tree-vectorize", "-fno-tree-slp-vectorize"]
+
+VERSIONS = ("scalar", "simd", "threads", "tiled", "int8")  # each adds one idea to the last
+FUNCTIONS = ("embed", "norm", "linear", "attention", "gelu", "add", "head")  # as in gpt2.c
 FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-fopenmp"]
 
 
@@ -63,3 +67,13 @@ def build(command: Sequence[str], flags: Sequence[str], library: Path) -> None:
     done = subprocess.run(whole, capture_output=True, text=True, check=False)
     if done.returncode:
         raise BuildError(done.stderr)
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    heads: int
+    wide: int
+    vocabulary: int
+    positions: int

@@ -1,17 +1,26 @@
-"""GPT-2 in C. All that could make the C code read out of bounds is refused here."""
+"""GPT-2 in C, Transformers' GPT-2 behind the same methods, and the perplexity of either.
+
+All that could make the C code read out of bounds is refused here.
+"""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
+from transformers import DynamicCache
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape
 from transformerbench.kernels.library import longs, pointers
-from transformerbench.results.kernels import FUNCTIONS, VERSIONS, Shape
+from transformerbench.models.tokenizing import Tokenizer
 
 Floats = NDArray[np.float32]
 PAIRS = ("ln_1", "ln_2", "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
@@ -21,6 +30,8 @@ USUAL = {
     "scale_attn_by_inverse_layer_idx": (False,),
     "add_cross_attention": (False,),
 }
+
+TOKENS, WINDOW = 1600, 400
 
 
 @dataclass(frozen=True)
@@ -101,3 +112,54 @@ class NativeGpt2:
     def _check_room(self, more: int) -> None:
         if self._length + more > (limit := self._weights.shape.positions):
             raise ValueError(f"{self._length + more:,} tokens are over the model's {limit:,}")
+
+
+class TorchGpt2:
+    """It too computes the last position's logits only, and is spared `generate`'s overhead."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._cache = model, DynamicCache()
+        self.logits = np.zeros(0, np.float32)
+
+    def start(self, ids: Sequence[int], seconds: dict[str, float] | None = None) -> None:
+        self._cache = DynamicCache()
+        self.read(ids)
+
+    @torch.inference_mode()
+    def read(self, ids: Sequence[int]) -> None:
+        # The cache goes by position, since its keyword differs between versions.
+        output = self._model(
+            torch.tensor([list(ids)]), self._cache, use_cache=True, logits_to_keep=1
+        )
+        self.logits = output.logits[0, -1].numpy()
+
+    def decode(self, count: int) -> list[int]:
+        chosen = []
+        for _ in range(count):
+            chosen.append(int(self.logits.argmax()))
+            self.read(chosen[-1:])
+        return chosen
+
+
+def prose(tokenizer: Tokenizer) -> list[int]:
+    """The start of Python's reference on its types, which every installation has."""
+    paragraphs = [" ".join(lines.split()) for lines in topics["types"].split("\n\n")]
+    sentences = [text for text in paragraphs if len(text) > 100 and text.endswith(".")]
+    return list(tokenizer.encode(sentences).ids[:TOKENS].tolist())
+
+
+@torch.inference_mode()
+def perplexities(runner: NativeGpt2, model: Any, ids: list[int]) -> tuple[float, float, int]:
+    """The runner's, the plain model's, and how many tokens were predicted."""
+    window, losses = min(WINDOW, model.config.n_positions), []
+    for start in range(0, len(ids) - 1, window):
+        given = torch.tensor(ids[start : start + window])
+        runner.start(given[:1].tolist())
+        own = []
+        for token in given[1:].tolist():
+            own.append(runner.logits.copy())
+            runner.read([token])
+        both = (torch.from_numpy(np.stack(own)), model(input_ids=given[None, :-1]).logits[0])
+        losses.append(torch.stack([cross_entropy(b, given[1:], reduction="none") for b in both]))
+    ours, plain = torch.cat(losses, 1).double()
+    return math.exp(ours.mean()), math.exp(plain.mean()), len(ours)

@@ -12,15 +12,15 @@ from filelock import FileLock, Timeout
 
 from transformerbench.errors import UserError
 from transformerbench.measure.gpu import Gpu, alike_gpus
-from transformerbench.measure.load import allowed_cores
-from transformerbench.results.progress import Progress
+from transformerbench.measure.host import allowed_cores
+from transformerbench.pipeline.progress import Progress
 
 POLL_SECONDS = 0.5
 # Snakemake sets these from `--cores`, which is not the study's `threads`.
 THREAD_COUNTS = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
-THREAD_COUNTS += ["VECLIB_MAXIMUM_THREADS"]
 
 _reserved: ContextVar[tuple[Gpu, ...]] = ContextVar("reserved", default=())
+THREAD_COUNTS += ["VECLIB_MAXIMUM_THREADS"]
 
 
 @contextmanager

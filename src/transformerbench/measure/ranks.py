@@ -19,7 +19,7 @@ from torch import distributed
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from transformerbench.measure.load import SIBLINGS
+from transformerbench.measure.host import SIBLINGS
 from transformerbench.measure.worker import (
     CudaStartedError,
     Workers,

@@ -8,10 +8,13 @@ from typing import Any, Self
 import psutil
 
 from transformerbench.measure.gpu import MIB, Gpu
-from transformerbench.measure.load import cpu_seconds
-from transformerbench.measure.rapl import Rapl
+from transformerbench.measure.host import Rapl, cpu_seconds
 from transformerbench.measure.timer import Timer
-from transformerbench.results.telemetry import SHORTEST_CPU_WINDOW, SHORTEST_GPU_WINDOW, Reading
+from transformerbench.pipeline.records import (
+    SHORTEST_CPU_WINDOW,
+    SHORTEST_GPU_WINDOW,
+    TelemetrySample,
+)
 
 INTERVAL_SECONDS = 0.5
 LONGEST_INTERVAL_SECONDS = 20.0
@@ -36,7 +39,7 @@ class Telemetry:
     """Reads once on entry, then at intervals, and once on exit."""
 
     def __init__(self, gpu: Gpu | None) -> None:
-        self.readings: list[Reading] = []
+        self.readings: list[TelemetrySample] = []
         self._gpu, self._rapl = gpu, Rapl()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
@@ -68,7 +71,7 @@ class Telemetry:
         busy, total = self._cpu.busy - before.busy, self._cpu.total - before.total
         memory = psutil.virtual_memory()
         self.readings.append(
-            Reading(
+            TelemetrySample(
                 seconds=seconds,
                 # The kernel counts CPU time in ticks of 10 ms, too coarse for a short window.
                 host_cpu_share=busy / total if window >= SHORTEST_CPU_WINDOW and total else None,
@@ -92,7 +95,7 @@ def senses_energy(gpu: Gpu | None) -> bool:
 
 def run_metered(
     work: Callable[[], object], timer: Timer, gpu: Gpu | None
-) -> tuple[int, list[Reading]]:
+) -> tuple[int, list[TelemetrySample]]:
     """Repeat `work` for as long as a sensor needs. Gives the count, and the readings."""
     count, spent = 0, 0.0
     with Telemetry(gpu) as telemetry:

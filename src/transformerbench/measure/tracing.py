@@ -12,8 +12,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from transformerbench.measure.device import Device
-from transformerbench.results.files import replacing
-from transformerbench.results.profile import MODULE, TRACE_NOTES
+from transformerbench.measure.records import MODULE, TRACE_NOTES
+from transformerbench.pipeline.files import replacing
 
 ATTEMPTS = 3
 ENOUGH_SECONDS = 4.0

@@ -14,13 +14,14 @@ from typing import Any, Literal
 
 import psutil
 
-from transformerbench.errors import OutOfMemoryError, UserError
+from transformerbench.errors import Message, OutOfMemoryError, UserError
 from transformerbench.measure.gpu import MIB
 
 VMSTAT = Path("/proc/vmstat")
 WATCH_SECONDS = 0.005  # in which a process can touch some tens of MiB
 SPARE_MIB = 256
 ON_CLUSTER = "TRANSFORMERBENCH_ON_CLUSTER"  # set for a submitted job
+HOST_OUT_OF_MEMORY: Message = "the host ran out of memory"
 
 
 class KilledForMemoryError(OutOfMemoryError):
@@ -79,7 +80,7 @@ def explain_death(kills_before: list[str], who: str) -> UserError:
         return UserError(f"{who} crashed or was killed.")
     if ON_CLUSTER in os.environ:  # no result, since the next try asks for more
         return UserError("The job outgrew the memory that it asked the cluster for.")
-    return KilledForMemoryError("the host ran out of memory")
+    return KilledForMemoryError(HOST_OUT_OF_MEMORY)
 
 
 def _hold_to(worker: psutil.Process, most_mib: float) -> None:

@@ -9,8 +9,8 @@ import torch
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.config import position_limit
 from transformerbench.models.padded import Pooled, Sorted
-from transformerbench.models.positions import position_limit
 
 NARROWEST = 8
 WIDTHS_PER_DOUBLING = 4  # so padding adds a quarter at most

@@ -1,13 +1,30 @@
-"""A model's config, read without running any code that the study has not allowed."""
+"""A model's config and its positions, read without running code that the study has not allowed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedConfig
 
 from transformerbench.errors import UserError
+
+# These count from their padding id plus one: RoBERTa's 514 positions hold 512 tokens.
+COUNT_FROM_PADDING = {
+    "camembert",
+    "data2vec-text",
+    "esm",
+    "ibert",
+    "longformer",
+    "luke",
+    "markuplm",
+    "mpnet",
+    "roberta",
+    "roberta-prelayernorm",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "xmod",
+}
 
 
 @contextmanager
@@ -35,3 +52,14 @@ def load_config(folder: Path, remote_code: bool, any_kind: bool = False) -> Any:
         part.use_cache = False
         part.pad_token_id = getattr(part, "pad_token_id", None)
     return config
+
+
+def first_position(config: PreTrainedConfig) -> int:
+    return int(config.pad_token_id) + 1 if config.model_type in COUNT_FROM_PADDING else 0
+
+
+def position_limit(whole: PreTrainedConfig) -> int | None:
+    """The most tokens in a row, where the config states it."""
+    config = whole.get_text_config()
+    stated = [getattr(config, key, None) or 0 for key in ("max_position_embeddings", "max_seq_len")]
+    return min((count - first_position(config) for count in stated if count > 0), default=None)

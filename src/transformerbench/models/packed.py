@@ -17,8 +17,8 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, by_length, classifies
-from transformerbench.models.positions import first_position
 from transformerbench.models.variants import variant_for
 from transformerbench.models.varlen import ATTENTION, Bounds, Route, best_route, working_route
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
-from transformerbench.results.files import digest, file_sha256
+from transformerbench.pipeline.files import digest, file_sha256
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken"]
 CODE_FILES = ["*.py"]

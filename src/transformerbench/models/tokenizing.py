@@ -9,8 +9,7 @@ from transformers import AutoTokenizer
 
 from transformerbench.data.tokens import Row, Tokens
 from transformerbench.errors import UserError
-from transformerbench.models.config import explaining_remote_code, load_config
-from transformerbench.models.positions import position_limit
+from transformerbench.models.config import explaining_remote_code, load_config, position_limit
 
 NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
 

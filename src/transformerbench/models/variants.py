@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.engine import Engine
-from transformerbench.models.products import FloatLinear, Int8Linear
+from transformerbench.models.matmul import FloatLinear, Int8Linear
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 # The names of layers of one module that read the same states.

@@ -1,1 +1,1 @@
-"""From tables and findings to figures, HTML and PDF."""
+"""From records to tables, and from tables to figures, HTML and PDF."""

@@ -1,25 +1,33 @@
-"""The report's charts, as SVG data addresses."""
+"""The style that all figures share, and the figures of the datasets and the telemetry."""
 
 import base64
 import io
+import math
 import textwrap
 import unicodedata
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, cycle
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+    StrMethodFormatter,
+)
 
-from transformerbench.analysis.inference.words import setting
+from transformerbench.reporting.tables import grouped
 
 Row = dict[str, Any]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Every bar is named too.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442"]
-PALETTE += ["#332288", "#882255", "#117733", "#664400"]  # and four of Paul Tol's
 INK = "#222222"
 WIDTH_INCHES = 6.9
 LABEL_CHARACTERS = 52
@@ -35,6 +43,22 @@ STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
 }
 
+# Each with its label, and the factor that gives the label's unit.
+QUANTITIES = {
+    "host_cpu_share": ("CPU\nbusy, %", 100),
+    "host_memory_mib": ("Host\nGiB", 1 / 1024),
+    "gpu_busy_share": ("GPU\nbusy, %", 100),
+    "gpu_memory_mib": ("GPU\nGiB", 1 / 1024),
+    "gpu_power_w": ("Power,\nW", 1),
+    "gpu_temperature_c": ("Heat,\n°C", 1),
+    "gpu_clock_mhz": ("Clock,\nMHz", 1),
+}
+THROTTLED = "#D55E00"
+MOST_STEPS = 7
+NARROWEST = 0.45  # of the widest column, so that a short step has room for its name
+MARKERS = "osD^v<>P*X"
+PALETTE += ["#332288", "#882255", "#117733", "#664400"]  # and four of Paul Tol's
+
 
 class RowsChart(NamedTuple):
     """The page lays the labels over the image. WeasyPrint cannot shape Hindi inside an SVG."""
@@ -44,59 +68,35 @@ class RowsChart(NamedTuple):
     margin: float  # the share of the width that is left for them
 
 
-class Figures:
-    """Gives each model one colour throughout."""
+def model_colours(models: Sequence[str]) -> dict[str, str]:
+    """Each model has one colour throughout."""
+    return {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
 
-    def __init__(self, models: Sequence[str]) -> None:
-        self.colours = {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
 
-    @matplotlib.rc_context(STYLE)
-    def throughput(self, rows: Sequence[Row]) -> RowsChart:
-        batches = len({row["batch_size"] for row in rows}) > 1
-        axes, chart = rows_chart(
-            [
-                f"{r['model']}, {setting(r, rows)}" + f", batch {r['batch_size']}" * batches
-                for r in rows
-            ]
-        )
-        for place, row in enumerate(rows):
-            colour, plain = self.colours[row["model"]], row["engine"] == "padded"
-            fill = "white" if plain else colour
-            axes.barh(
-                place, row["tokens_per_s"], 0.7, color=fill, edgecolor=colour, hatch="////" * plain
-            )
-            if row["seconds_low"]:
-                ends = [row["tokens"] / row[end] for end in ("seconds_high", "seconds_low")]
-                axes.plot(ends, [place, place], "|-", color=INK, linewidth=1, markersize=4)
-        # One wild interval must not squeeze every bar into a corner.
-        axes.set_xlim(0, min(axes.get_xlim()[1], 2 * max(row["tokens_per_s"] for row in rows)))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-        axes.locator_params(axis="x", nbins=6)
-        axes.set_xlabel("Tokens per second")
-        return chart._replace(address=address(axes))
-
-    @matplotlib.rc_context(STYLE)
-    def lengths(self, series: Sequence[Sequence[Row]], limits: Sequence[int]) -> str:
-        """For words and for each model's tokens, the share of rows that are no longer than x."""
-        axes = Figure(figsize=(WIDTH_INCHES, 1.55), layout="constrained").subplots()
-        for rows in series:
-            lengths, total = [row["length"] for row in rows], sum(row["rows"] for row in rows)
-            shares = [count / total for count in accumulate(row["rows"] for row in rows)]
-            model = rows[0]["model"]
-            line = {"color": self.colours[model], "lw": 1.6} if model else WORDS_LINE
-            axes.step([lengths[0], *lengths], [0, *shares], where="post", **line)
-        ends = [row["length"] for rows in series for row in (rows[0], rows[-1])]
-        for limit in set(limits):
-            axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
-        axes.set_xscale("log")
-        axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.set(xlabel="Length in words or tokens", ylabel="Rows up to it", ylim=(0, 1.03))
-        axes.grid(color="#dddddd")
-        return address(axes)
+@matplotlib.rc_context(STYLE)
+def lengths(
+    series: Sequence[Sequence[Row]], limits: Sequence[int], colours: Mapping[str, str]
+) -> str:
+    """For words and for each model's tokens, the share of rows that are no longer than x."""
+    axes = Figure(figsize=(WIDTH_INCHES, 1.55), layout="constrained").subplots()
+    for rows in series:
+        lengths, total = [row["length"] for row in rows], sum(row["rows"] for row in rows)
+        shares = [count / total for count in accumulate(row["rows"] for row in rows)]
+        model = rows[0]["model"]
+        line = {"color": colours[model], "lw": 1.6} if model else WORDS_LINE
+        axes.step([lengths[0], *lengths], [0, *shares], where="post", **line)
+    ends = [row["length"] for rows in series for row in (rows[0], rows[-1])]
+    for limit in set(limits):
+        axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="Length in words or tokens", ylabel="Rows up to it", ylim=(0, 1.03))
+    axes.grid(color="#dddddd")
+    return address(axes)
 
 
 def rows_chart(labels: Sequence[str], least_row_inches: float = 0) -> tuple[Axes, RowsChart]:
@@ -126,3 +126,87 @@ def address(axes: Axes) -> str:
     assert figure
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+@matplotlib.rc_context(STYLE | {"font.size": 7})
+def timeline(readings: Sequence[Row]) -> str:
+    shown = [key for key in QUANTITIES if any(row[key] is not None for row in readings)]
+    steps = [grouped(rows, itemgetter("record")) for rows in grouped(readings, itemgetter("step"))]
+    longest = sorted(steps, key=_seconds)[-MOST_STEPS:]
+    steps = [jobs for jobs in steps if jobs in longest]
+    lengths = list(map(_seconds, steps))
+    # Margins by hand, since the layout engine's last digits differ from run to run.
+    height = 0.55 + 0.62 * len(shown)
+    margins = {"left": 0.095, "right": 0.985, "top": 1 - 0.2 / height, "bottom": 0.35 / height}
+    grid = Figure(figsize=(WIDTH_INCHES, height)).subplots(
+        len(shown),
+        len(steps),
+        sharex="col",
+        sharey="row",
+        squeeze=False,
+        gridspec_kw=margins | {"wspace": 0.25, "hspace": 0.2},
+        width_ratios=[max(NARROWEST, length / max(lengths)) for length in lengths],
+    )
+    for column, jobs, length in zip(grid.T, steps, lengths, strict=True):
+        unit, size = ("s", 1) if length < 120 else ("min", 60) if length < 7200 else ("h", 3600)
+        for axes, key in zip(column, shown, strict=True):
+            _draw(axes, jobs, key, size)
+        column[0].set_title(jobs[0][0]["step"], fontsize=7.5)
+        column[-1].set(xlabel=unit, xlim=(0, length / size))
+        column[-1].xaxis.set_major_locator(MaxNLocator(2))
+        column[-1].xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    for axes, key in zip(grid.T[0], shown, strict=True):
+        label, factor = QUANTITIES[key]
+        highest = 1 if key.endswith("share") else max(row[key] or 0 for row in readings)
+        axes.set(ylabel=label, ylim=(0, 1.08 * factor * highest or 1))
+        axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5]))
+    return address(grid[0, 0])
+
+
+def _seconds(jobs: list[list[Row]]) -> float:
+    return float(sum(job[-1]["seconds"] for job in jobs) or 1)
+
+
+def _draw(axes: Axes, jobs: list[list[Row]], key: str, unit_seconds: int) -> None:
+    """The jobs lie end to end, with every second one shaded."""
+    start = 0.0
+    for number, job in enumerate(jobs):
+        times = [start + row["seconds"] / unit_seconds for row in job]
+        values = [math.nan if row[key] is None else row[key] * QUANTITIES[key][1] for row in job]
+        if key.endswith("share"):  # a share is that of the time before its reading
+            axes.step(times, [*values[1:], values[-1]], where="post", color=INK, linewidth=0.7)
+        else:
+            axes.plot(times, values, color=INK, linewidth=0.7)
+        if number % 2:
+            axes.axvspan(start, times[-1], color="#eeeeee", linewidth=0)
+        if key == "gpu_clock_mhz":
+            slowed = [
+                (t, v) for t, v, row in zip(times, values, job, strict=True) if row["gpu_throttled"]
+            ]
+            axes.plot([t for t, _ in slowed], [v for _, v in slowed], "v", color=THROTTLED, ms=2.5)
+        start = times[-1]
+
+
+def line_label(row: Row) -> str:
+    return f"{row['engine']}, {row['dtype']}"
+
+
+def line_axes(lines: Sequence[Sequence[Row]]) -> tuple[Axes, dict[str, str]]:
+    markers = dict(zip(dict.fromkeys(line_label(line[0]) for line in lines), cycle(MARKERS)))
+    height = max(2.1, 0.3 + 0.17 * len(markers))
+    axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes(
+        (0.1, 0.4 / height, 0.66, 1 - 0.48 / height)
+    )
+    keys = [
+        Line2D([], [], marker=m, color=INK, lw=0, ms=4, label=kind) for kind, m in markers.items()
+    ]
+    axes.legend(handles=keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    axes.grid(color="#eeeeee")
+    return axes, markers
+
+
+def finished_lines(axes: Axes) -> str:
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    return address(axes)

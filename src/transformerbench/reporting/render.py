@@ -3,44 +3,40 @@
 import logging
 import os
 import re
-from collections.abc import Iterable
-from operator import itemgetter
+from collections.abc import Iterable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_environment
 from markupsafe import Markup
 
-from transformerbench.analysis import topdown, wording
-from transformerbench.analysis.frontier import words as frontier_words
-from transformerbench.analysis.inference.words import setting
-from transformerbench.analysis.part import Row, grouped
-from transformerbench.reporting import (
-    finetune,
-    frontier,
-    kernels,
-    roofline,
-    scaling,
-    sweeps,
-    timeline,
-)
-from transformerbench.reporting.figures import Figures
-from transformerbench.results.files import HTML, PDF, replacing, write_text
-from transformerbench.results.manifest import Manifest
-from transformerbench.results.summary import Aggregated, Rendered, Table
-from transformerbench.results.tokenized import PADDING_BATCH
+from transformerbench.data.records import PADDING_BATCH
+from transformerbench.pipeline.files import HTML, PDF, replacing, write_text
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
+from transformerbench.recommend.speed import setting
+from transformerbench.reporting import figures, wording
+from transformerbench.reporting.tables import ReportSection, Row, grouped
+from transformerbench.traces import topdown
 
 
-def _sharing(rows: Iterable[dict[str, Any]], *columns: str) -> list[list[dict[str, Any]]]:
+@pass_environment
+def _sharing(environment: Environment, rows: Iterable[Any], *columns: str) -> list[list[Any]]:
     """Unlike Jinja's `groupby`, this keeps the study's order."""
-    return grouped(rows, itemgetter(*columns))
+    return grouped(rows, lambda row: tuple(environment.getattr(row, name) for name in columns))
 
 
-def _of_profile(rows: Iterable[dict[str, Any]], profile: dict[str, Any]) -> list[dict[str, Any]]:
-    """Two names for one model or dataset share a trace, and each has its own rows."""
-    key = itemgetter("trace", "model", "dataset")
-    return [row for row in rows if key(row) == key(profile) and row["status"] == "ok"]
+def _rows(
+    sections: Sequence[ReportSection], tables: dict[str, ResultTable]
+) -> dict[str, list[Any]]:
+    """Each table's rows, as the type that its section declares."""
+    kinds = {name: kind for section in sections for name, kind in section.tables.items()}
+    return {
+        name: [kinds.get(name, dict)(**row) for row in table.records()]
+        for name, table in tables.items()
+    }
 
 
 def _headings(sections: str) -> list[tuple[Markup, Markup]]:
@@ -82,24 +78,11 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "setting": setting,
         "rounded": lambda value: _whole(None if value is None else round(value)),
         "outline": topdown.outline,
-        "of_profile": _of_profile,
         "sharing": _sharing,
         "headings": _headings,
     }
-    environment.globals["figures"] = Figures(models)
-    environment.globals |= {"finetune": finetune, "roofline": roofline, "timeline": timeline}
-    environment.globals |= {
-        "frontier": frontier,
-        "frontier_words": frontier_words,
-        "sweeps": sweeps,
-        "scaling": scaling,
-        "kernels": kernels,
-    }
+    environment.globals |= {"figures": figures, "colours": figures.model_colours(models)}
     return environment
-
-
-def _records(tables: dict[str, Table]) -> dict[str, list[Row]]:
-    return {name: table.records() for name, table in tables.items()}
 
 
 def render_comparison(
@@ -113,24 +96,31 @@ def render_comparison(
     return page.render(tables=tables, findings=findings, warnings=warnings)
 
 
-def render_html(aggregated: Aggregated, templates: Path, fonts_lack: bool = False) -> str:
+def render_html(
+    sections: Sequence[ReportSection],
+    aggregated: Aggregated,
+    templates: Path,
+    fonts_lack: bool = False,
+) -> str:
     manifest = aggregated.manifest
     environment = _environment(templates, [model.name for model in manifest.models])
     # `at` ends the ids of a machine's sections, and `on` their titles.
     views = [
         dict(view)
-        | {"tables": _records(view.tables), "at": f"-{view.name}" if place else ""}
+        | {"tables": _rows(sections, view.tables), "at": f"-{view.name}" if place else ""}
         | {"on": f", on {view.name}" if aggregated.views[1:] else ""}
         for place, view in enumerate(aggregated.views)
     ]
     return environment.get_template("report.html").render(
         manifest=manifest,
+        report_sections=sections,
+        section_figures={s.name: import_module(s.figures) for s in sections if s.figures},
         padding_batch=PADDING_BATCH,
         fonts_lack=fonts_lack,
         summary=aggregated.summary,
         days=aggregated.days,
         libraries=aggregated.libraries,
-        tables=_records(aggregated.tables),
+        tables=_rows(sections, aggregated.tables),
         views=views,
         places={view["name"]: view["at"] for view in views},
         study=yaml.safe_dump(
@@ -172,14 +162,16 @@ def render_pdf(html: str) -> tuple[bytes, str]:
     return pdf, "".join(sorted(missing.characters))
 
 
-def write_reports(aggregated: Aggregated, templates: Path, as_pdf: bool) -> Rendered:
-    html = render_html(aggregated, templates)
+def write_reports(
+    sections: Sequence[ReportSection], aggregated: Aggregated, templates: Path, as_pdf: bool
+) -> Rendered:
+    html = render_html(sections, aggregated, templates)
     write_text(HTML, html)
     if not as_pdf:
         return Rendered(files=[HTML])
     pdf, missing = render_pdf(html)
     if missing:
-        pdf, _ = render_pdf(render_html(aggregated, templates, fonts_lack=True))
+        pdf, _ = render_pdf(render_html(sections, aggregated, templates, fonts_lack=True))
     with replacing(PDF) as scratch:
         scratch.write_bytes(pdf)
     return Rendered(files=[HTML, PDF], missing_characters=missing)

@@ -1,1 +1,1 @@
-"""The study file, its lock, and the jobs that it asks for."""
+"""The study file: its schema, loading it, and its lock."""

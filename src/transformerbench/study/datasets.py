@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, field_validat
 from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
 from transformerbench.data.languages import language_code
-from transformerbench.data.reading import Reading
+from transformerbench.data.reading import ReadOptions
 from transformerbench.data.unpacking import inner_name
 from transformerbench.errors import suggest
 from transformerbench.study.settings import Axis, Settings, Text, as_list
@@ -110,8 +110,10 @@ class DatasetSettings(Settings):
             raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
         return "" if quote and len(quote) > 1 else quote
 
-    def reading(self) -> Reading:
-        return Reading(**{field.name: getattr(self, field.name) for field in fields(Reading)})
+    def reading(self) -> ReadOptions:
+        return ReadOptions(
+            **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        )
 
     def cleaning(self) -> Cleaning | None:
         cleaning = self.clean.cleaning() if self.clean else None

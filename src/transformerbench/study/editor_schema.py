@@ -1,4 +1,4 @@
-"""The study file's JSON Schema. `python -m transformerbench.study.editor_schema` prints it."""
+"""The study file's JSON Schema, for editors. `make schema` writes it."""
 
 import json
 from typing import Any
@@ -11,8 +11,8 @@ WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^aut
 WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
 
 
-def editor_schema() -> str:
-    schema = Study.model_json_schema()
+def editor_schema(study: type[Study]) -> str:
+    schema = study.model_json_schema()
     for name, model in [("Study", schema), *schema["$defs"].items()]:
         model.pop("title")
         model["properties"] = {
@@ -45,7 +45,3 @@ def _loose(key: str, node: dict[str, Any]) -> dict[str, Any]:
         forms.append({"type": "string", "pattern": WORDS[key]})
     forms = [form for place, form in enumerate(forms) if form not in forms[:place]]
     return ({"anyOf": forms} if forms[1:] else forms[0]) | default
-
-
-if __name__ == "__main__":
-    print(editor_schema(), end="")

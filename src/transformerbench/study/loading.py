@@ -34,7 +34,9 @@ class _AsTyped(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_study(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None) -> Study:
+def load_study(
+    schema: type[Study], files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None
+) -> Study:
     """The study in `files`, or in config.yaml if there are none, under `--config` values."""
     if not files and not DEFAULT_STUDY.exists():
         raise UserError(
@@ -46,9 +48,9 @@ def load_study(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None =
     for layer in (*map(read_yaml, files), overrides or {}):
         given = _merged(given, layer)
     try:
-        return Study.model_validate(given)
+        return schema.model_validate(given)
     except ValidationError as error:
-        raise refusal(map(_explain, error.errors())) from None
+        raise refusal(_explain(schema, fault) for fault in error.errors()) from None
 
 
 def load_dataset(given: Mapping[str, Any]) -> DatasetSettings:
@@ -56,7 +58,9 @@ def load_dataset(given: Mapping[str, Any]) -> DatasetSettings:
     try:
         return DatasetSettings.model_validate(given)
     except ValidationError as error:
-        raise UserError("\n".join(f"--{_explain(fault)}" for fault in error.errors())) from None
+        raise UserError(
+            "\n".join(f"--{_explain(DatasetSettings, fault)}" for fault in error.errors())
+        ) from None
 
 
 def refusal(problems: Iterable[str]) -> UserError:
@@ -90,11 +94,11 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(schema: type[BaseModel], error: ErrorDetails) -> str:
     place, given = error["loc"], error["input"]
     match error["type"]:
         case "extra_forbidden":
-            problem = f"unknown key. {suggest(str(place[-1]), _keys_at(place[:-1]))}"
+            problem = f"unknown key. {suggest(str(place[-1]), _keys_at(schema, place[:-1]))}"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             # By its letters "gpu" is nearest to "cpu", which is the opposite of what is meant.
@@ -102,8 +106,12 @@ def _explain(error: ErrorDetails) -> str:
             problem = f"{given!r} is not a choice. {suggest(meant, choices)}"
         case "missing":
             # A misspelt key is one fault, not an unknown key and a missing one.
-            if typed := nearest(str(place[-1]), set(map(str, given)) - set(_keys_at(place[:-1]))):
-                return _explain({**error, "type": "extra_forbidden", "loc": (*place[:-1], typed)})
+            if typed := nearest(
+                str(place[-1]), set(map(str, given)) - set(_keys_at(schema, place[:-1]))
+            ):
+                return _explain(
+                    schema, {**error, "type": "extra_forbidden", "loc": (*place[:-1], typed)}
+                )
             problem = "this key is required."
         case "model_type":
             problem = f"expected keys, or {{}} for the defaults, but found {given!r}."
@@ -118,8 +126,7 @@ def _explain(error: ErrorDetails) -> str:
     return f"{where.lstrip('.')}: {problem}" if where else problem
 
 
-def _keys_at(place: Sequence[int | str]) -> list[str]:
-    model: type[BaseModel] = Study
+def _keys_at(model: type[BaseModel], place: Sequence[int | str]) -> list[str]:
     for key in place:
         if isinstance(key, str):
             model = get_args(model.model_fields[key].annotation)[0]

@@ -1,39 +1,86 @@
 """Resolving a study against this machine, its files and the hub: results/study.lock.json."""
 
-from collections.abc import Iterator
+import hashlib
+import platform
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from transformerbench.data.classes import ClassSize, counted_classes
+from transformerbench.data import preparing
+from transformerbench.data.examples import line_writer
 from transformerbench.data.fetching import check_sha256, fetched, is_address, public_form
-from transformerbench.data.labels import positive_class
-from transformerbench.data.preparing import stream_examples
+from transformerbench.data.labels import counted_classes, positive_class
+from transformerbench.data.splits import ClassSize
 from transformerbench.data.unpacking import check_size, ending_of
 from transformerbench.errors import UserError, local_file
-from transformerbench.measure.gpu import alike_gpus
-from transformerbench.measure.machine import describe_machine
+from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda
+from transformerbench.measure.host import describe_machine
 from transformerbench.models.source import ModelPin
-from transformerbench.results.files import LOCK, digest, file_sha256, write_text
-from transformerbench.results.record import FORMAT_VERSION, Machine, read_stored
-from transformerbench.study.code import READERS, code_digest, library_versions
+from transformerbench.pipeline.files import LOCK, digest, file_sha256, write_text
+from transformerbench.pipeline.keys import READERS, code_digest, library_versions
+from transformerbench.pipeline.records import FORMAT_VERSION, Machine, read_stored
 from transformerbench.study.datasets import DatasetSettings
-from transformerbench.study.devices import cluster_devices, resolve_devices, resolve_threads
 from transformerbench.study.loading import refusal
-from transformerbench.study.machines import MachineSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import Study
+from transformerbench.study.schema import MachineSettings, Study
 
 CLUSTER = "cluster"  # the machine of a study that is submitted and names none
 CLUSTER_THREADS = 2
+
+
+def best_device(gpu: Gpu | None) -> str:
+    return "cuda" if gpu else "mps" if _is_apple_silicon() else "cpu"
+
+
+def _is_apple_silicon() -> bool:
+    return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
+def resolve_devices(asked: Sequence[str], gpu: Gpu | None) -> list[str]:
+    """`auto` is the GPU whenever there is one. A GPU that cannot be used is an error."""
+    best = best_device(gpu)
+    devices = list(dict.fromkeys(best if device == "auto" else device for device in asked))
+    if "cuda" in devices:
+        if gpu is None:
+            raise UserError(
+                "'cuda' was asked for, but no NVIDIA GPU is visible. Check `nvidia-smi` and "
+                f"CUDA_VISIBLE_DEVICES. {INSTEAD}"
+            )
+        check_build(gpu, installed_cuda())
+    if "mps" in devices and not _is_apple_silicon():
+        raise UserError(f"'mps' needs a Mac with Apple silicon and an arm64 Python. {INSTEAD}")
+    return devices
+
+
+def cluster_devices(asked: Sequence[str]) -> list[str]:
+    if "auto" in asked:
+        raise UserError(
+            "'auto' cannot be used on a cluster: it would go by the submitting host's hardware, "
+            "and a job must ask for its GPU before it lands on a node. Write `device: cuda` or "
+            "`device: cpu`."
+        )
+    if "mps" in asked:
+        raise UserError("a cluster's nodes have no 'mps'. Write `device: cuda` or `device: cpu`.")
+    return list(asked)
+
+
+def resolve_threads(asked: int | str) -> int:
+    if isinstance(asked, int):
+        return asked
+    import joblib  # slow to import; it knows of affinity masks and container quotas
+
+    return int(joblib.cpu_count())
 
 
 class DatasetPin(BaseModel):
     path: Path  # the file itself, or its download
     sha256: str
     checked: str  # stands for the content, its settings and the reader, to spare a second read
+    examples_sha256: str = ""  # of the file that `prepare` will write; later jobs are keyed on it
     rows: int
     mean_characters: float
     classes: dict[str, ClassSize]
@@ -137,15 +184,17 @@ def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None
     path, name = locate(dataset, folder)
     sha256 = dataset.sha256 or file_sha256(path)  # `locate` has checked one that is given
     reading = dataset.reading()
-    reader = [code_digest(Path(__file__)), library_versions(READERS)]
+    reader = [code_digest(Path(preparing.__file__)), library_versions(READERS)]
     checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:
         return known.model_copy(update={"path": path})
-    prepared, _ = stream_examples(path, reading, lambda _: None, name)
+    examples = hashlib.sha256()
+    prepared = preparing.write_examples(path, reading, line_writer(examples.update), name)
     return DatasetPin(
         path=path,
         sha256=sha256,
         checked=checked,
+        examples_sha256=examples.hexdigest(),
         rows=prepared.rows,
         mean_characters=prepared.mean_characters,
         classes=counted_classes(prepared),

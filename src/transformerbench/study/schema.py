@@ -1,23 +1,96 @@
 """The whole study file."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from transformerbench.errors import suggest
 from transformerbench.study.datasets import DatasetSettings, Listed
-from transformerbench.study.machines import Devices, MachineSettings
-from transformerbench.study.requirements import MEASURED_BY, Requirements
-from transformerbench.study.sections.finetune import FinetuneSection
-from transformerbench.study.sections.frontier import FrontierSection
-from transformerbench.study.sections.generation import GenerationSection
-from transformerbench.study.sections.inference import InferenceSection
-from transformerbench.study.sections.kernels import KernelsSection
-from transformerbench.study.sections.profile import ProfileSection
-from transformerbench.study.sections.scaling import ScalingSection
-from transformerbench.study.settings import AnyCase, Bare, Section, Settings, Text, as_list
+from transformerbench.study.settings import (
+    AnyCase,
+    Bare,
+    Choices,
+    Section,
+    Settings,
+    Share,
+    Text,
+    as_list,
+)
+
+Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
+
+SectionType = TypeVar("SectionType", bound=Section)
 
 MOST_CELLS = 20_000  # of all grids together; at a minute each, they take two weeks
+
+
+def checked_gpu_model(model: str) -> str:
+    """Slurm allows more in a GPU's type than Snakemake's executor passes on."""
+    if not re.fullmatch(r"[A-Za-z0-9_.]+", model):
+        raise ValueError(
+            f"Snakemake's Slurm executor refuses {model!r}: it takes only letters, digits, dots "
+            "and underscores. Leave `gpu_model` out, and select those nodes by their partition or "
+            'by a `constraint`. `sinfo -o "%P %G %f"` lists both.'
+        )
+    return model
+
+
+class Resources(Settings):
+    """Under the names of Snakemake's Slurm executor."""
+
+    slurm_partition: Text | None = None
+    slurm_account: Text | None = None
+    gpu_model: Annotated[Text, AfterValidator(checked_gpu_model)] | None = None
+    constraint: Text | None = None
+    qos: Text | None = None
+    slurm_extra: Text | None = None
+    mem_mb: PositiveInt | None = None  # of a first try, in place of the estimate
+    runtime: PositiveInt | None = None  # likewise, in minutes
+
+
+class MachineSettings(Settings):
+    name: Text
+    device: Devices | None = None
+    threads: PositiveInt | None = None
+    price_per_hour: NonNegativeFloat | None = None
+    resources: Resources | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"name": given}
+
+    @field_validator("name")
+    @classmethod
+    def _suits_a_folder(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,39}", name):
+            raise ValueError(
+                f"{name!r} names a folder and Slurm's logs, so it takes up to 40 letters, digits, "
+                "dots, hyphens and underscores, and starts with a letter or digit."
+            )
+        return name
+
+
+class Requirements(Settings):
+    min_accuracy: Share | None = None
+    min_f1: Share | None = None
+    max_latency_ms: PositiveFloat | None = None
+    max_memory_mib: PositiveFloat | None = None
+    max_training_memory_mib: PositiveFloat | None = None
+    max_seconds: PositiveFloat | None = None
+    max_cost: NonNegativeFloat | None = None
 
 
 def _named_by(key: str, given: Any) -> Any:
@@ -52,6 +125,10 @@ class TraceSettings(Settings):
 
 
 class Study(Settings):
+    """The keys that belong to no experiment. `study_schema` adds one section for each."""
+
+    section_types: ClassVar[Mapping[str, type[Section]]] = {}
+
     device: Devices = ["auto"]
     threads: int | Literal["auto"] = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -62,13 +139,6 @@ class Study(Settings):
     datasets: Annotated[list[DatasetSettings], Field(min_length=1), BeforeValidator(as_list)] = []
     machines: Annotated[list[MachineSettings], Listed] = []
     traces: Annotated[list[TraceSettings], Listed] = []
-    inference: Annotated[InferenceSection | None, Bare] = None
-    generation: Annotated[GenerationSection | None, Bare] = None
-    profile: Annotated[ProfileSection | None, Bare] = None
-    finetune: Annotated[FinetuneSection | None, Bare] = None
-    frontier: Annotated[FrontierSection | None, Bare] = None
-    kernels: Annotated[KernelsSection | None, Bare] = None
-    scaling: Annotated[ScalingSection | None, Bare] = None
 
     @field_validator("threads", mode="before")
     @classmethod
@@ -83,9 +153,9 @@ class Study(Settings):
     def _names_fit(self) -> Self:
         only_traces = self.traces and not self.sections()
         kinds = {section.runs_on_datasets for section in self.sections().values()}
+        needs_models = {section.needs_models() for section in self.sections().values()}
         for kind, spared in {
-            "models": only_traces
-            or (list(self.sections()) == ["kernels"] and not self.runs_gpt2()),
+            "models": only_traces or needs_models == {False},
             "datasets": only_traces or kinds == {False},
         }.items():
             if not (getattr(self, kind) or spared):
@@ -107,6 +177,7 @@ class Study(Settings):
                 raise ValueError(f"{step}.datasets: {unlabelled[0]!r} needs a `label` column.")
             if not suited and section.runs_on_datasets:
                 raise ValueError(f"{step}: needs a dataset with a `label` column.")
+            section.check_datasets(suited)
         return self
 
     @model_validator(mode="after")
@@ -126,41 +197,26 @@ class Study(Settings):
         return self
 
     @model_validator(mode="after")
-    def _published_fit(self) -> Self:
-        names = (
-            [dataset.name for dataset in self.datasets_of(self.finetune)] if self.finetune else []
-        )
-        for result in self.finetune.published if self.finetune else []:
-            if result.dataset not in names and (result.dataset or names[1:]):
-                raise ValueError(
-                    f"finetune.published: {result.name!r} needs the `dataset` that it was scored "
-                    "on. "
-                    f"{suggest(result.dataset or '', names)}"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _requirements_can_be_told(self) -> Self:
+    def _requirements_can_be_measured(self) -> Self:
         asked = self.requirements.model_dump(exclude_none=True) if self.requirements else {}
+        sections = self.sections()
         for key in asked:
-            if not self.sections().keys() & MEASURED_BY[key]:
-                raise ValueError(f"requirements.{key}: needs the section `{MEASURED_BY[key][0]}`.")
-        priced = [self, *self.machines, *(self.frontier.gpus if self.frontier else [])]
-        if "max_cost" in asked and all(vars(each)["price_per_hour"] is None for each in priced):
+            able = [name for name, kind in self.section_types.items() if key in kind.measures]
+            if not sections.keys() & able:
+                raise ValueError(f"requirements.{key}: needs the section `{able[0]}`.")
+        prices = [self.price_per_hour, *(machine.price_per_hour for machine in self.machines)]
+        priced = set(prices) != {None} or any(each.has_prices() for each in sections.values())
+        if "max_cost" in asked and not priced:
             raise ValueError("requirements.max_cost: needs a `price_per_hour`.")
         return self
 
     def needs_devices(self) -> bool:
-        only_predicts = list(self.sections()) == ["frontier"] and not (
-            self.frontier and self.frontier.measure
-        )
-        return self.needs_ceilings() or (bool(self.sections()) and not only_predicts)
+        measures = any(section.needs_device() for section in self.sections().values())
+        return measures or any(trace.here for trace in self.traces)
 
-    def runs_gpt2(self) -> bool:
-        return bool(self.kernels and self.kernels.gpt2)
-
-    def needs_ceilings(self) -> bool:
-        return bool(self.profile or self.generation) or any(trace.here for trace in self.traces)
+    def section(self, kind: type[SectionType]) -> SectionType | None:
+        """The section of this type, if the study has one."""
+        return next((each for each in self.sections().values() if isinstance(each, kind)), None)
 
     def sections(self) -> dict[str, Section]:
         return {step: value for step, value in self if isinstance(value, Section)}
@@ -175,3 +231,13 @@ class Study(Settings):
             if dataset.name in (section.datasets or [dataset.name])
             and (dataset.label or not section.needs_labels)
         ]
+
+
+def study_schema(sections: Mapping[str, type[Section]]) -> type[Study]:
+    """The whole study file, with these sections under these keys."""
+    fields: dict[str, Any] = {
+        name: (Annotated[kind | None, Bare], None) for name, kind in sections.items()
+    }
+    schema = create_model("Study", __base__=Study, **fields)
+    schema.section_types = sections
+    return schema

@@ -15,7 +15,7 @@ from pydantic import (
     StringConstraints,
 )
 
-from transformerbench.data.classes import ClassSize
+from transformerbench.data.splits import ClassSize
 
 Item = TypeVar("Item")
 
@@ -62,10 +62,9 @@ class Settings(BaseModel):
 
 
 class Section(Settings):
-    """An experiment. It runs for each of its models and datasets, on each device."""
+    """The settings of an experiment. It runs for each of its models and datasets, on each device."""
 
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "safetensors", "torch", "transformers")
-    tables: ClassVar[tuple[str, ...]]
+    measures: ClassVar[tuple[str, ...]] = ()  # the keys of `requirements` that it can decide
     needs_labels: ClassVar[bool] = False
     runs_on_datasets: ClassVar[bool] = True  # or on each model alone
 
@@ -77,12 +76,21 @@ class Section(Settings):
         axes = self.model_dump(exclude={"models", "datasets"}).values()
         return math.prod(len(axis) for axis in axes if isinstance(axis, list))
 
-    def written_tables(self) -> tuple[str, ...]:
-        return self.tables
-
     def jobs(self) -> list[dict[str, Any]]:
         """The settings of each job on one model, dataset and device."""
         return [self.model_dump(mode="json", exclude={"models", "datasets"})]
 
     def check(self, classes: Mapping[str, ClassSize]) -> None:
-        """Raise `UserError` if a dataset with these classes does not suit the section."""
+        """Raise `UserError` if a dataset with these classes does not suit it."""
+
+    def check_datasets(self, names: list[str]) -> None:
+        """Raise `ValueError` if it does not suit the datasets that it runs on."""
+
+    def needs_models(self) -> bool:
+        return True
+
+    def needs_device(self) -> bool:
+        return True
+
+    def has_prices(self) -> bool:
+        return False

@@ -6,7 +6,7 @@ from transformerbench.data.decoding import TextFile, detect_encoding
 from transformerbench.data.formats.delimited import read_delimited
 from transformerbench.data.formats.grid import Grid
 from transformerbench.data.formats.json_records import read_json
-from transformerbench.data.reading import Reading
+from transformerbench.data.reading import ReadOptions
 from transformerbench.data.unpacking import Unpacked
 from transformerbench.errors import UserError
 
@@ -33,7 +33,7 @@ def _is_json(start: str, ending: str) -> bool:
     return bool(is_list or JSON_START.match(start))
 
 
-def read_grid(table: Unpacked, name: str, reading: Reading) -> Grid:
+def read_grid(table: Unpacked, name: str, reading: ReadOptions) -> Grid:
     with table.path.open("rb") as file:
         start = file.read(START)
     if not start:

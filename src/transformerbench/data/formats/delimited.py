@@ -5,21 +5,18 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from transformerbench.data import limits
-from transformerbench.data.decoding import TextFile
-from transformerbench.data.formats.dialect import Dialect
+from transformerbench.data import reading as limits
+from transformerbench.data.decoding import TextFile, lines_of
+from transformerbench.data.formats.dialect import USUAL, Dialect, find_quoting, find_separator
 from transformerbench.data.formats.grid import Grid, Rows
-from transformerbench.data.formats.lines import lines_of
-from transformerbench.data.formats.quoting import find_quoting
-from transformerbench.data.formats.separator import USUAL, find_separator
-from transformerbench.data.reading import Reading
+from transformerbench.data.reading import ReadOptions
 from transformerbench.errors import UserError
 
 SAMPLE_LINES = 1000
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
 
 
-def read_delimited(source: TextFile, reading: Reading, ending: str) -> Grid:
+def read_delimited(source: TextFile, reading: ReadOptions, ending: str) -> Grid:
     hint = EXCEL_HINT.fullmatch(next(lines_of(source), ""))
 
     def lines() -> Iterator[str]:

@@ -7,14 +7,14 @@ from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load
 
 from transformerbench.data.formats.grid import Grid, Rows, as_text
 from transformerbench.data.header import SEARCH_ROWS, named_header
-from transformerbench.data.reading import Reading, fold
+from transformerbench.data.reading import ReadOptions, fold
 from transformerbench.errors import UserError, suggest
 
 # A sheet with this many times the cells of any other is the table, and the others are notes.
 MAIN_SHEET_TIMES = 3
 
 
-def read_workbook(path: Path, name: str, reading: Reading) -> Grid:
+def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
     try:
         with path.open("rb") as file:  # as a stream, it is known by content and not by ending
             book = load_workbook(file)
@@ -44,7 +44,7 @@ def _titled(wanted: str, titles: list[str], name: str) -> str:
     raise UserError(f"{name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
 
 
-def _main_sheet(sheets: list[CalamineSheet], reading: Reading, name: str) -> CalamineSheet:
+def _main_sheet(sheets: list[CalamineSheet], reading: ReadOptions, name: str) -> CalamineSheet:
     headers = {}
     for sheet in sheets:
         head = list(islice((row for row in _rows(sheet) if any(row[1])), SEARCH_ROWS))

@@ -1,8 +1,4 @@
-"""Where each row of a packed batch lies, and attention over such a batch.
-
-One call for each length would cost more than it saves when rows are short. So attention alone pads
-rows of similar length, in a few buckets.
-"""
+"""Where each row of a packed batch lies, and attention and dropout over such a batch."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,12 +9,21 @@ from numpy.typing import NDArray
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from transformerbench.models.training.dropout import quick_dropout
 from transformerbench.models.varlen import Runs, check_attention, split_runs
+
+LEVELS = 2**16
 
 ATTENTION = "transformerbench_packed_training"
 # The scores of padding that are as costly as one more call of attention.
 CALL_SCORES = {"cpu": 1500, "mps": 100_000, "cuda": 200_000}
+
+
+def quick_dropout(values: torch.Tensor, rate: float) -> torch.Tensor:
+    """One draw of 64 bits serves four elements, so `rate` is rounded to a 65,536th."""
+    count, dropped = values.numel(), min(round(rate * LEVELS), LEVELS - 1)
+    draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None)
+    kept = draws.view(torch.int16)[:count].view(values.shape) >= dropped - LEVELS // 2
+    return values * kept.to(values.dtype).mul_(LEVELS / (LEVELS - dropped))
 
 
 def buckets(lengths: list[int], most_waste: int) -> Runs:

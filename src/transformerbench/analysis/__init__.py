@@ -1,1 +1,0 @@
-"""From records to tidy tables, statistics and findings."""

@@ -1,1 +1,0 @@
-"""The same measurements on other machines or dates, side by side."""

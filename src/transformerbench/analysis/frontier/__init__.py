@@ -1,1 +1,0 @@
-"""What fits where, and how long an epoch takes there."""

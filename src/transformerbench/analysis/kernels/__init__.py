@@ -1,1 +1,0 @@
-"""Hand-written kernels against PyTorch and against the ceilings."""

@@ -1,0 +1,57 @@
+"""What preparing, cleaning, describing and tokenizing a dataset found."""
+
+from pydantic import BaseModel
+
+UNDETERMINED = "undetermined"
+
+PADDING_BATCH = 32
+
+
+class Counts(BaseModel):
+    rows: int  # rows with text
+    duplicates: int  # rows minus distinct texts
+    mean_words: float
+    mean_characters: float
+    labels: dict[str, int]  # rows of each class
+    # In these three, texts that differ only in case or spacing are one, as they are in the folds.
+    distinct_texts: dict[str, int]  # of each class
+    conflicting_texts: int  # those with more than one label
+    conflicting_rows: int
+
+
+class Prepared(Counts):
+    rows_without_text: int
+    rows_without_label: int | None  # `None` when the dataset names no label column
+    format: str
+    encoding: str | None  # `None` unless the file is text
+    separator: str | None  # "" for a file of one column
+    sheet: str | None
+    file: str | None  # within an archive
+    header: bool
+    columns: list[str]
+    notes: list[str]
+
+
+class Cleaned(Counts):
+    """Counts the rows that still have text."""
+
+    emptied_rows: int
+
+
+class Described(BaseModel):
+    lengths: dict[int, int]  # words to rows
+    languages: dict[str, int]  # English name to rows of a seeded sample, commonest first
+    unspaced: bool  # whether a main language puts no space between its words
+    words: dict[str, int]  # the commonest, in order
+    stopwords: list[str]  # the languages whose stopwords were left out
+
+
+class Tokenized(BaseModel):
+    rows: int
+    tokens: int  # with special tokens, after truncation
+    length_limit: int | None
+    lengths: dict[int, int]  # tokens before truncation, to rows
+    unknown_tokens: int
+    padded_positions: int  # in the file's order, in batches of `PADDING_BATCH`
+    own_code_unused: bool = False  # the model brings code, but Transformers' own stands in
+    seconds: float  # without loading the tokenizer

@@ -1,0 +1,47 @@
+"""Tokenizing a whole dataset for one model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from transformerbench.data.examples import in_chunks, stored_labels, stored_texts
+from transformerbench.data.records import PADDING_BATCH, Tokenized
+from transformerbench.data.tokens import Tokens, padded_positions, save_tokens
+from transformerbench.measure.timer import Timer
+from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.pipeline.files import TOKENS
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+
+CHUNK_CHARACTERS = 500_000
+
+
+def tokenize(spec: Spec, progress: Progress) -> Tokenized:
+    assert spec.model
+    progress.report(0, "fetching the tokenizer")
+    tokenizer = Tokenizer(spec.model.fetch(weights=False), spec.model.remote_code)
+    source, target = spec.inputs["examples"], spec.record.with_suffix(TOKENS)
+    rows, seconds, unknown = len(stored_labels(source)), [], []
+    uncut: Counter[int] = Counter()
+
+    def parts() -> Iterator[Tokens]:
+        for texts in in_chunks(stored_texts(source), CHUNK_CHARACTERS):
+            tokens, spent = Timer().once(partial(tokenizer.encode, texts))
+            seconds.append(spent)
+            unknown.append(tokenizer.count_unknown(tokens))
+            uncut.update(tokenizer.uncut_lengths(texts, tokens))
+            progress.tick(uncut.total() / rows, "tokenizing")
+            yield tokens
+
+    save_tokens(parts(), target)
+    stored = Tokens.load(target)
+    return Tokenized(
+        rows=rows,
+        tokens=len(stored.ids),
+        length_limit=tokenizer.limit,
+        lengths=dict(sorted(uncut.items())),
+        unknown_tokens=sum(unknown),
+        padded_positions=padded_positions(stored.lengths, PADDING_BATCH),
+        own_code_unused=tokenizer.own_code_unused,
+        seconds=sum(seconds),
+    )

@@ -1,0 +1,1 @@
+"""Fine-tuning on folds: how accurate each configuration is, and what it costs."""

@@ -1,0 +1,115 @@
+"""Fine-tuning's figures. A configuration goes by its number, so that no user's text is in them."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+    StrMethodFormatter,
+)
+
+from transformerbench.pipeline.manifest import GRID_WORDS, grid_words
+from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, Row, address
+from transformerbench.reporting.tables import grouped
+
+MOST_NUMBERED = 24  # beyond that, only the efficient ones
+CURVES_ACROSS = 4
+
+
+def differing(row: Row, rows: Sequence[Row]) -> list[str]:
+    """The settings of `row` in which the rows differ."""
+    keys = [key for key in GRID_WORDS if len({other.get(key) for other in rows}) > 1]
+    return grid_words({key: row[key] for key in keys})
+
+
+def shared(rows: Sequence[Row]) -> list[str]:
+    return [word for word in grid_words(rows[0]) if word not in differing(rows[0], rows)]
+
+
+@matplotlib.rc_context(STYLE)
+def trade_off(
+    scored: Sequence[Row],
+    floors: Sequence[Row],
+    published: Sequence[Row],
+    colours: Mapping[str, str],
+) -> str:
+    axes = Figure(figsize=(WIDTH_INCHES, 2.3)).add_axes((0.09, 0.17, 0.71, 0.8))
+    efficient = sorted((row for row in scored if row["efficient"]), key=itemgetter("train_seconds"))
+    axes.step(
+        *([row[key] for row in efficient] for key in ("train_seconds", "accuracy")),
+        where="post",
+        color="#999999",
+        lw=0.8,
+    )
+    for row in scored:
+        at, colour = (row["train_seconds"], row["accuracy"]), colours[row["model"]]
+        axes.plot([at[0]] * 2, [row["accuracy_low"], row["accuracy_high"]], color=colour, lw=0.8)
+        axes.plot(*at, "o", color=colour, markerfacecolor=colour if row["efficient"] else "white")
+        if row["efficient"] or len(scored) <= MOST_NUMBERED:
+            axes.annotate(str(row["configuration"]), at, xytext=(5, 2), textcoords="offset points")
+    for row, style in zip(floors, (":", "--"), strict=False):
+        axes.axhline(row["accuracy"], color=INK, linestyle=style, lw=0.9, label=row["floor"])
+    for number, row in enumerate(published):
+        axes.axhline(
+            row["accuracy"],
+            color="#999999",
+            linestyle="-.",
+            lw=0.9,
+            label=None if number else "published",
+        )
+    seconds = [row["train_seconds"] for row in scored]
+    axes.set(xscale="log", xlim=(min(seconds) / 1.7, max(seconds) * 1.7))
+    axes.set(xlabel="Training time of a fold, s", ylabel="Accuracy")
+    axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(color="#eeeeee")
+    if floors or published:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return address(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def curves(configurations: Sequence[Sequence[Row]], colours: Mapping[str, str]) -> str:
+    """One panel for each configuration's points."""
+    across = min(CURVES_ACROSS, len(configurations))
+    down = -(-len(configurations) // across)
+    height = 0.2 + 1.35 * down
+    margins = {
+        "left": 0.09,
+        "right": 0.98,
+        "top": 1 - 0.22 / height,
+        "bottom": 0.4 / height,
+        "hspace": 0.6,
+    }
+    grid = Figure(figsize=(WIDTH_INCHES, height)).subplots(
+        down, across, sharey=True, squeeze=False, gridspec_kw=margins
+    )
+    for axes, points in zip(grid.flat, configurations, strict=False):
+        for line in grouped(points, itemgetter("fold", "split")):
+            known = [point for point in line if point["loss"] is not None]
+            values = ([point[key] for point in known] for key in ("epoch", "loss"))
+            if line[0]["split"] == "train":
+                axes.plot(*values, color=colours[line[0]["model"]], lw=0.8)
+            else:
+                axes.plot(*values, "o:", color=INK, lw=0.6, ms=3)
+        axes.set_title(f"Configuration {points[0]['configuration']}", fontsize=8)
+        axes.set_xlim(0, max(1.05, axes.get_xlim()[1]))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    for axes in grid.flat[len(configurations) :]:
+        axes.set_visible(False)
+    for axes in grid[-1]:
+        axes.set_xlabel("Epoch")
+    for axes in grid[:, 0]:
+        axes.set_ylabel("Loss")
+    # One that diverged must not flatten the others.
+    highest = [max(point["loss"] or 0 for point in points) for points in configurations]
+    grid[0, 0].set_ylim(0, 1.05 * min(max(highest), 2 * min(highest)) or 1)
+    return address(grid[0, 0])

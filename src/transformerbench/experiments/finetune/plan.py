@@ -1,0 +1,161 @@
+"""Fine-tuning's jobs: the folds, the baselines beside them, and what is done with the best."""
+
+import math
+from itertools import product
+from typing import Any
+
+from transformerbench.experiments.finetune.config import FinetuneSection, StepSettings
+from transformerbench.pipeline.plan import Experiment, Plan, Subject
+from transformerbench.pipeline.steps import (
+    MODEL_LIBRARIES,
+    Cost,
+    Job,
+    Step,
+    model_cost,
+    model_size,
+    text_cost,
+    token_seconds,
+)
+
+LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "scikit-learn", "scipy", "tokenizers")
+
+
+def _training_seconds(fold: Job, max_rows: int | None) -> float:
+    settings = fold.spec.settings
+    tokens = settings["epochs"] * fold.tokens(max_rows, settings["max_length"])
+    return float(3 * token_seconds(fold) * tokens * (2 if settings["engine"] == "padded" else 1))
+
+
+def _fold_cost(job: Job) -> Cost:
+    seconds = _training_seconds(job, job.spec.settings["max_rows"])
+    return model_cost(job, 1, seconds, trains=True, processes=job.spec.settings["processes"])
+
+
+def _choosing_cost(job: Job) -> Cost:
+    tokens = job.spec.settings["batch_size"] * job.row_tokens(job.spec.settings["max_length"])
+    return model_cost(job, 1, 12 * tokens * token_seconds(job), trains=True)
+
+
+def _folds_of(job: Job) -> list[Job]:
+    return [other for _, other in job.reads if other.step is FOLD]
+
+
+def _saving_cost(job: Job) -> Cost:
+    seconds = max(_training_seconds(fold, None) for fold in _folds_of(job))
+    cost = model_cost(job, 1, seconds, trains=True)
+    return cost._replace(disk_bytes=4 * model_size(job).parameters)
+
+
+def _scoring_cost(job: Job) -> Cost:
+    seconds = (_training_seconds(fold, fold.spec.settings["max_rows"]) for fold in _folds_of(job))
+    return model_cost(job, 1, max(seconds), trains=True)
+
+
+BASELINES = Step(
+    "floors", ("numpy", "scikit-learn", "scipy"), lambda job: text_cost(job, copies=20)
+)
+CHOOSE = Step("choose", LIBRARIES, _choosing_cost)
+FOLD = Step(
+    "finetune",
+    LIBRARIES,
+    _fold_cost,
+    tables=(
+        *("finetune", "finetune_summary", "finetune_tests", "floors", "published", "curves"),
+        *("confusion", "class_scores", "predictions", "saved", "choices"),
+    ),
+)
+SAVE = Step("save", LIBRARIES, _saving_cost)
+SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",))
+
+
+def add_jobs(plan: Plan) -> None:
+    if not (section := plan.study.section(FinetuneSection)):
+        return
+    grid = section.jobs()
+    folds = [(subject, _add_folds(plan, subject, grid)) for subject in plan.subjects(section)]
+    splitting = {"folds": section.folds, "max_rows": section.max_rows, "seed": plan.study.seed}
+    for dataset in plan.study.datasets_of(section):
+        inputs = {"examples": plan.examples[dataset.name]}
+        plan.add(BASELINES, settings=splitting, dataset=dataset.name, inputs=inputs)
+        if section.save:
+            _add_saving(plan, dataset.name, folds)
+    for subject, own in folds:
+        _add_scoring(plan, subject, own)
+
+
+def _add_folds(plan: Plan, subject: Subject, grid: list[dict[str, Any]]) -> list[Job]:
+    folds, lightest = [], min(map(_weight, grid))
+    for settings in grid:
+        inputs = dict(subject.inputs)
+        if settings["engine"] == "auto":
+            step = {key: settings[key] for key in StepSettings.model_fields}
+            on_tokens = subject._replace(inputs={"tokens": inputs["tokens"]})
+            inputs["choice"] = plan.add(CHOOSE, settings=step, **on_tokens._asdict()).record
+        target = plan.with_gpus(subject.target, settings["processes"])
+        own = subject._replace(target=target, inputs=inputs)
+        must_work = _weight(settings) == lightest
+        folds.append(plan.add(FOLD, settings=settings, must_work=must_work, **own._asdict()))
+    return folds
+
+
+def _weight(settings: dict[str, Any]) -> tuple[float, ...]:
+    """Orders the folds by how likely they are to run out of memory or to diverge."""
+    return (
+        settings["processes"],
+        settings["dtype"] != "fp32",
+        settings["batch_size"],
+        settings["max_length"] or math.inf,
+        not settings["gradient_checkpointing"],
+        settings["engine"] in ("padded", "sorted"),
+        settings["learning_rate"],
+    )
+
+
+def _add_saving(plan: Plan, dataset: str, folds: list[tuple[Subject, list[Job]]]) -> None:
+    """It chooses among all models, on a GPU if the study has one."""
+    target = max(plan.targets, key=lambda target: target.device != "cpu")
+    inputs, models, waits = {"examples": plan.examples[dataset]}, {}, []
+    for subject, own in folds:
+        if (subject.dataset, subject.target) == (dataset, target):
+            inputs[f"tokens for {subject.model}"] = subject.inputs["tokens"]
+            models[subject.model] = plan.lock.models[subject.model].model_dump(mode="json")
+            waits += own
+    plan.add(
+        SAVE,
+        settings={"models": models},
+        dataset=dataset,
+        target=target,
+        inputs=inputs,
+        waits=waits,
+        must_work=True,
+    )
+
+
+def _add_scoring(plan: Plan, subject: Subject, folds: list[Job]) -> None:
+    """Where inference is timed too, each setting that may change an output is scored on a fold."""
+    for entry in plan.manifest.entries:
+        if (entry.step, entry.dataset, entry.model) != (
+            "inference",
+            subject.dataset,
+            subject.model,
+        ):
+            continue
+        if plan.jobs[entry.record.stem].spec.target == subject.target:
+            timed, keys = entry.settings, ("engine", "dtype", "attention", "max_length")
+            cells = product(*(timed[f"{key}s"] for key in keys))
+            settings = {
+                "servings": [dict(zip(keys, cell, strict=True)) for cell in cells],
+                "force_dtypes": timed["force_dtypes"],
+                "tools": timed["tools"],
+            }
+            plan.add(SCORE, settings=settings, waits=folds, **subject._asdict())
+            return
+
+
+EXPERIMENT = Experiment(
+    name="finetune",
+    section=FinetuneSection,
+    steps=(BASELINES, CHOOSE, FOLD, SAVE, SCORE),
+    plan=add_jobs,
+    analyses=("transformerbench.experiments.finetune.analysis",),
+)

@@ -1,0 +1,88 @@
+"""Fine-tuning: folds with the predictions that their metrics come from, and what surrounds them."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from transformerbench.pipeline.records import Outcome, TelemetrySample
+
+
+class TrainingHistory(BaseModel):
+    """Training so far, as a checkpoint holds it too. A loss that is not finite is `None`."""
+
+    train_seconds: float = 0  # without scoring, checkpoints, or work that a kill undid
+    step_losses: list[float | None] = []
+    held_out_losses: list[float | None] = []  # after each epoch
+    metered: list[list[TelemetrySample]] = []  # for each stretch that `train_seconds` counts
+    evaluate_seconds: float | None = None  # of scoring the held-out rows once
+    peak_mib: float | None = None
+    other_cores: float | None = None
+    resumes: int = 0
+
+
+class Trained(Outcome):
+    engine: str | None = None  # the one that ran, where the study leaves the choice open
+    train_rows: int
+    train_tokens: int | None = None  # in one epoch, without padding
+    cut_rows: int | None = None  # training rows that `max_length` shortened
+    emulated: str | None = None  # why its dtype would have been skipped, had the study not insisted
+    padding_matters: bool = False  # a row's logits depend on how far its batch pads it
+    course: TrainingHistory | None = None
+    load_seconds: float | None = None
+    first_call_seconds: float | None = None
+    other_gpu_processes: int | None = None
+
+
+class Scored(BaseModel):
+    held_out: list[int]  # positions among the dataset's examples, from 0
+    truth: list[int]  # indices into the classes, one for each held-out row
+    clusters: list[int]  # likewise; equal texts and rows of one group share a number
+    predicted: list[int] = []
+
+
+class Fold(Trained, Scored):
+    classes: list[str]
+    labelled_rows: int  # in the whole file
+    unseen: list[str] = []  # held-out classes of which it trained on no row
+    confidence: list[float] = []  # the probability of each predicted class
+    loss: float | None = None  # mean cross-entropy over the held-out rows
+
+
+class EngineChoice(BaseModel):
+    """What `engines: [auto]` comes to."""
+
+    engine: str
+    why: str
+    seconds: dict[str, list[float]] = {}  # of a forward and backward pass, by engine and round
+
+
+class BaselineFold(Scored):
+    train_rows: int
+    train_seconds: float
+
+
+class Baselines(BaseModel):
+    classes: list[str]
+    folds: dict[str, list[BaselineFold]]  # by floor
+    texts: dict[int, str]  # how each held-out text starts, by its position
+
+
+class Saved(Trained):
+    folder: Path | None = None
+    fold_record: Path | None = None  # of the configuration that was chosen
+
+
+class Serving(Outcome):
+    """One way of running a fine-tuned fold on its held-out rows."""
+
+    engine: str
+    dtype: str
+    attention: str
+    max_length: int | None
+    predicted: list[int] = []
+
+
+class Served(Outcome):
+    fold_record: Path | None = None  # of the fold that was trained again
+    fold: Fold | None = None  # with the predictions of the training loop
+    servings: list[Serving] = []

@@ -1,0 +1,65 @@
+"""The jobs that choose a training engine for `auto`, and that train one fold."""
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.finetune.config import StepSettings
+from transformerbench.experiments.finetune.records import EngineChoice, Fold
+from transformerbench.experiments.finetune.task import Task, checkpoint_folder, plan_fold
+from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
+from transformerbench.measure.worker import KilledForMemoryError, Workers
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+
+WORKER = "transformerbench.experiments.finetune.worker"
+
+
+def choose_engine(spec: Spec, progress: Progress) -> EngineChoice:
+    settings = StepSettings.model_validate(spec.settings)
+    with worker_context(spec, progress) as bench:
+        progress.report(0.01, "trying packed against padded")
+        try:
+            choice: EngineChoice = Workers(WORKER, bench.target.device).call(
+                "race", bench, settings
+            )
+        except KilledForMemoryError:
+            # Only a model that packs gets as far as a whole batch, and packed needs less.
+            choice = EngineChoice(engine="packed", why="the host ran out of memory in the probe")
+    return choice
+
+
+def finetune_fold(spec: Spec, progress: Progress) -> Fold:
+    with checkpoint_folder(spec.record) as checkpoints:
+        chosen = spec.inputs.get("choice")
+        engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
+        fold, task = plan_fold(spec, spec.settings | engine, checkpoints)
+        with worker_context(spec, progress) as bench:
+            fold.other_gpu_processes = bench.other_gpu_processes
+            workers = Workers(WORKER, bench.target.device)
+            try:
+                if task.settings.processes == 1:
+                    fold = workers.call("train_fold", bench, task, fold, progress)
+                else:
+                    fold = _on_several(workers, bench, task, fold, progress)
+            except KilledForMemoryError as error:
+                fold.status, fold.reason = "out_of_memory", str(error)
+    return fold
+
+
+def _on_several(
+    workers: Workers, bench: WorkerContext, task: Task, fold: Fold, progress: Progress
+) -> Fold:
+    # Both import torch, which a fold on one process is spared.
+    from transformerbench.measure.benchmark import recording_status
+    from transformerbench.measure.ranks import call_ranks
+
+    count = task.settings.processes
+    with recording_status(fold):
+        if lack := too_few_devices(bench.target, count):
+            raise UnsupportedModelError(lack)
+        each = bench.with_threads(bench.target.threads // count)
+        folds = call_ranks(workers, count, "score_fold", each, task, fold, progress)
+        fold = Fold.model_validate(folds[0])
+        assert fold.course
+        fold.course.peak_mib = max(each.course.peak_mib for each in folds)
+        fold.course.metered = []  # of one GPU only
+    return fold

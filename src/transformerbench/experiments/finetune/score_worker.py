@@ -1,0 +1,43 @@
+"""Training one fold and running it under each inference setting, in a fresh process."""
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.finetune.records import Served
+from transformerbench.experiments.finetune.task import Task
+from transformerbench.experiments.finetune.trainer import DIVERGED, train
+from transformerbench.measure.benchmark import recording_failure, recording_status
+from transformerbench.measure.context import WorkerContext
+from transformerbench.measure.device import lacking
+from transformerbench.models.engine import Options
+from transformerbench.models.engines import ENGINES
+from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.pipeline.progress import Progress
+
+
+def train_and_serve(
+    bench: WorkerContext, task: Task, served: Served, force: bool, progress: Progress
+) -> Served:
+    assert served.fold
+    with recording_status(served):
+        learner, logits = train(bench, task, served.fold, progress)
+        if logits is None or not logits.isfinite().all():
+            served.status, served.reason = "failed", DIVERGED
+            return served
+        served.fold.predicted, served.fold.course = logits.argmax(1).tolist(), None
+        model, tokenizer = learner.model.eval(), Tokenizer(bench.folder, bench.remote_code)
+        model.zero_grad()
+        for serving in served.servings:
+            progress.report(1, f"scoring {serving.engine} in {serving.dtype}")
+            with recording_failure(serving):
+                if (lack := lacking(bench.target.device, serving.dtype)) and not force:
+                    raise UnsupportedModelError(lack)
+                rows = task.held_out.rows
+                rows = tokenizer.cut(rows, serving.max_length) if serving.max_length else rows
+                size = 1 if serving.engine == "single" else task.settings.batch_size
+                engine = ENGINES[serving.engine](
+                    model, size, Options(serving.dtype, serving.attention)
+                )
+                engine.prepare(rows)
+                if not (outputs := engine(rows)).isfinite().all():
+                    raise FloatingPointError("its logits are not finite")
+                serving.predicted = outputs.argmax(1).tolist()
+    return served

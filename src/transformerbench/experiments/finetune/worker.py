@@ -1,0 +1,83 @@
+"""Choosing a training engine, and training and scoring one fold, in a fresh process."""
+
+from functools import partial
+
+import torch
+
+from transformerbench.data.tokens import Row
+from transformerbench.experiments.finetune.config import StepSettings
+from transformerbench.experiments.finetune.records import EngineChoice, Fold
+from transformerbench.experiments.finetune.task import Task
+from transformerbench.experiments.finetune.trainer import (
+    DIVERGED,
+    cut,
+    open_classifier,
+    open_device,
+    train,
+)
+from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.context import WorkerContext
+from transformerbench.models.training.engines import TRAINING_ENGINES
+from transformerbench.models.training.padded import CLASSES, TrainingEngine, backward_pass
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import Outcome
+
+ROUNDS = 3
+ENOUGH_SECONDS = 10.0
+NO_SLOWER = 1.05  # the probe leaves out the optimizer, where packed saves more
+
+
+def race(bench: WorkerContext, settings: StepSettings) -> EngineChoice:
+    outcome, choice = Outcome(), EngineChoice(engine="auto", why="")
+    with recording_status(outcome):
+        device = open_device(bench, settings)
+        choice.engine = "padded"  # should the model not pack
+        rows = cut(bench, settings, bench.sample(settings.batch_size))
+        model = open_classifier(bench, settings, CLASSES)
+        learners = {
+            name: TRAINING_ENGINES[name](model, settings.dtype, rows)
+            for name in ("packed", "padded")
+        }
+        device.allow_tf32(settings.dtype == "tf32")
+        choice.engine = "packed"  # it needs less memory, should either run out
+        seconds = choice.seconds = {name: [] for name in learners}
+        # The quickest round counts, so the first serves to warm up.
+        for _ in range(ROUNDS):
+            works = [partial(_pass, learner, rows) for learner in learners.values()]
+            for kept, samples in zip(seconds.values(), device.timer.in_turns(works), strict=True):
+                kept += samples
+            if sum(map(sum, seconds.values())) >= ENOUGH_SECONDS and device.kind == "cpu":
+                break
+        speed = min(seconds["padded"]) / min(seconds["packed"])
+        choice.engine = "packed" if speed * NO_SLOWER >= 1 else "padded"
+        choice.why = f"packed ran one batch at {speed:.2f} times the speed of padded"
+    if choice.engine != "auto":  # else the device lacks the dtype, and the folds will say so
+        choice.why = outcome.reason or choice.why
+    return choice
+
+
+def _pass(learner: TrainingEngine, rows: list[Row]) -> None:
+    with learner.installed():
+        backward_pass(learner, rows)
+    learner.zero_grad()
+
+
+def train_fold(bench: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+    with recording_status(fold):
+        score_fold(bench, task, fold, progress)
+    return fold
+
+
+def score_fold(bench: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+    """Raises what `train_fold` records, since a process of several must not end quietly."""
+    _, logits = train(bench, task, fold, progress)
+    if logits is not None and logits.isfinite().all():
+        confidence, predicted = logits.softmax(1).max(1)
+        fold.predicted, fold.confidence = (
+            predicted.tolist(),
+            confidence.round(decimals=4).tolist(),
+        )
+        fold.loss = torch.nn.functional.cross_entropy(logits, torch.tensor(fold.truth)).item()
+    else:
+        fold.status, fold.reason = "failed", DIVERGED
+    return fold

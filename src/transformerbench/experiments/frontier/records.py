@@ -1,0 +1,67 @@
+"""What fits where, as measured or as predicted."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from transformerbench.pipeline.records import Outcome
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.records import Bracket, Change, Efficiency, Memory
+
+Failure = Literal[
+    "out of memory", "over the budget", "too near the budget", "spilled into host memory"
+]
+
+
+class Edge(Bracket):
+    memory: Memory  # at the longest fit or, without one, at one token
+    change: Change | None  # the smallest that would fit the longest length searched
+
+
+class Curve(BaseModel):
+    """A step's cost at one batch size, for each of the prediction's `lengths`."""
+
+    batch_size: int
+    flops: list[float]
+    seconds: list[tuple[float, float, float]]  # likely, low and high
+
+
+class Forecast(Outcome):
+    card: GpuSpec
+    efficiency: Efficiency | None = None
+    edges: list[Edge] = []
+    curves: list[Curve] = []
+
+
+class Predicted(Outcome):
+    attention: str | None = None
+    longest_searched: int | None = None
+    lengths: list[int] = []
+    forecasts: list[Forecast] = []
+    notes: list[str] = []
+
+
+class MemoryProbe(BaseModel):
+    """Several real steps in a fresh process."""
+
+    batch_size: int
+    length: int
+    failure: Failure | None = None
+    allocated_mib: float | None = None  # on CUDA, as is the next
+    reserved_mib: float | None = None
+    used_mib: float | None = None  # with the context on CUDA; the resident set on the CPU
+    context_mib: float = 0  # as it was at the start
+    room_mib: float | None = None  # what the card had for this process, its context included
+    step_seconds: float | None = None  # the quickest, which only serves to notice a spill
+
+
+class Measured(Outcome):
+    attention: str | None = None
+    longest_searched: int | None = None
+    capacity_mib: float | None = None
+    budgeted: bool = False  # the capacity is a budget, and not all of the card
+    allocator_settings: str | None = None
+    brackets: list[Bracket] = []
+    predicted: list[Bracket] = []  # for this card and capacity; on CUDA only
+    probes: list[MemoryProbe] = []
+    other_gpu_processes: int | None = None

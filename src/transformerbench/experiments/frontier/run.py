@@ -1,0 +1,151 @@
+"""The measured frontier: real steps in a fresh process for each length that is tried."""
+
+import os
+import platform
+from functools import partial
+
+import psutil
+
+from transformerbench.errors import UserError
+from transformerbench.experiments.frontier.config import MeasureJob
+from transformerbench.experiments.frontier.records import Measured, MemoryProbe
+from transformerbench.measure.context import WorkerContext, worker_context
+from transformerbench.measure.gpu import MIB
+from transformerbench.measure.worker import OverBudgetError, Workers
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+from transformerbench.simulator.memory import bracket
+from transformerbench.simulator.records import Bracket
+
+WORKER = "transformerbench.experiments.frontier.worker"
+CPU_BUDGET_MIB, CPU_BUDGET_SHARE = 4096, 0.25  # the lesser is the default
+# A resident set goes on creeping up after the first steps, as the heap fragments.
+CPU_HEADROOM = 0.05
+ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+NEARLY_FULL = 0.75
+SPILL_SLOWDOWN = 3
+
+
+def measure_frontier(spec: Spec, progress: Progress) -> Measured:
+    assert spec.target
+    job = MeasureJob.model_validate(spec.settings)
+    if spec.target.device == "mps":
+        return Measured(status="skipped", reason="MPS has no limit of its own, and keeps no peak")
+    with worker_context(spec, progress) as bench:
+        result: Measured = Workers(WORKER, bench.target.device).call("describe", bench, job)
+        result.other_gpu_processes = bench.other_gpu_processes
+        if result.status == "ok":
+            _Prober(bench, job, result, progress).search()
+    return result
+
+
+def spilled(probe: MemoryProbe, earlier: list[MemoryProbe]) -> bool:
+    """Windows' drivers page a full card out to the host, and go on at a fraction of the speed.
+
+    That shows as more memory than the card had, or as a step far slower than its size explains.
+    """
+    assert probe.used_mib and probe.room_mib and probe.reserved_mib and probe.step_seconds
+    if probe.reserved_mib + probe.context_mib > probe.room_mib:
+        return True
+    # No step's time grows faster than its rows, or than the square of its length.
+    bounds = [
+        other.step_seconds
+        * max(1, probe.batch_size / other.batch_size)
+        * max(1, probe.length / other.length) ** 2
+        for other in earlier
+        if other.step_seconds and not other.failure
+    ]
+    slow = bool(bounds) and probe.step_seconds > SPILL_SLOWDOWN * min(bounds)
+    return slow and probe.used_mib > NEARLY_FULL * probe.room_mib
+
+
+class _Prober:
+    def __init__(
+        self, bench: WorkerContext, job: MeasureJob, result: Measured, progress: Progress
+    ) -> None:
+        self.bench, self.job, self.result, self.progress = bench, job, result, progress
+        self.cuda = bench.target.device == "cuda"
+        self.may_spill = self.cuda and "microsoft" in platform.release().lower()  # WSL
+        self.workers = Workers(WORKER, bench.target.device)
+        self.allowance: float | None = None  # what torch may reserve, under a budget on CUDA
+        result.budgeted = not self.cuda or job.budget_mib is not None
+        if self.cuda:
+            given = (os.environ.get(name) for name in ALLOCATOR_SETTINGS)
+            result.allocator_settings = next(filter(None, given), None)
+        else:
+            result.capacity_mib = _cpu_budget(job.budget_mib)
+
+    def search(self) -> None:
+        result, longest = self.result, self.result.longest_searched
+        assert longest
+        # The least step shows what is there besides tensors.
+        least = self.probe(1, 1)
+        if self.cuda:
+            self._settle_capacity(least)
+        if least.failure:
+            result.brackets = [
+                Bracket(batch_size=rows, longest_fit=0, shortest_failure=1)
+                for rows in self.job.batch_sizes
+            ]
+            return
+        seeds: list[Bracket] = self.workers.call("seeds", self.bench, self.job, result, least)
+        result.predicted = seeds if self.cuda else []
+        guesses, bias = {seed.batch_size: seed.longest_fit for seed in seeds}, 1.0
+        for rows in self.job.batch_sizes:
+            guess = guesses.get(rows, longest)
+            start = guess if guess == longest else round(bias * guess)
+            if self.may_spill and start > 1 and len(result.probes) == 1:
+                self.probe(rows, start // 2)  # a pace by which to tell a spill
+            fit, failure = bracket(partial(self.fits, rows), start, longest, self.job.resolution)
+            result.brackets.append(
+                Bracket(batch_size=rows, longest_fit=fit, shortest_failure=failure)
+            )
+            if fit and 0 < guess < longest:
+                bias = fit / guess
+
+    def _settle_capacity(self, least: MemoryProbe) -> None:
+        assert least.room_mib
+        budget = self.job.budget_mib
+        self.result.capacity_mib = budget or least.room_mib
+        if budget and budget > least.room_mib:
+            raise UserError(
+                f"`gpu_budget_mib` is {budget:,.0f}, but the card has "
+                f"{least.room_mib:,.0f} MiB free."
+            )
+        if budget and least.used_mib and least.reserved_mib:
+            self.allowance = budget - (least.used_mib - least.reserved_mib)
+            if least.used_mib > budget:
+                least.failure = "over the budget"
+
+    def fits(self, rows: int, length: int) -> bool:
+        tried = (p for p in self.result.probes if (p.batch_size, p.length) == (rows, length))
+        return not (next(tried, None) or self.probe(rows, length)).failure
+
+    def probe(self, rows: int, length: int) -> MemoryProbe:
+        result, probe = self.result, MemoryProbe(batch_size=rows, length=length)
+        done = len(result.brackets) / len(self.job.batch_sizes)
+        self.progress.report(max(done, 0.01), f"trying batch {rows} at length {length}")
+        limit = None if self.cuda else result.capacity_mib
+        try:
+            probe = self.workers.call(
+                "take_steps", self.bench, self.job.workload, probe, self.allowance, most_mib=limit
+            )
+        except OverBudgetError:
+            probe.failure = "over the budget"
+        if limit and probe.used_mib and probe.used_mib > limit * (1 - CPU_HEADROOM):
+            probe.failure = "over the budget" if probe.used_mib > limit else "too near the budget"
+        if self.may_spill and not probe.failure and spilled(probe, result.probes):
+            probe.failure = "spilled into host memory"
+        result.probes.append(probe)
+        return probe
+
+
+def _cpu_budget(asked: float | None) -> float:
+    host = psutil.virtual_memory()
+    budget = asked or min(CPU_BUDGET_MIB, 1024 * round(host.total / MIB / 1024) * CPU_BUDGET_SHARE)
+    if budget > host.available / MIB:
+        raise UserError(
+            f"The budget of {budget:,.0f} MiB is over the {host.available / MIB:,.0f} MiB that the "
+            "host has free. Lower `cpu_budget_mib`, or close other programs."
+        )
+    return budget

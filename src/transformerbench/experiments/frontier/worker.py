@@ -1,0 +1,106 @@
+"""The fresh processes of a measured frontier."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+
+from transformerbench.errors import UnsupportedModelError, is_out_of_memory
+from transformerbench.experiments.frontier.config import MeasureJob
+from transformerbench.experiments.frontier.records import Measured, MemoryProbe
+from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.context import WorkerContext
+from transformerbench.measure.device import Device
+from transformerbench.measure.gpu import MIB, visible_gpu
+from transformerbench.models.config import load_config
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.records import Bracket, Workload
+from transformerbench.simulator.steps import Step, build_model
+from transformerbench.simulator.tracing import STEPS
+
+HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
+
+
+def _config(bench: WorkerContext) -> Any:
+    return load_config(bench.folder, bench.remote_code, any_kind=True)
+
+
+def describe(bench: WorkerContext, job: MeasureJob) -> Measured:
+    result = Measured()
+    with recording_status(result):
+        if lack := Device(bench.target.device, bench.target.threads).lacks(job.workload.dtype):
+            raise UnsupportedModelError(lack)
+        predictor = Predictor(_config(bench), job.workload, job.max_length, bench.remote_code)
+        result.attention, result.longest_searched = predictor.attention, predictor.longest
+    return result
+
+
+def seeds(
+    bench: WorkerContext, job: MeasureJob, result: Measured, least: MemoryProbe
+) -> list[Bracket]:
+    """The predicted frontier, given what the least step needed besides its tensors."""
+    assert result.capacity_mib and least.used_mib
+    predictor = Predictor(_config(bench), job.workload, job.max_length, bench.remote_code)
+    with suppress(UnsupportedModelError):  # a model that cannot be traced can still be measured
+        if least.reserved_mib and (gpu := visible_gpu()):
+            major, minor = gpu.capability() or torch.cuda.get_device_capability()
+            card = GpuSpec(
+                name=gpu.name,
+                capability=major + minor / 10,
+                usable_mib=result.capacity_mib,
+                context_mib=least.used_mib - least.reserved_mib,
+                memory_gb=result.capacity_mib / 1024,
+                gb_per_s=0,  # no time is asked for
+                fp32_tflops=0,
+            )
+            return [predictor.frontier(card, rows) for rows in job.batch_sizes]
+        others = least.used_mib - predictor.tapes(None).at(2, 1).peak_bytes() / MIB
+        room = partial(
+            predictor.longest_in, None, room_mib=HEAP_SHARE * (result.capacity_mib - others)
+        )
+        return [
+            Bracket(batch_size=n, longest_fit=room(n), shortest_failure=None)
+            for n in job.batch_sizes
+        ]
+    return []
+
+
+def take_steps(
+    bench: WorkerContext, workload: Workload, probe: MemoryProbe, allowance: float | None
+) -> MemoryProbe:
+    untouched = _untouched_mib()
+    device = Device(bench.target.device, bench.target.threads)
+    device.allow_tf32(workload.dtype == "tf32")
+    if memory := device.cuda_memory:
+        probe.context_mib, probe.room_mib = memory.context_mib, memory.room_mib
+        if allowance is not None:
+            share = allowance / memory.total_mib
+            torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, share)))
+    try:
+        torch.manual_seed(bench.target.seed)
+        with torch.device(device.kind):
+            step = Step(build_model(_config(bench), workload, bench.remote_code), workload)
+        work = partial(step, step.batch(probe.batch_size, probe.length))
+        probe.step_seconds = min(device.timer.once(work)[1] for _ in range(STEPS))
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        probe.failure = "out of memory" if allowance is None else "over the budget"
+        return probe
+    if device.kind == "cuda":
+        probe.allocated_mib = torch.cuda.max_memory_allocated() / MIB
+        probe.reserved_mib = torch.cuda.max_memory_reserved() / MIB
+        probe.used_mib = device.peak_mib()
+    else:
+        probe.used_mib = (device.peak_mib() or 0) + untouched
+    return probe
+
+
+def _untouched_mib() -> float:
+    """A forked worker lacks the libraries' pages that a process started by hand would hold."""
+    own, server = (psutil.Process(pid).memory_info().rss for pid in (os.getpid(), os.getppid()))
+    return float(max(0, server - own) / MIB)

@@ -1,0 +1,31 @@
+"""The raw samples of a generation job."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.pipeline.records import Outcome
+
+
+class Trial(Outcome):
+    engine: str
+    dtype: str
+    prompt_tokens: int
+    relative_error: float | None = None  # of the logits
+    agreement: float | None = None  # the share of its tokens that the fp32 model would choose too
+    weight_bytes: int | None = None  # that each token reads
+    first_token_seconds: list[list[float]] = []  # by process, then by round
+    token_seconds: list[list[float]] = []  # likewise, the mean of the tokens after the first
+
+
+def trials(settings: Mapping[str, Any]) -> list[Trial]:
+    cells = product(settings["engines"], settings["dtypes"], settings["prompt_tokens"])
+    return [Trial(engine=engine, dtype=dtype, prompt_tokens=size) for engine, dtype, size in cells]
+
+
+class Generation(BaseModel):
+    trials: list[Trial]
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None

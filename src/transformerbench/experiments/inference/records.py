@@ -1,0 +1,72 @@
+"""The raw samples of an inference job."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.pipeline.records import Outcome, TelemetrySample
+
+# Each list of the section, and the field that holds its value in a candidate.
+AXES = {
+    "engines": "engine",
+    "dtypes": "dtype",
+    "attentions": "attention",
+    "threads": "threads",
+    "max_lengths": "max_length",
+    "batch_sizes": "batch_size",
+}
+
+
+class Candidate(Outcome):
+    """One cell of the grid. Only a candidate whose status is `ok` is timed."""
+
+    engine: str
+    dtype: str
+    attention: str = "sdpa"
+    threads: int | None = None  # the study's, unless the section sweeps them
+    max_length: int | None = None
+    batch_size: int
+    tokens: int | None = None  # after `max_length`
+    batches: int | None = None
+    relative_error: float | None = None
+    # Only where the dtype or a cut may change outputs: the mean over rows, and the least.
+    agreement: float | None = None
+    worst_agreement: float | None = None
+    peak_mib: float | None = None
+    load_seconds: float | None = None
+    setup_seconds: float | None = None  # converting, exporting or compiling, with nothing cached
+    first_call_seconds: float | None = None
+    positions: int | None = None  # tokens plus padding, in the sample
+    file_positions: int | None = None  # the same for the whole file
+    pass_seconds: list[list[float]] = []  # by process, then by round
+    request_seconds: list[float] = []  # of single rows; kept by the first of its batch sizes
+    metered_passes: int = 0  # run alone under an energy sensor, if the machine has one
+    metered: list[TelemetrySample] = []
+
+    @property
+    def setting(self) -> tuple[object, ...]:
+        """All that it is, but for the batch size."""
+        return self.engine, self.dtype, self.attention, self.threads, self.max_length
+
+
+def grid(settings: Mapping[str, Any]) -> list[Candidate]:
+    """`single` has one batch size, whatever the section lists."""
+    axes = {name: settings[key] for key, name in AXES.items() if settings.get(key)}
+    cells = (dict(zip(axes, cell, strict=True)) for cell in product(*axes.values()))
+    candidates = (
+        Candidate.model_validate(cell | ({"batch_size": 1} if cell["engine"] == "single" else {}))
+        for cell in cells
+    )
+    return list({(c.setting, c.batch_size): c for c in candidates}.values())
+
+
+class Inference(BaseModel):
+    rows: int
+    tokens: int
+    file_rows: int
+    candidates: list[Candidate]
+    yardstick_seconds: list[float]  # a fixed workload in each process, which shows drift
+    other_cores: list[float | None]  # CPU cores that other programs kept busy, by process
+    other_gpu_processes: int | None

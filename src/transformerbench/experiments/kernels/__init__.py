@@ -1,0 +1,1 @@
+"""Hand-written kernels against PyTorch and against the device's peaks."""

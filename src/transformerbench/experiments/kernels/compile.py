@@ -1,0 +1,50 @@
+"""Building the C kernels on the machine that will run them."""
+
+from pathlib import Path
+
+from transformerbench.errors import UserError
+from transformerbench.experiments.kernels.records import Built
+from transformerbench.kernels import building
+from transformerbench.measure.host import describe_machine
+from transformerbench.pipeline.files import LIBRARY, replacing
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+from transformerbench.pipeline.system import compiler_command
+
+
+def compile_kernels(spec: Spec, progress: Progress) -> Built:
+    if building.sources_digest() != spec.settings["sources"]:
+        raise UserError("The kernels' sources changed during the run. Run again.")
+    cure = f"Install one, and run again: {compiler_command()}"
+    command, found, planned = building.compiler(), building.toolchain(), spec.settings["compiler"]
+    if not (command and found and found["openmp"]):
+        reason = f"{'the C compiler lacks OpenMP' if found else 'there is no C compiler'}. {cure}"
+        if found != planned:  # a cluster's node. The key would not change with its cure.
+            raise UserError(f"On this node, {reason}")
+        return Built(status="skipped", reason=reason)
+    progress.report(0, "compiling")
+    flags = building.flags_here()
+    try:
+        with replacing(spec.record.with_suffix(LIBRARY)) as scratch:
+            building.build(command, flags, scratch)
+    except building.BuildError as error:
+        print(error)
+        raise UserError(f"{found['version']} could not build the kernels.") from error
+    return Built(compiler=found["version"], flags=[*found["arguments"], *flags])
+
+
+def built_library(spec: Spec) -> tuple[Built, Path | None]:
+    """For a job that has the build among its inputs."""
+    path = spec.inputs["built"]
+    record, here = read_record(path, Built), describe_machine(None)
+    if record.result.status != "ok":
+        return record.result, None
+    if not (library := path.with_suffix(LIBRARY)).exists():
+        raise UserError(f"{library} is gone. Run again with --forcerun compile.")
+    if (record.machine.cpu, record.machine.cpu_model_number) != (here.cpu, here.cpu_model_number):
+        raise UserError(
+            f"The kernels were built for another processor than this {here.cpu}. Narrow the "
+            "machine's `resources`, and run again with --forcerun compile."
+        )
+    return record.result, library

@@ -1,0 +1,46 @@
+"""The `kernels` section."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, model_validator
+
+from transformerbench.study.settings import Axis, Bare, Choices, Section, Settings
+
+VersionName = Literal["scalar", "simd", "threads", "tiled", "int8", "pytorch"]
+
+
+class Gpt2Settings(Settings):
+    versions: Choices[VersionName] = ["scalar", "simd", "threads", "tiled", "int8", "pytorch"]
+    tokens: Axis[PositiveInt] = [16, 64, 128]
+    new_tokens: PositiveInt = 32
+    repeats: PositiveInt = 3
+
+
+class FeedforwardSettings(Settings):
+    widths: Axis[Annotated[int, Field(ge=1, le=16_384)]] = [5, 32, 128, 512]
+    depths: Axis[Annotated[int, Field(ge=1, le=64)]] = [1, 4]
+    batch_sizes: Axis[Annotated[int, Field(ge=1, le=65_536)]] = [1, 256]
+    saxpy_sizes: Axis[Annotated[int, Field(ge=1, le=2**28)]] = [1_000, 100_000, 10_000_000]
+    repeats: PositiveInt = 3
+
+
+class KernelsSection(Section):
+    runs_on_datasets = False
+
+    gpt2: Annotated[Gpt2Settings | None, Bare] = None
+    feedforward: Annotated[FeedforwardSettings | None, Bare] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _both_by_default(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not given.keys() & {"gpt2", "feedforward"}:
+            return given | {"gpt2": {}, "feedforward": {}}
+        return given
+
+    def needs_models(self) -> bool:
+        return self.gpt2 is not None
+
+    def cells(self) -> int:
+        parts = (part.model_dump().values() for part in (self.gpt2, self.feedforward) if part)
+        return sum(math.prod(len(axis) for axis in p if isinstance(axis, list)) for p in parts)

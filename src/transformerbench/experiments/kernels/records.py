@@ -1,0 +1,83 @@
+"""The raw samples of the jobs on hand-written kernels."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.kernels.building import VERSIONS, Shape
+from transformerbench.pipeline.records import Outcome
+
+TOP_DOWN = ("front_end", "back_end", "speculation", "retiring")
+IMPLEMENTATIONS = {
+    "cpu": ("c_plain", "c_tiled", "pytorch"),
+    "cuda": ("cuda_plain", "cuda_tiled", "pytorch", "pytorch_graph"),
+}
+
+
+class Built(Outcome):
+    compiler: str | None = None
+    flags: list[str] = []
+
+
+class Pass(Outcome):
+    """One version on one length of prompt."""
+
+    version: str
+    tokens: int
+    relative_error: float | None = None  # of the logits after the prompt and after each new token
+    same_tokens: float | None = None  # the share of its choices that Transformers would make too
+    perplexity: float | None = None  # these three are for int8 only
+    plain_perplexity: float | None = None
+    perplexity_tokens: int | None = None
+    function_seconds: dict[str, float] = {}  # of a pass that is not among the timed ones
+    top_down: dict[str, float] = {}  # shares of the processor's slots
+    seconds: list[list[float]] = []  # by process, then by round
+    token_seconds: list[list[float]] = []  # likewise, for each decoded token
+
+
+def passes(settings: Mapping[str, Any]) -> list[Pass]:
+    ordered = [version for version in (*VERSIONS, "pytorch") if version in settings["versions"]]
+    return [Pass(version=version, tokens=n) for n, version in product(settings["tokens"], ordered)]
+
+
+class Gpt2Kernels(BaseModel):
+    passes: list[Pass]
+    shape: Shape | None = None
+    built: Built = Built()
+    no_counters: str | None = None  # why there is no top-down split
+    other_cores: float | None = None
+
+
+class KernelCase(Outcome):
+    """One implementation of a network or, with a `size`, of SAXPY."""
+
+    implementation: str
+    width: int | None = None
+    depth: int | None = None
+    batch_size: int | None = None
+    size: int | None = None
+    relative_error: float | None = None
+    kernel_seconds: float | None = None  # on the GPU's own clock, without the gaps between them
+    seconds: list[list[float]] = []  # of a call on data that is on the device; by process and round
+    seconds_with_transfers: list[list[float]] = []
+
+    @property
+    def problem(self) -> tuple[int | None, ...]:
+        return self.width, self.depth, self.batch_size, self.size
+
+
+def kernel_cases(settings: Mapping[str, Any], device: str) -> list[KernelCase]:
+    grid = product(settings["depths"], settings["batch_sizes"], sorted(settings["widths"]))
+    problems = [{"depth": depth, "batch_size": rows, "width": width} for depth, rows, width in grid]
+    problems += [{"size": size} for size in sorted(settings["saxpy_sizes"])]
+    return [
+        KernelCase(implementation=name, **p) for p in problems for name in IMPLEMENTATIONS[device]
+    ]
+
+
+class Feedforward(BaseModel):
+    laps: list[KernelCase]
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None

@@ -1,0 +1,42 @@
+"""The `profile` section."""
+
+from itertools import product
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from transformerbench.study.settings import Axis, Choices, RowLimit, Section, Settings
+
+
+class ProfileJob(Settings):
+    mode: str
+    engine: str
+    dtype: str
+    batch_size: int
+    max_rows: int | None
+
+
+class ProfileSection(Section):
+    modes: Choices[Literal["inference", "training"]] = ["inference", "training"]
+    engines: Choices[Literal["padded", "packed"]] = ["padded"]
+    dtypes: Choices[Literal["fp32"]] = ["fp32"]
+    batch_sizes: Axis[PositiveInt] = [32]
+    training_batch_sizes: Axis[PositiveInt] = [16]
+    max_rows: RowLimit = 64
+
+    def cells(self) -> int:
+        sizes = {"inference": self.batch_sizes, "training": self.training_batch_sizes}
+        return len(self.dtypes) * len(self.engines) * sum(len(sizes[mode]) for mode in self.modes)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        sizes: dict[str, list[tuple[int, int | None]]] = {
+            "inference": [(size, self.max_rows) for size in self.batch_sizes],
+            "training": [(size, size) for size in self.training_batch_sizes],  # one batch
+        }
+        return [
+            ProfileJob(
+                mode=mode, engine=engine, dtype=dtype, batch_size=size, max_rows=rows
+            ).model_dump()
+            for mode, engine, dtype in product(self.modes, self.engines, self.dtypes)
+            for size, rows in sizes[mode]
+        ]

@@ -1,0 +1,16 @@
+"""What a profiling job recorded. The trace itself lies beside the record."""
+
+from transformerbench.pipeline.records import Outcome
+
+
+class Profile(Outcome):
+    rows: int
+    tokens: int
+    positions: int | None = None  # tokens plus padding
+    load_seconds: float | None = None  # of the model and its tokenizer, into host memory
+    tokenize_seconds: float | None = None
+    copy_seconds: float | None = None  # of the weights, to the device
+    traced_seconds: float | None = None  # the pass or step that the trace holds
+    plain_seconds: list[float] = []  # the same work without the profiler
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None

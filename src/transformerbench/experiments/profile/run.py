@@ -1,0 +1,38 @@
+"""Profiling: a trace of one pass or training step in the steady state. It is never a timing."""
+
+from transformerbench.data.examples import stored_texts
+from transformerbench.data.tokens import Tokens, sampled
+from transformerbench.experiments.profile.config import ProfileJob
+from transformerbench.experiments.profile.records import Profile
+from transformerbench.measure.context import worker_context
+from transformerbench.measure.worker import KilledForMemoryError, Workers
+from transformerbench.pipeline.files import TRACE
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+
+WORKER = "transformerbench.experiments.profile.worker"
+
+
+def record_profile(spec: Spec, progress: Progress) -> Profile:
+    assert spec.target
+    settings = ProfileJob.model_validate(spec.settings)
+    lengths = Tokens.load(spec.inputs["tokens"]).lengths
+    chosen = sampled(len(lengths), settings.max_rows, spec.target.seed)
+    wanted = set(chosen)
+    texts = [text for i, text in enumerate(stored_texts(spec.inputs["examples"])) if i in wanted]
+    result = Profile(rows=len(chosen), tokens=int(lengths[chosen].sum()))
+    with worker_context(spec, progress) as bench:
+        result.other_gpu_processes = bench.other_gpu_processes
+        try:
+            result = Workers(WORKER, bench.target.device).call(
+                "record_trace",
+                bench,
+                settings,
+                texts,
+                result,
+                spec.record.with_suffix(TRACE),
+                progress,
+            )
+        except KilledForMemoryError as error:
+            result.status, result.reason = "out_of_memory", str(error)
+    return result

@@ -1,0 +1,84 @@
+"""A whole small run in a fresh process: load, tokenize, copy, check, and record."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedModel
+
+from transformerbench.data.tokens import Row
+from transformerbench.experiments.profile.config import ProfileJob
+from transformerbench.experiments.profile.records import Profile
+from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.context import WorkerContext
+from transformerbench.measure.device import Device
+from transformerbench.measure.host import OtherLoad
+from transformerbench.measure.tracing import record
+from transformerbench.models.agreement import disagreement
+from transformerbench.models.engines import ENGINES, check_rows_stay_apart, plain_outputs
+from transformerbench.models.loading import load_classifier, load_encoder
+from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.training.engines import TRAINING_ENGINES
+from transformerbench.models.training.padded import CLASSES, TrainingStep
+from transformerbench.pipeline.progress import Progress
+
+
+def record_trace(
+    bench: WorkerContext,
+    settings: ProfileJob,
+    texts: list[str],
+    result: Profile,
+    trace: Path,
+    progress: Progress,
+) -> Profile:
+    with recording_status(result), ExitStack() as stack:
+        load, training = OtherLoad(), settings.mode == "training"
+        device = Device(bench.target.device, bench.target.threads)
+        model, rows = _start(bench, training, texts, device, result)
+        engine = ENGINES[settings.engine](model, settings.batch_size)
+        result.positions = engine.positions([len(row) for row in rows])
+        progress.report(0.01, "warming up")
+        if training:
+            learner = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
+            stack.enter_context(learner.installed(bench.stored_tokens().vocabulary()))
+            step = TrainingStep(learner)
+            work = partial(step, rows)
+            wrong = None if work().isfinite() else "the first step's loss is not finite"
+            parameters = step.updated_parameters()
+        else:
+            reference = plain_outputs(model, rows).numpy()
+            check_rows_stay_apart(model, settings.engine, rows)
+            work, parameters = partial(engine, rows), None
+            wrong = disagreement(work().numpy(), reference)
+        if wrong:
+            result.status, result.reason = "failed", wrong
+            return result
+        progress.report(1 / 2, "timing it without the profiler")
+        (result.plain_seconds,) = device.timer.in_turns([work])
+        progress.report(3 / 4, "recording")
+        result.traced_seconds = record(
+            work, device, model if training else engine.runs, trace, parameters
+        )
+        result.other_cores = load.cores()
+    return result
+
+
+def _start(
+    bench: WorkerContext, training: bool, texts: list[str], device: Device, result: Profile
+) -> tuple[PreTrainedModel, list[Row]]:
+    """What comes before the model runs, with the time of each part noted in `result`."""
+    given = (bench.folder, bench.random_weights, bench.target.seed, "cpu")
+
+    def load() -> tuple[PreTrainedModel, Tokenizer]:
+        if training:
+            model = load_classifier(*given, CLASSES, bench.remote_code)
+        else:
+            model = load_encoder(*given, bench.remote_code)
+        return model, Tokenizer(bench.folder, bench.remote_code)
+
+    (model, tokenizer), result.load_seconds = device.timer.once(load)
+    tokens, result.tokenize_seconds = device.timer.once(partial(tokenizer.encode, texts))
+    if device.kind != "cpu":
+        _, result.copy_seconds = device.timer.once(partial(torch.nn.Module.to, model, device.kind))
+    return model, tokens.rows(range(len(texts)))

@@ -1,0 +1,50 @@
+"""What a worker process needs to know to load a job's model and rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from transformerbench.data.tokens import Row, Tokens
+from transformerbench.measure.exclusive import claim
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec, Target
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    target: Target
+    folder: Path
+    random_weights: bool
+    tokens: Path | None
+    remote_code: bool = False
+    other_gpu_processes: int | None = None
+
+    def sample(self, max_rows: int | None) -> list[Row]:
+        return self.stored_tokens().sample(max_rows, self.target.seed)
+
+    def stored_tokens(self) -> Tokens:
+        assert self.tokens
+        return Tokens.load(self.tokens)
+
+    def with_threads(self, threads: int) -> "WorkerContext":
+        return replace(self, target=self.target.model_copy(update={"threads": max(1, threads)}))
+
+
+def too_few_devices(target: Target, processes: int) -> str | None:
+    if target.device == "mps":
+        return "torch cannot train in a group of processes on MPS"
+    if target.device == "cuda" and processes > target.gpus:
+        return f"each process needs a GPU, and the machine has {target.gpus}"
+    return None
+
+
+@contextmanager
+def worker_context(spec: Spec, progress: Progress) -> Iterator[WorkerContext]:
+    """Download what is missing, and take the device."""
+    assert spec.model and spec.target
+    progress.report(0, "fetching the model")
+    folder = spec.model.fetch(weights=True)
+    target, model, tokens = spec.target, spec.model, spec.inputs.get("tokens")
+    with claim(target.device, target.threads, progress, target.gpus) as others:
+        yield WorkerContext(target, folder, model.random_weights, tokens, model.remote_code, others)

@@ -1,0 +1,21 @@
+"""Ceilings: the fastest that this device multiplies, moves memory, launches and copies."""
+
+from transformerbench.measure.exclusive import claim
+from transformerbench.measure.records import MeasuredPeaks
+from transformerbench.measure.worker import Workers
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+
+WORKER = "transformerbench.measure.peaks_worker"
+
+
+def measure_peaks(spec: Spec, progress: Progress) -> MeasuredPeaks:
+    assert spec.target
+    return peaks_of(spec.target.device, spec.target.threads, progress)
+
+
+def peaks_of(device: str, threads: int, progress: Progress) -> MeasuredPeaks:
+    with claim(device, threads, progress) as others:
+        ceilings: MeasuredPeaks = Workers(WORKER, device).call("probe", device, threads, progress)
+    ceilings.other_gpu_processes = others
+    return ceilings

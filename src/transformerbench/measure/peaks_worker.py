@@ -1,0 +1,161 @@
+"""The probes of a device's ceilings, in a fresh process."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+
+from transformerbench.errors import OutOfMemoryError, UnsupportedModelError, is_out_of_memory
+from transformerbench.measure.device import Device
+from transformerbench.measure.host import OtherLoad
+from transformerbench.measure.records import MeasuredPeaks, PeakProbe
+from transformerbench.models.matmul import FloatLinear, Int8Linear, onednn_is_quicker
+from transformerbench.pipeline.progress import Progress
+
+DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "int8": torch.int8,
+}
+SIDES = [128, 256, 512, 1024, 2048, 4096, 8192]
+LAYER = (512, 1024, 2048)  # tokens, inputs and outputs
+LONG_ENOUGH_SECONDS = 0.03  # a product that takes this long is not doubled again
+# Each of three tensors is well beyond the cache, which is larger where there are more cores.
+STREAM_BYTES = 2**29
+FEW_THREADS = 8
+SHORTEST_SECONDS = 0.005  # quicker work is repeated, or waiting for the device would count
+COPY_BYTES = 2**27
+LAUNCHES = 1000
+# The probes take turns, so that a slow spell of the machine cannot hold down any one of them.
+ROUNDS = 5
+
+Work = Callable[[], object]
+Probes = Iterator[tuple[PeakProbe, Work | None]]
+
+
+def probe(kind: str, threads: int, progress: Progress) -> MeasuredPeaks:
+    load, device = OtherLoad(), Device(kind, threads)
+    progress.report(0.01, "sizing the probes")
+    # These take their memory first, since a product can make do with less.
+    others = [*_streams(device), *_launches(device), *_copies(device)]
+    probes = [pair for dtype in DTYPES for pair in _products(device, dtype)] + others
+    works = [(result, _lengthened(result, work, device)) for result, work in probes if work]
+    for done in range(ROUNDS):
+        progress.report((1 + done) / (1 + ROUNDS), "measuring")
+        for result, work in works:
+            result.seconds.append(device.timer.once(work)[1])
+    return MeasuredPeaks(probes=[result for result, _ in probes], other_cores=load.cores())
+
+
+def _lengthened(result: PeakProbe, work: Work, device: Device) -> Work:
+    work()
+    times = math.ceil(SHORTEST_SECONDS / device.timer.once(work)[1])
+    result.amount *= times
+    return lambda: [work() for _ in range(times)]
+
+
+def _products(device: Device, dtype: str) -> Probes:
+    """The two largest sizes that were worth trying, since either may suit the library better."""
+    # What a CPU emulates is measured, to show the cost.
+    if (device.kind == "cuda" or dtype == "tf32") and (reason := device.lacks(dtype)):
+        yield PeakProbe(quantity="matrix", dtype=dtype, status="skipped", reason=reason), None
+        return
+    tried: list[tuple[PeakProbe, Work | None]] = []
+    for side in SIDES:
+        try:
+            work = _product(device, dtype, side)
+            work()
+            _, seconds = device.timer.once(work)
+        except (RuntimeError, TypeError, AttributeError) as error:  # int8's operator is private
+            if not tried:
+                status: Any = "out_of_memory" if is_out_of_memory(error) else "skipped"
+                reason = str(error).splitlines()[0]
+                yield PeakProbe(quantity="matrix", dtype=dtype, status=status, reason=reason), None
+            break
+        tried = [*tried[-1:], (PeakProbe(quantity="matrix", dtype=dtype, amount=2 * side**3), work)]
+        if seconds >= LONG_ENOUGH_SECONDS:
+            break
+    yield from tried
+    if tried and device.kind == "cpu" and (laid_out := _laid_out(dtype)):
+        yield PeakProbe(quantity="matrix", dtype=dtype, amount=2 * math.prod(LAYER)), laid_out
+
+
+def _laid_out(dtype: str) -> Work | None:
+    """A layer as the packed engine runs it, which can be twice as quick as a plain product."""
+    tokens, inputs, outputs = LAYER
+    states, weight = (torch.randn(rows, inputs) for rows in (tokens, outputs))
+    if dtype == "int8":
+        with suppress(UnsupportedModelError):
+            return partial(Int8Linear(weight, None, None).multiply, states.to(torch.int8))
+    elif onednn_is_quicker(DTYPES[dtype]):
+        return partial(FloatLinear(weight.to(DTYPES[dtype]), None, None), states.to(DTYPES[dtype]))
+    return None
+
+
+def _product(device: Device, dtype: str, side: int) -> Work:
+    """Of random values, since a GPU multiplies zeros faster; transposed, as a weight is."""
+    values = torch.randn(2, side, side, device=device.kind)
+    left, right = (
+        (values * 30).clamp(-127, 127).to(torch.int8)
+        if dtype == "int8"
+        else values.to(DTYPES[dtype])
+    )
+    out = torch.empty_like(left, dtype=torch.int32 if dtype == "int8" else left.dtype)
+    multiply = torch._int_mm if dtype == "int8" else torch.mm
+
+    def work() -> None:
+        device.allow_tf32(dtype == "tf32")
+        multiply(left, right.T, out=out)
+        device.allow_tf32(False)
+
+    return work
+
+
+def _streams(device: Device) -> Probes:
+    """Bytes read plus bytes written, into memory that is already there."""
+    free = (
+        torch.cuda.mem_get_info()[0] if device.kind == "cuda" else psutil.virtual_memory().available
+    )
+    small = device.kind == "cpu" and torch.get_num_threads() <= FEW_THREADS
+    size = STREAM_BYTES // 2 if small or free < 8 * STREAM_BYTES else STREAM_BYTES
+    if free < 4 * size:  # smaller tensors would measure the cache
+        raise OutOfMemoryError(
+            f"Measuring the ceilings needs {4 * size // 2**20:,} MiB of free memory."
+        )
+    first, second, out = torch.ones(3, size // 4, device=device.kind)
+    works: list[tuple[int, Work]] = [
+        (1, first.sum),
+        (2, partial(out.copy_, first)),
+        (2, partial(second.mul_, 1.0)),
+        (3, partial(torch.add, first, second, out=out)),
+    ]
+    for passes, work in works:
+        yield (
+            PeakProbe(quantity="memory" if passes > 1 else "read", amount=passes * first.nbytes),
+            work,
+        )
+
+
+def _launches(device: Device) -> Probes:
+    """Operators with next to nothing to do, called from Python as a model calls them."""
+    tiny = torch.ones(1, device=device.kind)
+
+    def work() -> None:
+        for _ in range(LAUNCHES):
+            torch.add(tiny, tiny)
+
+    yield PeakProbe(quantity="launch", amount=LAUNCHES), work
+
+
+def _copies(device: Device) -> Probes:
+    if device.kind == "cpu":
+        return
+    source = torch.ones(COPY_BYTES // 4, pin_memory=device.kind == "cuda")
+    target = torch.empty_like(source, device=device.kind, pin_memory=False)
+    yield PeakProbe(quantity="copy", amount=source.nbytes), partial(target.copy_, source)

@@ -1,0 +1,28 @@
+"""The most that a device was seen to do."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from transformerbench.pipeline.records import Outcome
+
+Quantity = Literal["matrix", "memory", "read", "launch", "copy"]
+
+# What the profiler calls a module's span under `with_stack`. Our own traces do likewise.
+MODULE = "nn.Module: "
+TRACE_NOTES = "transformerbench"  # the key of what we add to a trace's metadata
+
+
+class PeakProbe(Outcome):
+    """One workload of one size. A ceiling is the best call of all the probes of its kind."""
+
+    quantity: Quantity
+    dtype: str | None = None
+    amount: int = 0  # the FLOPs, bytes or operators of a call
+    seconds: list[float] = []
+
+
+class MeasuredPeaks(BaseModel):
+    probes: list[PeakProbe]
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None

@@ -1,1 +1,0 @@
-"""One model on several processes, by PyTorch's own implementations."""

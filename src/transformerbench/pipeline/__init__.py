@@ -1,0 +1,1 @@
+"""Keys, planning, dispatch, progress and stored records."""

@@ -1,0 +1,208 @@
+"""A planned job's command, and the resources that it takes here or requests from a cluster."""
+
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from transformerbench.errors import UserError
+from transformerbench.measure.worker import ON_CLUSTER
+from transformerbench.pipeline import conda, files
+from transformerbench.pipeline.files import LOGS
+from transformerbench.pipeline.plan import Plan
+from transformerbench.pipeline.spec import Spec
+from transformerbench.pipeline.steps import Job
+from transformerbench.study.schema import checked_gpu_model
+
+GROWTH = 2  # of memory and time, with each further try
+FIRST_MINUTES = 15
+MARGIN = 5  # over a job's estimated time
+MOST_MINUTES = 12 * 60  # a job that asks for more than its partition's limit would wait for ever
+
+AMOUNTS = {"mem_mb", "runtime"}
+
+
+class JobRequest(BaseModel):
+    title: str
+    command: list[str]
+    inputs: list[str]
+    priority: int
+    threads: int
+    gpus: int
+    mem_mb: int
+    minutes: int
+    placement: dict[str, str | int]  # partition, account and the like, as Snakemake's resources
+
+
+class Keyed(Protocol):
+    """A rule's wildcards."""
+
+    key: str
+
+
+def request_path(key: str) -> Path:
+    return LOGS / "requests" / f"{key}.request"
+
+
+def stored_request(key: str) -> JobRequest:
+    return JobRequest.model_validate_json(request_path(key).read_bytes())
+
+
+class JobRequests:
+    """Each method answers one directive of a rule. `placing` names all keys of any placement."""
+
+    def __init__(self, find: Callable[[str], JobRequest], placing: Iterable[str] = ()) -> None:
+        self.of = cache(find)
+        self.placement = {name: partial(self._placed, name) for name in placing}
+
+    def title(self, wildcards: Keyed) -> str:
+        return self.of(wildcards.key).title
+
+    def command(self, wildcards: Keyed) -> list[str]:
+        return self.of(wildcards.key).command
+
+    def inputs(self, wildcards: Keyed) -> list[str]:
+        return self.of(wildcards.key).inputs
+
+    def priority(self, wildcards: Keyed) -> int:
+        return self.of(wildcards.key).priority
+
+    def threads(self, wildcards: Keyed) -> int:
+        return self.of(wildcards.key).threads
+
+    def gpus(self, wildcards: Keyed) -> int:
+        return self.of(wildcards.key).gpus
+
+    def mem_mb(self, wildcards: Keyed, attempt: int) -> int:
+        return int(self.of(wildcards.key).mem_mb * GROWTH ** (attempt - 1))
+
+    def minutes(self, wildcards: Keyed, attempt: int) -> int:
+        first = self.of(wildcards.key).minutes  # over the limit only if the study says so
+        return int(min(first * GROWTH ** (attempt - 1), max(first, MOST_MINUTES)))
+
+    def _placed(self, name: str, wildcards: Keyed) -> str | int | None:
+        return self.of(wildcards.key).placement.get(name)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How Snakemake was started."""
+
+    cluster: bool = False
+    in_conda: bool = False
+    dry: bool = False
+    cores: int = 1
+    gpus: int | None = None  # of `--resources`
+    defaults: dict[str, str] = field(default_factory=dict)  # a profile's `default-resources`
+    forced: frozenset[str] = frozenset()  # the rules and files of `--forcerun`
+    force_all: bool = False
+
+    def forces(self, job: Job) -> bool:
+        return self.force_all or job.step.name in self.forced or str(job.record) in self.forced
+
+
+class Dispatcher:
+    def __init__(self, plan: Plan, launch: Launch, reruns: Collection[Job]) -> None:
+        self.plan, self.launch, self._reruns = plan, launch, reruns
+        if launch.cluster and (model := launch.defaults.get("gpu_model")):
+            try:
+                checked_gpu_model(model)
+            except ValueError as error:
+                raise UserError(f"gpu_model, in the profile's default-resources: {error}") from None
+        self._resources = {
+            machine.name: machine.resources.model_dump(exclude_none=True)
+            for machine in plan.study.machines
+            if machine.resources
+        }
+        named = {key for own in self._resources.values() for key in own} - AMOUNTS
+        self.placing = (
+            sorted(named | {"slurm_partition", "gpu_model", "nodes"}) if launch.cluster else []
+        )
+        # Data first, then the study's order, in which compared models run back to back.
+        in_order = sorted(plan.jobs, key=lambda key: plan.jobs[key].spec.area != files.DATA)
+        self._priorities = {key: rank for rank, key in enumerate(reversed(in_order))}
+
+    def request(self, key: str) -> JobRequest:
+        job = self.plan.jobs[key]
+        spec = job.spec
+        own = self._resources.get(spec.target.machine, {}) if spec.target else {}
+        threads, gpus = self._asked(job) if self.launch.cluster else self._taken(spec)
+        placement: dict[str, str | int] = self.launch.defaults | own
+        if gpus and "slurm_partition" not in own and "gpu_partition" in placement:
+            placement["slurm_partition"] = placement["gpu_partition"]
+        if gpus:
+            placement["nodes"] = 1  # or Slurm may spread a job's GPUs over several
+        else:
+            placement.pop("gpu_model", None)
+        # A finished job forgets an input that is gone, or remaking that would rerun it.
+        finished = job not in self._reruns and job.record.exists()
+        minutes = FIRST_MINUTES + math.ceil(MARGIN * job.cost.seconds / 60)
+        return JobRequest(
+            title=job.title,
+            command=self.command(spec),
+            inputs=[str(path) for path, _ in job.reads if not finished or path.exists()],
+            priority=self._priorities.get(key, 0),
+            threads=threads,
+            gpus=gpus,
+            mem_mb=own.get("mem_mb") or math.ceil(job.cost.memory_mb),
+            minutes=own.get("runtime") or min(minutes, MOST_MINUTES),
+            placement={name: placement[name] for name in self.placing if name in placement},
+        )
+
+    def command(self, spec: Spec) -> list[str]:
+        """The report is always made on this host, in its Python."""
+        python, settings = sys.executable, []
+        if spec.area != files.CURRENT and self.launch.in_conda:
+            python, settings = "python", [f"PYTHONPATH={conda.FOLDER.resolve()}"]
+        if spec.area != files.CURRENT and self.launch.cluster:
+            settings += ["HF_HUB_OFFLINE=1", f"{ON_CLUSTER}=1"]
+        script = str(self.plan.script(spec.step))
+        prefix = ["env", *settings] if settings else []
+        return [*prefix, python, "-P", script, spec.model_dump_json(exclude_defaults=True)]
+
+    def _asked(self, job: Job) -> tuple[int, int]:
+        """A cluster's CPUs and GPUs."""
+        if not (target := job.spec.target):
+            return 1, 0
+        return max(target.threads, job.cost.cpus), target.gpus if target.device == "cuda" else 0
+
+    def _taken(self, spec: Spec) -> tuple[int, int]:
+        """Shares of `--cores` and of the `gpu` resource, so that timed jobs disturb no others."""
+        cores, allowed = self.launch.cores, self.launch.gpus
+        if not (target := spec.target):
+            return 1, 0
+        if target.device != "cuda":
+            return cores, allowed or 0
+        together = max(1, min(allowed or 1, self.plan.lock.gpus))
+        taken = min(target.gpus, together)
+        # With fewer cores than GPUs that is none, and only the GPUs limit the jobs.
+        return cores * taken // together, taken * max(1, (allowed or 1) // together)
+
+    def check(self, due: list[Job]) -> None:
+        timed = next((job.spec.target for job in due if job.spec.target), None)
+        if timed and timed.named and not self.launch.cluster:
+            raise UserError(
+                f"The study's `machines` are a cluster's, and a time from this host must not pass "
+                f"for {timed.machine}'s. Run with --profile profiles/slurm, or leave `machines` "
+                "out and join the results of several hosts with `transformerbench compare`."
+            )
+
+
+def fetch_models(due: list[Job]) -> None:
+    """For nodes that have no network."""
+    wanted = {
+        (pin.repository, pin.revision, pin.random_weights, job.step.needs_weights): pin
+        for job in due
+        if (pin := job.spec.model) and pin.repository
+    }
+    for (*_, weights), pin in wanted.items():
+        pin.fetch(weights)
+
+
+def environment_of(root: Path, launch: Launch) -> Path:
+    return conda.prepare(root) if launch.in_conda else root / conda.ENVIRONMENT

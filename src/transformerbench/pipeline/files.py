@@ -1,0 +1,126 @@
+"""Where results and the workflow's own files lie, and how to write whole or not at all."""
+
+import errno
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from transformerbench.errors import StorageError, UserError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the workflow inside the package; a checkout keeps it at its top.
+WORKFLOW = PACKAGE / "workflow" if (PACKAGE / "workflow").is_dir() else PACKAGE.parents[1]
+GPU_CATALOGUE = WORKFLOW / "datasets" / "gpus.csv"
+GPU_EFFICIENCIES = WORKFLOW / "datasets" / "gpu_efficiencies.csv"
+
+RESULTS = Path("results")
+LOCK = RESULTS / "study.lock.json"
+MANIFEST = RESULTS / "manifest.json"
+EARLIER = RESULTS / "earlier"  # the manifests that later runs have replaced
+SUMMARY = RESULTS / "summary.json"
+TABLES = RESULTS / "tables"
+HTML = RESULTS / "report.html"
+PDF = RESULTS / "report.pdf"
+LOGS = RESULTS / "logs"
+DATA = RESULTS / "data"
+DOWNLOADS = RESULTS / "downloads"
+RUNS = RESULTS / "runs"
+# Tables and reports have fixed names, so the records in here say which study they show.
+CURRENT = RESULTS / "current"
+
+# Files beside a record have its name and one of these endings.
+EXAMPLES = ".examples.jsonl"
+TOKENS = ".tokens.bin"
+TRACE = ".trace.json.gz"
+CHECKPOINTS = ".checkpoints"
+MODEL = ".model"
+LIBRARY = ".so"
+PARTIAL = ".partial"
+SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY)
+LOG_ENDINGS = (".log", ".progress", ".failure")
+
+
+PROBE_BYTES = 2**16
+STORAGE_ADVICE = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys(
+        (errno.EROFS, errno.EACCES, errno.EPERM),
+        "Make the folder writable, or copy it to one that is",
+    ),
+}
+
+
+def beside_log(record: Path, ending: str) -> Path:
+    """A job's file with one of `LOG_ENDINGS`. These outlive a failure, which outputs do not."""
+    machine = record.parts[-3] if record.parts[-4:-3] == (RUNS.name,) else ""
+    results = record.parents[3 if machine else 2]
+    return results / LOGS.name / record.parent.name / machine / f"{record.stem}{ending}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk or a read-only folder into a message."""
+    try:
+        yield
+    except OSError as error:
+        # The block may also read a user's file, whose faults are another matter.
+        named = Path(os.fsdecode(error.filename or path)).absolute()
+        there = named.is_relative_to(path.parent.absolute()) or named in path.absolute().parents
+        if error.errno not in STORAGE_ADVICE or not there:
+            raise
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. {STORAGE_ADVICE[error.errno]}, and run again. "
+            "Finished jobs are kept."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` in one step, once it is whole and on disk."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """Sixteen hex digits that stand for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def folder_lock() -> AbstractContextManager[object]:
+    """Keeps a second run out. It is held until its holder dies, so a killed run leaves none."""
+    try:
+        with writing(RESULTS / ".run.lock"):
+            return FileLock(RESULTS / ".run.lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another run is using {RESULTS.resolve()}.") from None
+
+
+def check_writable() -> None:
+    """A full or read-only folder is better told by us than by Snakemake, or by each job."""
+    write_text(probe := RESULTS / ".probe", " " * PROBE_BYTES)
+    probe.unlink()

@@ -1,0 +1,150 @@
+"""Whether a stored result can still be used.
+
+A record holds the checksum of each file that its job read and wrote. It is invalid once a file
+that it wrote has been damaged, or a file that it read has changed.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformerbench.errors import DamagedFileError, StorageError, UserError
+from transformerbench.pipeline import files
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.records import Outcome, Unread, read_record
+from transformerbench.pipeline.spec import Spec
+
+CACHE = files.RESULTS / ".checksums"
+PREVIOUS = ".previous"  # a record that is put back if its job would read the same files again
+
+
+class Stored(NamedTuple):
+    """What a record says of its files."""
+
+    sha256: str  # of the record itself
+    reads: dict[str, str]
+    writes: dict[str, str]
+    provisional: str | None
+
+
+class Checksums:
+    """Reads a file again only when its size or times have changed, which keeps planning quick."""
+
+    def __init__(self) -> None:
+        self._used: dict[str, list[Any]] = {}
+        try:
+            self._known = dict(json.loads(CACHE.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            self._known = {}
+
+    def save(self) -> None:
+        if self._used != self._known:
+            with suppress(StorageError):
+                files.write_text(CACHE, json.dumps(self._used))
+
+    def of_file(self, path: Path) -> str:
+        return str(self._cached(path, is_record=False)[0])
+
+    def of_record(self, path: Path) -> Stored:
+        return Stored(*self._cached(path, is_record=True))
+
+    def damaged(self, record: Path) -> list[Path]:
+        """The files that its job wrote, that are still there, and that are no longer the same."""
+        return [
+            path
+            for path, sha256 in written_files(record, self.of_record(record)).items()
+            if path.exists() and self.of_file(path) != sha256
+        ]
+
+    def _cached(self, path: Path, is_record: bool) -> list[Any]:
+        found = path.stat()
+        # A program can put back the time of modification, but not the time of change.
+        stamp = [found.st_size, found.st_mtime_ns, found.st_ctime_ns, is_record]
+        entry = self._used.get(str(path)) or self._known.get(str(path))
+        if not (isinstance(entry, list) and entry[: len(stamp)] == stamp):
+            entry = [*stamp, files.file_sha256(path)]
+            if is_record:
+                record = read_record(path, Unread)
+                entry += [record.reads, record.writes, record.provisional]
+        self._used[str(path)] = entry
+        return entry[len(stamp) :]
+
+
+def written_files(record: Path, stored: Stored) -> dict[Path, str]:
+    return {
+        Path(os.path.normpath(record.parent / name)): sha for name, sha in stored.writes.items()
+    }
+
+
+def checksums_of_inputs(paths: Iterable[Path]) -> dict[str, str]:
+    """For a job that is about to read these. Each must be what its own record says."""
+    checksums, found = Checksums(), {}
+    for path in paths:
+        found[path.as_posix()] = sha256 = checksums.of_file(path)
+        record = path.with_name(path.name.partition(".")[0] + ".json")
+        if record == path or not record.exists():
+            continue
+        if checksums.of_record(record).writes.get(path.name, sha256) != sha256:
+            raise DamagedFileError(f"{path} is damaged. Run again, which remakes it.")
+    return found
+
+
+def checksums_of_outputs(spec: Spec) -> dict[str, str]:
+    beside = (spec.record.with_suffix(ending) for ending in files.SIDE_FILES)
+    return {
+        Path(os.path.relpath(path, spec.record.parent)).as_posix(): files.file_sha256(path)
+        for output in (*beside, *spec.outputs)
+        for path in _files_in(output)
+    }
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    return (each for each in [path, *sorted(path.rglob("*"))] if each.is_file())
+
+
+def restore_previous(record: Path, reads: dict[str, str]) -> bool:
+    """Put back a record that was set aside, if its job read what it would read now."""
+    previous, checksums = record.with_suffix(PREVIOUS), Checksums()
+    try:
+        stored = checksums.of_record(previous)
+        written = written_files(previous, stored)
+        whole = all(checksums.of_file(path) == sha256 for path, sha256 in written.items())
+    except (OSError, UserError):
+        return False
+    if not whole or set(stored.reads.values()) != set(reads.values()):
+        return False
+    previous.replace(record)
+    record.touch()
+    return True
+
+
+def leave_out_invalid(manifest: Manifest) -> Manifest:
+    """For aggregation, which may follow a partial run, or read a folder that was copied badly."""
+    checksums, entries = Checksums(), []
+    invalid: dict[Path, str] = {}
+    for entry in manifest.entries:  # each comes after those that it needs
+        if not entry.record.exists():
+            entries.append(entry)
+            continue
+        if damaged := checksums.damaged(entry.record):
+            invalid[entry.record] = f"{damaged[0]} is damaged; the next run remakes it"
+        elif _read_other_files(checksums, entry.record, entry.needs):
+            invalid[entry.record] = (
+                "a result that it read has changed since; the next run redoes it"
+            )
+        if reason := invalid.get(entry.record):
+            entry = entry.model_copy(update={"left_out": Outcome(status="failed", reason=reason)})
+        entries.append(entry)
+    return manifest.model_copy(update={"entries": entries})
+
+
+def _read_other_files(checksums: Checksums, record: Path, needs: list[Path]) -> bool:
+    if not all(path.exists() for path in needs):
+        return False  # nothing can be told, and the report says which are missing
+    present = set()
+    for stored in map(checksums.of_record, needs):
+        present |= {stored.sha256, *stored.writes.values()}
+    return not present.issuperset(checksums.of_record(record).reads.values())

@@ -1,0 +1,327 @@
+"""The jobs that a study asks for, each with its key. Each experiment adds its own."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformerbench.data.cleaning import Cleaning
+from transformerbench.data.fetching import public_form
+from transformerbench.data.labels import positive_class
+from transformerbench.data.unpacking import ending_of
+from transformerbench.models.source import ModelPin
+from transformerbench.pipeline import files
+from transformerbench.pipeline.keys import READERS, code_digest, library_versions
+from transformerbench.pipeline.manifest import Entry, Manifest, ModelNote
+from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
+from transformerbench.pipeline.system import installed_fonts
+from transformerbench.study.datasets import DatasetSettings
+from transformerbench.study.lock import Lock
+from transformerbench.study.schema import Study
+from transformerbench.study.settings import Section
+
+WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
+CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
+TOKENIZERS = ("numpy", "tokenizers", "transformers")
+ANALYSERS = ("numpy", "pandas", "scikit-learn", "scipy")
+RENDERERS = ("jinja2", "markupsafe", "matplotlib", "pyyaml", "weasyprint")
+
+# The steps that belong to no experiment.
+PREPARE = Step("prepare", READERS, lambda job: text_cost(job, 1, 1.2 * job.characters))
+DESCRIBE = Step("describe", WORDS, text_cost)
+CLEAN = Step("clean", CLEANERS, lambda job: text_cost(job, 4, 1.2 * job.characters))
+TOKENIZE = Step(
+    "tokenize", TOKENIZERS, lambda job: text_cost(job, 4, 4 * job.tokens()), needs_weights=False
+)
+PEAKS = Step("ceilings", ("numpy", "torch"), lambda _: Cost(15), tables=("ceilings",))
+AGGREGATE = Step(
+    "aggregate",
+    ANALYSERS,
+    lambda _: Cost(4),
+    tables=(
+        "datasets",
+        "labels",
+        "languages",
+        "words",
+        "lengths",
+        "tokens",
+        "telemetry",
+        "timeline",
+    ),
+)
+RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(15))
+SHARED_STEPS = (PREPARE, DESCRIBE, CLEAN, TOKENIZE, PEAKS, AGGREGATE, RENDER)
+MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that the pipeline knows of an experiment. Its package's `plan.py` holds one."""
+
+    name: str  # its key in the study file, and the name of its file in rules/
+    section: type[Section]
+    steps: tuple[Step, ...]
+    plan: Callable[["Plan"], None]  # adds its jobs; called whether or not the study has its section
+    # The modules whose `SECTIONS` turn its records into tables. They are named and not imported,
+    # so that planning need not wait for pandas.
+    analyses: tuple[str, ...]
+
+
+class Subject(NamedTuple):
+    """One model on one dataset and device."""
+
+    dataset: str
+    model: str
+    target: Target
+    inputs: dict[str, Path]  # the examples and the tokens
+
+
+class Plan:
+    """`root` is the folder of the Snakefile, with scripts/, report/ and datasets/ in it.
+
+    `pinned` has the libraries' versions, if jobs run in another environment than this one.
+    """
+
+    def __init__(
+        self,
+        experiments: Sequence[Experiment],
+        study: Study,
+        lock: Lock,
+        root: Path,
+        pinned: Mapping[str, str] | None = None,
+    ) -> None:
+        self.study, self.lock, self.root, self._pinned = study, lock, root, pinned
+        self.jobs: dict[str, Job] = {}  # by key, each after the jobs that it reads from
+        self.targets = [
+            Target(machine=s.name, named=s.named, threads=s.threads, device=device, seed=study.seed)
+            for s in lock.sites
+            for device in s.devices
+        ]
+        self.manifest = _describe(study, lock, root)
+        self._entered: set[tuple[str | None, ...]] = set()
+        self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
+        self._contents: dict[Path, str] = {}  # of each file of examples or tokens
+        self._code: dict[str, dict[str, Any]] = {}  # by step
+
+        self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
+        for experiment in experiments:
+            experiment.plan(self)
+
+        steps = dict.fromkeys([AGGREGATE, *(job.step for job in self.jobs.values())])
+        self.tables = table_paths(steps, several_machines=len(lock.sites) > 1)
+        self.aggregate = self.aggregation(complete=True)
+
+    def add(
+        self,
+        step: Step,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        dataset: str | None = None,
+        model: str | None = None,
+        trace: str | None = None,
+        pin: ModelPin | None = None,
+        target: Target | None = None,
+        inputs: Mapping[str, Path] | None = None,
+        waits: Iterable[Job] = (),
+        source: Path | None = None,
+        must_work: bool = False,
+    ) -> Job:
+        """Plan one job. `dataset`, `model` and `trace` are the study's names for its subject.
+
+        It gets the model as the study pins it, unless `pin` is given. It reads the files `inputs`
+        and the records of `waits`.
+        """
+        inputs, records = dict(inputs or {}), sorted({job.record for job in waits})
+        spec = self._spec(
+            step,
+            area=files.RUNS / target.machine if target else files.DATA,
+            settings=settings or {},
+            inputs=inputs,
+            contents={k: self._contents[p] for k, p in inputs.items() if p in self._contents},
+            waits=files.digest(list(map(str, records))) if records else None,
+            model=pin or (self.lock.models[model] if model else None),
+            target=target,
+            source=source,
+            must_work=must_work,
+        )
+        reads = [
+            (path, self.jobs[path.name.partition(".")[0]]) for path in (*inputs.values(), *records)
+        ]
+        needs = (path for _, job in reads for path in (*self._needs[job.record], job.record))
+        entry = Entry(
+            step=step.name,
+            record=spec.record,
+            dataset=dataset,
+            trace=trace,
+            model=model,
+            device=target.device if target else None,
+            machine=target.machine if target and target.named else None,
+            settings=spec.settings,
+            needs=list(dict.fromkeys(needs)),
+            waits=records,
+        )
+        key = entry.record.stem
+        # Two names for the same model or dataset share a job, and each has its own entry.
+        if (key, dataset, model, trace) not in self._entered:
+            self._entered.add((key, dataset, model, trace))
+            self.manifest.entries.append(entry)
+        if key not in self.jobs:
+            data = self.lock.datasets[dataset] if dataset else None
+            rows, characters = (data.rows, data.mean_characters) if data else (0, 0)
+            self.jobs[key] = Job(step, spec, entry.title, rows, characters, tuple(reads))
+            self._needs[entry.record] = entry.needs
+        return self.jobs[key]
+
+    def subjects(self, section: Section) -> Iterator[Subject]:
+        """Each dataset, model and device of a section. This plans the tokens that they need."""
+        study = self.study
+        for dataset, model in product(study.datasets_of(section), study.models_of(section)):
+            tokens = self.tokens(dataset.name, model.name)
+            inputs = {"examples": self.examples[dataset.name], "tokens": tokens}
+            for target in self.targets:
+                yield Subject(dataset.name, model.name, target, inputs)
+
+    def tokens(self, dataset: str, model: str) -> Path:
+        pin = self.lock.models[model].model_copy(update={"random_weights": False})
+        inputs = {"examples": self.examples[dataset]}
+        job = self.add(TOKENIZE, dataset=dataset, model=model, pin=pin, inputs=inputs)
+        return self._data_file(job, files.TOKENS)
+
+    def measure_peaks(self, targets: Iterable[Target]) -> None:
+        """Aggregation sets other results beside these, so no job waits for them."""
+        for target in targets:
+            self.add(PEAKS, target=target.model_copy(update={"seed": 0}))
+
+    def with_gpus(self, target: Target, processes: int) -> Target:
+        """With a GPU for each process, as far as this host has them."""
+        if target.device != "cuda" or processes == 1:
+            return target
+        gpus = processes if target.named else min(processes, self.lock.gpus)
+        return target.model_copy(update={"gpus": gpus})
+
+    def aggregation(self, complete: bool) -> Job:
+        settings = {
+            "manifest": files.digest(self.manifest.model_dump_json()),
+            "complete": complete,
+            "catalogue": files.file_sha256(files.GPU_CATALOGUE),
+        }
+        outputs = [*self.tables, files.SUMMARY]
+        return self._add_report(
+            AGGREGATE, "tables and findings", settings=settings, outputs=outputs
+        )
+
+    def rendering(self, aggregate: Job, pdf: bool) -> Job:
+        folder = self.root / "report"
+        templates = {
+            path.relative_to(folder).as_posix(): files.file_sha256(path)
+            for path in folder.rglob("[!.]*")
+            if path.suffix in (".html", ".css")
+        }
+        return self._add_report(
+            RENDER,
+            "the report",
+            settings={"templates": files.digest(templates), "pdf": pdf, "fonts": installed_fonts()},
+            inputs={"aggregated": aggregate.record},
+            outputs=[files.HTML, files.PDF] if pdf else [files.HTML],
+            source=folder,
+        )
+
+    def script(self, step: str) -> Path:
+        # A script called profile.py or tokenize.py would hide the standard library's.
+        return self.root / "scripts" / f"run_{step}.py"
+
+    def _prepare(self, dataset: DatasetSettings) -> Path:
+        """Plan the dataset's own jobs, and return the examples that the models get."""
+        name, pin, cleaning = dataset.name, self.lock.datasets[dataset.name], dataset.cleaning()
+        settings = {
+            "sha256": pin.sha256,
+            "ending": ending_of(pin.path.name),
+            "reading": asdict(dataset.reading()),
+        }
+        prepare = self.add(PREPARE, dataset=name, settings=settings, source=pin.path)
+        inputs = {"examples": self._data_file(prepare, files.EXAMPLES, pin.examples_sha256)}
+        stopwords = {k: v for k, v in asdict(cleaning or Cleaning()).items() if "stopwords" in k}
+        self.add(DESCRIBE, dataset=name, settings=stopwords, inputs=inputs)
+        if not cleaning:
+            return inputs["examples"]
+        clean = self.add(CLEAN, dataset=name, settings=asdict(cleaning), inputs=inputs)
+        return self._data_file(clean, files.EXAMPLES)
+
+    def _data_file(self, job: Job, ending: str, sha256: str | None = None) -> Path:
+        """A job's examples or tokens. The keys of later jobs leave out the code that wrote them.
+
+        Where the content is not known before the job has run, those keys hold what was asked for,
+        and their records hold the checksum of what they got.
+        """
+        path = job.record.with_suffix(ending)
+        asked = job.spec.model_copy(update={"code": "", "libraries": {}})
+        self._contents[path] = sha256 or asked.key
+        return path
+
+    def _add_report(self, step: Step, title: str, **given: Any) -> Job:
+        job = Job(step, self._spec(step, area=files.CURRENT, **given), f"{step.name}: {title}")
+        return self.jobs.setdefault(job.record.stem, job)
+
+    def _spec(self, step: Step, area: Path, **given: Any) -> Spec:
+        if step.name not in self._code:
+            reports = area == files.CURRENT
+            if self._pinned and not reports:
+                versions = {n: self._pinned[n] for n in ("python", *sorted(step.libraries))}
+            else:
+                versions = library_versions(step.libraries)
+            code = code_digest(self.script(step.name), with_messages=reports)
+            self._code[step.name] = {"code": code, "libraries": versions}
+            self.lock.libraries |= versions
+        return Spec(step=step.name, area=area, **self._code[step.name], **given)
+
+
+def all_steps(experiments: Iterable[Experiment]) -> list[Step]:
+    return [*SHARED_STEPS, *(step for experiment in experiments for step in experiment.steps)]
+
+
+def table_paths(steps: Iterable[Step], several_machines: bool = True) -> list[Path]:
+    names = [name for step in steps for name in step.tables]
+    if several_machines:
+        names += MACHINE_TABLES
+    return [files.TABLES / f"{name}.csv" for name in dict.fromkeys(names)]
+
+
+def _describe(study: Study, lock: Lock, root: Path) -> Manifest:
+    # A bundled sample is known by its content or, once edited, by its name.
+    samples = {p.name: files.file_sha256(p) for p in (root / "datasets").glob("synthetic_*")}
+    shown = study.model_dump(mode="json", exclude_defaults=True)
+    for dataset in shown.get("datasets", []):
+        dataset["path"] = public_form(dataset["path"])
+    return Manifest(
+        study=shown,
+        machine=lock.machine,
+        threads=lock.sites[0].threads,
+        named={site.name: site.threads for site in lock.sites if site.named},
+        models=[
+            ModelNote(
+                name=model.name,
+                source=model.source,
+                revision=lock.models[model.name].revision,
+                random_weights=lock.models[model.name].random_weights,
+                remote_code=model.trust_remote_code,
+                on_hub=lock.models[model.name].repository is not None,
+            )
+            for model in study.models
+        ],
+        synthetic_datasets=[
+            dataset.name
+            for dataset in study.datasets
+            if Path(dataset.path).name in samples
+            or lock.datasets[dataset.name].sha256 in samples.values()
+        ],
+        positives={
+            dataset.name: positive_class(dataset.positive, lock.datasets[dataset.name].classes)
+            for dataset in study.datasets
+            if dataset.positive
+        },
+        traces_from_here=[trace.name for trace in study.traces if trace.here],
+        whole_gpu_peaks=True,
+        entries=[],
+    )

@@ -1,0 +1,106 @@
+"""Which jobs must run although their records exist. A job without a record runs anyway."""
+
+import shutil
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from transformerbench.errors import DamagedFileError
+from transformerbench.pipeline import files
+from transformerbench.pipeline.integrity import PREVIOUS, Checksums, written_files
+from transformerbench.pipeline.plan import PREPARE, Plan
+from transformerbench.pipeline.steps import Job
+
+# Examples and tokens are remade when a job needs them, and a user may move a saved model away.
+MAY_BE_MISSING = (files.EXAMPLES, files.TOKENS, files.MODEL)
+
+
+class Rerun(NamedTuple):
+    reason: str
+    # If not, the job first compares what it would read, and keeps its record if that is the same.
+    certain: bool = True
+    damaged: tuple[Path, ...] = ()
+    same_output: bool = False  # it will read what it read before, so its examples or tokens hold
+
+
+FORCED = Rerun("it is forced", same_output=True)
+MISSING = Rerun("it has no record", same_output=True)
+RECORD_REMADE = Rerun("a result that it reads is made again")
+INPUT_CHANGED = Rerun("a file that it read has changed since")
+IF_DATA_CHANGES = Rerun("only if the examples or tokens come out different", certain=False)
+
+
+def find_reruns(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
+    checksums = Checksums()
+    due: dict[Job, Rerun] = {}
+    for job in plan.jobs.values():
+        if not job.record.exists():
+            due[job] = MISSING
+        elif is_forced(job):
+            due[job] = FORCED
+        else:
+            found = filter(None, [_check_inputs(job, due, checksums), _check_files(job, checksums)])
+            if rerun := max(found, key=lambda each: (each.certain, each.damaged), default=None):
+                due[job] = rerun
+    checksums.save()
+    return {job: rerun for job, rerun in due.items() if rerun is not MISSING}
+
+
+def _check_files(job: Job, checksums: Checksums) -> Rerun | None:
+    try:
+        stored = checksums.of_record(job.record)
+    except DamagedFileError:
+        return Rerun("its record is damaged", damaged=(job.record,), same_output=True)
+    if damaged := checksums.damaged(job.record):
+        return Rerun(f"{damaged[0]} is damaged", damaged=tuple(damaged), same_output=True)
+    for path in written_files(job.record, stored):
+        if not path.exists() and not _beside(job, path).name.endswith(MAY_BE_MISSING):
+            return Rerun(f"{path} is gone")
+    return Rerun(stored.provisional) if stored.provisional else None
+
+
+def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Rerun | None:
+    if not job.reads:
+        return None
+    try:
+        read = checksums.of_record(job.record).reads
+    except DamagedFileError:
+        return None
+    found, known = None, set(read.values())
+    for path, writer in job.reads:
+        coming, is_record = due.get(writer), path == writer.record
+        if not coming:
+            stored = checksums.of_record(writer.record)
+            if (stored.sha256 if is_record else stored.writes.get(path.name)) not in known:
+                return INPUT_CHANGED
+        elif is_record:
+            if coming.certain:
+                return RECORD_REMADE
+            found = IF_DATA_CHANGES
+        # Planning has read the table, so this job's key already holds what `prepare` will write.
+        elif writer.step is not PREPARE and not (coming.same_output and path.as_posix() in read):
+            found = IF_DATA_CHANGES
+    return found
+
+
+def set_aside(reruns: dict[Job, Rerun], due: Collection[Job]) -> None:
+    """Before the jobs run. A damaged file is kept too, since a user may have edited it."""
+    for job in due:
+        if not (rerun := reruns.get(job)) or job.spec.area == files.CURRENT:
+            continue
+        if not rerun.certain:
+            job.record.replace(job.record.with_suffix(PREVIOUS))
+            continue
+        if rerun is FORCED:
+            job.record.with_suffix(PREVIOUS).unlink(missing_ok=True)
+        if rerun.damaged:
+            job.record.replace(job.record.with_name(f"{job.record.name}.damaged"))
+        for path in {_beside(job, path) for path in rerun.damaged} - {job.record}:
+            kept = path.with_name(f"{path.name}.damaged")
+            shutil.rmtree(kept, ignore_errors=True)
+            path.replace(kept)
+
+
+def _beside(job: Job, path: Path) -> Path:
+    """The file or folder beside the job's record that is, or holds, `path`."""
+    return next((each for each in path.parents if each.parent == job.record.parent), path)

@@ -1,0 +1,206 @@
+"""One run of a study: its plan, and what happens at its start and end."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from transformerbench.errors import StorageError, printable
+from transformerbench.measure.worker import kills_for_memory
+from transformerbench.pipeline import dry_run, files
+from transformerbench.pipeline.conda import pinned_versions
+from transformerbench.pipeline.dispatch import (
+    Dispatcher,
+    JobRequests,
+    Launch,
+    environment_of,
+    fetch_models,
+    request_path,
+)
+from transformerbench.pipeline.job import RUN_PID
+from transformerbench.pipeline.keys import remember_syntax
+from transformerbench.pipeline.monitor import ProgressMonitor
+from transformerbench.pipeline.plan import RENDER, Experiment, Plan, all_steps, table_paths
+from transformerbench.pipeline.records import (
+    Outcome,
+    read_failure,
+    read_record,
+    read_stored,
+    write_failure,
+)
+from transformerbench.pipeline.reruns import find_reruns, set_aside
+from transformerbench.pipeline.steps import Job
+from transformerbench.pipeline.summary import Rendered, Summary, summary_text
+from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
+from transformerbench.study.lock import resolve
+from transformerbench.study.schema import Study
+
+
+class Run:
+    def __init__(
+        self, experiments: Sequence[Experiment], study: Study, root: Path, launch: Launch
+    ) -> None:
+        self.launch, self._all_tables = launch, table_paths(all_steps(experiments))
+        lock = resolve(study, launch.cluster)
+        pinned = pinned_versions(root) if launch.in_conda else None
+        self.plan = plan = Plan(experiments, study, lock, root, pinned)
+        self.render = plan.rendering(plan.aggregate, pdf=True)
+        # A finished PDF proves the point and spares the check, which takes a second.
+        finished = self.render.record.exists() and files.PDF.exists()
+        # A dry run needs it only to tell whether a report without a PDF would be made again.
+        spared = launch.dry and not files.HTML.exists()
+        self.pdf = finished or spared or can_write_pdf()
+        if not self.pdf:
+            del plan.jobs[self.render.record.stem]
+            self.render = plan.rendering(plan.aggregate, pdf=False)
+        self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
+        self.reruns = find_reruns(plan, launch.forces)
+        self.dispatcher = Dispatcher(plan, launch, self.reruns)
+        self.requests = JobRequests(self.dispatcher.request, self.dispatcher.placing)
+        self.environment = environment_of(root, launch)
+        self._due: list[Job] = []
+        self._stopped = False
+        try:
+            lock.save()
+            remember_syntax()
+        except StorageError:
+            if not launch.dry:
+                raise
+        if not self.pdf:
+            _say(missing_pango())
+
+    @property
+    def invalid_records(self) -> set[str]:
+        """Snakemake sees only that these exist, so it is told to make them again."""
+        return {str(job.record) for job in self.reruns if not self.launch.forces(job)}
+
+    def jobs_making(self, outputs: Iterable[str]) -> list[Job]:
+        due = set(map(Path, outputs))
+        return [job for job in self.plan.jobs.values() if job.record in due]
+
+    def explain(self, outputs: Iterable[str]) -> None:
+        sys.stdout.flush()
+        _say(dry_run.explain(self.plan, self.jobs_making(outputs), self.reruns))
+
+    def start(self, outputs: Iterable[str]) -> None:
+        """Take the folder, and remove whatever the jobs that make `outputs` will outdate."""
+        self._folder_lock = files.folder_lock()
+        self._due = self.jobs_making(outputs)
+        self._kills = kills_for_memory()
+        if not self._due:
+            return
+        self.dispatcher.check(self._due)
+        files.check_writable()
+        _say(f"{len(self._due):,} job(s) will run. {dry_run.costs(self._due, self.reruns)}")
+        if self.launch.cluster:
+            _say("Fetching what the nodes will need.")
+            fetch_models(self._due)
+            for key in (job.record.stem for job in self._due):
+                files.write_text(request_path(key), self.requests.of(key).model_dump_json())
+        else:
+            os.environ[RUN_PID] = str(os.getpid())
+            self._pass_on_sigterm()
+        with files.writing(files.MANIFEST):
+            self._remove_outdated()
+            set_aside(self.reruns, self._due)
+        self._replace_manifest()
+        ProgressMonitor(self._due).start()
+
+    def succeeded(self) -> None:
+        if self.render.record.exists():
+            self._show_report(self.render)
+
+    def failed(self) -> None:
+        """Say why, and render what there is. The next run tries the failed jobs again."""
+        try:
+            files.check_writable()
+            failures = {job: reason for job in self._due if (reason := self._failure(job))}
+        except StorageError as error:  # then no job could even say why it failed
+            _say(str(error))
+            return
+        if self._stopped:
+            _say("The run was stopped by SIGTERM.")
+        elif failures and all(job.spec.area != files.CURRENT for job in failures):
+            aggregate = self.plan.aggregation(complete=False)
+            jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
+            if all(subprocess.call(self.dispatcher.command(job.spec)) == 0 for job in jobs):
+                self._show_report(jobs[-1])
+        _say("Finished jobs are kept. Run the same command again to go on from here.")
+        for job, reason in failures.items():
+            _say(f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.record, '.log')}")
+
+    def _pass_on_sigterm(self) -> None:
+        """Snakemake itself would wait for the running jobs, which may take hours."""
+
+        def stop(number: int, frame: Any) -> None:
+            self._stopped = True
+            if callable(snakemakes):
+                snakemakes(number, frame)
+            # Parents come first, so that a job hears of it before its workers die.
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    child.terminate()
+
+        snakemakes = signal.signal(signal.SIGTERM, stop)
+
+    def _remove_outdated(self) -> None:
+        only_rendering = all(job.step is RENDER for job in self._due)
+        outdated = files.CURRENT / RENDER.name if only_rendering else files.CURRENT
+        shutil.rmtree(outdated, ignore_errors=True)
+        leftovers = [files.HTML, files.PDF, *files.RESULTS.rglob(f".*{files.PARTIAL}")]
+        if not only_rendering:
+            leftovers += [files.SUMMARY, *self._all_tables]
+        for job in self._due:
+            leftovers += [files.beside_log(job.record, end) for end in files.LOG_ENDINGS]
+        for path in leftovers:
+            path.unlink(missing_ok=True)
+
+    def _replace_manifest(self) -> None:
+        """The old one is kept if it alone leads to some results."""
+        if old := dry_run.earlier_manifest():
+            dropped = {entry.record for entry in old.entries} - set(self.records)
+            if any(record.exists() for record in dropped):
+                written = datetime.fromtimestamp(files.MANIFEST.stat().st_mtime)
+                kept = files.EARLIER / f"manifest-{written:%Y-%m-%d-%H%M%S}.json"
+                files.write_text(kept, files.MANIFEST.read_text("utf-8"))
+        files.write_text(files.MANIFEST, self.plan.manifest.model_dump_json())
+
+    def _show_report(self, render: Job) -> None:
+        _say(summary_text(read_stored(files.SUMMARY, Summary)))
+        _say("Report: " + " and ".join(map(str, render.spec.outputs)))
+        if not self.pdf:
+            _say(missing_pango())
+        elif missing := read_record(render.record, Rendered).result.missing_characters:
+            _say(missing_fonts(missing))
+
+    def _failure(self, job: Job) -> str | None:
+        started = files.beside_log(job.record, ".progress").exists()
+        if started and not (read_failure(job.record) or job.record.exists()):
+            write_failure(job.record, Outcome(status="failed", reason=self._why_killed()))
+        failure = read_failure(job.record)
+        return failure.reason if failure else None
+
+    def _why_killed(self) -> str:
+        """Only the kernel's own count tells a lack of memory from a person's `kill`."""
+        if self._stopped:
+            return "The job was stopped by SIGTERM."
+        if self.launch.cluster:
+            return (
+                "The job was killed, perhaps for its memory or time. Slurm's log says which, in "
+                ".snakemake/slurm_logs."
+            )
+        if kills_for_memory() != self._kills:
+            return "The job was killed because the host ran out of memory."
+        return "The job crashed or was killed."
+
+
+def _say(text: str) -> None:
+    print(f"\n{printable(text)}", file=sys.stderr, flush=True)

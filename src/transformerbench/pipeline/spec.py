@@ -1,0 +1,54 @@
+"""All that a job depends on. Its key, and so its output's path, is the digest of this."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from transformerbench.models.source import ModelPin
+from transformerbench.pipeline.files import digest
+
+
+class Target(BaseModel):
+    """Where and how a measurement runs."""
+
+    machine: str
+    device: str
+    threads: int
+    seed: int
+    gpus: int = 1  # that the job holds, if its device is cuda
+    named: bool = False  # the study names the machine, so its hardware is not known beforehand
+
+
+class Spec(BaseModel):
+    step: str
+    area: Path  # the folder that holds this step's folder
+    settings: dict[str, Any] = {}
+    code: str
+    libraries: dict[str, str]
+    inputs: dict[str, Path] = {}  # other jobs' outputs, whose paths hold their keys
+    # For inputs that are examples or tokens: what they hold, whichever code wrote them.
+    contents: dict[str, str] = {}
+    # A digest of further records that it reads. They would not fit in a command, so the manifest
+    # lists them.
+    waits: str | None = None
+    outputs: list[Path] = []  # files that it writes elsewhere than beside its record
+    model: ModelPin | None = None
+    target: Target | None = None
+    source: Path | None = None  # a user's file; the digest of its content is in `settings`
+    must_work: bool = False  # the lightest job of a sweep: without its numbers, the model fails
+
+    @property
+    def key(self) -> str:
+        """Where the user's files lie is left out: moving them changes no result."""
+        left_out: Any = {
+            "source": True,
+            "must_work": True,
+            "model": {"folder"},
+            "inputs": set(self.contents),
+        }
+        return digest(self.model_dump(mode="json", exclude=left_out))
+
+    @property
+    def record(self) -> Path:
+        return self.area / self.step / f"{self.key}.json"

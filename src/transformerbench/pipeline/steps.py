@@ -1,0 +1,174 @@
+"""Steps and their jobs, and roughly what a job will take. Expect to be off threefold.
+
+This is the only estimate of a job's time. The dry run prints it, a cluster is asked for a multiple
+of it, and the progress monitor corrects it by the jobs that have finished.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from transformerbench.models.source import WEIGHT_FILES, ModelPin
+from transformerbench.pipeline.spec import Spec
+from transformerbench.study.sizing import row_tokens
+
+# What any job that runs a model depends on.
+MODEL_LIBRARIES = ("numpy", "safetensors", "torch", "transformers")
+
+CHARACTERS_PER_S = 2e6
+THREAD_FLOPS_PER_S, MOST_THREADS = 50e9, 16
+FLOPS_PER_S = {"cuda": 8e12, "mps": 1.5e12}  # of a modest one
+IMPORT_SECONDS, WORKER_SECONDS = 8, 1.5
+PROCESS_MB = 3000  # torch and Transformers, with a batch's activations
+RECORD_BYTES = 2e4
+
+
+class Cost(NamedTuple):
+    seconds: float
+    memory_mb: float = PROCESS_MB  # of the host; a generous guess, for a cluster
+    disk_bytes: float = 0  # that it keeps in results/, besides its record
+    cpus: int = 1  # that it needs at least, whatever the study's `threads`
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kind of job. Its rule has its name, and its script is scripts/run_<name>.py."""
+
+    name: str
+    libraries: tuple[str, ...]  # whose versions its result depends on
+    cost: Callable[["Job"], Cost]
+    tables: tuple[str, ...] = ()  # that aggregation writes when the study has such a job
+    needs_weights: bool = True  # of its model, which are fetched beforehand on a cluster
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    step: Step
+    spec: Spec
+    title: str
+    rows: int = 0  # of its dataset
+    row_characters: float = 0  # their mean length
+    # Each file that it reads, with the job that writes that file.
+    reads: tuple[tuple[Path, "Job"], ...] = ()
+
+    @cached_property
+    def record(self) -> Path:
+        return self.spec.record
+
+    @cached_property
+    def cost(self) -> Cost:
+        return self.step.cost(self)
+
+    @property
+    def characters(self) -> float:
+        return self.rows * self.row_characters
+
+    def row_tokens(self, max_length: int | None = None) -> float:
+        return min(row_tokens(self.row_characters), max_length or math.inf)
+
+    def tokens(self, max_rows: int | None = None, max_length: int | None = None) -> float:
+        """In one pass over its dataset."""
+        return min(self.rows, max_rows or self.rows) * self.row_tokens(max_length)
+
+
+class ModelSize(NamedTuple):
+    layers: float  # parameters in them
+    embeddings: float
+
+    @property
+    def parameters(self) -> float:
+        return self.layers + self.embeddings
+
+
+USUAL_SIZE = ModelSize(300e6, 50e6)  # where no config is read
+
+
+def text_cost(job: Job, start_seconds: float = 4, disk_bytes: float = 0, copies: int = 1) -> Cost:
+    """Of a job that goes through its dataset's text, and holds `copies` of it."""
+    return Cost(
+        start_seconds + job.characters / CHARACTERS_PER_S,
+        PROCESS_MB + copies * job.characters / 1e6,
+        disk_bytes,
+    )
+
+
+def model_cost(
+    job: Job, workers: int, work_seconds: float, trains: bool = False, processes: int = 1
+) -> Cost:
+    """Of a job that starts `workers` in turn, and holds its model in `processes` at once."""
+    assert job.spec.target
+    # Bytes in the host for each parameter: a few copies of it, or all that training keeps.
+    each = 32 if trains and job.spec.target.device == "cpu" else 16
+    return Cost(
+        IMPORT_SECONDS + WORKER_SECONDS * workers + work_seconds,
+        processes * (PROCESS_MB + each * model_size(job).parameters / 1e6),
+        cpus=processes,
+    )
+
+
+def token_seconds(job: Job) -> float:
+    """Of one token in a forward pass. A training step takes three times as long."""
+    target = job.spec.target
+    assert target
+    on_cpu = THREAD_FLOPS_PER_S * min(target.threads, MOST_THREADS)
+    return 2 * model_size(job).layers / FLOPS_PER_S.get(target.device, on_cpu)
+
+
+def grid_cells(job: Job) -> int:
+    axes = (axis for axis in job.spec.settings.values() if isinstance(axis, list) and axis)
+    return math.prod(map(len, axes))
+
+
+def model_size(job: Job) -> ModelSize:
+    """Of its model or, if it has none, of the largest among the jobs that it reads from."""
+    pins = [job.spec.model] if job.spec.model else [other.spec.model for _, other in job.reads]
+    return max((_size(_config_of(pin)) for pin in pins if pin), default=ModelSize(0, 0))
+
+
+def download_bytes(jobs: Iterable[Job]) -> float:
+    """Of the weights that the hub's cache lacks, taken to be in fp32."""
+    pins = (job.spec.model for job in jobs if job.step.needs_weights)
+    wanted = {
+        (p.repository, p.revision) for p in pins if p and p.repository and not p.random_weights
+    }
+    total = 0.0
+    for repository, revision in wanted:
+        config = _config(None, repository, revision)
+        if not (config and any(any(config.parent.glob(name)) for name in WEIGHT_FILES)):
+            total += 4 * _size(config).parameters
+    return total
+
+
+def _config_of(pin: ModelPin) -> Path | None:
+    """Pinning the model has fetched it."""
+    return _config(pin.folder, pin.repository, pin.revision)
+
+
+@cache
+def _config(folder: Path | None, repository: str | None, revision: str) -> Path | None:
+    if folder:
+        return folder / "config.json"
+    from huggingface_hub.constants import HF_HUB_CACHE  # its client is slow to import
+
+    cached = Path(HF_HUB_CACHE, f"models/{repository}".replace("/", "--"), "snapshots", revision)
+    return cached / "config.json" if cached.exists() else None
+
+
+@cache
+def _size(path: Path | None) -> ModelSize:
+    try:
+        config = json.loads(path.read_bytes() if path else "")
+        width, layers = (
+            next(config[name] for name in names if name in config)
+            for names in (
+                ("hidden_size", "n_embd", "dim", "d_model"),
+                ("num_hidden_layers", "n_layer", "n_layers"),
+            )
+        )
+        return ModelSize(12.0 * width * width * layers, float(width * config["vocab_size"]))
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError):
+        return USUAL_SIZE

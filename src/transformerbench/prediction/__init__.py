@@ -1,1 +1,0 @@
-"""Memory and time on a device that is not here."""

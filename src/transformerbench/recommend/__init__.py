@@ -1,0 +1,1 @@
+"""From the tables to the answer on page one."""

@@ -1,0 +1,1 @@
+"""Memory and time on a GPU that is not here."""

@@ -1,0 +1,107 @@
+"""The GPU catalogue, and finding a card in it by the name that people or drivers give it."""
+
+import csv
+import re
+from functools import cache
+
+from pydantic import BaseModel, ConfigDict
+
+from transformerbench.errors import UserError
+from transformerbench.pipeline.files import GPU_CATALOGUE
+
+BRANDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "gpu"}
+OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another card
+SYNONYMS = {"mobile": "laptop"}
+USABLE_SHARE = 0.91  # of the advertised memory; the least in the catalogue, on cards with ECC
+USUAL_CONTEXT_MIB = 600
+
+
+class GpuSpec(BaseModel):
+    """Rates are advertised and dense. `None` is a type that it lacks, or an unknown figure."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    reported_as: str = ""  # the names that drivers give it, between bars
+    released: str | None = None  # as 2018-09
+    capability: float | None = None
+    multiprocessors: int = 100  # only sizes a buffer of at most about 1 MiB for each
+    memory_gb: float
+    usable_mib: float | None = None
+    context_mib: float | None = None
+    gb_per_s: float
+    fp32_tflops: float
+    tf32_tflops: float | None = None
+    fp16_tflops: float | None = None
+    bf16_tflops: float | None = None
+    int8_tops: float | None = None
+    watts: float | None = None
+    source: str = ""
+
+    @property
+    def capacity_mib(self) -> float:
+        return self.usable_mib or round(USABLE_SHARE * 1024 * self.memory_gb)
+
+    @property
+    def context(self) -> float:
+        return USUAL_CONTEXT_MIB if self.context_mib is None else self.context_mib
+
+    def flops_per_s(self, dtype: str) -> float | None:
+        rate: float | None = self.int8_tops if dtype == "int8" else getattr(self, f"{dtype}_tflops")
+        return rate and rate * 1e12
+
+    def lacks(self, dtype: str) -> str | None:
+        return None if self.flops_per_s(dtype) else f"the {self.name} has no {dtype} rate"
+
+
+@cache
+def catalogue() -> tuple[GpuSpec, ...]:
+    with GPU_CATALOGUE.open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return tuple(GpuSpec.model_validate({k: v for k, v in row.items() if v}) for row in rows)
+
+
+def name_words(name: str) -> list[str]:
+    """`RTX4090` is two words, `80 GB` is `80`, and `SXM4` is `sxm`."""
+    name = re.sub(r"(?<=\d)[ -]?gi?b\b|(?<=sxm)\d|\((r|tm)\)", "", name.lower().replace("_", " "))
+    words = re.findall(r"rtx|\d+(?=ti\b)|[^\W_]+", name.replace("pci-e", "pcie"))
+    return [SYNONYMS.get(word, word) for word in words if word not in BRANDS]
+
+
+def reported_gpu(name: str | None) -> GpuSpec | None:
+    """Only by a name that the driver gives. Cards of nearly the same name differ twofold."""
+    words = name_words(name or "")
+    for card in catalogue() if words else ():
+        if words in map(name_words, card.reported_as.split("|")):
+            return card
+    return None
+
+
+def find_gpu(typed: str) -> GpuSpec:
+    """Where only the form of a card is left open, it is the SXM one, which clouds rent."""
+    if card := reported_gpu(typed):
+        return card
+    found = [card for card in catalogue() if _answers_to(card, set(name_words(typed)))]
+    found = [card for card in found if "SXM" in card.name] or found
+    if not found:
+        akin = [card.name for card in catalogue() if _chip(card) in name_words(typed)]
+        listed = ", ".join(card.name for card in catalogue())
+        has = f"the {akin[0]}, which is another card" if akin else f"these: {listed}"
+        raise UserError(
+            f"{typed!r} is not in the GPU catalogue. It has {has}. A study can describe a card "
+            "of its own under `frontier.gpus`."
+        )
+    if found[1:]:
+        names = [repr(card.name) for card in found]
+        raise UserError(f"{typed!r} could be {' or '.join(names)}. Name one of them.")
+    return found[0]
+
+
+def _chip(card: GpuSpec) -> str:
+    return next(word for word in name_words(card.name) if word != "rtx")
+
+
+def _answers_to(card: GpuSpec, typed: set[str]) -> bool:
+    own = name_words(card.name)
+    known = {*own, *name_words(card.reported_as), f"{card.memory_gb:g}"}
+    return {_chip(card), *OTHER_CHIPS.intersection(own)} <= typed <= known

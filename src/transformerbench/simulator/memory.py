@@ -1,0 +1,193 @@
+"""A traced step's memory on one GPU, and the search for the longest length that fits."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.records import Memory
+from transformerbench.simulator.tape import Role, Tape
+
+MIB = 2**20
+GRAIN = 512
+SMALL = MIB  # requests up to this have a pool of their own
+SMALL_SEGMENT = 2 * MIB
+SHARED = 10 * MIB  # larger ones below this share a segment
+SHARED_SEGMENT = 20 * MIB
+
+# torch gives cuBLAS this much for each thread that multiplies; more from Hopper on.
+WORKSPACE = 8 * MIB + 128 * 1024
+HOPPER_WORKSPACE = 32 * MIB
+# A multiprocessor holds 2,048 threads, except at these compute capabilities.
+FEWER_THREADS = {7.5: 1024, 8.6: 1536, 8.9: 1536, 12.0: 1536}
+
+FIRST_STRIDE = 0.02
+
+
+class FullError(Exception):
+    """The request does not fit, even after the cache has been emptied."""
+
+
+class Allocator:
+    def __init__(self, capacity: float = math.inf) -> None:
+        self.capacity = capacity
+        self.allocated = self.reserved = self.peak_reserved = 0
+        self._pools: tuple[list[tuple[int, int]], ...] = ([], [])  # free (size, address), in order
+        self._free_from: dict[int, int] = {}  # a free block's start to its size
+        self._free_until: dict[int, int] = {}  # and its end to its size
+        self._segments: dict[int, int] = {}
+        self._lowest = 2**62
+
+    def allocate(self, size: int) -> tuple[int, int, bool]:
+        """The block: its address, its size, which may exceed the request, and if it is small."""
+        size = -(-size // GRAIN) * GRAIN or GRAIN
+        small = size <= SMALL
+        pool = self._pools[small]
+        if (best := bisect_left(pool, (size, 0))) < len(pool):
+            found, address = pool.pop(best)
+            del self._free_from[address], self._free_until[address + found]
+        else:
+            found, address = self._reserve(size)
+        if found - size > (0 if small else SMALL):
+            insort(pool, (found - size, address + size))
+            self._free_from[address + size] = self._free_until[address + found] = found - size
+            found = size
+        self.allocated += found
+        return address, found, small
+
+    def free(self, address: int, size: int, small: bool) -> None:
+        self.allocated -= size
+        pool = self._pools[small]
+        if after := self._free_from.pop(address + size, 0):
+            del pool[bisect_left(pool, (after, address + size))]
+            size += after
+        if before := self._free_until.pop(address, 0):
+            address, size = address - before, size + before
+            del pool[bisect_left(pool, (before, address))]
+        insort(pool, (size, address))
+        self._free_from[address] = self._free_until[address + size] = size
+
+    def _reserve(self, size: int) -> tuple[int, int]:
+        if SMALL < size < SHARED:
+            size = SHARED_SEGMENT
+        size = -(-size // SMALL_SEGMENT) * SMALL_SEGMENT
+        if self.reserved + size > self.capacity:
+            self._empty_cache()
+        if self.reserved + size > self.capacity:
+            raise FullError
+        # The driver hands out falling addresses. The gap keeps segments from merging.
+        self._lowest -= size + GRAIN
+        self._segments[self._lowest] = size
+        self.reserved += size
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+        return size, self._lowest
+
+    def _empty_cache(self) -> None:
+        """Only a segment that is wholly free goes back to the driver."""
+        for pool in self._pools:
+            for size, address in [b for b in pool if self._segments.get(b[1]) == b[0]]:
+                pool.remove((size, address))
+                del self._segments[address], self._free_from[address]
+                del self._free_until[address + size]
+                self.reserved -= size
+
+
+def fits(tape: Tape, card: GpuSpec) -> bool:
+    try:
+        _replay(tape, card, (card.capacity_mib - card.context) * MIB)
+    except FullError:
+        return False
+    return True
+
+
+def memory_on(tape: Tape, card: GpuSpec) -> Memory:
+    """What does not fit is shown as it would be on a card without a limit."""
+    fitting = fits(tape, card)
+    room = (card.capacity_mib - card.context) * MIB if fitting else math.inf
+    allocator, changes = _replay(tape, card, room)
+    allocated = np.cumsum(changes)
+    events = np.array(tape.events[: allocated.argmax() + 1])
+    blocks = np.maximum(events, ~events) % len(tape.roles)
+    asked = np.where(events < 0, -1, 1) * tape.sizes[blocks]
+    parts = np.bincount(tape.roles[blocks], asked, len(Role)) / MIB
+    used = allocator.peak_reserved / MIB + card.context
+    return Memory(
+        fits=fitting,
+        allocated_mib=allocated.max() / MIB,
+        used_mib=used,
+        weights_mib=parts[Role.WEIGHTS],
+        gradients_mib=parts[Role.GRADIENTS],
+        optimizer_mib=parts[Role.OPTIMIZER],
+        activations_mib=parts[Role.ACTIVATIONS],
+        overhead_mib=used - parts.sum(),  # with the blocks that the tape has at size 0
+    )
+
+
+def partial_sums_bytes(rows: int, columns: int, card: GpuSpec) -> int:
+    """What CUDA's sum down a matrix borrows, when several blocks of threads share a column.
+
+    A block has 128 threads, and takes 128 columns and four rows at a time. torch adds blocks until
+    they fill the GPU, as long as each thread keeps 16 to 256 values.
+    """
+    filling = card.multiprocessors * FEWER_THREADS.get(card.capability or 0, 2048) // 128
+    values, across = math.ceil(rows / 4), math.ceil(columns / 128)
+    if values < 256 or across > filling:
+        return 0
+    down = max(min(math.ceil(filling / across), math.ceil(values / 16)), math.ceil(values / 256))
+    return 512 * columns * down if down > 1 else 0
+
+
+def _sizes_on(tape: Tape, card: GpuSpec) -> NDArray[np.int64]:
+    sizes = tape.sizes.astype(np.int64)
+    hopper = (card.capability or 0) >= 9
+    sizes[tape.roles == Role.WORKSPACE] = HOPPER_WORKSPACE if hopper else WORKSPACE
+    sizes[tape.roles == Role.PARTIAL_SUMS] = [
+        partial_sums_bytes(rows, columns, card) for rows, columns in tape.summed.tolist()
+    ]
+    return sizes
+
+
+def _replay(tape: Tape, card: GpuSpec, room: float) -> tuple[Allocator, list[int]]:
+    """The allocator afterwards, and by how much each event changed the allocated bytes."""
+    sizes = _sizes_on(tape, card).tolist()
+    allocator, count = Allocator(room), len(sizes)
+    blocks, changes = {}, []
+    for event in tape.events:
+        if event >= 0:
+            blocks[event] = block = allocator.allocate(sizes[event % count])
+            changes.append(block[1])
+        else:
+            allocator.free(*(block := blocks.pop(~event)))
+            changes.append(-block[1])
+    return allocator, changes
+
+
+def bracket(
+    fits: Callable[[int], bool], guess: int, longest: int, resolution: float = 0
+) -> tuple[int, int | None]:
+    """A length that fits, or 0, and a longer one that fails, or `None` if `longest` fits.
+
+    Both were tried. They are neighbours, or lie within `resolution` of each other, as a share.
+    """
+    fit, failure = 0, longest + 1
+    length = min(max(guess, 1), longest)
+    stride = max(1, int(length * (resolution or FIRST_STRIDE)))
+    while True:
+        if fits(length):
+            fit = length
+        else:
+            failure = length
+        if fit == longest:
+            return fit, None
+        if failure <= longest and failure - fit <= max(1, resolution * failure):
+            return fit, failure
+        if failure > longest:
+            length = min(fit + stride, longest)
+        elif not fit:
+            length = max(failure - stride, failure // 4, 1)
+        else:
+            length = (fit + failure) // 2
+        stride *= 3

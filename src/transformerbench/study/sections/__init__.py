@@ -1,1 +1,0 @@
-"""The settings of each experiment. A job imports only its own section."""

@@ -1,0 +1,1 @@
+"""Profiler traces, their top-down breakdown, and rooflines."""

@@ -1,0 +1,170 @@
+"""A diagnosis in words: what limits the run, and what would help."""
+
+from collections.abc import Iterator
+
+from transformerbench.reporting.wording import figure, percent, shortened
+from transformerbench.traces.diagnosis import Cost, Diagnosis, ranked
+from transformerbench.traces.groups import COMMUNICATION, EMBEDDING, GRAPH, OPTIMIZER
+from transformerbench.traces.roofline import COMPUTE, MEMORY, OVERHEAD, TRANSFER, Portion
+from transformerbench.traces.timeline import QUEUED, SYNCHRONISATION
+
+NOTABLE = 0.1  # of the run's time; less is not worth a sentence
+FASTER_DTYPE = 1.5
+NEAR_CEILING = 0.7
+NARROWER = {"fp32": ("tf32", "bf16", "fp16"), "tf32": ("bf16", "fp16")}
+LIMITED = {
+    COMPUTE: "operators limited by arithmetic take",
+    MEMORY: "operators limited by memory take",
+    OVERHEAD: "idle time and calls too small to fill the device take",
+    TRANSFER: "copies between the host and the GPU take",
+    COMMUNICATION: "exchanges between GPUs take",
+}
+
+
+def verdict_words(diagnosis: Diagnosis) -> str:
+    """To follow "It is"."""
+    verdict, roof = diagnosis.verdict(), diagnosis.roof
+    if not diagnosis.bound:
+        return f"without a verdict, since {_why_none(diagnosis)}."
+    text = (
+        f"{diagnosis.bound}-bound: {LIMITED[diagnosis.bound]} {percent(verdict['bound_share'])} "
+        "of the time"
+    )
+    if roof and verdict["ceiling_share"] is not None:
+        reach = ", and the run reaches" if diagnosis.bound == OVERHEAD else " and reach"
+        text += f"{reach} {percent(verdict['ceiling_share'])} of the {roof.source} ceiling"
+    text += "."
+    if gain := verdict["most_gain"]:
+        fixed = (
+            "With the same operators, reaching it"
+            if diagnosis.bound in (COMPUTE, MEMORY)
+            else "Removing that"
+        )
+        text += f" {fixed} would make the run at most {figure(gain)} times as fast."
+    if verdict["unrated_share"] >= NOTABLE:
+        text += f" {percent(verdict['unrated_share'])} of the time could not be rated."
+    return text
+
+
+def _why_none(diagnosis: Diagnosis) -> str:
+    if not diagnosis.computes:
+        return "the host's times may be those of queuing work for a GPU"
+    if diagnosis.whole.work() is None:
+        return "the FLOPs and bytes of much of its time are unknown"
+    if diagnosis.roof is None:
+        return f"the ceilings of {diagnosis.traced.gpu or 'its device'} are unknown"
+    return f"{percent(diagnosis.verdict()['unrated_share'])} of its time could not be rated"
+
+
+def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
+    """For each limit that takes a notable part of the run, the largest first."""
+    if not diagnosis.computes:
+        return []
+    whole = diagnosis.whole
+    portions = {bound: whole.limited_by(bound) for bound in LIMITED}
+    said: list[str] = []
+    for bound, portion in sorted(portions.items(), key=lambda item: -item[1].ms):
+        if portion.ms >= NOTABLE * whole.ms:
+            said += ADVISERS[bound](diagnosis, portion)
+    if padding_share >= NOTABLE and diagnosis.bound in (COMPUTE, MEMORY):
+        said.insert(
+            0, f"Use the packed engine: {percent(padding_share)} of the positions are padding."
+        )
+    return said
+
+
+def _compute(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
+    rates = diagnosis.roof.flops_per_s if diagnosis.roof else {}
+    dtype = diagnosis.matrix_dtype() or ""
+    gains = {
+        d: rates[d] / rates[dtype] for d in NARROWER.get(dtype, ()) if {d, dtype} <= set(rates)
+    }
+    if gains and (gain := max(gains.values())) >= FASTER_DTYPE:
+        yield (
+            f"Try {max(gains, key=gains.__getitem__)}, whose ceiling on this device is "
+            f"{figure(gain)} times that of {dtype}, and check the accuracy."
+        )
+    if (portion.ceiling_share() or 0) >= NEAR_CEILING:
+        yield (
+            "The matrix products are near their ceiling: they need fewer tokens, a smaller model "
+            "or a faster device."
+        )
+    else:
+        worst = max(portion.rated, key=lambda each: each.line.busy_ms - each.least_ms)
+        yield (
+            "Larger or more regular shapes use the device better: "
+            f"{shortened(worst.line.operator)} "
+            f"in {worst.line.group} loses the most, at {percent(worst.reached)} of its ceiling."
+        )
+
+
+def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
+    def kind(group: str, dtype: str | None) -> str:
+        # An embedding's gradient is as large as its table, whatever the batch.
+        per_step = group == OPTIMIZER or (group == EMBEDDING and OPTIMIZER in diagnosis.groups)
+        return "steps" if per_step else "products" if dtype else "passes"
+
+    lines = [each.line for each in portion.rated]
+    most = ranked(Cost(kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
+    share = percent(most.ms / diagnosis.whole.ms)
+    if most.name == "steps":
+        yield (
+            f"Use a larger batch: passing over the weights and their gradients takes {share} of "
+            "the time, whatever its size."
+        )
+    elif most.name == "products":
+        yield (
+            f"Use a larger batch or narrower weights: products that wait for memory take {share} "
+            "of the time."
+        )
+    else:
+        passes = (x for x in lines if kind(x.group, x.matrix_dtype) == "passes")
+        top = ranked(Cost(line.operator, line.busy_ms, 0) for line in passes)[0]
+        yield (
+            f"Fuse operators, as torch.compile does: {shortened(top.name)} and others that only "
+            f"pass over memory take {share} of the time."
+        )
+
+
+def _overhead(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
+    whole, traced = diagnosis.whole, diagnosis.traced
+    waited = diagnosis.idle_ms.get(SYNCHRONISATION, 0)
+    if waited >= NOTABLE * whole.ms:
+        yield (
+            f"Synchronise less, above all in {shortened(traced.waits_most_in or '')}: making the "
+            f"host wait leaves the GPU idle for {percent(waited / whole.ms)} of the time."
+        )
+    queued = diagnosis.idle_ms.get(QUEUED, 0)
+    if queued >= NOTABLE * whole.ms:
+        yield (
+            "Fuse short kernels, and look for streams that wait for each other: work that was "
+            f"already launched stands still for {percent(queued / whole.ms)} of the time."
+        )
+    if portion.ms - waited - queued >= NOTABLE * whole.ms:
+        replayed = any(line.operator == GRAPH for line in traced.lines)
+        graphs = " with CUDA graphs" * (traced.clock == "gpu" and not replayed)
+        text = f"Make fewer and larger calls, through a larger batch or torch.compile{graphs}"
+        if (late := whole.idle_ms - waited - queued) >= NOTABLE * whole.ms:
+            gain = figure(whole.ms / (whole.ms - late))
+            text += (
+                ", and take other work off the host: without the gaps that it leaves, the run "
+                f"would be {gain} times as fast"
+            )
+        yield f"{text}."
+
+
+def _transfer(_: Diagnosis, __: Portion) -> Iterator[str]:
+    yield "Keep tensors on the GPU, or copy them from pinned memory while it computes."
+
+
+def _communication(_: Diagnosis, __: Portion) -> Iterator[str]:
+    yield "Give each GPU more work between exchanges, and see whether one keeps the others waiting."
+
+
+ADVISERS = {
+    COMPUTE: _compute,
+    MEMORY: _memory,
+    OVERHEAD: _overhead,
+    TRANSFER: _transfer,
+    COMMUNICATION: _communication,
+}

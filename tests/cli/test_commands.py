@@ -1,0 +1,134 @@
+"""`inspect`, and `init` on a user's file."""
+
+import json
+import os
+
+import pytest
+
+from samples import CLEAN, LABELS, TEXTS
+from tiny import labelled_rows, save_table, shared
+from transformerbench.cli.main import main
+from transformerbench.data.proposing import propose
+from transformerbench.data.reading import ReadOptions
+from transformerbench.data.splits import ClassSize, check_classes
+from transformerbench.experiments.registry import STUDY_SCHEMA
+from transformerbench.study.loading import load_study
+from transformerbench.study.lock import resolve
+from transformerbench.study.sizing import size_study
+
+
+def test_inspect_gives_rows_columns_labels_and_examples(here, capsys):
+    (here / "t.csv").write_text(CLEAN, "utf-8")
+    main(["inspect", "t.csv", "--text", "1", "--label", "Label", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert (found["rows"], found["columns"]) == (4, ["text", "label"])
+    assert found["labels"] == {"no": 2, "yes": 2}
+    assert [(e["text"], e["label"]) for e in found["examples"]] == list(
+        zip(TEXTS, LABELS, strict=True)
+    )
+    main(["inspect", "t.csv", "--no-header", "--skip-rows", "2,3", "--json"])
+    assert json.loads(capsys.readouterr().out)["examples"][1]["text"] == "NA, no"
+    assert os.listdir() == ["t.csv"]  # noqa: PTH208
+
+
+def test_inspect_shows_control_characters_and_does_not_send_them(here, capsys):
+    save_table(here / "t.csv", [("red \x1b[31m and more", "a"), ("two\nlines", "b")])
+    main(["inspect", "t.csv"])
+    shown = capsys.readouterr().out
+    assert r"red \x1b[31m" in shown
+    assert r"two\nlines" in shown
+    assert "text 'text'; label 'label'" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "t.cvs"], "Did you mean 't.csv'"),
+        (["inspect", "t.csv", "--separator", "ab"], "--separator: 'ab' cannot"),
+        (["inspect", "t.csv", "--sha256", "0" * 64], "has the sha256"),
+        (["init", "t.csv", "--label", "lable"], "Did you mean 'label'"),
+        (["init", "--text", "a"], "Name the file too"),
+    ],
+)
+def test_a_wrong_command_gets_a_message_and_writes_nothing(here, arguments, message):
+    (here / "t.csv").write_text(CLEAN, "utf-8")
+    with pytest.raises(SystemExit, match=message):
+        main(arguments)
+    assert not (here / "config.yaml").exists()
+
+
+def test_init_writes_a_study_that_passes_every_check(here, models):
+    name, text, label = "a: b #\u00a0{x}.csv", "null", "- 'stars' \"007\""
+    save_table(here / name, labelled_rows(60), header=(text, label))
+    main(["init", name])
+    study = load_study(
+        STUDY_SCHEMA,
+        overrides={
+            "models": [str(models["bert"])],
+            "finetune": {"models": None},
+            "frontier": {"models": None},
+        },
+    )
+    (dataset,) = study.datasets
+    assert (dataset.path, dataset.text, dataset.label) == (name, [text], label)
+    assert list(study.sections()) == ["inference", "profile", "finetune", "frontier"]
+    assert resolve(study).datasets[dataset.name].rows == 60
+    written = (here / "config.yaml").read_bytes()
+    with pytest.raises(SystemExit, match="exists already"):
+        main(["init", name, "--text", "2"])
+    assert (here / "config.yaml").read_bytes() == written
+
+
+def test_init_explains_a_label_that_cannot_be_learnt_and_follows_the_language(here, capsys):
+    rows = [(f"Ang mga bata ay naglalaro sa bahay bilang {i}", i / 7) for i in range(40)]
+    save_table(here / "t.csv", rows)
+    main(["init", "t.csv", "--label", "label"])
+    assert "continuous numbers" in capsys.readouterr().out
+    study = load_study(STUDY_SCHEMA)
+    assert study.finetune is None
+    assert "multilingual" in study.models[0].source
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "label"),
+    [
+        ("title,reviewText,predicted_label,true_label", "reviewText", "true_label"),
+        ("Title,Reviews,lang,split", "Reviews", None),
+        ("title,story,kind,colour", "story", None),
+    ],
+)
+def test_a_title_is_not_the_text_and_a_doubtful_label_is_left_to_the_user(
+    here, header, text, label
+):
+    rows = [
+        (f"a short title {i}", f"a much longer body of text {i}", i % 2, i % 3) for i in range(20)
+    ]
+    proposal = propose(save_table(here / "t.csv", rows, header.split(",")), ReadOptions())
+    assert (proposal.text, proposal.label) == (text, label)
+
+
+def test_sizes_follow_the_device_and_always_suit_the_folds():
+    classes = {"common": ClassSize(99_000, 99_000), "rare": ClassSize(1000, 1000)}
+    on_cpu, on_gpu = (size_study(100_000, 4000, classes, d, 2) for d in ("cpu", "cuda"))
+    assert (on_cpu.batch_size, on_cpu.inference_rows, on_cpu.training_rows) == (4, 8, 500)
+    assert (on_gpu.batch_size, on_gpu.inference_rows, on_gpu.training_rows) == (16, 592, 2340)
+    check_classes(classes, on_cpu.folds, on_cpu.training_rows)
+    tiny = size_study(6, 20, {"a": ClassSize(3, 3), "b": ClassSize(3, 3)}, "cpu", 2)
+    assert (tiny.batch_size, tiny.inference_rows, tiny.folds, tiny.training_rows) == (6, 6, 3, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "label"),
+    [
+        ("messy/spam_latin1.csv", "v2", "v1"),
+        ("messy/imdb_stray_quotes.txt", "1", "2"),
+        ("messy/banking_multiline.csv", "text", "category"),
+        ("messy/prodigy_nested.jsonl", "text", "answer"),
+        ("messy/fakenews_spanish.xlsx", "Text", "Category"),
+        ("tables/fake_news_filipino.csv", "article", "label"),
+        ("tables/onlinefoods.csv", None, "Feedback"),
+    ],
+)
+def test_the_proposed_columns_of_public_files_are_the_right_ones(name, text, label):
+    proposal = propose(shared(name), ReadOptions())
+    assert (proposal.text, proposal.label) == (text, label)

@@ -1,0 +1,285 @@
+"""The measured frontier, epochs, and the frontier in a study."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from jobs import job
+from nvml import card
+from project import REPORT, Project
+from tiny import labelled_rows, read_csv, save_model
+from transformerbench.data.records import Tokenized
+from transformerbench.errors import UserError
+from transformerbench.experiments.frontier import figures
+from transformerbench.experiments.frontier.analysis import batch_lengths, epoch_rows
+from transformerbench.experiments.frontier.findings import reach
+from transformerbench.experiments.frontier.records import (
+    Curve,
+    Edge,
+    Forecast,
+    Measured,
+    MemoryProbe,
+)
+from transformerbench.experiments.frontier.run import measure_frontier, spilled
+from transformerbench.measure.worker import OverBudgetError, Workers
+from transformerbench.models.training.engines import epoch_order
+from transformerbench.pipeline.manifest import EpochPlan
+from transformerbench.pipeline.progress import Progress
+from transformerbench.simulator.catalogue import find_gpu
+from transformerbench.simulator.records import Bracket, Efficiency
+
+TRAIN_ALONE = """
+import sys, torch, transformers
+from transformerbench.measure.device import Device
+device = Device("cpu", 1)
+model = transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[1]).train()
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+ids = torch.full((int(sys.argv[2]), int(sys.argv[3])), 5)
+for _ in range(8):
+    model(input_ids=ids, labels=ids[:, 0] * 0).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.fixture(scope="module")
+def long_model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("long"), max_position_embeddings=2048)
+
+
+def measured(folder, sizes, budget, device="cpu", **workload):
+    settings = {"workload": workload, "batch_sizes": sizes, "max_length": None}
+    settings |= {"budget_mib": budget, "resolution": 0.1}
+    return measure_frontier(job(folder, labelled_rows(2), settings, device), Progress())
+
+
+def test_what_fits_the_cpus_budget_trains_within_it(here, long_model):
+    least = measured(long_model, [4], 100)
+    assert least.brackets == [Bracket(batch_size=4, longest_fit=0, shortest_failure=1)]
+    result = measured(long_model, [16], 1000)
+    (found,) = result.brackets
+    assert 100 < found.longest_fit < found.shortest_failure <= found.longest_fit / 0.9
+    command = [sys.executable, "-P", "-c", TRAIN_ALONE, long_model, "16", str(found.longest_fit)]
+    assert 700 < int(subprocess.check_output(command)) / 1024 <= 1000
+
+
+@pytest.mark.gpu
+def test_a_budget_on_cuda_is_kept_and_the_prediction_meets_it(here, long_model):
+    result = measured(long_model, [1, 256], 4000, "cuda", attention="eager")
+    whole, cut = result.brackets
+    assert (whole.longest_fit, whole.shortest_failure) == (2048, None)
+    assert all(probe.used_mib <= 4000 * 1.02 for probe in result.probes if not probe.failure)
+    assert 0.97 * cut.longest_fit <= result.predicted[1].longest_fit <= 1.03 * cut.shortest_failure
+
+
+def test_a_budget_that_the_host_cannot_spare_is_refused(here, long_model):
+    with pytest.raises(UserError, match="Lower `cpu_budget_mib`"):
+        measured(long_model, [1], 10**9)
+
+
+def swell(marker):
+    held = [np.ones(2**23) for _ in range(32)]  # 2 GiB, bit by bit
+    marker.write_text(str(len(held)))
+
+
+def test_a_worker_is_stopped_as_it_passes_its_budget(tmp_path):
+    with pytest.raises(OverBudgetError):
+        Workers(__name__, "cpu").call("swell", tmp_path / "reached", most_mib=1200)
+    assert not (tmp_path / "reached").exists()
+
+
+def on_card(length, reserved, seconds):
+    peaks = {
+        "reserved_mib": reserved,
+        "used_mib": reserved + 500,
+        "room_mib": 8000,
+        "context_mib": 400,
+    }
+    return MemoryProbe(batch_size=8, length=length, step_seconds=seconds, **peaks)
+
+
+@pytest.mark.parametrize(
+    ("probe", "expected"),
+    [
+        (on_card(200, 7000, 0.4), False),  # twice the length may take four times as long
+        (on_card(200, 7000, 1.3), True),
+        (on_card(200, 3000, 1.3), False),  # slow, but with room to spare
+        (on_card(200, 7700, 0.2), True),
+    ],
+)
+def test_a_spill_shows_in_the_memory_or_in_the_pace(probe, expected):
+    assert spilled(probe, [on_card(100, 2500, 0.1)]) == expected
+
+
+@pytest.mark.parametrize(
+    ("beyond", "failure"), [("error", "out of memory"), ("crawl", "spilled into host memory")]
+)
+def test_the_search_on_a_scripted_card_starts_from_the_prediction(
+    here, models, monkeypatch, nvml, beyond, failure
+):
+    def call(self, function, *arguments, most_mib=None):
+        if function == "describe":
+            return Measured(longest_searched=512)
+        if function == "seeds":
+            return [
+                Bracket(batch_size=n, longest_fit=min(512, 2300 // n), shortest_failure=None)
+                for n in (4, 8)
+            ]
+        probe = arguments[2]
+        tokens = probe.batch_size * probe.length
+        if tokens > 2400 and beyond == "error":
+            return probe.model_copy(update={"failure": "out of memory"})
+        peaks = on_card(
+            1, min(7400, 1 + 3 * tokens), 0.01 + tokens / 1e4 * (1 + 30 * (tokens > 2400))
+        )
+        return peaks.model_copy(update={"batch_size": probe.batch_size, "length": probe.length})
+
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    nvml(card("Scripted", "GPU-scripted"))
+    monkeypatch.setattr(Workers, "call", call)
+    result = measured(models["bert"], [4, 8], None, "cuda")
+    assert [(b.longest_fit, b.shortest_failure) for b in result.brackets] == [
+        (512, None),
+        (287, 315),
+    ]
+    assert (result.capacity_mib, result.probes[-1].failure, len(result.probes)) == (
+        8000,
+        failure,
+        5,
+    )
+
+
+@pytest.mark.parametrize("engine", ["padded", "sorted"])
+def test_an_epochs_batches_are_padded_as_fine_tuning_pads_them(engine):
+    lengths = np.random.default_rng(0).integers(1, 20, 3000) ** 2
+    order = lengths[epoch_order(engine, [[0] * n for n in lengths], 16, 0, 0)]
+    real = sum(order[i : i + 16].max() for i in range(0, 3000, 16))
+    assert batch_lengths(lengths, 16, engine, 0).sum(1).mean() == pytest.approx(real, rel=0.02)
+
+
+def epochs(lengths, longest_fit=100, cut=None):
+    """On a card where a step takes a millisecond and a GFLOP for each token."""
+    curves = [
+        Curve(
+            batch_size=rows,
+            flops=[1e9 * rows * n for n in (1, 100)],
+            seconds=[(rows * n / 1e3, rows * n / 2e3, rows * n / 5e2) for n in (1, 100)],
+        )
+        for rows in (2, 8)
+    ]
+    edge = Edge.model_construct(batch_size=8, longest_fit=longest_fit)
+    efficiency = Efficiency(share=0.5, basis="assumed", source="")
+    forecast = Forecast(card=find_gpu("T4"), efficiency=efficiency, edges=[edge], curves=curves)
+    plan = EpochPlan(
+        datasets=[], engines=["padded"], batch_sizes=[8], length=cut, seed=0, prices={"T4": 36}
+    )
+    tokenized = Tokenized.model_construct(lengths=lengths, length_limit=None)
+    return next(epoch_rows(plan, tokenized, [1, 100], [forecast], "fp32"))
+
+
+def test_an_epoch_sums_its_steps_with_a_short_last_one():
+    row = epochs({50: 20})
+    assert (row["steps"], row["basis"]) == (3, "assumed")
+    assert [row[key] for key in ("seconds", "seconds_low", "seconds_high")] == pytest.approx(
+        [1, 0.5, 2]
+    )
+    assert row["advertised_seconds"] == pytest.approx(1000e9 / 8.1e12)
+    assert (row["cost"], row["cost_high"]) == pytest.approx((0.01, 0.02))
+    assert epochs({10: 15, 90: 1})["seconds"] == pytest.approx(8 * (10 + 90) / 1e3)
+
+
+def test_an_epoch_whose_longest_row_does_not_fit_has_no_time_unless_it_is_cut():
+    row = epochs({10: 15, 900: 1}, longest_fit=60)
+    assert (row["status"], row.get("seconds")) == ("out_of_memory", None)
+    row = epochs({10: 15, 900: 1}, longest_fit=60, cut=40)
+    assert (row["cut_rows"], row["seconds"]) == (1, pytest.approx(8 * (10 + 40) / 1e3))
+
+
+@pytest.mark.parametrize(
+    ("points", "said"),
+    [
+        ([(512, None), (512, None)], "all 512 tokens at batch 2"),
+        ([(512, None), (300, 301)], "all 512 tokens at batch 1 and 300 at batch 2"),
+        ([(300, 301), (100, 101), (0, 1)], "300 tokens at batch 1 and nothing at batch 3"),
+        ([(0, 1), (0, 1)], "nothing at batch 1"),
+    ],
+)
+def test_a_frontier_is_told_by_its_ends(points, said):
+    rows = [
+        {"batch_size": size, "longest_fit": fit, "shortest_failure": failure}
+        for size, (fit, failure) in enumerate(points, 1)
+    ]
+    assert reach(rows) == said
+
+
+def test_predicted_lines_are_dashed_and_hollow_and_measured_ones_are_not(monkeypatch):
+    monkeypatch.setattr(figures, "address", lambda axes: axes)
+    row = {"target": "a$_$b", "capacity_mib": 1, "budgeted": None, "longest_searched": 9}
+    row |= {"batch_size": 1, "longest_fit": 4, "shortest_failure": 5}
+    axes = figures.lines([[row | {"source": s} for s in ("measured", "predicted")]], "blue")
+    axes.figure.draw_without_rendering()
+    looks = [
+        (n.get_ydata()[0], n.is_dashed(), n.get_markerfacecolor() == "white") for n in axes.lines
+    ]
+    assert looks[:4] == [(5, False, False), (4, False, False), (5, True, True), (4, True, True)]
+
+
+def test_a_study_reports_both_frontiers_and_a_new_price_traces_nothing(tmp_path, models):
+    own = {
+        "name": "<b>Small</b>",
+        "memory_gb": 1,
+        "usable_mib": 700,
+        "gb_per_s": 9,
+        "fp32_tflops": 1,
+    }
+    section = {"batch_sizes": [8, 512], "gpus": [{"name": "t4", "price_per_hour": 1}, own]}
+    section |= {"datasets": ["one"], "cpu_budget_mib": 2000}
+    others = dict.fromkeys(["inference", "profile", "finetune"])
+    project = Project.create(tmp_path, models, frontier=section, **others)
+    project.run()
+
+    def table(name):
+        return read_csv(project.results / "tables" / f"{name}.csv")
+
+    rows = {(r["target"], r["source"], r["batch_size"]): r for r in table("frontier")}
+    assert len(rows) == 6
+    for key in (("cpu", "measured", "512"), ("T4", "predicted", "512")):
+        assert (rows[key]["longest_fit"], rows[key]["shortest_failure"]) == ("34", "")
+    tight = rows[own["name"], "predicted", "512"]
+    assert 0 < int(tight["longest_fit"]) == int(tight["shortest_failure"]) - 1
+    assert tight["change"].startswith("batch ")
+    assert {row["status"] for row in table("probes")} == {"ok"}
+    card = table("gpus")[0]
+    assert float(card["delivered_tflops"]) == pytest.approx(8.1 * float(card["efficiency"]))
+    epoch = table("epochs")[0]
+    assert (epoch["gpu"], epoch["rows"], epoch["longest"], epoch["steps"]) == (
+        "T4",
+        "40",
+        "14",
+        "5",
+    )
+    findings = json.loads((project.results / "summary.json").read_text())["findings"]
+    assert [finding["text"].split()[0] for finding in findings] == [
+        "Measured",
+        "Predicted",
+        "Predicted",
+    ]
+    assert own["name"] not in (project.results / "report.html").read_text()
+    pypdf = pytest.importorskip("pypdf")  # which a bare GPU machine lacks
+    text = "".join(
+        page.extract_text() for page in pypdf.PdfReader(project.results / "report.pdf").pages
+    )
+    assert own["name"] in text
+
+    section["gpus"][0]["price_per_hour"] = 3
+    project.study(frontier=section, **others)
+    assert project.jobs() == REPORT
+    assert float(table("epochs")[0]["cost"]) == pytest.approx(3 * float(epoch["cost"]))
+    del section["datasets"]
+    project.study(frontier=section, datasets=None, **others)
+    assert project.jobs() == REPORT
+    assert (table("epochs"), len(table("frontier"))) == ([], 6)

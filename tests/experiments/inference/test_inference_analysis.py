@@ -1,0 +1,89 @@
+"""Inference's tables and findings, from records whose answers are known."""
+
+import pytest
+
+from made_up import PLAIN
+from tiny import read_csv
+from transformerbench.pipeline.files import TABLES
+
+
+def test_inference_figures_follow_from_the_samples(run):
+    # The processes' medians are 2 and 8 for padded, and a quarter of that for packed.
+    run.inference("a", padded=[[1, 2, 90], [8]], packed=[[0.5], [2]])
+    tables = run.finish()
+    padded, packed = tables["inference"]
+    keys = ["seconds", "rows_per_s", "tokens_per_s", "padding_share", "estimated_file_seconds"]
+    assert [padded[key] for key in keys] == pytest.approx([4, 2.5, 25, 0.75, 4 * 30])
+    assert [packed[key] for key in keys] == pytest.approx([1, 10, 100, 0, 120])
+    assert padded["seconds_high"] == pytest.approx(4 * 2**12.7062, rel=1e-4)
+    assert [(c["speedup"], c["verdict"]) for c in tables["comparisons"]] == [
+        (pytest.approx(4), "faster")
+    ]
+    assert "a ran at 10.0 rows/s" in run.findings
+    assert "seeded sample of 10 rows, all 1,000 would take an estimated 2.00 min" in run.findings
+    assert "with packed at batch 8. From" in run.findings
+    assert "packed ran at 4.00 times the speed of padded" in run.findings
+    assert "noisy for a on d" in run.warnings
+
+
+def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run):
+    run.inference("a", tokens=100, padded=[[1], [1.001], [0.999]])
+    run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])
+    by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
+    assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
+    assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.findings
+    assert "against a: b 1.00 times (tie)" in run.findings
+    assert "varied" not in run.warnings
+
+
+def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
+    run.inference("a", padded=[[1], [1.001], [0.999]])
+    run.inference("b", padded=[[1], [2.001], [4]], yardsticks=[1, 2, 4])
+    per_token = run.finish()["comparisons"][-1]
+    speedups = [per_token["speedup"], per_token["speedup_less_drift"]]
+    assert speedups == pytest.approx([0.5, 1], rel=1e-3)
+    assert per_token["verdict"] == "not enough evidence"
+    assert "varied by 100%" in run.warnings
+
+
+@pytest.mark.parametrize(
+    ("seconds", "yardstick", "interval"), [(2, 2, (0.5, 1)), (1, 2, (1, 2)), (2, 4, (0.5, 2))]
+)
+def test_a_difference_must_show_both_as_timed_and_less_drift(run, seconds, yardstick, interval):
+    run.inference("a", padded=[[1], [1.001], [0.999]])
+    samples = [[seconds * noise] for noise in (1, 1.001, 0.999)]
+    run.inference("b", padded=samples, yardsticks=[yardstick] * 3)
+    lead, per_token = run.finish()["comparisons"]
+    assert (per_token["speedup_low"], per_token["speedup_high"]) == pytest.approx(interval, 0.01)
+    assert lead["verdict"] == per_token["verdict"] == "not enough evidence"
+
+
+def test_a_best_setting_that_may_be_luck_says_so(run):
+    run.inference("a", padded=[[1], [1.2]], packed=[[1.2], [1.1]])
+    run.finish()
+    assert "with padded at batch 8 (packed at batch 8 was not shown to be slower)" in run.findings
+
+
+def test_a_busy_neighbour_and_a_single_process_are_flagged(run):
+    run.inference("calm", padded=[[1]], other_cores=0.05)
+    run.inference("crowded", padded=[[1]], other_cores=0.9)
+    assert run.finish()["inference"][0]["seconds_low"] is None
+    assert "during crowded on d," in run.warnings
+    assert "One process gives no interval" in run.warnings
+
+
+def test_a_batch_that_the_rows_cannot_fill_is_flagged(run, monkeypatch):
+    monkeypatch.setitem(PLAIN, "batch_size", 11)
+    run.inference("a", padded=[[1]])
+    run.finish()
+    assert "smaller one was timed: d (10 rows, batch 11)" in run.warnings
+
+
+def test_a_job_without_a_record_has_empty_rows_and_never_zeros(run):
+    run.add("inference", None, engines=["padded", "packed"], dtypes=["fp32"], batch_sizes=[8])
+    run.finish()
+    rows = read_csv(TABLES / "inference.csv")
+    assert [(row["status"], row["batch_size"], row["seconds"]) for row in rows] == [
+        ("failed", "8", "")
+    ] * 2
+    assert not run.aggregated.summary.complete

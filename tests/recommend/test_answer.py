@@ -1,0 +1,288 @@
+"""Page one, on records whose right choice is known."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from jobs import TRAINING, call_here, job
+from made_up import MACHINE, PLAIN, Run
+from tiny import DEVICES, labelled_rows
+from transformerbench.experiments.finetune import score
+from transformerbench.experiments.finetune.records import Fold, Served, Serving
+from transformerbench.experiments.finetune.run import finetune_fold
+from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.measure.worker import Workers
+from transformerbench.pipeline.files import write_text
+from transformerbench.pipeline.manifest import Entry
+from transformerbench.pipeline.progress import Progress
+from transformerbench.recommend.accuracy import AXES
+from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.gpus import on_gpus
+
+ROWS = 1000  # held out by each of five folds
+TRUTH = [0, 1] * (ROWS // 2)
+WAYS = {
+    "plain": ("padded", "fp32", 4),
+    "exact": ("packed", "fp32", 2),
+    "lossy": ("packed", "int8", 1),
+}
+
+
+def wrong(count):
+    return [1 - label for label in TRUTH[:count]] + TRUTH[count:]
+
+
+def add_model(run, name, errors, slowness, lost_in_int8=0):
+    """On all rows, it trains in 20 and is served in 120, 60 or 30 seconds, times `slowness`."""
+    for fold in range(1, 6):
+        run.fold(fold, TRUTH, wrong(errors), name, {"train_seconds": 2 * slowness}, folds=5)
+    trained = run.entries[-5].record
+    sizes = {"positions": 10, "file_positions": 300, "load_seconds": 1, "setup_seconds": 0}
+    candidates = [
+        Candidate(
+            **PLAIN | sizes | {"engine": engine, "dtype": dtype},
+            pass_seconds=[[seconds * slowness]] * 3,
+            request_seconds=[seconds * slowness / 100] * 20,
+            agreement=0.995 if dtype == "int8" else None,
+            peak_mib=100 * seconds * slowness,
+        )
+        for engine, dtype, seconds in WAYS.values()
+    ]
+    quiet = {"yardstick_seconds": [1] * 3, "other_cores": [0], "other_gpu_processes": None}
+    run.add(
+        "inference",
+        Inference(rows=10, tokens=10, file_rows=300, candidates=candidates, **quiet),
+        name,
+    )
+    servings = [
+        Serving(
+            engine=e,
+            dtype=d,
+            attention="sdpa",
+            max_length=None,
+            predicted=wrong(errors + lost_in_int8 * (d == "int8")),
+        )
+        for e, d, _ in WAYS.values()
+    ]
+    held = {
+        "held_out": range(ROWS),
+        "truth": TRUTH,
+        "clusters": range(ROWS),
+        "predicted": wrong(errors),
+    }
+    fold = Fold(engine="padded", classes=["x", "y"], labelled_rows=50, train_rows=5, **held)
+    run.add("score", Served(fold_record=trained, fold=fold, servings=servings), name)
+
+
+def answered(requirements=None, **study):
+    run = Run()
+    add_model(run, "large", errors=50, slowness=3, lost_in_int8=30)
+    add_model(run, "small", errors=100, slowness=1)
+    run.study = study | ({"requirements": requirements} if requirements else {})
+    run.tables = run.finish()
+    (answer,) = json.loads(Path("results/summary.json").read_text())["answers"]
+    return run, answer, {claim["topic"]: claim for claim in answer["claims"]}
+
+
+@pytest.mark.parametrize(
+    ("requirements", "model", "way", "met"),
+    [
+        (None, "large", "exact", None),
+        ({"min_accuracy": 0.85}, "small", "lossy", True),
+        ({"min_accuracy": 0.91}, "large", "lossy", True),
+        ({"min_accuracy": 0.94}, "large", "exact", True),  # int8 would leave 92%
+        ({"min_f1": 0.94}, "large", "exact", True),
+        ({"max_latency_ms": 25}, "small", "lossy", True),
+        ({"max_memory_mib": 350}, "large", "lossy", True),
+        ({"max_seconds": 100}, "small", "lossy", True),
+        ({"min_accuracy": 0.99}, "large", "exact", False),
+        ({"min_accuracy": 0.94, "max_latency_ms": 10}, "small", "lossy", False),
+        ({"max_training_memory_mib": 9999}, "large", "exact", False),  # which was not measured
+    ],
+)
+def test_the_cheapest_choice_that_meets_the_requirements_is_taken(
+    requirements, model, way, met, here
+):
+    _, answer, claims = answered(requirements)
+    serving = answer["serving"]["engine"], answer["serving"]["dtype"]
+    assert (answer["model"], serving, answer["meets_requirements"]) == (model, WAYS[way][:2], met)
+    if requirements:
+        assert ("No choice meets them" in claims["Requirements"]["text"]) != met
+
+
+def test_a_choices_time_cost_gain_and_check_are_the_known_ones(here):
+    run, answer, claims = answered({"min_accuracy": 0.91, "max_cost": 1}, price_per_hour=3.6)
+    known = {
+        "accuracy": 0.92,
+        "seconds": 60 + 90,
+        "cost": 0.15,
+        "latency_ms": 30,
+        "memory_mib": 300,
+    }
+    assert {key: answer["values"][key] for key in known} == pytest.approx(known)
+    assert "Met by 3 of 6 choices" in claims["Requirements"]["text"]
+    assert "It is shown to beat small" in claims["Train"]["text"]
+    assert "4.00 times (4.00 to 4.00) the plain padded loop" in claims["Serve"]["text"]
+    assert "scores 92.0% on its 1,000 held-out rows, against 95.0%" in claims["Check"]["text"]
+    assert "97.0% of the labels the same" in claims["Check"]["text"]
+    assert [row["rank"] for row in run.tables["choices"]] == [1, 2, 3, 4, 5, 6]
+    assert set(re.findall(r'href="#([^"]+)"', run.html)) <= set(
+        re.findall(r' id="([^"]+)"', run.html)
+    )
+
+
+def test_accuracy_counts_as_served_and_untimed_serving_is_not_free(here):
+    run = Run()
+    add_model(run, "large", errors=50, slowness=3, lost_in_int8=300)
+    add_model(run, "small", errors=70, slowness=1)
+    for fold in range(1, 6):
+        run.fold(fold, TRUTH, wrong(10), "untimed", folds=5)
+    run.study = {"requirements": {"max_seconds": 150}}  # which leaves `large` only int8
+    run.finish()
+    assert run.aggregated.summary.answers[0].model == "small"
+
+
+def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
+    trained = PLAIN | {"model": "a", "device": "cpu", "epochs": 3, "labelled_rows": 50}
+    choice = Choice(dict.fromkeys(AXES) | trained | {"max_length": 20}, None)
+    (claim,) = on_gpus("a", [choice], {"epochs": [epoch("T4", 60)], "tokens": []}, {}, {}, {})
+    assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
+    assert claim.warnings == ["predicted at another length than the choice's"]
+
+
+def test_a_tie_is_called_one_and_goes_to_the_cheaper(here):
+    run = Run()
+    add_model(run, "large", errors=100, slowness=3)
+    add_model(run, "small", errors=101, slowness=1)
+    run.finish()
+    (answer,) = run.aggregated.summary.answers
+    assert answer.model == "small"
+    assert "It ties with large" in answer.claims[0].text
+
+
+def test_without_labels_speed_decides_and_warnings_stand_beside_it(here):
+    run = Run()
+    run.inference("a", padded=[[4], [4.01], [4]])
+    run.inference("b", other_cores=1, padded=[[2], [4], [8]], packed=[[0.25], [0.5], [1]])
+    run.study = {"requirements": {"min_accuracy": 0.9}}
+    run.finish()
+    (answer,) = run.aggregated.summary.answers
+    assert (answer.model, answer.serving["engine"], answer.meets_requirements) == (
+        "b",
+        "packed",
+        None,
+    )
+    assert answer.claims[0].warnings == [
+        "chosen by speed alone",
+        "noisy times",
+        "other programs ran meanwhile",
+    ]
+    assert "times (1.43 to 44.8) the speed of a." in answer.claims[0].text
+
+
+def epoch(gpu, seconds, price=None, status="ok"):
+    row = PLAIN | {"model": "a", "mode": "training", "gpu": gpu, "status": status, "machine": None}
+    row |= {"seconds": seconds, "seconds_low": seconds / 1.2, "seconds_high": seconds * 1.2}
+    row |= {"rows": 100, "cut_rows": 0, "longest": 40, "max_length": 512}
+    return row | {"cost": price and price * seconds, "source": "predicted", "basis": "calibrated"}
+
+
+@pytest.mark.parametrize(
+    ("prices", "caps", "said"),
+    [
+        ((None, None), {}, "The A100: 10.0 s"),
+        ((1, 9), {}, "The T4: 60.0 s .* cost of 60.0.* It costs least. The A100 is quickest"),
+        ((1, 7), {}, "Its range overlaps that of the A100"),
+        ((None, None), {"max_cost": 1, "max_seconds": 30}, "The A100: 10.0 s"),
+        ((1, 9), {"max_seconds": 30}, "The A100: 10.0 s .* cost of 90.0"),
+    ],
+)
+def test_a_gpu_is_picked_by_fit_cost_and_time(prices, caps, said):
+    rows = [epoch("T4", 60, prices[0]), epoch("A100", 10, prices[1])]
+    rows.append(epoch("P4", 1, 0.1, "out_of_memory"))
+    (claim,) = on_gpus("a", [], {"epochs": rows, "tokens": []}, {}, {}, caps)
+    assert re.search(said, claim.text)
+    assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
+
+
+@pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])
+def test_a_gpu_is_called_too_small_only_for_the_batches_that_were_predicted(fitting):
+    rows = [epoch("T4", 1, status="out_of_memory") | {"batch_size": size} for size in (1024, 512)]
+    (claim,) = on_gpus("a", [], {"epochs": rows + fitting, "tokens": []}, {}, {}, {})
+    assert claim.text.endswith("is predicted not to fit on the T4 at batch 512.")
+
+
+def test_a_gpu_that_ran_the_study_is_marked_measured(here):
+    run = Run()
+    run.on("node", MACHINE.model_copy(update={"gpus": ["Tesla T4"]}))
+    add_model(run, "a", errors=10, slowness=1)
+    for entry in run.entries:
+        entry.device = "cuda"
+    run.study = {"machines": [{"name": "node", "price_per_hour": 36}]}
+    run.finish()
+    train, serve = run.aggregated.summary.answers[0].claims[-2:]
+    assert (train.source, serve.source) == ("measured", "measured")
+    assert train.text.startswith("The T4: 20.0 s for all labelled rows at a cost of 0.200")
+    assert serve.text.startswith("The T4: 30.0 s")
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_gpus_peak_from_the_first_release_meets_a_limit_only_with_a_warning(here, whole):
+    run = Run()
+    add_model(run, "a", errors=10, slowness=1)
+    for entry in run.entries:
+        entry.device = "cuda"
+    run.study = {"requirements": {"max_memory_mib": 350}}
+    run.finish(whole_gpu_peaks=whole)
+    warnings = " ".join(run.aggregated.summary.answers[0].claims[0].warnings)
+    assert ("only the live tensors" in warnings, "live tensors on CUDA" in run.html) == (
+        not whole,
+    ) * 2
+
+
+@pytest.mark.parametrize(("device", "paid_seconds"), [("cuda", 4 * 20 + 30), ("cpu", 20 + 30)])
+def test_training_on_four_processes_pays_for_four_gpus_or_one_cpu(here, device, paid_seconds):
+    run = Run()
+    run.on("node", MACHINE.model_copy(update={"gpus": ["Tesla T4"]}))
+    add_model(run, "a", errors=10, slowness=1)
+    for entry in run.entries:
+        entry.device = device
+        if entry.step == "finetune":
+            entry.settings |= {"strategy": "ddp", "processes": 4}
+    run.study = {"machines": [{"name": "node", "price_per_hour": 36}]}
+    run.finish()
+    (answer,) = run.aggregated.summary.answers
+    assert (answer.values["seconds"], answer.values["cost"]) == pytest.approx(
+        (50, paid_seconds / 100)
+    )
+    if device == "cuda":
+        train, serve = answer.claims[-2:]
+        assert "20.0 s for all labelled rows on 4 GPUs at a cost of 0.800" in train.text
+        assert "30.0 s for the whole file at a cost of 0.300" in serve.text
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
+    device, here, models, monkeypatch
+):
+    if device == "cpu":
+        monkeypatch.setattr(Workers, "call", call_here)
+    # The last word gives the label away, so a cut loses it.
+    rows = [(" ".join(reversed(text.split())), label) for text, label in labelled_rows(160)]
+    spec = job(models["gpt2"], rows, TRAINING | {"engine": "packed"}, device)
+    fold = finetune_fold(spec, Progress())
+    record = {"format_version": 1, "spec": {}, "machine": MACHINE.model_dump(), "system": ""}
+    record |= {"gpu_driver": None, "started": "", "seconds": 1, "telemetry": []}
+    write_text(Path("fold.json"), json.dumps(record | {"result": fold.model_dump(mode="json")}))
+    best = Entry(step="finetune", record="fold.json", settings=spec.settings)
+    monkeypatch.setattr(score, "most_accurate", lambda _: best)
+    plain = {"dtype": "fp32", "attention": "sdpa"}
+    servings = [
+        plain | {"engine": e, "max_length": n} for e in ("padded", "packed") for n in (None, 2)
+    ]
+    settings = {"servings": servings, "force_dtypes": False}
+    served = score.score_servings(spec.model_copy(update={"settings": settings}), Progress())
+    assert served.fold.predicted == fold.predicted == fold.truth
+    assert [each.predicted == fold.predicted for each in served.servings] == [True, False] * 2

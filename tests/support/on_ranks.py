@@ -1,0 +1,59 @@
+"""What the processes of a group run in the tests. Each imports this anew, so it stays light."""
+
+import os
+import signal
+import time
+
+import torch
+from torch import distributed
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.scaling import worker as scaling_worker
+from transformerbench.measure.device import Device
+from transformerbench.models.loading import load_classifier
+from transformerbench.models.parallel import ParallelStep
+
+ROWS = 9  # which two processes cannot share evenly
+BATCHES = torch.randint(4, 200, (5, ROWS, 12), generator=torch.Generator().manual_seed(0))
+LABELS = torch.arange(ROWS) % 2
+
+
+def classifier(folder, device="cpu"):
+    return load_classifier(folder, False, 0, device, 2).eval()
+
+
+def courses(folders, strategies, device="cpu"):
+    torch.set_num_threads(1)
+    found = {}
+    for family, folder in folders.items():
+        for strategy in strategies:
+            model = classifier(folder, device)
+            step = ParallelStep(model, strategy, "fp32", ROWS)
+            course = [step(ids.to(device), LABELS.to(device)).tolist() for ids in BATCHES]
+            held = sum(getattr(w, "_local_tensor", w).numel() for w in model.parameters())
+            found[family, strategy] = course, held
+    return found
+
+
+def go_wrong(how):
+    if distributed.get_rank() == 1:
+        if how == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise UnsupportedModelError("its own reason")
+    distributed.all_reduce(torch.zeros(1))
+
+
+def one_is_late():
+    def work():
+        time.sleep(1.2 if distributed.get_rank() else 0.3)
+        distributed.all_reduce(torch.zeros(1))
+
+    return scaling_worker.communication_share(Device("cpu", 1), work)
+
+
+def train(bench, settings, team, unused):
+    """The product's worker, with one strategy whose gradients are too large."""
+    share = scaling_worker.train(bench, settings, team, unused)
+    if team.strategy == "zero":
+        share.gradient_norms[0] *= 2
+    return share

@@ -1,0 +1,163 @@
+"""The docs' settings, commands, columns and links are the product's."""
+
+import json
+import re
+import shlex
+import tomllib
+
+import jsonschema
+import pytest
+import yaml
+from pydantic import TypeAdapter
+from snakemake.cli import get_argument_parser
+
+from project import ROOT, inner
+from transformerbench.cli.main import command_line
+from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
+from transformerbench.pipeline.plan import all_steps, table_paths
+from transformerbench.study.editor_schema import editor_schema
+from transformerbench.study.loading import load_study
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("d[ao]*s/*.md")]}
+ALL = "\n".join(PAGES.values())
+STUDIES = [ROOT / "config.yaml", *sorted(ROOT.glob("studies/*.yaml"))]
+SCHEMA = json.loads((ROOT / "study.schema.json").read_text())
+SOME_DATA = {"models": ["m"], "datasets": [{"path": "d.csv", "label": "l"}]}
+
+
+def blocks(kind):
+    return re.findall(rf"^```{kind}\n(.*?)^```", ALL, re.DOTALL | re.MULTILINE)
+
+
+def keys(model):
+    for name, field in model.model_fields.items():
+        yield name
+        yield from keys(part) if (part := inner(field.annotation)) else []
+
+
+def test_the_published_schema_is_the_current_one():
+    """Renew it with: make schema"""
+    assert json.loads(editor_schema(STUDY_SCHEMA)) == SCHEMA
+
+
+@pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.name)
+def test_each_ready_study_suits_the_product_and_the_schema(path):
+    assert load_study(STUDY_SCHEMA, [path]).sections()
+    jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
+    assert f"`{path.relative_to(ROOT)}`" in ALL
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"modles": "m"}, {"inference": {"engines": "quick"}}, {"finetune": {"folds": 1}}]
+)
+def test_the_schema_refuses_what_the_product_does(wrong):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(SOME_DATA | wrong, SCHEMA)
+
+
+def test_each_example_of_a_study_is_valid():
+    assert len(blocks("yaml")) >= 4
+    for block in blocks("yaml"):
+        given = yaml.safe_load(block)
+        if "gpus" in given:
+            given = {"frontier": given}
+        if "clean" in given:
+            given = {"datasets": [SOME_DATA["datasets"][0] | given]}
+        study = (
+            SOME_DATA
+            | {"inference": {}}
+            | ({"finetune": {}} if "requirements" in given else {})
+            | given
+        )
+        STUDY_SCHEMA.model_validate(study)
+        jsonschema.validate(study, SCHEMA)
+
+
+def test_every_key_is_documented():
+    assert [key for key in keys(STUDY_SCHEMA) if not re.search(rf"[`.{{ ]{key}[`.,:}}]", ALL)] == []
+
+
+def test_each_documented_key_exists_and_has_that_default():
+    page, checked = PAGES[ROOT / "docs" / "study.md"], 0
+    for title, text in re.findall(
+        r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE
+    ):
+        field = STUDY_SCHEMA.model_fields.get(title.strip("`").lower())
+        if not (field or title == "Top level"):
+            continue
+        for names, defaults in re.findall(r"^\| (`.*?) \|(.*?)\|", text, re.MULTILINE):
+            names, values = (re.findall("`(.*?)`", cell) for cell in (names, defaults))
+            for place, name in enumerate(names):
+                model = inner(field.annotation) if field else STUDY_SCHEMA
+                *path, last = name.split(".")
+                own = (
+                    inner(model.model_fields[path[0]].annotation) if path else model
+                ).model_fields[last]
+                if (
+                    len(values) == len(names)
+                    and not re.sub("`.*?`|[, ]", "", defaults)
+                    and last not in ("revision", "epoch_length")
+                ):
+                    typed = TypeAdapter(own.rebuild_annotation()).validate_python(
+                        yaml.safe_load(values[place])
+                    )
+                    assert typed == own.default, name
+                    checked += 1
+    assert checked > 60
+
+
+def test_each_command_has_only_options_and_files_that_exist():
+    lines = "\n".join(blocks("sh")).replace("\\\n", " ").splitlines()
+    commands = [words for line in lines if (words := shlex.split(line, comments=True))]
+    assert len(commands) > 30
+    for program, *words in commands:
+        if program == "transformerbench":
+            given, words = command_line().parse_known_args(words)
+            assert given.command == "run" or not words
+        if program in ("transformerbench", "snakemake"):
+            get_argument_parser().parse_args(words)
+        if program == "make":
+            assert all(f"\n{word}:" in (ROOT / "Makefile").read_text() for word in words)
+        for word in [program, *words]:
+            if word.startswith(("benchmarks/", "studies/", "envs/", "tests/", "profiles/")):
+                assert (ROOT / word).exists()
+        if program == "python" and words[0].startswith("benchmarks/"):
+            source = (ROOT / words[0]).read_text()
+            assert all(f'"{word}"' in source for word in words if word.startswith("--"))
+
+
+def test_every_table_and_rule_is_documented():
+    results = PAGES[ROOT / "docs" / "results.md"]
+    assert {t.name for t in table_paths(all_steps(EXPERIMENTS))} == set(
+        re.findall(r"^\| `(\w+\.csv)`", results, re.MULTILINE)
+    )
+    workflow = "".join(path.read_text() for path in [ROOT / "Snakefile", *ROOT.glob("rules/*")])
+    listed = re.findall(r"`(\w+)`", results.partition("- the rules")[2].partition(";")[0])
+    assert set(listed) == set(re.findall(r"rule (\w+):", workflow))
+
+
+def test_every_link_leads_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], (
+                    anchor
+                )
+
+
+def test_nothing_tells_users_to_install_the_package_by_name():
+    """It is not on PyPI, where the name could be anyone's."""
+    others = [*ROOT.glob("src/**/*.py"), *ROOT.glob("profiles/*/*"), *ROOT.glob("report/*")]
+    for path in [*PAGES, *STUDIES, *others]:
+        assert not re.search(r"pip install (-\S+ )*['\"]?transformerbench", path.read_text()), path
+
+
+def test_each_extra_in_the_docs_exists_and_brings_one_onnx_runtime():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    named = re.findall(r"pip install .*?\.\[(.*?)\]", ALL)
+    assert set(named) == set(project["optional-dependencies"])
+    for needs in project["optional-dependencies"].values():
+        assert sum(name.startswith("onnxruntime") for name in needs + project["dependencies"]) < 2

@@ -1,0 +1,82 @@
+"""Results as the first release of each format stored them. Later releases must open them."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+import yaml
+from pypdf import PdfReader
+
+from project import ROOT
+from tiny import read_csv
+from transformerbench.experiments.registry import STUDY_SCHEMA
+from transformerbench.pipeline.records import FORMAT_VERSION
+
+STORED = ROOT / "tests" / "stored"
+
+
+def render(folder, **environment):
+    command = [sys.executable, "-P", "-m", "snakemake", "-s", ROOT / "Snakefile", "report_only"]
+    for name in ("torch", "transformers", "huggingface_hub"):
+        (folder / f"{name}.py").write_text("raise ImportError")
+    environment = os.environ | environment | {"PYTHONPATH": f"{folder}:{ROOT / 'src'}"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def opened(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(STORED / f"format-{request.param}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "results" / "tables").rename(folder / "released")
+    (folder / "said.txt").write_text(render(folder, PYTHONHASHSEED="1"))
+    return folder
+
+
+def test_stored_results_open_whole_without_a_study_or_a_model(opened):
+    summary = json.loads((opened / "results" / "summary.json").read_text())
+    assert summary["complete"]
+    assert "The answer for words" in (opened / "said.txt").read_text()
+    released = sorted((opened / "released").iterdir())
+    assert len(released) > 35
+    for table in released:
+        rows = read_csv(opened / "results" / "tables" / table.name)
+        for old, new in zip(read_csv(table), rows, strict=True):
+            for column, cell in old.items():
+                if re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", cell):
+                    assert float(new[column]) == pytest.approx(float(cell)), (table.name, column)
+                elif column not in ("verdict", "advice", "notes", "words"):  # wording may change
+                    assert new[column] == cell, (table.name, column)
+
+
+def test_the_same_results_give_the_same_pdf_in_another_place_and_time(opened, tmp_path):
+    shutil.copytree(opened / "results", tmp_path / "results")
+    (tmp_path / "results" / "report.pdf").unlink()
+    render(tmp_path, PYTHONHASHSEED="2", TZ="Asia/Tokyo")
+    assert len({(each / "results" / "report.pdf").read_bytes() for each in (opened, tmp_path)}) == 1
+
+
+def test_the_contents_give_the_pages_of_the_bookmarks(opened):
+    pdf = PdfReader(opened / "results" / "report.pdf")
+    text = " ".join(page.extract_text() for page in pdf.pages[:3]).replace("ﬁ", "fi")
+    marks = [mark for mark in pdf.outline[1] if not isinstance(mark, list)]
+    sections = marks[[mark.title for mark in marks].index("Contents") + 1 :]
+    assert len(sections) == 14
+    for mark in sections:
+        page = pdf.get_destination_page_number(mark) + 1
+        assert re.search(rf"{re.escape(mark.title)}[ .\n]*{page}(?!\d)", text), mark.title
+
+
+def test_the_report_holds_a_study_that_reproduces_it(opened):
+    page = (opened / "results" / "report.html").read_text()
+    shown = yaml.safe_load(html.unescape(re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL)[-1]))
+    original = yaml.safe_load((opened / "config.yaml").read_text())
+    assert STUDY_SCHEMA.model_validate(shown) == STUDY_SCHEMA.model_validate(original)
