@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
 
-.PHONY: report install pango test-tools test test-slow lint format schema gpu-bundle
+.PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 
 report: install pango
 	$(BIN)/snakemake --cores 1 --resources gpu=1
@@ -30,7 +30,7 @@ test-tools: install
 test: install pango
 	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
-test-slow: install pango
+test-all: test
 	$(BIN)/python -P -m pytest -m slow
 
 lint: install

@@ -6,11 +6,11 @@ from pathlib import Path
 from transformerbench.errors import UserError
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.pipeline import files
+from transformerbench.pipeline.dispatch import JobRequests, stored_request
 
 if workflow.remote_exec:
     # On a cluster's node, which runs one job as the submitting host has written it down.
     from transformerbench.pipeline.conda import prepared_environment
-    from transformerbench.pipeline.dispatch import JobRequests, stored_request
 
     JOB, ENVIRONMENT = JobRequests(stored_request), prepared_environment()
 
@@ -35,7 +35,8 @@ else:
         RUN = Run(EXPERIMENTS, STUDY, Path(workflow.basedir), launch())
     except UserError as error:
         sys.exit(str(error))
-    JOB, ENVIRONMENT = RUN.requests, RUN.environment
+    JOB = JobRequests(checked_request, RUN.dispatcher.placing)
+    ENVIRONMENT = RUN.environment
 
     include: "rules/steps.smk"
     include: "rules/report.smk"

@@ -8,8 +8,6 @@ def due_outputs():
     return [path for job in jobs for path in job.output]
 
 
-workflow.dag_settings.forcerun = {*workflow.dag_settings.forcerun, *RUN.invalid_records}
-
 # A dry run calls no hook.
 if workflow.output_settings.dryrun:
     atexit.register(lambda: workflow.dag is None or RUN.explain(due_outputs()))

@@ -1,7 +1,7 @@
 # What Snakemake was asked to do, in the library's terms.
 
 import contextlib
-import os
+import functools
 
 from snakemake.cli import parse_args
 from snakemake.settings.types import DeploymentMethod
@@ -32,9 +32,20 @@ def launch():
         dry=workflow.output_settings.dryrun,
         cores=workflow.resource_settings.cores or 1,
         gpus=gpus.value if gpus else None,
-        forced=frozenset(map(os.path.normpath, workflow.dag_settings.forcerun)),
-        force_all=workflow.dag_settings.forceall,
         defaults={
             name: str(given.raw).strip("'\"") for name, given in defaults.items()
         },
     )
+
+
+@functools.cache
+def force_invalid_results():
+    """Snakemake sees only that a record exists. Its DAG is not there until it asks for inputs."""
+    dag = workflow.dag
+    forced = [*(rule.name for rule in dag.forcerules), *dag.forcefiles]
+    dag.forcefiles.update(RUN.check_results(forced))
+
+
+def checked_request(key):
+    force_invalid_results()
+    return RUN.requests.of(key)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+import project
 from nvml import card
 from project import ROOT, STUDY
 from tiny import labelled_rows, save_table
@@ -22,10 +23,9 @@ from transformerbench.pipeline.dispatch import Launch
 from transformerbench.pipeline.job import check_unchanged, run_job
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome, read_record
-from transformerbench.pipeline.run import Run
 from transformerbench.study import lock
 
-CARDS = [card("Tesla T4", f"GPU-{str(n) * 36}", processes=0) for n in range(4)]
+GPUS = [card("Tesla T4", f"GPU-{str(n) * 36}", processes=0) for n in range(4)]
 DEFAULTS = {"slurm_partition": "short", "gpu_partition": "gpu", "gpu_model": "t4"}
 CLUSTER = Launch(cluster=True, defaults=DEFAULTS)
 
@@ -39,19 +39,19 @@ def planned(here, models, monkeypatch):
 
     def plan(launch, **changes):
         Path("config.yaml").write_text(yaml.safe_dump(STUDY | changes))
-        return Run(ROOT, [], {}, launch)
+        return project.planned(launch)
 
     return plan
 
 
-def tickets(run, step):
-    return [run.tickets.of(key) for key, job in run.plan.jobs.items() if job.spec.step == step]
+def requests(run, step):
+    return [run.requests.of(key) for key, job in run.plan.jobs.items() if job.spec.step == step]
 
 
 def test_a_cluster_is_asked_for_gpus_by_timed_jobs_alone(planned):
     run = planned(CLUSTER, device="cuda", scaling={"processes": [1, 4]})
     asked = {
-        step: {(t.gpus, t.threads, *t.placement.values()) for t in tickets(run, step)}
+        step: {(t.gpus, t.threads, *t.placement.values()) for t in requests(run, step)}
         for step in ("prepare", "tokenize", "inference", "scaling")
     }
     assert asked == {
@@ -60,7 +60,7 @@ def test_a_cluster_is_asked_for_gpus_by_timed_jobs_alone(planned):
         "inference": {(1, 1, "t4", 1, "gpu")},
         "scaling": {(4, 4, "t4", 1, "gpu")},
     }
-    assert "HF_HUB_OFFLINE=1" in tickets(run, "inference")[0].command
+    assert "HF_HUB_OFFLINE=1" in requests(run, "inference")[0].command
 
 
 def test_each_machine_has_its_own_jobs_and_resources_which_grow_with_each_try(planned):
@@ -76,11 +76,11 @@ def test_each_machine_has_its_own_jobs_and_resources_which_grow_with_each_try(pl
     )
     assert (first.parts[2], second.parts[2]) == ("big", "small")
     on_one_node = {"gpu_model": "a100", "nodes": 1, "slurm_partition": "gpu"}
-    assert run.tickets.of(big.key).placement == on_one_node
-    assert run.tickets.of(small.key).placement == {"slurm_partition": "old"}
-    assert (run.tickets.threads(small), run.tickets.gpus(small)) == (3, 0)
-    assert [run.tickets.mem_mb(big, attempt) for attempt in (1, 2, 3)] == [900, 1800, 3600]
-    assert [run.tickets.minutes(small, attempt) for attempt in (1, 2)] == [7, 14]
+    assert run.requests.of(big.key).placement == on_one_node
+    assert run.requests.of(small.key).placement == {"slurm_partition": "old"}
+    assert (run.requests.threads(small), run.requests.gpus(small)) == (3, 0)
+    assert [run.requests.mem_mb(big, attempt) for attempt in (1, 2, 3)] == [900, 1800, 3600]
+    assert [run.requests.minutes(small, attempt) for attempt in (1, 2)] == [7, 14]
 
 
 @pytest.mark.parametrize(("first", "asked"), [(300, [300, 600, 720]), (2000, [2000] * 3)])
@@ -88,7 +88,7 @@ def test_a_retry_asks_for_over_twelve_hours_only_if_the_study_does(planned, firs
     run = planned(CLUSTER, machines=[{"name": "slow", "resources": {"runtime": first}}])
     key = next(key for key, job in run.plan.jobs.items() if job.spec.target)
     assert [
-        run.tickets.minutes(SimpleNamespace(key=key), attempt) for attempt in (1, 2, 3)
+        run.requests.minutes(SimpleNamespace(key=key), attempt) for attempt in (1, 2, 3)
     ] == asked
 
 
@@ -107,7 +107,7 @@ def test_a_gpu_model_that_the_executor_would_refuse_is_refused_before_any_job(pl
 
 def test_a_clusters_keys_owe_nothing_to_the_submitting_host(planned, nvml):
     before = planned(CLUSTER, threads="auto").records
-    nvml(*CARDS)
+    nvml(*GPUS)
     assert planned(CLUSTER, threads="auto").records == before
 
 
@@ -129,11 +129,11 @@ def test_this_host_does_not_stand_in_for_a_named_machine(planned):
 def test_as_many_timed_jobs_run_as_there_are_gpus(
     visible, cores, allowed, at_once, planned, nvml, monkeypatch
 ):
-    nvml(*CARDS)
+    nvml(*GPUS)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     run = planned(Launch(cores=cores, gpus=allowed), device=["cuda", "cpu"])
-    on_gpu, on_cpu = tickets(run, "profile")
+    on_gpu, on_cpu = requests(run, "profile")
     assert allowed // on_gpu.gpus == at_once
     assert on_gpu.threads * at_once <= cores
     assert (on_cpu.threads, on_cpu.gpus) == (cores, allowed)
@@ -152,13 +152,13 @@ def test_jobs_of_any_run_never_share_a_gpu(nvml, monkeypatch):
         stack.enter_context(exclusive.reserved_gpus(count, Progress()))
         return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
 
-    nvml(*CARDS)
+    nvml(*GPUS)
     monkeypatch.setattr(exclusive.time, "sleep", wait)
     with ExitStack() as stack:
-        assert take(2) == [CARDS[3].uuid, CARDS[0].uuid]
+        assert take(2) == [GPUS[3].uuid, GPUS[0].uuid]
         with pytest.raises(WaitingError):
             take(2)
-        assert take(1) == [CARDS[1].uuid]  # which the job that waited has not kept
+        assert take(1) == [GPUS[1].uuid]  # which the job that waited has not kept
         with pytest.raises(WaitingError):
             take(1)
 
@@ -182,15 +182,18 @@ def test_untimed_work_imports_torch_with_the_gpus_hidden(planned, step):
         command = [Path(sys.executable).with_name("transformerbench"), "fit", "bert", "--gpu=t4"]
         command += ["--batch-size=2", "--length=8"]
     else:
-        command = tickets(run, step)[0].command
+        command = requests(run, step)[0].command
     Path("sitecustomize.py").write_text(AT_TORCHS_IMPORT)
-    environment = os.environ | {"PYTHONPATH": str(Path.cwd()), "CUDA_VISIBLE_DEVICES": "0"}
+    environment = os.environ | {
+        "PYTHONPATH": f"{Path.cwd()}:{ROOT / 'src'}",
+        "CUDA_VISIBLE_DEVICES": "0",
+    }
     said = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert set(said.stdout.splitlines()) == {"torch sees: ''"}, said.stderr
 
 
 def test_an_untimed_job_still_records_the_machines_gpu(planned, nvml):
-    nvml(*CARDS)
+    nvml(*GPUS)
     spec = next(job.spec for job in planned(Launch()).plan.jobs.values() if not job.spec.target)
     run_job(lambda *_: Outcome(reason=os.environ["CUDA_VISIBLE_DEVICES"]), spec, Progress())
     record = read_record(spec.record, Outcome)
@@ -199,7 +202,7 @@ def test_an_untimed_job_still_records_the_machines_gpu(planned, nvml):
 
 def test_a_job_refuses_another_library_or_code_than_its_key_names(planned):
     plan = planned(Launch()).plan
-    spec, script = plan.aggregate, plan.script("aggregate")
+    spec, script = plan.aggregate.spec, plan.script("aggregate")
     check_unchanged(spec, script)
     with pytest.raises(UserError, match=r"planned for numpy 0\.1"):
         check_unchanged(spec.model_copy(update={"libraries": {"numpy": "0.1"}}), script)

@@ -7,25 +7,18 @@ from importlib import metadata
 
 import pytest
 
-from project import ROOT
-from transformerbench.experiments.finetune.config import FinetuneSection
-from transformerbench.experiments.frontier.config import FrontierSection
-from transformerbench.experiments.generation.config import GenerationSection
-from transformerbench.experiments.inference.config import InferenceSection
-from transformerbench.experiments.kernels.config import KernelsSection
-from transformerbench.experiments.profile.config import ProfileSection
-from transformerbench.experiments.scaling.config import ScalingSection
-from transformerbench.pipeline.keys import reachable
-from transformerbench.pipeline.plan import LIBRARIES
+from project import ROOT, edit_code
+from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.pipeline.files import PACKAGE
+from transformerbench.pipeline.keys import PLUMBING as UNKEYED
+from transformerbench.pipeline.keys import code_digest, reachable, without_messages
+from transformerbench.pipeline.plan import all_steps
 
-SECTIONS = {"inference": InferenceSection, "profile": ProfileSection, "finetune": FinetuneSection}
-SECTIONS |= {
-    "frontier": FrontierSection,
-    "generation": GenerationSection,
-    "scaling": ScalingSection,
-}
-KEYED = LIBRARIES | {"gpt2_kernels": KernelsSection.libraries}
-KEYED |= {step: section.libraries for step, section in SECTIONS.items()}
+KEYED = {step.name: step.libraries for step in all_steps(EXPERIMENTS)}
+OWNERS = {step.name: experiment.name for experiment in EXPERIMENTS for step in experiment.steps}
+MEASURING = [*(step for step in OWNERS if step != "trace"), "ceilings"]
+# Text that looks like a message, and is data: what a library says, or a value in a table.
+NO_MESSAGES = set()
 # These fetch, lock, store or watch, and no result depends on their version.
 PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "psutil", "pydantic"}
 
@@ -35,10 +28,24 @@ def distributions():
     return metadata.packages_distributions()
 
 
+def script(step):
+    return ROOT / "scripts" / f"run_{step}.py"
+
+
+def reached(step):
+    return {path.relative_to(PACKAGE) for path in reachable(script(step)) - {script(step)}}
+
+
 @pytest.mark.parametrize("step", KEYED)
 def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
+    paths = reachable(script(step))
+    if step in ("aggregate", "render"):  # they read the registry, and plan nothing
+        paths = {path for path in paths if re.search("report|recomm|analysis|figures", str(path))}
+        paths = {
+            path for path in paths if step == "render" or not re.search("figures|render", path.name)
+        }
     imported = set()
-    for path in reachable(ROOT / "scripts" / f"run_{step}.py"):
+    for path in paths:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.split(".")[0] for alias in node.names}
@@ -50,9 +57,70 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
     assert needed - PLUMBING <= set(KEYED[step])
 
 
-@pytest.mark.parametrize("step", SECTIONS)
-def test_a_job_reaches_its_worker_and_no_other_sections_settings(step):
-    files = reachable(ROOT / "scripts" / f"run_{step}.py")
-    assert {f.stem for f in files if f.parent.name == "sections"} == {"__init__", step}
-    assert {f.stem for f in files if f.stem.endswith("_worker")} == {f"{step}_worker"}
-    assert not {f.parent.name for f in files} & {"analysis", "traces", "reporting", "cli"}
+@pytest.mark.parametrize("experiment", EXPERIMENTS, ids=lambda experiment: experiment.name)
+def test_a_job_reaches_its_worker_and_no_other_experiment(experiment):
+    files = {
+        path for step in experiment.steps if step.name != "trace" for path in reached(step.name)
+    }
+    packages = {path.parts[1] for path in files if path.parts[0] == "experiments"}
+    assert packages == {"__init__.py", experiment.name}
+    assert any(path.stem.endswith("worker") and path.parts[0] == "experiments" for path in files)
+    assert not {path.parts[0] for path in files} & {"recommend", "traces", "reporting", "cli"}
+    assert not {path.stem for path in files} & {"plan", "analysis", "figures", "formats"}
+
+
+def same_digest(before, after):
+    trees = (without_messages(ast.parse(source))[0] for source in (before, after))
+    return len(set(map(ast.dump, trees))) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'raise UserError(f"TEXT {path}")',
+        'assert rows, "TEXT"',
+        'print("TEXT")',
+        'progress.report(0.5, f"TEXT {n}")',
+        'Outcome(status="failed", reason="TEXT" + more)',
+        'fold.status, fold.reason = "failed", "TEXT"',
+        'hint = "TEXT" if near else ""',
+        'DIVERGED: Message = "TEXT"',
+        'def lacks(dtype) -> Message | None:\n  return "TEXT" if dtype == "tf32" else None',
+    ],
+)
+def test_a_message_is_not_in_the_digest(source):
+    assert same_digest(source, source.replace("TEXT", "Other words"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('raise UserError("a")', 'raise UnsupportedModelError("a")'),
+        ('fold.status, fold.reason = "failed", "a"', 'fold.status, fold.reason = "skipped", "a"'),
+        ('reason = "a" if dtype == "tf32" else None', 'reason = "a" if dtype == "bf16" else None'),
+        ('reason = "a"', 'reason = ""'),
+        ('PROMPT = "a few words"', 'PROMPT = "other words"'),
+        ("assert rows > 1", "assert rows > 2"),
+    ],
+)
+def test_what_decides_anything_is_in_the_digest(before, after):
+    assert not same_digest(before, after)
+
+
+def test_no_message_of_a_measuring_job_is_in_its_key():
+    """Mark a new one as pipeline/keys.py describes, or list it above if a result depends on it."""
+    left = {
+        (path.relative_to(ROOT).as_posix().removeprefix("src/transformerbench/"), node.value)
+        for path in set().union(*(reachable(script(step)) for step in MEASURING)) - UNKEYED
+        for node in ast.walk(without_messages(ast.parse(path.read_bytes()))[0])
+        if isinstance(node, ast.Constant) and re.search("[a-z]{2} [a-z]{2}", str(node.value))
+    }
+    assert {
+        each for each in left if each[0] not in NO_MESSAGES and each[1] not in NO_MESSAGES
+    } == set()
+
+
+def test_the_wording_of_the_report_is_in_its_key(monkeypatch, tmp_path):
+    before = code_digest(script("aggregate"), with_messages=True)
+    edit_code(monkeypatch, tmp_path, "reporting/tables.py", "the job did not finish", "it did not")
+    assert code_digest(script("aggregate"), with_messages=True) != before

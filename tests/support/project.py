@@ -1,17 +1,35 @@
-"""A private copy of the product beside a study, driven through Snakemake as users drive it."""
+"""A private copy of the product beside a study.
 
+`start`, `run` and `jobs` drive it through Snakemake, as users do. `due`, `explained` and `execute`
+plan and run the same jobs in this process, which is many times quicker.
+"""
+
+import contextlib
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import yaml
 from pydantic import BaseModel
 
-from tiny import labelled_rows, save_table
+from jobs import call_here
+from tiny import labelled_rows, read_csv, save_table
+from transformerbench.data.tokenizing import tokenize
+from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
+from transformerbench.measure.worker import Workers
+from transformerbench.pipeline import dry_run, keys
+from transformerbench.pipeline import job as jobs
+from transformerbench.pipeline import run as running
+from transformerbench.pipeline.dispatch import Launch
+from transformerbench.pipeline.files import CURRENT, PACKAGE
+from transformerbench.pipeline.records import read_failure
+from transformerbench.study.loading import load_study
 
 ROOT = Path(__file__).parents[2]
 PRODUCT = ["src", "rules", "scripts", "report", "profiles", "envs", "datasets"]
@@ -28,6 +46,47 @@ STUDY = {
     "profile": {"datasets": ["two"], "modes": ["inference"]},
     "finetune": {"engines": ["padded"], "batch_sizes": [16], "epochs": [1], "folds": 2},
 }
+
+
+def planned(launch, root=ROOT, files=()):
+    return running.Run(EXPERIMENTS, load_study(STUDY_SCHEMA, files), root, launch)
+
+
+def _run_here(script, job, worked):
+    """Whether the job's script succeeds. Its title goes to `worked` unless it keeps its record."""
+    main = jobs.main
+
+    def watched(work):
+        def noted(*given):
+            worked.add(job.title)
+            # This script would hide torch from the whole process.
+            return (tokenize if job.step.name == "tokenize" else work)(*given)
+
+        main(noted)
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Exception, SystemExit):
+        patch.setattr(sys, "argv", ["", job.spec.model_dump_json()])
+        patch.delenv(jobs.RUN_PID, raising=False)
+        patch.setattr(jobs, "main", watched)
+        runpy.run_path(str(script), run_name="__main__")
+    if failure := read_failure(job.record):
+        print(job.title, failure)
+    return job.record.exists()
+
+
+def _report_here(run, job):
+    return _run_here(run.plan.script(job.step.name), job, set())
+
+
+def edit_code(monkeypatch, folder, module, old="", new="ADDED = 1\n"):
+    """Let this process's keys see a module with `old` replaced, or with a line added."""
+    path, parsed = PACKAGE / module, keys._parsed
+    text = path.read_text()
+    assert old in text
+    (edited := folder / f"{path.parent.name}-{path.name}").write_text(
+        text.replace(old, new) if old else text + new
+    )
+    monkeypatch.setattr(keys, "_parsed", lambda each: parsed(edited if each == path else each))
 
 
 class Project:
@@ -65,12 +124,12 @@ class Project:
         """Run `code` first in each Python process, to stand in for another machine."""
         (self.top / "site" / "sitecustomize.py").write_text(code)
 
-    def start(self, *options):
+    def start(self, *options, under=()):
         command = [sys.executable, "-P", "-m", "snakemake", "-s", self.tool / "Snakefile"]
         local = [] if "--profile" in options else ["--cores", "1", "--resources", "gpu=1"]
         path = os.pathsep.join(map(str, [self.top / "site", self.tool / "src"]))
         return subprocess.Popen(
-            [*command, *local, *options],
+            [*under, *command, *local, *options],
             cwd=self.folder,
             env=os.environ | {"PYTHONPATH": path},
             stdout=subprocess.PIPE,
@@ -89,12 +148,53 @@ class Project:
         """Run, and return the titles of the jobs that it took."""
         return set(re.findall(r"^Job \d+: (.*)$", self.run(*options), re.M))
 
-    def due(self):
-        """What the next run would do, which must not depend on Snakemake's own records."""
-        remembering = self.jobs("--dry-run")
-        shutil.rmtree(self.folder / ".snakemake")
-        assert self.jobs("--dry-run") == remembering
-        return remembering
+    def due(self, *forced):
+        """The titles of the jobs that the next run would take. `forced` is as for --forcerun."""
+        with self._planned(forced) as (_, due):
+            return {job.title for job in due}
+
+    def explained(self, *forced):
+        with self._planned(forced) as (run, due):
+            return dry_run.explain(run.plan, due, run.reruns)
+
+    def execute(self, *forced, until="aggregate", fails=False):
+        """Run the due jobs as Snakemake would, and return the titles of those that did any work."""
+        worked, failed = set(), set()
+        with self._planned(forced) as (run, due):
+            steps = [job.step.name for job in due]
+            due = due[: len(steps) - steps[::-1].index(until)] if until in steps else due
+            run.start(str(job.record) for job in due)
+            for job in due:
+                job.record.unlink(missing_ok=True)
+                reports = job.spec.area == CURRENT
+                if (
+                    failed and (reports or any(other in failed for _, other in job.reads))
+                ) or not _run_here(run.plan.script(job.step.name), job, worked):
+                    failed.add(job)
+            if failed:
+                run.failed()
+            run._folder_lock.lock.release()
+        assert bool(failed) == fails
+        return worked
+
+    @contextlib.contextmanager
+    def _planned(self, forced):
+        with contextlib.chdir(self.folder), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(running, "can_write_pdf", lambda: True)
+            patch.setattr(running.ProgressMonitor, "start", lambda _: None)
+            patch.setattr(running.Run, "_pass_on_sigterm", lambda _: None)
+            patch.setattr(running.Run, "_run_now", _report_here)
+            patch.setattr(Workers, "call", call_here)
+            patch.setenv(jobs.RUN_PID, "")
+            run = planned(Launch(), self.tool)
+            run.check_results(forced)
+            every = run.plan.jobs.values()
+            due = [job for job in every if job in run.reruns or not job.record.exists()]
+            reports = [run.plan.aggregate, run.render] if set(due) - {run.render} else []
+            yield run, list(dict.fromkeys([job for job in due if job not in reports] + reports))
+
+    def table(self, name):
+        return read_csv(self.results / "tables" / f"{name}.csv")
 
     def records(self):
         found = self.results.glob("**/" + "[0-9a-f]" * 16 + ".json")

@@ -28,13 +28,12 @@ import record_steps
 import stages
 import unpack
 from nvml import card
-from project import ROOT, inner
+from project import ROOT, inner, planned
 from tiny import read_csv
 from transformerbench.experiments.inference.config import EngineName
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.measure.device import Device
 from transformerbench.pipeline.dispatch import Launch
-from transformerbench.pipeline.run import Run
 from transformerbench.simulator.catalogue import find_gpu
 from transformerbench.simulator.records import Workload
 from transformerbench.study import lock
@@ -101,7 +100,7 @@ def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
     monkeypatch.setattr(lock, "check_build", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["inputs.py"])
     inputs.main()
-    run = Run(ROOT, [GPU / "study.yaml"], {}, Launch(gpus=1, dry=True))
+    run = planned(Launch(gpus=1, dry=True), files=[GPU / "study.yaml"])
     timed = [job.spec for job in run.plan.jobs.values() if job.spec.target]
     assert {spec.target.device for spec in timed} == {"cuda"}
     assert {spec.step for spec in timed} == {
@@ -151,6 +150,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 def test_a_stage_saves_as_it_goes_and_ends_all_its_processes_at_the_deadline(stage, monkeypatch):
     archive, saves = Path("trial.zip"), []
 
@@ -199,6 +199,7 @@ def bundle_around(benchmark):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.slow
 def test_a_bundle_that_is_told_to_end_saves_its_output_and_leaves_nothing_behind(here, send):
     command = bundle_around(WAITING)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as running:
@@ -211,6 +212,7 @@ def test_a_bundle_that_is_told_to_end_saves_its_output_and_leaves_nothing_behind
     assert not Path(unpacked).parent.exists()
 
 
+@pytest.mark.slow
 def test_a_bundle_under_nohup_outlives_its_terminal(here):
     command = ["nohup", *bundle_around("import time; print('started'); time.sleep(1)")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as running:

@@ -20,6 +20,7 @@ inference: {max_rows: 64, repeats: 2}
 """
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_a_real_model_in_an_empty_folder(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],

@@ -15,10 +15,27 @@ from pypdf import PdfReader
 
 from project import ROOT
 from tiny import read_csv
+from transformerbench.cli import compare
+from transformerbench.cli.main import main
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.pipeline.records import FORMAT_VERSION
 
 STORED = ROOT / "tests" / "stored"
+
+
+# Their wording may change, but not what they say.
+SENTENCES = {
+    ("profiles", "verdict"),
+    ("profiles", "advice"),
+    ("profiles", "notes"),
+    ("crossovers", "words"),
+}
+
+
+def facts(sentence):
+    return bool(sentence), re.findall(
+        r"\d+(?:[.,]\d+)*%?|\w+-bound|aten::\w+|PyTorch|c_\w+", sentence
+    )
 
 
 def render(folder, **environment):
@@ -53,10 +70,13 @@ def test_stored_results_open_whole_without_a_study_or_a_model(opened):
             for column, cell in old.items():
                 if re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", cell):
                     assert float(new[column]) == pytest.approx(float(cell)), (table.name, column)
-                elif column not in ("verdict", "advice", "notes", "words"):  # wording may change
+                elif (table.stem, column) in SENTENCES:
+                    assert facts(new[column]) == facts(cell), (table.name, column)
+                else:
                     assert new[column] == cell, (table.name, column)
 
 
+@pytest.mark.slow
 def test_the_same_results_give_the_same_pdf_in_another_place_and_time(opened, tmp_path):
     shutil.copytree(opened / "results", tmp_path / "results")
     (tmp_path / "results" / "report.pdf").unlink()
@@ -80,3 +100,16 @@ def test_the_report_holds_a_study_that_reproduces_it(opened):
     shown = yaml.safe_load(html.unescape(re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL)[-1]))
     original = yaml.safe_load((opened / "config.yaml").read_text())
     assert STUDY_SCHEMA.model_validate(shown) == STUDY_SCHEMA.model_validate(original)
+
+
+def test_stored_results_can_be_compared(opened, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(compare, "can_write_pdf", lambda: False)
+    shutil.copytree(opened / "results", tmp_path / "again")
+    folders = [str(opened / "results"), str(tmp_path / "again")]
+    main(["compare", *folders, "--output", str(tmp_path / "out"), "--json", "--fail-if-slower"])
+    rows = json.loads(capsys.readouterr().out)["speedups"]
+    assert {row["quantity"] for row in rows} == {
+        *("pass", "first token", "later token", "fold", "training step"),
+        *("prompt in C", "token in C", "call"),
+    }
+    assert {row["speedup"] for row in rows if row["status"] == "ok"} == {1}

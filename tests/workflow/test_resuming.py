@@ -4,16 +4,20 @@ import contextlib
 import gzip
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
 
-import numpy as np
 import psutil
+import pytest
 
 from project import REPORT, STUDY, Project
+from tiny import labelled_rows, save_table
+from transformerbench.data.examples import Examples
+from transformerbench.data.tokens import Tokens
 
 ANOTHER_HOST = """
 import os, platform, socket
@@ -43,25 +47,110 @@ def kill(process):
 
 
 def assert_all_whole(results):
-    readers = {".json": json.loads, ".gz": gzip.decompress}
-    for path in results.rglob("[!.]*"):
-        if path.suffix == ".npz":
-            assert len(np.load(path)["ids"])
-        elif path.suffix in readers:
-            assert readers[path.suffix](path.read_bytes())
+    """Returns the endings of the files that it checked."""
+    readers = {
+        ".json": lambda path: json.loads(path.read_bytes()),
+        ".gz": lambda path: gzip.decompress(path.read_bytes()),
+        ".bin": lambda path: Tokens.load(path).lengths.sum() == len(Tokens.load(path).ids) > 0,
+        ".jsonl": lambda path: (
+            len(Examples.load(path).texts) == len(Examples.load(path).labels) > 0
+        ),
+    }
+    found = [path for path in results.rglob("[!.]*") if path.suffix in readers]
+    for path in found:
+        assert readers[path.suffix](path), path
+    return {path.suffix for path in found}
 
 
+def assert_ends(processes):
+    assert processes
+    _, alive = psutil.wait_procs(processes, timeout=30)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.fixture
+def training(tmp_path, models):
+    """A run in the middle of a fold that would take days."""
+    endless = STUDY["finetune"] | {"epochs": [10**6]}
+    only = {"datasets": STUDY["datasets"][:1], "inference": None, "profile": None}
+    project = Project.create(tmp_path, models, finetune=endless, **only)
+    process = project.start()
+    wait_for(process, project.results, "logs/finetune/*/*.progress", "training, step")
+    family = psutil.Process(process.pid).children(recursive=True)
+    yield project, process, family
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_killing_only_the_main_process_ends_its_job(training, number):
+    _, process, family = training
+    process.send_signal(number)
+    assert_ends(family)
+    output = process.communicate(timeout=60)[0]
+    assert process.returncode
+    assert "memory" not in output
+    assert number == signal.SIGKILL or "stopped by SIGTERM" in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "reason"),
+    [(signal.SIGTERM, "stopped by SIGTERM"), (signal.SIGKILL, "crashed or was killed")],
+)
+def test_a_job_that_is_stopped_is_not_said_to_lack_memory(training, number, reason):
+    project, process, family = training
+    (job,) = (each for each in family if "run_finetune.py" in " ".join(each.cmdline()[2:3]))
+    (progress,) = project.results.glob("logs/finetune/*/*.progress")
+    job.send_signal(number)
+    assert_ends([job])
+    if number == signal.SIGTERM:
+        assert reason in progress.with_suffix(".failure").read_text()
+    # The study's second fold starts now, and is stopped likewise.
+    while process.poll() is None:
+        for each in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                started = len(list(project.results.glob("logs/finetune/*/*.[pf]*"))) == 2
+                if started and "run_finetune.py" in " ".join(each.cmdline()[2:3]):
+                    each.send_signal(number)
+        time.sleep(0.2)
+    failed = re.findall("FAILED finetune.*", process.communicate()[0])
+    assert [reason in line and "memory" not in line for line in failed] == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("size=4k", "No space left"), ("size=100k", "No space left"), ("ro", "Read-only file system")],
+)
+def test_a_full_or_read_only_folder_gives_a_message(tmp_path, models, options, message):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.call([*private, "true"]):
+        pytest.skip("needs mount namespaces")
+    project = Project.create(tmp_path, models, inference=None, profile=None, finetune=None)
+    save_table(project.folder / "one.csv", labelled_rows(5000))
+    project.results.mkdir()
+    mounting = f'mount -t tmpfs -o {options} tmpfs results && exec "$@"'
+    process = project.start(under=[*private, "sh", "-c", mounting, "sh"])
+    output = process.communicate()[0]
+    assert process.returncode
+    assert re.search(f"Cannot write results.*{message}", output), output
+    assert "Traceback" not in output
+
+
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_resumes_elsewhere_and_loses_nothing(tmp_path, models):
     project = Project.create(
         tmp_path / "first", models, datasets=STUDY["datasets"][:1], profile=None
     )
-    kept = {}
+    kept, checked = {}, set()
 
     def kill_when(pattern, containing=""):
         process = project.start()
         wait_for(process, project.results, pattern, containing)
         kill(process)
-        assert_all_whole(project.results)
+        checked.update(assert_all_whole(project.results))
         assert kept.items() <= project.records().items()
         kept.update(project.records())
 
@@ -73,6 +162,7 @@ def test_a_run_killed_again_and_again_resumes_elsewhere_and_loses_nothing(tmp_pa
     project.on_every_start(ANOTHER_HOST)
     kill_when("logs/render/*.progress")
     assert len(kept) == 8
+    assert checked == {".json", ".jsonl", ".bin"}
     assert not (project.results / "report.pdf").exists()
 
     assert project.jobs() <= REPORT
@@ -91,6 +181,7 @@ def test_a_kill_in_the_middle_of_writing_leaves_the_old_file(tmp_path):
     assert (tmp_path / "result").read_text() == "old"
 
 
+@pytest.mark.slow
 def test_a_second_run_in_the_same_folder_is_turned_away(tmp_path, models):
     project = Project.create(tmp_path, models)
     first = project.start()

@@ -54,6 +54,7 @@ def run_on_slurm(project, script, programs):
         )
 
 
+@pytest.mark.slow
 def test_a_study_on_two_machines_reaches_its_pdf_and_a_rerun_submits_nothing(
     programs, tmp_path, models
 ):

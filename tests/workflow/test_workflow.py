@@ -7,12 +7,14 @@ import shutil
 import time
 from collections import Counter
 
+import psutil
 import pytest
 from pypdf import PdfReader
 
-from project import REPORT, STUDY, Project
-from tiny import labelled_rows, read_csv, save_model, save_table
+from project import REPORT, STUDY, Project, edit_code
+from tiny import labelled_rows, save_model, save_table
 from tracing import on_gpu, op, save
+from transformerbench.pipeline import keys
 
 PREPARE = {"prepare: one", "prepare: two", "describe: one", "describe: two", "floors: one"}
 TOKENIZE = {"tokenize: bert on one", "tokenize: bert on two"}
@@ -33,10 +35,13 @@ CONTRACT = {
 }
 
 
+EVERYTHING = PREPARE | TOKENIZE | CEILINGS | MEASURED | REPORT
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, models):
     project = Project.create(tmp_path_factory.mktemp("finished"), models)
-    assert project.jobs() == PREPARE | TOKENIZE | CEILINGS | MEASURED | REPORT
+    assert project.execute(until="render") == EVERYTHING
     return project
 
 
@@ -45,23 +50,37 @@ def project(finished, tmp_path):
     return finished.copy(tmp_path / "copy")
 
 
-def table(project, name):
-    return read_csv(project.results / "tables" / f"{name}.csv")
+@pytest.mark.slow
+def test_snakemake_takes_a_study_from_its_tables_to_the_pdf(tmp_path, models):
+    project = Project.create(tmp_path, models)
+    assert project.jobs() == EVERYTHING
+    assert (project.results / "report.pdf").read_bytes().startswith(b"%PDF")
+    assert project.jobs() == project.due() == set()
+
+
+def test_snakemake_runs_what_is_due_whatever_its_own_records_say(project):
+    (project.folder / project.table("finetune")[0]["record"]).unlink()
+    (project.folder / project.table("tokens")[1]["record"]).write_text("{")
+    expected = {FOLD.format(1), "tokenize: bert on two"} | SCORE | REPORT
+    assert not (project.folder / ".snakemake").exists()
+    said = project.run("--dry-run")
+    assert set(re.findall(r"^Job \d+: (.*)$", said, re.M)) == project.due() == expected
+    assert re.search("1 score, .*: a result that it reads is made again", said)
 
 
 def test_a_run_fills_the_promised_tables(finished):
     for name, columns in CONTRACT.items():
-        rows = table(finished, name)
+        rows = finished.table(name)
         assert {(row["status"], row["reason"], row["device"]) for row in rows} == {
             ("ok", "", "cpu")
         }
         assert all(row[column] for row in rows for column in ["machine", *columns.split()])
     # Rows of 3 to 12 words in turn, each with two special tokens.
-    described = [(r["rows"], r["duplicates"], r["mean_words"]) for r in table(finished, "datasets")]
+    described = [(r["rows"], r["duplicates"], r["mean_words"]) for r in finished.table("datasets")]
     assert described == [("40", "0", "7.5"), ("10", "0", "7.5")]
-    assert [row["tokens"] for row in table(finished, "tokens")] == ["380", "95"]
-    assert [row["rows"] for row in table(finished, "inference")] == ["16", "16", "10", "10"]
-    assert sum(float(row["share"]) for row in table(finished, "operators")) == pytest.approx(1)
+    assert [row["tokens"] for row in finished.table("tokens")] == ["380", "95"]
+    assert [row["rows"] for row in finished.table("inference")] == ["16", "16", "10", "10"]
+    assert sum(float(row["share"]) for row in finished.table("operators")) == pytest.approx(1)
 
 
 def test_the_report_opens_with_its_answer(finished):
@@ -93,18 +112,20 @@ def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
     # The copy has put the product, and the study's folder, in a new place with new inodes.
     project.edit(f"{SOURCE}/models/packed.py", "import torch\n", "import torch  # a remark\n\n")
     project.edit(f"{SOURCE}/measure/timer.py", "The product's one timer.", "Other words.")
-    project.edit("the tool/rules/inference.smk", "rule inference:", "# A remark.\nrule inference:")
+    project.edit("the tool/rules/inference.smk", "use rule", "# A remark.\nuse rule")
     project.edit("my study/config.yaml", "device: cpu", "device: cpu  # a remark\nseed: 0")
     later = time.time() + 60
     for path in project.top.rglob("*"):
         if not {"results", ".snakemake"} & set(path.parts):
             os.utime(path, (later, later))
-    assert project.due() == set()
+    said = project.run("--force")  # forcing the empty target keeps the report, too
+    assert "Job " not in said
+    assert (project.results / "report.pdf").exists()
 
 
 def test_a_template_edit_only_renders(project):
     project.edit("the tool/report/findings.html", "<h2>Findings</h2>", "<h2>What we found</h2>")
-    assert project.jobs() == {"render: the report"}
+    assert project.execute(until="render") == {"render: the report"}
     assert "What we found" in (project.results / "report.html").read_text()
 
 
@@ -114,14 +135,14 @@ def test_an_added_model_runs_only_its_own_jobs(project):
 
 
 def test_a_dry_run_says_why_and_announces_hours_on_a_cpu(project):
-    assert "Nothing would be recomputed" in project.run("--dry-run")
+    assert "Nothing would be recomputed" in project.explained()
     project.study(
         inference=STUDY["inference"] | {"max_rows": 8},
         finetune=STUDY["finetune"] | {"epochs": [1, 10**8]},
         requirements={"min_f1": 0.5},
     )
-    (project.folder / table(project, "operators")[0]["record"]).unlink()
-    said = project.run("--dry-run")
+    (project.folder / project.table("operators")[0]["record"]).unlink()
+    said = project.explained()
     for line in (
         r"2 inference, about \d+ s: changed: `max_rows`",
         r"2 finetune, about [\d.]+ h: new",
@@ -174,10 +195,9 @@ def test_a_changed_setting_reruns_what_uses_it(project, changes, expected):
         ("weasyprint", {"render: the report"}),
     ],
 )
-def test_another_library_version_reruns_what_uses_it(project, library, expected):
-    installed = project.top / "site" / f"{library}-99.dist-info"
-    installed.mkdir()
-    (installed / "METADATA").write_text(f"Name: {library}\nVersion: 99\n")
+def test_another_library_version_reruns_what_uses_it(project, monkeypatch, library, expected):
+    installed = keys._version
+    monkeypatch.setattr(keys, "_version", lambda name: "99" if name == library else installed(name))
     assert project.due() == expected
 
 
@@ -189,58 +209,79 @@ def test_another_model_revision_reruns_that_model(project):
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("models/training/packed.py", PROFILE | FINETUNE),
-        ("study/sections/finetune.py", FINETUNE | {"floors: one"}),
+        ("models/training/engines.py", PROFILE | FINETUNE),
+        ("experiments/finetune/config.py", FINETUNE | {"floors: one"}),
         ("data/describing.py", {"describe: one", "describe: two"}),
-        ("analysis/statistics.py", set()),
+        ("measure/statistics.py", set()),
+        # No fold runs again for an inference engine, or for the reader of a format.
+        ("models/packed.py", INFERENCE | PROFILE | SCORE),
+        ("models/exported.py", INFERENCE | PROFILE | SCORE),
+        ("data/formats/workbook.py", {"prepare: one", "prepare: two"}),
+        ("data/formats/delimited.py", {"prepare: one", "prepare: two"}),
     ],
 )
-def test_a_changed_module_reruns_what_imports_it(project, module, expected):
-    with (project.top / SOURCE / module).open("a") as file:
-        file.write("ADDED = 1\n")
+def test_a_changed_module_reruns_what_imports_it(project, monkeypatch, module, expected):
+    edit_code(monkeypatch, project.top, module)
     assert project.due() == expected | REPORT
 
 
-def test_another_machine_measures_again_but_keeps_the_tokens(project):
-    project.on_every_start("import psutil; psutil.cpu_count = lambda logical=True: 999")
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        ("pipeline/job.py", "has changed since this job was planned"),
+        ("pipeline/files.py", "Free some space"),
+        ("experiments/finetune/trainer.py", "lower the learning rate"),
+        ("measure/worker.py", "the host ran out of memory"),
+        ("data/splits.py", "names a column of categories"),
+    ],
+)
+def test_a_reworded_message_measures_nothing_again(project, monkeypatch, module, words):
+    edit_code(monkeypatch, project.top, module, words, "other words")
+    assert project.due() <= REPORT
+
+
+def test_a_table_saved_in_another_way_is_only_read_again(project):
+    text = (project.folder / "one.csv").read_text()
+    (project.folder / "one.csv").write_text(text.replace(",", ";"), "utf-8-sig")
+    assert project.due() == {"prepare: one"} | REPORT
+
+
+def test_another_machine_measures_again_but_keeps_the_tokens(project, monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 999)
     assert project.due() == MEASURED | CEILINGS | REPORT
 
 
 def test_going_back_reuses_results_and_the_report_follows(project):
     def shown():
-        return table(project, "inference"), (project.results / "report.html").read_text()
+        return project.table("inference"), (project.results / "report.html").read_text()
 
     first = shown()
     project.study(inference={"datasets": ["two"], "batch_sizes": [5], "repeats": 1}, finetune=None)
-    assert project.jobs() == {"inference: bert on two (cpu)"} | REPORT
-    assert {row["batch_size"] for row in table(project, "inference")} == {"5"}
+    assert project.execute(until="render") == {"inference: bert on two (cpu)"} | REPORT
+    assert {row["batch_size"] for row in project.table("inference")} == {"5"}
     assert "Fine-tun" not in shown()[1]
     assert not (project.results / "tables" / "finetune.csv").exists()
     project.study()
-    shutil.rmtree(project.folder / ".snakemake")
-    assert project.jobs() == REPORT
+    assert project.execute(until="render") == REPORT
     assert shown() == first
 
 
 def test_a_measurement_taken_again_reaches_the_report(project):
-    before = table(project, "inference")[0]
-    assert project.jobs("--force", before["record"]) == {"inference: bert on one (cpu)"}
+    before = project.table("inference")[0]
+    assert project.execute(before["record"], until="inference") == {"inference: bert on one (cpu)"}
     assert not (project.results / "report.pdf").exists()
-    assert project.jobs() == REPORT
-    assert table(project, "inference")[0]["seconds"] != before["seconds"]
+    assert project.due() == REPORT
+    project.execute()
+    assert project.table("inference")[0]["seconds"] != before["seconds"]
 
 
 def test_deleted_files_are_remade_and_nothing_else(project):
     shutil.rmtree(project.results / "data")
-    (project.folder / table(project, "operators")[0]["record"]).unlink()
+    (project.folder / project.table("operators")[0]["record"]).unlink()
     assert project.due() == PREPARE | TOKENIZE | PROFILE | REPORT
 
 
-def test_forcing_the_empty_target_keeps_the_report(project):
-    assert project.jobs("--force") == set()
-    assert (project.results / "report.pdf").exists()
-
-
+@pytest.mark.slow
 def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
     (project.folder / "gpt2" / "model.safetensors").write_bytes(b"damaged")
     narrowed = {step: STUDY[step] | {"models": ["bert"]} for step in ("inference", "finetune")}
@@ -248,7 +289,7 @@ def test_a_failing_model_costs_only_its_own_rows_and_is_tried_again(project):
     output = project.run(fails=True)
     assert "FAILED profile: gpt2 on two" in output
     assert "Traceback" not in output
-    (failed,) = [row for row in table(project, "operators") if row["model"] == "gpt2"]
+    (failed,) = [row for row in project.table("operators") if row["model"] == "gpt2"]
     assert (failed["status"], failed["self_ms"]) == ("failed", "")
     assert "header" in failed["reason"]
     assert "incomplete" in PdfReader(project.results / "report.pdf").pages[0].extract_text()
@@ -267,15 +308,13 @@ def test_a_model_that_cannot_be_tokenized_says_why_in_every_table(project):
     (project.folder / "gpt2" / "tokenizer.json").unlink()
     (project.folder / "gpt2" / "tokenizer_config.json").unlink()
     project.study(models=["bert", "gpt2"])
-    project.run(fails=True)
+    project.execute(fails=True)
     for name in ("tokens", "inference", "operators", "finetune"):
-        found = {
-            (r["model"], r["status"], "tokenizer" in r["reason"]) for r in table(project, name)
-        }
+        found = {(r["model"], r["status"], "tokenizer" in r["reason"]) for r in project.table(name)}
         assert found == {("bert", "ok", False), ("gpt2", "failed", True)}
 
 
-def test_a_study_of_traces_alone_follows_their_content(project):
+def test_a_study_of_traces_alone_follows_their_content(project, capsys):
     def trace(name, microseconds):
         product = ("aten::mm", microseconds, [3000, 3000], [3000, 3000])
         save(on_gpu(product), project.folder / name, gpu="Tesla T4")
@@ -287,14 +326,15 @@ def test_a_study_of_traces_alone_follows_their_content(project):
     listed = ["a.json", {"path": "b c.json.gz", "name": "=b"}, {"path": "own.json", "here": True}]
     nothing_else = dict.fromkeys(["models", "datasets", "inference", "profile", "finetune"])
     project.study(traces=[*listed, "bad.json"], **nothing_else)
-    assert "FAILED trace: bad.json: bad.json is cut off" in project.run(fails=True)
-    assert [(r["trace"], r["bound"], r["ceilings"]) for r in table(project, "profiles")] == [
+    project.execute(fails=True)
+    assert "FAILED trace: bad.json: bad.json is cut off" in capsys.readouterr().err
+    assert [(r["trace"], r["bound"], r["ceilings"]) for r in project.table("profiles")] == [
         ("a.json", "compute", "advertised"),
         ("'=b", "compute", "advertised"),
         ("own.json", "memory", "measured"),
         ("bad.json", "", ""),
     ]
-    assert float(table(project, "side_by_side")[0]["difference_ms"]) == -10
+    assert float(project.table("side_by_side")[0]["difference_ms"]) == -10
     assert "Traces side by side" in (project.results / "report.html").read_text()
     project.study(traces=listed, **nothing_else)
     trace("a.json", 30_000)
@@ -329,9 +369,9 @@ def test_the_best_configuration_is_saved_and_the_metrics_follow_from_the_predict
         "save": True,
     }
     project.study(models=["gpt2"], datasets=[dataset], inference=None, profile=None, finetune=grid)
-    assert len([job for job in project.jobs() if job.startswith("choose")]) == 1
-    predictions = table(project, "predictions")
-    for fold in table(project, "finetune"):
+    assert len([job for job in project.execute() if job.startswith("choose")]) == 1
+    predictions = project.table("predictions")
+    for fold in project.table("finetune"):
         own = [
             r
             for r in predictions
@@ -349,7 +389,7 @@ def test_the_best_configuration_is_saved_and_the_metrics_follow_from_the_predict
                 precision_score(*pair, pos_label="'=Nein", zero_division=0),
             ]
         )
-    (saved,) = table(project, "saved")
+    (saved,) = project.table("saved")
     assert (saved["learning_rate"], saved["train_rows"]) == ("0.003", "160")
     classify = pipeline(
         "text-classification", model=str(project.folder / saved["folder"]), device="cpu"
@@ -360,7 +400,7 @@ def test_the_best_configuration_is_saved_and_the_metrics_follow_from_the_predict
         ["=Nein", "Ja é"],
         20,
     )
-    assert project.due() == set()
+    assert project.due() == {"render: the report"}
 
 
 def test_a_wrong_study_is_refused_before_any_job(project):
@@ -371,6 +411,7 @@ def test_a_wrong_study_is_refused_before_any_job(project):
     assert "Job " not in output
 
 
+@pytest.mark.slow
 def test_without_pango_the_user_gets_the_command_first_and_then_the_html(project):
     project.on_every_start("import sys; sys.modules['weasyprint'] = None")
     project.study(profile=None)

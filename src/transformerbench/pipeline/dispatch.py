@@ -99,16 +99,11 @@ class Launch:
     cores: int = 1
     gpus: int | None = None  # of `--resources`
     defaults: dict[str, str] = field(default_factory=dict)  # a profile's `default-resources`
-    forced: frozenset[str] = frozenset()  # the rules and files of `--forcerun`
-    force_all: bool = False
-
-    def forces(self, job: Job) -> bool:
-        return self.force_all or job.step.name in self.forced or str(job.record) in self.forced
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, launch: Launch, reruns: Collection[Job]) -> None:
-        self.plan, self.launch, self._reruns = plan, launch, reruns
+    def __init__(self, plan: Plan, launch: Launch) -> None:
+        self.plan, self.launch = plan, launch
         if launch.cluster and (model := launch.defaults.get("gpu_model")):
             try:
                 checked_gpu_model(model)
@@ -127,7 +122,7 @@ class Dispatcher:
         in_order = sorted(plan.jobs, key=lambda key: plan.jobs[key].spec.area != files.DATA)
         self._priorities = {key: rank for rank, key in enumerate(reversed(in_order))}
 
-    def request(self, key: str) -> JobRequest:
+    def request(self, key: str, reruns: Collection[Job] = ()) -> JobRequest:
         job = self.plan.jobs[key]
         spec = job.spec
         own = self._resources.get(spec.target.machine, {}) if spec.target else {}
@@ -140,7 +135,7 @@ class Dispatcher:
         else:
             placement.pop("gpu_model", None)
         # A finished job forgets an input that is gone, or remaking that would rerun it.
-        finished = job not in self._reruns and job.record.exists()
+        finished = job not in reruns and job.record.exists()
         minutes = FIRST_MINUTES + math.ceil(MARGIN * job.cost.seconds / 60)
         return JobRequest(
             title=job.title,

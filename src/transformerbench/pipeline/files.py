@@ -47,13 +47,8 @@ LOG_ENDINGS = (".log", ".progress", ".failure")
 
 
 PROBE_BYTES = 2**16
-STORAGE_ADVICE = {
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
-    **dict.fromkeys(
-        (errno.EROFS, errno.EACCES, errno.EPERM),
-        "Make the folder writable, or copy it to one that is",
-    ),
-}
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def beside_log(record: Path, ending: str) -> Path:
@@ -72,11 +67,11 @@ def writing(path: Path) -> Iterator[None]:
         # The block may also read a user's file, whose faults are another matter.
         named = Path(os.fsdecode(error.filename or path)).absolute()
         there = named.is_relative_to(path.parent.absolute()) or named in path.absolute().parents
-        if error.errno not in STORAGE_ADVICE or not there:
+        if error.errno not in FULL + READ_ONLY or not there:
             raise
+        advice = "Free some space" if error.errno in FULL else "Make the folder writable"
         raise StorageError(
-            f"Cannot write {path}: {error.strerror}. {STORAGE_ADVICE[error.errno]}, and run again. "
-            "Finished jobs are kept."
+            f"Cannot write {path}: {error.strerror}. {advice}, and run again."
         ) from error
 
 

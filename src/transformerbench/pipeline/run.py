@@ -36,7 +36,7 @@ from transformerbench.pipeline.records import (
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.reruns import find_reruns, set_aside
+from transformerbench.pipeline.reruns import Rerun, find_reruns, set_aside
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.summary import Rendered, Summary, summary_text
 from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
@@ -62,9 +62,11 @@ class Run:
             del plan.jobs[self.render.record.stem]
             self.render = plan.rendering(plan.aggregate, pdf=False)
         self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
-        self.reruns = find_reruns(plan, launch.forces)
-        self.dispatcher = Dispatcher(plan, launch, self.reruns)
-        self.requests = JobRequests(self.dispatcher.request, self.dispatcher.placing)
+        self.reruns: dict[Job, Rerun] = {}
+        self.dispatcher = Dispatcher(plan, launch)
+        self.requests = JobRequests(
+            lambda key: self.dispatcher.request(key, self.reruns), self.dispatcher.placing
+        )
         self.environment = environment_of(root, launch)
         self._due: list[Job] = []
         self._stopped = False
@@ -77,10 +79,15 @@ class Run:
         if not self.pdf:
             _say(missing_pango())
 
-    @property
-    def invalid_records(self) -> set[str]:
-        """Snakemake sees only that these exist, so it is told to make them again."""
-        return {str(job.record) for job in self.reruns if not self.launch.forces(job)}
+    def check_results(self, forced: Iterable[str]) -> list[str]:
+        """The records that exist but must be made again, given the rules and files to force."""
+        names = set(map(os.path.normpath, forced))
+
+        def is_forced(job: Job) -> bool:
+            return job.step.name in names or str(job.record) in names
+
+        self.reruns = find_reruns(self.plan, is_forced)
+        return [str(job.record) for job in self.reruns]
 
     def jobs_making(self, outputs: Iterable[str]) -> list[Job]:
         due = set(map(Path, outputs))
@@ -131,11 +138,14 @@ class Run:
         elif failures and all(job.spec.area != files.CURRENT for job in failures):
             aggregate = self.plan.aggregation(complete=False)
             jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
-            if all(subprocess.call(self.dispatcher.command(job.spec)) == 0 for job in jobs):
+            if all(map(self._run_now, jobs)):
                 self._show_report(jobs[-1])
         _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
             _say(f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.record, '.log')}")
+
+    def _run_now(self, job: Job) -> bool:
+        return subprocess.call(self.dispatcher.command(job.spec)) == 0
 
     def _pass_on_sigterm(self) -> None:
         """Snakemake itself would wait for the running jobs, which may take hours."""

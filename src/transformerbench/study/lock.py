@@ -119,7 +119,9 @@ class Lock(BaseModel):
 
 def resolve(study: Study, cluster: bool = False) -> Lock:
     """Check everything that can be checked before a job starts, and report it all at once."""
-    named = study.machines or [MachineSettings(name=CLUSTER)] * cluster
+    named = study.machines
+    if cluster and not named:
+        named = [MachineSettings(name=CLUSTER)]
     gpus = [] if named else alike_gpus()
     gpu = next(iter(gpus), None)
     lock = Lock(machine=describe_machine(gpu), gpus=len(gpus))

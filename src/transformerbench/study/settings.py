@@ -62,7 +62,7 @@ class Settings(BaseModel):
 
 
 class Section(Settings):
-    """The settings of an experiment. It runs for each of its models and datasets, on each device."""
+    """An experiment's settings. It runs for each of its models and datasets, on each device."""
 
     measures: ClassVar[tuple[str, ...]] = ()  # the keys of `requirements` that it can decide
     needs_labels: ClassVar[bool] = False

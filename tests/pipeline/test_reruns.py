@@ -1,0 +1,201 @@
+"""No stale or damaged result is used, and none that still holds is thrown away."""
+
+import errno
+import json
+import os
+import pathlib
+import tarfile
+
+import pytest
+
+from project import REPORT, ROOT, STUDY, Project, edit_code
+from transformerbench.data import tokenizing
+from transformerbench.errors import DamagedFileError, StorageError
+from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.pipeline import files, job
+from transformerbench.pipeline.integrity import checksums_of_inputs
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.records import read_stored
+from transformerbench.reporting.aggregate import aggregate, report_sections
+
+FOLD = "finetune: bert on one (cpu, padded, batch 16, rate 5e-05, epochs 1, fold {} of 2)"
+FOLDS = {FOLD.format(1), FOLD.format(2)}
+AFTER_FOLDS = {"save: one (cpu)", "score: bert on one (cpu)"}
+TOKENIZE, INFERENCE = {"tokenize: bert on one"}, {"inference: bert on one (cpu)"}
+AGGREGATE, RENDER = {"aggregate: tables and findings"}, {"render: the report"}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, models):
+    project = Project.create(
+        tmp_path_factory.mktemp("finished"),
+        models,
+        datasets=STUDY["datasets"][:1],
+        inference={"engines": ["padded"], "max_rows": 8, "repeats": 1, "requests": 0},
+        finetune=STUDY["finetune"] | {"save": True},
+        profile=None,
+    )
+    project.execute()
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    project = finished.copy(tmp_path / "copy")
+    assert project.due() == RENDER
+    return project
+
+
+def stored(project, pattern):
+    return min(project.results.glob(pattern))
+
+
+def aggregated(project, monkeypatch):
+    """As `report_only` would, which runs no job."""
+    monkeypatch.chdir(project.folder)
+    return aggregate(report_sections(EXPERIMENTS), read_stored(files.MANIFEST, Manifest))
+
+
+def test_forcing_the_folds_saves_and_scores_again(project):
+    assert project.execute("finetune") == FOLDS | AFTER_FOLDS | AGGREGATE
+    assert project.due() == RENDER
+
+
+def test_a_deleted_fold_is_saved_and_scored_again(project):
+    (project.folder / project.table("finetune")[1]["record"]).unlink()
+    assert project.due() == {FOLD.format(2)} | AFTER_FOLDS | REPORT
+
+
+def test_a_run_that_ends_after_the_folds_leaves_no_stale_model_in_the_report(project, monkeypatch):
+    assert project.execute("finetune", until="finetune") == FOLDS
+    assert project.due() == AFTER_FOLDS | REPORT
+    assert "a file that it read has changed since" in project.explained()
+    found = aggregated(project, monkeypatch)
+    (saved,) = found.tables["saved"].records()
+    assert (saved["status"], saved["folder"], found.summary.complete) == ("failed", None, False)
+    assert "has changed since" in saved["reason"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "remade"),
+    [
+        ("data/tokenize/*.tokens.bin", TOKENIZE),
+        ("data/prepare/*.examples.jsonl", {"prepare: one"}),
+        ("runs/*/save/*.model/model.safetensors", {"save: one (cpu)"}),
+        ("runs/*/inference/*.json", INFERENCE),
+        ("tables/inference.csv", set()),
+    ],
+)
+def test_a_file_that_is_cut_short_is_made_again(project, pattern, remade):
+    path = stored(project, pattern)
+    size = path.stat().st_size
+    os.truncate(path, size - 400)
+    assert "is damaged" in project.explained()
+    assert project.execute() == remade | AGGREGATE
+    assert path.stat().st_size > size - 400
+    assert bool(list(project.results.rglob("*.damaged"))) == bool(remade)
+    assert project.due() == RENDER
+
+
+def test_one_changed_byte_is_found_under_the_old_time(project, monkeypatch):
+    path = stored(project, "data/tokenize/*.tokens.bin")
+    before, content = path.stat(), bytearray(path.read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.due() == TOKENIZE | REPORT
+    with pytest.raises(DamagedFileError, match=r"tokens\.bin is damaged"):
+        checksums_of_inputs([path])
+    summary = aggregated(project, monkeypatch).summary
+    assert not summary.complete
+    assert any("tokens.bin is damaged" in warning.text for warning in summary.warnings)
+
+
+def test_a_saved_model_may_be_moved_away_or_be_given_more_files(project):
+    folder = stored(project, "runs/*/save/*.model")
+    (folder / "README.md").write_text("Ours.")
+    assert project.due() == RENDER
+    folder.rename(project.top / "deployed")
+    assert project.due() == RENDER
+
+
+def test_new_tokenizing_code_that_gives_the_same_tokens_keeps_every_measurement(
+    project, monkeypatch
+):
+    before = {path: text for path, text in project.records().items() if path.parts[0] == "runs"}
+    edit_code(monkeypatch, project.top, "data/tokenizing.py")
+    assert "only if the examples or tokens come out different" in project.explained()
+    assert project.execute() == TOKENIZE | AGGREGATE
+    assert before.items() <= project.records().items()
+    assert project.due() == RENDER
+
+
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_new_tokenizing_code_that_gives_other_tokens_measures_again(
+    project, monkeypatch, in_one_run
+):
+    texts = tokenizing.stored_texts
+    monkeypatch.setattr(tokenizing, "stored_texts", lambda path: (f"{t} w1" for t in texts(path)))
+    edit_code(monkeypatch, project.top, "data/tokenizing.py")
+    measured = INFERENCE | FOLDS | AFTER_FOLDS
+    if in_one_run:
+        assert project.execute() == TOKENIZE | measured | AGGREGATE
+        assert len(list(project.results.rglob("*.previous"))) == len(measured)
+    else:
+        assert project.execute(until="tokenize") == TOKENIZE
+        assert project.due() == measured | REPORT
+        assert "only if" not in project.explained()
+
+
+def test_lack_of_memory_beside_another_program_is_tried_again(project):
+    record = json.loads((path := stored(project, "runs/*/inference/*.json")).read_text())
+    result = Inference.model_validate(record["result"])
+    machine, idle = read_stored(project.folder / files.MANIFEST, Manifest).machine, 0
+    sample = job.TelemetrySample(seconds=0, host_memory_mib=idle)
+    result.candidates += [
+        Candidate(engine="padded", dtype="fp32", batch_size=9, status="out_of_memory", reason="")
+    ]
+    assert job._provisional(result, machine, sample) is None
+    result.other_gpu_processes = 1
+    reason = job._provisional(result, machine, sample)
+    assert "other programs used the GPU" in reason
+    path.write_text(json.dumps(record | {"provisional": reason}))
+    assert project.due() == INFERENCE | REPORT
+    assert reason in project.explained()
+
+
+def test_after_the_upgrade_the_dry_run_says_why_and_nothing_old_is_deleted(tmp_path, models):
+    project = Project.create(tmp_path, models)
+    with tarfile.open(ROOT / "tests" / "stored" / "format-1.tar.xz") as archive:
+        archive.extractall(project.folder, filter="data")
+    (project.folder / "one.csv").replace(project.folder / "words.csv")
+    (project.folder / "step.json").write_text("{}")
+    old, manifest = project.records(), (project.results / "manifest.json").read_text()
+    lines = [line for line in project.explained().splitlines() if " finetune, " in line]
+    assert len(lines) == 1
+    assert "transformerbench was upgraded" in lines[0]
+    assert project.execute(until="prepare") == {"prepare: words"}
+    assert old.items() <= project.records().items()
+    assert [path.read_text() for path in project.results.glob("earlier/*")] == [manifest]
+
+
+@pytest.mark.parametrize(
+    ("number", "advice"),
+    [(errno.ENOSPC, "Free some space"), (errno.EROFS, "Make the folder writable")],
+)
+def test_a_folder_that_takes_no_file_is_named_before_any_job(project, monkeypatch, number, advice):
+    def refuse(path, *_, **__):
+        raise OSError(number, os.strerror(number), str(path))
+
+    before = project.records()
+    monkeypatch.setattr(pathlib.Path, "write_text", refuse)
+    with pytest.raises(StorageError, match=f"Cannot write results/.*{advice}"):
+        project.execute("finetune")
+    assert project.records() == before
+    assert (project.results / "tables" / "finetune.csv").exists()
+
+
+def test_a_users_file_that_cannot_be_read_is_not_blamed_on_the_results(here):
+    with pytest.raises(PermissionError), files.replacing(here / "results" / "examples"):
+        raise PermissionError(errno.EACCES, "Permission denied", "data.csv")

@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+
+from transformerbench.experiments.toy.records import Counted
+
+from transformerbench.reporting.compare import timing
+from transformerbench.reporting.tables import (
+    JobRow,
+    ReportSection,
+    SectionResult,
+    job_results,
+    table_of,
+)
+
+
+@dataclass(kw_only=True)
+class ToyRow(JobRow):
+    total: int | None = None
+
+
+def analyse(manifest):
+    rows = [ToyRow.of(row, counted) for _, row, counted in job_results(manifest, "toy", Counted)]
+    return SectionResult({"toy": table_of(ToyRow, rows)}, [f"The sum is {rows[0].total}."])
+
+
+def timings(manifest):
+    for entry, row, counted in job_results(manifest, "toy", Counted):
+        yield timing("count", row, counted.seconds, entry.settings)
+
+
+SECTIONS = (
+    ReportSection(
+        name="toy",
+        steps=("toy",),
+        analyse=analyse,
+        tables={"toy": ToyRow},
+        title="How far it counts",
+        templates=("toy",),
+        timings=timings,
+    ),
+)

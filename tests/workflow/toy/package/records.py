@@ -1,0 +1,6 @@
+from pydantic import BaseModel
+
+
+class Counted(BaseModel):
+    total: int
+    seconds: list[float]
