@@ -1,5 +1,6 @@
-# Hand-written CUDA against PyTorch, on SAXPY and on networks from 4-5-1 up. Without a GPU,
-# the C kernels race PyTorch on the CPU. `device: [cuda, cpu]` does both.
+# This study benchmarks hand-written CUDA kernels against PyTorch, on SAXPY and on feed-forward
+# networks. The smallest network has 4 inputs, 5 hidden units and 1 output. Without a GPU, the
+# study benchmarks the C kernels on the CPU instead. Set `device: [cuda, cpu]` to do both.
 #
 #   snakemake --cores 1 --resources gpu=1 --configfile studies/cuda-vs-pytorch.yaml
 

@@ -1,12 +1,12 @@
-# What fine-tuning BERT and DistilBERT on Fake News Filipino costs, and how good it gets.
-# The articles and their labels are those of Cruz, Tan and Cheng (LREC 2020), from
+# This study fine-tunes BERT and DistilBERT on Fake News Filipino, and measures their cost and
+# accuracy. The articles and their labels are those of Cruz, Tan and Cheng (LREC 2020), from
 # https://huggingface.co/datasets/jcblaise/fake_news_filipino. Save them as
-# fake_news_filipino.csv, with the columns `article` and `label`, and name that folder:
+# fake_news_filipino.csv, with the columns `article` and `label`. Then give that file's folder:
 #
 #   snakemake --cores 1 --resources gpu=1 --configfile studies/fake-news.yaml \
 #       --config data_folder=path/to/folder
 #
-# At this size it is for a GPU. docs/benchmarks.md has a cut for a CPU.
+# At this size, the study needs a GPU. docs/benchmarks.md has a smaller version for a CPU.
 
 data_folder: data
 
@@ -19,14 +19,14 @@ datasets:
     path: fake_news_filipino.csv
     text: article
     label: label
-    positive: "1"  # fake
+    positive: "1"  # the label of fake articles
     clean: {lowercase: true, remove_punctuation: true, stopwords: [english, tagalog]}
 
 finetune:
   batch_sizes: [16, 32]
   learning_rates: [1.0e-5]
   epochs: [2]
-  folds: 2  # enough to compare costs; take 5 to tell accuracies apart
+  folds: 2  # enough to compare costs; use 5 to compare accuracies
   published:
     - {name: transfer learning, accuracy: 91%, source: "Cruz, Tan and Cheng, LREC 2020"}
     - {name: multitask learning, accuracy: 96%, source: "Cruz, Tan and Cheng, LREC 2020"}

@@ -1,4 +1,4 @@
-# The whole chain on a tiny model, to see that everything works:
+# To check your installation, run this study. It goes from the data to the report on a tiny model.
 #
 #   snakemake --cores 1 --resources gpu=1 --configfile studies/quick.yaml
 
