@@ -30,9 +30,23 @@ def blocks(kind):
 
 
 def keys(model):
+    """The full path of each key, such as `datasets.clean.stem`."""
     for name, field in model.model_fields.items():
         yield name
-        yield from keys(part) if (part := inner(field.annotation)) else []
+        if part := inner(field.annotation):
+            yield from (f"{name}.{key}" for key in keys(part))
+
+
+def undocumented_keys(page):
+    """A key needs a row, with a meaning, in the table under its own section's heading."""
+    documented = set()
+    for title, text in re.findall(
+        r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE
+    ):
+        section = "" if title == "Top level" else title.strip("`").lower() + "."
+        for names in re.findall(r"^\| (`[^|]*)\|[^|]*\| [^|\s]", text, re.MULTILINE):
+            documented.update(section + name for name in re.findall("`(.*?)`", names))
+    return [key for key in keys(STUDY_SCHEMA) if key not in documented]
 
 
 def test_the_published_schema_is_the_current_one():
@@ -74,7 +88,24 @@ def test_each_example_of_a_study_is_valid():
 
 
 def test_every_key_is_documented():
-    assert [key for key in keys(STUDY_SCHEMA) if not re.search(rf"[`.{{ ]{key}[`.,:}}]", ALL)] == []
+    assert undocumented_keys(PAGES[ROOT / "docs" / "study.md"]) == []
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "replacement", "missing"),
+    [
+        ("## Top level", "seed", "", "seed"),
+        ("### `scaling`", "repeats", "", "scaling.repeats"),
+        ("### `scaling`", "steps", "| `steps` | `5` | |", "scaling.steps"),
+        ("### `finetune`", "folds", "Set `folds` to 5.", "finetune.folds"),
+        ("### `finetune`", "published.f1", "| `f1` | none | Its F1 |", "finetune.published.f1"),
+    ],
+    ids=["no row", "only in other sections", "no meaning", "only in prose", "without its path"],
+)
+def test_a_key_that_is_only_named_elsewhere_is_not_documented(heading, row, replacement, missing):
+    before, _, after = PAGES[ROOT / "docs" / "study.md"].partition(heading)
+    after = re.sub(rf"^\| `{row}` .*", replacement, after, count=1, flags=re.MULTILINE)
+    assert undocumented_keys(before + heading + after) == [missing]
 
 
 def test_each_documented_key_exists_and_has_that_default():
