@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, cycle
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -187,12 +187,8 @@ def _draw(axes: Axes, jobs: list[list[Row]], key: str, unit_seconds: int) -> Non
         start = times[-1]
 
 
-def line_label(row: Row) -> str:
-    return f"{row['engine']}, {row['dtype']}"
-
-
-def line_axes(lines: Sequence[Sequence[Row]]) -> tuple[Axes, dict[str, str]]:
-    markers = dict(zip(dict.fromkeys(line_label(line[0]) for line in lines), cycle(MARKERS)))
+def line_axes(labels: Iterable[str]) -> tuple[Axes, dict[str, str]]:
+    markers = dict(zip(dict.fromkeys(labels), cycle(MARKERS)))
     height = max(2.1, 0.3 + 0.17 * len(markers))
     axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes(
         (0.1, 0.4 / height, 0.66, 1 - 0.48 / height)

@@ -11,7 +11,6 @@ from transformerbench.reporting.figures import (
     Row,
     finished_lines,
     line_axes,
-    line_label,
 )
 from transformerbench.reporting.tables import grouped
 
@@ -19,13 +18,14 @@ from transformerbench.reporting.tables import grouped
 @matplotlib.rc_context(STYLE)
 def generation(timed: Sequence[Row], colours: Mapping[str, str]) -> str:
     lines = grouped(timed, itemgetter("engine", "dtype"))
-    axes, markers = line_axes(lines)
-    for line in lines:
+    labels = [f"{line[0]['engine']}, {line[0]['dtype']}" for line in lines]
+    axes, markers = line_axes(labels)
+    for label, line in zip(labels, lines, strict=True):
         line = sorted(line, key=itemgetter("prompt_tokens"))
         values = ([row[key] for row in line] for key in ("prompt_tokens", "tokens_per_s"))
         axes.plot(
             *values,
-            marker=markers[line_label(line[0])],
+            marker=markers[label],
             color=colours[line[0]["model"]],
             lw=0.9,
             ms=4,

@@ -16,7 +16,6 @@ from transformerbench.reporting.figures import (
     address,
     finished_lines,
     line_axes,
-    line_label,
     rows_chart,
 )
 from transformerbench.reporting.tables import grouped
@@ -58,13 +57,14 @@ def _x(row: Row, axis: str) -> float:
 
 @matplotlib.rc_context(STYLE)
 def sweep(lines: Sequence[Sequence[Row]], axis: str, colours: Mapping[str, str]) -> str:
-    axes, markers = line_axes(lines)
-    for line in lines:
+    labels = [f"{line[0]['engine']}, {line[0]['dtype']}" for line in lines]
+    axes, markers = line_axes(labels)
+    for label, line in zip(labels, lines, strict=True):
         line = sorted(line, key=lambda row: _x(row, axis))
         points = [(_x(row, axis), row["rows_per_s"]) for row in line]
         axes.plot(
             *zip(*points, strict=True),
-            marker=markers[line_label(line[0])],
+            marker=markers[label],
             color=colours[line[0]["model"]],
             lw=0.9,
             ms=4,
