@@ -3,6 +3,7 @@
 import pytest
 
 from jobs import call_here, job
+from made_up import Run
 from nvml import Clock
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.experiments.generation import worker as generation_worker
@@ -81,3 +82,14 @@ def test_a_checkpoints_end_of_text_does_not_cut_the_run_short(here):
 def test_an_encoder_is_skipped(models):
     reasons = {(trial.status, trial.reason) for trial in generated(models["bert"])}
     assert reasons == {("skipped", "the checkpoint has no head for generating text")}
+
+
+def test_a_job_that_failed_has_a_row_without_times_for_each_trial():
+    run = Run()
+    run.add("generation", None, dataset=None, engines=["cached"], dtypes=["fp32"], **SETTINGS)
+    rows = run.finish()["generation"]
+    assert [(row["prompt_tokens"], row["status"]) for row in rows] == [
+        (4, "failed"),
+        (20, "failed"),
+    ]
+    assert [(row["first_token_seconds"], row["tokens_per_s"]) for row in rows] == [(None, None)] * 2

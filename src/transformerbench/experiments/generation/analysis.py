@@ -1,100 +1,119 @@
 """Generation: the time to the first token, and tokens per second beside the bandwidth's limit."""
 
 from collections.abc import Iterator
-from operator import itemgetter
+from dataclasses import dataclass
 
 from transformerbench.experiments.generation.records import Generation, Trial, trials
-from transformerbench.measure.statistics import ENDS, geometric_mean, process_medians
+from transformerbench.measure.statistics import geometric_mean, process_medians
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    OUTCOME,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
     Timing,
     disturbed,
-    frame,
     grouped,
-    results,
+    hidden,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import duration, figure, percent
 from transformerbench.traces.roofline import Peaks
 
-COLUMNS = [
-    *("machine", "device", "model", "engine", "dtype", "prompt_tokens", "new_tokens", "threads"),
-    *("first_token_seconds", "first_token_seconds_low", "first_token_seconds_high"),
-    *("tokens_per_s", "tokens_per_s_low", "tokens_per_s_high", "limit_tokens_per_s"),
-    *("limit_share", "relative_error", "agreement", "processes", *OUTCOME),
-]
+
+@dataclass(kw_only=True)
+class GenerationRow(JobRow):
+    """One engine and dtype on one length of prompt."""
+
+    dataset: str | None = hidden()
+    engine: str = ""
+    dtype: str = ""
+    prompt_tokens: int = 0
+    new_tokens: int = 0
+    threads: int = 0
+    first_token_seconds: float | None = None
+    first_token_seconds_low: float | None = None
+    first_token_seconds_high: float | None = None
+    tokens_per_s: float | None = None  # of the tokens after the first
+    tokens_per_s_low: float | None = None
+    tokens_per_s_high: float | None = None
+    limit_tokens_per_s: float | None = None  # if each token only had to read the weights
+    limit_share: float | None = None
+    relative_error: float | None = None
+    agreement: float | None = None
+    processes: int | None = None
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, roofs = [], peaks_by_device(manifest)
-    for entry, shared, job in results(manifest, "generation", Generation):
-        shared |= {"threads": manifest.threads, "new_tokens": entry.settings["new_tokens"]}
-        if job:
-            shared |= job.model_dump(exclude={"trials"})
-            rows += [shared | _timed(trial, roofs.get(entry.device)) for trial in job.trials]
-        else:
-            rows += [trial.model_dump() | shared for trial in trials(entry.settings)]
-    timed = [row for row in rows if row["status"] == "ok"]
+    rows, peaks = [], peaks_by_device(manifest)
+    for row, trial in _untimed_rows(manifest):
+        if row.status == "ok":
+            _add_times(row, trial, peaks.get(row.device))
+        rows.append(row)
+    timed = [row for row in rows if row.status == "ok"]
     findings = [
         _finding(own, manifest.min_agreement)
-        for own in grouped(timed, itemgetter("model", "device"))
+        for own in grouped(timed, lambda row: (row.model, row.device))
     ]
     warnings = unfinished("Generation", rows) + disturbed("generation", rows)
     return SectionResult(
-        {"generation": frame(rows, COLUMNS)}, list(filter(None, findings)), warnings
+        {"generation": table_of(GenerationRow, rows)}, list(filter(None, findings)), warnings
     )
 
 
-def _timed(trial: Trial, roof: Peaks | None) -> Row:
-    row = trial.model_dump(exclude={"first_token_seconds"})
-    if trial.status != "ok":
-        return row
+def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, Trial]]:
+    """A job without a result gives its own outcome to each trial that it would have run."""
+    for entry, shared, job in job_results(manifest, "generation", Generation):
+        for trial in job.trials if job else trials(entry.settings):
+            sources = (shared, job, trial) if job else (trial, shared)
+            row = GenerationRow.of(
+                *sources,
+                threads=manifest.threads,
+                new_tokens=entry.settings["new_tokens"],
+                first_token_seconds=None,  # the trial's field of this name holds raw samples
+            )
+            yield row, trial
+
+
+def _add_times(row: GenerationRow, trial: Trial, peaks: Peaks | None) -> None:
     first = geometric_mean(process_medians(trial.first_token_seconds))
-    rate = geometric_mean([1 / seconds for seconds in process_medians(trial.token_seconds)])
-    for end, seconds, per_second in zip(ENDS, first, rate, strict=True):
-        row |= {f"first_token_seconds{end}": seconds, f"tokens_per_s{end}": per_second}
-    if roof and trial.weight_bytes:
-        limit = roof.reading / trial.weight_bytes
-        row |= {"limit_tokens_per_s": limit, "limit_share": rate.value / limit}
-    return row | {"processes": len(trial.token_seconds)}
+    throughput = geometric_mean([1 / seconds for seconds in process_medians(trial.token_seconds)])
+    row.first_token_seconds, row.first_token_seconds_low, row.first_token_seconds_high = first
+    row.tokens_per_s, row.tokens_per_s_low, row.tokens_per_s_high = throughput
+    row.processes = len(trial.token_seconds)
+    if peaks and trial.weight_bytes:
+        row.limit_tokens_per_s = peaks.reading / trial.weight_bytes
+        row.limit_share = throughput.value / row.limit_tokens_per_s
 
 
-def _finding(rows: list[Row], threshold: float) -> str | None:
+def _finding(rows: list[GenerationRow], min_agreement: float) -> str | None:
     """At the longest prompt, where the cache matters most."""
-    longest = max(row["prompt_tokens"] for row in rows)
-    rows = [row for row in rows if row["prompt_tokens"] == longest]
-    sound = [row for row in rows if row["agreement"] is None or row["agreement"] >= threshold]
-    if not sound:
+    longest = max(row.prompt_tokens for row in rows)
+    rows = [row for row in rows if row.prompt_tokens == longest]
+    accurate = [row for row in rows if row.agreement is None or row.agreement >= min_agreement]
+    if not accurate:
         return None
-    best = max(sound, key=itemgetter("tokens_per_s"))
+    best = max(accurate, key=lambda row: row.tokens_per_s or 0)
     text = (
-        f"After a prompt of {longest:,} tokens, {best['model']} ({best['device']}, "
-        f"{best['dtype']}, "
-        f"{best['engine']}) gave its first token in {duration(best['first_token_seconds'])} and "
-        f"then {figure(best['tokens_per_s'])} tokens/s"
+        f"After a prompt of {longest:,} tokens, {best.model} ({best.device}, {best.dtype}, "
+        f"{best.engine}) gave its first token in {duration(best.first_token_seconds)} and then "
+        f"{figure(best.tokens_per_s)} tokens/s"
     )
-    if best.get("limit_share"):
-        text += f", {percent(best['limit_share'])} of what the memory's bandwidth allows"
+    if best.limit_share:
+        text += f", which is {percent(best.limit_share)} of what the memory bandwidth allows"
     for row in rows:
-        if row["dtype"] == best["dtype"] and row is not best:
-            text += f"; {row['engine']}, {figure(row['tokens_per_s'])}"
+        if row.dtype == best.dtype and row is not best:
+            text += f". The {row.engine} engine gave {figure(row.tokens_per_s)} tokens/s"
     return f"{text}."
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in results(manifest, "generation", Generation):
-        shared |= job.model_dump(exclude={"trials"}) if job else {}
-        for trial in job.trials if job else trials(entry.settings):
-            row = shared | trial.model_dump(exclude=None if job else {"status", "reason"})
-            yield timing("first token", row, process_medians(trial.first_token_seconds))
-            later = process_medians(trial.token_seconds)
-            yield timing("later token", row, later, entry.settings["new_tokens"])
+    for row, trial in _untimed_rows(manifest):
+        yield timing("first token", row, process_medians(trial.first_token_seconds))
+        yield timing("later token", row, process_medians(trial.token_seconds), row.new_tokens)
 
 
 SECTIONS = (
@@ -102,6 +121,7 @@ SECTIONS = (
         name="generation",
         steps=("generation",),
         analyse=analyse,
+        tables={"generation": GenerationRow},
         title="How fast it generates",
         templates=("generation",),
         figures="transformerbench.experiments.generation.figures",

@@ -1,125 +1,162 @@
 """Scaling: what each strategy gains over one process, and what it costs."""
 
+import math
 from collections.abc import Iterator
-from operator import itemgetter
+from dataclasses import dataclass, replace
 
-from transformerbench.experiments.scaling.records import ParallelConfig, Scaling, parallel_configs
+from transformerbench.experiments.scaling.records import (
+    SINGLE,
+    ParallelConfig,
+    Scaling,
+    parallel_configs,
+)
 from transformerbench.measure.statistics import (
-    ENDS,
     geometric_mean,
     process_medians,
     unpaired_speedup,
     verdict,
 )
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.tables import (
-    OUTCOME,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
     Timing,
     disturbed,
-    frame,
     grouped,
-    results,
+    hidden,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
 
-JOB = ["machine", "device", "model", "dtype", "batch_size", "length"]
-COLUMNS = [
-    *(*JOB, "strategy", "processes", "threads", "steps", "repeats"),
-    *("step_seconds", "step_seconds_low", "step_seconds_high"),
-    *("speedup", "speedup_low", "speedup_high", "verdict", "efficiency", "peak_mib"),
-    *("communication_share", "loss", "loss_error", "shares_cores", *OUTCOME),
-]
+
+@dataclass(kw_only=True)
+class ScalingRow(JobRow):
+    """One strategy on a number of processes."""
+
+    dataset: str | None = hidden()
+    dtype: str = ""
+    batch_size: int = 0  # of all processes together
+    length: int = 0
+    strategy: str = ""
+    processes: int = 1
+    threads: int | None = None  # of each process
+    steps: int = 0
+    repeats: int = 0
+    step_seconds: float | None = None
+    step_seconds_low: float | None = None
+    step_seconds_high: float | None = None
+    speedup: float | None = None  # over one process
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    verdict: str | None = None
+    efficiency: float | None = None  # the speed-up divided by the processes
+    peak_mib: float | None = None
+    communication_share: float | None = None
+    loss: float | None = None
+    loss_error: float | None = None
+    shares_cores: bool | None = None
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     rows, findings = [], []
-    for entry, shared, job in results(manifest, "scaling", Scaling):
-        shared = entry.settings | shared | (job.model_dump(exclude={"teams"}) if job else {})
-        found = job.teams if job else parallel_configs(entry.settings)
-        single, *several = (
-            shared | _timed(team, found[0], job)
-            if job
-            else shared | team.model_dump(include={"strategy", "processes"})
-            for team in found
-        )
+    for entry, shared, job in job_results(manifest, "scaling", Scaling):
+        own = []
+        for row, config in _untimed_rows(entry, shared, job):
+            if job and row.status == "ok":
+                _add_measurements(row, config, job)
+            own.append(row)
+        single, *parallel = own
         # On one process, every strategy is the plain loop.
-        names = entry.settings["strategies"] if 1 in entry.settings["processes"] else ["single"]
-        own = [single | {"strategy": name} for name in names] + several
-        rows += [row for same in grouped(own, itemgetter("strategy")) for row in same]
-        findings += _finding(single, [row for row in several if row["status"] == "ok"])
+        names = entry.settings["strategies"] if 1 in entry.settings["processes"] else [SINGLE]
+        own = [replace(single, strategy=name) for name in names] + parallel
+        rows += [row for same in grouped(own, lambda row: row.strategy) for row in same]
+        if timed := [row for row in parallel if row.status == "ok"]:
+            findings.append(_finding(single, timed))
     warnings = unfinished("Scaling", rows) + disturbed("scaling", rows) + _warnings(rows)
-    return SectionResult({"scaling": frame(rows, COLUMNS)}, findings, warnings)
+    return SectionResult({"scaling": table_of(ScalingRow, rows)}, findings, warnings)
 
 
-def _timed(team: ParallelConfig, single: ParallelConfig, job: Scaling) -> Row:
-    row = team.model_dump(include={"strategy", "processes", "status", "reason"})
-    if team.status != "ok":
-        return row
-    row |= team.model_dump(include={"peak_mib", "communication_share", "loss_error"})
-    row |= {"loss": team.losses[-1], "shares_cores": team.processes * job.threads > job.cores}
-    medians = process_medians(team.step_seconds)
-    row |= {f"step_seconds{e}": s for e, s in zip(ENDS, geometric_mean(medians), strict=True)}
-    if team is single:
-        return row | {"speedup": 1.0, "efficiency": 1.0, "loss_error": None}
-    if single.status == "ok":
-        gain = unpaired_speedup(medians, process_medians(single.step_seconds))
-        row |= {f"speedup{end}": value for end, value in zip(ENDS, gain, strict=True)}
-        row |= {"verdict": verdict(gain), "efficiency": gain.value / team.processes}
-    return row
-
-
-def _finding(single: Row, several: list[Row]) -> list[str]:
-    if not several:
-        return []
-    best = min(several, key=itemgetter("step_seconds"))
-    text = (
-        f"A training step of {best['model']} ({best['device']}, {best['dtype']}, "
-        f"{counted(best['batch_size'], 'row')} of {counted(best['length'], 'token')}) took "
-        f"{duration(best['step_seconds'])} with {best['strategy']} on {best['processes']} processes"
-    )
-    if best.get("speedup"):
-        text += f", {figure(best['speedup'])} times the speed of one"
-        text += interval(best["speedup_low"], best["speedup_high"])
-        text += f": {best['verdict']}, at an efficiency of {percent(best['efficiency'])}"
-    if single.get("peak_mib"):
-        least = min(several, key=itemgetter("peak_mib"))
-        text += (
-            f". The least memory in each process was {figure(least['peak_mib'])} MiB, with "
-            f"{least['strategy']} on {least['processes']}; one alone took "
-            f"{figure(single['peak_mib'])}"
+def _untimed_rows(
+    entry: Entry, shared: JobRow, job: Scaling | None
+) -> Iterator[tuple[ScalingRow, ParallelConfig]]:
+    """The single process comes first. Without a result, each row has the job's own outcome."""
+    sources = (shared, job) if job else (shared,)
+    for config in job.teams if job else parallel_configs(entry.settings):
+        row = ScalingRow.of(
+            entry.settings, *sources, strategy=config.strategy, processes=config.processes
         )
-    return [f"{text}."]
+        if job:
+            row.status, row.reason = config.status, config.reason
+        yield row, config
 
 
-def _warnings(rows: list[Row]) -> list[str]:
-    several = [row for row in rows if row["status"] == "ok" and row["processes"] > 1]
-    said = []
-    if crowded := [str(row["processes"]) for row in several if row["shares_cores"]]:
-        said.append(
+def _add_measurements(row: ScalingRow, config: ParallelConfig, job: Scaling) -> None:
+    medians = process_medians(config.step_seconds)
+    row.step_seconds, row.step_seconds_low, row.step_seconds_high = geometric_mean(medians)
+    row.peak_mib = config.peak_mib
+    row.communication_share = config.communication_share
+    row.loss = config.losses[-1]
+    row.shares_cores = config.processes * job.threads > job.cores
+    single = job.teams[0]
+    if config is single:
+        row.speedup = row.efficiency = 1.0
+        return
+    row.loss_error = config.loss_error
+    if single.status == "ok":
+        speedup = unpaired_speedup(medians, process_medians(single.step_seconds))
+        row.speedup, row.speedup_low, row.speedup_high = speedup
+        row.verdict = verdict(speedup)
+        row.efficiency = speedup.value / config.processes
+
+
+def _finding(single: ScalingRow, parallel: list[ScalingRow]) -> str:
+    best = min(parallel, key=lambda row: row.step_seconds or math.inf)
+    text = (
+        f"A training step of {best.model} ({best.device}, {best.dtype}, "
+        f"{counted(best.batch_size, 'row')} of {counted(best.length, 'token')}) took "
+        f"{duration(best.step_seconds)} with {best.strategy} on {best.processes} processes"
+    )
+    if best.speedup:
+        text += f", {figure(best.speedup)} times the speed of one process"
+        text += interval(best.speedup_low, best.speedup_high)
+        text += f": {best.verdict}. The scaling efficiency is {percent(best.efficiency)}"
+    if single.peak_mib:
+        least = min(parallel, key=lambda row: row.peak_mib or math.inf)
+        text += (
+            f". Memory per process was lowest with {least.strategy} on {least.processes} "
+            f"processes: {figure(least.peak_mib)} MiB, against {figure(single.peak_mib)} MiB "
+            "for one process"
+        )
+    return f"{text}."
+
+
+def _warnings(rows: list[ScalingRow]) -> list[str]:
+    parallel = [row for row in rows if row.status == "ok" and row.processes > 1]
+    warnings = []
+    if crowded := [str(row.processes) for row in parallel if row.shares_cores]:
+        warnings.append(
             f"Scaling to {listing(crowded)} processes had too few cores for each to have its own, "
             "so those times do not show what more hardware would give."
         )
-    if unchecked := [row["model"] for row in several if row["loss_error"] is None]:
-        said.append(
-            f"One process could not train {listing(unchecked)}, so the losses of several are "
-            "checked against nothing, and there is no efficiency."
+    if unchecked := [str(row.model) for row in parallel if row.loss_error is None]:
+        warnings.append(
+            f"One process could not train {listing(unchecked)}, so the losses on several "
+            "processes are unchecked, and there is no scaling efficiency."
         )
-    return said
+    return warnings
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in results(manifest, "scaling", Scaling):
-        shared = entry.settings | shared | (job.model_dump(exclude={"teams"}) if job else {})
-        for team in job.teams if job else parallel_configs(entry.settings):
-            row = shared | team.model_dump(exclude=None if job else {"status", "reason"})
-            more = f"length {entry.settings['length']}"
-            most = max(entry.settings["processes"])  # among which the threads are divided
-            yield timing("training step", row, process_medians(team.step_seconds), most, more=more)
+    for entry, shared, job in job_results(manifest, "scaling", Scaling):
+        more = f"length {entry.settings['length']}"
+        most = max(entry.settings["processes"])  # among which the threads are divided
+        for row, config in _untimed_rows(entry, shared, job):
+            seconds = process_medians(config.step_seconds)
+            yield timing("training step", row, seconds, most, more=more)
 
 
 SECTIONS = (
@@ -127,6 +164,7 @@ SECTIONS = (
         name="scaling",
         steps=("scaling",),
         analyse=analyse,
+        tables={"scaling": ScalingRow},
         title="On several processes",
         templates=("scaling",),
         figures="transformerbench.experiments.scaling.figures",
