@@ -20,11 +20,11 @@ from tiny import labelled_rows
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.kernels import gpt2_worker
 from transformerbench.experiments.kernels.config import Gpt2Settings
-from transformerbench.experiments.kernels.gpt2_analysis import flops, weight_bytes
-from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass
+from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row, flops, weight_bytes
+from transformerbench.experiments.kernels.records import TOP_DOWN, Gpt2Kernels, Pass
 from transformerbench.experiments.kernels.run import measure_gpt2_kernels
 from transformerbench.kernels import building
-from transformerbench.kernels.building import VERSIONS, Shape
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape
 from transformerbench.kernels.gpt2 import NativeGpt2, perplexities, prose, weights_of
 from transformerbench.kernels.library import open_library
 from transformerbench.measure import counters
@@ -273,6 +273,10 @@ def test_rates_gains_and_shares_come_from_the_samples(here):
     assert "40.0 times the speed of scalar, and 1.50 times PyTorch's" in run.findings
     assert "at a 1.00% higher perplexity" in run.findings
     assert "Retiring" in run.html
+
+
+def test_every_function_and_top_down_category_has_a_column():
+    assert {f"{name}_share" for name in (*FUNCTIONS, *TOP_DOWN)} <= set(Gpt2Row.columns())
 
 
 INTEL = """4677067630,,TOPDOWN.SLOTS,16029302700,100.00,60.0,%  tma_backend_bound

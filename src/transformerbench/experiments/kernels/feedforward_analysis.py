@@ -1,181 +1,232 @@
-"""SAXPY and networks: times, and the size at which the lead changes hands."""
+"""SAXPY and feedforward networks: times, and the sizes at which a kernel and PyTorch cross over."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from operator import itemgetter
 
-from transformerbench.experiments.kernels.records import (
-    Feedforward,
-    KernelCase,
-    kernel_cases,
-)
+from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
 from transformerbench.measure.statistics import (
     geometric_mean,
     paired_speedup,
     process_medians,
     verdict,
 )
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.tables import (
     ENDINGS,
-    OUTCOME,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
+    TableRow,
     Timing,
     disturbed,
-    frame,
     grouped,
-    results,
+    hidden,
+    job_results,
+    table_of,
 )
 from transformerbench.reporting.wording import figure, listing
 
-WHO = ["machine", "device", "implementation"]
-TIMES = [
-    *("seconds", "seconds_low", "seconds_high", "kernel_seconds", "seconds_with_transfers"),
-    *(
-        "against_pytorch",
-        "against_pytorch_low",
-        "against_pytorch_high",
-        "verdict",
-        "relative_error",
-    ),
-]
-COLUMNS = {
-    "feedforward": [*WHO, "width", "depth", "batch_size", *TIMES, *OUTCOME],
-    "saxpy": [*WHO, "size", *TIMES, "gb_per_s", *OUTCOME],
-    "crossovers": [
-        *WHO,
-        "problem",
-        "depth",
-        "batch_size",
-        "below",
-        "above",
-        "leader_below",
-        "words",
-    ],
-}
 SAXPY_BYTES = 12  # for each element: two reads and a write
-NO_GPU = {"device": "cuda", "status": "skipped", "reason": "the study's device is not cuda"}
+MAX_CROSSOVERS = 2  # in a finding
+
+
+@dataclass(kw_only=True)
+class KernelRow(JobRow):
+    """One implementation of a network or, with a `size`, of SAXPY."""
+
+    model: str | None = hidden()
+    dataset: str | None = hidden()
+    implementation: str = ""
+    width: int | None = None
+    depth: int | None = None
+    batch_size: int | None = None
+    size: int | None = None
+    seconds: float | None = None
+    seconds_low: float | None = None
+    seconds_high: float | None = None
+    kernel_seconds: float | None = None
+    seconds_with_transfers: float | None = None
+    against_pytorch: float | None = None
+    against_pytorch_low: float | None = None
+    against_pytorch_high: float | None = None
+    verdict: str | None = None
+    relative_error: float | None = None
+    gb_per_s: float | None = None
+    medians: list[float] = hidden([])  # a call's seconds in each process
+
+    @property
+    def axis(self) -> str:
+        """The name of the dimension that grows along a curve."""
+        return "size" if self.size else "width"
+
+    @property
+    def axis_value(self) -> int:
+        return self.size or self.width or 0
+
+
+@dataclass(kw_only=True)
+class NetworkRow(KernelRow):
+    size: int | None = hidden()
+    gb_per_s: float | None = hidden()
+
+
+@dataclass(kw_only=True)
+class SaxpyRow(KernelRow):
+    width: int | None = hidden()
+    depth: int | None = hidden()
+    batch_size: int | None = hidden()
+
+
+@dataclass(kw_only=True)
+class CrossoverRow(TableRow):
+    """The two sizes between which the lead changes, or a curve on which it does not."""
+
+    machine: str | None = None
+    device: str | None = None
+    implementation: str = ""
+    problem: str = ""
+    depth: int | None = None
+    batch_size: int | None = None
+    below: int | None = None
+    above: int | None = None
+    leader_below: str | None = None
+    words: str = ""
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, found = [], list(results(manifest, "feedforward", Feedforward))
-    for entry, shared, job in found:
-        if job:
-            rows += [shared | job.model_dump(exclude={"laps"}) | _timed(lap) for lap in job.laps]
-        else:
-            rows += [_timed(lap) | shared for lap in kernel_cases(entry.settings, shared["device"])]
-    part = SectionResult(warnings=_warnings(rows))
-    if all(entry.device != "cuda" for entry, _, _ in found):
-        on_gpu = [
-            lap
-            for lap in kernel_cases(found[0][0].settings, "cuda")
-            if lap.implementation != "pytorch"
-        ]
-        rows += [_timed(lap) | NO_GPU | {"machine": manifest.machine_name} for lap in on_gpu]
-    timed = [row for row in rows if row["status"] == "ok"]
-    for same in grouped(timed, itemgetter("device", "width", "depth", "batch_size", "size")):
-        _compare(same)
-    tuned = [row for row in timed if row["implementation"].endswith("_tiled") and "verdict" in row]
-    lines = grouped(tuned, itemgetter("device", "depth", "batch_size"))
-    crossovers = [row for line in lines for row in _crossovers(line)]
-    for device in grouped(lines, lambda line: line[0]["device"]):
-        part.findings.append(_finding(device, crossovers))
-    tables = {"feedforward": [row for row in rows if not row["size"]], "crossovers": crossovers}
-    tables["saxpy"] = [row for row in rows if row["size"]]
-    part.tables = {name: frame(tables[name], columns) for name, columns in COLUMNS.items()}
-    return part
+    rows, jobs = [], list(job_results(manifest, "feedforward", Feedforward))
+    for entry, shared, job in jobs:
+        for row, case in _untimed_rows(entry, shared, job):
+            if row.status == "ok" and case.seconds:
+                _add_times(row, case)
+            rows.append(row)
+    warnings = _warnings(rows)
+    entries = [entry for entry, _, _ in jobs]
+    if all(entry.device != "cuda" for entry in entries):
+        rows += _skipped_cuda_rows(entries[0], manifest.machine_name)
+    timed = [row for row in rows if row.status == "ok"]
+    for same in grouped(timed, lambda r: (r.device, r.width, r.depth, r.batch_size, r.size)):
+        _add_speedups(same)
+    tiled = [row for row in timed if row.implementation.endswith("_tiled") and row.verdict]
+    curves = grouped(tiled, lambda row: (row.device, row.depth, row.batch_size))
+    crossovers = [row for curve in curves for row in _crossovers(curve)]
+    findings = [_finding(own, crossovers) for own in grouped(tiled, lambda row: row.device)]
+    tables = {
+        "feedforward": table_of(NetworkRow, (row for row in rows if not row.size)),
+        "saxpy": table_of(SaxpyRow, (row for row in rows if row.size)),
+        "crossovers": table_of(CrossoverRow, crossovers),
+    }
+    return SectionResult(tables, findings, warnings)
 
 
-def _timed(lap: KernelCase) -> Row:
-    row = lap.model_dump(exclude={"seconds", "seconds_with_transfers"})
-    if lap.status != "ok" or not lap.seconds:
-        return row
-    time = geometric_mean(medians := process_medians(lap.seconds))
-    row |= dict(zip(TIMES[:3], time, strict=True)) | {"medians": medians}
-    if lap.seconds_with_transfers:
-        row["seconds_with_transfers"] = geometric_mean(
-            process_medians(lap.seconds_with_transfers)
-        ).value
-    return row | {"gb_per_s": lap.size and SAXPY_BYTES * lap.size / 1e9 / time.value}
+def _untimed_rows(
+    entry: Entry, shared: JobRow, job: Feedforward | None
+) -> Iterator[tuple[KernelRow, KernelCase]]:
+    """A job without a result gives its own outcome to each case that it would have run."""
+    assert shared.device
+    for case in job.laps if job else kernel_cases(entry.settings, shared.device):
+        sources = (shared, job, case) if job else (case, shared)
+        # The record's fields of these names hold raw samples.
+        yield KernelRow.of(*sources, seconds=None, seconds_with_transfers=None), case
 
 
-def _compare(rows: list[Row]) -> None:
-    """Against the quicker way of PyTorch, eager or under a graph."""
-    rivals = [row for row in rows if row["implementation"].startswith("pytorch")]
-    for row in (row for row in rows if rivals and row not in rivals):
-        gain = paired_speedup(row["medians"], min(rivals, key=itemgetter("seconds"))["medians"])
-        row |= dict(zip(TIMES[5:8], gain, strict=True)) | {"verdict": verdict(gain)}
+def _skipped_cuda_rows(entry: Entry, machine: str) -> list[KernelRow]:
+    """So that the report says why the CUDA kernels have no times."""
+    reason = "the study's device is not cuda"
+    shared = JobRow(machine=machine, device="cuda", status="skipped", reason=reason)
+    rows = _untimed_rows(entry, shared, None)
+    return [row for row, _ in rows if row.implementation != "pytorch"]
 
 
-def _crossovers(line: list[Row]) -> Iterator[Row]:
-    """Only sizes at which one side is shown to be faster count. A line without any has one row."""
-    first = line[0]
-    axis = "size" if first["size"] else "width"
-    row = {key: first[key] for key in (*WHO, "depth", "batch_size")}
-    row["problem"] = "saxpy" if first["size"] else "network"
-    leaders = {"faster": first["implementation"], "slower": "PyTorch"}
-    decided = [(r[axis], leaders[r["verdict"]]) for r in line if r["verdict"] in leaders]
+def _add_times(row: KernelRow, case: KernelCase) -> None:
+    row.medians = process_medians(case.seconds)
+    time = geometric_mean(row.medians)
+    row.seconds, row.seconds_low, row.seconds_high = time
+    if with_transfers := process_medians(case.seconds_with_transfers):
+        row.seconds_with_transfers = geometric_mean(with_transfers).value
+    if row.size:
+        row.gb_per_s = SAXPY_BYTES * row.size / 1e9 / time.value
+
+
+def _add_speedups(rows: list[KernelRow]) -> None:
+    """Against PyTorch in its faster mode, which is eager or under a CUDA graph."""
+    pytorch = [row for row in rows if row.implementation.startswith("pytorch")]
+    if not pytorch:
+        return
+    fastest = min(pytorch, key=lambda row: row.seconds or math.inf)
+    for row in rows:
+        if row not in pytorch:
+            speedup = paired_speedup(row.medians, fastest.medians)
+            row.against_pytorch, row.against_pytorch_low, row.against_pytorch_high = speedup
+            row.verdict = verdict(speedup)
+
+
+def _crossovers(curve: list[KernelRow]) -> Iterator[CrossoverRow]:
+    """Only sizes at which one of the two is shown to be faster count."""
+    first, axis = curve[0], curve[0].axis
+    shared = CrossoverRow.of(first, problem="saxpy" if first.size else "network")
+    leaders = {"faster": first.implementation, "slower": "PyTorch"}
+    decided = [(row.axis_value, leaders[row.verdict]) for row in curve if row.verdict in leaders]
     changes = [(a, b) for a, b in pairwise(decided) if a[1] != b[1]]
     for (below, before), (above, after) in changes:
         words = f"{before} leads at {axis} {below:,}, and {after} at {above:,}"
-        yield row | {"below": below, "above": above, "leader_below": before, "words": words}
+        yield replace(shared, below=below, above=above, leader_below=before, words=words)
     if not decided:
-        yield row | {"words": f"neither is shown to lead at any {axis}"}
+        yield replace(shared, words=f"neither is shown to lead at any {axis}")
     elif not changes:
-        where = (
-            f"every {axis}"
-            if len(decided) == len(line)
-            else f"{axis} {listing(f'{n:,}' for n, _ in decided)}"
-        )
-        rest = "" if len(decided) == len(line) else ", and the others are too close to tell"
-        yield row | {
-            "leader_below": decided[0][1],
-            "words": f"no crossover is shown: {decided[0][1]} leads at {where}{rest}",
-        }
+        leader, where = decided[0][1], f"every {axis}"
+        if len(decided) < len(curve):
+            sizes = listing(f"{size:,}" for size, _ in decided)
+            where = f"{axis} {sizes}, and the others are too close to tell"
+        words = f"no crossover is shown: {leader} leads at {where}"
+        yield replace(shared, leader_below=leader, words=words)
 
 
-def _finding(lines: list[list[Row]], crossovers: list[Row]) -> str:
-    first = lines[0][0]
-    gains = [row["against_pytorch"] for line in lines for row in line]
-    span = " to ".join(dict.fromkeys([figure(min(gains)), figure(max(gains))]))
+def _finding(tiled: list[KernelRow], crossovers: list[CrossoverRow]) -> str:
+    """For one device."""
+    first = tiled[0]
+    speedups = [row.against_pytorch for row in tiled if row.against_pytorch]
+    span = " to ".join(dict.fromkeys([figure(min(speedups)), figure(max(speedups))]))
     text = (
-        f"On {first['device']}, {first['implementation']} ran networks and SAXPY at {span} times "
-        "the speed of PyTorch's quickest way. "
+        f"On {first.device}, {first.implementation} ran networks and SAXPY at {span} times the "
+        "speed of PyTorch in its fastest mode."
     )
-    said = [
-        (f"at depth {row['depth']} and batch {row['batch_size']:,}" if row["depth"] else "in SAXPY")
-        + f", {row['words']}"
-        for row in crossovers
-        if row["device"] == first["device"] and row.get("above")
+    changes = []
+    for row in crossovers:
+        if row.device == first.device and row.above:
+            where = (
+                f"at depth {row.depth} and batch {row.batch_size:,}" if row.depth else "in SAXPY"
+            )
+            changes.append(f"{where}, {row.words}")
+    if not changes:
+        return f"{text} No crossover is shown within these sizes."
+    text += f" The lead depends on the size: {'; '.join(changes[:MAX_CROSSOVERS])}."
+    if len(changes) > MAX_CROSSOVERS:
+        text += f" The report lists {len(changes) - MAX_CROSSOVERS} more."
+    return text
+
+
+def _warnings(rows: list[KernelRow]) -> list[str]:
+    untimed = [row for row in rows if row.status != "ok"]
+    warnings = [
+        f"The benchmark of {listing(row.implementation for row in same)} "
+        f"{ENDINGS[same[0].status]}: {(same[0].reason or '').rstrip('.')}."
+        for same in grouped(untimed, lambda row: (row.status, row.reason))
     ]
-    if not said:
-        return f"{text}No crossover is shown within these sizes."
-    more = f"; {len(said) - 2} more are in the report" * (len(said) > 2)
-    return f"{text}The lead changes hands: {'; '.join(said[:2])}{more}."
-
-
-def _warnings(rows: list[Row]) -> list[str]:
-    lacking = grouped((r for r in rows if r["status"] != "ok"), itemgetter("status", "reason"))
-    named = (row | {"model": f"the kernels' race on {row['device']}"} for row in rows)
-    return [
-        f"The race of {listing(row['implementation'] for row in same)} "
-        f"{ENDINGS[same[0]['status']]}: {same[0]['reason'].rstrip('.')}."
-        for same in lacking
-    ] + disturbed("feedforward", named)
+    # These jobs have no model by which the warning could name them.
+    named = (replace(row, model=f"the kernel benchmark on {row.device}") for row in rows)
+    return warnings + disturbed("feedforward", named)
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in results(manifest, "feedforward", Feedforward):
-        shared |= {"model": ""} | (job.model_dump(exclude={"laps"}) if job else {})
-        for lap in job.laps if job else kernel_cases(entry.settings, shared["device"]):
-            row = shared | lap.model_dump(exclude=None if job else {"status", "reason"})
-            size = f"SAXPY of {lap.size:,}" if lap.size else f"{lap.depth} × {lap.width}"
-            yield timing(
-                "call", row, process_medians(lap.seconds), more=f"{size}, {lap.implementation}"
-            )
+    for entry, shared, job in job_results(manifest, "feedforward", Feedforward):
+        for row, case in _untimed_rows(entry, shared, job):
+            problem = f"SAXPY of {row.size:,}" if row.size else f"{row.depth} × {row.width}"
+            more = f"{problem}, {row.implementation}"
+            yield timing("call", row, process_medians(case.seconds), more=more)
 
 
 SECTIONS = (
@@ -183,6 +234,7 @@ SECTIONS = (
         name="feedforward",
         steps=("feedforward",),
         analyse=analyse,
+        tables={"feedforward": NetworkRow, "saxpy": SaxpyRow, "crossovers": CrossoverRow},
         title="Hand-written kernels",
         templates=("feedforward",),
         figures="transformerbench.experiments.kernels.figures",

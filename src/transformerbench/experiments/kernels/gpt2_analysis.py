@@ -1,60 +1,90 @@
-"""GPT-2's versions: what each idea gains, and how near the ceilings the last ones come."""
+"""GPT-2 in C: what each version gains, and how near it comes to the machine's measured peaks."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from operator import itemgetter
 
-from transformerbench.experiments.kernels.records import (
-    TOP_DOWN,
-    Gpt2Kernels,
-    Pass,
-    passes,
-)
-from transformerbench.kernels.building import FUNCTIONS, Shape
-from transformerbench.measure.statistics import (
-    ENDS,
-    geometric_mean,
-    paired_speedup,
-    process_medians,
-)
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass, passes
+from transformerbench.kernels.building import Shape
+from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
+from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    OUTCOME,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
     Timing,
     disturbed,
-    frame,
     grouped,
-    results,
+    hidden,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import duration, figure, interval, percent
 from transformerbench.traces.roofline import Peaks
 
-WITH_ENDS = ("seconds", "gain", "against_pytorch", "decode_tokens_per_s")
-COLUMNS = [
-    *("machine", "device", "model", "version", "tokens", "new_tokens", "threads", "processes"),
-    *(name + end for name in WITH_ENDS for end in ENDS),
-    *("gain_over", "gflops_per_s", "matrix_share", "gb_per_s", "bandwidth_share"),
-    *("decode_gb_per_s", "decode_bandwidth_share", "relative_error", "same_tokens"),
-    *(
-        "perplexity_change",
-        "perplexity_tokens",
-        *(f"{name}_share" for name in (*FUNCTIONS, *TOP_DOWN)),
-    ),
-    *("no_counters", "compiler", "flags", *OUTCOME),
-]
-ONE_THREAD = ("scalar", "simd")
+SINGLE_THREADED = ("scalar", "simd")
 EXACT_INPUTS = 8  # of the int8 head, as in kernels.h
-MOST_PERPLEXITY = 0.02
+MAX_PERPLEXITY_CHANGE = 0.02  # beyond it, int8 gets a warning
+
+
+@dataclass(kw_only=True)
+class Gpt2Row(JobRow):
+    """One version on one length of prompt."""
+
+    dataset: str | None = hidden()
+    version: str = ""
+    tokens: int = 0
+    new_tokens: int = 0
+    threads: int = 0
+    processes: int | None = None
+    seconds: float | None = None  # for the prompt
+    seconds_low: float | None = None
+    seconds_high: float | None = None
+    gain: float | None = None  # the speed-up over the version `gain_over`
+    gain_low: float | None = None
+    gain_high: float | None = None
+    against_pytorch: float | None = None
+    against_pytorch_low: float | None = None
+    against_pytorch_high: float | None = None
+    decode_tokens_per_s: float | None = None
+    decode_tokens_per_s_low: float | None = None
+    decode_tokens_per_s_high: float | None = None
+    gain_over: str | None = None
+    gflops_per_s: float | None = None
+    matrix_share: float | None = None  # of the peak FLOP/s
+    gb_per_s: float | None = None
+    bandwidth_share: float | None = None
+    decode_gb_per_s: float | None = None
+    decode_bandwidth_share: float | None = None
+    relative_error: float | None = None
+    same_tokens: float | None = None
+    perplexity_change: float | None = None
+    perplexity_tokens: int | None = None
+    # The prompt's time, by the functions of gpt2.c.
+    embed_share: float | None = None
+    norm_share: float | None = None
+    linear_share: float | None = None
+    attention_share: float | None = None
+    gelu_share: float | None = None
+    add_share: float | None = None
+    head_share: float | None = None
+    # The top-down split of the processor's issue slots.
+    front_end_share: float | None = None
+    back_end_share: float | None = None
+    speculation_share: float | None = None
+    retiring_share: float | None = None
+    no_counters: str | None = None  # why there is no top-down split
+    compiler: str | None = None
+    flags: str | None = None
+    medians: list[float] = hidden([])  # the prompt's seconds in each process
 
 
 def flops(shape: Shape, tokens: int) -> int:
-    """Of the matrix products, with causal attention, and the head for the last position only."""
+    """Of the matmuls, with causal attention, and with the head for the last position only."""
     layer = tokens * (4 * shape.width + 2 * shape.wide) + tokens * (tokens + 1)
     return 2 * shape.width * (shape.layers * layer + shape.vocabulary)
 
@@ -69,110 +99,112 @@ def weight_bytes(shape: Shape, version: str) -> int:
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, roof = [], peaks_by_device(manifest).get("cpu")
-    for entry, shared, job in results(manifest, "gpt2_kernels", Gpt2Kernels):
-        shared |= {"new_tokens": entry.settings["new_tokens"]}
-        if job:
-            shared |= job.model_dump(include={"no_counters", "other_cores"})
-            shared |= {"compiler": job.built.compiler, "flags": " ".join(job.built.flags) or None}
-            own = [shared | _timed(each, job.shape, roof) for each in job.passes]
-        else:
-            own = [
-                each.model_dump(include={"version", "tokens"}) | shared
-                for each in passes(entry.settings)
-            ]
-        for row in own:
-            row["threads"] = 1 if row["version"] in ONE_THREAD else manifest.threads
-        for same in grouped((row for row in own if row["status"] == "ok"), itemgetter("tokens")):
-            _compare(same)
+    rows, peaks = [], peaks_by_device(manifest).get("cpu")
+    for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
+        own = []
+        for row, samples in _untimed_rows(entry, shared, job):
+            row.threads = 1 if row.version in SINGLE_THREADED else manifest.threads
+            if job and row.status == "ok":
+                assert job.shape
+                _add_measurements(row, samples, job.shape, peaks)
+            own.append(row)
+        for same in grouped((row for row in own if row.status == "ok"), lambda row: row.tokens):
+            _add_speedups(same)
         rows += own
-    timed = [row for row in rows if row["status"] == "ok"]
+    timed = [row for row in rows if row.status == "ok"]
     warnings = unfinished("GPT-2 in C", rows) + disturbed("gpt2_kernels", rows)
-    lossy = (row for row in timed if (row.get("perplexity_change") or 0) > MOST_PERPLEXITY)
+    lossy = (row for row in timed if (row.perplexity_change or 0) > MAX_PERPLEXITY_CHANGE)
     warnings += [
-        f"In int8, the perplexity of {row['model']} is {percent(row['perplexity_change'])} higher."
-        for row, *_ in grouped(lossy, itemgetter("model"))
+        f"In int8, the perplexity of {row.model} is {percent(row.perplexity_change)} higher."
+        for row, *_ in grouped(lossy, lambda row: row.model)
     ]
-    findings = filter(None, map(_finding, grouped(timed, itemgetter("model"))))
-    return SectionResult({"gpt2_kernels": frame(rows, COLUMNS)}, list(findings), warnings)
+    findings = filter(None, map(_finding, grouped(timed, lambda row: row.model)))
+    return SectionResult({"gpt2_kernels": table_of(Gpt2Row, rows)}, list(findings), warnings)
 
 
-def _ended(name: str, estimate: tuple[float | None, ...]) -> Row:
-    return {name + end: value for end, value in zip(ENDS, estimate, strict=True)}
+def _untimed_rows(
+    entry: Entry, shared: JobRow, job: Gpt2Kernels | None
+) -> Iterator[tuple[Gpt2Row, Pass]]:
+    """A job without a result gives its own outcome to each pass that it would have run."""
+    for samples in job.passes if job else passes(entry.settings):
+        sources = (shared, job, samples) if job else (samples, shared)
+        # The record's `seconds` are raw samples, and the row's are their mean.
+        row = Gpt2Row.of(*sources, new_tokens=entry.settings["new_tokens"], seconds=None)
+        if job:
+            row.compiler, row.flags = job.built.compiler, " ".join(job.built.flags) or None
+        yield row, samples
 
 
-def _timed(each: Pass, shape: Shape | None, roof: Peaks | None) -> Row:
-    row = each.model_dump(exclude={"seconds"})
-    if each.status != "ok":
-        return row
-    assert shape
-    medians = process_medians(each.seconds)
-    time = geometric_mean(medians)
-    rate = geometric_mean([1 / seconds for seconds in process_medians(each.token_seconds)])
-    row |= _ended("seconds", time) | _ended("decode_tokens_per_s", rate)
-    row |= {"medians": medians, "processes": len(medians)}
-    read = weight_bytes(shape, each.version) / 1e9
-    row |= {"gflops_per_s": flops(shape, each.tokens) / 1e9 / time.value}
-    row |= {"gb_per_s": read / time.value, "decode_gb_per_s": read * rate.value}
-    if roof:
-        row["matrix_share"] = 1e9 * row["gflops_per_s"] / roof.flops_per_s["fp32"]
-        row["bandwidth_share"] = 1e9 * row["gb_per_s"] / roof.reading
-        row["decode_bandwidth_share"] = 1e9 * row["decode_gb_per_s"] / roof.reading
-    if each.perplexity and each.plain_perplexity:
-        row["perplexity_change"] = each.perplexity / each.plain_perplexity - 1
-    whole = sum(each.function_seconds.values())
-    shares = {name: seconds / whole for name, seconds in each.function_seconds.items()}
-    return row | {f"{name}_share": share for name, share in (shares | each.top_down).items()}
+def _add_measurements(row: Gpt2Row, samples: Pass, shape: Shape, peaks: Peaks | None) -> None:
+    row.medians = process_medians(samples.seconds)
+    row.processes = len(row.medians)
+    prompt = geometric_mean(row.medians)
+    decode = geometric_mean([1 / seconds for seconds in process_medians(samples.token_seconds)])
+    row.seconds, row.seconds_low, row.seconds_high = prompt
+    row.decode_tokens_per_s, row.decode_tokens_per_s_low, row.decode_tokens_per_s_high = decode
+    weight_gb = weight_bytes(shape, row.version) / 1e9
+    row.gflops_per_s = flops(shape, row.tokens) / 1e9 / prompt.value
+    row.gb_per_s = weight_gb / prompt.value
+    row.decode_gb_per_s = weight_gb * decode.value
+    if peaks:
+        row.matrix_share = 1e9 * row.gflops_per_s / peaks.flops_per_s["fp32"]
+        row.bandwidth_share = 1e9 * row.gb_per_s / peaks.reading
+        row.decode_bandwidth_share = 1e9 * row.decode_gb_per_s / peaks.reading
+    if samples.perplexity and samples.plain_perplexity:
+        row.perplexity_change = samples.perplexity / samples.plain_perplexity - 1
+    total = sum(samples.function_seconds.values())
+    shares = {name: seconds / total for name, seconds in samples.function_seconds.items()}
+    for name, share in (shares | samples.top_down).items():
+        setattr(row, f"{name}_share", share)
 
 
-def _compare(rows: list[Row]) -> None:
-    """Of one length, in the order of the lesson."""
-    own = [row for row in rows if row["version"] != "pytorch"]
-    for before, row in pairwise(own):
-        row |= _ended("gain", paired_speedup(row["medians"], before["medians"]))
-        row["gain_over"] = before["version"]
-    for row in own if rows[-1]["version"] == "pytorch" else []:
-        row |= _ended("against_pytorch", paired_speedup(row["medians"], rows[-1]["medians"]))
+def _add_speedups(rows: list[Gpt2Row]) -> None:
+    """The rows are of one length of prompt, from the plainest version up, with PyTorch last."""
+    in_c = [row for row in rows if row.version != "pytorch"]
+    for before, row in pairwise(in_c):
+        row.gain, row.gain_low, row.gain_high = paired_speedup(row.medians, before.medians)
+        row.gain_over = before.version
+    if rows[-1].version == "pytorch":
+        for row in in_c:
+            speedup = paired_speedup(row.medians, rows[-1].medians)
+            row.against_pytorch, row.against_pytorch_low, row.against_pytorch_high = speedup
 
 
-def _finding(rows: list[Row]) -> str | None:
-    longest = max(row["tokens"] for row in rows)
-    at = {row["version"]: row for row in rows if row["tokens"] == longest}
-    exact = [row for name, row in at.items() if name not in ("int8", "pytorch")]
+def _finding(rows: list[Gpt2Row]) -> str | None:
+    longest = max(row.tokens for row in rows)
+    versions = {row.version: row for row in rows if row.tokens == longest}
+    exact = [row for name, row in versions.items() if name not in ("int8", "pytorch")]
     if not exact:
         return None
-    first, best = exact[0], min(exact, key=itemgetter("seconds"))
+    first, best = exact[0], min(exact, key=lambda row: row.seconds or math.inf)
+    assert first.seconds
+    assert best.seconds
     text = (
-        f"In C, {best['model']} read {longest:,} tokens in {duration(best['seconds'])} with "
-        f"{best['version']}"
+        f"In C, the {best.version} version of {best.model} read a prompt of {longest:,} tokens in "
+        f"{duration(best.seconds)}"
     )
     if best is not first:
-        text += (
-            f", {figure(first['seconds'] / best['seconds'])} times the speed of {first['version']}"
-        )
-    if best.get("against_pytorch"):
-        text += f", and {figure(best['against_pytorch'])} times PyTorch's"
-        text += interval(best["against_pytorch_low"], best["against_pytorch_high"])
-    text += f". It decoded {figure(best['decode_tokens_per_s'])} tokens/s"
-    if best.get("decode_bandwidth_share"):
-        text += f", at {percent(best['decode_bandwidth_share'])} of the measured bandwidth"
-    if small := at.get("int8"):
-        change = small["perplexity_change"]
-        text += (
-            f", and {figure(small['decode_tokens_per_s'])} in int8, at a "
-            f"{percent(abs(change))} {'higher' if change > 0 else 'lower'} perplexity"
-        )
+        text += f", {figure(first.seconds / best.seconds)} times the speed of {first.version}"
+    if best.against_pytorch:
+        text += f", and {figure(best.against_pytorch)} times PyTorch's"
+        text += interval(best.against_pytorch_low, best.against_pytorch_high)
+    text += f". It decoded {figure(best.decode_tokens_per_s)} tokens/s"
+    if best.decode_bandwidth_share:
+        text += f", using {percent(best.decode_bandwidth_share)} of the measured memory bandwidth"
+    if int8 := versions.get("int8"):
+        text += f". The int8 version decoded {figure(int8.decode_tokens_per_s)} tokens/s"
+        if (change := int8.perplexity_change) is not None:
+            direction = "higher" if change > 0 else "lower"
+            text += f", at a {percent(abs(change))} {direction} perplexity"
     return f"{text}."
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in results(manifest, "gpt2_kernels", Gpt2Kernels):
-        shared["other_cores"] = job and job.other_cores
-        for each in job.passes if job else passes(entry.settings):
-            row = shared | each.model_dump(exclude=None if job else {"status", "reason"})
-            more = f"{each.version}, {each.tokens} tokens"
-            yield timing("prompt in C", row, process_medians(each.seconds), more=more)
-            yield timing("token in C", row, process_medians(each.token_seconds), more=more)
+    for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
+        for row, samples in _untimed_rows(entry, shared, job):
+            more = f"{row.version}, {row.tokens} tokens"
+            yield timing("prompt in C", row, process_medians(samples.seconds), more=more)
+            yield timing("token in C", row, process_medians(samples.token_seconds), more=more)
 
 
 SECTIONS = (
@@ -180,6 +212,7 @@ SECTIONS = (
         name="gpt2_kernels",
         steps=("gpt2_kernels",),
         analyse=analyse,
+        tables={"gpt2_kernels": Gpt2Row},
         title="GPT-2 in C",
         templates=("gpt2_kernels",),
         figures="transformerbench.experiments.kernels.figures",
