@@ -14,8 +14,7 @@ from tiny import labelled_rows, read_csv, save_model
 from transformerbench.data.records import Tokenized
 from transformerbench.errors import UserError
 from transformerbench.experiments.frontier import figures
-from transformerbench.experiments.frontier.analysis import batch_lengths, epoch_rows
-from transformerbench.experiments.frontier.findings import reach
+from transformerbench.experiments.frontier.analysis import what_fits
 from transformerbench.experiments.frontier.records import (
     Curve,
     Edge,
@@ -24,6 +23,12 @@ from transformerbench.experiments.frontier.records import (
     MemoryProbe,
 )
 from transformerbench.experiments.frontier.run import measure_frontier, spilled
+from transformerbench.experiments.frontier.tables import (
+    EpochRow,
+    FrontierRow,
+    batch_lengths,
+    epoch_rows,
+)
 from transformerbench.measure.worker import OverBudgetError, Workers
 from transformerbench.models.training.engines import epoch_order
 from transformerbench.pipeline.manifest import EpochPlan
@@ -161,8 +166,8 @@ def test_an_epochs_batches_are_padded_as_fine_tuning_pads_them(engine):
     assert batch_lengths(lengths, 16, engine, 0).sum(1).mean() == pytest.approx(real, rel=0.02)
 
 
-def epochs(lengths, longest_fit=100, cut=None):
-    """On a card where a step takes a millisecond and a GFLOP for each token."""
+def epochs(lengths, longest_fit=100, max_length=None):
+    """On a GPU where a step takes a millisecond and a GFLOP for each token."""
     curves = [
         Curve(
             batch_size=rows,
@@ -175,28 +180,31 @@ def epochs(lengths, longest_fit=100, cut=None):
     efficiency = Efficiency(share=0.5, basis="assumed", source="")
     forecast = Forecast(card=find_gpu("T4"), efficiency=efficiency, edges=[edge], curves=curves)
     plan = EpochPlan(
-        datasets=[], engines=["padded"], batch_sizes=[8], length=cut, seed=0, prices={"T4": 36}
+        datasets=[],
+        engines=["padded"],
+        batch_sizes=[8],
+        length=max_length,
+        seed=0,
+        prices={"T4": 36},
     )
     tokenized = Tokenized.model_construct(lengths=lengths, length_limit=None)
-    return next(epoch_rows(plan, tokenized, [1, 100], [forecast], "fp32"))
+    return next(epoch_rows(EpochRow(dtype="fp32"), plan, tokenized, [1, 100], [forecast]))
 
 
 def test_an_epoch_sums_its_steps_with_a_short_last_one():
     row = epochs({50: 20})
-    assert (row["steps"], row["basis"]) == (3, "assumed")
-    assert [row[key] for key in ("seconds", "seconds_low", "seconds_high")] == pytest.approx(
-        [1, 0.5, 2]
-    )
-    assert row["advertised_seconds"] == pytest.approx(1000e9 / 8.1e12)
-    assert (row["cost"], row["cost_high"]) == pytest.approx((0.01, 0.02))
-    assert epochs({10: 15, 90: 1})["seconds"] == pytest.approx(8 * (10 + 90) / 1e3)
+    assert (row.steps, row.basis) == (3, "assumed")
+    assert [row.seconds, row.seconds_low, row.seconds_high] == pytest.approx([1, 0.5, 2])
+    assert row.advertised_seconds == pytest.approx(1000e9 / 8.1e12)
+    assert (row.cost, row.cost_high) == pytest.approx((0.01, 0.02))
+    assert epochs({10: 15, 90: 1}).seconds == pytest.approx(8 * (10 + 90) / 1e3)
 
 
-def test_an_epoch_whose_longest_row_does_not_fit_has_no_time_unless_it_is_cut():
+def test_an_epoch_whose_longest_row_does_not_fit_has_no_time_unless_it_is_truncated():
     row = epochs({10: 15, 900: 1}, longest_fit=60)
-    assert (row["status"], row.get("seconds")) == ("out_of_memory", None)
-    row = epochs({10: 15, 900: 1}, longest_fit=60, cut=40)
-    assert (row["cut_rows"], row["seconds"]) == (1, pytest.approx(8 * (10 + 40) / 1e3))
+    assert (row.status, row.seconds) == ("out_of_memory", None)
+    row = epochs({10: 15, 900: 1}, longest_fit=60, max_length=40)
+    assert (row.cut_rows, row.seconds) == (1, pytest.approx(8 * (10 + 40) / 1e3))
 
 
 @pytest.mark.parametrize(
@@ -210,17 +218,18 @@ def test_an_epoch_whose_longest_row_does_not_fit_has_no_time_unless_it_is_cut():
 )
 def test_a_frontier_is_told_by_its_ends(points, said):
     rows = [
-        {"batch_size": size, "longest_fit": fit, "shortest_failure": failure}
+        FrontierRow(batch_size=size, longest_fit=fit, shortest_failure=failure)
         for size, (fit, failure) in enumerate(points, 1)
     ]
-    assert reach(rows) == said
+    assert what_fits(rows) == said
 
 
 def test_predicted_lines_are_dashed_and_hollow_and_measured_ones_are_not(monkeypatch):
     monkeypatch.setattr(figures, "address", lambda axes: axes)
     row = {"target": "a$_$b", "capacity_mib": 1, "budgeted": None, "longest_searched": 9}
     row |= {"batch_size": 1, "longest_fit": 4, "shortest_failure": 5}
-    axes = figures.lines([[row | {"source": s} for s in ("measured", "predicted")]], "blue")
+    rows = [FrontierRow(**row, source=source) for source in ("measured", "predicted")]
+    axes = figures.lines([rows], "blue")
     axes.figure.draw_without_rendering()
     looks = [
         (n.get_ydata()[0], n.is_dashed(), n.get_markerfacecolor() == "white") for n in axes.lines

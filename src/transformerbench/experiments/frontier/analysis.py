@@ -1,217 +1,156 @@
-"""The frontier's tables, and epoch times. Every row says whether it was measured or predicted."""
+"""The frontier's section of the report: what fits where, and how long an epoch would take."""
 
-from collections.abc import Iterable, Iterator
-from itertools import product
-from typing import TypeVar
+import math
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from transformerbench.data.records import Tokenized
-from transformerbench.experiments.frontier import findings
-from transformerbench.experiments.frontier.records import Forecast, Measured, Predicted
-from transformerbench.measure.statistics import ENDS
-from transformerbench.pipeline.manifest import Entry, EpochPlan, Manifest
-from transformerbench.reporting.tables import (
-    OUTCOME,
-    ReportSection,
-    Row,
-    SectionResult,
-    frame,
-    results,
+from transformerbench.experiments.frontier.tables import (
+    EpochRow,
+    FrontierRow,
+    GpuRow,
+    ProbeRow,
+    frontier_tables,
 )
-from transformerbench.simulator.records import Memory, Workload
+from transformerbench.pipeline.manifest import Manifest
+from transformerbench.reporting.tables import (
+    ENDINGS,
+    ReportSection,
+    SectionResult,
+    grouped,
+    table_of,
+)
+from transformerbench.reporting.wording import duration, figure, listing
 
-MOST_GROUPED = 50  # batches that the `sorted` engine sorts together
-SHUFFLED_ROWS = 20_000  # a smaller dataset is shuffled several times, to average out the luck
-MOST_SHUFFLES = 50
-
-Lengths = NDArray[np.int64]
-
-Found = TypeVar("Found", bound=Measured | Predicted)
-
-WORKLOAD = ["mode", "dtype", "attention", "head", "optimizer", "gradient_checkpointing"]
-COLUMNS = {
-    "frontier": [
-        *("machine", "device", "model", "target", "source", *WORKLOAD, "batch_size"),
-        *("longest_fit", "shortest_failure", "longest_searched", "failure", "change"),
-        *("capacity_mib", "budgeted", *(name for name in Memory.model_fields if name != "fits")),
-        *("allocator_settings", *OUTCOME),
-    ],
-    "probes": [
-        *("machine", "device", "model", "target", *WORKLOAD, "batch_size", "length"),
-        *("allocated_mib", "reserved_mib", "used_mib", *OUTCOME),
-    ],
-    "gpus": [
-        *("gpu", "released", "memory_gb", "capacity_mib", "gb_per_s", "price_per_hour"),
-        *("dtype", "attention", "advertised_tflops", "delivered_tflops", "efficiency", "basis"),
-        *("efficiency_source", "source"),
-    ],
-    "epochs": [
-        *("model", "dataset", "gpu", "source", *WORKLOAD, "engine", "batch_size", "max_length"),
-        *("rows", "cut_rows", "longest", "steps", "seconds", "seconds_low", "seconds_high"),
-        *("advertised_seconds", "basis", "cost", "cost_low", "cost_high", *OUTCOME),
-    ],
-}
-
-
-def batch_lengths(lengths: Lengths, batch_size: int, engine: str, seed: int) -> Lengths:
-    """The longest row of each batch, as (shuffles, batches)."""
-    draw, count = np.random.default_rng(seed), len(lengths)
-    group = batch_size * max(1, min(count // (4 * batch_size), MOST_GROUPED))
-    epochs = []
-    for _ in range(min(MOST_SHUFFLES, -(-SHUFFLED_ROWS // count))):
-        order = draw.permutation(lengths)
-        if engine == "sorted":
-            order = order[np.lexsort((-order, np.arange(count) // group))]
-        epochs.append(np.maximum.reduceat(order, np.arange(0, count, batch_size)))
-    return np.array(epochs)
-
-
-def epoch_rows(
-    plan: EpochPlan, tokenized: Tokenized, timed: list[int], forecasts: list[Forecast], dtype: str
-) -> Iterator[Row]:
-    """`timed` are the lengths of the forecasts' curves. Longer rows are cut to the last."""
-    limit = min(filter(None, (plan.length, tokenized.length_limit, timed[-1])))
-    uncut = np.repeat(list(tokenized.lengths), list(tokenized.lengths.values()))
-    lengths = np.minimum(uncut, limit)
-    for engine, size in product(plan.engines, plan.batch_sizes):
-        batches = batch_lengths(lengths, size, engine, plan.seed)
-        shared = {"engine": engine, "batch_size": size, "rows": len(lengths), "max_length": limit}
-        shared |= {"cut_rows": int((uncut > limit).sum()), "steps": batches.shape[1]}
-        shared["longest"] = longest = int(lengths.max())
-        for forecast in forecasts:
-            row = shared | {"gpu": forecast.card.name}
-            if not forecast.efficiency:
-                yield row | forecast.model_dump(include={"status", "reason"})
-                continue
-            edge = next(edge for edge in forecast.edges if edge.batch_size == size)
-            if longest > edge.longest_fit:
-                reason = f"rows have up to {longest:,} tokens, and {edge.longest_fit:,} would fit"
-                yield row | {"status": "out_of_memory", "reason": reason}
-                continue
-            *seconds, flops = _summed(forecast, timed, batches, size, len(lengths))
-            price, rate = plan.prices.get(forecast.card.name), forecast.card.flops_per_s(dtype)
-            assert rate
-            row |= {"basis": forecast.efficiency.basis, "advertised_seconds": flops / rate}
-            for end, value in zip(ENDS, seconds, strict=True):
-                row[f"seconds{end}"] = value
-                row[f"cost{end}"] = None if price is None else price * value / 3600
-            yield row
-
-
-def _summed(
-    forecast: Forecast, timed: list[int], batches: Lengths, size: int, rows: int
-) -> list[float]:
-    """The likely, the low and the high seconds of an epoch, and its FLOPs."""
-    curves = {c.batch_size: np.c_[c.seconds, c.flops].T for c in forecast.curves}
-    last_rows, totals = rows % size or size, []
-    for column, whole in enumerate(curves[size]):
-        lasts = [np.interp(batches[:, -1], timed, c[column]).mean() for c in curves.values()]
-        full = np.interp(batches[:, :-1], timed, whole).sum() / len(batches)
-        totals.append(float(full + np.interp(last_rows, list(curves), lasts)))
-    return totals
+MAX_FINDINGS = 3  # of each kind, on the first page
+MAX_FRONTIERS = 5  # in one finding
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    tables: dict[str, list[Row]] = {name: [] for name in COLUMNS}
-    notes: list[str] = []
-    for entry, row, measured in _distinct(results(manifest, "frontier", Measured)):
-        target = manifest.machine.gpu if entry.device == "cuda" else entry.device
-        row |= _workload(entry, measured) | {"target": target, "source": "measured"}
-        tables["frontier"] += _measured(row, measured, entry.settings["batch_sizes"])
-        for probe in measured.probes if measured else []:
-            ending = {"status": "out_of_memory" if probe.failure else "ok", "reason": probe.failure}
-            tables["probes"].append(row | probe.model_dump() | ending)
-    for entry, row, predicted in _distinct(results(manifest, "predict", Predicted)):
-        row |= _workload(entry, predicted) | {"machine": None, "source": "predicted"}
-        tables["frontier"] += _predicted(row, predicted, entry)
-        if predicted and predicted.status == "ok":
-            notes += [f"For {entry.model}, {note}." for note in predicted.notes]
-            tables["epochs"] += _epochs(manifest, row, predicted)
-            cards = (_card(manifest, row, forecast) for forecast in predicted.forecasts)
-            tables["gpus"] += [card for card in cards if card not in tables["gpus"]]
+    rows = frontier_tables(manifest)
     return SectionResult(
-        {name: frame(rows, COLUMNS[name]) for name, rows in tables.items()},
-        findings.findings(tables["frontier"], tables["epochs"]),
-        [*findings.warnings(tables["frontier"], tables["epochs"]), *dict.fromkeys(notes)],
-        {"epochs": tables["epochs"]},
+        tables={
+            "frontier": table_of(FrontierRow, rows.frontier),
+            "probes": table_of(ProbeRow, rows.probes),
+            "gpus": table_of(GpuRow, rows.gpus),
+            "epochs": table_of(EpochRow, rows.epochs),
+        },
+        findings=_findings(rows.frontier, rows.epochs),
+        warnings=[*_warnings(rows.frontier, rows.epochs), *dict.fromkeys(rows.notes)],
+        rows={"epochs": [vars(row) for row in rows.epochs]},
     )
 
 
-def _distinct(
-    jobs: Iterable[tuple[Entry, Row, Found | None]],
-) -> Iterator[tuple[Entry, Row, Found | None]]:
-    """A model without fused attention runs the same step for `sdpa` as for `eager`."""
-    seen = set()
-    for entry, row, result in jobs:
-        key = (entry.model, entry.device, *map(_workload(entry, result).get, WORKLOAD))
-        if key not in seen:
-            seen.add(key)
-            yield entry, row, result
+def _findings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
+    found = [row for row in frontier if row.status == "ok"]
+    measured = [row for row in found if row.source == "measured"]
+    elsewhere = [row for row in found if not row.device]
+    findings = []
+    for rows in (measured, elsewhere):
+        for own in grouped(rows, lambda row: row.model)[:MAX_FINDINGS]:
+            findings.append(_fit_finding([row for row in own if row.workload == own[0].workload]))
+    timed = [row for row in epochs if row.status == "ok"]
+    passes = grouped(timed, lambda row: (row.model, row.dataset, row.mode))
+    return findings + [_epoch_finding(same) for same in passes[:MAX_FINDINGS]]
 
 
-def _workload(entry: Entry, result: Measured | Predicted | None) -> Row:
-    row = Workload.model_validate(entry.settings["workload"]).model_dump()
-    if result:
-        row |= result.model_dump(include={"status", "reason", "longest_searched"})
-        row["attention"] = result.attention or row["attention"]
-    return row
+def _fit_finding(rows: list[FrontierRow]) -> str:
+    """For one model and workload. Targets on which the same fits are named together."""
+    alike = grouped(grouped(rows, lambda row: row.target), what_fits)
+    frontiers = "; ".join(
+        f"on {listing(target[0].place for target in same)}, {what_fits(same[0])}"
+        for same in alike[:MAX_FRONTIERS]
+    )
+    first = rows[0]
+    return (
+        f"{first.source.capitalize()} to fit, for {first.model} ({first.workload.words()}): "
+        f"{frontiers}."
+    )
 
 
-def _measured(row: Row, measured: Measured | None, sizes: list[int]) -> Iterator[Row]:
-    if not measured or measured.status != "ok":
-        yield from (row | {"batch_size": size} for size in sizes)
-        return
-    shared = {"capacity_mib", "budgeted", "allocator_settings", "other_gpu_processes"}
-    row = row | measured.model_dump(include=shared)
-    probes = {(probe.batch_size, probe.length): probe for probe in measured.probes}
-    for found in measured.brackets:
-        fit = probes.get((found.batch_size, found.longest_fit))
-        # Where one token of one row fails, no batch size is tried.
-        failed = probes.get((found.batch_size, found.shortest_failure or 0), measured.probes[0])
-        peaks = fit.model_dump(include={"allocated_mib", "used_mib"}) if fit else {}
-        yield row | found.model_dump() | peaks | {"failure": failed.failure}
-    for found in measured.predicted:
-        yield row | found.model_dump() | {"source": "predicted"}
+def what_fits(rows: Sequence[FrontierRow]) -> str:
+    """The two ends of one target's frontier, in words."""
+    rows = sorted(rows, key=lambda row: row.batch_size)
+    if not any(row.longest_fit for row in rows):
+        return f"nothing at batch {rows[0].batch_size}"
+    unlimited = [row for row in rows if not row.shortest_failure]
+    limited = [row for row in rows if row.shortest_failure]
+    if unlimited:
+        first = unlimited[-1]
+        text = f"all {first.longest_fit:,} tokens"
+    else:
+        first = limited[0]
+        text = f"{first.longest_fit:,} tokens" if first.longest_fit else "nothing"
+    text += f" at batch {first.batch_size}"
+    if limited and (last := limited[-1]) is not first:
+        tokens = f"{last.longest_fit:,}" if last.longest_fit else "nothing"
+        text += f" and {tokens} at batch {last.batch_size}"
+    return text
 
 
-def _predicted(row: Row, predicted: Predicted | None, entry: Entry) -> Iterator[Row]:
-    forecasts = {f.card.name: f for f in predicted.forecasts} if predicted else {}
-    for name in (card["name"] for card in entry.settings["cards"]):
-        forecast, own = forecasts.get(name), row | {"target": name}
-        if forecast and forecast.edges:
-            own["capacity_mib"] = forecast.card.capacity_mib
-            for edge in forecast.edges:
-                change = {"change": edge.change.words if edge.change else None}
-                yield own | edge.model_dump() | edge.memory.model_dump() | change
-        else:
-            own |= forecast.model_dump(include={"status", "reason"}) if forecast else {}
-            yield from (own | {"batch_size": size} for size in entry.settings["batch_sizes"])
+def _epoch_finding(rows: list[EpochRow]) -> str:
+    """Each GPU at its fastest setting, of which the fastest and the slowest are named."""
+
+    def seconds(row: EpochRow) -> float:
+        return row.seconds or math.inf
+
+    best = [min(own, key=seconds) for own in grouped(rows, lambda row: row.gpu)]
+    best.sort(key=seconds)
+    fastest, slowest = best[0], best[-1]
+    what = "an epoch" if fastest.mode == "training" else "a pass"
+    text = (
+        f"Predicted time for {what} of {fastest.model} on {fastest.dataset} "
+        f"({_setting(fastest)}): {_time(fastest)}"
+    )
+    if slowest is not fastest:
+        text += f", against {_time(slowest)}"
+        if _setting(slowest) != _setting(fastest):
+            text += f" with {_setting(slowest)}"
+    if costs := {row.gpu: row.cost for row in best if row.cost is not None}:
+        gpu, cost = min(costs.items(), key=lambda item: item[1])
+        verb = "costs least, at" if len(costs) > 1 else "costs"
+        text += f". At the study's prices, the {gpu} {verb} {figure(cost)}"
+    return f"{text}."
 
 
-def _epochs(manifest: Manifest, row: Row, predicted: Predicted) -> Iterator[Row]:
-    plan = manifest.epochs
-    assert plan
-    for entry, _, tokenized in results(manifest, "tokenize", Tokenized):
-        if tokenized and entry.model == row["model"] and entry.dataset in plan.datasets:
-            found = epoch_rows(
-                plan, tokenized, predicted.lengths, predicted.forecasts, row["dtype"]
-            )
-            yield from (row | {"dataset": entry.dataset} | epoch for epoch in found)
+def _time(row: EpochRow) -> str:
+    low, high = duration(row.seconds_low), duration(row.seconds_high)
+    return f"{duration(row.seconds)} on the {row.gpu} ({low} to {high}, {row.basis} efficiency)"
 
 
-def _card(manifest: Manifest, row: Row, forecast: Forecast) -> Row:
-    assert manifest.epochs
-    card = forecast.card
-    shown = card.model_dump() | {"gpu": card.name, "capacity_mib": card.capacity_mib}
-    shown |= {"dtype": row["dtype"], "attention": row["attention"]}
-    shown["price_per_hour"] = manifest.epochs.prices.get(card.name)
-    if (efficiency := forecast.efficiency) and (rate := card.flops_per_s(row["dtype"])):
-        shown |= {"advertised_tflops": rate / 1e12, "efficiency": efficiency.share}
-        shown["delivered_tflops"] = rate / 1e12 * efficiency.share
-        shown |= {"basis": efficiency.basis, "efficiency_source": efficiency.source}
-    return shown
+def _setting(row: EpochRow) -> str:
+    text = f"{row.engine}, {row.dtype}, {row.attention}, batch {row.batch_size}"
+    return f"{text}, checkpointing" if row.gradient_checkpointing else text
+
+
+def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
+    missing = (row for row in frontier if row.status != "ok")
+    warnings = [
+        f"The {same[0].source} frontier {ENDINGS[same[0].status]} for "
+        f"{listing(str(row.model) for row in same)} in {listing(row.dtype for row in same)}: "
+        f"{(same[0].reason or '').rstrip('.')}."
+        for same in grouped(missing, lambda row: (row.source, row.status, row.reason))
+    ]
+    if spilled := [row for row in frontier if "spilled" in (row.failure or "")]:
+        warnings.append(
+            f"When a batch does not fit, {spilled[0].place} gives no error: the driver spills "
+            "into host memory, and steps slow down."
+        )
+    if disturbed := [str(row.model) for row in frontier if row.other_gpu_processes]:
+        warnings.append(
+            "Other programs held some of the GPU's memory while the frontier of "
+            f"{listing(disturbed)} was measured. The result is kept until you run with "
+            "--forcerun frontier."
+        )
+    too_large = []
+    for same in grouped(epochs, lambda row: (row.model, row.dataset)):
+        statuses = {row.status for row in same}
+        if "out_of_memory" in statuses and "ok" not in statuses:
+            too_large.append(f"{same[0].model} on {same[0].dataset}")
+    if too_large:
+        warnings.append(
+            f"No epoch of {listing(too_large)} is predicted to fit on the study's GPUs at these "
+            "batch sizes."
+        )
+    return warnings
 
 
 SECTIONS = (
@@ -219,6 +158,7 @@ SECTIONS = (
         name="frontier",
         steps=("frontier", "predict"),
         analyse=analyse,
+        tables={"frontier": FrontierRow, "probes": ProbeRow, "gpus": GpuRow, "epochs": EpochRow},
         title="What fits where",
         templates=("frontier",),
         figures="transformerbench.experiments.frontier.figures",

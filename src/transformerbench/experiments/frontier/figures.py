@@ -1,7 +1,7 @@
 """The frontier's figures. What is measured is solid and filled; what is predicted never is."""
 
+import math
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Any
 
 import matplotlib
@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, MaxNLocator, StrMethodFormatter
 
-from transformerbench.experiments.frontier.findings import place, reach, workload_words
+from transformerbench.experiments.frontier.analysis import what_fits
+from transformerbench.experiments.frontier.tables import EpochRow, FrontierRow, GpuRow
 from transformerbench.reporting.figures import (
     INK,
     STYLE,
     WIDTH_INCHES,
-    Row,
     RowsChart,
     address,
     rows_chart,
@@ -24,14 +24,11 @@ from transformerbench.reporting.figures import (
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure
 
-# The templates use these too.
-__all__ = ["place", "reach", "workload_words"]
-
-ACROSS = 3
-MOST_TICKS = 6
+PANELS_ACROSS = 3
+MAX_TICKS = 6
 WIDE_RANGE = 5  # beyond it, axes are logarithmic, where a frontier is nearly straight
 GREY = "#bbbbbb"
-LOOKS: dict[str, dict[str, Any]] = {
+LINE_STYLES: dict[str, dict[str, Any]] = {
     "measured": {"linestyle": "-", "lw": 1.3},
     "predicted": {"linestyle": (0, (3, 2)), "lw": 0.9, "markerfacecolor": "white"},
 }
@@ -40,25 +37,37 @@ FAILS: dict[str, Any] = {"marker": "^", "markersize": 4, "color": INK}
 PREDICTED_BAR: dict[str, Any] = {"facecolor": "white", "hatch": "..", "linestyle": (0, (3, 2))}
 
 
-def differing(row: Row, rows: Sequence[Row]) -> list[str]:
+def caption(rows: Sequence[FrontierRow]) -> str:
+    """The finding of one target's panel."""
+    return f"{rows[0].source.capitalize()} to fit on {rows[0].place}: {what_fits(rows)}."
+
+
+def differing(row: EpochRow, rows: Sequence[EpochRow]) -> list[str]:
     """The parts of `row`'s workload in which the rows differ."""
-    said = {"dtype": row["dtype"], "attention": row["attention"]}
-    said["gradient_checkpointing"] = "checkpointing" * row["gradient_checkpointing"]
-    return [word for key, word in said.items() if word and len({r[key] for r in rows}) > 1]
+    words = []
+    if any(other.dtype != row.dtype for other in rows):
+        words.append(row.dtype)
+    if any(other.attention != row.attention for other in rows):
+        words.append(row.attention)
+    if row.gradient_checkpointing and not all(other.gradient_checkpointing for other in rows):
+        words.append("checkpointing")
+    return words
 
 
-def comparable(timed: Sequence[Row]) -> list[Row]:
-    """The epochs of the setting that fits on most cards, and is quickest among those."""
-    setting = itemgetter("dtype", "attention", "gradient_checkpointing", "engine", "batch_size")
-    fullest = min(grouped(timed, setting), key=lambda s: (-len(s), min(r["seconds"] for r in s)))
-    return sorted(fullest, key=itemgetter("seconds"))
+def comparable(timed: Sequence[EpochRow]) -> list[EpochRow]:
+    """The epochs of the setting that fits on most GPUs, and is fastest among those."""
+    by_time = sorted(timed, key=lambda row: row.seconds or math.inf)
+    settings = grouped(
+        by_time, lambda r: (r.dtype, r.attention, r.gradient_checkpointing, r.engine, r.batch_size)
+    )
+    return max(settings, key=len)
 
 
 @matplotlib.rc_context(STYLE)
-def lines(targets: Sequence[Sequence[Row]], colour: str) -> str:
+def lines(targets: Sequence[Sequence[FrontierRow]], colour: str) -> str:
     """One panel for each target's rows, with the lengths that fit and those that fail."""
-    across = ACROSS - (len(targets) in (1, 2, 4))
-    down = -(-len(targets) // across)
+    across = 2 if len(targets) in (1, 2, 4) else PANELS_ACROSS
+    down = math.ceil(len(targets) / across)
     height = 0.3 + 1.75 * down
     margins = {"left": 0.09, "right": 0.98, "top": 1 - 0.5 / height, "bottom": 0.4 / height}
     drawing = Figure(figsize=(WIDTH_INCHES, height))
@@ -66,7 +75,7 @@ def lines(targets: Sequence[Sequence[Row]], colour: str) -> str:
         down, across, sharey=True, squeeze=False, gridspec_kw=margins | {"hspace": 0.5}
     )
     for axes, rows in zip(grid.flat, targets, strict=False):
-        _panel(axes, sorted(rows, key=itemgetter("batch_size")), colour)
+        _panel(axes, sorted(rows, key=lambda row: row.batch_size), colour)
     for axes in grid.flat[len(targets) :]:
         axes.set_visible(False)
     for axes in grid.flat[max(0, len(targets) - across) :]:
@@ -74,36 +83,41 @@ def lines(targets: Sequence[Sequence[Row]], colour: str) -> str:
     for axes in grid[:, 0]:
         axes.set_ylabel("Length, tokens")
     shown = [row for rows in targets for row in rows]
-    sizes, top = [row["batch_size"] for row in shown], max(row["longest_searched"] for row in shown)
+    sizes = [row.batch_size for row in shown]
+    top = max(row.longest_searched or 0 for row in shown)
     grid[0, 0].set_ylim(0, 1.08 * top)
     if max(sizes) > WIDE_RANGE * min(sizes):
         grid[0, 0].set_yscale("symlog", linthresh=1, linscale=0.3)
-        grid[0, 0].set_ylim(min(row["longest_fit"] for row in shown) / 1.6, 1.4 * top)
+        grid[0, 0].set_ylim(min(row.longest_fit or 0 for row in shown) / 1.6, 1.4 * top)
         grid[0, 0].yaxis.set_major_locator(FixedLocator([0, *(4**n // 2 for n in range(1, 12))]))
         grid[0, 0].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     keys = [
-        Line2D([], [], label=f"{verb}, {source}", **LOOKS[source], **look)
-        for source in dict.fromkeys(row["source"] for row in shown)
+        Line2D([], [], label=f"{verb}, {source}", **LINE_STYLES[source], **look)
+        for source in dict.fromkeys(row.source for row in shown)
         for verb, look in (("fits", FITS | {"color": colour}), ("fails", FAILS))
     ]
     drawing.legend(handles=keys, loc="upper center", ncols=4, frameon=False, handlelength=3)
     return address(grid[0, 0])
 
 
-def _panel(axes: Axes, rows: Sequence[Row], colour: str) -> None:
-    for own in grouped(rows, itemgetter("source")):
-        look, sizes = LOOKS[own[0]["source"]], [row["batch_size"] for row in own]
-        fails = [row["shortest_failure"] or float("nan") for row in own]
+def _panel(axes: Axes, rows: Sequence[FrontierRow], colour: str) -> None:
+    for own in grouped(rows, lambda row: row.source):
+        look, sizes = LINE_STYLES[own[0].source], [row.batch_size for row in own]
+        fails = [row.shortest_failure or math.nan for row in own]
         # A predicted failure is one token past the fit, so it is drawn large enough to show.
-        behind: dict[str, Any] = {"markersize": 8} if own[0]["source"] == "predicted" else {}
+        behind: dict[str, Any] = {"markersize": 8} if own[0].source == "predicted" else {}
         axes.plot(sizes, fails, **look, **FAILS | behind)
-        axes.plot(sizes, [row["longest_fit"] for row in own], color=colour, **look, **FITS)
-    axes.axhline(rows[0]["longest_searched"], color=GREY, lw=0.8, zorder=1)
-    title = f"{rows[0]['target'].removeprefix('NVIDIA ')}, {rows[0]['capacity_mib']:,.0f} MiB"
-    axes.set_title(title + " budget" * bool(rows[0]["budgeted"]), fontsize=8, parse_math=False)
+        axes.plot(sizes, [row.longest_fit or 0 for row in own], color=colour, **look, **FITS)
+    first = rows[0]
+    axes.axhline(first.longest_searched or 0, color=GREY, lw=0.8, zorder=1)
+    title = f"{first.target}, {first.capacity_mib:,.0f} MiB".removeprefix("NVIDIA ")
+    if first.budgeted:
+        title += " budget"
+    axes.set_title(title, fontsize=8, parse_math=False)
     if sizes[-1] > WIDE_RANGE * sizes[0]:
         axes.set_xscale("log")
-    axes.set_xticks(ticks := sizes[:: -(-len(sizes) // MOST_TICKS)], map(str, ticks))
+    ticks = sizes[:: math.ceil(len(sizes) / MAX_TICKS)]
+    axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.margins(x=0.08)
@@ -111,32 +125,32 @@ def _panel(axes: Axes, rows: Sequence[Row], colour: str) -> None:
 
 
 @matplotlib.rc_context(STYLE)
-def cards(rows: Sequence[Row]) -> RowsChart:
-    """Release dates, memory and rates of cards, in one dtype."""
-    rows = sorted(rows, key=lambda row: row["released"] or "~")
-    dates, chart = rows_chart([row["gpu"] for row in rows], least_row_inches=0.3)
+def gpus(rows: Sequence[GpuRow]) -> RowsChart:
+    """Each GPU's release date, memory and FLOP/s, in one dtype."""
+    rows = sorted(rows, key=lambda row: (not row.released, row.released or ""))
+    dates, chart = rows_chart([row.gpu for row in rows], least_row_inches=0.3)
     left, bottom, width, height = dates.get_position().bounds
     dates.set_position((left, bottom, 0.3 * width, height))
     drawing = dates.get_figure(root=True)
     assert drawing
-    memory, rates = (
+    memory, tflops = (
         drawing.add_axes((left + start * width, bottom, share * width, height), sharey=dates)
         for start, share in ((0.35, 0.25), (0.65, 0.38))
     )
     years = []
     for at, row in enumerate(rows):
-        if row["released"]:
-            year, month = map(int, row["released"].split("-"))
+        if row.released:
+            year, month = map(int, row.released.split("-"))
             years.append(year + (month - 0.5) / 12)
             dates.plot(years[-1], at, "D", color=INK, markersize=4)
-            _label(dates, row["released"], years[-1], at)
-        memory.barh(at, row["capacity_mib"] / 1024, 0.6, color=GREY)
-        _label(memory, figure(row["capacity_mib"] / 1024), row["capacity_mib"] / 1024, at)
-        if row["advertised_tflops"]:
-            _pair(rates, at, row["advertised_tflops"], row["delivered_tflops"], INK)
-            _label(rates, figure(row["advertised_tflops"]), row["advertised_tflops"], at - 0.2)
-            delivered = f"{figure(row['delivered_tflops'])} {row['basis']}"
-            _label(rates, delivered, row["delivered_tflops"], at + 0.2)
+            _label(dates, row.released, years[-1], at)
+        memory.barh(at, row.capacity_mib / 1024, 0.6, color=GREY)
+        _label(memory, figure(row.capacity_mib / 1024), row.capacity_mib / 1024, at)
+        if row.advertised_tflops and row.delivered_tflops:
+            _bar_pair(tflops, at, row.advertised_tflops, row.delivered_tflops, INK)
+            _label(tflops, figure(row.advertised_tflops), row.advertised_tflops, at - 0.2)
+            delivered = f"{figure(row.delivered_tflops)} {row.basis}"
+            _label(tflops, delivered, row.delivered_tflops, at + 0.2)
     if years:
         span = max(years) - min(years) + 2
         dates.set_xlim(min(years) - 0.5, max(years) + 0.55 * span)
@@ -144,24 +158,26 @@ def cards(rows: Sequence[Row]) -> RowsChart:
     dates.xaxis.set_major_formatter(StrMethodFormatter("{x:.0f}"))
     dates.set_xlabel("Released")
     memory.set(xlabel="Usable memory, GiB", xlim=(0, 1.3 * memory.get_xlim()[1]))
-    rates.set(xlabel=f"{rows[0]['dtype']} TFLOPS: advertised, delivered")
-    rates.set_xlim(0, 1.35 * rates.get_xlim()[1])
+    tflops.set(xlabel=f"{rows[0].dtype} TFLOPS: advertised, delivered")
+    tflops.set_xlim(0, 1.35 * tflops.get_xlim()[1])
     return chart._replace(address=address(dates))
 
 
 @matplotlib.rc_context(STYLE)
-def epochs(rows: Sequence[Row], colour: str) -> RowsChart:
-    axes, chart = rows_chart([row["gpu"] for row in rows], least_row_inches=0.3)
+def epochs(rows: Sequence[EpochRow], colour: str) -> RowsChart:
+    """Each GPU's predicted time with its range, under the time at its advertised FLOP/s."""
+    axes, chart = rows_chart([row.gpu for row in rows], least_row_inches=0.3)
     for at, row in enumerate(rows):
-        _pair(axes, at, row["advertised_seconds"], row["seconds"], colour)
-        ends = [row["seconds_low"], row["seconds_high"]]
+        advertised, predicted = row.advertised_seconds or 0, row.seconds or 0
+        _bar_pair(axes, at, advertised, predicted, colour)
+        ends = [row.seconds_low or 0, row.seconds_high or 0]
         axes.plot(ends, [at + 0.2] * 2, "|-", color=INK, lw=0.8, markersize=3)
-        _label(axes, duration(row["advertised_seconds"]), row["advertised_seconds"], at - 0.2)
-        _label(axes, f"{duration(row['seconds'])}, {row['basis']}", ends[1], at + 0.2)
-    axes.set(xlabel="Seconds", xlim=(0, 1.25 * max(row["seconds_high"] for row in rows)))
+        _label(axes, duration(advertised), advertised, at - 0.2)
+        _label(axes, f"{duration(predicted)}, {row.basis}", ends[1], at + 0.2)
+    axes.set(xlabel="Seconds", xlim=(0, 1.25 * max(row.seconds_high or 0 for row in rows)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     keys = [
-        Patch(color=GREY, label="at the advertised rate"),
+        Patch(color=GREY, label="at the advertised FLOP/s"),
         Patch(edgecolor=colour, label="predicted", **PREDICTED_BAR),
     ]
     drawing = axes.get_figure(root=True)
@@ -173,7 +189,7 @@ def epochs(rows: Sequence[Row], colour: str) -> RowsChart:
     return chart._replace(address=address(axes))
 
 
-def _pair(axes: Axes, at: int, advertised: float, delivered: float, colour: str) -> None:
+def _bar_pair(axes: Axes, at: int, advertised: float, delivered: float, colour: str) -> None:
     axes.barh(at - 0.2, advertised, 0.36, color=GREY)
     axes.barh(at + 0.2, delivered, 0.36, edgecolor=colour, lw=0.7, **PREDICTED_BAR)
 
