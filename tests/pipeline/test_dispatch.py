@@ -1,5 +1,7 @@
 """What jobs take of this host, and what they ask of a cluster."""
 
+from transformerbench.pipeline.files import write_text
+
 import os
 import shutil
 import subprocess
@@ -182,7 +184,10 @@ def test_untimed_work_imports_torch_with_the_gpus_hidden(planned, step):
         command = [Path(sys.executable).with_name("transformerbench"), "fit", "bert", "--gpu=t4"]
         command += ["--batch-size=2", "--length=8"]
     else:
-        command = requests(run, step)[0].command
+        request = requests(run, step)[0]
+        command = request.command
+        for path in request.inputs:
+            write_text(Path(path), "")
     Path("sitecustomize.py").write_text(AT_TORCHS_IMPORT)
     environment = os.environ | {
         "PYTHONPATH": f"{Path.cwd()}:{ROOT / 'src'}",

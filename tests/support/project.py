@@ -95,7 +95,7 @@ class Project:
         self.results = self.folder / "results"
 
     @classmethod
-    def create(cls, top, models, **changes):
+    def create(cls, top, models, /, **changes):
         project = cls(top)
         for name in PRODUCT:
             shutil.copytree(ROOT / name, project.tool / name)

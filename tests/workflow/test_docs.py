@@ -164,7 +164,7 @@ def test_every_table_and_rule_is_documented():
     )
     workflow = "".join(path.read_text() for path in [ROOT / "Snakefile", *ROOT.glob("rules/*")])
     listed = re.findall(r"`(\w+)`", results.partition("- the rules")[2].partition(";")[0])
-    assert set(listed) == set(re.findall(r"rule (\w+):", workflow))
+    assert set(listed) == set(re.findall(r"rule (?:\w+ as )?(\w+)(?: with)?:", workflow))
 
 
 def test_every_link_leads_somewhere():

@@ -118,8 +118,8 @@ def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
     for path in project.top.rglob("*"):
         if not {"results", ".snakemake"} & set(path.parts):
             os.utime(path, (later, later))
-    said = project.run("--force")  # forcing the empty target keeps the report, too
-    assert "Job " not in said
+    assert project.due() == set()
+    assert project.jobs("--force") == set()  # forcing the empty target keeps the report, too
     assert (project.results / "report.pdf").exists()
 
 

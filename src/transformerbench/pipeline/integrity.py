@@ -83,6 +83,8 @@ def checksums_of_inputs(paths: Iterable[Path]) -> dict[str, str]:
     """For a job that is about to read these. Each must be what its own record says."""
     checksums, found = Checksums(), {}
     for path in paths:
+        if not path.exists():
+            raise DamagedFileError(f"{path} is gone. Run again, which remakes it.")
         found[path.as_posix()] = sha256 = checksums.of_file(path)
         record = path.with_name(path.name.partition(".")[0] + ".json")
         if record == path or not record.exists():
