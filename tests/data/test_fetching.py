@@ -25,7 +25,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = b"<!DOCTYPE html><p>Sign in" if self.path == "/page" else CONTENT
         self.send_response({"/gone": 404, "/moved": 302}.get(self.path, 200))
         self.send_header("Location", "/t.csv.gz")
-        self.send_header("Content-Length", {"/cut": 999, "/huge": 2**50}.get(self.path, len(body)))
+        self.send_header(
+            "Content-Length", {"/truncated": 999, "/huge": 2**50}.get(self.path, len(body))
+        )
         self.end_headers()
         self.wfile.write(body)
 
@@ -65,7 +67,7 @@ def test_a_redirect_is_followed(server):
     [
         ("/t.csv.gz", "0" * 64, f"has the sha256 {SHA256}"),
         ("/gone", None, "answered 404"),
-        ("/cut", None, "could not be fetched"),
+        ("/truncated", None, "could not be fetched"),
         ("/huge", None, "over the limit"),
         ("/page", None, "a web page"),
     ],

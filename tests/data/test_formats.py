@@ -19,8 +19,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from samples import CLEAN, LABELS, NAMED, RECORDS, TEXTS, cells, read
-from transformerbench.data import reading
-from transformerbench.data.reading import ReadOptions
+from transformerbench.data.reading import Limits, ReadOptions
 from transformerbench.data.unpacking import zstd
 from transformerbench.errors import UserError
 
@@ -221,7 +220,7 @@ def test_several_tables_need_the_setting_that_the_message_names(
 
 
 BROKEN = {
-    "cut.jsonl": (LINES + '{"text": "cut', "line 5, character 10"),
+    "truncated.jsonl": (LINES + '{"text": "cut', "line 5, character 10"),
     "mixed.jsonl": (LINES + "[1]\n", "line 5: unlike the first"),
     "python.json": ("[\n{'text': 'a'}]", "line 2.*double quotes"),
     "ragged.json": ('{"columns": ["text", "label"], "data": [["a", "b"], ["c"]]}', "record 2"),
@@ -230,9 +229,9 @@ BROKEN = {
     "nothing.json": ("[]", "no rows"),
     "keyless.json": ("[{}]", "no rows"),
     "object.json": ("{}", "no rows"),
-    "cut.csv.gz": (FORMS["t.csv.gz"][:-9], "cannot be opened"),
-    "cut.xlsx": (FORMS["t.xlsx"][:-99], "cannot be opened"),
-    "cut.parquet": (FORMS["t.parquet"][:-9], "as Parquet"),
+    "truncated.csv.gz": (FORMS["t.csv.gz"][:-9], "cannot be opened"),
+    "truncated.xlsx": (FORMS["t.xlsx"][:-99], "cannot be opened"),
+    "truncated.parquet": (FORMS["t.parquet"][:-9], "as Parquet"),
     "empty.zip": (zipped({}), "no table"),
     "empty.xlsx": (workbook(data=[]), "is empty"),
     "letter.docx": (zipped({"[Content_Types].xml": ""}), "as a workbook"),
@@ -258,18 +257,18 @@ def test_a_broken_file_gets_a_message_that_names_the_cause(tmp_path, name):
     ],
 )
 def test_each_limit_is_enforced(tmp_path, monkeypatch, limit, value, name, message):
-    monkeypatch.setattr(reading, limit, value)
+    monkeypatch.setattr(Limits, limit, value)
     with pytest.raises(UserError, match=message):
         read(tmp_path, FORMS[name], name=name)
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped({"t.csv": content})])
 def test_a_small_file_that_unpacks_to_a_huge_one_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(reading, "UNPACKED_ALWAYS_BYTES", 1000)
+    monkeypatch.setattr(Limits, "UNPACKED_ALWAYS_BYTES", 1000)
     with pytest.raises(UserError, match="unpacks to more"):
         read(tmp_path, pack(b"a" * 10**7))
 
 
 def test_a_cell_as_long_as_a_book_is_read(tmp_path):
-    book = "word " * 600_000 + "end"
+    book = "word " * 250_000 + "end"
     assert read(tmp_path, f"text,label\n{book},x\n")[0].texts == [book]

@@ -103,7 +103,7 @@ def test_ratings_and_numbered_classes_are_not_taken_for_continuous_numbers():
     assert label_trouble({str(number): 5 for number in range(150)}) is None
 
 
-def test_tokens_that_are_stored_in_parts_come_back_whole(tmp_path):
+def test_tokens_that_are_stored_in_chunks_come_back_whole(tmp_path):
     parts = [([1, 2, 3], [1, 2]), ([4, 5, 6, 7], [4])]
     save_tokens((Tokens(*map(np.array, part)) for part in parts), tmp_path / "tokens")
     rows = Tokens.load(tmp_path / "tokens").sample(None, 0)

@@ -111,8 +111,9 @@ def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text)
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("header", ["text", "BMI"])
 def test_an_accent_far_down_the_file_still_decides_the_encoding(tmp_path, encoding, header):
-    for lines in (1, BLOCK_BYTES):
-        content = f"{header}\n" + "plain\n" * lines + "café\n"
+    plain = "plain " * 100 + "\n"
+    for lines in (1, 6 * BLOCK_BYTES // len(plain)):
+        content = f"{header}\n" + plain * lines + "café\n"
         examples, prepared = read(tmp_path, content.encode(encoding), ReadOptions([header]))
         assert (examples.texts[-1], prepared.encoding) == ("café", encoding)
 

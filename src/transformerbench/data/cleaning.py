@@ -84,13 +84,13 @@ def check_cleaning(cleaning: Cleaning) -> None:
     if cleaning.stem and cleaning.lemmatize:
         raise ValueError("`stem` and `lemmatize` do one job. Keep one of them.")
     if cleaning.stem and not _stemmer(cleaning.stem):
-        instead = "Use `lemmatize`, or leave" if _lemmatizer(cleaning.stem) else "Leave"
+        advice = "Use `lemmatize`, or leave" if _lemmatizer(cleaning.stem) else "Leave"
         name = language_name(cleaning.stem)
-        raise ValueError(f"Snowball has no stemmer for {name}. {instead} `stem` out.")
+        raise ValueError(f"Snowball has no stemmer for {name}. {advice} `stem` out.")
     if cleaning.lemmatize and not _lemmatizer(cleaning.lemmatize):
-        instead = "Use `stem`, or leave" if _stemmer(cleaning.lemmatize) else "Leave"
+        advice = "Use `stem`, or leave" if _stemmer(cleaning.lemmatize) else "Leave"
         name = language_name(cleaning.lemmatize)
-        raise ValueError(f"Simplemma has no lemmas for {name}. {instead} `lemmatize` out.")
+        raise ValueError(f"Simplemma has no lemmas for {name}. {advice} `lemmatize` out.")
 
 
 def _stemmer(code: str) -> Callable[[str], str] | None:

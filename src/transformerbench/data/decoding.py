@@ -11,7 +11,7 @@ from typing import TextIO
 
 import chardet
 
-from transformerbench.data import reading
+from transformerbench.data.reading import Limits
 from transformerbench.errors import UserError
 
 # Left to choose among all encodings, a detector takes Windows-1252 for its neighbours.
@@ -55,7 +55,7 @@ class TextFile:
 
 def lines_of(source: TextFile, longest: int | None = None) -> Generator[str, None, None]:
     """Only line ends end a line, not U+0085. A code fence around the whole file reads as empty."""
-    longest = longest or reading.LINE_CHARACTERS
+    longest = longest or Limits.LINE_CHARACTERS
     with source.open() as file:
         fenced = False
         held: list[str] = []

@@ -76,11 +76,13 @@ def find_start(
 
     rows, possible = [cells for _, cells in head], _possible_starts(head)
     index, *later = _spanning(possible, rows) or possible
-    for other in later if reading.header is not False else []:
-        votes = _votes(rows[other], rows[other + 1 :])
-        better = _fame(rows[other]) > _fame(rows[index]) or not names_a_column(rows[index])
-        if better and _verdict(votes) and not votes[_Vote.DATA] and rows[other] != rows[index]:
-            index = other
+    if reading.header is not False:
+        for other in later:
+            votes = _votes(rows[other], rows[other + 1 :])
+            more_usual = _usual_names(rows[other]) > _usual_names(rows[index])
+            better = more_usual or not names_a_column(rows[index])
+            if better and _verdict(votes) and not votes[_Vote.DATA] and rows[other] != rows[index]:
+                index = other
     first, votes = rows[index], _votes(rows[index], rows[index + 1 :])
     is_header = _verdict(votes) if reading.header is None else reading.header
     if is_header is None:
@@ -117,7 +119,7 @@ def _filled(cells: list[str]) -> int:
     return len({cell.strip() for cell in cells} - {""})
 
 
-def _fame(cells: list[str]) -> int:
+def _usual_names(cells: list[str]) -> int:
     return sum(map(is_usual_name, cells))
 
 
@@ -136,7 +138,7 @@ def _possible_starts(head: list[Numbered]) -> list[int]:
     """A title has fewer cells than what follows it, an empty row below it, or no usual names."""
     possible, widest = [], 0
     for index, (_, cells) in enumerate(head[:SEARCH_ROWS]):
-        famous = index < WIDE_TITLE_ROWS and _fame(cells) > 1
+        famous = index < WIDE_TITLE_ROWS and _usual_names(cells) > 1
         if not index or _filled(cells) > widest or famous or not _follows(head, index):
             possible.append(index)
         widest = max(widest, 0 if _is_comment(cells) else _filled(cells))
@@ -149,7 +151,9 @@ def _spanning(indices: list[int], rows: list[list[str]]) -> list[int]:
 
     def spans(cells: list[str]) -> bool:
         # pandas leaves its index without a name, as in `,text`.
-        nearly = len(cells) == usual == _filled(cells) + 1 and (not cells[0] or _fame(cells) > 0)
+        nearly = len(cells) == usual == _filled(cells) + 1 and (
+            not cells[0] or _usual_names(cells) > 0
+        )
         return not _is_comment(cells) and (2 * _filled(cells) > usual or nearly)
 
     return [i for i in indices if spans(rows[i])]

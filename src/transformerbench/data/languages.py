@@ -1,14 +1,18 @@
 """Words and languages: their names, their stopwords, and which one a text is in."""
 
+import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import regex
 from babel import Locale
 
 from transformerbench.errors import suggest
+from transformerbench.pipeline.files import writing
 
 # Unlike that of `re`, this \w holds the marks that Hindi writes its vowels with.
 WORD = regex.compile(r"[\p{L}\p{N}]\w*(?:['\u2019-][\p{L}\p{N}]\w*)*")
@@ -70,10 +74,15 @@ def stopwords_of(codes: Iterable[str]) -> set[str]:
     return words
 
 
-def detect_languages(texts: Iterable[str]) -> Counter[str]:
+@cache
+def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    identifier = LanguageIdentifier.from_model_file(
-        MODEL_FILE, norm_probs=True, min_confidence=LEAST_CONFIDENCE
-    )
-    return Counter(identifier.classify(text[:DETECTED_CHARACTERS])[0] for text in texts)
+    with writing(Path(tempfile.gettempdir())):  # where the library unpacks its model
+        return LanguageIdentifier.from_model_file(
+            MODEL_FILE, norm_probs=True, min_confidence=LEAST_CONFIDENCE
+        )
+
+
+def detect_languages(texts: Iterable[str]) -> Counter[str]:
+    return Counter(_identifier().classify(text[:DETECTED_CHARACTERS])[0] for text in texts)

@@ -12,7 +12,7 @@ from transformerbench.data.splits import label_trouble
 from transformerbench.data.table import open_table
 from transformerbench.data.values import is_number, trimmed, words_in
 
-# A file may be sorted by label, so beyond its first rows it is thinned out and not cut off.
+# A file may be sorted by label, so beyond its first rows it is thinned out and not truncated.
 WHOLE_ROWS = 10_000
 THINNED_TO = 47
 SEEN_CHARACTERS = 200

@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from transformerbench.data.examples import Examples
 from transformerbench.data.values import as_float
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 
 MOST_GRADES = 21  # ratings from 0 to 10 in halves
 MOST_NUMBERED_CLASSES = 100
@@ -44,10 +44,10 @@ def quotas(sizes: Mapping[str, ClassSize], max_rows: int | None) -> dict[str, in
     return {label: whole + (label in rounded_up) for label, (whole, _) in shares.items()}
 
 
-def label_trouble(rows: Mapping[str, int]) -> str | None:
+def label_trouble(rows: Mapping[str, int]) -> Message | None:
     """What a column with these counts of labels holds instead of classes, if anything."""
     if len(rows) < 2:
-        found = f"only {next(iter(rows))!r}" if rows else "nothing"
+        found: Message = f"only {next(iter(rows))!r}" if rows else "nothing"
         return f"holds {found}, but a classifier needs two classes or more."
     numbers = [number for number in map(as_float, rows) if number is not None]
     scattered = 2 * len(rows) > sum(rows.values())
@@ -113,7 +113,7 @@ def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int)
         if len(set(clusters)) >= folds
         else []
     )
-    units = "unrelated groups" if examples.groups else "distinct texts"
+    units: Message = "unrelated groups" if examples.groups else "distinct texts"
     if not splits or not all(split.train and split.held_out for split in splits):
         raise UserError(
             f"The {len(chosen)} rows hold too few {units} for {folds} folds. "

@@ -6,11 +6,10 @@ from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
-from transformerbench.data import reading as limits
 from transformerbench.data.formats.choosing import read_grid
 from transformerbench.data.formats.grid import Grid, Numbered
 from transformerbench.data.header import find_start
-from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.reading import Limits, ReadOptions, fold
 from transformerbench.data.unpacking import unpacked
 from transformerbench.data.values import holds_numbers, is_missing, is_number, trimmed, words_in
 from transformerbench.errors import UserError, check_is_file, suggest
@@ -32,8 +31,10 @@ HEAD_ROWS = 200
 
 
 def numbered(unit: str, numbers: list[int]) -> str:
-    more = f" and {len(numbers) - LISTED_ROWS:,} more" * (len(numbers) > LISTED_ROWS)
-    return f"{unit}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:LISTED_ROWS]))}{more}"
+    listed = ", ".join(map(str, numbers[:LISTED_ROWS]))
+    if len(numbers) > LISTED_ROWS:
+        listed += f" and {len(numbers) - LISTED_ROWS:,} more"
+    return f"{unit}s {listed}" if len(numbers) > 1 else f"{unit} {listed}"
 
 
 def _is_total(cells: list[str]) -> bool:
@@ -155,8 +156,8 @@ class SourceTable:
             raise UserError(f"{name} holds no rows.")
         self.has_header = True
         self._header = grid.columns or self._take_header(reading, ending)
-        if len(self._header) > limits.COLUMNS:
-            raise UserError(f"{name} has more columns than the limit of {limits.COLUMNS:,}.")
+        if len(self._header) > Limits.COLUMNS:
+            raise UserError(f"{name} has more columns than the limit of {Limits.COLUMNS:,}.")
         self.columns = [trimmed(c) or f"column {i}" for i, c in enumerate(self._header, 1)]
         self._unnamed = {i: 0 for i, c in enumerate(self._header) if self.has_header and not c}
         # Under pandas' header `0,1`, the numbers 1 and 2 are positions, and 0 and 1 are names.
@@ -209,7 +210,8 @@ class SourceTable:
             self.notes.append(f"Left out by `skip_rows`: {numbered(unit, self._skipped)}.")
         if unmet := sorted(self._skip - set(self._skipped)):
             self.notes.append(f"`skip_rows` names {numbered(unit, unmet)}, where no row starts.")
-        self.notes += [] if self.grid.columns else odd.notes(unit)
+        if not self.grid.columns:
+            self.notes += odd.notes(unit)
         if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
             self.notes.append(
                 f"A column without a name has a value in {max(spilled):,} of {count:,} rows. "
@@ -279,9 +281,9 @@ class SourceTable:
                     f"`skip_rows: [{number}]`. If many rows are so, set `separator` or `quote`."
                 )
             cells = [*cells, *[""] * width][:width]
-        if max(map(len, cells)) > limits.CELL_CHARACTERS:
+        if max(map(len, cells)) > Limits.CELL_CHARACTERS:
             raise UserError(
                 f"{self.name}, {self.grid.unit} {number}: a cell is over the limit of "
-                f"{limits.CELL_CHARACTERS:,} characters."
+                f"{Limits.CELL_CHARACTERS:,} characters."
             )
         return number, cells

@@ -22,24 +22,24 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
     tokenizer = Tokenizer(spec.model.fetch(weights=False), spec.model.remote_code)
     source, target = spec.inputs["examples"], spec.record.with_suffix(TOKENS)
     rows, seconds, unknown = len(stored_labels(source)), [], []
-    uncut: Counter[int] = Counter()
+    full_lengths: Counter[int] = Counter()
 
-    def parts() -> Iterator[Tokens]:
+    def chunks() -> Iterator[Tokens]:
         for texts in in_chunks(stored_texts(source), CHUNK_CHARACTERS):
             tokens, spent = Timer().once(partial(tokenizer.encode, texts))
             seconds.append(spent)
             unknown.append(tokenizer.count_unknown(tokens))
-            uncut.update(tokenizer.uncut_lengths(texts, tokens))
-            progress.tick(uncut.total() / rows, "tokenizing")
+            full_lengths.update(tokenizer.uncut_lengths(texts, tokens))
+            progress.tick(full_lengths.total() / rows, "tokenizing")
             yield tokens
 
-    save_tokens(parts(), target)
+    save_tokens(chunks(), target)
     stored = Tokens.load(target)
     return Tokenized(
         rows=rows,
         tokens=len(stored.ids),
         length_limit=tokenizer.limit,
-        lengths=dict(sorted(uncut.items())),
+        lengths=dict(sorted(full_lengths.items())),
         unknown_tokens=sum(unknown),
         padded_positions=padded_positions(stored.lengths, PADDING_BATCH),
         own_code_unused=tokenizer.own_code_unused,

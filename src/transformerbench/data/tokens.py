@@ -53,12 +53,12 @@ def sampled(count: int, max_rows: int | None, seed: int) -> list[int]:
     return sorted(np.random.default_rng(seed).choice(count, max_rows, replace=False).tolist())
 
 
-def save_tokens(parts: Iterable[Tokens], path: Path) -> None:
+def save_tokens(chunks: Iterable[Tokens], path: Path) -> None:
     lengths = []
     with replacing(path) as scratch, scratch.open("wb") as file:
-        for part in parts:
-            file.write(part.ids.astype(STORED).tobytes())
-            lengths.append(part.lengths)
+        for chunk in chunks:
+            file.write(chunk.ids.astype(STORED).tobytes())
+            lengths.append(chunk.lengths)
         file.write(np.concatenate([*lengths, [sum(map(len, lengths))]]).astype(STORED).tobytes())
 
 

@@ -14,8 +14,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from transformerbench.data import reading
+from transformerbench.data.reading import Limits, gib
 from transformerbench.errors import UserError, suggest
+from transformerbench.pipeline.files import writing
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -86,8 +87,8 @@ def unpacked(path: Path, name: str, wanted: str | None) -> Iterator[Unpacked]:
     """`path` itself, or a scratch copy of what it holds. No name in an archive becomes a path."""
     size = path.stat().st_size
     check_size(size, name)
-    room = max(reading.UNPACKED_ALWAYS_BYTES, reading.UNPACKED_TIMES * size)
-    room = min(room, reading.FILE_BYTES)
+    room = max(Limits.UNPACKED_ALWAYS_BYTES, Limits.UNPACKED_TIMES * size)
+    room = min(room, Limits.FILE_BYTES)
     table = Unpacked(path, ending_of(path.name), None)
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -108,10 +109,8 @@ def unpacked(path: Path, name: str, wanted: str | None) -> Iterator[Unpacked]:
 
 
 def check_size(size: int, name: str) -> None:
-    if size > reading.FILE_BYTES:
-        raise UserError(
-            f"{name} is over the limit of {reading.gib(reading.FILE_BYTES)}. Use a part of it."
-        )
+    if size > Limits.FILE_BYTES:
+        raise UserError(f"{name} is over the limit of {gib(Limits.FILE_BYTES)}. Use a part of it.")
 
 
 def _inner(
@@ -126,20 +125,20 @@ def _inner(
         archive = stack.enter_context(zipfile.ZipFile(path))
         sizes = {info.filename: info.file_size for info in archive.infolist() if not info.is_dir()}
         if WORKBOOK_PARTS & set(sizes):
-            _check_room(sum(sizes.values()), min(room, reading.DOCUMENT_BYTES), name)
+            _check_room(sum(sizes.values()), min(room, Limits.DOCUMENT_BYTES), name)
             return None, None
         member = choose_member(list(sizes), wanted, name)
         _check_room(sizes[member], room, name)
         return stack.enter_context(archive.open(member)), member
     if re.match(rb"ustar(\0|  \0)", start[257:]):
-        tape = stack.enter_context(tarfile.TarFile(path))
-        member = choose_member([info.name for info in tape if info.isfile()], wanted, name)
-        return tape.extractfile(member), member
+        tar = stack.enter_context(tarfile.TarFile(path))
+        member = choose_member([info.name for info in tar if info.isfile()], wanted, name)
+        return tar.extractfile(member), member
     return None, None
 
 
 def _copy(stream: IO[bytes], copy: Path, room: int, name: str) -> None:
-    with copy.open("wb") as file:
+    with writing(copy), copy.open("wb") as file:
         while block := stream.read(BLOCK_BYTES):
             file.write(block)
             _check_room(file.tell(), room, name)
@@ -148,6 +147,6 @@ def _copy(stream: IO[bytes], copy: Path, room: int, name: str) -> None:
 def _check_room(size: int, room: int, name: str) -> None:
     if size > room:
         raise UserError(
-            f"{name} unpacks to more than {reading.gib(room)}, the limit for such a file. If it "
+            f"{name} unpacks to more than {gib(room)}, the limit for such a file. If it "
             "is a real table, save it as plain CSV, or use a part of it."
         )

@@ -7,11 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from transformerbench.data import reading as limits
 from transformerbench.data.decoding import TextFile, lines_of
 from transformerbench.data.formats.grid import Grid, Rows, as_text, flattened
 from transformerbench.data.header import is_usual_name
-from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.reading import Limits, ReadOptions, fold, gib
 from transformerbench.errors import UserError, suggest
 
 ROW_KEYS = ("data", "rows", "values")
@@ -176,7 +175,7 @@ def _values(text: str, name: str, first_line: int = 1) -> Iterator[Any]:
 
 
 def _has_a_value_on_each_line(source: TextFile) -> bool:
-    lines = lines_of(source, limits.DOCUMENT_BYTES)
+    lines = lines_of(source, Limits.DOCUMENT_BYTES)
     filled = list(islice((line for line in lines if not BETWEEN_VALUES.fullmatch(line)), 2))
     try:
         return len(filled) == 2 and any(True for _ in _values(filled[0], source.name))
@@ -191,12 +190,12 @@ def _by_line(source: TextFile) -> Records:
 
 
 def _document(source: TextFile) -> Any:
-    if source.path.stat().st_size > limits.DOCUMENT_BYTES:
+    if source.path.stat().st_size > Limits.DOCUMENT_BYTES:
         raise UserError(
-            f"{source.name} is over the limit of {limits.gib(limits.DOCUMENT_BYTES)} for one JSON "
+            f"{source.name} is over the limit of {gib(Limits.DOCUMENT_BYTES)} for one JSON "
             "document. Save it as JSON Lines."
         )
-    values = list(_values("".join(lines_of(source, limits.DOCUMENT_BYTES)), source.name))
+    values = list(_values("".join(lines_of(source, Limits.DOCUMENT_BYTES)), source.name))
     return values[0] if len(values) == 1 else values
 
 
@@ -207,7 +206,7 @@ def _columns(records: Records, name: str, unit: str) -> list[str]:
         if record is not None and not isinstance(record, dict):
             raise UserError(f"{name}, {unit} {number}: unlike the first, this is not an object.")
         columns |= dict.fromkeys(flattened(record or {}), "")
-        if len(columns) > limits.COLUMNS:
+        if len(columns) > Limits.COLUMNS:
             break
     return list(columns)
 
