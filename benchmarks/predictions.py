@@ -22,8 +22,8 @@ from transformerbench.pipeline.files import GPU_EFFICIENCIES
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
 from transformerbench.simulator.memory import MIB, memory_on
 from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.recording import Recording
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.tape import Tape
 from transformerbench.simulator.timing import HOST_SECONDS, Calibration, step_seconds
 
 LARGE = {"hidden_size": 1024, "intermediate_size": 4096}
@@ -43,7 +43,7 @@ FINE_TUNING = Workload(attention="eager")
 EPOCH_SECONDS = {"K80": 447, "T4": 257, "P100": 136}  # Chris McCormick, July 2020
 GPU_BOUND = 1.4  # times the host's time; only such a step says much about the GPU
 
-Timing = tuple[Tape, float]
+Timing = tuple[Recording, float]
 
 
 @cache
@@ -51,9 +51,9 @@ def predictor(model: str, workload: Workload) -> Predictor:
     return Predictor(CONFIGS[model], workload)
 
 
-def tape_of(model: str, workload: Workload, card: GpuSpec, row: dict[str, str]) -> Tape:
+def recording_of(model: str, workload: Workload, gpu: GpuSpec, row: dict[str, str]) -> Recording:
     length = int(row.get("seq_len") or row["max_len"])
-    return predictor(model, workload).tapes(card).at(int(row["batch_size"]), length)
+    return predictor(model, workload).recordings(gpu).at(int(row["batch_size"]), length)
 
 
 def read(folder: Path, name: str) -> list[dict[str, str]]:
@@ -75,19 +75,20 @@ def report(what: str, errors: Iterable[float], median: float = 0, worst: float =
 
 def memory(folder: Path) -> list[bool]:
     met = []
-    for name, (model, gpu) in PAGES.items():
+    for name, (model, gpu_name) in PAGES.items():
         for attention in ("eager", "sdpa"):
-            card, workload = find_gpu(gpu), BARE.but(dtype="fp16", attention=attention)
+            gpu, workload = find_gpu(gpu_name), BARE.but(dtype="fp16", attention=attention)
             errors = (
-                memory_on(tape_of(model, workload, card, row), card).allocated_mib
+                memory_on(recording_of(model, workload, gpu, row), gpu).allocated_mib
                 / (float(row[f"{attention}_peak_mb"]) * 1e6 / MIB)
                 - 1
                 for row in read(folder, name)
             )
-            met.append(report(f"Allocated: {model}, {gpu}, {attention}", errors, 0.04, 0.12))
+            met.append(report(f"Allocated: {model}, {gpu_name}, {attention}", errors, 0.04, 0.12))
     k80, fine_tuning = find_gpu("K80"), predictor("bert", FINE_TUNING)
     errors = (
-        memory_on(tape_of("bert", FINE_TUNING, k80, row), k80).used_mib / int(row["mem_use_mib"])
+        memory_on(recording_of("bert", FINE_TUNING, k80, row), k80).used_mib
+        / int(row["mem_use_mib"])
         - 1
         for row in read(folder, "k80_memory")
         if row["mem_use_mib"] != "-1"
@@ -101,85 +102,83 @@ def memory(folder: Path) -> list[bool]:
     return [*met, report("Longest length, outside its bracket: bert, K80", outside, worst=0.07)]
 
 
-def calibrated(
-    card: GpuSpec, workload: Workload, timings: list[Timing], source: str
-) -> Calibration:
+def calibrated(gpu: GpuSpec, workload: Workload, timings: list[Timing], source: str) -> Calibration:
     timings = [(t, s) for t, s in timings if s > GPU_BOUND * HOST_SECONDS * len(t.kinds)]
 
     def misfit(share: float) -> float:
         shares = (share, share)  # each of these steps multiplies in one dtype only
-        guesses = [step_seconds(tape, card, workload.dtype, shares) for tape, _ in timings]
+        guesses = [step_seconds(recording, gpu, workload.dtype, shares) for recording, _ in timings]
         return float(np.square(np.log(guesses) - np.log([s for _, s in timings])).sum())
 
     assert timings
     share = round(minimize_scalar(misfit, bounds=(0.05, 1)).x, 3)
-    return Calibration(card.name, workload.dtype, workload.attention, share, source)
+    return Calibration(gpu.name, workload.dtype, workload.attention, share, source)
 
 
 def latencies(folder: Path, mode: str) -> dict[GpuSpec, list[Timing]]:
     found: dict[GpuSpec, list[Timing]] = {}
     for row in read(folder, "bert_large_latency"):
         if row["mode"] == mode:
-            card = find_gpu(row["gpu"])
-            tape = tape_of("bert-large", INFERENCE if mode == "inf" else BARE, card, row)
-            found.setdefault(card, []).append((tape, float(row["e2e_ms"]) / 1e3))
+            gpu = find_gpu(row["gpu"])
+            recording = recording_of("bert-large", INFERENCE if mode == "inf" else BARE, gpu, row)
+            found.setdefault(gpu, []).append((recording, float(row["e2e_ms"]) / 1e3))
     return found
 
 
 def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
     known = [
-        calibrated(card, INFERENCE, timings, "NeuSight's BERT-large inference")
-        for card, timings in latencies(folder, "inf").items()
+        calibrated(gpu, INFERENCE, timings, "NeuSight's BERT-large inference")
+        for gpu, timings in latencies(folder, "inf").items()
     ]
     training, fine_tuning = predictor("bert-large", BARE), predictor("bert", FINE_TUNING)
     training.known = fine_tuning.known = list(known)
     guessed = [
-        (training.seconds(card, tape), seconds)
-        for card, timings in latencies(folder, "train").items()
-        for tape, seconds in timings
+        (training.seconds(gpu, recording), seconds)
+        for gpu, timings in latencies(folder, "train").items()
+        for recording, seconds in timings
     ]
     errors = [likely / seconds - 1 for (likely, _, _), seconds in guessed]
     met = [report("Step: bert-large training, calibrated on inference", errors, median=0.12)]
-    for name, (model, gpu) in PAGES.items():
+    for name, (model, gpu_name) in PAGES.items():
         for attention in ("eager", "sdpa"):
-            card, workload = find_gpu(gpu), BARE.but(dtype="fp16", attention=attention)
+            gpu, workload = find_gpu(gpu_name), BARE.but(dtype="fp16", attention=attention)
             rows = read(folder, name)
             timings = [
-                (tape_of(model, workload, card, r), float(r[f"{attention}_s"])) for r in rows
+                (recording_of(model, workload, gpu, r), float(r[f"{attention}_s"])) for r in rows
             ]
-            known.append(calibrated(card, workload, timings, f"Transformers' page on {model}"))
+            known.append(calibrated(gpu, workload, timings, f"Transformers' page on {model}"))
             predictor(model, workload).known = list(known)
-            own = [(predictor(model, workload).seconds(card, t), s) for t, s in timings]
+            own = [(predictor(model, workload).seconds(gpu, t), s) for t, s in timings]
             errors = [likely / seconds - 1 for (likely, _, _), seconds in own]
-            report(f"Step: {model}, {gpu}, {attention}, calibrated on these", errors)
+            report(f"Step: {model}, {gpu_name}, {attention}, calibrated on these", errors)
             guessed += own
     inside = sum(low <= seconds <= high for (_, low, high), seconds in guessed)
     print(f"\n{inside} of these {len(guessed)} steps lie within their predicted range.")
     steps = {
-        gpu: fine_tuning.seconds(card, fine_tuning.tapes(card).at(16, 128))[0]
-        for gpu, card in zip(EPOCH_SECONDS, map(find_gpu, EPOCH_SECONDS), strict=True)
+        name: fine_tuning.seconds(gpu, fine_tuning.recordings(gpu).at(16, 128))[0]
+        for name, gpu in zip(EPOCH_SECONDS, map(find_gpu, EPOCH_SECONDS), strict=True)
     }
-    for gpu, seconds in steps.items():
-        published = EPOCH_SECONDS[gpu] / EPOCH_SECONDS["P100"]
+    for name, seconds in steps.items():
+        published = EPOCH_SECONDS[name] / EPOCH_SECONDS["P100"]
         print(
-            f"{gpu}: {seconds / steps['P100']:.2f} times the P100's epoch; published "
+            f"{name}: {seconds / steps['P100']:.2f} times the P100's epoch; published "
             f"{published:.2f}"
         )
     # The K80 has no published step time. Its ratio to the P100 comes in only after the check.
     k80, seconds = find_gpu("K80"), steps["P100"] * EPOCH_SECONDS["K80"] / EPOCH_SECONDS["P100"]
-    timing = (fine_tuning.tapes(k80).at(16, 128), seconds)
+    timing = (fine_tuning.recordings(k80).at(16, 128), seconds)
     known.append(calibrated(k80, FINE_TUNING, [timing], "a published epoch, against the P100's"))
     return [*met, sorted(steps, key=steps.get) == sorted(steps, key=EPOCH_SECONDS.get)], known
 
 
 def cost(folder: Path) -> bool:
-    """Both sides start from the config, and neither finds anything that the other has traced."""
+    """Both runs start from the config, and neither finds anything that the other has traced."""
     k80, sizes = find_gpu("K80"), [int(r["batch_size"]) for r in read(folder, "k80_frontier")]
     ratios = []
     for _ in range(3):
         FakeTensorMode.cache_clear()
         start = time.perf_counter()
-        Predictor(CONFIGS["bert"], FINE_TUNING).tapes(k80).trace(16, 128)
+        Predictor(CONFIGS["bert"], FINE_TUNING).recordings(k80).trace(16, 128)
         FakeTensorMode.cache_clear()
         middle = time.perf_counter()
         fresh = Predictor(CONFIGS["bert"], FINE_TUNING)

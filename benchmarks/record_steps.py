@@ -114,17 +114,17 @@ def allocations(device: Device) -> dict:
     return {"allocated_mib": allocated, "reserved_mib": reserved, "events": events}
 
 
-def predict(predictor: Predictor, card: GpuSpec, rows: int, length: int) -> dict:
-    tape = predictor.tapes(card).trace(rows, length)
-    memory = memory_on(tape, card)
+def predict(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> dict:
+    recording = predictor.recordings(gpu).trace(rows, length)
+    memory = memory_on(recording, gpu)
     return {
         "allocated_mib": round(memory.allocated_mib, 1),
-        "reserved_mib": round(memory.used_mib - card.context, 1),
-        "step_ms": round(1e3 * predictor.seconds(card, tape)[0], 3),
+        "reserved_mib": round(memory.used_mib - gpu.context, 1),
+        "step_ms": round(1e3 * predictor.seconds(gpu, recording)[0], 3),
     }
 
 
-def record(device: Device, card: GpuSpec | None, family: str, workload: Workload) -> Iterator[dict]:
+def record(device: Device, gpu: GpuSpec | None, family: str, workload: Workload) -> Iterator[dict]:
     """A row for each shape. One that does not run has a `reason` in place of figures."""
     config = transformers.AutoConfig.for_model(family, **FAMILIES[family][0])
     lack = device.lacks(workload.dtype) if device.kind == "cuda" else None
@@ -137,9 +137,9 @@ def record(device: Device, card: GpuSpec | None, family: str, workload: Workload
                 raise UnsupportedModelError(lack)
             if device.kind == "cuda":
                 row |= measure(device, config, workload, rows, length)
-            if card and not card.lacks(workload.dtype):
+            if gpu and not gpu.lacks(workload.dtype):
                 predictor = predictor or Predictor(config, workload)
-                row["predicted"] = predict(predictor, card, rows, length)
+                row["predicted"] = predict(predictor, gpu, rows, length)
         except UnsupportedModelError as error:
             row["reason"] = str(error)
         except Exception as error:  # the other settings still get their turn
@@ -190,10 +190,10 @@ def main() -> None:
     if device.gpu:
         requests = json.dumps(allocations(device), separators=(",", ":"))
         (given.folder / "allocations.json").write_text(requests + "\n", "utf-8")
-        machine, card = describe_gpu(device), reported_gpu(device.gpu.name)
+        machine, gpu = describe_gpu(device), reported_gpu(device.gpu.name)
     else:
-        machine, card = {"gpu": None}, find_gpu("H100 SXM")
-    print(f"Predictions are for the {card.name}." if card else "This GPU is not in the catalogue.")
+        machine, gpu = {"gpu": None}, find_gpu("H100 SXM")
+    print(f"Predictions are for the {gpu.name}." if gpu else "This GPU is not in the catalogue.")
     rows = []
     with (given.folder / "steps.jsonl").open("w", encoding="utf-8") as file:
         print(json.dumps(machine), file=file)
@@ -201,7 +201,7 @@ def main() -> None:
             for workload in workloads(FAMILIES[family][1]):
                 if given.mixed_precision and not (workload.half and workload.optimizes):
                     continue
-                for row in record(device, card, family, workload):
+                for row in record(device, gpu, family, workload):
                     print(json.dumps(row), file=file, flush=True)
                     gaps = ", ".join(f"{name} {gap:+.1%}" for name, gap in errors(row).items())
                     setting = f"{family}, {workload.words()}, {row['batch_size']} × {row['length']}"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformerbench.simulator.memory import MIB, Allocator, FullError, bracket
+from transformerbench.simulator.memory import MIB, Allocator, AllocatorFullError, bracket
 
 
 @pytest.mark.parametrize(
@@ -40,13 +40,13 @@ def test_the_tightest_free_block_is_taken_and_neighbours_merge():
     assert allocator.reserved == 70 * MIB
 
 
-def test_a_full_card_gives_back_free_segments_but_not_those_that_a_fragment_holds():
+def test_a_full_gpu_gives_back_free_segments_but_not_those_that_a_fragment_holds():
     allocator = Allocator(100 * MIB)
     allocator.free(*allocator.allocate(60 * MIB))
     allocator.free(*allocator.allocate(80 * MIB))
     assert (allocator.reserved, allocator.peak_reserved) == (80 * MIB, 80 * MIB)
     allocator.allocate(2 * MIB)
-    with pytest.raises(FullError):
+    with pytest.raises(AllocatorFullError):
         allocator.allocate(90 * MIB)
 
 

@@ -1,4 +1,4 @@
-"""The GPU catalogue, its names, and what its cards are taken to deliver."""
+"""The GPU catalogue, its names, and what its GPUs are taken to deliver."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_names_match_as_people_type_them(name, typed):
 @pytest.mark.parametrize(
     "typed", ["RTX 4060", "2080", "RTX 2060 Super", "RTX 2060 12GB", "T40", "", "nvidia", "80GB"]
 )
-def test_another_card_of_nearly_the_same_name_is_no_match(typed):
+def test_another_gpu_of_nearly_the_same_name_is_no_match(typed):
     with pytest.raises(UserError, match="not in the GPU catalogue"):
         find_gpu(typed)
 
@@ -40,19 +40,19 @@ def test_a_name_that_leaves_the_memory_open_is_refused():
         find_gpu("v100")
 
 
-@pytest.mark.parametrize("card", catalogue(), ids=lambda card: card.name)
-def test_every_card_has_a_source_and_answers_to_its_own_names(card):
-    assert card.source.startswith("http")
-    assert USABLE_SHARE <= card.usable_mib / 1024 / card.memory_gb <= 1
-    assert {find_gpu(name) for name in [card.name, *card.reported_as.split("|")]} == {card}
+@pytest.mark.parametrize("gpu", catalogue(), ids=lambda gpu: gpu.name)
+def test_every_gpu_has_a_source_and_answers_to_its_own_names(gpu):
+    assert gpu.source.startswith("http")
+    assert USABLE_SHARE <= gpu.usable_mib / 1024 / gpu.memory_gb <= 1
+    assert {find_gpu(name) for name in [gpu.name, *gpu.reported_as.split("|")]} == {gpu}
 
 
-def test_a_study_changes_a_cards_figures_or_describes_its_own():
-    larger = GpuSettings(name="rtx 2060", memory_gb=12).card()
+def test_a_study_changes_a_gpus_figures_or_describes_its_own():
+    larger = GpuSettings(name="rtx 2060", memory_gb=12).spec()
     assert (larger.name, larger.fp32_tflops) == ("RTX 2060", 6.5)
     assert larger.capacity_mib == round(12 * 1024 * USABLE_SHARE)
-    assert GpuSettings(name="t4", price_per_hour=1).card() == find_gpu("T4")
-    own = GpuSettings(name="T4", memory_gb=4, usable_mib=4000, gb_per_s=9, fp32_tflops=1).card()
+    assert GpuSettings(name="t4", price_per_hour=1).spec() == find_gpu("T4")
+    own = GpuSettings(name="T4", memory_gb=4, usable_mib=4000, gb_per_s=9, fp32_tflops=1).spec()
     assert (own.capacity_mib, own.source, own.flops_per_s("fp16")) == (4000, "the study", None)
 
 
@@ -81,18 +81,18 @@ def test_only_a_measured_combination_counts_as_calibrated(gpu, dtype, attention,
     assert (found.share, found.basis) == (pytest.approx(share), basis)
 
 
-def test_a_card_whose_rates_the_study_changes_is_no_longer_calibrated():
-    changed = GpuSettings(name="T4", gb_per_s=100).card()
+def test_a_gpu_whose_figures_the_study_changes_is_no_longer_calibrated():
+    changed = GpuSettings(name="T4", gb_per_s=100).spec()
     assert efficiency_of(changed, "fp32", "eager", KNOWN).basis == "assumed"
 
 
-def test_every_calibration_is_of_a_listed_card_and_within_its_advertised_rate():
+def test_every_calibration_is_of_a_listed_gpu_and_within_its_advertised_flops():
     assert calibrations()
     for row in calibrations():
         assert find_gpu(row.gpu).name == row.gpu
         assert 0.1 < row.share < 1
 
 
-def test_only_a_card_of_the_same_chip_is_suggested():
-    with pytest.raises(UserError, match="has the RTX 4060 Laptop, which is another card"):
+def test_only_a_gpu_of_the_same_chip_is_suggested():
+    with pytest.raises(UserError, match="has the RTX 4060 Laptop, which is another GPU"):
         find_gpu("RTX 4060")

@@ -1,4 +1,4 @@
-"""The GPU catalogue, and finding a card in it by the name that people or drivers give it."""
+"""The GPU catalogue, and finding a GPU in it by the name that people or drivers give it."""
 
 import csv
 import re
@@ -6,18 +6,18 @@ from functools import cache
 
 from pydantic import BaseModel, ConfigDict
 
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 from transformerbench.pipeline.files import GPU_CATALOGUE
 
 BRANDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "gpu"}
-OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another card
+OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another GPU
 SYNONYMS = {"mobile": "laptop"}
-USABLE_SHARE = 0.91  # of the advertised memory; the least in the catalogue, on cards with ECC
+USABLE_SHARE = 0.91  # of the advertised memory; the least in the catalogue, on GPUs with ECC
 USUAL_CONTEXT_MIB = 600
 
 
 class GpuSpec(BaseModel):
-    """Rates are advertised and dense. `None` is a type that it lacks, or an unknown figure."""
+    """FLOP/s are advertised and dense. `None` is a dtype that it lacks, or an unknown figure."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -47,11 +47,13 @@ class GpuSpec(BaseModel):
         return USUAL_CONTEXT_MIB if self.context_mib is None else self.context_mib
 
     def flops_per_s(self, dtype: str) -> float | None:
-        rate: float | None = self.int8_tops if dtype == "int8" else getattr(self, f"{dtype}_tflops")
-        return rate and rate * 1e12
+        tera: float | None = self.int8_tops if dtype == "int8" else getattr(self, f"{dtype}_tflops")
+        return tera and tera * 1e12
 
-    def lacks(self, dtype: str) -> str | None:
-        return None if self.flops_per_s(dtype) else f"the {self.name} has no {dtype} rate"
+    def lacks(self, dtype: str) -> Message | None:
+        if self.flops_per_s(dtype):
+            return None
+        return f"the {self.name} has no advertised {dtype} FLOP/s"
 
 
 @cache
@@ -69,39 +71,40 @@ def name_words(name: str) -> list[str]:
 
 
 def reported_gpu(name: str | None) -> GpuSpec | None:
-    """Only by a name that the driver gives. Cards of nearly the same name differ twofold."""
-    words = name_words(name or "")
-    for card in catalogue() if words else ():
-        if words in map(name_words, card.reported_as.split("|")):
-            return card
+    """Only by a name that the driver gives. GPUs of nearly the same name differ twofold."""
+    if not (words := name_words(name or "")):
+        return None
+    for gpu in catalogue():
+        if words in map(name_words, gpu.reported_as.split("|")):
+            return gpu
     return None
 
 
 def find_gpu(typed: str) -> GpuSpec:
-    """Where only the form of a card is left open, it is the SXM one, which clouds rent."""
-    if card := reported_gpu(typed):
-        return card
-    found = [card for card in catalogue() if _answers_to(card, set(name_words(typed)))]
-    found = [card for card in found if "SXM" in card.name] or found
+    """Where only the form factor of a GPU is left open, it is the SXM one, which clouds rent."""
+    if gpu := reported_gpu(typed):
+        return gpu
+    found = [gpu for gpu in catalogue() if _answers_to(gpu, set(name_words(typed)))]
+    found = [gpu for gpu in found if "SXM" in gpu.name] or found
     if not found:
-        akin = [card.name for card in catalogue() if _chip(card) in name_words(typed)]
-        listed = ", ".join(card.name for card in catalogue())
-        has = f"the {akin[0]}, which is another card" if akin else f"these: {listed}"
+        similar = [gpu.name for gpu in catalogue() if _chip(gpu) in name_words(typed)]
+        listed = ", ".join(gpu.name for gpu in catalogue())
+        has: Message = f"the {similar[0]}, which is another GPU" if similar else f"these: {listed}"
         raise UserError(
-            f"{typed!r} is not in the GPU catalogue. It has {has}. A study can describe a card "
+            f"{typed!r} is not in the GPU catalogue. It has {has}. A study can describe a GPU "
             "of its own under `frontier.gpus`."
         )
     if found[1:]:
-        names = [repr(card.name) for card in found]
+        names = [repr(gpu.name) for gpu in found]
         raise UserError(f"{typed!r} could be {' or '.join(names)}. Name one of them.")
     return found[0]
 
 
-def _chip(card: GpuSpec) -> str:
-    return next(word for word in name_words(card.name) if word != "rtx")
+def _chip(gpu: GpuSpec) -> str:
+    return next(word for word in name_words(gpu.name) if word != "rtx")
 
 
-def _answers_to(card: GpuSpec, typed: set[str]) -> bool:
-    own = name_words(card.name)
-    known = {*own, *name_words(card.reported_as), f"{card.memory_gb:g}"}
-    return {_chip(card), *OTHER_CHIPS.intersection(own)} <= typed <= known
+def _answers_to(gpu: GpuSpec, typed: set[str]) -> bool:
+    own = name_words(gpu.name)
+    known = {*own, *name_words(gpu.reported_as), f"{gpu.memory_gb:g}"}
+    return {_chip(gpu), *OTHER_CHIPS.intersection(own)} <= typed <= known

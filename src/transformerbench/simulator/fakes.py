@@ -20,10 +20,10 @@ from transformerbench.models.varlen import WIDEST_FLASH_HEAD
 
 aten = torch.ops.aten
 LARGEST_REAL = 2**22  # elements
-LARGEST_NEW_FLOATS = 64  # a draw for layer drop, or a table of rates, but no weight
+LARGEST_NEW_FLOATS = 64  # a draw for layer drop, or a table of dropout probabilities, but no weight
 NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
 # Of fake values, a model asks only whether all are finite or any is not.
-ALL_IS_WELL = {aten.all.default: True, aten.any.default: False}
+FINITENESS_ANSWERS = {aten.all.default: True, aten.any.default: False}
 # The best attention that a GPU has, or the CPU's own operators throughout.
 Kernels = Literal["cpu", "math", "efficient", "flash"]
 HALVES = (torch.float16, torch.bfloat16)
@@ -44,9 +44,11 @@ def tensors_in(values: Any) -> list[torch.Tensor]:
 
 
 class Fakes:
+    """Runs an operator on real tensors where they are small and known, and else on fake ones."""
+
     def __init__(self) -> None:
         self.mode = FakeTensorMode()
-        self._spoilt: WeakSet[torch.UntypedStorage] = WeakSet()  # real, but written from fakes
+        self._tainted: WeakSet[torch.UntypedStorage] = WeakSet()  # real, but written from fakes
 
     def like(self, tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and dtype is None:
@@ -56,15 +58,15 @@ class Fakes:
 
     def run(self, operator: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
-        if len(real) == len(inputs) and not any(t.untyped_storage() in self._spoilt for t in real):
+        if len(real) == len(inputs) and not any(t.untyped_storage() in self._tainted for t in real):
             return self._of_known(operator, args, kwargs, bool(inputs))
-        if operator in ALL_IS_WELL:
-            return torch.tensor(ALL_IS_WELL[operator])
+        if operator in FINITENESS_ANSWERS:
+            return torch.tensor(FINITENESS_ANSWERS[operator])
         first_is_real = bool(real) and real[0] is args[0]
         if first_is_real and operator.is_view:
             return operator(*args, **kwargs)
         if first_is_real and operator._schema.is_mutable:
-            self._spoilt.add(args[0].untyped_storage())
+            self._tainted.add(args[0].untyped_storage())
             return args[0]
         if operator.name() == "aten::_grouped_mm":  # faked only in bf16, but runs in any dtype
             factors = [self.like(factor, torch.bfloat16) for factor in args[:2]]
@@ -104,6 +106,8 @@ def _as_places(index: torch.Tensor | None) -> list[torch.Tensor | None]:
 
 
 class AsCuda(TorchFunctionMode):
+    """Chooses the kernels and autocast dtypes that CUDA would, while running on the CPU."""
+
     def __init__(self, kernels: Kernels) -> None:
         super().__init__()
         self.kernels = kernels
@@ -149,9 +153,9 @@ class AsCuda(TorchFunctionMode):
             # The memory-efficient kernel reads 16 bytes at a time, and shares no heads.
             if fused and key.shape[1] == query.shape[1] and width * dtype.itemsize % 16 == 0:
                 bias = None if mask is None else mask.expand(*query.shape[:-1], key.shape[-2])
-                learns = torch.is_grad_enabled() and any(t.requires_grad for t in given)
+                needs_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in given)
                 return aten._scaled_dot_product_efficient_attention(
-                    *given, bias, learns, dropout_p, is_causal
+                    *given, bias, needs_gradients, dropout_p, is_causal
                 )[0]
             return _unfused(query, key, value, mask, dropout_p)
 
@@ -161,7 +165,7 @@ def _unfused(
     key: torch.Tensor,
     value: torch.Tensor,
     mask: torch.Tensor | None,
-    rate: float,
+    dropout_p: float,
 ) -> torch.Tensor:
     """The tensors that torch's fallback makes: all in fp32, with both factors scaled."""
     keys, values = _widened(key), _widened(value)
@@ -171,7 +175,7 @@ def _unfused(
     if mask is not None:
         scores += mask
     scores = aten._safe_softmax(scores, -1)
-    return (_dropout(scores, rate) @ values).to(query.dtype)
+    return (_dropout(scores, dropout_p) @ values).to(query.dtype)
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""A traced step's memory on one GPU, and the search for the longest length that fits."""
+"""A recorded step's memory on one GPU, and the search for the longest length that fits."""
 
 import math
 from bisect import bisect_left, insort
@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.recording import Recording, Role
 from transformerbench.simulator.records import Memory
-from transformerbench.simulator.tape import Role, Tape
 
 MIB = 2**20
 GRAIN = 512
@@ -27,11 +27,13 @@ FEWER_THREADS = {7.5: 1024, 8.6: 1536, 8.9: 1536, 12.0: 1536}
 FIRST_STRIDE = 0.02
 
 
-class FullError(Exception):
+class AllocatorFullError(Exception):
     """The request does not fit, even after the cache has been emptied."""
 
 
 class Allocator:
+    """A model of torch's caching allocator for CUDA."""
+
     def __init__(self, capacity: float = math.inf) -> None:
         self.capacity = capacity
         self.allocated = self.reserved = self.peak_reserved = 0
@@ -77,7 +79,7 @@ class Allocator:
         if self.reserved + size > self.capacity:
             self._empty_cache()
         if self.reserved + size > self.capacity:
-            raise FullError
+            raise AllocatorFullError
         # The driver hands out falling addresses. The gap keeps segments from merging.
         self._lowest -= size + GRAIN
         self._segments[self._lowest] = size
@@ -95,44 +97,44 @@ class Allocator:
                 self.reserved -= size
 
 
-def fits(tape: Tape, card: GpuSpec) -> bool:
+def fits(recording: Recording, gpu: GpuSpec) -> bool:
     try:
-        _replay(tape, card, (card.capacity_mib - card.context) * MIB)
-    except FullError:
+        _replay(recording, gpu, (gpu.capacity_mib - gpu.context) * MIB)
+    except AllocatorFullError:
         return False
     return True
 
 
-def memory_on(tape: Tape, card: GpuSpec) -> Memory:
-    """What does not fit is shown as it would be on a card without a limit."""
-    fitting = fits(tape, card)
-    room = (card.capacity_mib - card.context) * MIB if fitting else math.inf
-    allocator, changes = _replay(tape, card, room)
+def memory_on(recording: Recording, gpu: GpuSpec) -> Memory:
+    """What does not fit is shown as it would be on a GPU without a limit."""
+    fitting = fits(recording, gpu)
+    room = (gpu.capacity_mib - gpu.context) * MIB if fitting else math.inf
+    allocator, changes = _replay(recording, gpu, room)
     allocated = np.cumsum(changes)
-    events = np.array(tape.events[: allocated.argmax() + 1])
-    blocks = np.maximum(events, ~events) % len(tape.roles)
-    asked = np.where(events < 0, -1, 1) * tape.sizes[blocks]
-    parts = np.bincount(tape.roles[blocks], asked, len(Role)) / MIB
-    used = allocator.peak_reserved / MIB + card.context
+    events = np.array(recording.events[: allocated.argmax() + 1])
+    blocks = np.maximum(events, ~events) % len(recording.roles)
+    asked = np.where(events < 0, -1, 1) * recording.sizes[blocks]
+    by_role = np.bincount(recording.roles[blocks], asked, len(Role)) / MIB
+    used = allocator.peak_reserved / MIB + gpu.context
     return Memory(
         fits=fitting,
         allocated_mib=allocated.max() / MIB,
         used_mib=used,
-        weights_mib=parts[Role.WEIGHTS],
-        gradients_mib=parts[Role.GRADIENTS],
-        optimizer_mib=parts[Role.OPTIMIZER],
-        activations_mib=parts[Role.ACTIVATIONS],
-        overhead_mib=used - parts.sum(),  # with the blocks that the tape has at size 0
+        weights_mib=by_role[Role.WEIGHTS],
+        gradients_mib=by_role[Role.GRADIENTS],
+        optimizer_mib=by_role[Role.OPTIMIZER],
+        activations_mib=by_role[Role.ACTIVATIONS],
+        overhead_mib=used - by_role.sum(),  # with the blocks that the recording has at size 0
     )
 
 
-def partial_sums_bytes(rows: int, columns: int, card: GpuSpec) -> int:
+def partial_sums_bytes(rows: int, columns: int, gpu: GpuSpec) -> int:
     """What CUDA's sum down a matrix borrows, when several blocks of threads share a column.
 
     A block has 128 threads, and takes 128 columns and four rows at a time. torch adds blocks until
     they fill the GPU, as long as each thread keeps 16 to 256 values.
     """
-    filling = card.multiprocessors * FEWER_THREADS.get(card.capability or 0, 2048) // 128
+    filling = gpu.multiprocessors * FEWER_THREADS.get(gpu.capability or 0, 2048) // 128
     values, across = math.ceil(rows / 4), math.ceil(columns / 128)
     if values < 256 or across > filling:
         return 0
@@ -140,22 +142,22 @@ def partial_sums_bytes(rows: int, columns: int, card: GpuSpec) -> int:
     return 512 * columns * down if down > 1 else 0
 
 
-def _sizes_on(tape: Tape, card: GpuSpec) -> NDArray[np.int64]:
-    sizes = tape.sizes.astype(np.int64)
-    hopper = (card.capability or 0) >= 9
-    sizes[tape.roles == Role.WORKSPACE] = HOPPER_WORKSPACE if hopper else WORKSPACE
-    sizes[tape.roles == Role.PARTIAL_SUMS] = [
-        partial_sums_bytes(rows, columns, card) for rows, columns in tape.summed.tolist()
+def _sizes_on(recording: Recording, gpu: GpuSpec) -> NDArray[np.int64]:
+    sizes = recording.sizes.astype(np.int64)
+    hopper = (gpu.capability or 0) >= 9
+    sizes[recording.roles == Role.WORKSPACE] = HOPPER_WORKSPACE if hopper else WORKSPACE
+    sizes[recording.roles == Role.PARTIAL_SUMS] = [
+        partial_sums_bytes(rows, columns, gpu) for rows, columns in recording.summed.tolist()
     ]
     return sizes
 
 
-def _replay(tape: Tape, card: GpuSpec, room: float) -> tuple[Allocator, list[int]]:
+def _replay(recording: Recording, gpu: GpuSpec, room: float) -> tuple[Allocator, list[int]]:
     """The allocator afterwards, and by how much each event changed the allocated bytes."""
-    sizes = _sizes_on(tape, card).tolist()
+    sizes = _sizes_on(recording, gpu).tolist()
     allocator, count = Allocator(room), len(sizes)
     blocks, changes = {}, []
-    for event in tape.events:
+    for event in recording.events:
         if event >= 0:
             blocks[event] = block = allocator.allocate(sizes[event % count])
             changes.append(block[1])

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from transformerbench.simulator.tape import Kind
+from transformerbench.simulator.recording import Kind
 
 aten = torch.ops.aten
-PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
+MATMULS = {"mm", "bmm", "addmm", "baddbmm"}
 FUSED_ATTENTION = "_scaled_dot_product_"
 ALIGNMENT = 16  # bytes
 # These launch nothing.
@@ -18,13 +18,15 @@ FREE = {
     *("_unsafe_view", "_local_scalar_dense", "lift_fresh", "scalar_tensor"),
 }
 # These touch only as much of their first argument as they put out, or none of it.
-PICKING = {"embedding", "index", "index_select", "gather", "zeros_like", "ones_like", "new_zeros"}
-# These first copy an input whose elements are not in order.
-NEED_ORDER = {
+PICKING = {
+    *("embedding", "index", "index_select", "gather", "nll_loss_forward"),
+    *("zeros_like", "ones_like", "new_zeros"),
+}
+# These first copy an input that is not contiguous.
+NEED_CONTIGUOUS = {
     *("_softmax", "_softmax_backward_data", "_log_softmax", "_log_softmax_backward_data"),
     *("native_layer_norm", "native_layer_norm_backward", "embedding_dense_backward"),
 }
-PICKING |= {"nll_loss_forward"}
 
 
 def bytes_of(tensor: torch.Tensor) -> int:
@@ -33,9 +35,11 @@ def bytes_of(tensor: torch.Tensor) -> int:
 
 def borrowed(name: str, args: Any, inputs: list[torch.Tensor], cuda: bool) -> list[int]:
     """The bytes of each block that the operator makes and frees again."""
-    if name in PRODUCTS and (cuda or "b" not in name):  # a CPU copies one matrix at a time
+    if name in MATMULS and (cuda or "b" not in name):  # a CPU copies one matrix at a time
         return [bytes_of(factor) for factor in inputs[-2:] if not _suits_blas(factor)]
-    blocks = [bytes_of(t) for t in inputs if not t.is_contiguous()] if name in NEED_ORDER else []
+    blocks = []
+    if name in NEED_CONTIGUOUS:
+        blocks += [bytes_of(tensor) for tensor in inputs if not tensor.is_contiguous()]
     if cuda and name == "_softmax_backward_data":
         blocks.append(bytes_of(inputs[1]))  # the gradient times the output
     if cuda and name.startswith(FUSED_ATTENTION) and name.endswith("backward"):
@@ -71,11 +75,11 @@ def arithmetic(operator: Any, name: str, args: Any, kwargs: Any, output: Any) ->
         # The backward pass computes the scores again.
         return Kind.ATTENTION, 3 * scoring + 2 * mixing if backward else scoring + mixing
     if name == "_grouped_mm":  # each row meets the matrix of its own expert
-        return Kind.PRODUCT, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
+        return Kind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
     if formula := flop_registry.get(operator.overloadpacket):
         matrices = (*args[-2:], output) if name in ("mm", "addmm") else ()
         aligned = all(_pitch(matrix) % ALIGNMENT == 0 for matrix in matrices)
-        return Kind.PRODUCT if aligned else Kind.UNALIGNED, formula(*args, **kwargs, out_val=output)
+        return Kind.MATMUL if aligned else Kind.UNALIGNED, formula(*args, **kwargs, out_val=output)
     return Kind.TRAFFIC, 0
 
 

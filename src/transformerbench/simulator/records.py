@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from transformerbench.errors import Message
+
 Mode = Literal["training", "inference"]
 Dtype = Literal["fp32", "tf32", "fp16", "bf16"]
 Attention = Literal["sdpa", "eager"]
@@ -34,15 +36,21 @@ class Workload(BaseModel):
         """With an optimizer, half precision is mixed. Without one, the weights are halved."""
         return self.mode == "training" and self.optimizer != "none"
 
-    def words(self) -> str:
-        precision = f"{self.dtype} weights" if self.half else self.dtype
+    def words(self) -> Message:
+        return (
+            f"{self._task()}, {self._precision()}, {self.attention} attention, {self.head} head"
+            + (", gradient checkpointing" if self.gradient_checkpointing else "")
+        )
+
+    def _task(self) -> Message:
         if self.optimizes:
-            doing = f"training with {OPTIMIZERS[self.optimizer]}"
-            precision = f"mixed {self.dtype}" if self.half else self.dtype
-        else:
-            doing = "inference" if self.mode == "inference" else "training without an optimizer"
-        words = [doing, precision, f"{self.attention} attention", f"{self.head} head"]
-        return ", ".join(words + ["gradient checkpointing"] * self.gradient_checkpointing)
+            return "training with " + OPTIMIZERS[self.optimizer]
+        return "inference" if self.mode == "inference" else "training without an optimizer"
+
+    def _precision(self) -> Message:
+        if not self.half:
+            return self.dtype
+        return f"mixed {self.dtype}" if self.optimizes else f"{self.dtype} weights"
 
     def but(self, **changes: object) -> "Workload":
         return self.model_copy(update=changes)
@@ -62,12 +70,14 @@ class Memory(BaseModel):
 
 
 class Efficiency(BaseModel):
-    share: float  # of the advertised rate, that large matrix products reach
+    share: float  # of the advertised FLOP/s, which large matmuls reach
     basis: Basis
     source: str
 
 
 class Change(BaseModel):
+    """A change of settings or of GPU with which a step would fit."""
+
     words: str
     used_mib: float
 

@@ -37,11 +37,11 @@ def build_model(
         config.num_labels = max(2, config.num_labels)
         config.problem_type = "single_label_classification"
         name_padding(config)
-    for part in (config, config.get_text_config()):
-        for name in [name for name in vars(part) if name.endswith("layerdrop")]:
-            setattr(part, name, 0.0)  # the step in which no layer is dropped must fit too
+    for each in (config, config.get_text_config()):
+        for name in [name for name in vars(each) if name.endswith("layerdrop")]:
+            setattr(each, name, 0.0)  # the step in which no layer is dropped must fit too
         # A plain call of a language model returns its keys and values. The Trainer's does not.
-        part.use_cache = workload.head == "causal-lm" and not workload.optimizes
+        each.use_cache = workload.head == "causal-lm" and not workload.optimizes
     model = auto.from_config(
         config,
         dtype=HALVES[workload.dtype] if workload.half and not workload.optimizes else torch.float32,
@@ -75,8 +75,9 @@ class Step:
         self.scaler = torch.amp.GradScaler(
             device, enabled=workload.dtype == "fp16" and device == "cuda"
         )
-        for weight in weights if workload.accumulates else []:
-            weight.grad = torch.zeros_like(weight)
+        if workload.accumulates:
+            for weight in weights:
+                weight.grad = torch.zeros_like(weight)
 
     def batch(self, rows: int, length: int) -> dict[str, torch.Tensor]:
         """Its last row ends in padding, as in nearly all real batches: attention gets a mask.

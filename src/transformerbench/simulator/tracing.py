@@ -17,14 +17,17 @@ from transformers.initialization import no_init_weights
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.simulator import operators
 from transformerbench.simulator.fakes import HALVES, AsCuda, Fakes, Kernels, tensors_in
+from transformerbench.simulator.recording import Kind, Recording, Role
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.steps import Step, build_model
-from transformerbench.simulator.tape import Kind, Role, Tape
 
 STEPS = 3  # the second has the optimizer's state, and the third meets the cache that it leaves
+PHASES = ("forward", "backward", "update")
 
 
 class Faking(TorchDispatchMode):
+    """Sends every operator through `Fakes`, and tells `note` of it."""
+
     def __init__(self, fakes: Fakes) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.fakes = fakes
@@ -46,8 +49,7 @@ class Recorder(Faking):
         super().__init__(fakes)
         self.cuda, self.weights = cuda, list(weights)
         self.phase = "loading"
-        self.events: dict[str, list[int]] = {"loading": [], "forward": [], "backward": []}
-        self.events["update"] = []
+        self.events: dict[str, list[int]] = {phase: [] for phase in ("loading", *PHASES)}
         self.sizes: list[int] = []
         self.roles: list[Role] = []
         self.work: list[tuple[Kind, bool, float, int]] = []
@@ -77,7 +79,7 @@ class Recorder(Faking):
         if self.cuda and (shape := operators.summed_columns(name, args, output)):
             self.summed.append(shape)
             blocks.append(self._allocate(0, Role.PARTIAL_SUMS))
-        if self.cuda and name in operators.PRODUCTS and self.phase not in self._has_workspace:
+        if self.cuda and name in operators.MATMULS and self.phase not in self._has_workspace:
             self._has_workspace.add(self.phase)  # the backward pass has a thread of its own
             self._allocate(0, Role.WORKSPACE)
         self.events[self.phase] += [~block for block in blocks]
@@ -86,7 +88,7 @@ class Recorder(Faking):
             moved = operators.traffic(name, inputs, outputs) + 2 * sum(borrowed)
             self.work.append((kind, bool(flops) and inputs[0].dtype in HALVES, flops, moved))
 
-    def tape(self) -> Tape:
+    def recording(self) -> Recording:
         """One step, repeated. What it leaves behind lives as long as in a real run."""
         self._mark_gradients()
         count, events = len(self.sizes), list(self.events["loading"])
@@ -98,8 +100,9 @@ class Recorder(Faking):
         loaded = {~block for block in events if block >= 0}
         for step in range(STEPS):
             shift = step * count
-            events += [~(block + shift - count) for block in made["backward"] if step]
-            for phase in ("forward", "backward", "update"):
+            if step:
+                events += [~(block + shift - count) for block in made["backward"]]
+            for phase in PHASES:
                 log = (e for e in self.events[phase] if not (step and (e in once or e in loaded)))
                 events += [event + shift if event >= 0 else event - shift for event in log]
                 if step and phase == "forward":
@@ -109,7 +112,7 @@ class Recorder(Faking):
         kinds, halved, flops, moved = map(np.array, zip(*self.work, strict=True))
         blocks = np.array(self.roles), np.array(self.sizes, float)
         summed = np.array(self.summed, float).reshape(-1, 2)
-        return Tape(events, *blocks, kinds, halved, 1.0 * flops, 1.0 * moved, summed)
+        return Recording(events, *blocks, kinds, halved, 1.0 * flops, 1.0 * moved, summed)
 
     def _mark_gradients(self) -> None:
         for weight in self.weights:
@@ -149,10 +152,12 @@ logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
 
 
 class Tracer:
+    """A model with fake weights, whose step can be recorded at any shape."""
+
     def __init__(self, config: Any, workload: Workload, remote_code: bool = False) -> None:
         self.workload, self.fakes = workload, Fakes()
         self._device: AbstractContextManager[object] = nullcontext()
-        with _blaming(config), Faking(self.fakes), no_init_weights():
+        with _as_unsupported(config), Faking(self.fakes), no_init_weights():
             self.model = build_model(
                 config,
                 workload,
@@ -166,22 +171,27 @@ class Tracer:
                     setattr(module, name, torch.nn.Parameter(fake, weight.requires_grad))
         self.model.tie_weights()
 
-    def trace(self, kernels: Kernels, rows: int, length: int) -> Tape:
+    def trace(self, kernels: Kernels, rows: int, length: int) -> Recording:
         model, cuda = self.model, kernels != "cpu"
         recorder = Recorder(self.fakes, cuda, [*model.parameters(), *model.buffers()])
         self._device = AsCuda(kernels) if cuda else nullcontext()
         try:
-            with _blaming(model.config), _without_collector(), recorder, self._device:
+            with (
+                _as_unsupported(model.config),
+                _without_garbage_collection(),
+                recorder,
+                self._device,
+            ):
                 step = Step(model, self.workload, recorder.entering)
                 inputs = step.batch(rows, length)
                 step(inputs)
-                return recorder.tape()
+                return recorder.recording()
         finally:
             model.zero_grad()
 
 
 @contextmanager
-def _blaming(config: Any) -> Iterator[None]:
+def _as_unsupported(config: Any) -> Iterator[None]:
     """A model's code can fail in any way on a setting that it does not support."""
     try:
         yield
@@ -202,7 +212,7 @@ def _blaming(config: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _without_collector() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """It would free a tensor in a cycle at another point of each trace."""
     collecting = gc.isenabled()
     gc.disable()

@@ -13,8 +13,9 @@ from project import REPORT, Project
 from tiny import labelled_rows, read_csv, save_model
 from transformerbench.data.records import Tokenized
 from transformerbench.errors import UserError
-from transformerbench.experiments.frontier import figures
+from transformerbench.experiments.frontier import figures, worker
 from transformerbench.experiments.frontier.analysis import what_fits
+from transformerbench.experiments.frontier.predict import predict
 from transformerbench.experiments.frontier.records import (
     Curve,
     Edge,
@@ -62,9 +63,10 @@ def measured(folder, sizes, budget, device="cpu", **workload):
     return measure_frontier(job(folder, labelled_rows(2), settings, device), Progress())
 
 
+@pytest.mark.slow
 def test_what_fits_the_cpus_budget_trains_within_it(here, long_model):
-    least = measured(long_model, [4], 100)
-    assert least.brackets == [Bracket(batch_size=4, longest_fit=0, shortest_failure=1)]
+    tight = measured(long_model, [4], 100)
+    assert tight.brackets == [Bracket(batch_size=4, longest_fit=0, shortest_failure=1)]
     result = measured(long_model, [16], 1000)
     (found,) = result.brackets
     assert 100 < found.longest_fit < found.shortest_failure <= found.longest_fit / 0.9
@@ -75,15 +77,54 @@ def test_what_fits_the_cpus_budget_trains_within_it(here, long_model):
 @pytest.mark.gpu
 def test_a_budget_on_cuda_is_kept_and_the_prediction_meets_it(here, long_model):
     result = measured(long_model, [1, 256], 4000, "cuda", attention="eager")
-    whole, cut = result.brackets
+    whole, limited = result.brackets
     assert (whole.longest_fit, whole.shortest_failure) == (2048, None)
     assert all(probe.used_mib <= 4000 * 1.02 for probe in result.probes if not probe.failure)
-    assert 0.97 * cut.longest_fit <= result.predicted[1].longest_fit <= 1.03 * cut.shortest_failure
+    assert (
+        0.97 * limited.longest_fit
+        <= result.predicted[1].longest_fit
+        <= 1.03 * limited.shortest_failure
+    )
 
 
-def test_a_budget_that_the_host_cannot_spare_is_refused(here, long_model):
+def test_a_budget_that_the_host_cannot_spare_is_refused(here, long_model, in_this_process):
     with pytest.raises(UserError, match="Lower `cpu_budget_mib`"):
         measured(long_model, [1], 10**9)
+
+
+def test_the_search_on_the_cpu_stops_short_of_the_budget(
+    here, models, monkeypatch, in_this_process
+):
+    take_steps = worker.take_steps
+
+    def with_scripted_memory(context, workload, probe, allowance):
+        """This process's own peak holds whatever earlier tests took."""
+        take_steps(context, workload, probe, allowance)
+        return probe.model_copy(update={"used_mib": 100 + 10 * probe.length})
+
+    monkeypatch.setattr(worker, "take_steps", with_scripted_memory)
+    result = measured(models["bert"], [2], 200, mode="inference", optimizer="none")
+    assert result.brackets == [Bracket(batch_size=2, longest_fit=9, shortest_failure=10)]
+    failures = {probe.length: probe.failure for probe in result.probes}
+    assert [failures[n] for n in (9, 10, max(failures))] == [
+        None,
+        "too near the budget",
+        "over the budget",
+    ]
+    assert all(probe.step_seconds > 0 for probe in result.probes)
+
+
+def test_the_prediction_covers_each_gpu_that_has_the_dtype(here, models):
+    workload = {"mode": "inference", "optimizer": "none", "dtype": "bf16"}
+    gpus = [find_gpu(name).model_dump() for name in ("T4", "L4")]
+    settings = {"workload": workload, "batch_sizes": [8], "max_length": 32}
+    settings |= {"cards": gpus, "catalogue": ""}
+    result = predict(job(models["bert"], labelled_rows(2), settings), Progress())
+    t4, l4 = result.forecasts
+    assert (t4.status, t4.reason) == ("skipped", "the T4 has no advertised bf16 FLOP/s")
+    assert [(edge.longest_fit, edge.change) for edge in l4.edges] == [(32, None)]
+    assert [curve.batch_size for curve in l4.curves] == [2, 8]
+    assert len(l4.curves[0].seconds) == len(result.lengths)
 
 
 def swell(marker):
@@ -91,13 +132,14 @@ def swell(marker):
     marker.write_text(str(len(held)))
 
 
+@pytest.mark.slow
 def test_a_worker_is_stopped_as_it_passes_its_budget(tmp_path):
     with pytest.raises(OverBudgetError):
         Workers(__name__, "cpu").call("swell", tmp_path / "reached", most_mib=1200)
     assert not (tmp_path / "reached").exists()
 
 
-def on_card(length, reserved, seconds):
+def on_gpu(length, reserved, seconds):
     peaks = {
         "reserved_mib": reserved,
         "used_mib": reserved + 500,
@@ -110,26 +152,26 @@ def on_card(length, reserved, seconds):
 @pytest.mark.parametrize(
     ("probe", "expected"),
     [
-        (on_card(200, 7000, 0.4), False),  # twice the length may take four times as long
-        (on_card(200, 7000, 1.3), True),
-        (on_card(200, 3000, 1.3), False),  # slow, but with room to spare
-        (on_card(200, 7700, 0.2), True),
+        (on_gpu(200, 7000, 0.4), False),  # twice the length may take four times as long
+        (on_gpu(200, 7000, 1.3), True),
+        (on_gpu(200, 3000, 1.3), False),  # slow, but with room to spare
+        (on_gpu(200, 7700, 0.2), True),
     ],
 )
-def test_a_spill_shows_in_the_memory_or_in_the_pace(probe, expected):
-    assert spilled(probe, [on_card(100, 2500, 0.1)]) == expected
+def test_a_spill_shows_in_the_memory_or_in_the_step_time(probe, expected):
+    assert spilled(probe, [on_gpu(100, 2500, 0.1)]) == expected
 
 
 @pytest.mark.parametrize(
     ("beyond", "failure"), [("error", "out of memory"), ("crawl", "spilled into host memory")]
 )
-def test_the_search_on_a_scripted_card_starts_from_the_prediction(
+def test_the_search_on_a_scripted_gpu_starts_from_the_prediction(
     here, models, monkeypatch, nvml, beyond, failure
 ):
     def call(self, function, *arguments, most_mib=None):
         if function == "describe":
             return Measured(longest_searched=512)
-        if function == "seeds":
+        if function == "predicted_frontier":
             return [
                 Bracket(batch_size=n, longest_fit=min(512, 2300 // n), shortest_failure=None)
                 for n in (4, 8)
@@ -138,7 +180,7 @@ def test_the_search_on_a_scripted_card_starts_from_the_prediction(
         tokens = probe.batch_size * probe.length
         if tokens > 2400 and beyond == "error":
             return probe.model_copy(update={"failure": "out of memory"})
-        peaks = on_card(
+        peaks = on_gpu(
             1, min(7400, 1 + 3 * tokens), 0.01 + tokens / 1e4 * (1 + 30 * (tokens > 2400))
         )
         return peaks.model_copy(update={"batch_size": probe.batch_size, "length": probe.length})
@@ -237,6 +279,7 @@ def test_predicted_lines_are_dashed_and_hollow_and_measured_ones_are_not(monkeyp
     assert looks[:4] == [(5, False, False), (4, False, False), (5, True, True), (4, True, True)]
 
 
+@pytest.mark.slow
 def test_a_study_reports_both_frontiers_and_a_new_price_traces_nothing(tmp_path, models):
     own = {
         "name": "<b>Small</b>",

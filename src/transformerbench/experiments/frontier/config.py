@@ -1,4 +1,4 @@
-"""The `frontier` section."""
+"""The study's `frontier` section, and the settings of its two jobs."""
 
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -18,7 +18,7 @@ from transformerbench.simulator.catalogue import GpuSpec, find_gpu
 from transformerbench.simulator.records import Attention, Dtype, Head, Mode, Optimizer, Workload
 from transformerbench.study.settings import AnyCase, Axis, Choices, Section, Settings, Text, as_list
 
-NEEDED = ("memory_gb", "gb_per_s", "fp32_tflops")
+REQUIRED_FIGURES = ("memory_gb", "gb_per_s", "fp32_tflops")
 LARGEST_BATCH = 2**16
 LONGEST = 2**21
 BatchSize = Annotated[int, Field(gt=0, le=LARGEST_BATCH)]
@@ -26,7 +26,7 @@ Length = Annotated[int, Field(gt=0, le=LONGEST)]
 
 
 class GpuSettings(Settings):
-    """A card of the catalogue, with any figures replaced, or one that is described in full."""
+    """A GPU of the catalogue, with any figures replaced, or one that is described in full."""
 
     name: Text
     price_per_hour: NonNegativeFloat | None = None
@@ -50,15 +50,15 @@ class GpuSettings(Settings):
     @model_validator(mode="after")
     def _is_known(self) -> Self:
         try:
-            self.card()
+            self.spec()
         except UserError as error:
-            missing = [key for key in NEEDED if getattr(self, key) is None]
+            missing = [key for key in REQUIRED_FIGURES if getattr(self, key) is None]
             raise ValueError(f"{error} That takes {', '.join(missing)}.") from None
         return self
 
-    def card(self) -> GpuSpec:
+    def spec(self) -> GpuSpec:
         given = self.model_dump(exclude_none=True, exclude={"price_per_hour"})
-        if all(key in given for key in NEEDED):
+        if all(key in given for key in REQUIRED_FIGURES):
             return GpuSpec.model_validate({"source": "the study"} | given)
         listed = find_gpu(given.pop("name"))
         if "memory_gb" in given:
@@ -77,7 +77,7 @@ class Search(Settings):
 
 
 class PredictJob(Search):
-    cards: list[GpuSpec]
+    cards: list[GpuSpec]  # stored results use this name for the GPUs
     catalogue: str  # a digest of the files of GPUs and of their efficiencies
 
 
@@ -113,13 +113,13 @@ class FrontierSection(Section):
     @field_validator("gpus")
     @classmethod
     def _each_once(cls, gpus: list[GpuSettings]) -> list[GpuSettings]:
-        names = [gpu.card().name for gpu in gpus]
+        names = [gpu.spec().name for gpu in gpus]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the {twice[0]} is listed twice.")
         return gpus
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _is_consistent(self) -> Self:
         if not (self.gpus or self.measure):
             raise ValueError("there is nothing to do. List `gpus`, or set `measure: true`.")
         if unknown := set(self.epoch_batch_sizes or []) - set(self.batch_sizes):

@@ -39,7 +39,7 @@ def add_jobs(plan: Plan) -> None:
         return
     plan.manifest.epochs = _epochs(plan, section)
     figures = [files.file_sha256(path) for path in (files.GPU_CATALOGUE, files.GPU_EFFICIENCIES)]
-    gpus = [gpu.card().model_dump(exclude_defaults=True) for gpu in section.gpus]
+    gpus = [gpu.spec().model_dump(exclude_defaults=True) for gpu in section.gpus]
     for model in plan.study.models_of(section):
         if gpus:
             for dataset in plan.study.datasets_of(section):
@@ -66,7 +66,7 @@ def _epochs(plan: Plan, section: FrontierSection) -> EpochPlan:
         length=section.epoch_length,
         seed=plan.study.seed,
         prices={
-            gpu.card().name: gpu.price_per_hour
+            gpu.spec().name: gpu.price_per_hour
             for gpu in section.gpus
             if gpu.price_per_hour is not None
         },

@@ -1,4 +1,4 @@
-"""The predicted frontier and step times of one model and workload, on every card of the study."""
+"""The predicted frontier and step times of one model and workload, on every GPU of the study."""
 
 from transformerbench.experiments.frontier.config import PredictJob
 from transformerbench.experiments.frontier.records import Curve, Edge, Forecast, Predicted
@@ -18,19 +18,19 @@ LAST_BATCH = 2  # rows; an epoch's last batch lies between this and a whole one
 def predict(spec: Spec, progress: Progress) -> Predicted:
     assert spec.model
     job, result = PredictJob.model_validate(spec.settings), Predicted()
-    code = spec.model.remote_code
-    config = load_config(spec.model.fetch(weights=False), code, any_kind=True)
+    remote_code = spec.model.remote_code
+    config = load_config(spec.model.fetch(weights=False), remote_code, any_kind=True)
     with recording_status(result):
         progress.report(0, "tracing the step")
-        predictor = Predictor(config, job.workload, job.max_length, code)
+        predictor = Predictor(config, job.workload, job.max_length, remote_code)
         result.attention, result.notes = predictor.attention, predictor.notes()
         result.longest_searched = predictor.longest
-        able = [card for card in job.cards if not card.lacks(job.workload.dtype)]
-        scales = all(predictor.tapes(card).holds(LAST_BATCH) for card in able)
-        result.lengths = _lengths(predictor.longest, FINE if scales else COARSE)
-        for done, card in enumerate(job.cards):
-            progress.report((done + 1) / (len(job.cards) + 1), f"predicting for the {card.name}")
-            result.forecasts.append(_forecast(predictor, card, job.batch_sizes, result.lengths))
+        supported = [gpu for gpu in job.cards if not gpu.lacks(job.workload.dtype)]
+        interpolates = all(predictor.recordings(gpu).interpolates(LAST_BATCH) for gpu in supported)
+        result.lengths = _lengths(predictor.longest, FINE if interpolates else COARSE)
+        for done, gpu in enumerate(job.cards):
+            progress.report((done + 1) / (len(job.cards) + 1), f"predicting for the {gpu.name}")
+            result.forecasts.append(_forecast(predictor, gpu, job.batch_sizes, result.lengths))
     return result
 
 
@@ -42,26 +42,22 @@ def _lengths(longest: int, ratio: float) -> list[int]:
     return sorted(lengths)
 
 
-def _forecast(
-    predictor: Predictor, card: GpuSpec, sizes: list[int], lengths: list[int]
-) -> Forecast:
-    if lack := card.lacks(predictor.workload.dtype):
-        return Forecast(card=card, status="skipped", reason=lack)
-    forecast, at = (
-        Forecast(card=card, efficiency=predictor.efficiency(card)),
-        predictor.tapes(card).at,
-    )
+def _forecast(predictor: Predictor, gpu: GpuSpec, sizes: list[int], lengths: list[int]) -> Forecast:
+    if lack := gpu.lacks(predictor.workload.dtype):
+        return Forecast(card=gpu, status="skipped", reason=lack)
+    forecast = Forecast(card=gpu, efficiency=predictor.efficiency(gpu))
+    at = predictor.recordings(gpu).at
     for rows in sizes:
-        found = predictor.frontier(card, rows)
-        too_long = found.longest_fit < predictor.longest
-        helps = (
-            changes(predictor, card, rows, predictor.longest, cut=False) if too_long else iter(())
-        )
-        memory = memory_on(at(rows, found.longest_fit or 1), card)
-        forecast.edges.append(Edge(**found.model_dump(), memory=memory, change=next(helps, None)))
+        found = predictor.frontier(gpu, rows)
+        change = None
+        if found.longest_fit < predictor.longest:
+            fitting = changes(predictor, gpu, rows, predictor.longest, may_truncate=False)
+            change = next(fitting, None)
+        memory = memory_on(at(rows, found.longest_fit or 1), gpu)
+        forecast.edges.append(Edge(**found.model_dump(), memory=memory, change=change))
     for rows in sorted({LAST_BATCH, *sizes}):
-        tapes = [at(rows, length) for length in lengths]
-        flops = [tape.flops.sum() for tape in tapes]
-        seconds = [predictor.seconds(card, tape) for tape in tapes]
+        recordings = [at(rows, length) for length in lengths]
+        flops = [recording.flops.sum() for recording in recordings]
+        seconds = [predictor.seconds(gpu, recording) for recording in recordings]
         forecast.curves.append(Curve(batch_size=rows, flops=flops, seconds=seconds))
     return forecast

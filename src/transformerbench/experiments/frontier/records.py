@@ -1,4 +1,4 @@
-"""What fits where, as measured or as predicted."""
+"""What the frontier's jobs store: which lengths fit in memory, as measured or as predicted."""
 
 from typing import Literal
 
@@ -14,6 +14,8 @@ Failure = Literal[
 
 
 class Edge(Bracket):
+    """One batch size's point on a predicted frontier."""
+
     memory: Memory  # at the longest fit or, without one, at one token
     change: Change | None  # the smallest that would fit the longest length searched
 
@@ -27,7 +29,9 @@ class Curve(BaseModel):
 
 
 class Forecast(Outcome):
-    card: GpuSpec
+    """The prediction for one GPU."""
+
+    card: GpuSpec  # stored results use this name for the GPU
     efficiency: Efficiency | None = None
     edges: list[Edge] = []
     curves: list[Curve] = []
@@ -51,7 +55,7 @@ class MemoryProbe(BaseModel):
     reserved_mib: float | None = None
     used_mib: float | None = None  # with the context on CUDA; the resident set on the CPU
     context_mib: float = 0  # as it was at the start
-    room_mib: float | None = None  # what the card had for this process, its context included
+    room_mib: float | None = None  # what the GPU had for this process, its context included
     step_seconds: float | None = None  # the quickest, which only serves to notice a spill
 
 
@@ -59,9 +63,9 @@ class Measured(Outcome):
     attention: str | None = None
     longest_searched: int | None = None
     capacity_mib: float | None = None
-    budgeted: bool = False  # the capacity is a budget, and not all of the card
+    budgeted: bool = False  # the capacity is a budget, and not all of the GPU
     allocator_settings: str | None = None
     brackets: list[Bracket] = []
-    predicted: list[Bracket] = []  # for this card and capacity; on CUDA only
+    predicted: list[Bracket] = []  # for this GPU and capacity; on CUDA only
     probes: list[MemoryProbe] = []
     other_gpu_processes: int | None = None

@@ -18,7 +18,7 @@ from transformerbench.simulator.memory import bracket
 from transformerbench.simulator.records import Bracket
 
 WORKER = "transformerbench.experiments.frontier.worker"
-CPU_BUDGET_MIB, CPU_BUDGET_SHARE = 4096, 0.25  # the lesser is the default
+CPU_BUDGET_MIB, CPU_BUDGET_SHARE = 4096, 0.25  # the smaller of the two is the default
 # A resident set goes on creeping up after the first steps, as the heap fragments.
 CPU_HEADROOM = 0.05
 ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
@@ -31,18 +31,18 @@ def measure_frontier(spec: Spec, progress: Progress) -> Measured:
     job = MeasureJob.model_validate(spec.settings)
     if spec.target.device == "mps":
         return Measured(status="skipped", reason="MPS has no limit of its own, and keeps no peak")
-    with worker_context(spec, progress) as bench:
-        result: Measured = Workers(WORKER, bench.target.device).call("describe", bench, job)
-        result.other_gpu_processes = bench.other_gpu_processes
+    with worker_context(spec, progress) as context:
+        result: Measured = Workers(WORKER, context.target.device).call("describe", context, job)
+        result.other_gpu_processes = context.other_gpu_processes
         if result.status == "ok":
-            _Prober(bench, job, result, progress).search()
+            _Prober(context, job, result, progress).search()
     return result
 
 
 def spilled(probe: MemoryProbe, earlier: list[MemoryProbe]) -> bool:
-    """Windows' drivers page a full card out to the host, and go on at a fraction of the speed.
+    """Windows' drivers page a full GPU out to the host, and go on at a fraction of the speed.
 
-    That shows as more memory than the card had, or as a step far slower than its size explains.
+    That shows as more memory than the GPU had, or as a step far slower than its size explains.
     """
     assert probe.used_mib and probe.room_mib and probe.reserved_mib and probe.step_seconds
     if probe.reserved_mib + probe.context_mib > probe.room_mib:
@@ -60,13 +60,15 @@ def spilled(probe: MemoryProbe, earlier: list[MemoryProbe]) -> bool:
 
 
 class _Prober:
+    """Searches for each batch size's longest length, starting from the predicted one."""
+
     def __init__(
-        self, bench: WorkerContext, job: MeasureJob, result: Measured, progress: Progress
+        self, context: WorkerContext, job: MeasureJob, result: Measured, progress: Progress
     ) -> None:
-        self.bench, self.job, self.result, self.progress = bench, job, result, progress
-        self.cuda = bench.target.device == "cuda"
+        self.context, self.job, self.result, self.progress = context, job, result, progress
+        self.cuda = context.target.device == "cuda"
         self.may_spill = self.cuda and "microsoft" in platform.release().lower()  # WSL
-        self.workers = Workers(WORKER, bench.target.device)
+        self.workers = Workers(WORKER, context.target.device)
         self.allowance: float | None = None  # what torch may reserve, under a budget on CUDA
         result.budgeted = not self.cuda or job.budget_mib is not None
         if self.cuda:
@@ -78,24 +80,26 @@ class _Prober:
     def search(self) -> None:
         result, longest = self.result, self.result.longest_searched
         assert longest
-        # The least step shows what is there besides tensors.
-        least = self.probe(1, 1)
+        # The smallest step shows what is there besides tensors.
+        smallest = self.probe(1, 1)
         if self.cuda:
-            self._settle_capacity(least)
-        if least.failure:
+            self._settle_capacity(smallest)
+        if smallest.failure:
             result.brackets = [
                 Bracket(batch_size=rows, longest_fit=0, shortest_failure=1)
                 for rows in self.job.batch_sizes
             ]
             return
-        seeds: list[Bracket] = self.workers.call("seeds", self.bench, self.job, result, least)
-        result.predicted = seeds if self.cuda else []
-        guesses, bias = {seed.batch_size: seed.longest_fit for seed in seeds}, 1.0
+        predicted: list[Bracket] = self.workers.call(
+            "predicted_frontier", self.context, self.job, result, smallest
+        )
+        result.predicted = predicted if self.cuda else []
+        guesses, bias = {found.batch_size: found.longest_fit for found in predicted}, 1.0
         for rows in self.job.batch_sizes:
             guess = guesses.get(rows, longest)
             start = guess if guess == longest else round(bias * guess)
             if self.may_spill and start > 1 and len(result.probes) == 1:
-                self.probe(rows, start // 2)  # a pace by which to tell a spill
+                self.probe(rows, start // 2)  # a normal step time, by which to tell a spill
             fit, failure = bracket(partial(self.fits, rows), start, longest, self.job.resolution)
             result.brackets.append(
                 Bracket(batch_size=rows, longest_fit=fit, shortest_failure=failure)
@@ -103,19 +107,19 @@ class _Prober:
             if fit and 0 < guess < longest:
                 bias = fit / guess
 
-    def _settle_capacity(self, least: MemoryProbe) -> None:
-        assert least.room_mib
+    def _settle_capacity(self, smallest: MemoryProbe) -> None:
+        assert smallest.room_mib
         budget = self.job.budget_mib
-        self.result.capacity_mib = budget or least.room_mib
-        if budget and budget > least.room_mib:
+        self.result.capacity_mib = budget or smallest.room_mib
+        if budget and budget > smallest.room_mib:
             raise UserError(
-                f"`gpu_budget_mib` is {budget:,.0f}, but the card has "
-                f"{least.room_mib:,.0f} MiB free."
+                f"`gpu_budget_mib` is {budget:,.0f}, but the GPU has "
+                f"{smallest.room_mib:,.0f} MiB free."
             )
-        if budget and least.used_mib and least.reserved_mib:
-            self.allowance = budget - (least.used_mib - least.reserved_mib)
-            if least.used_mib > budget:
-                least.failure = "over the budget"
+        if budget and smallest.used_mib and smallest.reserved_mib:
+            self.allowance = budget - (smallest.used_mib - smallest.reserved_mib)
+            if smallest.used_mib > budget:
+                smallest.failure = "over the budget"
 
     def fits(self, rows: int, length: int) -> bool:
         tried = (p for p in self.result.probes if (p.batch_size, p.length) == (rows, length))
@@ -128,7 +132,7 @@ class _Prober:
         limit = None if self.cuda else result.capacity_mib
         try:
             probe = self.workers.call(
-                "take_steps", self.bench, self.job.workload, probe, self.allowance, most_mib=limit
+                "take_steps", self.context, self.job.workload, probe, self.allowance, most_mib=limit
             )
         except OverBudgetError:
             probe.failure = "over the budget"

@@ -1,4 +1,4 @@
-"""The fresh processes of a measured frontier."""
+"""The functions that measuring a frontier runs in fresh processes."""
 
 import os
 from contextlib import suppress
@@ -25,40 +25,40 @@ from transformerbench.simulator.tracing import STEPS
 HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
 
 
-def _config(bench: WorkerContext) -> Any:
-    return load_config(bench.folder, bench.remote_code, any_kind=True)
+def _config(context: WorkerContext) -> Any:
+    return load_config(context.folder, context.remote_code, any_kind=True)
 
 
-def describe(bench: WorkerContext, job: MeasureJob) -> Measured:
+def describe(context: WorkerContext, job: MeasureJob) -> Measured:
     result = Measured()
     with recording_status(result):
-        if lack := Device(bench.target.device, bench.target.threads).lacks(job.workload.dtype):
+        if lack := Device(context.target.device, context.target.threads).lacks(job.workload.dtype):
             raise UnsupportedModelError(lack)
-        predictor = Predictor(_config(bench), job.workload, job.max_length, bench.remote_code)
+        predictor = Predictor(_config(context), job.workload, job.max_length, context.remote_code)
         result.attention, result.longest_searched = predictor.attention, predictor.longest
     return result
 
 
-def seeds(
-    bench: WorkerContext, job: MeasureJob, result: Measured, least: MemoryProbe
+def predicted_frontier(
+    context: WorkerContext, job: MeasureJob, result: Measured, smallest: MemoryProbe
 ) -> list[Bracket]:
-    """The predicted frontier, given what the least step needed besides its tensors."""
-    assert result.capacity_mib and least.used_mib
-    predictor = Predictor(_config(bench), job.workload, job.max_length, bench.remote_code)
+    """Where the search starts, given what the smallest step needed besides its tensors."""
+    assert result.capacity_mib and smallest.used_mib
+    predictor = Predictor(_config(context), job.workload, job.max_length, context.remote_code)
     with suppress(UnsupportedModelError):  # a model that cannot be traced can still be measured
-        if least.reserved_mib and (gpu := visible_gpu()):
-            major, minor = gpu.capability() or torch.cuda.get_device_capability()
-            card = GpuSpec(
-                name=gpu.name,
+        if smallest.reserved_mib and (visible := visible_gpu()):
+            major, minor = visible.capability() or torch.cuda.get_device_capability()
+            gpu = GpuSpec(
+                name=visible.name,
                 capability=major + minor / 10,
                 usable_mib=result.capacity_mib,
-                context_mib=least.used_mib - least.reserved_mib,
+                context_mib=smallest.used_mib - smallest.reserved_mib,
                 memory_gb=result.capacity_mib / 1024,
                 gb_per_s=0,  # no time is asked for
                 fp32_tflops=0,
             )
-            return [predictor.frontier(card, rows) for rows in job.batch_sizes]
-        others = least.used_mib - predictor.tapes(None).at(2, 1).peak_bytes() / MIB
+            return [predictor.frontier(gpu, rows) for rows in job.batch_sizes]
+        others = smallest.used_mib - predictor.recordings(None).at(2, 1).peak_bytes() / MIB
         room = partial(
             predictor.longest_in, None, room_mib=HEAP_SHARE * (result.capacity_mib - others)
         )
@@ -70,10 +70,10 @@ def seeds(
 
 
 def take_steps(
-    bench: WorkerContext, workload: Workload, probe: MemoryProbe, allowance: float | None
+    context: WorkerContext, workload: Workload, probe: MemoryProbe, allowance: float | None
 ) -> MemoryProbe:
     untouched = _untouched_mib()
-    device = Device(bench.target.device, bench.target.threads)
+    device = Device(context.target.device, context.target.threads)
     device.allow_tf32(workload.dtype == "tf32")
     if memory := device.cuda_memory:
         probe.context_mib, probe.room_mib = memory.context_mib, memory.room_mib
@@ -81,9 +81,9 @@ def take_steps(
             share = allowance / memory.total_mib
             torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, share)))
     try:
-        torch.manual_seed(bench.target.seed)
+        torch.manual_seed(context.target.seed)
         with torch.device(device.kind):
-            step = Step(build_model(_config(bench), workload, bench.remote_code), workload)
+            step = Step(build_model(_config(context), workload, context.remote_code), workload)
         work = partial(step, step.batch(probe.batch_size, probe.length))
         probe.step_seconds = min(device.timer.once(work)[1] for _ in range(STEPS))
     except (RuntimeError, MemoryError) as error:

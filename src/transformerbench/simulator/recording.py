@@ -1,4 +1,4 @@
-"""The memory blocks and operators of a traced step, scaled to any batch size and length."""
+"""A recorded step's memory blocks and operators, interpolated to any batch size and length."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,20 +20,20 @@ class Role(IntEnum):
     WEIGHTS = 1
     GRADIENTS = 2
     OPTIMIZER = 3
-    # The sizes of these depend on the GPU, and are 0 on a tape.
+    # The sizes of these depend on the GPU, and are 0 in a recording.
     WORKSPACE = 4  # cuBLAS's
     PARTIAL_SUMS = 5
 
 
 class Kind(IntEnum):
     TRAFFIC = 0  # it does little but move bytes
-    PRODUCT = 1
-    UNALIGNED = 2  # a product with rows that tensor cores cannot load whole, as a vocabulary's
+    MATMUL = 1
+    UNALIGNED = 2  # a matmul with rows that tensor cores cannot load whole, as a vocabulary's
     ATTENTION = 3  # fused
 
 
 @dataclass(frozen=True)
-class Tape:
+class Recording:
     # Loading the model and several steps. `n` makes the block `n % len(sizes)`; `~n` frees it.
     events: list[int]
     roles: NDArray[np.int64]  # by block, as is `sizes`
@@ -44,7 +44,7 @@ class Tape:
     traffic: NDArray[np.float64]  # bytes read and written
     summed: NDArray[np.float64]  # the rows and columns behind each block of partial sums
 
-    def same_course(self, other: "Tape") -> bool:
+    def same_structure(self, other: "Recording") -> bool:
         """Whether the two differ in nothing but amounts."""
         return self.events == other.events and np.array_equal(self.kinds, other.kinds)
 
@@ -55,44 +55,56 @@ class Tape:
         return float(np.where(events < 0, -sizes, sizes).cumsum().max())
 
 
-class Scaled:
-    def __init__(self, trace: Callable[[int, int], Tape], longest: int) -> None:
+class Recordings:
+    """One step's recording at any shape.
+
+    Sizes and FLOPs are usually linear in the rows and quadratic in the length, so a few traces give
+    all others. One more trace checks that. Where the check fails, each shape is traced.
+    """
+
+    def __init__(self, trace: Callable[[int, int], Recording], longest: int) -> None:
         self.trace = cache(trace)
         unit = longest // 4 // TILE * TILE or longest // 4
         self.lengths, self._short = (2 * unit, 3 * unit, 4 * unit), min(unit, TILE)
-        self._holds: dict[bool, bool] = {}
+        self._interpolates: dict[bool, bool] = {}
 
-    def at(self, rows: int, length: int) -> Tape:
-        return self._between(rows, length) if self.holds(rows) else self.trace(rows, length)
+    def at(self, rows: int, length: int) -> Recording:
+        return (
+            self._interpolated(rows, length)
+            if self.interpolates(rows)
+            else self.trace(rows, length)
+        )
 
-    def now_and_then(self, rows: int, length: int) -> Tape:
-        """For a caller who may ask only once: a few traces cost less than scaling does."""
+    def trace_or_interpolate(self, rows: int, length: int) -> Recording:
+        """For a caller who may ask only once: a few traces cost less than interpolating does."""
         few = self.trace.cache_info().currsize < FEW_TRACES
         return self.trace(rows, length) if few else self.at(rows, length)
 
-    def holds(self, rows: int) -> bool:
+    def interpolates(self, rows: int) -> bool:
         """A single row is a case of its own: torch copies less for it."""
         alone = rows == 1
-        if alone not in self._holds:
-            self._holds[alone] = self._short > 1 and self._check(1 if alone else 5)
-        return self._holds[alone]
+        if alone not in self._interpolates:
+            self._interpolates[alone] = self._short > 1 and self._check(1 if alone else 5)
+        return self._interpolates[alone]
 
     def _check(self, rows: int) -> bool:
         real = self.trace(rows, self._short)
         samples = (self.trace(size, length) for size in _sizes(rows) for length in self.lengths)
-        if not all(map(real.same_course, samples)):
+        if not all(map(real.same_structure, samples)):
             return False
-        guessed = self._between(rows, self._short)
+        guessed = self._interpolated(rows, self._short)
         return all(np.allclose(getattr(guessed, a), getattr(real, a), *SLACK) for a in AMOUNTS)
 
-    def _between(self, rows: int, length: int) -> Tape:
+    def _interpolated(self, rows: int, length: int) -> Recording:
         weighted = [
             (across * along, self.trace(size, sample))
             for size, across in _lagrange(_sizes(rows), rows)
             for sample, along in _lagrange(self.lengths, length)
         ]
         amounts = {
-            name: np.rint(sum(weight * getattr(tape, name) for weight, tape in weighted)).clip(0)
+            name: np.rint(
+                sum(weight * getattr(recording, name) for weight, recording in weighted)
+            ).clip(0)
             for name in AMOUNTS
         }
         return replace(weighted[0][1], **amounts)
