@@ -1,7 +1,12 @@
 """`inspect`, and `init` on a user's file."""
 
+import gzip
 import json
 import os
+import resource
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +62,35 @@ def test_a_wrong_command_gets_a_message_and_writes_nothing(here, arguments, mess
     assert not (here / "config.yaml").exists()
 
 
+@contextmanager
+def full_disk():
+    """No file can grow past 100 bytes. Python ignores the signal, so that writing fails."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("arguments", [["init"], ["init", "t.csv"], ["inspect", "t.csv.gz"]])
+def test_a_full_disk_gets_a_message_and_leaves_no_truncated_file(here, arguments):
+    table = save_table(here / "t.csv", labelled_rows(20))
+    (here / "t.csv.gz").write_bytes(gzip.compress(table.read_bytes()))
+    with pytest.raises(SystemExit, match=r"Cannot write .* Free some space"), full_disk():
+        main(arguments)
+    assert {path.name for path in here.rglob("*") if path.is_file()} == {"t.csv", "t.csv.gz"}
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux")
+def test_output_that_cannot_be_written_gets_a_message(here, monkeypatch):
+    (here / "t.csv").write_text(CLEAN, "utf-8")
+    with Path("/dev/full").open("w", encoding="utf-8") as full:
+        monkeypatch.setattr(sys, "stdout", full)
+        with pytest.raises(SystemExit, match="No space left"):
+            main(["inspect", "t.csv"])
+
+
 def test_init_writes_a_study_that_passes_every_check(here, models):
     name, text, label = "a: b #\u00a0{x}.csv", "null", "- 'stars' \"007\""
     save_table(here / name, labelled_rows(60), header=(text, label))
@@ -71,7 +105,7 @@ def test_init_writes_a_study_that_passes_every_check(here, models):
     )
     (dataset,) = study.datasets
     assert (dataset.path, dataset.text, dataset.label) == (name, [text], label)
-    assert list(study.sections()) == ["inference", "profile", "finetune", "frontier"]
+    assert list(study.sections()) == ["inference", "finetune", "profile", "frontier"]
     assert resolve(study).datasets[dataset.name].rows == 60
     written = (here / "config.yaml").read_bytes()
     with pytest.raises(SystemExit, match="exists already"):

@@ -1,7 +1,6 @@
 """`transformerbench init`: a first study, on the samples or on a user's file."""
 
 import math
-import shutil
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +21,7 @@ from transformerbench.pipeline.files import (
     GPU_EFFICIENCIES,
     WORKFLOW,
     file_sha256,
+    replacing,
     write_text,
 )
 from transformerbench.study.loading import DEFAULT_STUDY, load_dataset
@@ -64,7 +64,7 @@ inference:
   max_rows: {sizes.inference_rows}  # of {rows:,}
   repeats: 3  # fresh processes; more of them narrow the intervals
 
-# Where the time goes, how far that is from the hardware's limit, and what would help.
+# Where the time goes, how far that is from the hardware's peak, and what would help.
 profile:
   modes: [inference, training]
   engines: [packed]
@@ -77,7 +77,7 @@ profile:
 # The report picks the cheapest choice that meets all that you state:
 # requirements: {{min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}}
 
-# What fits on GPUs that need not be here, and how long an epoch takes on each.
+# What fits on each GPU, and how long an epoch takes on it. You need not have these GPUs.
 frontier:
   models: [{first_model}]
   modes: [training, inference]
@@ -110,29 +110,31 @@ def start_on_cluster(workflow: Path) -> None:
     if PROFILE.exists():
         raise UserError(f"{PROFILE} exists already. Edit it, or move it away and try again.")
     write_text(PROFILE, (workflow / PROFILE).read_text("utf-8"))
-    print(f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and see that")
+    print(f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and check that")
     print(f"`device` in {DEFAULT_STUDY} is cuda or cpu.")
     print(f"Next: transformerbench run --profile {PROFILE.parent}")
 
 
 def _write_study(study: str, cluster: bool) -> None:
-    write_text(
-        DEFAULT_STUDY, study.replace("\ndevice: auto", "\ndevice: cuda") if cluster else study
-    )
-    if not SCHEMA.exists():
-        shutil.copyfile(WORKFLOW / SCHEMA, SCHEMA)
+    """The study is written last, so that `init` can run again after a failure."""
+    _copy_if_missing(WORKFLOW / SCHEMA, SCHEMA)
+    if cluster:
+        study = study.replace("\ndevice: auto", "\ndevice: cuda")
+    write_text(DEFAULT_STUDY, study)
+
+
+def _copy_if_missing(source: Path, target: Path) -> None:
+    if not target.exists():
+        with replacing(target) as scratch:
+            scratch.write_bytes(source.read_bytes())
 
 
 def start_on_samples(workflow: Path, cluster: bool = False) -> None:
     check_no_study()
     for folder in map(Path, ("datasets", "studies")):
-        folder.mkdir(exist_ok=True)
         for shipped in (workflow / folder).iterdir():
-            if (
-                shipped not in (GPU_CATALOGUE, GPU_EFFICIENCIES)
-                and not (folder / shipped.name).exists()
-            ):
-                shutil.copyfile(shipped, folder / shipped.name)
+            if shipped not in (GPU_CATALOGUE, GPU_EFFICIENCIES):
+                _copy_if_missing(shipped, folder / shipped.name)
     _write_study((workflow / DEFAULT_STUDY).read_text("utf-8"), cluster)
     print(f"Wrote {DEFAULT_STUDY}, its samples in datasets/, and more in studies/.")
     if not cluster:
@@ -184,11 +186,13 @@ def start_on_file(given: Mapping[str, Any], cluster: bool = False) -> None:
     if proposal.label:
         lines.append(f"  label: {proposal.label!r}, with {len(classes):,} class(es)")
     if proposal.passed_over:
-        lines.append(f"Passed over for too few or too many values: {proposal.passed_over}.")
+        lines.append(f"Too few or too many values to be the label: {proposal.passed_over}.")
     if proposal.label and proposal.other_labels and not dataset.label:
         lines.append(f"Other columns that could be the label: {proposal.other_labels[:8]}.")
     lines += filter(None, [no_training, sizes.caution, *prepared.notes])
-    lines.append("Check the columns." + " Next: transformerbench run" * (not cluster))
+    lines.append(
+        "Check the columns." if cluster else "Check the columns. Next: transformerbench run"
+    )
     print(printable("\n".join(lines)))
 
 

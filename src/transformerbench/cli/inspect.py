@@ -42,8 +42,9 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     print()
     for number, example in enumerate(found["examples"], 1):
         text, label = example["text"], example["label"]
-        shown = text[:SHOWN_CHARACTERS] + "..." * (len(text) > SHOWN_CHARACTERS)
-        show_fact(f"Example {number}", f"[{label}] {shown}" if label else shown)
+        if len(text) > SHOWN_CHARACTERS:
+            text = f"{text[:SHOWN_CHARACTERS]}..."
+        show_fact(f"Example {number}", f"[{label}] {text}" if label else text)
     for note in prepared.notes:
         show_fact("Note", note)
 
@@ -58,12 +59,14 @@ def _facts(name: str, found: Mapping[str, Any]) -> dict[str, str]:
         "with conflicting labels": found["conflicting_rows"],
     }
     labels = [f"{label!r} {rows:,}" for label, rows in Counter(found["labels"]).most_common()]
+    listed = ", ".join(labels[:LISTED])
+    if len(labels) > LISTED:
+        listed += f" and {len(labels) - LISTED:,} more"
     return {
         "File": name,
         "Read as": ", ".join(filter(None, how)),
         "Columns": ", ".join(f"{i} {column!r}" for i, column in enumerate(found["columns"], 1)),
         "Rows": "; ".join([f"{found['rows']:,}", *(f"{n:,} {k}" for k, n in counts.items() if n)]),
-        "Words": f"{found['mean_words']:.2f} a row",
-        "Labels": ", ".join(labels[:LISTED])
-        + f" and {len(labels) - LISTED:,} more" * (len(labels) > LISTED),
+        "Words": f"{found['mean_words']:.2f} per row",
+        "Labels": listed,
     }

@@ -1,22 +1,29 @@
-"""The command line."""
+"""The command line: every command's options, and handing over to the one that is named."""
 
 import argparse
 import io
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from transformerbench.cli.terminal import (
-    add_fit_options,
-    add_reading_options,
-    given_keys,
-    refuse_without_file,
-)
 from transformerbench.errors import UserError, printable
 from transformerbench.pipeline.files import PACKAGE, WORKFLOW
+
+READING_OPTIONS = {
+    "label": ("C", "the column of labels"),
+    "group": ("C", "the column whose rows stay in one fold"),
+    "header": ("ROW", "the header's row number, or true to take the first row"),
+    "encoding": ("NAME", "the text encoding, such as cp1251"),
+    "separator": ("CHARACTER", "one character, tab or none"),
+    "quote": ("CHARACTER", "the quote character: \", ' or none"),
+    "sheet": ("NAME", "a workbook's sheet, or the key of a JSON document's list"),
+    "file": ("NAME", "a file within an archive"),
+    "sha256": ("DIGEST", "the SHA-256 digest that the file must have"),
+}
 
 
 def command_line() -> argparse.ArgumentParser:
@@ -27,38 +34,40 @@ def command_line() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version(PACKAGE.name))
     commands = parser.add_subparsers(dest="command", required=True)
-    starter = commands.add_parser(
+    init_parser = commands.add_parser(
         "init",
         help="write a commented config.yaml here",
         description="Write a commented config.yaml here: for FILE, with the text and label "
         "columns proposed, or without one for the bundled samples.",
     )
-    starter.add_argument("path", nargs="?", metavar="FILE", help="a table, or its address")
-    add_reading_options(starter)
-    starter.add_argument(
+    init_parser.add_argument("path", nargs="?", metavar="FILE", help="a table, or its address")
+    _add_reading_options(init_parser)
+    init_parser.add_argument(
         "--slurm", action="store_true", help="also write profiles/slurm/, for a cluster"
     )
-    inspector = commands.add_parser(
+    inspect_parser = commands.add_parser(
         "inspect", help="show how a file is read", description="Show how a file is read."
     )
-    inspector.add_argument("path", metavar="FILE", help="a table, or its address")
-    add_reading_options(inspector)
-    inspector.add_argument("--json", action="store_true", help="print one JSON object")
-    tracer = commands.add_parser(
+    inspect_parser.add_argument("path", metavar="FILE", help="a table, or its address")
+    _add_reading_options(inspect_parser)
+    inspect_parser.add_argument("--json", action="store_true", help="print one JSON object")
+    trace_parser = commands.add_parser(
         "trace",
-        help="say where a PyTorch profiler trace's time goes",
-        description="Say where a PyTorch profiler trace's time goes, and what would help. Given "
-        "two, set the second beside the first.",
+        help="show where a PyTorch profiler trace's time goes",
+        description="Show where a PyTorch profiler trace's time goes, and what would help. Given "
+        "two traces, compare the second with the first.",
     )
-    tracer.add_argument("path", metavar="FILE", help="a trace, as .json or .json.gz")
-    tracer.add_argument("other", nargs="?", metavar="OTHER", help="a trace to compare with it")
-    tracer.add_argument(
+    trace_parser.add_argument("path", metavar="FILE", help="a trace, as .json or .json.gz")
+    trace_parser.add_argument(
+        "other", nargs="?", metavar="OTHER", help="a trace to compare with it"
+    )
+    trace_parser.add_argument(
         "--here",
         action="store_true",
-        help="it was recorded on this machine: measure its ceilings and hold the trace to them",
+        help="for a trace from this machine: measure the hardware's peaks, and compare with them",
     )
-    tracer.add_argument("--json", action="store_true", help="print one JSON object")
-    add_fit_options(
+    trace_parser.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_fit_options(
         commands.add_parser(
             "fit",
             help="predict whether a setting fits on a GPU, and how long a step takes",
@@ -67,33 +76,114 @@ def command_line() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
     )
-    comparer = commands.add_parser(
+    compare_parser = commands.add_parser(
         "compare",
-        help="set results of other machines or dates side by side",
-        description="Set folders of results side by side. The first is the baseline.",
+        help="compare results from different machines or dates",
+        description="Compare folders of results. The first is the baseline.",
     )
-    comparer.add_argument("folders", nargs="+", type=Path, metavar="RESULTS")
-    comparer.add_argument(
+    compare_parser.add_argument("folders", nargs="+", type=Path, metavar="RESULTS")
+    compare_parser.add_argument(
         "--output",
         type=Path,
         default="comparison",
         help="the report's folder (default: comparison)",
     )
-    comparer.add_argument(
+    compare_parser.add_argument(
         "--fail-if-slower",
         action="store_true",
         help="exit with 3 if something became significantly slower, or stopped working",
     )
-    comparer.add_argument("--json", action="store_true", help="print one JSON object")
-    launcher = commands.add_parser(
+    compare_parser.add_argument("--json", action="store_true", help="print one JSON object")
+    run_parser = commands.add_parser(
         "run",
         help="run the study here",
         description="Run the study here. Other options, such as --dry-run or --config KEY=VALUE, "
         "go to Snakemake.",
         allow_abbrev=False,
     )
-    launcher.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
+    run_parser.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
     return parser
+
+
+def _add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--text",
+        action="append",
+        metavar="C",
+        help="the text's column, by name or by position from 1; repeat it for several",
+    )
+    for key, (value, meaning) in READING_OPTIONS.items():
+        parser.add_argument(f"--{key}", metavar=value, help=meaning)
+    parser.add_argument(
+        "--no-header",
+        dest="header",
+        action="store_const",
+        const=False,
+        help="the file has no header",
+    )
+    parser.add_argument(
+        "--skip-rows",
+        type=re.compile(r"[^\s,\[\]]+").findall,
+        metavar="2,9",
+        help="rows to leave out",
+    )
+
+
+def _given_keys(given: argparse.Namespace) -> dict[str, Any]:
+    """The dataset's entry that the arguments spell out."""
+    keys = {key: getattr(given, key) for key in ("path", "text", *READING_OPTIONS, "skip_rows")}
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _refuse_without_file(keys: dict[str, Any]) -> None:
+    if keys and "path" not in keys:
+        option = next(iter(keys)).replace("_", "-")
+        raise UserError(f"--{option} says how a file is read. Name the file too.")
+
+
+def _add_fit_options(parser: argparse.ArgumentParser) -> None:
+    def choice(flag: str, choices: list[str], help: str, default: str | None = None) -> None:
+        parser.add_argument(flag, type=str.lower, choices=choices, default=default, help=help)
+
+    parser.add_argument("model", metavar="MODEL", help="a hub id, or a folder with a config.json")
+    parser.add_argument("--gpu", required=True, metavar="G", help="such as t4 or 'A100 80GB'")
+    parser.add_argument(
+        "--batch-size", required=True, type=_up_to(2**16), metavar="B", help="rows in a batch"
+    )
+    parser.add_argument(
+        "--length", required=True, type=_up_to(2**21), metavar="L", help="tokens in a row"
+    )
+    choice(
+        "--dtype",
+        ["fp32", "tf32", "fp16", "bf16"],
+        "fp16 and bf16 mean mixed precision with an optimizer, and half-precision weights "
+        "without one (default: fp32)",
+        "fp32",
+    )
+    choice("--attention", ["sdpa", "fused", "eager"], "fused means sdpa (default: sdpa)", "sdpa")
+    heads = ["classification", "masked-lm", "causal-lm"]
+    choice("--head", heads, "the model's head (default: classification)", heads[0])
+    choice(
+        "--optimizer",
+        ["adamw", "sgd", "none"],
+        "none runs only the forward and backward pass (default: adamw)",
+    )
+    for flag, words in {
+        "--inference": "predict a forward pass without gradients",
+        "--gradient-checkpointing": "recompute each layer in the backward pass",
+        "--trust-remote-code": "run the Python code that the model brings",
+        "--json": "print one JSON object",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=words)
+
+
+def _up_to(most: int) -> Callable[[str], int]:
+    def count(typed: str) -> int:
+        if not (typed.isdecimal() and 0 < int(typed) <= most):
+            raise argparse.ArgumentTypeError(f"{typed!r} is not a whole number from 1 to {most:,}")
+        return int(typed)
+
+    return count
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -105,12 +195,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
     try:
         if given.command == "init":
-            init(given_keys(given), given.slurm)
+            init(_given_keys(given), given.slurm)
         elif given.command == "inspect":
             # Each command imports what it needs, which keeps `--help` quick.
             from transformerbench.cli.inspect import inspect_file
 
-            inspect_file(given_keys(given), given.json)
+            inspect_file(_given_keys(given), given.json)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
 
@@ -126,17 +216,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
             compare(given.folders, given.output, given.json, given.fail_if_slower)
         else:
             run(given.configfile, others)
+        sys.stdout.flush()  # here, so that a full disk gets a message too
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
     except (UserError, OSError) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         sys.exit(printable(str(error)))
+
+
+def _discard_output() -> None:
+    """Or Python would try to write what is left once more as it exits, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def init(keys: dict[str, Any], slurm: bool) -> None:
     from transformerbench.cli.init import start_on_cluster, start_on_file, start_on_samples
     from transformerbench.study.loading import DEFAULT_STUDY
 
-    refuse_without_file(keys)
+    _refuse_without_file(keys)
     if keys:
         start_on_file(keys, slurm)
     elif not (slurm and DEFAULT_STUDY.exists()):
@@ -154,12 +254,5 @@ def run(study: Path | None, options: list[str]) -> None:
         read_yaml(study)  # Snakemake would read it first, and not say where it is wrong
         options = [*options, "--configfile", str(study)]
     # -P keeps the user's folders, such as datasets/, from being imported.
-    snakemake = [
-        sys.executable,
-        "-P",
-        "-m",
-        "snakemake",
-        "--snakefile",
-        str(WORKFLOW / "Snakefile"),
-    ]
-    os.execv(sys.executable, [*snakemake, *options])
+    snakemake = [sys.executable, "-P", "-m", "snakemake"]
+    os.execv(sys.executable, [*snakemake, "--snakefile", str(WORKFLOW / "Snakefile"), *options])
