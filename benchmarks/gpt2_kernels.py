@@ -40,9 +40,8 @@ from transformerbench.traces.roofline import measured_peaks
 LENGTHS, NEW_TOKENS = (16, 64, 128), 32
 SETTLE_SECONDS = 0.05  # for another library's threads to stop spinning
 TURN_SECONDS = 0.4
-DECODING_TURNS = (
-    3  # in each round, since a virtual machine's bandwidth swings from second to second
-)
+# In each round, since a virtual machine's bandwidth swings from second to second.
+DECODING_TURNS = 3
 
 
 def turn(sample: Callable[[], float]) -> float:
@@ -67,8 +66,8 @@ def peer(folder: str, dtype: str, threads: int) -> ctranslate2.Generator:
     return ctranslate2.Generator(folder, compute_type=dtype, intra_threads=threads)
 
 
-def apart(pool: ProcessPoolExecutor, *given: object) -> float:
-    """Beside a second team of OpenMP threads, CTranslate2 decodes at half its speed."""
+def in_own_process(pool: ProcessPoolExecutor, *given: object) -> float:
+    """Beside a second pool of OpenMP threads, CTranslate2 decodes at half its speed."""
     return pool.submit(peer_seconds, *given).result()
 
 
@@ -104,7 +103,7 @@ def main() -> None:
             pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             words = tokenizer.tokenizer.convert_ids_to_tokens(short)
             works[f"CTranslate2 {dtype}", 1] = work = partial(
-                apart, pool, f"{name}/peer", dtype, threads, words
+                in_own_process, pool, f"{name}/peer", dtype, threads, words
             )
             work()
     runners = {version: NativeGpt2(library, weights, version, threads) for version in VERSIONS}
@@ -128,30 +127,32 @@ def main() -> None:
     for _ in range(given.rounds):
         for key in [key for key in works if key[1] > 1] + decoding * DECODING_TURNS:
             times[key].append(turn(works[key]))
-    roof = measured_peaks(probe("cpu", threads, Progress()))
+    peaks = measured_peaks(probe("cpu", threads, Progress()))
     middle = {key: statistics.median(seconds) for key, seconds in times.items()}
     print("| Version |", " | ".join(f"{n} tokens, ms" for n in LENGTHS), "| Tokens/s | Error |")
     for version in dict.fromkeys(version for version, _ in works):
         cells = [f"{1e3 * middle[version, n]:,.1f}" if version in runners else "" for n in LENGTHS]
         error = f"{errors[version]:.1e}" if version in VERSIONS else ""
         print("|", " | ".join([version, *cells, f"{1 / middle[version, 1]:.1f}", error]), "|")
-    duels = [("tiled", *rival, n) for rival in (("scalar", 30), ("pytorch", 1.3)) for n in LENGTHS]
-    duels += [("tiled", "CTranslate2 float32", 1.1, 1), ("int8", "CTranslate2 int8", 1.8, 1)]
-    duels.append(("tiled", "a sum of as many bytes", 0.8, 1))
-    for own, rival, target, n in duels:
-        gain, low, high = paired_speedup(times[own, n], times[rival, n])
+    comparisons = [
+        ("tiled", *other, n) for other in (("scalar", 30), ("pytorch", 1.3)) for n in LENGTHS
+    ]
+    comparisons += [("tiled", "CTranslate2 float32", 1.1, 1), ("int8", "CTranslate2 int8", 1.8, 1)]
+    comparisons.append(("tiled", "a sum of as many bytes", 0.8, 1))
+    for own, other, target, n in comparisons:
+        gain, low, high = paired_speedup(times[own, n], times[other, n])
         met.append(gain >= target)
         print(
-            f"{own} against {rival} at {n}: {gain:.2f} ({low:.2f} to {high:.2f}); target {target}"
+            f"{own} against {other} at {n}: {gain:.2f} ({low:.2f} to {high:.2f}); target {target}"
         )
     for version in VERSIONS[-2:]:
         read = weight_bytes(weights.shape, version) / middle[version, 1] / 1e9
-        rate = flops(weights.shape, LENGTHS[-1]) / middle[version, LENGTHS[-1]] / 1e9
-        print(f"{version} decodes at {read:.1f} GB/s, and reads a prompt at {rate:.0f} GFLOP/s.")
+        gflops = flops(weights.shape, LENGTHS[-1]) / middle[version, LENGTHS[-1]] / 1e9
+        print(f"{version} decodes at {read:.1f} GB/s, and reads a prompt at {gflops:.0f} GFLOP/s.")
     print(
-        f"Ceilings, at their best: {roof.reading / 1e9:.1f} GB/s read, {roof.bytes_per_s / 1e9:.1f}"
+        f"Measured peaks: {peaks.reading / 1e9:.1f} GB/s read, {peaks.bytes_per_s / 1e9:.1f} GB/s "
+        f"read and written, and {peaks.flops_per_s['fp32'] / 1e9:.0f} GFLOP/s."
     )
-    print(f"read and written, and {roof.flops_per_s['fp32'] / 1e9:.0f} GFLOP/s.")
     if not all(met):
         sys.exit("A target was missed.")
 

@@ -1,7 +1,7 @@
 """Whether intervals and verdicts can be trusted, over 20 reruns of one small inference job.
 
-The job is the product's own. `padded` races a copy of itself, and a copy that waits a quarter of
-its own time after each pass. Exits with 1 if a target is missed.
+The job is the pipeline's own. `padded` is compared with a copy of itself, and with a copy that
+waits a quarter of its own time after each pass. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import torch
 from transformers import BertConfig
 
 from transformerbench.data.tokens import Row, Tokens
-from transformerbench.experiments.inference import run as inference
+from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.statistics import (
     geometric_mean,
     paired_speedup,
@@ -51,7 +51,7 @@ ENGINES.update(sorted=Padded, packed=Slowed)
 
 
 def rerun(spec: Spec) -> tuple[list[float], ...]:
-    job = inference.measure_inference(spec, Progress())
+    job = measure_inference(spec, Progress())
     return tuple(process_medians(candidate.pass_seconds) for candidate in job.candidates)
 
 

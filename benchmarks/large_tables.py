@@ -67,9 +67,8 @@ def measured(*arguments: object) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{arguments[0]} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    units_per_mib = 2**20 if sys.platform == "darwin" else 2**10
+    return time.perf_counter() - start, usage.ru_maxrss / units_per_mib
 
 
 def costs(rows: int, given: argparse.Namespace) -> dict[str, tuple[float, float]]:
@@ -100,7 +99,7 @@ def main() -> None:
     os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     costs(STARTING, given)  # fetches the tokenizer, and warms the disk's cache
     starting = costs(STARTING, given)
-    # The small table runs ten times, half before the large one and half after. So both sides do
+    # The small table runs ten times, half before the large one and half after. So both sizes do
     # as much work, and meet the same drift.
     runs = [costs(rows, given) for rows in [SMALL] * 5 + [LARGE] + [SMALL] * 5]
     large = runs.pop(5)

@@ -57,7 +57,7 @@ def write(path: Path, events: Callable[[int, int], list[dict[str, object]]], siz
         file.write('{"traceEvents": [')
         while size > 0:
             text = json.dumps(events(repeats, START + 10 * repeats), separators=separators)[1:-1]
-            size -= file.write("," * bool(repeats) + text)
+            size -= file.write(f",{text}" if repeats else text)
             repeats += 1
         file.write("]}")
     return repeats

@@ -41,7 +41,7 @@ def main() -> None:
     given = parser.parse_args()
     workload = Workload(dtype=given.dtype, attention=given.attention)
     settings = {"workload": workload, "batch_sizes": given.batch_sizes, "max_length": None}
-    settings |= {"budget_mib": given.budget_mib, "resolution": 0.03 * (given.device == "cpu")}
+    settings |= {"budget_mib": given.budget_mib, "resolution": 0.03 if given.device == "cpu" else 0}
     with tempfile.TemporaryDirectory() as name:
         transformers.BertConfig().save_pretrained(folder := Path(name))
         revision, started = folder_revision(folder), time.perf_counter()

@@ -1,4 +1,4 @@
-"""How much faster `packed` is than `padded`, measured by the product's own inference job.
+"""How much faster `packed` is than `padded`, measured by the pipeline's own inference job.
 
     python benchmarks/packed_vs_padded.py path/to/sentiment_sentences.csv
 

@@ -3,7 +3,7 @@
     pip install -r envs/requirements-peers.txt
     python benchmarks/peers.py short.csv:text:256 long.csv:article:32
 
-Each table is FILE:COLUMN:ROWS. Every contender goes from texts to BERT-base's mean hidden states,
+Each table is FILE:COLUMN:ROWS. Every engine goes from texts to BERT-base's mean hidden states,
 on the same threads and at its own best batch size. Exits with 1 if a target is missed.
 """
 
@@ -43,7 +43,7 @@ OURS = {"fp32": "packed", "int8": "packed int8"}
 FP32_PEERS = ["sentence-transformers", "ONNX Runtime", "CTranslate2"]
 # Against sentence-transformers, and against the fastest fp32 peer.
 TARGETS = {"short": (1.4, 1.1), "long": (0, 0.95)}
-CEILING_TARGET = 0.85
+PEAK_TARGET = 0.85
 BURST_SECONDS = 0.2
 SETTLE_SECONDS = 0.1  # for another library's threads to stop spinning
 
@@ -92,8 +92,8 @@ def ctranslate(folder: Path, threads: int, dtype: str) -> Embed:
     encoder = ctranslate2.Encoder(str(folder / "ct2"), compute_type=dtype, intra_threads=threads)
 
     def run(rows: list[list[int]]) -> np.ndarray:
-        states = np.asarray(encoder.forward_batch(rows).last_hidden_state)
-        return np.stack([own[: len(row)].mean(0) for own, row in zip(states, rows, strict=True)])
+        hidden = np.asarray(encoder.forward_batch(rows).last_hidden_state)
+        return np.stack([own[: len(row)].mean(0) for own, row in zip(hidden, rows, strict=True)])
 
     return in_sorted_batches(run)
 
@@ -108,7 +108,7 @@ def ours(dtype: str, threads: int) -> Embed:
     return embed
 
 
-def contenders(folder: Path, threads: int) -> dict[str, Embed]:
+def load_engines(folder: Path, threads: int) -> dict[str, Embed]:
     sentences = SentenceTransformer(MODEL, device="cpu")
     return {
         "sentence-transformers": lambda texts, size: sentences.encode(texts, batch_size=size),
@@ -119,22 +119,22 @@ def contenders(folder: Path, threads: int) -> dict[str, Embed]:
     }
 
 
-def products(folder: Path, threads: int, tokens: int) -> dict[str, Callable[[], object]]:
-    """One fp32 product of the feed-forward layer's shape, in each library that offers it alone."""
-    states, weight = torch.randn(tokens, WIDTH), torch.randn(WIDE, WIDTH)
+def matmuls(folder: Path, threads: int, tokens: int) -> dict[str, Callable[[], object]]:
+    """One fp32 matmul of the feed-forward layer's shape, in each library that offers it alone."""
+    activations, weight = torch.randn(tokens, WIDTH), torch.randn(WIDE, WIDTH)
     make, kind = onnx.helper, onnx.TensorProto.FLOAT
     ends = [[make.make_tensor_value_info(name, kind, None)] for name in "xy"]
     known = [onnx.numpy_helper.from_array(weight.T.contiguous().numpy(), "w")]
-    graph = make.make_graph([make.make_node("MatMul", ["x", "w"], ["y"])], "product", *ends, known)
+    graph = make.make_graph([make.make_node("MatMul", ["x", "w"], ["y"])], "matmul", *ends, known)
     versions = {"opset_imports": [make.make_opsetid("", 18)], "ir_version": 10}
-    onnx.save(make.make_model(graph, **versions), folder / "product.onnx")
+    onnx.save(make.make_model(graph, **versions), folder / "matmul.onnx")
     out = torch.empty(tokens, WIDE)
     return {
-        "MKL": partial(torch.mm, states, weight.T, out=out),
-        "oneDNN": partial(FloatLinear(weight, None, None), states),
-        "OpenBLAS": partial(np.matmul, states.numpy(), weight.numpy().T, out=out.numpy()),
+        "MKL": partial(torch.mm, activations, weight.T, out=out),
+        "oneDNN": partial(FloatLinear(weight, None, None), activations),
+        "OpenBLAS": partial(np.matmul, activations.numpy(), weight.numpy().T, out=out.numpy()),
         "MLAS": partial(
-            session_of(folder / "product.onnx", threads).run, None, {"x": states.numpy()}
+            session_of(folder / "matmul.onnx", threads).run, None, {"x": activations.numpy()}
         ),
     }
 
@@ -144,63 +144,58 @@ def seconds_of(work: Callable[[], object]) -> float:
     return Timer().once(work)[1]
 
 
-def burst_rate(work: Callable[[], object], tokens: int) -> float:
+def burst_flops_per_s(work: Callable[[], object], tokens: int) -> float:
     calls = max(1, round(BURST_SECONDS / seconds_of(work)))
-    return (
-        2
-        * tokens
-        * WIDTH
-        * WIDE
-        * calls
-        / seconds_of(lambda: deque((work() for _ in range(calls)), 0))
-    )
+    seconds = seconds_of(lambda: deque((work() for _ in range(calls)), 0))
+    return 2 * tokens * WIDTH * WIDE * calls / seconds
 
 
 def useful_flops(texts: list[str]) -> int:
-    rows = AutoTokenizer.from_pretrained(MODEL)(texts, truncation=True, max_length=LIMIT)[
-        "input_ids"
-    ]
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    rows = tokenizer(texts, truncation=True, max_length=LIMIT)["input_ids"]
     token = 2 * (4 * WIDTH**2 + 2 * WIDTH * WIDE)
     return LAYERS * sum(n * token + 4 * n * n * WIDTH for n in map(len, rows))
 
 
-def race(kind: str, texts: list[str], embeds: dict[str, Embed], probes: dict, rounds: int) -> bool:
+def benchmark(
+    kind: str, texts: list[str], embeds: dict[str, Embed], probes: dict, rounds: int
+) -> bool:
     passes, outputs = {}, {}
     for name, embed in embeds.items():
         embed(texts[:4], 2)
-        sizes = SIZES[kind] + [256] * (name in OURS.values())
+        sizes = [*SIZES[kind], 256] if name in OURS.values() else SIZES[kind]
         tried = {size: Timer().once(partial(embed, texts, size)) for size in sizes}
         size = min(tried, key=lambda size: tried[size][1])
         passes[name], outputs[name] = partial(embed, texts, size), tried[size][0]
-    names, times, rates = list(passes), {name: [] for name in passes}, {}
+    names, times, peaks = list(passes), {name: [] for name in passes}, {}
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             times[name].append(seconds_of(passes[name]))
         for (library, tokens), work in probes.items():
-            rates[library] = max(rates.get(library, 0), burst_rate(work, tokens))
+            peaks[library] = max(peaks.get(library, 0), burst_flops_per_s(work, tokens))
 
     flops, plain = useful_flops(texts), outputs["sentence-transformers"]
     print(f"\n{kind}: {len(texts)} rows, {flops / 1e9:,.0f} useful GFLOP, {rounds} rounds")
-    print("| Contender | Batch | Pass, s | Relative error | Cosine |\n|---|---|---|---|---|")
+    print("| Engine | Batch | Pass, s | Relative error | Cosine |\n|---|---|---|---|---|")
     for name, output in outputs.items():
         cells = [passes[name].args[1], f"{statistics.median(times[name]):.2f}"]
         cells += [f"{relative_error(output, plain):.1e}", f"{cosines(output, plain).mean():.4f}"]
         print("|", " | ".join(map(str, [name, *cells])), "|")
     fastest = min(FP32_PEERS, key=lambda name: statistics.median(times[name]))
-    duels = [
+    comparisons = [
         (OURS["fp32"], FP32_PEERS[0], TARGETS[kind][0]),
         (OURS["fp32"], fastest, TARGETS[kind][1]),
     ]
     met = []
-    for own, peer, target in [*duels, (OURS["int8"], "CTranslate2 int8", 1)]:
+    for own, peer, target in [*comparisons, (OURS["int8"], "CTranslate2 int8", 1)]:
         gain, low, high = paired_speedup(times[own], times[peer])
         met.append(gain >= target)
         print(f"{own} against {peer}: {gain:.2f} ({low:.2f} to {high:.2f}); target {target}")
-    share = flops / min(times[OURS["fp32"]]) / max(rates.values())
-    typical = flops / statistics.median(times[OURS["fp32"]]) / max(rates.values())
-    print("Best GFLOP/s:", {library: round(rate / 1e9) for library, rate in rates.items()})
-    print(f"packed's best pass is at {share:.1%} of the ceiling, and its median at {typical:.1%}")
-    return all(met) and share >= CEILING_TARGET
+    share = flops / min(times[OURS["fp32"]]) / max(peaks.values())
+    typical = flops / statistics.median(times[OURS["fp32"]]) / max(peaks.values())
+    print("Best GFLOP/s:", {library: round(best / 1e9) for library, best in peaks.items()})
+    print(f"packed's best pass is at {share:.1%} of the peak, and its median at {typical:.1%}")
+    return all(met) and share >= PEAK_TARGET
 
 
 def main() -> None:
@@ -211,17 +206,17 @@ def main() -> None:
     given, threads, met = parser.parse_args(), resolve_threads("auto"), []
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as name, torch.no_grad():
-        embeds = contenders(Path(name), threads)
+        embeds = load_engines(Path(name), threads)
         probes = {
             (library, tokens): work
             for tokens in (256, 1024)
-            for library, work in products(Path(name), threads, tokens).items()
+            for library, work in matmuls(Path(name), threads, tokens).items()
         }
         for kind in SIZES:
             path, column, rows = getattr(given, kind).rsplit(":", 2)
             texts = read_examples(Path(path), ReadOptions(text=[column]))[0].texts
             chosen = [texts[index] for index in sampled(len(texts), int(rows), 0)]
-            met.append(race(kind, chosen, embeds, probes, given.rounds))
+            met.append(benchmark(kind, chosen, embeds, probes, given.rounds))
     if not all(met):
         sys.exit("A target was missed.")
 

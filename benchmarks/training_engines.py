@@ -42,23 +42,18 @@ LEAST_SPEEDUP = {False: {"padded": 1.7, "grouped": 1.15}, True: {"padded": 1.0, 
 Outcome = tuple[float, float | None, float]  # seconds, peak MiB and accuracy
 
 
-def stock(bench: WorkerContext, task: Task, name: str) -> Outcome:
-    target, settings = bench.target, task.settings
-    device, tokenizer = Device(target.device, target.threads), Tokenizer(bench.folder)
-    model = load_classifier(bench.folder, False, target.seed, target.device, task.classes)
-    rows, held_out = (
-        [
-            {"input_ids": row.tolist(), "labels": label}
-            for row, label in zip(
-                tokenizer.cut(side.rows, settings.max_length), side.labels, strict=True
-            )
-        ]
-        for side in (task.train, task.held_out)
-    )
+def stock(context: WorkerContext, task: Task, name: str) -> Outcome:
+    target, settings = context.target, task.settings
+    device, tokenizer = Device(target.device, target.threads), Tokenizer(context.folder)
+    model = load_classifier(context.folder, False, target.seed, target.device, task.classes)
+    rows, held_out = [], []
+    for subset, examples in ((task.train, rows), (task.held_out, held_out)):
+        truncated = tokenizer.cut(subset.rows, settings.max_length)
+        for row, label in zip(truncated, subset.labels, strict=True):
+            examples.append({"input_ids": row.tolist(), "labels": label})
     collate = DataCollatorWithPadding(tokenizer.tokenizer)
-    model(
-        **collate(rows[: settings.batch_size]).to(model.device)
-    ).loss.backward()  # warms up, as ours does
+    first = collate(rows[: settings.batch_size]).to(model.device)
+    model(**first).loss.backward()  # warms up, as ours does
     model.zero_grad()
     arguments = TrainingArguments(
         str(task.checkpoints),
@@ -78,9 +73,9 @@ def stock(bench: WorkerContext, task: Task, name: str) -> Outcome:
     return seconds, peak, float((scored.predictions.argmax(1) == scored.label_ids).mean())
 
 
-def packed(bench: WorkerContext, task: Task, _: str) -> Outcome:
+def packed(context: WorkerContext, task: Task, _: str) -> Outcome:
     result = Trained(train_rows=len(task.train.rows))
-    _, logits = train(bench, task, result, Progress())
+    _, logits = train(context, task, result, Progress())
     accuracy = float((logits.argmax(1).numpy() == task.held_out.labels).mean())
     return result.course.train_seconds, result.course.peak_mib, accuracy
 
@@ -104,21 +99,16 @@ def main() -> None:
         examples, _ = read_examples(given.table, ReadOptions(["text"], "label"))
         examples.save(stored)
         Tokenizer(folder).encode(examples.texts).save(tokens)
-        corpus, target = (
-            Corpus(stored),
-            Target(machine="", device=given.device, threads=threads, seed=0),
-        )
-        bench, workers = (
-            WorkerContext(target, folder, False, tokens),
-            Workers("__main__", given.device),
-        )
+        corpus, workers = Corpus(stored), Workers("__main__", given.device)
+        target = Target(machine="", device=given.device, threads=threads, seed=0)
+        context = WorkerContext(target, folder, False, tokens)
         for lead, split in enumerate(corpus.splits(settings.folds, settings.max_rows, 0)):
-            sides = [corpus.side(tokens, side) for side in (split.train, split.held_out)]
-            task = Task(settings, len(corpus.classes), *sides, Path(scratch, "checkpoints"))
+            subsets = [corpus.side(tokens, rows) for rows in (split.train, split.held_out)]
+            task = Task(settings, len(corpus.classes), *subsets, Path(scratch, "checkpoints"))
             for turn in range(len(names)):
                 name = names[(lead + turn) % len(names)]
                 spent, peak, accuracy = workers.call(
-                    "stock" if name in STOCK else name, bench, task, name
+                    "stock" if name in STOCK else name, context, task, name
                 )
                 seconds[name].append(spent)
                 peaks[name].append(peak or 0)
@@ -126,14 +116,14 @@ def main() -> None:
                 print(f"fold {lead + 1}, {name}: {spent:.3g} s", flush=True)
 
     print(
-        f"{given.model}, {sizes}, {len(split.train)} training rows, {given.device}, {threads} "
-        "threads"
+        f"{given.model}, {sizes}, {len(split.train)} training rows, {given.device}, "
+        f"{threads} threads"
     )
     missed = []
     for name in names:
         print(
-            f"{name}: {geometric_mean(seconds[name]).value:.3g} s, peak {max(peaks[name]):,.0f} "
-            "MiB, "
+            f"{name}: {geometric_mean(seconds[name]).value:.3g} s, "
+            f"peak {max(peaks[name]):,.0f} MiB, "
             f"accuracy {sum(accuracies[name]) / settings.folds:.1%}"
         )
     for name, least in LEAST_SPEEDUP[given.long].items():
@@ -144,9 +134,10 @@ def main() -> None:
             f"packed against {name}: {speedup:.2f} times as fast ({low:.2f} to {high:.2f}), "
             f"accuracy {lead:+.1%} ({behind:+.1%} to {ahead:+.1%})"
         )
-        missed += [f"{least} times {name}"] * (speedup < least) + [f"the accuracy of {name}"] * (
-            not behind <= 0 <= ahead
-        )
+        if speedup < least:
+            missed.append(f"{least} times {name}")
+        if not behind <= 0 <= ahead:
+            missed.append(f"the accuracy of {name}")
     if missed:
         sys.exit(f"Missed: {', '.join(missed)}.")
 

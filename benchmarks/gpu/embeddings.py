@@ -35,7 +35,7 @@ TOLERANCE = 0.02  # rounding in fp16 stays well under this, and a wrong mask goe
 Embed = Callable[[list[str], int], np.ndarray]
 
 
-def contenders(folder: Path, device: str) -> dict[str, Embed]:
+def load_engines(folder: Path, device: str) -> dict[str, Embed]:
     runner = Runner(
         folder, engine=OURS, dtype="fp16" if device == "cuda" else "fp32", device=device
     )
@@ -71,8 +71,8 @@ def speedup(embeds: dict[str, Embed], texts: list[str], device: str) -> float:
         for name, seconds in zip(passes, rounds, strict=True):
             times[name] += seconds
     for name, work in passes.items():
-        rate = len(texts) / statistics.median(times[name])
-        print(f"  {name}: {rate:,.1f} rows/s at batch {work.args[1]}")
+        throughput = len(texts) / statistics.median(times[name])
+        print(f"  {name}: {throughput:,.1f} rows/s at batch {work.args[1]}")
     gain, low, high = paired_speedup(times[OURS], times[THEIRS])
     print(f"  {OURS} is {gain:.2f} times as fast ({low:.2f} to {high:.2f})")
     return gain
@@ -89,7 +89,7 @@ def main() -> None:
         config = save_model(Path(name), "bert", given.tiny)
         transformers.set_seed(0)
         transformers.AutoModel.from_config(config).save_pretrained(name)
-        embeds = contenders(Path(name), given.device)
+        embeds = load_engines(Path(name), given.device)
         for kind, (rows, sentences, target) in TEXTS.items():
             texts = [text for text, _ in reviews(rows if on_gpu else REHEARSAL_ROWS, sentences)]
             words = statistics.fmean(len(text.split()) for text in texts)

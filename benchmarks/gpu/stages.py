@@ -45,7 +45,7 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, ".snakemake")
 # Their GPU tests have passed on an H100, so they come last.
 RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "roofline", "inference")
-RUN_BEFORE += ("profile", "jobs", "generation", "recommending")
+RUN_BEFORE += ("profile", "generation", "recommending")
 
 
 class Stage:
