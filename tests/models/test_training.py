@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tiny import DEVICES, FAMILIES, save_model
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.batching import pad
 from transformerbench.models.loading import load_classifier
-from transformerbench.models.padded import pad
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training import layout
 from transformerbench.models.training.engines import (

@@ -15,14 +15,6 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 
-PROBE_TOKENS = 16
-
-
-def unequal_pair(rows: Sequence[Row]) -> list[Row]:
-    """Two short rows, of which a batch pads the second."""
-    longest = max(rows, key=len)
-    return [longest[:PROBE_TOKENS], longest[-(min(PROBE_TOKENS, len(longest)) + 1) // 2 :]]
-
 
 def classifies(model: PreTrainedModel) -> bool:
     return model.base_model is not model

@@ -8,11 +8,11 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.agreement import relative_error, tolerance
-from transformerbench.models.compiled import Compiled
-from transformerbench.models.engine import Engine, classifies, precision, unequal_pair
+from transformerbench.models.batching import unequal_pair
+from transformerbench.models.engine import Engine, classifies, precision
 from transformerbench.models.exported import Exported
 from transformerbench.models.packed import Packed
-from transformerbench.models.padded import Padded, Single, Sorted
+from transformerbench.models.padded import Compiled, Padded, Single, Sorted
 
 ENGINES: dict[str, type[Engine]] = {
     "single": Single,

@@ -13,8 +13,9 @@ import torch
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError, is_out_of_memory
+from transformerbench.models.batching import pad
 from transformerbench.models.engine import Options
-from transformerbench.models.padded import Padded, Pooled, Sorted, pad
+from transformerbench.models.padded import Padded, Pooled, Sorted
 
 NEEDED = ("onnx", "onnxruntime", "onnxscript")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}

@@ -17,6 +17,8 @@ from transformers import (
 from transformerbench.errors import UnsupportedModelError, UserError
 from transformerbench.models.config import explaining_remote_code, load_config
 
+# A model is loaded in fp32. Inference may convert it to these, and training may autocast to them.
+HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 USUAL_SPREAD = 0.02
 HEAD_WORDS = {"SequenceClassification": "classification", "CausalLM": "generating text"}
 

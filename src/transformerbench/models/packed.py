@@ -4,9 +4,7 @@ Every other layer treats tokens alone, so the model's own code runs, with its li
 Rows are sorted by length, which lets one attention call serve each run of equally long rows.
 """
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -17,6 +15,7 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.batching import blaming_the_model, position_ids, replaced_attention
 from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, by_length, classifies
 from transformerbench.models.variants import variant_for
@@ -69,7 +68,7 @@ class Packed(Engine):
         model, lengths = self.runs, np.array([len(row) for row in rows])
         first, owners = first_position(model.config), np.repeat(np.arange(len(rows)), lengths)
         starts = np.r_[0, np.cumsum(lengths)]
-        places = np.concatenate([_places(first, row) for row in rows])
+        places = np.concatenate([position_ids(first, row) for row in rows])
         arrays = [
             np.concatenate(rows),
             places,
@@ -121,45 +120,3 @@ def _head(
         return torch.as_tensor(model(input_ids=ids, attention_mask=mask).logits)
     finally:
         del body.forward
-
-
-def end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> torch.Tensor:
-    """The ids and the position ids, as (2, 1, tokens) on the model's device."""
-    places = [_places(first_position(model.config), row) for row in rows]
-    packed = np.stack([np.concatenate(rows), np.concatenate(places)])
-    return torch.from_numpy(packed).long().to(model.device).unsqueeze(1)
-
-
-def _places(first: int, row: Row) -> Row:
-    if not first:
-        return np.arange(len(row), dtype=np.int32)
-    counted = row != first - 1  # RoBERTa does not count "<pad>" typed in a text
-    places: Row = np.cumsum(counted, dtype=np.int32) * counted + (first - 1)
-    return places
-
-
-@contextmanager
-def replaced_attention(model: PreTrainedModel, name: str) -> Iterator[None]:
-    """Engines that take turns share one model, so the change must not outlast their turn."""
-    config = model.config
-    if not model.is_backend_compatible():
-        raise UnsupportedModelError(
-            f"{config.model_type} models do not let their attention be replaced"
-        )
-    usual, config._attn_implementation = config._attn_implementation, name
-    try:
-        yield
-    finally:
-        config._attn_implementation = usual
-
-
-@contextmanager
-def blaming_the_model(model: PreTrainedModel) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, LookupError, AttributeError, ValueError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search("size of|shape", str(error)):
-            raise  # memory or the device, and not the model
-        raise UnsupportedModelError(
-            f"{model.config.model_type} models do not take packed rows ({error})"
-        ) from error

@@ -23,9 +23,9 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.loading import HALVES
 from transformerbench.models.training.padded import CLIP_NORM, LEARNING_RATE
 from transformerbench.models.training.sharding import layers_of, shard
-from transformerbench.models.variants import HALVES
 
 MICROBATCHES_PER_STAGE = 4
 

@@ -11,9 +11,9 @@ from transformers.pytorch_utils import Conv1D
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.engine import Engine
+from transformerbench.models.loading import HALVES
 from transformerbench.models.matmul import FloatLinear, Int8Linear
 
-HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 # The names of layers of one module that read the same states.
 SIBLINGS = [("query", "key", "value"), ("q_lin", "k_lin", "v_lin"), ("q_proj", "k_proj", "v_proj")]
 # And of a layer, with the activation that only it feeds.

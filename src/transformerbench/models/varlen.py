@@ -10,16 +10,14 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.batching import Runs, check_attention, split_runs
 from transformerbench.models.private_ops import operator_fault, random_values
 
 ATTENTION = "transformerbench_packed"
-BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 FIRST_EFFICIENT, FIRST_FLASH = (5, 0), (8, 0)  # compute capabilities
 WIDEST_FLASH_HEAD = 256
 ALIGNMENT = 8  # of a head's width, for either kernel
 
-Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
 Route = Literal["flash", "efficient", "runs"]
 NEXT_BEST: dict[Route, Route] = {"flash": "efficient", "efficient": "runs"}
 
@@ -67,19 +65,6 @@ def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> str 
         if fault := operator_fault(call, case(values.float(), "runs"), 2e-2):
             return fault
     return None
-
-
-def split_runs(packed: torch.Tensor, runs: Runs) -> list[torch.Tensor]:
-    """Views (rows, length, ...) of a tensor (tokens, ...), one for each run."""
-    parts = torch.split(packed, [rows * length for rows, length in runs])
-    return [part.view(*run, *packed.shape[1:]) for part, run in zip(parts, runs, strict=True)]
-
-
-def check_attention(layout: object, mask: torch.Tensor | None, options: dict[str, Any]) -> None:
-    if layout is None or mask is not None:
-        raise UnsupportedModelError("the model does not hand row lengths on to its attention")
-    if unknown := [name for name in BEYOND_SDPA if options.get(name) is not None]:
-        raise UnsupportedModelError(f"the model's attention takes {unknown[0]}")
 
 
 def packed_attention(

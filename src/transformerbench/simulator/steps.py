@@ -9,8 +9,7 @@ import transformers
 from transformers import PreTrainedModel
 
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.loading import enable_checkpointing, name_padding
-from transformerbench.models.variants import HALVES
+from transformerbench.models.loading import HALVES, enable_checkpointing, name_padding
 from transformerbench.simulator.records import Workload
 
 HEADS = {

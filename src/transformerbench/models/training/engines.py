@@ -15,8 +15,13 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.models.engine import unequal_pair
-from transformerbench.models.packed import blaming_the_model, end_to_end, replaced_attention
+from transformerbench.models.batching import (
+    blaming_the_model,
+    position_ids,
+    replaced_attention,
+    unequal_pair,
+)
+from transformerbench.models.config import first_position
 from transformerbench.models.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.models.training.padded import TrainingEngine
 
@@ -109,7 +114,7 @@ class PackedTrainingEngine(TrainingEngine):
         self._layout = Layout.of(
             lengths, read_at, self.model.device, set(self._last_layer.values())
         )
-        ids, places = end_to_end(self.model, rows)
+        ids, places = _end_to_end(self.model, rows)
         self._inputs = {"input_ids": ids, "position_ids": places, "packed_layout": self._layout}
         back = torch.tensor(order).argsort().to(self.model.device)
         # The head sees rows of one token each. Its body gets the whole batch in their place.
@@ -138,6 +143,13 @@ class PackedTrainingEngine(TrainingEngine):
         read = forward(states.index_select(1, self._layout.read))
         whole = read.new_zeros(1, states.shape[1], read.shape[-1])
         return whole.index_copy_(1, self._layout.read, read)
+
+
+def _end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> torch.Tensor:
+    """The ids and the position ids, as (2, 1, tokens) on the model's device."""
+    positions = [position_ids(first_position(model.config), row) for row in rows]
+    packed = np.stack([np.concatenate(rows), np.concatenate(positions)])
+    return torch.from_numpy(packed).long().to(model.device).unsqueeze(1)
 
 
 def _dropping(module: torch.nn.Dropout, values: torch.Tensor) -> torch.Tensor:

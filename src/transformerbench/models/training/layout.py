@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from transformerbench.models.varlen import Runs, check_attention, split_runs
+from transformerbench.models.batching import Runs, check_attention, split_runs
 
 LEVELS = 2**16
 

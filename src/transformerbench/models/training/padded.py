@@ -12,9 +12,8 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UserError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.models.engine import unequal_pair
-from transformerbench.models.padded import pad
-from transformerbench.models.variants import HALVES
+from transformerbench.models.batching import pad, unequal_pair
+from transformerbench.models.loading import HALVES
 
 CLASSES = 2
 LEARNING_RATE = 5e-5
