@@ -43,6 +43,11 @@ def _keeping_seeds() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
+def _check_count(name: str, count: object) -> None:
+    if not (isinstance(count, int | np.integer) and count > 0):
+        raise UserError(f"{name}: {count!r} is not a whole number above 0.")
+
+
 class Runner:
     """A loaded model. Call it with texts, from one thread at a time."""
 
@@ -68,15 +73,11 @@ class Runner:
                 raise UserError(
                     f"{name}: {value!r} is not a choice. {suggest(str(value), CHOICES[name])}"
                 )
-        for name, count in {
-            "batch_size": batch_size,
-            "max_length": max_length,
-            "threads": threads,
-        }.items():
-            if not (isinstance(count, int | np.integer) and count > 0) and (
-                count is not None or name == "batch_size"
-            ):
-                raise UserError(f"{name}: {count!r} is not a whole number above 0.")
+        _check_count("batch_size", batch_size)
+        if max_length is not None:
+            _check_count("max_length", max_length)
+        if threads is not None:
+            _check_count("threads", threads)
         if not isinstance(trust_remote_code, bool):
             raise UserError(f"trust_remote_code: {trust_remote_code!r} is neither True nor False.")
         if not str(model).strip():
@@ -118,5 +119,5 @@ class Runner:
             return np.empty((0, self._width), np.float32)
         rows = self._tokenizer.encode(texts).rows(range(len(texts)))
         if self._max_length:
-            rows = self._tokenizer.cut(rows, self._max_length)
+            rows = self._tokenizer.truncate(rows, self._max_length)
         return self._engine(rows).numpy()

@@ -1,4 +1,4 @@
-"""Errors that the user can fix, shown as one message without a traceback."""
+"""Errors that are shown as one message without a traceback, and helpers that word them."""
 
 import difflib
 import os
@@ -50,18 +50,18 @@ def is_out_of_memory(error: BaseException) -> bool:
     return out_of_memory_reason(error) is not None
 
 
-def out_of_memory_reason(error: BaseException) -> str | None:
+def out_of_memory_reason(error: BaseException) -> Message | None:
     """What to show for a library's error, if it means that memory ran out."""
-    message = str(error).strip()
     if isinstance(error, UserError):  # it may quote a user's text
         return None
-    if OUT_OF_MEMORY_ON_MIG.search(message):
+    text = str(error).strip()
+    if OUT_OF_MEMORY_ON_MIG.search(text):
         return "CUDA out of memory (torch reports it as a failed NVML call, as it does on MIG)"
-    if isinstance(error, MemoryError) or any(sign in message for sign in OUT_OF_MEMORY):
-        if "ONNXRuntimeError" in message:  # the cause follows a node's name and a C++ signature
-            return f"ONNX Runtime ran out of memory: {message.rpartition(') ')[2]}"
+    if isinstance(error, MemoryError) or any(sign in text for sign in OUT_OF_MEMORY):
+        if "ONNXRuntimeError" in text:  # the cause follows a node's name and a C++ signature
+            return f"ONNX Runtime ran out of memory: {text.rpartition(') ')[2]}"
         # Torch goes on for many sentences; the first two say what was asked for.
-        return ". ".join(message.split(". ")[:2]) or "out of memory"
+        return ". ".join(text.split(". ")[:2]) or "out of memory"
     return None
 
 
@@ -72,7 +72,7 @@ def nearest(wrong: str, choices: Iterable[str]) -> str | None:
     return folded[matches[0]] if matches else None
 
 
-def suggest(wrong: str, choices: Iterable[str]) -> str:
+def suggest(wrong: str, choices: Iterable[str]) -> Message:
     """A sentence with the nearest right spelling or, when none is near, the choices."""
     choices = list(choices)
     if match := nearest(wrong, choices):
@@ -82,17 +82,17 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     return f"Choose from {listed}{f' and {more} more' if more > 0 else ''}."
 
 
-def suggest_path(wrong: Path) -> str:
-    """A sentence with the nearest path that exists, mending each part in turn."""
-    mended = Path()
+def suggest_path(wrong: Path) -> Message:
+    """A sentence with the nearest path that exists, correcting each part in turn."""
+    corrected = Path()
     for part in wrong.parts:
-        if not (mended / part).exists():
-            match = nearest(part, (child.name for child in mended.glob("*")))
+        if not (corrected / part).exists():
+            match = nearest(part, (child.name for child in corrected.glob("*")))
             if match is None:
                 return f"Relative paths start from {Path.cwd()}."
             part = match
-        mended /= part
-    return f"Did you mean {str(mended)!r}?"
+        corrected /= part
+    return f"Did you mean {str(corrected)!r}?"
 
 
 def check_is_file(path: Path) -> None:

@@ -29,7 +29,7 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
             tokens, spent = Timer().once(partial(tokenizer.encode, texts))
             seconds.append(spent)
             unknown.append(tokenizer.count_unknown(tokens))
-            full_lengths.update(tokenizer.uncut_lengths(texts, tokens))
+            full_lengths.update(tokenizer.untruncated_lengths(texts, tokens))
             progress.tick(full_lengths.total() / rows, "tokenizing")
             yield tokens
 

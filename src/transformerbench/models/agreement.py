@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from transformerbench.errors import Message
+
 Matrix = NDArray[np.floating]
 
 # fp32 engines differ by rounding, near 1e-6. A wrong mask or position gives 1e-2 or more.
@@ -19,7 +21,7 @@ def relative_error(output: Matrix, reference: Matrix) -> float:
     return float(np.linalg.norm(output - exact) / np.linalg.norm(exact))
 
 
-def disagreement(output: Matrix, reference: Matrix, most: float = ROW_TOLERANCE) -> str | None:
+def disagreement(output: Matrix, reference: Matrix, most: float = ROW_TOLERANCE) -> Message | None:
     """Why `output` is wrong, if it is. Rows are judged singly, so many cannot hide one."""
     if not (np.isfinite(output).all() and np.isfinite(reference).all()):
         return "the output holds values that are not finite"
@@ -37,9 +39,8 @@ def cosines(output: Matrix, reference: Matrix) -> Matrix:
 
 def same_labels(output: Matrix, reference: Matrix, several: bool) -> Matrix:
     """Where a row may have `several` labels, each is given by its logit's sign."""
-    same = (
-        ((output > 0) == (reference > 0)).all(1)
-        if several
-        else output.argmax(1) == reference.argmax(1)
-    )
+    if several:
+        same = ((output > 0) == (reference > 0)).all(1)
+    else:
+        same = output.argmax(1) == reference.argmax(1)
     return np.asarray(same, float)

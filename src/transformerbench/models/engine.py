@@ -1,4 +1,4 @@
-"""What every engine does: token rows in, one output for each row out.
+"""What every inference engine does: token rows in, one output for each row out.
 
 For a model without a head, that is the mean of the row's last hidden states. For a classifier, it
 is the logits.
@@ -23,12 +23,13 @@ def classifies(model: PreTrainedModel) -> bool:
 @contextmanager
 def precision(dtype: str) -> Iterator[None]:
     """TF32 is a switch of the whole process, so it is set for each call and put back."""
-    products = torch.backends.cuda.matmul
-    before, products.fp32_precision = products.fp32_precision, "tf32" if dtype == "tf32" else "ieee"
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
     try:
         yield
     finally:
-        products.fp32_precision = before
+        matmul.fp32_precision = before
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Engine(ABC):
 
     @abstractmethod
     def batches(self, lengths: Sequence[int]) -> list[list[int]]:
-        """The rows of each batch, by their place."""
+        """The rows of each batch, by their index."""
 
     @abstractmethod
     def computed(self, lengths: Sequence[int]) -> int:

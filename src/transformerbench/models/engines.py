@@ -1,4 +1,4 @@
-"""The engines by name, and the plain computation that each must reproduce."""
+"""The inference engines by name, and the plain computation that each must reproduce."""
 
 from collections.abc import Iterable, Sequence
 

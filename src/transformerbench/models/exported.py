@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from transformerbench.data.tokens import Row
-from transformerbench.errors import UnsupportedModelError, is_out_of_memory
+from transformerbench.errors import Message, UnsupportedModelError, is_out_of_memory
 from transformerbench.models.batching import pad
 from transformerbench.models.engine import Options
 from transformerbench.models.padded import Padded, Pooled, Sorted
@@ -32,7 +32,7 @@ class Exported(Sorted):
         device, options = self.model.device.type, self.options
         if device not in PROVIDERS:
             raise UnsupportedModelError(f"ONNX Runtime does not run on {device}")
-        install = f"`pip install onnx onnxscript {PACKAGES[device]}`"
+        install: Message = f"`pip install onnx onnxscript {PACKAGES[device]}`"
         if not all(map(importlib.util.find_spec, NEEDED)):
             raise UnsupportedModelError(f"it needs {install}")
         import onnxruntime
@@ -85,8 +85,10 @@ class Exported(Sorted):
         except torch.onnx.OnnxExporterError as error:
             if error.__cause__ and is_out_of_memory(error.__cause__):
                 raise error.__cause__ from None
-            said = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise UnsupportedModelError(f"the model cannot be exported to ONNX ({said})") from error
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise UnsupportedModelError(
+                f"the model cannot be exported to ONNX ({cause})"
+            ) from error
         if dtype == "int8":
             _quantize(graph, folder / GRAPH)
         return folder
@@ -102,7 +104,7 @@ class Exported(Sorted):
 
 
 def _int8_sums_overflow() -> bool:
-    """On x86 without VNNI, pairs of products are summed in 16 bits, so weights must keep to 7."""
+    """On x86 without VNNI, pairs of terms are summed in 16 bits, so weights must keep to 7 bits."""
     cpu = torch.cpu.get_capabilities()
     return cpu["architecture"] == "x86_64" and not any(map(cpu.get, VNNI))
 
@@ -112,9 +114,8 @@ def _quantize(source: Path, target: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     graph = onnx.load(source)
-    del graph.graph.value_info[
-        :
-    ]  # the quantizer transposes weights, and trips over their old shapes
+    # The quantizer transposes weights, and then fails on their recorded shapes.
+    del graph.graph.value_info[:]
     quantize_dynamic(
         graph,
         target,

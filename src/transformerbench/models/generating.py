@@ -30,12 +30,12 @@ def prompt_of(tokenizer: Tokenizer, tokens: int) -> torch.Tensor:
 
 
 class _Streamer:
-    def __init__(self, noting: Callable[[], None]) -> None:
-        self.noting, self.begun = noting, False
+    def __init__(self, on_token: Callable[[], None]) -> None:
+        self.on_token, self.begun = on_token, False
 
     def put(self, _: object) -> None:
         if self.begun:  # the prompt comes first
-            self.noting()
+            self.on_token()
         self.begun = True
 
     def end(self) -> None:
@@ -50,8 +50,8 @@ class Generator:
         self.model.generation_config = GenerationConfig()
         self.dtype, self.cached = dtype, cached
 
-    def __call__(self, prompt: torch.Tensor, new_tokens: int, noting: Callable[[], None]) -> None:
-        self._generate(prompt, new_tokens, streamer=_Streamer(noting))
+    def __call__(self, prompt: torch.Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
+        self._generate(prompt, new_tokens, streamer=_Streamer(on_token))
 
     def logits(self, prompt: torch.Tensor, new_tokens: int) -> tuple[torch.Tensor, Matrix]:
         """All ids, and the logits from which each new one was chosen."""

@@ -19,8 +19,7 @@ from transformerbench.models.config import explaining_remote_code, load_config
 
 # A model is loaded in fp32. Inference may convert it to these, and training may autocast to them.
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-USUAL_SPREAD = 0.02
-HEAD_WORDS = {"SequenceClassification": "classification", "CausalLM": "generating text"}
+DEFAULT_INIT_STD = 0.02
 
 transformers.logging.disable_progress_bar()
 
@@ -40,36 +39,37 @@ def load_trained(
 ) -> PreTrainedModel:
     """The model with the head that its checkpoint has: `SequenceClassification` or `CausalLM`."""
     config = load_config(folder, remote_code)
-    kinds = getattr(config, "architectures", None) or []
     if head == "CausalLM":
-        has_head = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and (
-            config.is_decoder
-            if hasattr(config, "is_decoder") and type(config) in MODEL_FOR_MASKED_LM_MAPPING
-            else True
-        )
-        has_head = has_head or (
-            remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-        )
+        if not _generates(config, remote_code):
+            raise UnsupportedModelError("the checkpoint has no head for generating text")
     else:
-        has_head = any(kind.endswith(head) for kind in kinds)
+        if not any(kind.endswith(head) for kind in getattr(config, "architectures", None) or []):
+            raise UnsupportedModelError("the checkpoint has no head for classification")
         name_padding(config)
-    if not has_head:
-        raise UnsupportedModelError(f"the checkpoint has no head for {HEAD_WORDS[head]}")
     auto = getattr(transformers, f"AutoModelFor{head}")
     model = _load(auto, folder, config, random_weights, seed, remote_code, new_head=False)
     torch.nn.Module.to(model, device).eval()
     return model
 
 
+def _generates(config: Any, remote_code: bool) -> bool:
+    if remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
+        return True
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return False
+    # Encoders such as BERT have a causal class too, which only a decoder's config may use.
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING:
+        return bool(getattr(config, "is_decoder", True))
+    return True
+
+
 def load_for(
     task: str, folder: Path, random_weights: bool, seed: int, device: str, remote_code: bool = False
 ) -> PreTrainedModel:
     given = (folder, random_weights, seed, device, remote_code)
-    return (
-        load_trained("SequenceClassification", *given)
-        if task == "classification"
-        else load_encoder(*given)
-    )
+    if task == "classification":
+        return load_trained("SequenceClassification", *given)
+    return load_encoder(*given)
 
 
 def load_classifier(
@@ -120,14 +120,14 @@ def enable_checkpointing(model: PreTrainedModel, **options: Any) -> None:
 def _renew_last_layer(model: PreTrainedModel, classes: int, seed: int) -> None:
     """A checkpoint's own has the right size only by chance, and its classes mean other things."""
     body, generator = set(model.base_model.modules()), torch.Generator().manual_seed(seed)
-    spread = getattr(model.config, "initializer_range", None) or USUAL_SPREAD
+    std = getattr(model.config, "initializer_range", None) or DEFAULT_INIT_STD
     for layer in model.modules():
         if (
             layer not in body
             and isinstance(layer, torch.nn.Linear)
             and layer.out_features == classes
         ):
-            torch.nn.init.normal_(layer.weight, std=spread, generator=generator)
+            torch.nn.init.normal_(layer.weight, std=std, generator=generator)
             if layer.bias is not None:
                 torch.nn.init.zeros_(layer.bias)
 
@@ -156,10 +156,9 @@ def _load(
     if not new_head and any(not key.startswith(body) or "pooler" in key for key in absent):
         raise UnsupportedModelError("the checkpoint lacks the weights of its head")
     if absent := sorted(key for key in absent if key.startswith(body) and "pooler" not in key):
+        hint = " It may need `trust_remote_code: true`." if hasattr(config, "auto_map") else ""
         raise UserError(
             f"The checkpoint in {folder} does not fit its config.json: {len(absent)} weights, "
-            f"such as {absent[0]}, are missing or have another shape."
-            + " It may need `trust_remote_code: true`."
-            * hasattr(config, "auto_map")
+            f"such as {absent[0]}, are missing or have another shape.{hint}"
         )
     return cast(PreTrainedModel, model)

@@ -7,13 +7,13 @@ import torch
 from torch.nn import functional
 
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.private_ops import operator_fault, random_values
+from transformerbench.models.private_ops import OperatorError, operator_fault, random_values
 
 USUAL_TOKENS = 256  # oneDNN chooses a weight's layout for a number of rows
-RACE_WIDTH, RACE_ROUNDS = 768, 7
-CLEAR_LEAD = 1.1
-INT8_PEAK = 127
-FEWEST_CUDA_ROWS, CUDA_MULTIPLE = 17, 8  # of cuBLAS's int8 product
+BENCHMARK_WIDTH, BENCHMARK_ROUNDS = 768, 7
+CLEAR_LEAD = 1.1  # the speed-up over oneDNN from which torch's usual library is chosen
+INT8_MAX = 127
+FEWEST_CUDA_ROWS, CUDA_MULTIPLE = 17, 8  # of cuBLAS's int8 matmul
 
 
 class FloatLinear(torch.nn.Module):
@@ -25,10 +25,10 @@ class FloatLinear(torch.nn.Module):
         self.laid_out = weight.is_cpu and onednn_is_quicker(weight.dtype)
         self.weight = _lay_out(weight) if self.laid_out else weight
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: torch.Tensor) -> torch.Tensor:
         if self.laid_out:
-            return _onednn(states, self.weight, self.bias, self.gelu)
-        return _activated(functional.linear(states, self.weight, self.bias), self.gelu)
+            return _onednn(activations, self.weight, self.bias, self.gelu)
+        return _activated(functional.linear(activations, self.weight, self.bias), self.gelu)
 
 
 class Int8Linear(torch.nn.Module):
@@ -42,25 +42,27 @@ class Int8Linear(torch.nn.Module):
         fits_cuda = weight.is_cuda and not any(size % CUDA_MULTIPLE for size in weight.shape)
         if not (weight.is_cpu or fits_cuda):
             raise UnsupportedModelError("int8 needs a CPU, or CUDA and widths that 8 divides")
-        scales, levels = _levels(weight, weight_peak(weight.device))
-        self.scales, self.levels = scales.flatten(), _pack_int8(levels)
+        scales, quantized = _quantize(weight, largest_int8_weight(weight.device))
+        self.scales, self.quantized_weight = scales.flatten(), _pack_int8(quantized)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        steps, levels = _levels(states.reshape(-1, states.shape[-1]), INT8_PEAK)
-        sums = self.multiply(levels)
-        output = _activated(torch.addcmul(self.bias, sums, steps, out=sums), self.gelu)
-        return output.view(*states.shape[:-1], -1)
+    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+        token_scales, quantized = _quantize(
+            activations.reshape(-1, activations.shape[-1]), INT8_MAX
+        )
+        sums = self.multiply(quantized)
+        output = _activated(torch.addcmul(self.bias, sums, token_scales, out=sums), self.gelu)
+        return output.view(*activations.shape[:-1], -1)
 
-    def multiply(self, levels: torch.Tensor) -> torch.Tensor:
-        return _multiply_int8(levels, self.levels, self.scales, self.zeros)
+    def multiply(self, quantized: torch.Tensor) -> torch.Tensor:
+        return _multiply_int8(quantized, self.quantized_weight, self.scales, self.zeros)
 
 
-def _levels(rows: torch.Tensor, peak: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's step, and its values in steps."""
+def _quantize(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's scale, and its quantized values."""
     largest = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_())
-    steps = largest.div_(peak).clamp_(min=torch.finfo(rows.dtype).tiny)
-    return steps, (rows * steps.reciprocal()).round_().to(torch.int8).contiguous()
+    scales = largest.div_(limit).clamp_(min=torch.finfo(rows.dtype).tiny)
+    return scales, (rows * scales.reciprocal()).round_().to(torch.int8).contiguous()
 
 
 def _pack_int8(weight: torch.Tensor) -> torch.Tensor:
@@ -71,13 +73,13 @@ def _pack_int8(weight: torch.Tensor) -> torch.Tensor:
 
 
 def _multiply_int8(
-    levels: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
+    quantized: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
 ) -> torch.Tensor:
-    if not levels.is_cpu:
-        enough = functional.pad(levels, (0, 0, 0, max(0, FEWEST_CUDA_ROWS - len(levels))))
-        return torch._int_mm(enough, weight.T)[: len(levels)] * scales
+    if not quantized.is_cpu:
+        enough = functional.pad(quantized, (0, 0, 0, max(0, FEWEST_CUDA_ROWS - len(quantized))))
+        return torch._int_mm(enough, weight.T)[: len(quantized)] * scales
     # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
-    shifted = levels.view(torch.uint8).bitwise_xor_(128)
+    shifted = quantized.view(torch.uint8).bitwise_xor_(128)
     sums: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
         shifted, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
@@ -85,37 +87,38 @@ def _multiply_int8(
 
 
 @cache
-def weight_peak(device: torch.device) -> int:
-    """The largest quantized weight with which the device's int8 product is exact.
+def largest_int8_weight(device: torch.device) -> int:
+    """The largest quantized weight with which the device's int8 matmul is exact.
 
-    Without VNNI, a CPU sums two products in 16 bits, which only 7-bit weights cannot fill.
+    Without VNNI, a CPU sums pairs of terms in 16 bits, which only 7-bit weights cannot overflow.
     """
     if device.type == "cpu" and not torch.backends.mkldnn.is_available():
         raise UnsupportedModelError("int8 on a CPU needs a build of torch with oneDNN")
-    for peak in (INT8_PEAK, INT8_PEAK // 2):
-        if not (fault := _int8_fault(device, peak)):
-            return peak
+    for limit in (INT8_MAX, INT8_MAX // 2):
+        if not (fault := _int8_fault(device, limit)):
+            return limit
     raise UnsupportedModelError(
         f"the int8 matrix multiplication of torch {torch.__version__} does not work here ({fault})"
-    )
+    ) from fault
 
 
-def _int8_fault(device: torch.device, peak: int) -> str | None:
+def _int8_fault(device: torch.device, limit: int) -> OperatorError | None:
     values = random_values(96, 128)
     values[[0, -1]] = 1  # a token and an output whose sums are as large as they can be
-    levels, (scales, weight) = _levels(values[:32], INT8_PEAK)[1], _levels(values[32:], peak)
+    _, quantized = _quantize(values[:32], INT8_MAX)
+    scales, weight = _quantize(values[32:], limit)
     scales, zeros = scales.flatten(), torch.zeros(len(weight), dtype=torch.long)
-    expected = levels.float() @ weight.float().T * scales
+    expected = quantized.float() @ weight.float().T * scales
 
     def multiply() -> torch.Tensor:
         packed = _pack_int8(weight.to(device))
-        return _multiply_int8(levels.to(device), packed, scales.to(device), zeros)
+        return _multiply_int8(quantized.to(device), packed, scales.to(device), zeros)
 
     return operator_fault(multiply, expected, 1e-5)
 
 
-def _activated(states: torch.Tensor, gelu: str | None) -> torch.Tensor:
-    return states if gelu is None else torch.ops.aten.gelu_(states, approximate=gelu)
+def _activated(activations: torch.Tensor, gelu: str | None) -> torch.Tensor:
+    return activations if gelu is None else torch.ops.aten.gelu_(activations, approximate=gelu)
 
 
 def _lay_out(weight: torch.Tensor) -> torch.Tensor:
@@ -124,41 +127,44 @@ def _lay_out(weight: torch.Tensor) -> torch.Tensor:
 
 
 def _onednn(
-    states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None
+    activations: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None
 ) -> torch.Tensor:
     after = "gelu" if gelu else "none"
     output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
-        states, weight, bias, after, [], gelu or ""
+        activations, weight, bias, after, [], gelu or ""
     )
     return output
 
 
-def _onednn_fault(dtype: torch.dtype, gelu: str | None) -> str | None:
+def _onednn_fault(dtype: torch.dtype, gelu: str | None) -> OperatorError | None:
     values = (random_values(57, 32) / 2).to(dtype)
-    states, weight, bias = values[:24], values[24:56], values[56]
-    expected = _activated(functional.linear(states.float(), weight.float(), bias.float()), gelu)
+    activations, weight, bias = values[:24], values[24:56], values[56]
+    expected = _activated(
+        functional.linear(activations.float(), weight.float(), bias.float()), gelu
+    )
     tolerance = 1e-5 if dtype == torch.float32 else 2e-2
     return operator_fault(
-        lambda: _onednn(states, _lay_out(weight), bias, gelu), expected, tolerance
+        lambda: _onednn(activations, _lay_out(weight), bias, gelu), expected, tolerance
     )
 
 
 @cache
 def onednn_is_quicker(dtype: torch.dtype) -> bool:
-    """Unless torch's usual library clearly wins a short race. MKL is slow on AMD's processors."""
+    """True unless torch's usual library is clearly quicker. MKL is slow on AMD's processors."""
     if not torch.backends.mkldnn.is_available():
         return False
     if any(_onednn_fault(dtype, gelu) for gelu in (None, "none", "tanh")):
         return False  # this processor lacks the dtype, or torch has changed the operators
-    states, weight = (torch.ones(n, RACE_WIDTH, dtype=dtype) for n in (USUAL_TOKENS, RACE_WIDTH))
-    rivals = (
-        partial(functional.linear, states, weight),
-        partial(_onednn, states, _lay_out(weight), None, None),
+    activations = torch.ones(USUAL_TOKENS, BENCHMARK_WIDTH, dtype=dtype)
+    weight = torch.ones(BENCHMARK_WIDTH, BENCHMARK_WIDTH, dtype=dtype)
+    candidates = (
+        partial(functional.linear, activations, weight),
+        partial(_onednn, activations, _lay_out(weight), None, None),
     )
     best = [float("inf")] * 2
-    for _ in range(RACE_ROUNDS):
-        for index, rival in enumerate(rivals):
+    for _ in range(BENCHMARK_ROUNDS):
+        for index, candidate in enumerate(candidates):
             start = time.perf_counter()
-            rival()
+            candidate()
             best[index] = min(best[index], time.perf_counter() - start)
     return best[1] < CLEAR_LEAD * best[0]

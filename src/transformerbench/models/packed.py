@@ -68,37 +68,39 @@ class Packed(Engine):
         model, lengths = self.runs, np.array([len(row) for row in rows])
         first, owners = first_position(model.config), np.repeat(np.arange(len(rows)), lengths)
         starts = np.r_[0, np.cumsum(lengths)]
-        places = np.concatenate([position_ids(first, row) for row in rows])
+        position_of = np.concatenate([position_ids(first, row) for row in rows])
         arrays = [
             np.concatenate(rows),
-            places,
+            position_of,
             owners,
             np.arange(starts[-1]) - starts[owners],
             starts,
         ]
-        ids, positions, owner, column, ends = _sent(arrays, model.device)
+        ids, positions, owner, column, ends = _to_device(arrays, model.device)
         runs = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
         output = model.base_model(
             input_ids=ids[None],
             position_ids=positions[None],
             packed_bounds=Bounds(runs, ends.int(), self.route),
         )
-        states = output.last_hidden_state[0]
+        hidden_states = output.last_hidden_state[0]
         if not classifies(model):
-            sums = states.new_zeros(len(rows), states.shape[-1], dtype=torch.float32)
-            return torch.as_tensor(sums.index_add_(0, owner, states.float()) / ends.diff()[:, None])
+            sums = hidden_states.new_zeros(len(rows), hidden_states.shape[-1], dtype=torch.float32)
+            return torch.as_tensor(
+                sums.index_add_(0, owner, hidden_states.float()) / ends.diff()[:, None]
+            )
 
         def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
             whole = values.new_full((len(rows), runs[0][1], *values.shape[1:]), filling)
             return whole.index_put_((owner, column), values)
 
-        output.last_hidden_state = padded(states, 0)
+        output.last_hidden_state = padded(hidden_states, 0)
         return _head(
             model, output, padded(ids, model.config.pad_token_id), padded(torch.ones_like(ids), 0)
         )
 
 
-def _sent(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:
+def _to_device(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:
     """In one copy, for which the host does not wait."""
     joined = torch.from_numpy(np.concatenate(arrays).astype(np.int64))
     if device.type == "cuda":
@@ -109,12 +111,12 @@ def _sent(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:
 def _head(
     model: PreTrainedModel, output: Any, ids: torch.Tensor, mask: torch.Tensor
 ) -> torch.Tensor:
-    """The model's own head, on states that are padded again, whichever of them it reads."""
-    body, states = model.base_model, output.last_hidden_state
+    """The model's own head, on hidden states that are padded again, whichever of them it reads."""
+    body, hidden_states = model.base_model, output.last_hidden_state
     if isinstance(pooler := getattr(body, "pooler", None), torch.nn.Linear):  # ALBERT's
-        output.pooler_output = pooler(states[:, 0]).tanh()
+        output.pooler_output = pooler(hidden_states[:, 0]).tanh()
     elif pooler:
-        output.pooler_output = pooler(states)
+        output.pooler_output = pooler(hidden_states)
     body.forward = lambda *_, **__: output
     try:
         return torch.as_tensor(model(input_ids=ids, attention_mask=mask).logits)

@@ -76,7 +76,10 @@ class Single(Padded):
 
 
 class Compiled(Sorted):
-    """Compiled once for any shape. Widths are few, since each has a CUDA graph of its own."""
+    """Sorted batches through torch.compile, which runs once for all shapes.
+
+    On a GPU each shape has a CUDA graph of its own, so widths are rounded up to keep them few.
+    """
 
     @cached_property
     def compiled(self) -> Callable[..., torch.Tensor]:
@@ -91,7 +94,7 @@ class Compiled(Sorted):
         return torch.compile(Pooled(self.runs), dynamic=True, mode=mode)
 
     @cached_property
-    def met(self) -> set[object]:
+    def warmed_up(self) -> set[object]:
         return set()
 
     def width(self, longest: int) -> int:
@@ -100,13 +103,15 @@ class Compiled(Sorted):
         return min(rounded, position_limit(self.model.config) or rounded)
 
     def prepare(self, rows: Sequence[Row]) -> None:
-        """A GPU records every shape. A CPU needs one batch, and one single row, which is apart."""
+        """A GPU records every shape. A CPU compiles twice: for a batch, and for a single row."""
         lengths, cuda = [len(row) for row in rows], self.model.device.type == "cuda"
         for batch in reversed(self.batches(lengths)):
             shape = (len(batch), self.width(lengths[batch[0]])) if cuda else len(batch) > 1
-            for _ in range((CALLS_TO_RECORD if cuda else 1) * (shape not in self.met)):
+            if shape in self.warmed_up:
+                continue
+            for _ in range(CALLS_TO_RECORD if cuda else 1):
                 self([rows[index] for index in batch])
-            self.met.add(shape)
+            self.warmed_up.add(shape)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         for batch in batches:

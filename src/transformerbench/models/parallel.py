@@ -39,7 +39,7 @@ FP16_SCALE = 256  # of the loss. It is fixed, so that no strategy skips a step.
 
 
 class _LeaveError(Exception):
-    """Carries the states out of the model's loop over its layers."""
+    """Carries the hidden states out of the model's loop over its layers."""
 
 
 def microbatches(rows: int, stages: int) -> int:
@@ -69,7 +69,7 @@ class Stage(torch.nn.Module):
         for number, layer in enumerate(layers):
             if number not in own:
                 layer._modules.clear()
-                layer.forward = lambda states, *_, **__: states
+                layer.forward = lambda hidden_states, *_, **__: hidden_states
         if not self.first:
             model.set_input_embeddings(torch.nn.Identity())
             layers[own[0]].register_forward_pre_hook(lambda _, given: (self.received, *given[1:]))
@@ -89,7 +89,9 @@ class Stage(torch.nn.Module):
 
 
 def _leave(_: torch.nn.Module, __: object, output: Any) -> None:
-    raise _LeaveError(output[0] if isinstance(output, tuple) else output)
+    # Not inside the exception's arguments, which a job's key leaves out.
+    hidden_states = output[0] if isinstance(output, tuple) else output
+    raise _LeaveError(hidden_states)
 
 
 def split_layers(model: PreTrainedModel, mesh: DeviceMesh) -> None:
@@ -105,7 +107,7 @@ def split_layers(model: PreTrainedModel, mesh: DeviceMesh) -> None:
             if not isinstance(module, torch.nn.Linear):
                 continue
             if name.endswith(".c_attn"):
-                _deal_heads(layer.get_submodule(name.rpartition(".")[0]), module, parts)
+                _interleave_heads(layer.get_submodule(name.rpartition(".")[0]), module, parts)
             if not (BY_OUTPUTS.search(name) or BY_INPUTS.search(name)):
                 raise UnsupportedModelError(
                     f"there is no tensor parallel plan for {name} of {config.model_type} models"
@@ -123,7 +125,7 @@ def _as_linear(layer: Conv1D) -> torch.nn.Linear:
     return linear
 
 
-def _deal_heads(attention: torch.nn.Module, joint: torch.nn.Linear, parts: int) -> None:
+def _interleave_heads(attention: torch.nn.Module, joint: torch.nn.Linear, parts: int) -> None:
     """GPT-2 has queries, keys and values in one matrix, and every slice needs its own of each."""
     for weight in joint.parameters():
         weight.data = weight.data.unflatten(0, (3, parts, -1)).transpose(0, 1).flatten(0, 2)
@@ -145,7 +147,7 @@ class ParallelStep:
             raise UnsupportedModelError("data_tensor needs an even number of processes, from 4")
         if rows < self.shares:
             raise UnsupportedModelError(f"a batch of {rows} leaves some processes without a row")
-        self._spread(model, strategy, rows)
+        self._distribute(model, strategy, rows)
         # Fused AdamW and clipping take one kind of tensor at a time.
         kinds = defaultdict(list)
         for weight in (weight for weight in model.parameters() if weight.requires_grad):
@@ -159,7 +161,7 @@ class ParallelStep:
             else torch.optim.AdamW(groups, **options)
         )
 
-    def _spread(self, model: PreTrainedModel, strategy: str, rows: int) -> None:
+    def _distribute(self, model: PreTrainedModel, strategy: str, rows: int) -> None:
         if strategy in ("ddp", "zero"):
             self.module = DistributedDataParallel(model, gradient_as_bucket_view=True)
         elif strategy == "pipeline":
@@ -196,7 +198,8 @@ class ParallelStep:
     def _piped(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         assert self.schedule
         losses: list[torch.Tensor] = []
-        self.schedule.step(*[ids] * (self.rank == 0), target=labels, losses=losses)
+        inputs = [ids] if self.rank == 0 else []
+        self.schedule.step(*inputs, target=labels, losses=losses)
         return torch.stack(losses).detach().mean() if losses else torch.zeros((), device=ids.device)
 
     def _clip(self) -> torch.Tensor:

@@ -11,22 +11,28 @@ from transformerbench.errors import is_out_of_memory
 from transformerbench.models.agreement import relative_error
 
 
+class OperatorError(Exception):
+    """A private operator failed its test. If it raised an exception, that is the cause."""
+
+
 def operator_fault(
     call: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float
-) -> str | None:
+) -> OperatorError | None:
     """Why `call` does not give `expected`, an fp32 tensor on the CPU, or `None` if it does."""
     try:
         output = call().float().cpu()
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        fault = OperatorError(str(error).strip().partition("\n")[0][:200] or type(error).__name__)
+        fault.__cause__ = error
+        return fault
     if (
         output.shape == expected.shape
         and relative_error(output.numpy(), expected.numpy()) <= tolerance
     ):
         return None
-    return "it gives a wrong result"
+    return OperatorError("it gives a wrong result")
 
 
 def random_values(*shape: int) -> torch.Tensor:

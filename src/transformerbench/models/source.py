@@ -30,7 +30,7 @@ class ModelPin(BaseModel):
             if folder_revision(self.folder, self.remote_code) != self.revision:
                 raise UserError(f"{self.folder} changed during the run. Run again.")
             return self.folder
-        settings = SETTINGS_FILES + CODE_FILES * self.remote_code
+        settings = _settings_files(self.remote_code)
         folder = self._cached() or self._download(settings)
         if not weights or self.random_weights or any((folder / f).exists() for f in WHOLE_WEIGHTS):
             return folder
@@ -70,7 +70,11 @@ class ModelPin(BaseModel):
             ) from error
 
 
+def _settings_files(remote_code: bool) -> list[str]:
+    return SETTINGS_FILES + CODE_FILES if remote_code else SETTINGS_FILES
+
+
 def folder_revision(folder: Path, remote_code: bool = False) -> str:
-    patterns = SETTINGS_FILES + WEIGHT_FILES + CODE_FILES * remote_code
+    patterns = _settings_files(remote_code) + WEIGHT_FILES
     files = {path for pattern in patterns for path in folder.glob(pattern)}
     return digest({path.name: file_sha256(path) for path in files if path.is_file()})

@@ -42,7 +42,7 @@ class Tokenizer:
             )
         return Tokens(ids, lengths)
 
-    def cut(self, rows: Sequence[Row], limit: int) -> list[Row]:
+    def truncate(self, rows: Sequence[Row], limit: int) -> list[Row]:
         """As if they had been encoded under `limit`: the special tokens at both ends stay."""
         special = self.tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
         ahead, behind = special.index(0), special[::-1].index(0)
@@ -51,7 +51,7 @@ class Tokenizer:
         start = ahead if self.tokenizer.truncation_side == "left" else limit - behind
         return [np.delete(row, slice(start, start + max(0, len(row) - limit))) for row in rows]
 
-    def uncut_lengths(self, texts: Sequence[str], tokens: Tokens) -> list[int]:
+    def untruncated_lengths(self, texts: Sequence[str], tokens: Tokens) -> list[int]:
         """Only the rows that reach the limit are tokenized again."""
         lengths: list[int] = tokens.lengths.tolist()
         if full := [i for i, length in enumerate(lengths) if length == self.limit]:

@@ -14,13 +14,13 @@ from transformerbench.models.engine import Engine
 from transformerbench.models.loading import HALVES
 from transformerbench.models.matmul import FloatLinear, Int8Linear
 
-# The names of layers of one module that read the same states.
+# The names of layers of one module that read the same activations.
 SIBLINGS = [("query", "key", "value"), ("q_lin", "k_lin", "v_lin"), ("q_proj", "k_proj", "v_proj")]
 # And of a layer, with the activation that only it feeds.
 ACTIVATED = {"dense": "intermediate_act_fn", "lin1": "activation", "c_fc": "act"}
 GELUS = {"GELUActivation": "none", "NewGELUActivation": "tanh", "GELUTanh": "tanh"}
 
-Maker = Callable[[torch.Tensor, torch.Tensor | None, str | None], torch.nn.Module]
+LayerFactory = Callable[[torch.Tensor, torch.Tensor | None, str | None], torch.nn.Module]
 
 
 class Variant(NamedTuple):
@@ -60,10 +60,11 @@ def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
         model.set_attn_implementation("eager")
         if model.config._attn_implementation != "eager":
             raise UnsupportedModelError(f"{model.config.model_type} models keep their attention")
-    for weight in model.parameters() if variant.dtype in HALVES else []:
-        weight.data = weight.data.to(HALVES[variant.dtype])
+    if variant.dtype in HALVES:
+        for weight in model.parameters():
+            weight.data = weight.data.to(HALVES[variant.dtype])
     if variant.fused or variant.dtype == "int8":
-        make: Maker = Int8Linear if variant.dtype == "int8" else FloatLinear
+        make: LayerFactory = Int8Linear if variant.dtype == "int8" else FloatLinear
         # A head is small, and loses most by rounding.
         inside = [m for name, m in model.base_model.named_modules() if "pooler" not in name]
         inside = [module for module in inside if not _is_linear(module)]
@@ -87,27 +88,27 @@ def _bias(layer: torch.nn.Module) -> torch.Tensor | None:
     return None if layer.bias is None else torch.as_tensor(layer.bias).detach()
 
 
-def _replace_layers(parent: torch.nn.Module, make: Maker, fuse: bool) -> int:
+def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> int:
     layers = {name: child for name, child in parent.named_children() if _is_linear(child)}
     layers.pop("pooler", None)
     count = len(layers)
-    for names in SIBLINGS if fuse else []:
-        if all(name in layers for name in names):
-            joint = _Joint([layers.pop(name) for name in names], make)
+    for names in SIBLINGS:
+        if fuse and all(name in layers for name in names):
+            fused = _FusedLayers([layers.pop(name) for name in names], make)
             for index, name in enumerate(names):
-                setattr(parent, name, SharedLinear(joint, index))
+                setattr(parent, name, SharedLinear(fused, index))
     for name, layer in layers.items():
-        follower = ACTIVATED.get(name, "") if fuse else ""
-        if gelu := GELUS.get(type(getattr(parent, follower, None)).__name__):
-            setattr(parent, follower, torch.nn.Identity())
+        activation_name = ACTIVATED.get(name, "") if fuse else ""
+        if gelu := GELUS.get(type(getattr(parent, activation_name, None)).__name__):
+            setattr(parent, activation_name, torch.nn.Identity())
         setattr(parent, name, make(_matrix(layer), _bias(layer), gelu))
     return count
 
 
-class _Joint:
-    """Several layers as one product. Each takes its part of the output once."""
+class _FusedLayers:
+    """Several layers as one matmul. Each takes its part of the output once."""
 
-    def __init__(self, layers: list[torch.nn.Module], make: Maker) -> None:
+    def __init__(self, layers: list[torch.nn.Module], make: LayerFactory) -> None:
         weights = list(map(_matrix, layers))
         biases = (
             weight.new_zeros(len(weight)) if bias is None else bias
@@ -117,17 +118,17 @@ class _Joint:
         self.widths = list(map(len, weights))
         self._parts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # input and output
 
-    def part(self, index: int, states: torch.Tensor) -> torch.Tensor:
-        if index not in self._parts or self._parts[index][0] is not states:
-            outputs = self.layer(states).split(self.widths, -1)
-            self._parts = {i: (states, output) for i, output in enumerate(outputs)}
+    def part(self, index: int, activations: torch.Tensor) -> torch.Tensor:
+        if index not in self._parts or self._parts[index][0] is not activations:
+            outputs = self.layer(activations).split(self.widths, -1)
+            self._parts = {i: (activations, output) for i, output in enumerate(outputs)}
         return self._parts.pop(index)[1]
 
 
 class SharedLinear(torch.nn.Module):
-    def __init__(self, joint: _Joint, index: int) -> None:
+    def __init__(self, fused: _FusedLayers, index: int) -> None:
         super().__init__()
-        self.joint, self.index, self.weight = joint, index, joint.layer.weight
+        self.fused, self.index, self.weight = fused, index, fused.layer.weight
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        return self.joint.part(self.index, states)
+    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+        return self.fused.part(self.index, activations)

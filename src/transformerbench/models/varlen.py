@@ -1,4 +1,4 @@
-"""Attention over rows that lie end to end, with no padding and no mask over the whole batch."""
+"""Attention for the packed inference engine: no padding, and no mask over the whole batch."""
 
 import warnings
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from transformerbench.models.batching import Runs, check_attention, split_runs
-from transformerbench.models.private_ops import operator_fault, random_values
+from transformerbench.models.private_ops import OperatorError, operator_fault, random_values
 
 ATTENTION = "transformerbench_packed"
 FIRST_EFFICIENT, FIRST_FLASH = (5, 0), (8, 0)  # compute capabilities
@@ -41,16 +41,16 @@ def best_route(capability: tuple[int, int] | None, dtype: torch.dtype) -> Route:
 def working_route(route: Route, device: torch.device, dtype: torch.dtype) -> Route:
     """`route`, or the next best whose operator works. "runs" uses no private operator."""
     while route != "runs" and (fault := _route_fault(route, device, dtype)):
-        warnings.warn(
+        message = (
             f"The {route} attention of torch {torch.__version__} does not work here ({fault}), so "
-            "the packed engine uses a slower one with the same output.",
-            stacklevel=2,
+            "the packed engine uses a slower one with the same output."
         )
+        warnings.warn(message, stacklevel=2)
         route = NEXT_BEST[route]
     return route
 
 
-def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> str | None:
+def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> OperatorError | None:
     """Two rows of 12 and 5 tokens, against plain attention on the CPU."""
     values = random_values(3, 1, 17, 2, 64).to(dtype).transpose(2, 3)
 
@@ -87,11 +87,10 @@ def packed_attention(
     fits = width == v.shape[-1] <= WIDEST_FLASH_HEAD and not width % ALIGNMENT
     ends, scale = (bounds.starts, bounds.starts, longest, longest), options.get("scaling")
     if fits and bounds.route == "flash":
-        reach = (
-            {"window_size_left": window - 1, "window_size_right": (window - 1) * (not causal)}
-            if window
-            else {}
-        )
+        reach = {}
+        if window:
+            ahead = 0 if causal else window - 1
+            reach = {"window_size_left": window - 1, "window_size_right": ahead}
         flash = torch.ops.aten._flash_attention_forward
         output = flash(q, k, v, *ends, 0.0, causal, False, scale=scale, **reach)[0][None]
     elif fits and bounds.route == "efficient" and not window:

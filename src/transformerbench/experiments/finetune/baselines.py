@@ -1,4 +1,4 @@
-"""Two floors on the fine-tuning folds: the majority class, and TF-IDF with logistic regression."""
+"""Two baselines on the same folds: the majority class, and TF-IDF with logistic regression."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -32,13 +32,13 @@ def score_baselines(spec: Spec, progress: Progress) -> Baselines:
         "majority class": partial(_always, commonest),
         "TF-IDF": _tfidf,
     }
-    floors = Baselines(classes=corpus.classes, folds={name: [] for name in fits}, texts=shown)
+    baselines = Baselines(classes=corpus.classes, folds={name: [] for name in fits}, texts=shown)
     for done, split in enumerate(splits):
-        progress.report(done / len(splits), "fitting the floors")
-        train, held_out = ([texts[i] for i in side] for side in (split.train, split.held_out))
+        progress.report(done / len(splits), "fitting the baselines")
+        train, held_out = [texts[i] for i in split.train], [texts[i] for i in split.held_out]
         for name, fit in fits.items():
             predict, seconds = Timer().once(partial(fit, train, corpus.truth(split.train)))
-            floors.folds[name].append(
+            baselines.folds[name].append(
                 BaselineFold(
                     held_out=split.held_out,
                     truth=corpus.truth(split.held_out),
@@ -48,7 +48,7 @@ def score_baselines(spec: Spec, progress: Progress) -> Baselines:
                     train_seconds=seconds,
                 )
             )
-    return floors
+    return baselines
 
 
 def _always(label: int, *_: object) -> Predict:

@@ -1,4 +1,4 @@
-"""Following the Trainer: its clock, its losses, scoring after each epoch, and checkpoints."""
+"""The Trainer's callback: it times training, keeps losses, scores each epoch and checkpoints."""
 
 import math
 import os
@@ -11,7 +11,11 @@ import torch
 from transformers import TrainerCallback
 
 from transformerbench.experiments.finetune.records import TrainingHistory
-from transformerbench.experiments.finetune.task import COURSE, delete_checkpoints, last_checkpoint
+from transformerbench.experiments.finetune.task import (
+    HISTORY_FILE,
+    delete_checkpoints,
+    last_checkpoint,
+)
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.telemetry import Telemetry
@@ -28,14 +32,14 @@ class MetricsCallback(TrainerCallback):
         self, device: Device, folder: Path, progress: Progress, score: Callable[[], float] | None
     ) -> None:
         self.device, self.folder, self.progress, self.score = device, folder, progress, score
-        self.course, self.checkpoint = TrainingHistory(), last_checkpoint(folder)
+        self.history, self.checkpoint = TrainingHistory(), last_checkpoint(folder)
         if self.checkpoint:
-            self.course = TrainingHistory.model_validate_json(
-                (self.checkpoint / COURSE).read_bytes()
+            self.history = TrainingHistory.model_validate_json(
+                (self.checkpoint / HISTORY_FILE).read_bytes()
             )
-            self.course.resumes += 1
-        self.saves, self._saved_at = True, self.course.train_seconds
-        self._parts: list[torch.Tensor] = []
+            self.history.resumes += 1
+        self.saves, self._saved_at = True, self.history.train_seconds
+        self._batch_losses: list[torch.Tensor] = []
         self._losses: list[torch.Tensor] = []  # left on the device, so that no step waits for it
         self._since: float | None = None
         self._running, self._load = ExitStack(), OtherLoad()
@@ -44,44 +48,43 @@ class MetricsCallback(TrainerCallback):
         self, logits: torch.Tensor, labels: torch.Tensor, num_items_in_batch: Any
     ) -> torch.Tensor:
         """Each row weighs the same in its step, however the step is split into batches."""
-        part = (
+        loss = (
             torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / num_items_in_batch
         )
-        self._parts.append(part.detach().clone())
-        return torch.as_tensor(part)
+        self._batch_losses.append(loss.detach().clone())
+        return torch.as_tensor(loss)
 
     def start(self) -> None:
         if self._since is None:
             telemetry = self._running.enter_context(Telemetry(self.device.gpu))
-            self.course.metered.append(telemetry.readings)
+            self.history.metered.append(telemetry.readings)
             self._since = self._now()
 
     def stop(self) -> None:
         if self._since is None:
             return
-        course = self.course
-        course.train_seconds += self._now() - self._since
+        history = self.history
+        history.train_seconds += self._now() - self._since
         self._since = None
         self._running.close()
-        course.step_losses += map(
-            _finite, torch.stack(self._losses).tolist() if self._losses else []
-        )
+        if self._losses:
+            history.step_losses += map(_finite, torch.stack(self._losses).tolist())
         self._losses.clear()
-        course.peak_mib = _highest(course.peak_mib, self.device.peak_mib())
-        course.other_cores = _highest(
-            course.other_cores if course.resumes else None, self._load.cores()
+        history.peak_mib = _highest(history.peak_mib, self.device.peak_mib())
+        history.other_cores = _highest(
+            history.other_cores if history.resumes else None, self._load.cores()
         )
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.start()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        done, steps, course = state.global_step, state.max_steps, self.course
-        self._losses.append(torch.stack(self._parts).sum())
-        self._parts.clear()
+        done, steps, history = state.global_step, state.max_steps, self.history
+        self._losses.append(torch.stack(self._batch_losses).sum())
+        self._batch_losses.clear()
         self.progress.tick(done / steps, f"training, step {done} of {steps}")
         assert self._since is not None
-        elapsed = course.train_seconds + self.device.timer.clock() - self._since
+        elapsed = history.train_seconds + self.device.timer.clock() - self._since
         control.should_save = (
             self.saves and elapsed - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS and done < steps
         )
@@ -89,8 +92,8 @@ class MetricsCallback(TrainerCallback):
         if scores or control.should_save or done == steps:
             self.stop()
         if scores and self.score:
-            loss, course.evaluate_seconds = self.device.timer.once(self.score)
-            course.held_out_losses.append(_finite(loss))
+            loss, history.evaluate_seconds = self.device.timer.once(self.score)
+            history.held_out_losses.append(_finite(loss))
             if not math.isfinite(loss):
                 control.should_training_stop, control.should_save = True, False
 
@@ -99,8 +102,8 @@ class MetricsCallback(TrainerCallback):
         for path in newest.iterdir():
             with path.open("rb+") as written:
                 os.fsync(written.fileno())
-        write_text(newest / COURSE, self.course.model_dump_json())
-        self._saved_at = self.course.train_seconds
+        write_text(newest / HISTORY_FILE, self.history.model_dump_json())
+        self._saved_at = self.history.train_seconds
         for older in set(self.folder.glob("checkpoint-*")) - {newest}:
             delete_checkpoints(older)
 

@@ -112,27 +112,29 @@ class FinetuneSection(Section):
         if (
             "processes" in self.model_fields_set
             and max(self.processes) > 1
-            and self._teams() == [ALONE]
+            and self._parallel_configs() == [ALONE]
         ):
             raise ValueError("several `processes` need `strategies: [ddp]` or `[fsdp]`.")
         return self
 
-    def _teams(self) -> list[dict[str, Any]]:
+    def _parallel_configs(self) -> list[dict[str, Any]]:
         """On one process, every strategy is the plain loop."""
         cells = product(self.strategies, self.processes)
-        teams = [{"strategy": s, "processes": n} for s, n in cells if s != "single" and n > 1]
-        return [ALONE] * ("single" in self.strategies or 1 in self.processes) + teams
+        configs = [{"strategy": s, "processes": n} for s, n in cells if s != "single" and n > 1]
+        if "single" in self.strategies or 1 in self.processes:
+            return [ALONE, *configs]
+        return configs
 
     def cells(self) -> int:
         axes = math.prod(len(getattr(self, axis)) for axis in AXES)
-        return axes * len(self._teams()) * self.folds
+        return axes * len(self._parallel_configs()) * self.folds
 
     def jobs(self) -> list[dict[str, Any]]:
         shared = {"folds": self.folds, "max_rows": self.max_rows}
         cells = (
-            dict(zip(AXES.values(), cell, strict=True)) | team
+            dict(zip(AXES.values(), cell, strict=True)) | parallel
             for cell in product(*(getattr(self, a) for a in AXES))
-            for team in self._teams()
+            for parallel in self._parallel_configs()
         )
         return [
             FoldJob.model_validate(

@@ -1,4 +1,4 @@
-"""Fine-tuning: folds with the predictions that their metrics come from, and what surrounds them."""
+"""What fine-tuning stores: folds with their predictions, baselines, and the saved model."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class Trained(Outcome):
     engine: str | None = None  # the one that ran, where the study leaves the choice open
     train_rows: int
     train_tokens: int | None = None  # in one epoch, without padding
-    cut_rows: int | None = None  # training rows that `max_length` shortened
+    cut_rows: int | None = None  # training rows that `max_length` truncated
     emulated: str | None = None  # why its dtype would have been skipped, had the study not insisted
     padding_matters: bool = False  # a row's logits depend on how far its batch pads it
     course: TrainingHistory | None = None
@@ -49,7 +49,7 @@ class Fold(Trained, Scored):
 
 
 class EngineChoice(BaseModel):
-    """What `engines: [auto]` comes to."""
+    """The training engine that `engines: [auto]` resolves to."""
 
     engine: str
     why: str
@@ -63,7 +63,7 @@ class BaselineFold(Scored):
 
 class Baselines(BaseModel):
     classes: list[str]
-    folds: dict[str, list[BaselineFold]]  # by floor
+    folds: dict[str, list[BaselineFold]]  # by baseline
     texts: dict[int, str]  # how each held-out text starts, by its position
 
 

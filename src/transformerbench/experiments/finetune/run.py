@@ -15,11 +15,11 @@ WORKER = "transformerbench.experiments.finetune.worker"
 
 def choose_engine(spec: Spec, progress: Progress) -> EngineChoice:
     settings = StepSettings.model_validate(spec.settings)
-    with worker_context(spec, progress) as bench:
+    with worker_context(spec, progress) as context:
         progress.report(0.01, "trying packed against padded")
         try:
-            choice: EngineChoice = Workers(WORKER, bench.target.device).call(
-                "race", bench, settings
+            choice: EngineChoice = Workers(WORKER, context.target.device).call(
+                "benchmark_engines", context, settings
             )
         except KilledForMemoryError:
             # Only a model that packs gets as far as a whole batch, and packed needs less.
@@ -32,21 +32,21 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
         chosen = spec.inputs.get("choice")
         engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
         fold, task = plan_fold(spec, spec.settings | engine, checkpoints)
-        with worker_context(spec, progress) as bench:
-            fold.other_gpu_processes = bench.other_gpu_processes
-            workers = Workers(WORKER, bench.target.device)
+        with worker_context(spec, progress) as context:
+            fold.other_gpu_processes = context.other_gpu_processes
+            workers = Workers(WORKER, context.target.device)
             try:
                 if task.settings.processes == 1:
-                    fold = workers.call("train_fold", bench, task, fold, progress)
+                    fold = workers.call("train_fold", context, task, fold, progress)
                 else:
-                    fold = _on_several(workers, bench, task, fold, progress)
+                    fold = _train_distributed(workers, context, task, fold, progress)
             except KilledForMemoryError as error:
                 fold.status, fold.reason = "out_of_memory", str(error)
     return fold
 
 
-def _on_several(
-    workers: Workers, bench: WorkerContext, task: Task, fold: Fold, progress: Progress
+def _train_distributed(
+    workers: Workers, context: WorkerContext, task: Task, fold: Fold, progress: Progress
 ) -> Fold:
     # Both import torch, which a fold on one process is spared.
     from transformerbench.measure.benchmark import recording_status
@@ -54,9 +54,9 @@ def _on_several(
 
     count = task.settings.processes
     with recording_status(fold):
-        if lack := too_few_devices(bench.target, count):
+        if lack := too_few_devices(context.target, count):
             raise UnsupportedModelError(lack)
-        each = bench.with_threads(bench.target.threads // count)
+        each = context.with_threads(context.target.threads // count)
         folds = call_ranks(workers, count, "score_fold", each, task, fold, progress)
         fold = Fold.model_validate(folds[0])
         assert fold.course

@@ -26,19 +26,15 @@ def most_accurate(spec: Spec, models: Collection[str] = ()) -> Entry | None:
     A large grid's folds would not fit in a command, so the manifest lists them.
     """
     entries = read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else []
-    needs = next((set(entry.needs) for entry in entries if entry.record == spec.record), None)
-    if needs is None:
+    waits = next((set(entry.waits) for entry in entries if entry.record == spec.record), None)
+    if waits is None:
         raise UserError(f"{MANIFEST} is not this study's. Run again, without --no-hooks.")
     configurations = defaultdict(list)
     for entry in entries:
-        if (
-            entry.step == "finetune"
-            and entry.record in needs
-            and (not models or entry.model in models)
-        ):
-            configurations[
-                digest([entry.model, entry.dataset, entry.settings | {"fold": 0}])
-            ].append(entry)
+        is_own_fold = entry.step == "finetune" and entry.record in waits
+        if is_own_fold and (not models or entry.model in models):
+            configuration = digest([entry.model, entry.dataset, entry.settings | {"fold": 0}])
+            configurations[configuration].append(entry)
     best, most = None, -1
     for same in configurations.values():
         folds = [read_record(entry.record, Fold).result for entry in same]
@@ -52,16 +48,15 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
     corpus = Corpus(spec.inputs["examples"])
     saved = Saved(train_rows=len(corpus.labelled))
     if not (best := most_accurate(spec, spec.settings["models"])):
-        return saved.model_copy(
-            update={"status": "skipped", "reason": "no configuration has a score"}
-        )
+        saved.status, saved.reason = "skipped", "no configuration has a score"
+        return saved
     record = read_record(best.record, Fold)
     saved.engine, saved.fold_record = record.result.engine, best.record
     settings = FoldJob.model_validate(best.settings | ALONE | {"engine": saved.engine})
     tokens = spec.inputs[f"tokens for {best.model}"]
     pin = ModelPin.model_validate(spec.settings["models"][best.model])
     job = spec.model_copy(update={"model": pin, "inputs": {"tokens": tokens}})
-    with checkpoint_folder(spec.record) as checkpoints, worker_context(job, progress) as bench:
+    with checkpoint_folder(spec.record) as checkpoints, worker_context(job, progress) as context:
         # By configuration, since folds that are measured again may name another.
         own = checkpoints / best.record.stem
         task = Task(
@@ -72,7 +67,7 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
             own,
         )
         saved.folder = spec.record.with_suffix(MODEL)
-        done: Saved = Workers(WORKER, bench.target.device).call(
-            "train_and_save", bench, task, corpus.classes, saved, progress
+        done: Saved = Workers(WORKER, context.target.device).call(
+            "train_and_save", context, task, corpus.classes, saved, progress
         )
     return done

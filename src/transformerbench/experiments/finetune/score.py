@@ -21,9 +21,9 @@ def score_servings(spec: Spec, progress: Progress) -> Served:
         return Served(status="skipped", reason="no configuration has a score")
     settings = best.settings | ALONE | {"engine": read_record(best.record, Fold).result.engine}
     servings = [Serving.model_validate(each) for each in spec.settings["servings"]]
-    with checkpoint_folder(spec.record) as checkpoints, worker_context(spec, progress) as bench:
+    with checkpoint_folder(spec.record) as checkpoints, worker_context(spec, progress) as context:
         fold, task = plan_fold(spec, settings, checkpoints / best.record.stem)
         served = Served(fold_record=best.record, fold=fold, servings=servings)
-        given = (bench, task, served, spec.settings["force_dtypes"], progress)
-        done: Served = Workers(WORKER, bench.target.device).call("train_and_serve", *given)
+        given = (context, task, served, spec.settings["force_dtypes"], progress)
+        done: Served = Workers(WORKER, context.target.device).call("train_and_serve", *given)
     return done

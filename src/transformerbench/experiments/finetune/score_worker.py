@@ -14,24 +14,24 @@ from transformerbench.pipeline.progress import Progress
 
 
 def train_and_serve(
-    bench: WorkerContext, task: Task, served: Served, force: bool, progress: Progress
+    context: WorkerContext, task: Task, served: Served, force: bool, progress: Progress
 ) -> Served:
     assert served.fold
     with recording_status(served):
-        learner, logits = train(bench, task, served.fold, progress)
+        trained, logits = train(context, task, served.fold, progress)
         if logits is None or not logits.isfinite().all():
             served.status, served.reason = "failed", DIVERGED
             return served
         served.fold.predicted, served.fold.course = logits.argmax(1).tolist(), None
-        model, tokenizer = learner.model.eval(), Tokenizer(bench.folder, bench.remote_code)
+        model, tokenizer = trained.model.eval(), Tokenizer(context.folder, context.remote_code)
         model.zero_grad()
         for serving in served.servings:
             progress.report(1, f"scoring {serving.engine} in {serving.dtype}")
             with recording_failure(serving):
-                if (lack := lacking(bench.target.device, serving.dtype)) and not force:
+                if (lack := lacking(context.target.device, serving.dtype)) and not force:
                     raise UnsupportedModelError(lack)
                 rows = task.held_out.rows
-                rows = tokenizer.cut(rows, serving.max_length) if serving.max_length else rows
+                rows = tokenizer.truncate(rows, serving.max_length) if serving.max_length else rows
                 size = 1 if serving.engine == "single" else task.settings.batch_size
                 engine = ENGINES[serving.engine](
                     model, size, Options(serving.dtype, serving.attention)

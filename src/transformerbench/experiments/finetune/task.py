@@ -17,12 +17,12 @@ from transformerbench.experiments.finetune.records import Fold
 from transformerbench.pipeline.files import CHECKPOINTS
 from transformerbench.pipeline.spec import Spec
 
-COURSE = "course.json"  # written last, so a checkpoint that has it is whole
+HISTORY_FILE = "history.json"  # written last, so a checkpoint that has it is complete
 
 
 @contextmanager
 def checkpoint_folder(record: Path) -> Iterator[Path]:
-    """It is kept only when the job is cut short."""
+    """It is kept only when the job is interrupted."""
     folder = record.with_suffix(CHECKPOINTS)
     yield folder
     with suppress(OSError):  # the job's result is worth more than the space
@@ -30,13 +30,13 @@ def checkpoint_folder(record: Path) -> Iterator[Path]:
 
 
 def last_checkpoint(folder: Path) -> Path | None:
-    whole = [path.parent for path in folder.glob(f"checkpoint-*/{COURSE}")]
+    whole = [path.parent for path in folder.glob(f"checkpoint-*/{HISTORY_FILE}")]
     return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
 
 def delete_checkpoints(folder: Path) -> None:
     """Empty each file first: Google Drive keeps deleted files in a bin that counts as used."""
-    for marker in list(folder.rglob(COURSE)):
+    for marker in list(folder.rglob(HISTORY_FILE)):
         marker.unlink()  # so that a run that is killed here does not resume from empty files
     for path in folder.rglob("*"):
         # A link shares its content with another file, such as a backup, which must stay whole.
@@ -84,9 +84,8 @@ def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fol
     settings = FoldJob.model_validate(given)
     corpus = Corpus(spec.inputs["examples"])
     split = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[settings.fold - 1]
-    train, held_out = (
-        corpus.side(spec.inputs["tokens"], side) for side in (split.train, split.held_out)
-    )
+    train = corpus.side(spec.inputs["tokens"], split.train)
+    held_out = corpus.side(spec.inputs["tokens"], split.held_out)
     fold = Fold(
         engine=settings.engine,
         classes=corpus.classes,

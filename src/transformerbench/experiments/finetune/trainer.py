@@ -11,7 +11,7 @@ from torch import distributed
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
 
 from transformerbench.data.tokens import Row
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.experiments.finetune.callback import MetricsCallback
 from transformerbench.experiments.finetune.config import FoldJob, StepSettings
 from transformerbench.experiments.finetune.records import Trained
@@ -25,20 +25,27 @@ from transformerbench.models.training.padded import Batch, Classifier, TrainingE
 from transformerbench.models.training.sharding import DistributedTrainingEngine
 from transformerbench.pipeline.progress import Progress
 
-DIVERGED = "training diverged; lower the learning rate"
+DIVERGED: Message = "training diverged; lower the learning rate"
 
 
-def open_device(bench: WorkerContext, settings: StepSettings) -> Device:
-    device = Device(bench.target.device, bench.target.threads)
+def open_device(context: WorkerContext, settings: StepSettings) -> Device:
+    device = Device(context.target.device, context.target.threads)
     if (lack := device.lacks(settings.dtype)) and not settings.force_dtypes:
         raise UnsupportedModelError(f"{lack}; `force_dtypes: true` runs it all the same")
     return device
 
 
-def open_classifier(bench: WorkerContext, settings: StepSettings, classes: int) -> PreTrainedModel:
-    target = bench.target
+def open_classifier(
+    context: WorkerContext, settings: StepSettings, classes: int
+) -> PreTrainedModel:
+    target = context.target
     model = load_classifier(
-        bench.folder, bench.random_weights, target.seed, target.device, classes, bench.remote_code
+        context.folder,
+        context.random_weights,
+        target.seed,
+        target.device,
+        classes,
+        context.remote_code,
     )
     model.config.use_cache = False  # a classifier generates nothing
     if settings.gradient_checkpointing:
@@ -46,10 +53,10 @@ def open_classifier(bench: WorkerContext, settings: StepSettings, classes: int) 
     return model
 
 
-def cut(bench: WorkerContext, settings: StepSettings, rows: Sequence[Row]) -> list[Row]:
+def truncate(context: WorkerContext, settings: StepSettings, rows: Sequence[Row]) -> list[Row]:
     if not settings.max_length:
         return list(rows)
-    return Tokenizer(bench.folder, bench.remote_code).cut(rows, settings.max_length)
+    return Tokenizer(context.folder, context.remote_code).truncate(rows, settings.max_length)
 
 
 class _Epochs(TrainerCallback):
@@ -76,69 +83,70 @@ class _Epochs(TrainerCallback):
 
 
 def train(
-    bench: WorkerContext, task: Task, result: Trained, progress: Progress
+    context: WorkerContext, task: Task, result: Trained, progress: Progress
 ) -> tuple[TrainingEngine, torch.Tensor | None]:
-    """Note the costs in `result`. Gives the classifier, and the logits of any held-out rows."""
+    """Records the costs in `result`. Returns the training engine, and any held-out logits."""
     settings = task.settings
-    device = open_device(bench, settings)
+    device = open_device(context, settings)
     result.emulated = device.lacks(settings.dtype)
-    rows, held_out = (cut(bench, settings, side.rows) for side in (task.train, task.held_out))
+    rows = truncate(context, settings, task.train.rows)
+    held_out = truncate(context, settings, task.held_out.rows)
     result.train_tokens = sum(map(len, rows))
     result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, task.train.rows, strict=True))
     model, result.load_seconds = device.timer.once(
-        lambda: open_classifier(bench, settings, task.classes)
+        lambda: open_classifier(context, settings, task.classes)
     )
-    learner = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
-    result.padding_matters = learner.side is None
+    engine = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
+    result.padding_matters = engine.padding_side is None
     device.allow_tf32(settings.dtype == "tf32")  # only now, since the engine's checks need fp32
-    whole: Classifier = learner
+    classifier: Classifier = engine
     logits, rank = None, distributed.get_rank() if settings.processes > 1 else 0
 
     def score() -> float:
         nonlocal logits
-        logits = whole.predict(held_out, settings.batch_size, settings.engine != "padded")
+        logits = classifier.predict(held_out, settings.batch_size, settings.engine != "padded")
         return torch.nn.functional.cross_entropy(logits, torch.tensor(task.held_out.labels)).item()
 
-    epochs = _Epochs(Labelled(rows, task.train.labels), settings, bench.target.seed)
+    epochs = _Epochs(Labelled(rows, task.train.labels), settings, context.target.seed)
     used = np.unique(np.concatenate([*rows, *held_out]))
-    with learner.installed(None if settings.strategy == "fsdp" else used):
+    with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
-            lambda: backward_pass(learner, rows[: settings.batch_size : settings.processes])
+            lambda: backward_pass(engine, rows[: settings.batch_size : settings.processes])
         )
         if settings.processes > 1:
-            whole = DistributedTrainingEngine(learner, settings.strategy)
-        learner.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
-        follower = MetricsCallback(
+            classifier = DistributedTrainingEngine(engine, settings.strategy)
+        engine.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
+        metrics = MetricsCallback(
             device, task.checkpoints, Progress() if rank else progress, score if held_out else None
         )
-        follower.saves = settings.processes == 1
+        metrics.saves = settings.processes == 1
         trainer = Trainer(
-            whole,
-            _arguments(bench, settings, task.checkpoints, rank),
+            classifier,
+            _arguments(context, settings, task.checkpoints, rank),
             epochs.collate,
             epochs,
-            compute_loss_func=follower.loss,
-            callbacks=[epochs, follower],
+            compute_loss_func=metrics.loss,
+            callbacks=[epochs, metrics],
         )
         try:
-            trainer.train(str(follower.checkpoint) if follower.checkpoint else None)
+            trainer.train(str(metrics.checkpoint) if metrics.checkpoint else None)
         finally:
-            follower.stop()
-    result.course = follower.course
-    return learner, logits
+            metrics.stop()
+    result.course = metrics.history
+    return engine, logits
 
 
 def _arguments(
-    bench: WorkerContext, settings: FoldJob, checkpoints: Path, rank: int
+    context: WorkerContext, settings: FoldJob, checkpoints: Path, rank: int
 ) -> TrainingArguments:
-    device = bench.target.device
+    device = context.target.device
     arguments = TrainingArguments(
         output_dir=str(checkpoints),
         per_device_train_batch_size=settings.batch_size,
         gradient_accumulation_steps=settings.accumulation_steps,
         learning_rate=settings.learning_rate,
         num_train_epochs=settings.epochs,
-        seed=(bench.target.seed + rank) % 2**32,  # of dropout
+        seed=(context.target.seed + rank) % 2**32,  # of dropout
         fp16=settings.dtype == "fp16" and device != "cpu",  # for its loss scaling
         use_cpu=device == "cpu",
         dataloader_pin_memory=device == "cuda",

@@ -10,10 +10,10 @@ from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.experiments.finetune.task import Task
 from transformerbench.experiments.finetune.trainer import (
     DIVERGED,
-    cut,
     open_classifier,
     open_device,
     train,
+    truncate,
 )
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
@@ -27,23 +27,23 @@ ENOUGH_SECONDS = 10.0
 NO_SLOWER = 1.05  # the probe leaves out the optimizer, where packed saves more
 
 
-def race(bench: WorkerContext, settings: StepSettings) -> EngineChoice:
+def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineChoice:
     outcome, choice = Outcome(), EngineChoice(engine="auto", why="")
     with recording_status(outcome):
-        device = open_device(bench, settings)
+        device = open_device(context, settings)
         choice.engine = "padded"  # should the model not pack
-        rows = cut(bench, settings, bench.sample(settings.batch_size))
-        model = open_classifier(bench, settings, CLASSES)
-        learners = {
+        rows = truncate(context, settings, context.sample(settings.batch_size))
+        model = open_classifier(context, settings, CLASSES)
+        engines = {
             name: TRAINING_ENGINES[name](model, settings.dtype, rows)
             for name in ("packed", "padded")
         }
         device.allow_tf32(settings.dtype == "tf32")
         choice.engine = "packed"  # it needs less memory, should either run out
-        seconds = choice.seconds = {name: [] for name in learners}
+        seconds = choice.seconds = {name: [] for name in engines}
         # The quickest round counts, so the first serves to warm up.
         for _ in range(ROUNDS):
-            works = [partial(_pass, learner, rows) for learner in learners.values()]
+            works = [partial(_pass, engine, rows) for engine in engines.values()]
             for kept, samples in zip(seconds.values(), device.timer.in_turns(works), strict=True):
                 kept += samples
             if sum(map(sum, seconds.values())) >= ENOUGH_SECONDS and device.kind == "cpu":
@@ -56,21 +56,21 @@ def race(bench: WorkerContext, settings: StepSettings) -> EngineChoice:
     return choice
 
 
-def _pass(learner: TrainingEngine, rows: list[Row]) -> None:
-    with learner.installed():
-        backward_pass(learner, rows)
-    learner.zero_grad()
+def _pass(engine: TrainingEngine, rows: list[Row]) -> None:
+    with engine.installed():
+        backward_pass(engine, rows)
+    engine.zero_grad()
 
 
-def train_fold(bench: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+def train_fold(context: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
     with recording_status(fold):
-        score_fold(bench, task, fold, progress)
+        score_fold(context, task, fold, progress)
     return fold
 
 
-def score_fold(bench: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+def score_fold(context: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
     """Raises what `train_fold` records, since a process of several must not end quietly."""
-    _, logits = train(bench, task, fold, progress)
+    _, logits = train(context, task, fold, progress)
     if logits is not None and logits.isfinite().all():
         confidence, predicted = logits.softmax(1).max(1)
         fold.predicted, fold.confidence = (

@@ -29,6 +29,8 @@ FOR_ALL_TOKENS = re.compile(r"key|value|[kv]_(lin|proj)|kv|c_attn|in_proj", re.I
 
 
 class _UsedRows(torch.nn.Module):
+    """The rows of an embedding table that the data uses, so the optimizer skips the rest."""
+
     def __init__(self, table: torch.nn.Embedding, used: torch.Tensor) -> None:
         super().__init__()
         self.weight = torch.nn.Parameter(table.weight.detach()[used])
@@ -60,6 +62,8 @@ def only_used_rows(model: PreTrainedModel, vocabulary: Row) -> Iterator[None]:
 
 
 class PackedTrainingEngine(TrainingEngine):
+    """Lays rows end to end. The last layer computes only the tokens that the head reads."""
+
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__(model, dtype, rows)
         self._reads_last = any(getattr(module, "is_causal", False) for module in model.modules())
@@ -101,10 +105,13 @@ class PackedTrainingEngine(TrainingEngine):
                 stack.enter_context(only_used_rows(self.model, vocabulary))
             for name, module in self._last_layer.items():
                 if isinstance(module, torch.nn.Linear | Conv1D) and not FOR_ALL_TOKENS.search(name):
-                    stack.enter_context(_forwarding(module, partial(self._thinly, module.forward)))
-            for module in self.model.modules() if self.model.device.type == "cpu" else []:
-                if type(module) is torch.nn.Dropout and module.p:
-                    stack.enter_context(_forwarding(module, partial(_dropping, module)))
+                    stack.enter_context(
+                        _forwarding(module, partial(self._only_read, module.forward))
+                    )
+            if self.model.device.type == "cpu":
+                for module in self.model.modules():
+                    if type(module) is torch.nn.Dropout and module.p:
+                        stack.enter_context(_forwarding(module, partial(_dropping, module)))
             yield
 
     def logits(self, rows: Sequence[Row]) -> torch.Tensor:
@@ -114,8 +121,8 @@ class PackedTrainingEngine(TrainingEngine):
         self._layout = Layout.of(
             lengths, read_at, self.model.device, set(self._last_layer.values())
         )
-        ids, places = _end_to_end(self.model, rows)
-        self._inputs = {"input_ids": ids, "position_ids": places, "packed_layout": self._layout}
+        ids, positions = _end_to_end(self.model, rows)
+        self._inputs = {"input_ids": ids, "position_ids": positions, "packed_layout": self._layout}
         back = torch.tensor(order).argsort().to(self.model.device)
         # The head sees rows of one token each. Its body gets the whole batch in their place.
         return torch.as_tensor(self.model(input_ids=ids[0, self._layout.read, None]).logits[back])
@@ -135,13 +142,15 @@ class PackedTrainingEngine(TrainingEngine):
             output.pooler_output = pooler(output.last_hidden_state)
         return output
 
-    def _thinly(self, forward: Callable[..., torch.Tensor], states: torch.Tensor) -> torch.Tensor:
+    def _only_read(
+        self, forward: Callable[..., torch.Tensor], activations: torch.Tensor
+    ) -> torch.Tensor:
         """Zeros for the tokens that nothing will read."""
         assert self._layout
-        if states.shape[:-1] != self._inputs["input_ids"].shape:
-            return forward(states)
-        read = forward(states.index_select(1, self._layout.read))
-        whole = read.new_zeros(1, states.shape[1], read.shape[-1])
+        if activations.shape[:-1] != self._inputs["input_ids"].shape:
+            return forward(activations)
+        read = forward(activations.index_select(1, self._layout.read))
+        whole = read.new_zeros(1, activations.shape[1], read.shape[-1])
         return whole.index_copy_(1, self._layout.read, read)
 
 

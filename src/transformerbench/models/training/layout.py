@@ -11,23 +11,22 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from transformerbench.models.batching import Runs, check_attention, split_runs
 
-LEVELS = 2**16
-
 ATTENTION = "transformerbench_packed_training"
 # The scores of padding that are as costly as one more call of attention.
 CALL_SCORES = {"cpu": 1500, "mps": 100_000, "cuda": 200_000}
+DRAW_RANGE = 2**16  # the values that one element's random draw can take
 
 
-def quick_dropout(values: torch.Tensor, rate: float) -> torch.Tensor:
-    """One draw of 64 bits serves four elements, so `rate` is rounded to a 65,536th."""
-    count, dropped = values.numel(), min(round(rate * LEVELS), LEVELS - 1)
+def quick_dropout(values: torch.Tensor, probability: float) -> torch.Tensor:
+    """One draw of 64 bits serves four elements, so `probability` is rounded to 1/65,536."""
+    count, dropped = values.numel(), min(round(probability * DRAW_RANGE), DRAW_RANGE - 1)
     draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None)
-    kept = draws.view(torch.int16)[:count].view(values.shape) >= dropped - LEVELS // 2
-    return values * kept.to(values.dtype).mul_(LEVELS / (LEVELS - dropped))
+    kept = draws.view(torch.int16)[:count].view(values.shape) >= dropped - DRAW_RANGE // 2
+    return values * kept.to(values.dtype).mul_(DRAW_RANGE / (DRAW_RANGE - dropped))
 
 
 def buckets(lengths: list[int], most_waste: int) -> Runs:
-    """(rows, longest) of each bucket, for lengths that fall."""
+    """(rows, longest) of each bucket. `lengths` must be sorted from the longest."""
     runs: Runs = []
     waste = 0
     for length in lengths:

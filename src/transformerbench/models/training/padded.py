@@ -21,7 +21,9 @@ CLIP_NORM = 1.0
 
 
 @torch.no_grad()
-def harmless_side(model: PreTrainedModel, rows: Sequence[Row]) -> Literal["right", "left"] | None:
+def safe_padding_side(
+    model: PreTrainedModel, rows: Sequence[Row]
+) -> Literal["right", "left"] | None:
     """Where padding changes no row's logits, if anywhere. XLNet reads the last position."""
 
     def logits(batch: Sequence[Row], left: bool = False) -> torch.Tensor:
@@ -57,7 +59,9 @@ class Classifier(torch.nn.Module):
     @torch.no_grad()
     def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
         """The logits in the rows' order, on the CPU, without dropout."""
-        order = sorted(range(len(rows)), key=lambda i: -len(rows[i]) * by_length)
+        order = list(range(len(rows)))
+        if by_length:
+            order.sort(key=lambda i: -len(rows[i]))
         batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
         self.eval()
         logits = torch.cat([self(Batch([rows[i] for i in batch])) for batch in batches])
@@ -71,7 +75,7 @@ class TrainingEngine(Classifier):
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__()
         self.model, self.mixed = model, HALVES.get(dtype)
-        self.side = harmless_side(model, rows)
+        self.padding_side = safe_padding_side(model, rows)
 
     @contextmanager
     def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
@@ -83,14 +87,14 @@ class TrainingEngine(Classifier):
             return self.logits(batch.rows).float()
 
     def logits(self, rows: Sequence[Row]) -> torch.Tensor:
-        padded = pad(rows, self.model.config.pad_token_id, self.side == "left")
+        padded = pad(rows, self.model.config.pad_token_id, self.padding_side == "left")
         inputs = {name: tensor.to(self.model.device) for name, tensor in padded.items()}
         return torch.as_tensor(self.model(**inputs).logits)
 
 
-def backward_pass(learner: TrainingEngine, rows: Sequence[Row]) -> torch.Tensor:
+def backward_pass(engine: TrainingEngine, rows: Sequence[Row]) -> torch.Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
-    logits = learner(Batch(rows))
+    logits = engine(Batch(rows))
     loss = torch.nn.functional.cross_entropy(
         logits, torch.arange(len(rows), device=logits.device) % CLASSES
     )
@@ -99,16 +103,16 @@ def backward_pass(learner: TrainingEngine, rows: Sequence[Row]) -> torch.Tensor:
 
 
 class TrainingStep:
-    def __init__(self, learner: TrainingEngine) -> None:
-        self.learner = learner
+    def __init__(self, engine: TrainingEngine) -> None:
+        self.engine = engine
         self.optimizer = torch.optim.AdamW(
-            learner.parameters(), LEARNING_RATE, weight_decay=0, fused=True
+            engine.parameters(), LEARNING_RATE, weight_decay=0, fused=True
         )
 
     def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
-        loss = backward_pass(self.learner, rows)
+        loss = backward_pass(self.engine, rows)
         with record_function("Optimizer.clip"):  # named as torch names the optimizer's own work
-            torch.nn.utils.clip_grad_norm_(self.learner.parameters(), CLIP_NORM)
+            torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss

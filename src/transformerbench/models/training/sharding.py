@@ -26,19 +26,19 @@ def shard(root: torch.nn.Module, model: PreTrainedModel, mesh: DeviceMesh) -> No
 
 
 class DistributedTrainingEngine(Classifier):
-    """`learner` has had a backward pass, which shows the weights that no loss reaches."""
+    """`engine` has had a backward pass, which shows the weights that no loss reaches."""
 
-    def __init__(self, learner: TrainingEngine, strategy: str) -> None:
+    def __init__(self, engine: TrainingEngine, strategy: str) -> None:
         super().__init__()
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
-        for weight in learner.parameters():
+        for weight in engine.parameters():
             weight.requires_grad_(weight.grad is not None)
-        learner.zero_grad()
-        self.own: torch.nn.Module = learner
+        engine.zero_grad()
+        self.own: torch.nn.Module = engine
         if strategy == "ddp":
-            self.own = DistributedDataParallel(learner, gradient_as_bucket_view=True)
+            self.own = DistributedDataParallel(engine, gradient_as_bucket_view=True)
         else:
-            shard(learner, learner.model, init_device_mesh(learner.model.device.type, (self.size,)))
+            shard(engine, engine.model, init_device_mesh(engine.model.device.type, (self.size,)))
 
     def forward(self, batch: Batch) -> torch.Tensor:
         places = list(range(self.rank, len(batch.rows), self.size))
