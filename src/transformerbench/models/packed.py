@@ -68,10 +68,9 @@ class Packed(Engine):
         model, lengths = self.runs, np.array([len(row) for row in rows])
         first, owners = first_position(model.config), np.repeat(np.arange(len(rows)), lengths)
         starts = np.r_[0, np.cumsum(lengths)]
-        position_of = np.concatenate([position_ids(first, row) for row in rows])
         arrays = [
             np.concatenate(rows),
-            position_of,
+            np.concatenate([position_ids(first, row) for row in rows]),
             owners,
             np.arange(starts[-1]) - starts[owners],
             starts,

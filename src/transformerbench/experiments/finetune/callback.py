@@ -48,9 +48,8 @@ class MetricsCallback(TrainerCallback):
         self, logits: torch.Tensor, labels: torch.Tensor, num_items_in_batch: Any
     ) -> torch.Tensor:
         """Each row weighs the same in its step, however the step is split into batches."""
-        loss = (
-            torch.nn.functional.cross_entropy(logits, labels, reduction="sum") / num_items_in_batch
-        )
+        total = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        loss = total / num_items_in_batch
         self._batch_losses.append(loss.detach().clone())
         return torch.as_tensor(loss)
 

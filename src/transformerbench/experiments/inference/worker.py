@@ -44,11 +44,9 @@ def _load(contest: Contest) -> PreTrainedModel:
 def _rows(contest: Contest, max_length: int | None) -> list[Row]:
     bench = contest.bench
     rows = bench.sample(contest.settings.max_rows)
-    return (
-        Tokenizer(bench.folder, bench.remote_code).truncate(rows, max_length)
-        if max_length
-        else rows
-    )
+    if not max_length:
+        return rows
+    return Tokenizer(bench.folder, bench.remote_code).truncate(rows, max_length)
 
 
 def _engine(contest: Contest, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
