@@ -17,7 +17,7 @@ from transformerbench.errors import UnsupportedModelError, UserError
 from transformerbench.models.loading import load_classifier, load_encoder
 from transformerbench.models.source import folder_revision
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.padded import harmless_side
+from transformerbench.models.training.padded import safe_padding_side
 
 OWN_CODE = """
 import pathlib
@@ -99,7 +99,7 @@ def test_a_classifier_is_padded_where_that_changes_nothing(here, family, side):
     sizes = {"d_model": 32, "n_head": 2} if family == "xlnet" else {"hidden_size": 24}
     AutoConfig.for_model(family, vocab_size=50, num_hidden_layers=1, **sizes).save_pretrained(here)
     model = load_classifier(here, True, 0, "cpu", 3)
-    assert harmless_side(model, [np.arange(10, 30, dtype=np.int32)]) == side
+    assert safe_padding_side(model, [np.arange(10, 30, dtype=np.int32)]) == side
     assert model.training
 
 
@@ -109,6 +109,7 @@ def test_a_tokenizer_that_is_not_the_models_is_refused(here):
         Tokenizer(folder).encode(["w199"])
 
 
+@pytest.mark.slow
 def test_a_cached_model_needs_no_network_and_random_weights_need_no_download(here):
     def fetch(weights, **environment):
         done = subprocess.run(
@@ -144,6 +145,7 @@ print(*pin_model(ModelSettings(source=sys.argv[1]), {}).fetch(weights=True).glob
 """
 
 
+@pytest.mark.slow
 def test_a_partly_cached_model_is_fetched_whole_for_offline_nodes(tmp_path):
     command = [sys.executable, "-P", "-c", FETCH_THE_REST, "sentence-transformers/all-MiniLM-L6-v2"]
     host = os.environ | {"HF_HUB_CACHE": str(tmp_path)}

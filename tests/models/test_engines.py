@@ -29,8 +29,8 @@ def test_every_engine_gives_what_plain_transformers_code_gives(models, family, d
     folder = models[family]
     tokenizer, stock = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     with torch.no_grad():
-        states = [stock(torch.tensor([tokenizer(t)["input_ids"]])).last_hidden_state for t in TEXTS]
-    expected = torch.cat([state.mean(1) for state in states]).numpy()
+        hidden = [stock(torch.tensor([tokenizer(t)["input_ids"]])).last_hidden_state for t in TEXTS]
+    expected = torch.cat([each.mean(1) for each in hidden]).numpy()
     model, rows = load_encoder(folder, False, 0, device), encode(folder, TEXTS)
     assert relative_error(plain_outputs(model, rows).numpy(), expected) < 1e-5
     for size in (1, 7, 64):
@@ -113,12 +113,12 @@ def test_packed_declines_a_model_whose_attention_it_cannot_replace(tmp_path):
 
 
 @pytest.mark.parametrize(("family", "limit"), [("bert", 34), ("roberta", 32), ("gpt2", 34)])
-def test_rows_are_cut_to_what_the_positions_hold(models, family, limit):
+def test_rows_are_truncated_to_what_the_positions_hold(models, family, limit):
     words = limit - (0 if family == "gpt2" else 2)
     texts = [" ".join(WORDS[:count]) for count in (words - 1, words, words + 1, 3 * POSITIONS)]
     tokens = Tokenizer(models[family]).encode(texts)
     assert tokens.lengths.tolist() == [limit - 1, limit, limit, limit]
-    assert Tokenizer(models[family]).uncut_lengths(texts, tokens) == [
+    assert Tokenizer(models[family]).untruncated_lengths(texts, tokens) == [
         limit - 1,
         limit,
         limit + 1,

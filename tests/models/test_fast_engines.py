@@ -62,15 +62,28 @@ def test_either_matrix_library_gives_the_same_fused_layers(models, monkeypatch, 
 def test_int8_keeps_a_small_token_beside_a_huge_one(device):
     torch.manual_seed(0)
     weight, bias = torch.randn(24, 64, device=device), torch.zeros(24, device=device)
-    states = torch.randn(3, 64, device=device) * torch.tensor([[1e-3], [1e4], [0]], device=device)
-    output, exact = matmul.Int8Linear(weight, bias, None)(states).cpu(), (states @ weight.T).cpu()
+    activations = torch.randn(3, 64, device=device) * torch.tensor(
+        [[1e-3], [1e4], [0]], device=device
+    )
+    output, exact = (
+        matmul.Int8Linear(weight, bias, None)(activations).cpu(),
+        (activations @ weight.T).cpu(),
+    )
     assert max(map(relative_error, output[:2].numpy(), exact[:2].numpy())) < 0.03
     assert not output[2].any()
 
 
-def test_eager_attention_and_threads_hold_only_for_their_engine(models):
-    model, rows = load_encoder(models["bert"], False, 0, "cpu"), rows_of(models["bert"])
+@pytest.fixture
+def two_threads():
+    """Put back afterwards, since idle threads spin and slow every later test."""
+    before = torch.get_num_threads()
     torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_eager_attention_and_threads_hold_only_for_their_engine(models, two_threads):
+    model, rows = load_encoder(models["bert"], False, 0, "cpu"), rows_of(models["bert"])
     engine, seen = ENGINES["sorted"](model, 32, Options(attention="eager", threads=1)), []
     engine.runs.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
     with Calls() as calls:
@@ -138,6 +151,7 @@ def test_a_packed_batch_keeps_to_its_rows_and_its_tokens(models):
     assert engine.batches([1, 12, 1, 6, 4, 1, 1]) == [[1], [3, 4], [0, 2, 5], [6]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_compiled_engine_compiles_once_for_all_widths(tmp_path, device):
     folder = save_model(tmp_path, num_hidden_layers=1)
@@ -149,6 +163,7 @@ def test_the_compiled_engine_compiles_once_for_all_widths(tmp_path, device):
     assert [engine.width(length) for length in (1, 9, 33, 34)] == [8, 16, 34, 34]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "dtype", "most"), [("distilbert", "fp32", 1e-5), ("gpt2", "int8", 4e-2)]
 )

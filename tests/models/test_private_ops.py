@@ -43,7 +43,7 @@ def change(monkeypatch, owner, name, fault):
 
 @pytest.fixture(autouse=True)
 def untested_operators(monkeypatch):
-    for name in ("weight_peak", "onednn_is_quicker"):
+    for name in ("largest_int8_weight", "onednn_is_quicker"):
         monkeypatch.setattr(matmul, name, cache(getattr(matmul, name).__wrapped__))
 
 
@@ -76,12 +76,16 @@ def test_without_onednns_linear_layer_packed_uses_the_plain_one(bert, monkeypatc
 )
 def test_without_its_operators_int8_is_skipped(bert, monkeypatch, name, fault):
     change(monkeypatch, torch.ops.onednn, name, fault)
-    with pytest.raises(UnsupportedModelError, match="int8 matrix multiplication of torch"):
+    with pytest.raises(
+        UnsupportedModelError, match="int8 matrix multiplication of torch"
+    ) as caught:
         error_of(*bert, "packed", dtype="int8")
+    # What the operator raised stays in the chain, where a passing fault can be recognised.
+    assert (caught.value.__cause__.__cause__ is None) == (fault is other_result)
     assert peaks_worker._laid_out("int8") is None
 
 
-def test_without_its_operator_the_int8_ceiling_is_skipped(monkeypatch):
+def test_without_its_operator_the_int8_peak_is_skipped(monkeypatch):
     monkeypatch.delattr(torch, "_int_mm")
     ((probe, work),) = peaks_worker._products(Device("cpu", 1), "int8")
     assert (probe.status, work) == ("skipped", None)
@@ -110,6 +114,7 @@ def start_method():
     return multiprocessing.get_start_method()
 
 
+@pytest.mark.slow
 def test_workers_are_forked_unless_torch_cannot_tell_whether_cuda_started(monkeypatch):
     assert Workers(__name__, "cuda").call("start_method") == "forkserver"
     monkeypatch.delattr(torch.cuda, "_is_in_bad_fork")
@@ -124,6 +129,7 @@ def test_a_mac_has_the_half_precision_that_its_processor_has(monkeypatch, bf16, 
     assert [dtype for dtype in ("fp32", "fp16", "bf16") if lacking("cpu", dtype)] == lacked
 
 
+@pytest.mark.slow
 def test_onnx_runtimes_int8_needs_no_onednn(bert, monkeypatch):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)

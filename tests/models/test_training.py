@@ -42,10 +42,10 @@ OTHERS = {
 }
 
 
-def without_dropout(model, rate=0.0):
+def without_dropout(model, probability=0.0):
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
-            module.p = rate
+            module.p = probability
     return model
 
 
@@ -55,9 +55,9 @@ def assert_same_gradients(model, device="cpu"):
     plain = copy.deepcopy(model)
     expected = plain(**inputs, labels=labels).loss
     expected.backward()
-    learner = PackedTrainingEngine(model, "fp32", ROWS)
-    with learner.installed():
-        loss = torch.nn.functional.cross_entropy(learner(Batch(ROWS)), labels)
+    engine = PackedTrainingEngine(model, "fp32", ROWS)
+    with engine.installed():
+        loss = torch.nn.functional.cross_entropy(engine(Batch(ROWS)), labels)
         loss.backward()
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
     largest = max(p.grad.norm() for p in plain.parameters() if p.grad is not None)
@@ -67,7 +67,7 @@ def assert_same_gradients(model, device="cpu"):
             assert (ours.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm() + 1e-7 * largest, (
                 name
             )
-    return learner
+    return engine
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -81,7 +81,7 @@ def test_packed_gives_the_plain_loss_and_gradients(models, family, device, waste
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_so_it_does_under_checkpointing_and_by_the_route_that_dropout_takes(models, family):
-    """A rate this small drops nothing."""
+    """A probability this small drops nothing."""
     model = without_dropout(load_classifier(models[family], False, 0, "cpu", 3), 1e-9)
     model.gradient_checkpointing_enable()
     assert_same_gradients(model)
@@ -104,9 +104,9 @@ def test_training_only_the_used_embeddings_gives_the_same_weights(models, family
     weights = []
     for vocabulary in (None, np.unique(np.concatenate(ROWS))):
         model = without_dropout(load_classifier(models[family], False, 0, "cpu", 2))
-        learner = PackedTrainingEngine(model, "fp32", ROWS)
-        with learner.installed(vocabulary):
-            step = TrainingStep(learner)
+        engine = PackedTrainingEngine(model, "fp32", ROWS)
+        with engine.installed(vocabulary):
+            step = TrainingStep(engine)
             for batch in (ROWS[:4], ROWS[4:], ROWS[:4]):
                 step(batch)
             updated = step.updated_parameters()
@@ -115,7 +115,7 @@ def test_training_only_the_used_embeddings_gives_the_same_weights(models, family
     torch.testing.assert_close(*weights, rtol=0, atol=1e-6)
 
 
-def test_quick_dropout_drops_its_rate_and_keeps_the_mean():
+def test_quick_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     dropped = quick_dropout(torch.ones(1001, 999), 0.1)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
@@ -125,14 +125,14 @@ def test_quick_dropout_drops_its_rate_and_keeps_the_mean():
 
 def test_packed_drops_out_as_much_as_the_plain_model(models):
     spreads = []
-    for engine in ("padded", "packed"):
+    for name in ("padded", "packed"):
         torch.manual_seed(0)
-        learner = TRAINING_ENGINES[engine](
+        engine = TRAINING_ENGINES[name](
             load_classifier(models["bert"], False, 0, "cpu", 3), "fp32", ROWS
         )
-        with learner.installed(), torch.no_grad():
-            spreads.append(learner(Batch([ROWS[1]] * 2000)).std(0).mean().item())
-            assert learner.predict([ROWS[1]] * 2, 2, True).std(0).max() < 1e-6
+        with engine.installed(), torch.no_grad():
+            spreads.append(engine(Batch([ROWS[1]] * 2000)).std(0).mean().item())
+            assert engine.predict([ROWS[1]] * 2, 2, True).std(0).max() < 1e-6
     assert spreads[1] == pytest.approx(spreads[0], rel=0.06)
 
 
@@ -162,10 +162,10 @@ def test_packed_meets_the_batches_of_padded_and_sorted_groups_by_length():
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_cutting_rows_is_what_the_tokenizer_would_do(models, family, side):
+def test_truncating_rows_is_what_the_tokenizer_would_do(models, family, side):
     tokenizer, texts = Tokenizer(models[family]), ["w1", "w1 w2 w3", "w1 w2 w3 w4 w5 w6 w7"]
     tokenizer.tokenizer.truncation_side = side
-    cut = tokenizer.cut(tokenizer.encode(texts).rows(range(3)), 5)
-    assert [row.tolist() for row in cut] == tokenizer.tokenizer(
+    truncated = tokenizer.truncate(tokenizer.encode(texts).rows(range(3)), 5)
+    assert [row.tolist() for row in truncated] == tokenizer.tokenizer(
         texts, truncation=True, max_length=5
     ).input_ids

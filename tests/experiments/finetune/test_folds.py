@@ -1,6 +1,7 @@
 """Fine-tuning jobs on tiny models."""
 
 import functools
+import gc
 import math
 import os
 import random
@@ -15,10 +16,7 @@ from jobs import TRAINING, call_here, hits, job, train_here
 from nvml import Clock
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
 from transformerbench.errors import UserError
-from transformerbench.experiments.finetune import callback, trainer
-from transformerbench.experiments.finetune import trainer as opening
-from transformerbench.experiments.finetune import worker as choose_worker
-from transformerbench.experiments.finetune import worker as finetune_worker
+from transformerbench.experiments.finetune import callback, trainer, worker
 from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
 from transformerbench.experiments.finetune.task import delete_checkpoints
@@ -41,6 +39,14 @@ def steady(folder, family):
     return save_model(folder / "model", family, **dict.fromkeys(NO_DROPOUT[family], 0.0))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Each Trainer collects garbage, and scanning all that is imported outlasts a tiny fold."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """A training batch takes a second, and a batch of scoring a hundred."""
@@ -55,11 +61,12 @@ def clock(monkeypatch):
         clock.spend(1 if self.training else 100)
         return real(self, batch)
 
-    monkeypatch.setattr(opening, "Device", device)
+    monkeypatch.setattr(trainer, "Device", device)
     monkeypatch.setattr(TrainingEngine, "forward", forward)
     return clock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_fold_learns_in_a_process_of_its_own(here, models, device):
     fold = finetune_fold(job(models["bert"], labelled_rows(200), TRAINING, device), Progress())
@@ -100,15 +107,15 @@ def test_the_same_seed_gives_the_same_fold(here, models, engine):
 
 def test_loss_is_the_mean_over_held_out_rows(here, models, monkeypatch):
     logits = torch.tensor([[0.0, math.log(3)]] * 20)  # says "yes" with probability 3/4
-    monkeypatch.setattr(finetune_worker, "train", lambda *_: (None, logits))
+    monkeypatch.setattr(worker, "train", lambda *_: (None, logits))
     fold = train_here(job(models["bert"], labelled_rows(40), TRAINING))
     assert fold.loss == pytest.approx((math.log(4) + math.log(4 / 3)) / 2)
 
 
 def test_a_broken_checkpoint_is_not_taken_for_diverged_training(here, models, monkeypatch):
-    model = opening.load_classifier(models["bert"], False, 0, "cpu", 2)
+    model = trainer.load_classifier(models["bert"], False, 0, "cpu", 2)
     torch.nn.init.constant_(model.bert.pooler.dense.bias, math.nan)
-    monkeypatch.setattr(opening, "load_classifier", lambda *_: model)
+    monkeypatch.setattr(trainer, "load_classifier", lambda *_: model)
     with pytest.raises(UserError, match="before any training"):
         train_here(job(models["bert"], labelled_rows(8), TRAINING))
 
@@ -135,8 +142,8 @@ def test_shuffled_labels_score_chance(here, models):
 
 
 def test_carrying_weights_from_fold_to_fold_fails_that_check(here, models, monkeypatch):
-    carried = functools.cache(opening.load_classifier)
-    monkeypatch.setattr(opening, "load_classifier", carried)
+    carried = functools.cache(trainer.load_classifier)
+    monkeypatch.setattr(trainer, "load_classifier", carried)
     with pytest.raises(AssertionError, match="than chance"):
         assert_shuffled_labels_score_chance(models["bert"])
 
@@ -308,11 +315,11 @@ def test_a_dtype_that_the_hardware_lacks_is_skipped_unless_the_study_insists(
 def test_auto_is_packed_unless_the_probe_finds_it_slower(
     here, models, clock, monkeypatch, packed_seconds, engine
 ):
-    def taking(learner, rows):
-        clock.spend(packed_seconds if isinstance(learner, PackedTrainingEngine) else 1)
+    def taking(trained, rows):
+        clock.spend(packed_seconds if isinstance(trained, PackedTrainingEngine) else 1)
 
     monkeypatch.setattr(Workers, "call", call_here)
-    monkeypatch.setattr(choose_worker, "backward_pass", taking)
+    monkeypatch.setattr(worker, "backward_pass", taking)
     spec = job(models["bert"], labelled_rows(20), {"dtype": "fp32", "batch_size": 8})
     choice = choose_engine(spec, Progress())
     assert (choice.engine, f"{1 / packed_seconds:.2f} times" in choice.why) == (engine, True)
@@ -329,7 +336,7 @@ def test_a_model_that_cannot_be_packed_is_padded_by_auto_and_skipped_by_packed(h
 
 
 @pytest.mark.parametrize("spaces", [" ", ""], ids=["words", "no spaces"])
-def test_the_floors_learn_on_the_models_folds(here, models, spaces):
+def test_the_baselines_learn_on_the_models_folds(here, models, spaces):
     draw = random.Random(0)
     rows = [
         (spaces.join(["好坏"[i % 4 == 0], *draw.choices("甲乙丙丁", k=20)]), "ab"[i % 4 == 0])
