@@ -131,7 +131,8 @@ def assert_shuffled_labels_score_chance(folder):
     labels = ["no", "yes"] * (count // 2)
     draw.shuffle(labels)
     rows = [(" ".join(draw.choices(WORDS, k=6)), label) for label in labels] * 2
-    spec = job(folder, rows, TRAINING | {"folds": folds, "epochs": 12})
+    settings = {"folds": folds, "epochs": 12, "batch_size": 80, "learning_rate": 1e-2}
+    spec = job(folder, rows, TRAINING | settings)
     right = sum(hits(train_here(spec, fold=fold)) for fold in range(1, folds + 1))
     low, high = binom.interval(0.999, count, 0.5)
     assert low <= right / 2 <= high, "better or worse than chance"
