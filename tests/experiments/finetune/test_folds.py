@@ -15,10 +15,12 @@ from scipy.stats import binom
 from jobs import TRAINING, call_here, hits, job, train_here
 from nvml import Clock
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
+from transformerbench.api import Runner
 from transformerbench.errors import UserError
 from transformerbench.experiments.finetune import callback, trainer, worker
 from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
+from transformerbench.experiments.finetune.save import save_best
 from transformerbench.experiments.finetune.task import delete_checkpoints
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
@@ -26,6 +28,8 @@ from transformerbench.measure.timer import Timer
 from transformerbench.measure.worker import Workers
 from transformerbench.models.training.engines import PackedTrainingEngine
 from transformerbench.models.training.padded import TrainingEngine
+from transformerbench.pipeline.files import MANIFEST, write_text
+from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.progress import Progress
 
 ENGINES = ["padded", "sorted", "packed"]
@@ -349,3 +353,34 @@ def test_the_baselines_learn_on_the_models_folds(here, models, spaces):
     majority, tfidf = (folds[0] for folds in score_baselines(spec, Progress()).folds.values())
     assert majority.held_out == tfidf.held_out == fold.held_out
     assert (hits(majority), hits(tfidf) >= 90) == (75, True)
+
+
+def test_the_saved_model_is_the_best_of_the_folds_that_the_job_waits_for(
+    run, models, in_this_process
+):
+    spec = job(models["bert"], labelled_rows(8), TRAINING | {"epochs": 1})
+    fold = train_here(spec)
+    poor, good, perfect = (
+        run.add(
+            "finetune",
+            fold.model_copy(update={"predicted": fold.truth[:right]}),
+            **spec.settings | {"batch_size": right, "max_length": 6},
+        )
+        for right in (2, 3, 4)
+    )
+    spec.settings = {"models": {"a": spec.model.model_dump(mode="json")}}
+    spec.inputs["tokens for a"] = spec.inputs.pop("tokens")
+    own = Entry(step="save", record=spec.record, settings={}, needs=[perfect], waits=[poor, good])
+    manifest = Manifest(
+        study={},
+        machine=run.machine,
+        threads=1,
+        models=[],
+        synthetic_datasets=[],
+        entries=[*run.entries, own],
+    )
+    write_text(MANIFEST, manifest.model_dump_json())
+    saved = save_best(spec, Progress())
+    assert (saved.status, saved.fold_record, saved.train_rows) == ("ok", good, 8)
+    runner = Runner(saved.folder, task="classification", device="cpu", max_length=5)
+    assert (runner.labels, runner(["w1 w2 w3 w4 w5"]).shape) == (["no", "yes"], (1, 2))
