@@ -1,5 +1,7 @@
 import functools
+import gc
 import multiprocessing.util
+import sys
 import tempfile
 
 import pytest
@@ -76,3 +78,16 @@ def in_this_process(monkeypatch):
     from jobs import Workers, call_here
 
     monkeypatch.setattr(Workers, "call", call_here)
+
+
+def pytest_collection_finish():
+    """Each Trainer collects garbage, which is slow if it must go through all of torch's objects."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """A job in this process sets torch's threads, which would fight with the other tests'."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)

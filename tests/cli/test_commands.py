@@ -13,9 +13,9 @@ import pytest
 from samples import CLEAN, LABELS, TEXTS
 from tiny import labelled_rows, save_table, shared
 from transformerbench.cli.main import main
+from transformerbench.data.classes import ClassSize, check_classes
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
-from transformerbench.data.splits import ClassSize, check_classes
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import resolve

@@ -58,6 +58,18 @@ def test_an_address_is_fetched_once_into_the_results(here, server, path):
     assert read_examples(first, NAMED)[0].texts == TEXTS
 
 
+def test_a_download_that_is_cut_short_later_is_fetched_again(here, server):
+    fetched(server.url + "/t.csv.gz").write_bytes(CONTENT[:-9])
+    assert fetched(server.url + "/t.csv.gz").read_bytes() == CONTENT
+    assert (len(server.asked), len(kept(here))) == (2, 1)
+
+
+def test_a_download_of_the_first_release_is_not_fetched_again(here, server):
+    new = fetched(server.url + "/t.csv.gz")
+    old = new.replace(new.parents[1] / new.name)
+    assert (fetched(server.url + "/t.csv.gz"), len(server.asked)) == (old, 1)
+
+
 def test_a_redirect_is_followed(server):
     assert fetched(server.url + "/moved").read_bytes() == CONTENT
 

@@ -5,14 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from transformerbench.data.classes import ClassSize, check_classes, label_trouble, quotas
 from transformerbench.data.examples import Examples
-from transformerbench.data.splits import (
-    ClassSize,
-    check_classes,
-    label_trouble,
-    quotas,
-    split_folds,
-)
+from transformerbench.data.splits import split_folds
 from transformerbench.data.tokens import Tokens, save_tokens
 from transformerbench.errors import UserError
 

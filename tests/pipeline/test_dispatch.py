@@ -1,7 +1,5 @@
 """What jobs take of this host, and what they ask of a cluster."""
 
-from transformerbench.pipeline.files import write_text
-
 import os
 import shutil
 import subprocess
@@ -22,6 +20,7 @@ from transformerbench.errors import UserError
 from transformerbench.measure import exclusive
 from transformerbench.pipeline import conda
 from transformerbench.pipeline.dispatch import Launch
+from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.job import check_unchanged, run_job
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome, read_record

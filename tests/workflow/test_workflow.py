@@ -232,7 +232,7 @@ def test_a_changed_module_reruns_what_imports_it(project, monkeypatch, module, e
         ("pipeline/files.py", "Free some space"),
         ("experiments/finetune/trainer.py", "lower the learning rate"),
         ("measure/worker.py", "the host ran out of memory"),
-        ("data/splits.py", "names a column of categories"),
+        ("data/classes.py", "names a column of categories"),
     ],
 )
 def test_a_reworded_message_measures_nothing_again(project, monkeypatch, module, words):

@@ -9,9 +9,9 @@ from hashlib import blake2b
 import numpy as np
 from numpy.typing import NDArray
 
+from transformerbench.data.classes import ClassSize, text_identity
 from transformerbench.data.examples import Labels
 from transformerbench.data.records import Counts
-from transformerbench.data.splits import ClassSize, text_identity
 from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError, suggest
 

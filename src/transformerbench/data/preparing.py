@@ -4,11 +4,11 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
+from transformerbench.data.classes import label_trouble
 from transformerbench.data.examples import Examples, Labels, Write, writing_examples
 from transformerbench.data.labels import Tally, label_identity
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Prepared
-from transformerbench.data.splits import label_trouble
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError

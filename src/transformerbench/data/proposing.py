@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from transformerbench.data.classes import label_trouble
 from transformerbench.data.header import LABEL_NAMES, TEXT_NAMES, name_parts
 from transformerbench.data.labels import label_identity
 from transformerbench.data.reading import ReadOptions, fold
-from transformerbench.data.splits import label_trouble
 from transformerbench.data.table import open_table
 from transformerbench.data.values import is_number, trimmed, words_in
 

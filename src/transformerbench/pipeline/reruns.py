@@ -20,7 +20,7 @@ class Rerun(NamedTuple):
     # If not, the job first compares what it would read, and keeps its record if that is the same.
     certain: bool = True
     damaged: tuple[Path, ...] = ()
-    same_output: bool = False  # it will read what it read before, so its examples or tokens hold
+    same_output: bool = False  # nothing about the job itself has changed
 
 
 FORCED = Rerun("it is forced", same_output=True)
@@ -34,10 +34,10 @@ def find_reruns(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun
     checksums = Checksums()
     due: dict[Job, Rerun] = {}
     for job in plan.jobs.values():
-        if not job.record.exists():
-            due[job] = MISSING
-        elif is_forced(job):
+        if is_forced(job):
             due[job] = FORCED
+        elif not job.record.exists():
+            due[job] = MISSING
         else:
             found = filter(None, [_check_inputs(job, due, checksums), _check_files(job, checksums)])
             if rerun := max(found, key=lambda each: (each.certain, each.damaged), default=None):
@@ -78,9 +78,15 @@ def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Reru
                 return RECORD_REMADE
             found = IF_DATA_CHANGES
         # Planning has read the table, so this job's key already holds what `prepare` will write.
-        elif writer.step is not PREPARE and not (coming.same_output and path.as_posix() in read):
+        elif writer.step is not PREPARE and not (path.as_posix() in read and _repeats(writer, due)):
             found = IF_DATA_CHANGES
     return found
+
+
+def _repeats(job: Job, due: dict[Job, Rerun]) -> bool:
+    """Whether a job that is due will write what it wrote before."""
+    earlier = (writer for _, writer in job.reads if writer.step is not PREPARE)
+    return due[job].same_output and not any(writer in due for writer in earlier)
 
 
 def set_aside(reruns: dict[Job, Rerun], due: Collection[Job]) -> None:

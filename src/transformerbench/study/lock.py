@@ -11,10 +11,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from transformerbench.data import preparing
+from transformerbench.data.classes import ClassSize
 from transformerbench.data.examples import line_writer
 from transformerbench.data.fetching import check_sha256, fetched, is_address, public_form
 from transformerbench.data.labels import counted_classes, positive_class
-from transformerbench.data.splits import ClassSize
 from transformerbench.data.unpacking import check_size, ending_of
 from transformerbench.errors import UserError, local_file
 from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda

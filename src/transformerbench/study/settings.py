@@ -15,7 +15,7 @@ from pydantic import (
     StringConstraints,
 )
 
-from transformerbench.data.splits import ClassSize
+from transformerbench.data.classes import ClassSize
 
 Item = TypeVar("Item")
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from transformerbench.data.splits import ClassSize, check_classes
+from transformerbench.data.classes import ClassSize, check_classes
 from transformerbench.errors import UserError
 
 CHARACTERS_PER_TOKEN = 4

@@ -21,7 +21,7 @@ from transformerbench.experiments.finetune import callback, trainer, worker
 from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
 from transformerbench.experiments.finetune.save import save_best
-from transformerbench.experiments.finetune.task import delete_checkpoints
+from transformerbench.experiments.finetune.task import checkpoint_folder, delete_checkpoints
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
@@ -384,3 +384,14 @@ def test_the_saved_model_is_the_best_of_the_folds_that_the_job_waits_for(
     assert (saved.status, saved.fold_record, saved.train_rows) == ("ok", good, 8)
     runner = Runner(saved.folder, task="classification", device="cpu", max_length=5)
     assert (runner.labels, runner(["w1 w2 w3 w4 w5"]).shape) == (["no", "yes"], (1, 2))
+
+
+def test_training_never_resumes_from_a_checkpoint_on_other_tokens(here, models):
+    spec = job(models["bert"], labelled_rows(40), TRAINING)
+    with pytest.raises(KeyboardInterrupt), checkpoint_folder(spec) as first:
+        first.mkdir(parents=True)
+        raise KeyboardInterrupt
+    same_key = job(models["bert"], labelled_rows(40, seed=1), TRAINING)
+    with checkpoint_folder(same_key) as second:
+        assert (same_key.key, first.exists(), second.exists()) == (spec.key, True, False)
+    assert not first.exists()

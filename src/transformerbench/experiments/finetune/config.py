@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from transformerbench.data.splits import ClassSize, check_classes
+from transformerbench.data.classes import ClassSize, check_classes
 from transformerbench.errors import suggest
 from transformerbench.study.settings import (
     Axis,

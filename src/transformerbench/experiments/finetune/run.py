@@ -28,7 +28,7 @@ def choose_engine(spec: Spec, progress: Progress) -> EngineChoice:
 
 
 def finetune_fold(spec: Spec, progress: Progress) -> Fold:
-    with checkpoint_folder(spec.record) as checkpoints:
+    with checkpoint_folder(spec) as checkpoints:
         chosen = spec.inputs.get("choice")
         engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
         fold, task = plan_fold(spec, spec.settings | engine, checkpoints)

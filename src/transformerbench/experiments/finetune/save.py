@@ -56,7 +56,7 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
     tokens = spec.inputs[f"tokens for {best.model}"]
     pin = ModelPin.model_validate(spec.settings["models"][best.model])
     job = spec.model_copy(update={"model": pin, "inputs": {"tokens": tokens}})
-    with checkpoint_folder(spec.record) as checkpoints, worker_context(job, progress) as context:
+    with checkpoint_folder(spec) as checkpoints, worker_context(job, progress) as context:
         # By configuration, since folds that are measured again may name another.
         own = checkpoints / best.record.stem
         task = Task(

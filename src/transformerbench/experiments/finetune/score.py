@@ -21,7 +21,7 @@ def score_servings(spec: Spec, progress: Progress) -> Served:
         return Served(status="skipped", reason="no configuration has a score")
     settings = best.settings | ALONE | {"engine": read_record(best.record, Fold).result.engine}
     servings = [Serving.model_validate(each) for each in spec.settings["servings"]]
-    with checkpoint_folder(spec.record) as checkpoints, worker_context(spec, progress) as context:
+    with checkpoint_folder(spec) as checkpoints, worker_context(spec, progress) as context:
         fold, task = plan_fold(spec, settings, checkpoints / best.record.stem)
         served = Served(fold_record=best.record, fold=fold, servings=servings)
         given = (context, task, served, spec.settings["force_dtypes"], progress)

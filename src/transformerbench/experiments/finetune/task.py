@@ -9,24 +9,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from transformerbench.data.classes import check_classes, class_sizes
 from transformerbench.data.examples import Examples
-from transformerbench.data.splits import Split, check_classes, class_sizes, split_folds
+from transformerbench.data.splits import Split, split_folds
 from transformerbench.data.tokens import Row, Tokens
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Fold
-from transformerbench.pipeline.files import CHECKPOINTS
+from transformerbench.pipeline.files import CHECKPOINTS, digest
+from transformerbench.pipeline.integrity import checksums_of_inputs
 from transformerbench.pipeline.spec import Spec
 
 HISTORY_FILE = "history.json"  # written last, so a checkpoint that has it is complete
 
 
 @contextmanager
-def checkpoint_folder(record: Path) -> Iterator[Path]:
-    """It is kept only when the job is interrupted."""
-    folder = record.with_suffix(CHECKPOINTS)
-    yield folder
-    with suppress(OSError):  # the job's result is worth more than the space
-        delete_checkpoints(folder)
+def checkpoint_folder(spec: Spec) -> Iterator[Path]:
+    """It is kept only when the job is interrupted, and serves only for the same inputs."""
+    record, inputs = spec.record, sorted(checksums_of_inputs(spec.inputs.values()).values())
+    yield record.with_suffix(f".{digest(inputs)}{CHECKPOINTS}")
+    for folder in record.parent.glob(f"{record.stem}.*{CHECKPOINTS}"):
+        with suppress(OSError):  # the job's result is worth more than the space
+            delete_checkpoints(folder)
 
 
 def last_checkpoint(folder: Path) -> Path | None:
