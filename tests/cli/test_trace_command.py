@@ -11,7 +11,7 @@ from transformerbench.cli.main import main
 from transformerbench.measure.records import MeasuredPeaks, PeakProbe
 
 pytestmark = pytest.mark.usefixtures("here")
-PRODUCT = ("aten::mm", 4000, [1000, 1000], [1000, 1000])
+MATMUL = ("aten::mm", 4000, [1000, 1000], [1000, 1000])
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_trace_without_kernels_is_unavailable_and_not_zero(trace):
 
 
 def test_two_traces_stand_side_by_side(trace):
-    first = save(on_gpu(PRODUCT, ("aten::add", 1000)), "a.json")
+    first = save(on_gpu(MATMUL, ("aten::add", 1000)), "a.json")
     second = save([*on_gpu(("aten::mm", 1000)), *launch(9, 2400, 2500, 500)], "b.json.gz")
     both = trace(first, second, "--json")
     assert [each["busy_ms"] for each in both["traces"]] == [5, 1.5]
@@ -71,15 +71,15 @@ def test_here_holds_a_trace_to_this_machine_unless_it_cannot_be_from_it(trace, m
         )
         for kind, amount in amounts.items()
     ]
-    monkeypatch.setattr(tracing, "ceilings_of", lambda *_: MeasuredPeaks(probes=probes))
-    found = trace(save([op("aten::mm", 0, *PRODUCT[1:])]), "--here", "--json")
+    monkeypatch.setattr(tracing, "peaks_of", lambda *_: MeasuredPeaks(probes=probes))
+    found = trace(save([op("aten::mm", 0, *MATMUL[1:])]), "--here", "--json")
     assert (found["bound"], found["ceiling_share"], found["ceilings"]) == (
         "compute",
         0.5,
         "measured",
     )
     with pytest.raises(SystemExit, match="is from Another GPU"):
-        trace(save(on_gpu(PRODUCT), gpu="Another GPU"), "--here")
+        trace(save(on_gpu(MATMUL), gpu="Another GPU"), "--here")
 
 
 def test_names_cannot_steer_the_terminal(trace):

@@ -1,4 +1,4 @@
-"""FLOPs, bytes, ceilings and verdicts."""
+"""FLOPs, bytes, peaks and verdicts."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -30,9 +30,9 @@ from transformerbench.traces.summary import summarise
 from transformerbench.traces.topdown import breakdown
 
 pytestmark = pytest.mark.usefixtures("here")
-ROOF = Peaks("measured", {"fp32": 1e12, "tf32": 8e12}, 1e11, 5e-6, 1e10)
-PRODUCT = ("aten::mm", 4000, [1000, 1000], [1000, 1000])  # 2 ms at the ceiling
-ADD = ("aten::add", 1500, [10**7], [10**7])  # 1.2 ms at the ceiling
+PEAKS = Peaks("measured", {"fp32": 1e12, "tf32": 8e12}, 1e11, 5e-6, 1e10)
+MATMUL = ("aten::mm", 4000, [1000, 1000], [1000, 1000])  # 2 ms at the peak
+ADD = ("aten::add", 1500, [10**7], [10**7])  # 1.2 ms at the peak
 
 
 def recorded(work, model=None, device="cpu", parameters=None):
@@ -62,20 +62,24 @@ def test_fused_attention_is_counted_forward_backward_and_causal(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_bert_bases_flops_match_the_closed_formula(device):
-    model = transformers.BertModel(transformers.BertConfig()).to(device).eval()
+    with torch.device("meta"):  # the weights do not matter, and random ones take seconds to draw
+        model = transformers.BertModel(transformers.BertConfig()).eval()
+    model.to_empty(device=device)
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.detach().zero_()
     rows, length, hidden = 2, 48, 768
     ids = torch.ones(rows, length, dtype=torch.long, device=device)
     with torch.inference_mode():
         found = recorded(lambda: model(input_ids=ids), model, device)
     attention = 12 * rows * (8 * length * hidden**2 + 4 * length**2 * hidden)
     feed_forward = 12 * rows * 16 * length * hidden**2
-    assert imported(found).verdict()["flops"] == pytest.approx(attention + feed_forward, rel=0.01)
+    assert imported(found).verdict().flops == pytest.approx(attention + feed_forward, rel=0.01)
     assert matrix_flops(found, "attention") == attention
     assert matrix_flops(found, "feed-forward") == feed_forward
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_training_step_does_three_times_the_products_in_the_same_groups(models, family):
+def test_a_training_step_does_three_times_the_matmuls_in_the_same_groups(models, family):
     model = load_classifier(models[family], False, 0, "cpu", 2)
     rows = [torch.arange(5, 15).numpy()] * 4
     step = TrainingStep(TrainingEngine(model, "fp32", rows))
@@ -95,7 +99,7 @@ def test_a_training_step_does_three_times_the_products_in_the_same_groups(models
     assert groups["aten::linalg_vector_norm"] == "optimizer"
 
 
-def test_products_that_hand_their_work_down_count_once_as_torch_counts_them():
+def test_matmuls_that_hand_their_work_down_count_once_as_torch_counts_them():
     image = torch.randn(2, 4, 17, 17, requires_grad=True)
     convolution = torch.nn.Conv2d(4, 6, 3, stride=2, padding=1)
     odd = torch.randn(3, 80, 80, dtype=torch.double)[:, ::2, ::2]
@@ -109,17 +113,17 @@ def test_products_that_hand_their_work_down_count_once_as_torch_counts_them():
     assert matrix_flops(recorded(work)) == counter.get_total_flops()
 
 
-def test_under_autocast_a_product_counts_once_in_the_type_that_it_ran_in():
+def test_under_autocast_a_matmul_counts_once_in_the_type_that_it_ran_in():
     matrix = torch.randn(64, 64)
     with torch.autocast("cpu", torch.bfloat16):
         found = recorded(lambda: torch.addmm(matrix, matrix, matrix))
-    products = [(x.matrix_dtype, x.flops, x.bytes) for x in found.lines if x.matrix_dtype]
-    assert products == [("bf16", 2 * 64**3, 4 * 2 * 64**2)]
+    matmuls = [(x.matrix_dtype, x.flops, x.bytes) for x in found.lines if x.matrix_dtype]
+    assert matmuls == [("bf16", 2 * 64**3, 4 * 2 * 64**2)]
 
 
 def test_a_backward_pass_of_ones_own_is_unrated_and_not_overhead():
-    found = Diagnosis(traced([op("CompiledFunctionBackward", 0, 900, [9])]), ROOF, True)
-    assert (found.bound, found.verdict()["unrated_share"]) == (None, 1)
+    found = Diagnosis(traced([op("CompiledFunctionBackward", 0, 900, [9])]), PEAKS, True)
+    assert (found.bound, found.verdict().unrated_share) == (None, 1)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -168,32 +172,40 @@ def test_bytes_are_each_input_once_and_the_output():
 
 @pytest.fixture(scope="module", params=DEVICES)
 def measured(request):
-    return request.param, measured_peaks(peaks_worker.probe(request.param, 1, Progress()))
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "cpu":  # the workloads are in fp32, and a rough peak tells them apart
+            patch.setattr(peaks_worker, "DTYPES", {"fp32": torch.float32})
+            patch.setattr(peaks_worker, "ROUNDS", 2)
+        return request.param, measured_peaks(peaks_worker.probe(request.param, 1, Progress()))
 
 
 @pytest.mark.parametrize("bound", ["compute", "memory", "overhead"])
 def test_workloads_with_a_known_answer_get_it(measured, bound):
-    device, roof = measured
-    side = 8192 if device == "cuda" else 1500
-    large, tiny = torch.rand(side, side, device=device), torch.ones(4, device=device)
-    long = torch.ones(2**28 if device == "cuda" else 2**25, device=device)
-    works = {
-        "compute": lambda: large @ large,
-        "memory": lambda: long + long,
-        "overhead": lambda: [tiny + tiny for _ in range(500)],
+    device, peaks = measured
+    on_gpu = device == "cuda"
+    shapes = {
+        "compute": (8192, 8192) if on_gpu else (1500, 1500),
+        "memory": (2**28,) if on_gpu else (2**25,),
+        "overhead": (4,),
     }
-    assert Diagnosis(recorded(works[bound], device=device), roof, True).bound == bound
+    x = torch.rand(shapes[bound], device=device)
+    works = {
+        "compute": lambda: x @ x,
+        "memory": lambda: x + x,
+        "overhead": lambda: [x + x for _ in range(500)],
+    }
+    assert Diagnosis(recorded(works[bound], device=device), peaks, True).bound == bound
 
 
 @pytest.mark.gpu
-def test_the_ceilings_on_cuda_are_plausible():
-    roof, device = measured_peaks(peaks_worker.probe("cuda", 1, Progress())), Device("cuda", 1)
-    assert 1e9 < roof.copy_bytes_per_s < roof.bytes_per_s
-    assert device.lacks("tf32") or roof.flops_per_s["tf32"] > 0.9 * roof.flops_per_s["fp32"]
+def test_the_peaks_on_cuda_are_plausible():
+    peaks, device = measured_peaks(peaks_worker.probe("cuda", 1, Progress())), Device("cuda", 1)
+    assert 1e9 < peaks.copy_bytes_per_s < peaks.bytes_per_s
+    assert device.lacks("tf32") or peaks.flops_per_s["tf32"] > 0.9 * peaks.flops_per_s["fp32"]
     if claimed := advertised_peaks(device.gpu.name):
-        assert 0.5 < roof.bytes_per_s / claimed.bytes_per_s <= 1
+        assert 0.5 < peaks.bytes_per_s / claimed.bytes_per_s <= 1
         for dtype in set(claimed.flops_per_s) - {"int8"}:
-            assert 0.2 < roof.flops_per_s[dtype] / claimed.flops_per_s[dtype] < 1.25
+            assert 0.2 < peaks.flops_per_s[dtype] / claimed.flops_per_s[dtype] < 1.25
 
 
 def test_the_copy_and_tf32_probes_do_what_they_state(monkeypatch):
@@ -216,7 +228,7 @@ def test_with_little_memory_the_cache_is_not_passed_off_as_memory(monkeypatch):
 
 
 def test_each_probe_states_the_work_that_it_does(monkeypatch):
-    """On a clock that ticks with the work, every ceiling is the rate of that clock."""
+    """On a clock that ticks with the work, every peak is the speed of that clock."""
 
     class Ticking(TorchDispatchMode):
         now = 0.0
@@ -227,7 +239,7 @@ def test_each_probe_states_the_work_that_it_does(monkeypatch):
                 self.now += 2 * args[0].shape[0] * args[1].numel() / 1e9
             elif "linear_pointwise" in str(operator):
                 self.now += 2 * args[0].numel() * result.shape[-1] / 1e9
-            elif "xor" in str(operator):  # a part of the int8 product
+            elif "xor" in str(operator):  # a part of the int8 matmul
                 pass
             elif args and isinstance(args[0], torch.Tensor) and args[0].numel() == 1:
                 self.now += 3e-6
@@ -244,14 +256,14 @@ def test_each_probe_states_the_work_that_it_does(monkeypatch):
     monkeypatch.setattr(peaks_worker, "Device", device)
     monkeypatch.setattr(peaks_worker, "STREAM_BYTES", 2**22)
     with Ticking() as ticking:
-        ceilings = peaks_worker.probe("cpu", 1, Progress())
-    rates = {"matrix": 1e9, "memory": 2e9, "read": 2e9, "launch": 1 / 3e-6}
-    for probe in ceilings.probes:
+        result = peaks_worker.probe("cpu", 1, Progress())
+    per_second = {"matrix": 1e9, "memory": 2e9, "read": 2e9, "launch": 1 / 3e-6}
+    for probe in result.probes:
         assert (probe.status == "skipped") == (probe.dtype == "tf32")
         assert [probe.amount / s for s in probe.seconds] == pytest.approx(
-            [rates[probe.quantity]] * len(probe.seconds)
+            [per_second[probe.quantity]] * len(probe.seconds)
         )
-    assert set(measured_peaks(ceilings).flops_per_s) == {"fp32", "fp16", "bf16", "int8"}
+    assert set(measured_peaks(result).flops_per_s) == {"fp32", "fp16", "bf16", "int8"}
 
 
 def test_the_quickest_of_three_recordings_is_kept():
@@ -267,7 +279,7 @@ def test_the_quickest_of_three_recordings_is_kept():
     assert "[2] fp32" in totals(summarise(Path("t.gz"), ""), "shape")
 
 
-def test_a_ceiling_is_the_best_call_of_any_size():
+def test_a_peak_is_the_best_call_of_any_size():
     probes = [
         PeakProbe(quantity="matrix", dtype="fp32", amount=100, seconds=[4, 2]),
         PeakProbe(quantity="matrix", dtype="fp32", amount=800, seconds=[20, 40]),
@@ -279,65 +291,65 @@ def test_a_ceiling_is_the_best_call_of_any_size():
         "measured", {"fp32": 50}, 20, 0.5, None
     )
     probes.append(PeakProbe(quantity="read", amount=30, seconds=[2]))
-    roof = measured_peaks(MeasuredPeaks(probes=probes))
-    assert (roof.bytes_per_s, roof.reading) == (20, 15)
+    peaks = measured_peaks(MeasuredPeaks(probes=probes))
+    assert (peaks.bytes_per_s, peaks.reading) == (20, 15)
 
 
-def test_a_verdict_has_its_share_of_the_ceiling_and_its_gain():
-    found = Diagnosis(traced(on_gpu(PRODUCT, ADD, ("my::own", 500, [9]))), ROOF, True)
+def test_a_verdict_has_its_share_of_the_peak_and_its_gain():
+    found = Diagnosis(traced(on_gpu(MATMUL, ADD, ("my::own", 500, [9]))), PEAKS, True)
     keys = ["bound_share", "ceiling_share", "most_gain", "unrated_share", "flops", "bytes"]
-    assert [found.verdict()[key] for key in keys] == pytest.approx(
+    assert [getattr(found.verdict(), key) for key in keys] == pytest.approx(
         [4 / 6, 0.5, 6 / 4, 0.5 / 6, 2.01e9, 1.32e8]
     )
     assert verdict_words(found).startswith(
         "compute-bound: operators limited by arithmetic take 66.7%"
     )
-    product, rest = found.roofline()
+    matmuls, rest = found.roofline()
     keys = ["flops_per_byte", "gflops_per_s", "gb_per_s", "ceiling_share", "most_gain"]
-    assert [product[key] for key in keys] == pytest.approx([2e9 / 12e6, 500, 3, 0.5, 1.5])
-    # A quarter of this group's time is of unknown work, so it has no rate.
-    assert (rest["bound"], rest["gb_per_s"], rest["most_gain"]) == (
+    assert [getattr(matmuls, key) for key in keys] == pytest.approx([2e9 / 12e6, 500, 3, 0.5, 1.5])
+    # A quarter of this group's time is of unknown work, so it has no throughput.
+    assert (rest.bound, rest.gb_per_s, rest.most_gain) == (
         "memory",
         None,
         pytest.approx(6 / 5.7),
     )
     said = " ".join(advice(found, padding_share=0.4))
     assert said.startswith("Use the packed engine: 40.0%")
-    assert "Try tf32, whose ceiling on this device is 8.00 times" in said
+    assert "Try tf32, whose peak on this device is 8.00 times" in said
     assert "aten::add and others that only pass over memory take 25.0%" in said
 
 
-def test_a_tf32_kernel_is_held_to_the_tf32_ceiling():
+def test_a_tf32_kernel_is_held_to_the_tf32_peak():
     events = [
-        op("aten::mm", 0, 5, *PRODUCT[2:]),
+        op("aten::mm", 0, 5, *MATMUL[2:]),
         *launch(1, 1, 9, 500, "sm90_xmma_gemm_f32f32_tf32f32"),
     ]
-    assert Diagnosis(traced(events), ROOF, True).verdict()["ceiling_share"] == pytest.approx(0.5)
+    assert Diagnosis(traced(events), PEAKS, True).verdict().ceiling_share == pytest.approx(0.5)
 
 
 def test_a_cache_cannot_promise_a_slowdown():
-    verdict = Diagnosis(traced(on_gpu(("aten::add", 600, *ADD[2:]))), ROOF, True).verdict()
-    assert (verdict["bound"], verdict["ceiling_share"], verdict["most_gain"]) == ("memory", 1, 1)
+    verdict = Diagnosis(traced(on_gpu(("aten::add", 600, *ADD[2:]))), PEAKS, True).verdict()
+    assert (verdict.bound, verdict.ceiling_share, verdict.most_gain) == ("memory", 1, 1)
 
 
 def test_waiting_and_copying_get_their_own_advice():
     events = [op("aten::item", 5, 1000), *launch(1, 0, 10, 990, "Memcpy HtoD", bytes=4_950_000)]
     events += [span("cuda_runtime", "cudaStreamSynchronize", 10, 991), *launch(2, 1495, 1500, 10)]
-    found = Diagnosis(traced(events), ROOF, True)
-    assert (found.bound, found.verdict()["ceiling_share"]) == ("transfer", pytest.approx(0.5))
+    found = Diagnosis(traced(events), PEAKS, True)
+    assert (found.bound, found.verdict().ceiling_share) == ("transfer", pytest.approx(0.5))
     pinned, waiting = advice(found)
     assert "pinned" in pinned
     assert "above all in aten::item" in waiting
     assert "33.3%" in waiting
 
 
-def test_without_shapes_or_ceilings_only_idle_time_gives_a_verdict():
-    assert "FLOPs and bytes" in verdict_words(imported(traced(on_gpu(PRODUCT[:2]), "Tesla T4")))
-    assert "ceilings of New GPU are unknown" in verdict_words(
-        imported(traced(on_gpu(PRODUCT), "New GPU"))
+def test_without_shapes_or_peaks_only_idle_time_gives_a_verdict():
+    assert "FLOPs and bytes" in verdict_words(imported(traced(on_gpu(MATMUL[:2]), "Tesla T4")))
+    assert "peaks of New GPU are unknown" in verdict_words(
+        imported(traced(on_gpu(MATMUL), "New GPU"))
     )
     idle = imported(traced([*launch(1, 0, 10, 100), *launch(2, 900, 910, 100)])).verdict()
-    assert (idle["bound"], idle["most_gain"], idle["ceiling_share"]) == (
+    assert (idle.bound, idle.most_gain, idle.ceiling_share) == (
         "overhead",
         pytest.approx(5),
         None,
@@ -345,16 +357,16 @@ def test_without_shapes_or_ceilings_only_idle_time_gives_a_verdict():
 
 
 def test_what_the_profiler_added_is_no_part_of_the_verdict():
-    events = [op("aten::mm", 0, 4000, *PRODUCT[2:]), op("aten::view", 9000, 0)]
-    assert Diagnosis(traced(events), ROOF, True).bound == "overhead"
-    found = Diagnosis(traced(events), ROOF, True, traced_ms=10, plain_ms=5)
+    events = [op("aten::mm", 0, 4000, *MATMUL[2:]), op("aten::view", 9000, 0)]
+    assert Diagnosis(traced(events), PEAKS, True).bound == "overhead"
+    found = Diagnosis(traced(events), PEAKS, True, traced_ms=10, plain_ms=5)
     assert found.idle_ms == pytest.approx(
         {"between operators": 1, "the profiler itself (estimate)": 5}
     )
-    assert (found.bound, found.verdict()["most_gain"]) == ("compute", pytest.approx(5 / 3))
-    rows = {row["name"]: row["ms"] for row in breakdown(found, {"loading": 30, "tokenizing": 2})}
+    assert (found.bound, found.verdict().most_gain) == ("compute", pytest.approx(5 / 3))
+    rows = {row.name: row.ms for row in breakdown(found, {"loading": 30, "tokenizing": 2})}
     assert [rows[name] for name in ("wall time", "running", "idle")] == pytest.approx([42, 10, 6])
-    hidden = Diagnosis(found.traced, ROOF, True, traced_ms=10, plain_ms=3)
+    hidden = Diagnosis(found.traced, PEAKS, True, traced_ms=10, plain_ms=3)
     assert hidden.idle_ms == pytest.approx({"the profiler, and any real gaps that it hides": 6})
 
 
@@ -370,9 +382,9 @@ def test_what_the_profiler_added_is_no_part_of_the_verdict():
         (None, None),
     ],
 )
-def test_only_the_very_same_card_has_advertised_ceilings(name, gb_per_s):
-    roof = advertised_peaks(name)
-    assert (roof and roof.bytes_per_s / 1e9) == gb_per_s
+def test_only_the_very_same_gpu_has_advertised_peaks(name, gb_per_s):
+    peaks = advertised_peaks(name)
+    assert (peaks and peaks.bytes_per_s / 1e9) == gb_per_s
 
 
 def test_every_gpu_in_the_catalogue_has_a_source_and_names_of_its_own():

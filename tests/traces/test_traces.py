@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -26,6 +27,7 @@ SIMPLE = [op("aten::mm", 0, 10), *launch(1, 2, 20, 3000), op("aten::add", 30, 10
 SIMPLE += launch(2, 32, 4020, 1000)
 
 
+@cache
 def real(name):
     return summarise(shared(f"traces/{name}.json.gz"), name)
 
@@ -37,9 +39,9 @@ def read(content):
 
 def assert_adds_up(rows):
     for row in rows:
-        if children := [child["ms"] for child in rows if child["parent"] == row["node"]]:
-            assert sum(children) == pytest.approx(row["ms"], rel=1e-6, abs=1e-9), row
-        assert row["ms"] >= 0
+        if children := [child.ms for child in rows if child.parent == row.node]:
+            assert sum(children) == pytest.approx(row.ms, rel=1e-6, abs=1e-9), row
+        assert row.ms >= 0
 
 
 @pytest.mark.parametrize("name", REAL[:2])
@@ -59,8 +61,8 @@ def test_real_traces_give_their_published_times(name):
 def test_every_level_of_a_real_trace_adds_up(name):
     rows = breakdown(imported(real(name)))
     assert_adds_up(rows)
-    assert_adds_up(outline(rows))
-    assert ("kernel" in {row["level"] for row in rows}) == (name != "no_gpu_events")
+    assert_adds_up([entry.node for entry in outline(rows)])
+    assert ("kernel" in {row.level for row in rows}) == (name != "no_gpu_events")
 
 
 def test_real_overlapping_streams_count_once():

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,6 @@ from transformerbench.pipeline.progress import Progress
 from transformerbench.reporting.wording import MISSING, counted, figure, percent, shortened, signed
 from transformerbench.study.lock import resolve_devices, resolve_threads
 from transformerbench.traces import topdown
-from transformerbench.traces import topdown as side_by_side
 from transformerbench.traces.advice import advice, verdict_words
 from transformerbench.traces.diagnosis import Cost, Diagnosis, imported
 from transformerbench.traces.groups import TRANSFERS
@@ -28,19 +28,21 @@ LISTED = 8
 def show_traces(names: Sequence[str], here: bool, as_json: bool) -> None:
     paths = [local_file(name) for name in names]
     read = [(name, summarise(path, name)) for name, path in zip(names, paths, strict=True)]
-    found = [imported(traced, _roof_here(traced, name) if here else None) for name, traced in read]
-    if as_json:
+    found = [imported(traced, _peaks_here(traced, name) if here else None) for name, traced in read]
+    if as_json and len(found) == 1:
+        print(json.dumps(_as_json(names[0], found[0])))
+    elif as_json:
         each = [_as_json(name, diagnosis) for name, diagnosis in zip(names, found, strict=True)]
-        both = {"traces": each, "differences": side_by_side.differences(found[0], found[-1])}
-        print(json.dumps(both if each[1:] else each[0]))
-    elif found[1:]:
-        _show_both((names[0], names[1]), *found)
-    else:
+        differences = [asdict(row) for row in topdown.differences(*found)]
+        print(json.dumps({"traces": each, "differences": differences}))
+    elif len(found) == 1:
         _show_facts(names[0], found[0])
         _show_tables(found[0])
+    else:
+        _show_both((names[0], names[1]), *found)
 
 
-def _roof_here(traced: Traced, name: str) -> Peaks:
+def _peaks_here(traced: Traced, name: str) -> Peaks:
     gpu = visible_gpu()
     if not (device := device_of(traced, gpu.name if gpu else None)):
         problem = (
@@ -55,9 +57,7 @@ def _roof_here(traced: Traced, name: str) -> Peaks:
 @cache
 def _measure(device: str) -> Peaks:
     threads = resolve_threads("auto")
-    print(
-        f"Measuring the ceilings of {device}, with {counted(threads, 'thread')}.", file=sys.stderr
-    )
+    print(f"Measuring the peaks of {device}, with {counted(threads, 'thread')}.", file=sys.stderr)
     return measured_peaks(peaks_of(device, threads, Progress()))
 
 
@@ -69,13 +69,13 @@ def _as_json(name: str, diagnosis: Diagnosis) -> dict[str, Any]:
         **traced.model_dump(include={"gpu", "clock", "unavailable", "steps"}),
         "busy_ms": traced.busy_ms if on_gpu else None,
         "idle_ms": diagnosis.whole.idle_ms if on_gpu else None,
-        **diagnosis.verdict(),
+        **asdict(diagnosis.verdict()),
         "advice": advice(diagnosis),
         "notes": diagnosis.notes(),
         "kernels": [cost._asdict() for cost in diagnosis.kernels()],
         "operators": [cost._asdict() for cost in diagnosis.operators()],
-        "roofline": diagnosis.roofline(),
-        "breakdown": topdown.breakdown(diagnosis),
+        "roofline": [asdict(point) for point in diagnosis.roofline()],
+        "breakdown": [asdict(node) for node in topdown.breakdown(diagnosis)],
     }
 
 
@@ -89,7 +89,7 @@ def _show_facts(name: str, diagnosis: Diagnosis) -> None:
         busy, idle = traced.busy_ms, diagnosis.whole.idle_ms
         show_fact("GPU time", f"busy {figure(busy)} ms, idle {figure(idle)} ms")
     verdict = f"It is {verdict_words(diagnosis)}"
-    if not (diagnosis.roof or (traced.launches and traced.unavailable)):
+    if not (diagnosis.peaks or (traced.launches and traced.unavailable)):
         verdict += (
             f" If it ran on this machine's {'CPU' if traced.unavailable else 'GPU'}, add --here."
         )
@@ -103,30 +103,31 @@ def _show_facts(name: str, diagnosis: Diagnosis) -> None:
 def _show_tables(diagnosis: Diagnosis) -> None:
     tree = [
         [
-            "  " * row["depth"] + row["name"],
-            f"{row['calls']:,}" if row["calls"] else "",
-            figure(row["ms"]),
-            percent(row["share"]) if row["parent"] else "",
+            "  " * depth + node.name,
+            f"{node.calls:,}" if node.calls else "",
+            figure(node.ms),
+            percent(node.share) if node.parent else "",
         ]
-        for row in topdown.outline(topdown.breakdown(diagnosis))
+        for node, depth, _ in topdown.outline(topdown.breakdown(diagnosis))
     ]
     show_table(["Top-down", "Calls", "ms", "Of parent"], tree)
+    points = diagnosis.roofline()
     groups = [
         [
-            row["group"],
-            *(figure(row[key] and row[key] / 1e9) for key in ("flops", "bytes")),
-            *(figure(row[key]) for key in ("gflops_per_s", "gb_per_s")),
-            row["bound"] or MISSING,
-            percent(row["ceiling_share"]),
-            figure(row["most_gain"]),
+            point.group,
+            figure(point.flops and point.flops / 1e9),
+            figure(point.bytes and point.bytes / 1e9),
+            figure(point.gflops_per_s),
+            figure(point.gb_per_s),
+            point.bound or MISSING,
+            percent(point.ceiling_share),
+            figure(point.most_gain),
         ]
-        for row in diagnosis.roofline()
+        for point in points
     ]
-    if any(row["bytes"] for row in diagnosis.roofline() if row["group"] != TRANSFERS):
-        show_table(
-            ["Roofline", "GFLOP", "GB", "GFLOP/s", "GB/s", "Bound", "Of ceiling", "Most gain"],
-            groups,
-        )
+    if any(point.bytes for point in points if point.group != TRANSFERS):
+        header = ["Roofline", "GFLOP", "GB", "GFLOP/s", "GB/s", "Bound", "Of peak", "Most gain"]
+        show_table(header, groups)
     _show_costs("Operator", diagnosis.operators())
     _show_costs("Kernel", diagnosis.kernels())
 
@@ -144,8 +145,8 @@ def _show_both(names: tuple[str, str], baseline: Diagnosis, other: Diagnosis) ->
     for name, diagnosis in zip(names, (baseline, other), strict=True):
         _show_facts(name, diagnosis)
         print()
-    show_fact("Difference", side_by_side.difference_words(names, baseline, other))
-    rows = side_by_side.differences(baseline, other)
+    show_fact("Difference", topdown.difference_words(names, baseline, other))
+    rows = topdown.differences(baseline, other)
     titles = {
         "Time": ("stage", "state"),
         "Idle": ("cause",),
@@ -153,14 +154,9 @@ def _show_both(names: tuple[str, str], baseline: Diagnosis, other: Diagnosis) ->
         "Operator": ("operator",),
     }
     for title, levels in titles.items():
-        chosen = [row for row in rows if row["level"] in levels]
+        chosen = [row for row in rows if row.level in levels]
         cells = [
-            [
-                row["name"],
-                figure(row["baseline_ms"]),
-                figure(row["ms"]),
-                signed(row["difference_ms"]),
-            ]
+            [row.name, figure(row.baseline_ms), figure(row.ms), signed(row.difference_ms)]
             for row in (chosen[:LISTED] if title == "Operator" else chosen)
         ]
         show_table([title, "First, ms", "Second, ms", "Change, ms"], cells)

@@ -1,60 +1,81 @@
-"""Each device's measured ceilings, beside the advertised ones."""
+"""Each device's measured peaks, beside the advertised ones."""
+
+from dataclasses import dataclass
 
 from transformerbench.measure.records import MeasuredPeaks
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.tables import (
-    OUTCOME,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
     disturbed,
-    frame,
-    results,
+    hidden,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.traces.roofline import Peaks, advertised_peaks, measured_peaks
 
-COLUMNS = [
-    *("machine", "device", "threads", "quantity", "dtype", "unit"),
-    *("measured", "advertised", "share", *OUTCOME),
-]
 UNITS = {"matrix": "GFLOP/s", "memory": "GB/s", "read": "GB/s", "launch": "µs", "copy": "GB/s"}
+
+
+@dataclass(kw_only=True)
+class PeakRow(JobRow):
+    model: str | None = hidden()
+    dataset: str | None = hidden()
+    threads: int | None = None
+    quantity: str | None = None
+    dtype: str | None = None
+    unit: str | None = None
+    measured: float | None = None
+    advertised: float | None = None
+    share: float | None = None  # of the advertised peak, that was measured
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     rows, jobs = [], []
-    for entry, row, ceilings in results(manifest, "ceilings", MeasuredPeaks):
-        row |= {"threads": manifest.threads} | (ceilings.model_dump() if ceilings else {})
-        jobs.append(row)
-        if not ceilings:
-            rows.append(row)
+    for entry, shared, result in job_results(manifest, "ceilings", MeasuredPeaks):
+        job = PeakRow.of(shared, result or {}, threads=manifest.threads)
+        jobs.append(job)
+        if not result:
+            rows.append(job)
             continue
-        roof = measured_peaks(ceilings)
-        claimed = advertised_peaks(manifest.machine.gpu if entry.device == "cuda" else None)
-        for (quantity, dtype), probe in {(p.quantity, p.dtype): p for p in ceilings.probes}.items():
-            measured, advertised = (_value(r, quantity, dtype) for r in (roof, claimed))
-            shown: Row = {"measured": measured, "advertised": advertised, "unit": UNITS[quantity]}
-            shown["share"] = measured and advertised and measured / advertised
-            rows.append(row | probe.model_dump() | shown)
-    warnings = unfinished("Measuring the ceilings", jobs) + disturbed("ceilings", jobs)
-    return SectionResult({"ceilings": frame(rows, COLUMNS)}, warnings=warnings)
+        measured = measured_peaks(result)
+        advertised = advertised_peaks(manifest.machine.gpu if entry.device == "cuda" else None)
+        for (quantity, dtype), probe in {(p.quantity, p.dtype): p for p in result.probes}.items():
+            row = PeakRow.of(job, probe, unit=UNITS[quantity])
+            row.measured = _value(measured, quantity, dtype)
+            row.advertised = _value(advertised, quantity, dtype)
+            row.share = row.measured and row.advertised and row.measured / row.advertised
+            rows.append(row)
+    warnings = unfinished("Measuring the peaks", jobs) + disturbed("ceilings", jobs)
+    return SectionResult({"ceilings": table_of(PeakRow, rows)}, warnings=warnings)
 
 
 def peaks_by_device(manifest: Manifest) -> dict[str | None, Peaks]:
-    found = results(manifest, "ceilings", MeasuredPeaks)
-    return {entry.device: measured_peaks(ceilings) for entry, _, ceilings in found if ceilings}
+    found = job_results(manifest, "ceilings", MeasuredPeaks)
+    return {entry.device: measured_peaks(result) for entry, _, result in found if result}
 
 
-def _value(roof: Peaks | None, quantity: str, dtype: str | None) -> float | None:
-    if roof is None:
+def _value(peaks: Peaks | None, quantity: str, dtype: str | None) -> float | None:
+    """In the quantity's unit."""
+    if peaks is None:
         return None
     if quantity == "launch":
-        return roof.launch_seconds and roof.launch_seconds * 1e6
-    rates = {"memory": roof.bytes_per_s, "read": roof.reading, "copy": roof.copy_bytes_per_s}
-    rate = roof.flops_per_s.get(dtype) if dtype else rates[quantity]
-    return rate and rate / 1e9
+        return peaks.launch_seconds and peaks.launch_seconds * 1e6
+    bandwidths = {
+        "memory": peaks.bytes_per_s,
+        "read": peaks.reading,
+        "copy": peaks.copy_bytes_per_s,
+    }
+    per_second = peaks.flops_per_s.get(dtype) if dtype else bandwidths[quantity]
+    return per_second and per_second / 1e9
 
 
 SECTION = ReportSection(
-    name="ceilings", steps=("ceilings",), analyse=analyse, templates=("ceilings",)
+    name="ceilings",
+    steps=("ceilings",),
+    analyse=analyse,
+    tables={"ceilings": PeakRow},
+    templates=("ceilings",),
 )

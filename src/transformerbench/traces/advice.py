@@ -10,7 +10,7 @@ from transformerbench.traces.timeline import QUEUED, SYNCHRONISATION
 
 NOTABLE = 0.1  # of the run's time; less is not worth a sentence
 FASTER_DTYPE = 1.5
-NEAR_CEILING = 0.7
+NEAR_PEAK = 0.7
 NARROWER = {"fp32": ("tf32", "bf16", "fp16"), "tf32": ("bf16", "fp16")}
 LIMITED = {
     COMPUTE: "operators limited by arithmetic take",
@@ -23,26 +23,26 @@ LIMITED = {
 
 def verdict_words(diagnosis: Diagnosis) -> str:
     """To follow "It is"."""
-    verdict, roof = diagnosis.verdict(), diagnosis.roof
+    verdict = diagnosis.verdict()
     if not diagnosis.bound:
         return f"without a verdict, since {_why_none(diagnosis)}."
     text = (
-        f"{diagnosis.bound}-bound: {LIMITED[diagnosis.bound]} {percent(verdict['bound_share'])} "
+        f"{diagnosis.bound}-bound: {LIMITED[diagnosis.bound]} {percent(verdict.bound_share)} "
         "of the time"
     )
-    if roof and verdict["ceiling_share"] is not None:
+    if verdict.ceiling_share is not None:
         reach = ", and the run reaches" if diagnosis.bound == OVERHEAD else " and reach"
-        text += f"{reach} {percent(verdict['ceiling_share'])} of the {roof.source} ceiling"
+        text += f"{reach} {percent(verdict.ceiling_share)} of the {verdict.ceilings} peak"
     text += "."
-    if gain := verdict["most_gain"]:
+    if gain := verdict.most_gain:
         fixed = (
             "With the same operators, reaching it"
             if diagnosis.bound in (COMPUTE, MEMORY)
             else "Removing that"
         )
         text += f" {fixed} would make the run at most {figure(gain)} times as fast."
-    if verdict["unrated_share"] >= NOTABLE:
-        text += f" {percent(verdict['unrated_share'])} of the time could not be rated."
+    if (verdict.unrated_share or 0) >= NOTABLE:
+        text += f" {percent(verdict.unrated_share)} of the time could not be rated."
     return text
 
 
@@ -51,9 +51,9 @@ def _why_none(diagnosis: Diagnosis) -> str:
         return "the host's times may be those of queuing work for a GPU"
     if diagnosis.whole.work() is None:
         return "the FLOPs and bytes of much of its time are unknown"
-    if diagnosis.roof is None:
-        return f"the ceilings of {diagnosis.traced.gpu or 'its device'} are unknown"
-    return f"{percent(diagnosis.verdict()['unrated_share'])} of its time could not be rated"
+    if diagnosis.peaks is None:
+        return f"the peaks of {diagnosis.traced.gpu or 'its device'} are unknown"
+    return f"{percent(diagnosis.verdict().unrated_share)} of its time could not be rated"
 
 
 def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
@@ -74,27 +74,26 @@ def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
 
 
 def _compute(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
-    rates = diagnosis.roof.flops_per_s if diagnosis.roof else {}
+    peaks = diagnosis.peaks.flops_per_s if diagnosis.peaks else {}
     dtype = diagnosis.matrix_dtype() or ""
     gains = {
-        d: rates[d] / rates[dtype] for d in NARROWER.get(dtype, ()) if {d, dtype} <= set(rates)
+        d: peaks[d] / peaks[dtype] for d in NARROWER.get(dtype, ()) if {d, dtype} <= set(peaks)
     }
     if gains and (gain := max(gains.values())) >= FASTER_DTYPE:
         yield (
-            f"Try {max(gains, key=gains.__getitem__)}, whose ceiling on this device is "
+            f"Try {max(gains, key=gains.__getitem__)}, whose peak on this device is "
             f"{figure(gain)} times that of {dtype}, and check the accuracy."
         )
-    if (portion.ceiling_share() or 0) >= NEAR_CEILING:
+    if (portion.peak_share() or 0) >= NEAR_PEAK:
         yield (
-            "The matrix products are near their ceiling: they need fewer tokens, a smaller model "
-            "or a faster device."
+            "The matrix multiplications are near their peak, so only fewer tokens, a smaller model "
+            "or a faster device will help."
         )
     else:
         worst = max(portion.rated, key=lambda each: each.line.busy_ms - each.least_ms)
         yield (
-            "Larger or more regular shapes use the device better: "
-            f"{shortened(worst.line.operator)} "
-            f"in {worst.line.group} loses the most, at {percent(worst.reached)} of its ceiling."
+            f"Larger or more regular shapes use the device better: {shortened(worst.line.operator)}"
+            f" in {worst.line.group} loses the most, at {percent(worst.reached)} of its peak."
         )
 
 
@@ -102,7 +101,9 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
     def kind(group: str, dtype: str | None) -> str:
         # An embedding's gradient is as large as its table, whatever the batch.
         per_step = group == OPTIMIZER or (group == EMBEDDING and OPTIMIZER in diagnosis.groups)
-        return "steps" if per_step else "products" if dtype else "passes"
+        if per_step:
+            return "steps"
+        return "matmuls" if dtype else "passes"
 
     lines = [each.line for each in portion.rated]
     most = ranked(Cost(kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
@@ -112,10 +113,10 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
             f"Use a larger batch: passing over the weights and their gradients takes {share} of "
             "the time, whatever its size."
         )
-    elif most.name == "products":
+    elif most.name == "matmuls":
         yield (
-            f"Use a larger batch or narrower weights: products that wait for memory take {share} "
-            "of the time."
+            "Use a larger batch or narrower weights: matrix multiplications that wait for memory "
+            f"take {share} of the time."
         )
     else:
         passes = (x for x in lines if kind(x.group, x.matrix_dtype) == "passes")
@@ -142,8 +143,9 @@ def _overhead(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         )
     if portion.ms - waited - queued >= NOTABLE * whole.ms:
         replayed = any(line.operator == GRAPH for line in traced.lines)
-        graphs = " with CUDA graphs" * (traced.clock == "gpu" and not replayed)
-        text = f"Make fewer and larger calls, through a larger batch or torch.compile{graphs}"
+        text = "Make fewer and larger calls, through a larger batch or torch.compile"
+        if traced.clock == "gpu" and not replayed:
+            text += " with CUDA graphs"
         if (late := whole.idle_ms - waited - queued) >= NOTABLE * whole.ms:
             gain = figure(whole.ms / (whole.ms - late))
             text += (

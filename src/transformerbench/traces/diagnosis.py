@@ -1,10 +1,10 @@
-"""One trace held to a device's ceilings: its verdict, and the same for each group."""
+"""What limits a trace on a device with known peaks, as a whole and in each group of operators."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import (
@@ -14,18 +14,14 @@ from transformerbench.traces.roofline import (
     Peaks,
     Portion,
     advertised_peaks,
-    rate,
+    rate_line,
 )
 from transformerbench.traces.timeline import BETWEEN_OPERATORS, HOST, QUEUED
 
 PROFILER = "the profiler itself (estimate)"
 PROFILER_OR_HOST = "the profiler, and any real gaps that it hides"
-ABOVE_CEILING = 1.1
+ABOVE_PEAK = 1.1
 ROUNDING_MS = 1e-6
-ROOFLINE = [
-    *("group", "ms", "flops", "bytes", "flops_per_byte", "gflops_per_s", "gb_per_s"),
-    *("bound", "ceiling_share", "most_gain"),
-]
 
 
 class Cost(NamedTuple):
@@ -34,10 +30,40 @@ class Cost(NamedTuple):
     calls: int
 
 
+@dataclass(kw_only=True)
+class Verdict:
+    """Of a whole trace. The names are columns of profiles.csv, and keys of `trace --json`."""
+
+    bound: str | None = None  # what limits the most time
+    bound_share: float | None = None  # of the run's time
+    ceiling_share: float | None = None  # of the peak, that those operators reach
+    most_gain: float | None = None  # the run's speed-up if they reached it
+    unrated_share: float | None = None
+    flops: int | None = None
+    bytes: int | None = None
+    ceilings: str | None = None  # whether the peaks are measured or advertised
+
+
+@dataclass(kw_only=True)
+class RooflinePoint:
+    """One group of operators. The names are columns of roofline.csv, and keys of `trace --json`."""
+
+    group: str
+    ms: float
+    flops: int | None = None
+    bytes: int | None = None
+    flops_per_byte: float | None = None
+    gflops_per_s: float | None = None
+    gb_per_s: float | None = None
+    bound: str | None = None
+    ceiling_share: float | None = None
+    most_gain: float | None = None
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     traced: Traced
-    roof: Peaks | None
+    peaks: Peaks | None
     computes: bool  # whether the trace's times are those of the arithmetic, and not of queuing it
     traced_ms: float | None = None  # a clock around the traced work, where we recorded it
     plain_ms: float | None = None  # the same work without the profiler
@@ -60,15 +86,9 @@ class Diagnosis:
     @cached_property
     def whole(self) -> Portion:
         """The run as it would have been without the profiler."""
-        rated = [rate(line, self.roof, self.traced.clock) for line in self.traced.lines]
-        return Portion(
-            rated,
-            sum(
-                ms
-                for cause, ms in self.idle_ms.items()
-                if cause not in (PROFILER, PROFILER_OR_HOST)
-            ),
-        )
+        rated = [rate_line(line, self.peaks, self.traced.clock) for line in self.traced.lines]
+        added = (PROFILER, PROFILER_OR_HOST)
+        return Portion(rated, sum(ms for cause, ms in self.idle_ms.items() if cause not in added))
 
     @cached_property
     def groups(self) -> dict[str, Portion]:
@@ -83,50 +103,51 @@ class Diagnosis:
     def bound(self) -> str | None:
         return self.whole.bound() if self.computes else None
 
-    def verdict(self) -> dict[str, Any]:
+    def verdict(self) -> Verdict:
         whole = self.whole
-        limited = whole.limited_by(self.bound or "")
         flops, moved, _ = whole.work() or (None, None, None)
-        # Overhead has no ceiling of its own. What it costs shows in the share of the whole run.
-        reaching = whole if self.bound == OVERHEAD else limited
-        return {
-            "bound": self.bound,
-            "bound_share": self.bound and limited.ms / whole.ms,
-            "ceiling_share": self.bound and reaching.ceiling_share(),
-            "most_gain": self.bound and limited.most_gain(whole.ms),
-            "unrated_share": whole.limited_by(UNRATED).ms / whole.ms if self.computes else None,
-            "flops": flops,
-            "bytes": moved,
-            "ceilings": self.roof and self.roof.source,
-        }
+        verdict = Verdict(bound=self.bound, flops=flops, bytes=moved)
+        if self.peaks:
+            verdict.ceilings = self.peaks.source
+        if self.computes:
+            verdict.unrated_share = whole.limited_by(UNRATED).ms / whole.ms
+        if self.bound:
+            limited = whole.limited_by(self.bound)
+            verdict.bound_share = limited.ms / whole.ms
+            # Overhead has no peak of its own. What it costs shows in the share of the whole run.
+            verdict.ceiling_share = (whole if self.bound == OVERHEAD else limited).peak_share()
+            verdict.most_gain = limited.most_gain(whole.ms)
+        return verdict
 
-    def roofline(self) -> list[dict[str, Any]]:
-        rows = []
+    def roofline(self) -> list[RooflinePoint]:
+        points = []
         for group, portion in self.groups.items():
             flops, moved, ms = portion.work() or (None, None, 0)
-            row: dict[str, Any] = dict.fromkeys(ROOFLINE)
-            row |= {"group": group, "ms": portion.ms, "flops": flops, "bytes": moved}
+            point = RooflinePoint(group=group, ms=portion.ms, flops=flops, bytes=moved)
             if flops is not None and moved and ms:
-                row["flops_per_byte"] = flops / moved
+                point.flops_per_byte = flops / moved
                 if self.computes:
-                    row |= {"gflops_per_s": flops / ms / 1e6, "gb_per_s": moved / ms / 1e6}
+                    point.gflops_per_s, point.gb_per_s = flops / ms / 1e6, moved / ms / 1e6
             if self.computes:
-                row |= {"bound": portion.bound(), "ceiling_share": portion.ceiling_share()}
-                row["most_gain"] = portion.most_gain(self.whole.ms)
-            rows.append(row)
-        return rows
+                point.bound, point.ceiling_share = portion.bound(), portion.peak_share()
+                point.most_gain = portion.most_gain(self.whole.ms)
+            points.append(point)
+        return points
 
-    def beats_its_ceiling(self) -> bool:
-        products = self.whole.limited_by(COMPUTE)
-        needed = sum((each.reached or 0) * each.line.busy_ms for each in products.rated)
-        return self.computes and needed > ABOVE_CEILING * products.ms
+    def exceeds_peak(self) -> bool:
+        matmuls = self.whole.limited_by(COMPUTE)
+        needed = sum((each.reached or 0) * each.line.busy_ms for each in matmuls.rated)
+        return self.computes and needed > ABOVE_PEAK * matmuls.ms
 
     def notes(self) -> list[str]:
-        above = (
-            "Its matrix products ran faster than the ceiling, so the shares of it are too high. "
-            "The ceiling is too low, or the trace has other types or fewer products than it shows."
-        )
-        return self.traced.notes + [above] * self.beats_its_ceiling()
+        notes = list(self.traced.notes)
+        if self.exceeds_peak():
+            notes.append(
+                "Its matrix multiplications ran faster than the peak, so the shares of the peak "
+                "are too high. Either the peak is too low, or the run used other types or fewer "
+                "multiplications than the trace shows."
+            )
+        return notes
 
     def matrix_dtype(self) -> str | None:
         """The one that most time is spent multiplying in."""

@@ -21,8 +21,8 @@ class Work(NamedTuple):
     matrix_dtype: str | None = None
 
 
-def _product(inputs: Inputs, first: int, width: int | None = None) -> Work:
-    """The tensors before `first` are added to the product. `width` is that of its elements."""
+def _matmul(inputs: Inputs, first: int, width: int | None = None) -> Work:
+    """The tensors before `first` are added to the result. `width` is that of its elements."""
     tensors = inputs.tensors[: first + 2]
     left, right = tensors[first:]
     columns = right.dims[-1] if len(right.dims) > 1 else 1
@@ -46,9 +46,9 @@ def _attention(inputs: Inputs, causal: int, backward: bool = False, length: int 
     pairs = queries * keys
     if inputs.values[causal : causal + 1] == ["True"]:
         # Torch lines the mask up with the first key, and FlashAttention with the last.
-        side = min(queries, keys)
-        beyond = queries - side if length == -2 else keys - side
-        pairs = side * (side + 1) // 2 + side * beyond
+        square = min(queries, keys)
+        beyond = queries - square if length == -2 else keys - square
+        pairs = square * (square + 1) // 2 + square * beyond
     heads = query.count // (queries * query.dims[-1])  # of all rows together
     scoring, mixing = (2 * heads * pairs * tensor.dims[-1] for tensor in (query, value))
     moved = query.bytes + key.bytes + value.bytes + heads * queries * value.dims[-1] * query.width
@@ -85,10 +85,11 @@ def _convolved(image: Tensor, weight: Tensor, outputs: int, times: int) -> Work:
 
 
 SDPA = "aten::_scaled_dot_product_"
-PRODUCTS: dict[str, Callable[[Inputs], Work]] = {
-    **{f"aten::{n}": partial(_product, first=0) for n in ["mm", "bmm", "mv", "dot"]},
+# The operators that multiply matrices, each with the formula for its work.
+MATMULS: dict[str, Callable[[Inputs], Work]] = {
+    **{f"aten::{n}": partial(_matmul, first=0) for n in ["mm", "bmm", "mv", "dot"]},
     **{
-        f"aten::{name}": partial(_product, first=1)
+        f"aten::{name}": partial(_matmul, first=1)
         for name in [
             "addmm",
             "addmm_",
@@ -99,8 +100,8 @@ PRODUCTS: dict[str, Callable[[Inputs], Work]] = {
             "_addmm_activation",
         ]
     },
-    "aten::_int_mm": partial(_product, first=0, width=4),
-    "aten::_scaled_mm": partial(_product, first=0, width=2),
+    "aten::_int_mm": partial(_matmul, first=0, width=4),
+    "aten::_scaled_mm": partial(_matmul, first=0, width=2),
     **dict.fromkeys(["aten::mkldnn_linear", "mkldnn::_linear_pointwise"], _linear),
     f"{SDPA}flash_attention_for_cpu": partial(_attention, causal=4),
     f"{SDPA}flash_attention": partial(_attention, causal=4),
@@ -205,7 +206,7 @@ def count_work(
     """`times` has each operator's own time. `None` stands for work that cannot be known."""
     widths = Counter(
         tensor.width
-        for inputs in {operator.inputs for operator in times if operator.name in PRODUCTS}
+        for inputs in {operator.inputs for operator in times if operator.name in MATMULS}
         if inputs
         for tensor in inputs.tensors[:1]
     )
@@ -216,31 +217,31 @@ def count_work(
         try:
             if inputs is None:
                 return Work(0, 0) if name.startswith("autograd::") and not on_gpu else None
-            if name in PRODUCTS:
-                return PRODUCTS[name](inputs)
+            if name in MATMULS:
+                return MATMULS[name](inputs)
             return streaming_work(name, inputs, usual_width, parameters, on_gpu)
         except NOT_AS_EXPECTED:
             return None
 
-    # Autocast wraps a product in another of its name, which has the types before the cast.
-    casting = {op.parent for op in times if op.parent and op.name == op.parent.name in PRODUCTS}
+    # Autocast wraps a matmul in another of its name, which has the types before the cast.
+    casting = {op.parent for op in times if op.parent and op.name == op.parent.name in MATMULS}
     own = {op: Work(0, 0) if op in casting else work_of(op.name, op.inputs) for op in times}
     found, within = dict(own), defaultdict(list)
     for operator, work in own.items():
-        if product := _outermost_product(operator, casting):
-            within[product].append(operator)
+        if matmul := _outermost_matmul(operator, casting):
+            within[matmul].append(operator)
         # On the host, an operator such as `mean` leaves its pass over memory to another.
         parent = operator.parent
-        if not on_gpu and parent and parent.name not in PRODUCTS:
+        if not on_gpu and parent and parent.name not in MATMULS:
             whole = own[parent]
             if whole and work and 2 * work.bytes >= whole.bytes:
                 found[parent] = Work(0, 0)
-    # A product hands its arithmetic down to a backend, or to smaller products. It is counted by
+    # A matmul hands its arithmetic down to a backend, or to smaller matmuls. It is counted by
     # the outermost shapes, for the operator under it that took longest.
-    for product, operators in within.items():
-        if not (work := work_of(product.name, product.inputs)):
+    for matmul, operators in within.items():
+        if not (work := work_of(matmul.name, matmul.inputs)):
             continue
-        able = [op for op in operators if op.name in PRODUCTS or found[op] is None] or operators
+        able = [op for op in operators if op.name in MATMULS or found[op] is None] or operators
         spent: Counter[str] = Counter()
         for operator in able:
             spent[operator.name] += round(times[operator])
@@ -250,13 +251,13 @@ def count_work(
     return found
 
 
-def is_product(operator: Span | None) -> bool:
-    return _outermost_product(operator, ()) is not None
+def is_matmul(operator: Span | None) -> bool:
+    return _outermost_matmul(operator, ()) is not None
 
 
-def _outermost_product(operator: Span | None, besides: Container[Span | None]) -> Span | None:
-    product = None
+def _outermost_matmul(operator: Span | None, besides: Container[Span | None]) -> Span | None:
+    matmul = None
     while operator:
-        product = operator if operator.name in PRODUCTS and operator not in besides else product
+        matmul = operator if operator.name in MATMULS and operator not in besides else matmul
         operator = operator.parent
-    return product
+    return matmul

@@ -12,11 +12,11 @@ EMBEDDING = "embedding"
 OPTIMIZER = "optimizer"
 COMMUNICATION = "communication"
 TRANSFERS = "transfers"
-MATRIX = "other matrix products"
+MATMUL = "other matrix products"
 OTHER = "other"
 GROUPS = [
     *(ATTENTION, FEED_FORWARD, NORMALISATION, EMBEDDING, OPTIMIZER),
-    *(MATRIX, TRANSFERS, COMMUNICATION, OTHER),
+    *(MATMUL, TRANSFERS, COMMUNICATION, OTHER),
 ]
 GRAPH = "(graph replay)"  # stands for the operators that a replayed graph hides
 

@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, TextIO
 
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 
 Event = dict[str, Any]
 
@@ -34,7 +34,9 @@ NUMBERS = re.compile(
 NOT_A_SPAN = re.compile(r'"ph":\s*"[^X]"')
 # Decimals, because a float holds a time since 1970 only to a quarter of a microsecond.
 DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
-HOW = "Write one with the profiler's `export_chrome_trace`, as .json or .json.gz."
+HOW_TO_EXPORT: Message = (
+    "Write one with the profiler's `export_chrome_trace`, as .json or .json.gz."
+)
 
 
 class TraceFile:
@@ -63,7 +65,7 @@ class TraceFile:
     def _listed(self, file: TextIO) -> Iterator[Event]:
         text = file.read(4 * AHEAD)
         if not (start := LIST_START.search(text)):
-            raise UserError(f"{self.name} is not a PyTorch profiler trace. {HOW}")
+            raise UserError(f"{self.name} is not a PyTorch profiler trace. {HOW_TO_EXPORT}")
         self._around, at, more = text[: start.start()], start.end(), True
         while True:
             if more and len(text) - at < AHEAD:
@@ -96,4 +98,4 @@ class TraceFile:
         if NOT_A_SPAN.search(broken):
             return None, end.end()
         shown = " ".join(broken[:200].split())[:100]
-        raise UserError(f"{self.name} has an event that cannot be read: {shown}… {HOW}")
+        raise UserError(f"{self.name} has an event that cannot be read: {shown}… {HOW_TO_EXPORT}")

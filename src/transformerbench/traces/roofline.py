@@ -12,18 +12,18 @@ from transformerbench.traces.records import Clock, Line, Traced
 
 DTYPES = ("fp32", "tf32", "fp16", "bf16", "int8")
 
-COMPUTE, MEMORY, OVERHEAD, TRANSFER, UNRATED = (
-    "compute",
-    "memory",
-    "overhead",
-    "transfer",
-    "unrated",
-)
+# What can limit an operator. It is unrated if its work, or the peak for that work, is unknown.
+COMPUTE = "compute"
+MEMORY = "memory"
+OVERHEAD = "overhead"
+TRANSFER = "transfer"
+UNRATED = "unrated"
+
 # A call of unknown work that is over this soon cannot have done much but start. On a GPU it also
 # stands in for the launch overhead where that was not measured.
 BRIEF_MS: dict[Clock, float] = {"gpu": 0.005, "host": 0.025}
 LONGEST_BOOKKEEPING_MS = 1.0  # an operator that should do nothing, but takes longer, did something
-NEARLY_ALL = 0.9  # of busy time. From less, a total or a rate would mislead
+NEARLY_ALL = 0.9  # of busy time. From less, a total or a throughput would mislead
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Peaks:
         return self.read_bytes_per_s or self.bytes_per_s
 
 
-def measured_peaks(ceilings: MeasuredPeaks) -> Peaks:
+def measured_peaks(measured: MeasuredPeaks) -> Peaks:
     best: dict[str, float] = {}
-    for probe in ceilings.probes:
+    for probe in measured.probes:
         if probe.seconds:
             key = probe.dtype or probe.quantity
             best[key] = max(best.get(key, 0), probe.amount / min(probe.seconds))
@@ -53,10 +53,10 @@ def measured_peaks(ceilings: MeasuredPeaks) -> Peaks:
 
 
 def advertised_peaks(gpu: str | None) -> Peaks | None:
-    if not (card := reported_gpu(gpu)):
+    if not (listed := reported_gpu(gpu)):
         return None
-    rates = {dtype: rate for dtype in DTYPES if (rate := card.flops_per_s(dtype))}
-    return Peaks("advertised", rates, card.gb_per_s * 1e9)
+    flops_per_s = {dtype: peak for dtype in DTYPES if (peak := listed.flops_per_s(dtype))}
+    return Peaks("advertised", flops_per_s, listed.gb_per_s * 1e9)
 
 
 def device_of(traced: Traced, gpu_here: str | None) -> str | None:
@@ -68,39 +68,40 @@ def device_of(traced: Traced, gpu_here: str | None) -> str | None:
 
 
 class Rated(NamedTuple):
+    """A line of a trace, with what limits it."""
+
     line: Line
     bound: str
-    reached: float | None  # its share of the ceiling. A cache can take it above 1
+    reached: float | None  # its share of the peak. A cache can take it above 1
 
     @property
     def least_ms(self) -> float:
-        """The part of its busy time that would remain at the ceiling."""
+        """The part of its busy time that would remain at the peak."""
         share = 1 if self.bound == UNRATED else min(1, self.reached or 0)
         return share * self.line.busy_ms
 
 
-def rate(line: Line, roof: Peaks | None, clock: Clock) -> Rated:
+def rate_line(line: Line, peaks: Peaks | None, clock: Clock) -> Rated:
     if line.group == COMMUNICATION:
         return Rated(line, COMMUNICATION, None)
     brief = line.ms <= line.calls * BRIEF_MS[clock]
     if line.group == TRANSFERS:
-        copy_rate = roof and roof.copy_bytes_per_s
-        reached = (
-            1e3 * line.bytes / copy_rate / line.ms if line.bytes and copy_rate and line.ms else None
-        )
+        reached = None
+        if peaks and peaks.copy_bytes_per_s and line.bytes and line.ms:
+            reached = 1e3 * line.bytes / peaks.copy_bytes_per_s / line.ms
         return Rated(line, OVERHEAD if brief else TRANSFER, reached)
     if line.flops == line.bytes == 0 or not line.ms:
         idle = line.ms <= line.calls * LONGEST_BOOKKEEPING_MS
         return Rated(line, OVERHEAD, 0) if idle else Rated(line, UNRATED, None)
-    if roof is None or line.flops is None or line.bytes is None:
+    if peaks is None or line.flops is None or line.bytes is None:
         return Rated(line, OVERHEAD if brief else UNRATED, None)
-    needs = {MEMORY: 1e3 * line.bytes / roof.bytes_per_s}
+    needs = {MEMORY: 1e3 * line.bytes / peaks.bytes_per_s}
     if line.matrix_dtype:
-        if line.matrix_dtype not in roof.flops_per_s:
+        if line.matrix_dtype not in peaks.flops_per_s:
             return Rated(line, OVERHEAD if brief else UNRATED, None)
-        needs[COMPUTE] = 1e3 * line.flops / roof.flops_per_s[line.matrix_dtype]
+        needs[COMPUTE] = 1e3 * line.flops / peaks.flops_per_s[line.matrix_dtype]
     bound = max(needs, key=needs.__getitem__)
-    launch_ms = 1e3 * roof.launch_seconds if roof.launch_seconds else BRIEF_MS[clock]
+    launch_ms = 1e3 * peaks.launch_seconds if peaks.launch_seconds else BRIEF_MS[clock]
     too_small = needs[bound] < line.calls * launch_ms
     return Rated(line, OVERHEAD if too_small else bound, needs[bound] / line.ms)
 
@@ -132,8 +133,8 @@ class Portion:
         bound = max(spent, key=spent.__getitem__)
         return None if bound == UNRATED else bound
 
-    def ceiling_share(self) -> float | None:
-        """How much of its time would remain at the ceilings, where nearly all of it has one."""
+    def peak_share(self) -> float | None:
+        """How much of its time would remain at the peaks, where nearly all of it has one."""
         rated = [each for each in self.rated if each.reached is not None or each.bound == OVERHEAD]
         known = Portion(rated, self.idle_ms)
         if not (any(each.reached for each in rated) and self._nearly_all(known)):
@@ -141,7 +142,7 @@ class Portion:
         return known.least_ms / known.ms
 
     def most_gain(self, whole_ms: float) -> float | None:
-        """How many times as fast a run of `whole_ms` would be, with this at its ceilings."""
+        """How many times as fast a run of `whole_ms` would be, with this at its peaks."""
         left = whole_ms - self.ms + self.least_ms
         return whole_ms / left if self.bound() and left > 1e-9 * whole_ms else None
 
@@ -155,5 +156,5 @@ class Portion:
         flops, moved = sum(x.flops or 0 for x in lines), sum(x.bytes or 0 for x in lines)
         return flops, moved, Portion(known + brief).ms
 
-    def _nearly_all(self, part: "Portion") -> bool:
-        return part.ms - part.idle_ms >= NEARLY_ALL * (self.ms - self.idle_ms)
+    def _nearly_all(self, known: "Portion") -> bool:
+        return known.ms - known.idle_ms >= NEARLY_ALL * (self.ms - self.idle_ms)

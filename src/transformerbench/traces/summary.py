@@ -2,16 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 from transformerbench.measure.records import MODULE
-from transformerbench.reporting.wording import counted, percent
 from transformerbench.traces import groups, timeline
-from transformerbench.traces.flops import Work, count_work, is_product
-from transformerbench.traces.parsing import HOW
+from transformerbench.traces.flops import Work, count_work, is_matmul
+from transformerbench.traces.parsing import HOW_TO_EXPORT
 from transformerbench.traces.records import Kernel, Line, Traced
 from transformerbench.traces.spans import CALL, OPERATOR, Span, Spans, read_spans
 from transformerbench.traces.timeline import launches, nest, own_stretches
@@ -21,7 +19,7 @@ NO_OPERATOR = "(outside any operator)"
 # Torch shows fp32 inputs either way. Only the kernel's name tells.
 TF32_KERNEL = re.compile(r"tf32|tensorop_s1688", re.IGNORECASE)
 NOTABLE_OVERLAP = 1.01
-NO_CUPTI = (
+NO_CUPTI: Message = (
     "the profiler could not load CUPTI (LD_LIBRARY_PATH may hide it) or lacked permission to use it"
 )
 
@@ -73,7 +71,7 @@ def summarise(path: Path, name: str) -> Traced:
         whole = max(operator.end for operator in operators) - operators[0].start
         idle = timeline.Idle({timeline.BETWEEN_OPERATORS: whole - timeline.covered(operators)})
     if not (busy := timeline.covered(work or operators)):
-        raise UserError(f"{name} holds no time in PyTorch operators or kernels. {HOW}")
+        raise UserError(f"{name} holds no time in PyTorch operators or kernels. {HOW_TO_EXPORT}")
     lines = sorted(map(_line, tallies.items()), key=lambda line: -line.busy_ms)
     calls = any(span.kind == CALL for span in spans.host)
     return Traced(
@@ -86,7 +84,7 @@ def summarise(path: Path, name: str) -> Traced:
         idle_ms={cause: ns / NS_PER_MS for cause, ns in idle.causes.items()},
         waits_most_in=idle.waits_most_in,
         lines=lines,
-        notes=list(_notes(spans, work, operators, busy)),
+        notes=_notes(spans, work, operators, busy),
     )
 
 
@@ -129,7 +127,7 @@ def _on_host(operators: list[Span], parameters: int | None) -> Tallies:
 
 
 def _key(call: Span, group: str | None) -> tuple[str, str, str]:
-    group = group or call.group or (groups.MATRIX if is_product(call) else groups.OTHER)
+    group = group or call.group or (groups.MATMUL if is_matmul(call) else groups.OTHER)
     if call.kind != OPERATOR:
         return group, groups.GRAPH if "GraphLaunch" in call.name else NO_OPERATOR, ""
     return group, call.name, call.inputs.shape if call.inputs else ""
@@ -162,7 +160,7 @@ def _unanswered(host: list[Span], work: list[Span]) -> list[bool]:
     return [s.correlation not in ran for s in host if s.kind == CALL and "LaunchKernel" in s.name]
 
 
-def _why_no_kernels(spans: Spans, calls: bool) -> str:
+def _why_no_kernels(spans: Spans, calls: bool) -> Message:
     if spans.timed_by_events:
         return "the old autograd profiler records no kernels; torch.profiler does"
     if calls:
@@ -173,34 +171,50 @@ def _why_no_kernels(spans: Spans, calls: bool) -> str:
     )
 
 
-def _notes(spans: Spans, work: list[Span], operators: list[Span], busy: int) -> Iterator[str]:
+def _notes(spans: Spans, work: list[Span], operators: list[Span], busy: int) -> list[str]:
+    notes = []
     if work and (left_out := len(spans.work) - len(work)):
-        yield f"Left out, since their launch is not in the trace: {counted(left_out, 'GPU event')}."
+        message = f"Left out, since their launch is not in the trace: {_events(left_out, 'GPU ')}."
+        notes.append(message)
     asked = _unanswered(spans.host, work)
     if work and (lost := sum(asked)):
-        yield (
+        message = (
             f"{lost:,} of {len(asked):,} launches have no kernel in the trace, so busy time may be "
             "too short. The recording ended before they ran, they were captured into a graph, or "
             "the profiler's buffers were full."
         )
+        notes.append(message)
     if (summed := sum(span.end - span.start for span in work)) > NOTABLE_OVERLAP * busy:
-        yield (
-            f"Kernels overlap: their times add up to {percent(summed / busy)} of busy time. The "
+        message = (
+            f"Kernels overlap: their times add up to {summed / busy:,.0%} of busy time. The "
             "breakdown splits each moment among the kernels that ran in it."
         )
+        notes.append(message)
     if len(spans.gpus) > 1:
-        yield f"{len(spans.gpus)} GPUs worked, and a moment counts as busy if any of them was."
+        message = f"{len(spans.gpus)} GPUs worked, and a moment counts as busy if any of them was."
+        notes.append(message)
     if spans.mended:
-        yield f"Not valid JSON, and so read without shapes: {counted(spans.mended, 'event')}."
+        message = f"Not valid JSON, and so read without shapes: {_events(spans.mended)}."
+        notes.append(message)
     if not operators:
-        yield (
+        message = (
             "It holds no operators. Record ProfilerActivity.CPU too, to learn what launched each "
             "kernel."
         )
+        notes.append(message)
     elif not any(operator.inputs for operator in operators):
-        yield "It holds no shapes, so FLOPs and bytes are unknown. Record with record_shapes=True."
+        message = (
+            "It holds no shapes, so FLOPs and bytes are unknown. Record with record_shapes=True."
+        )
+        notes.append(message)
     if operators and not any(span.name.startswith(MODULE) for span in spans.host):
-        yield (
+        message = (
             "It names no modules, so attention's projections cannot be told from feed-forward "
             "layers. Record with with_stack=True."
         )
+        notes.append(message)
+    return notes
+
+
+def _events(count: int, kind: str = "") -> Message:
+    return f"{count:,} {kind}{'event' if count == 1 else 'events'}"

@@ -2,32 +2,59 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from transformerbench.reporting.wording import counted, duration, shortened
 from transformerbench.traces.diagnosis import Cost, Diagnosis, ranked
 
-Row = dict[str, Any]
-
 NO_SHAPE = "(no shape)"
-COLUMNS = ["node", "parent", "level", "name", "calls", "ms", "share"]
 # How many an outline shows under each parent, and the least share of busy time for one.
 SHOWN = {"operator": (3, 0.03), "shape": (1, 0.08), "kernel": (1, 0.04)}
 
-DIFFERENCE_COLUMNS = ["level", "name", "baseline_ms", "ms", "difference_ms"]
+
+@dataclass(kw_only=True)
+class Node:
+    """A part of the time. The names are columns of breakdown.csv, and keys of `trace --json`."""
+
+    node: int  # its number, from 1
+    parent: int | None = None
+    level: str
+    name: str
+    calls: int | None = None
+    ms: float
+    share: float | None = None  # of its parent
 
 
-def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -> list[Row]:
+class OutlineEntry(NamedTuple):
+    node: Node
+    depth: int
+    group: str | None  # of operators, that the node is or lies in
+
+
+@dataclass(kw_only=True)
+class Difference:
+    """The names are columns of side_by_side.csv, and keys of `trace --json`."""
+
+    level: str
+    name: str
+    baseline_ms: float
+    ms: float
+    difference_ms: float
+
+
+def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -> list[Node]:
     """The nodes, each after its parent. `before` has the stages that precede the trace."""
-    rows: list[Row] = []
+    nodes: list[Node] = []
 
-    def add(parent: Row | None, level: str, name: str, ms: float, **more: Any) -> Row:
-        row: Row = dict.fromkeys(COLUMNS) | {"node": len(rows) + 1, "level": level, "name": name}
-        row |= {"ms": ms, **more}
+    def add(
+        parent: Node | None, level: str, name: str, ms: float, calls: int | None = None
+    ) -> Node:
+        node = Node(node=len(nodes) + 1, level=level, name=name, calls=calls, ms=ms)
         if parent:
-            row |= {"parent": parent["node"], "share": ms / parent["ms"] if parent["ms"] else None}
-        rows.append(row)
-        return row
+            node.parent, node.share = parent.node, ms / parent.ms if parent.ms else None
+        nodes.append(node)
+        return node
 
     busy_ms, idle_ms = diagnosis.traced.busy_ms, sum(diagnosis.idle_ms.values())
     wall = None
@@ -43,61 +70,70 @@ def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -
         for line, *_ in portion.rated:
             by_operator[line.operator].append(line)
         for cost in ranked(Cost(x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
-            operator = add(group, "operator", cost.name, cost.ms, calls=cost.calls)
+            operator = add(group, "operator", cost.name, cost.ms, cost.calls)
             for line in by_operator[cost.name]:
-                shape = add(
-                    operator, "shape", line.shape or NO_SHAPE, line.busy_ms, calls=line.calls
-                )
+                shape = add(operator, "shape", line.shape or NO_SHAPE, line.busy_ms, line.calls)
                 for kernel in line.kernels:
-                    add(shape, "kernel", kernel.name, kernel.busy_ms, calls=kernel.calls)
+                    add(shape, "kernel", kernel.name, kernel.busy_ms, kernel.calls)
     idle = add(running, "state", "idle", idle_ms)
     for cause, ms in sorted(diagnosis.idle_ms.items(), key=lambda item: -item[1]):
         add(idle, "cause", cause, ms)
-    return rows
+    return nodes
 
 
-def outline(rows: Sequence[Row]) -> list[Row]:
-    """Short enough for a page, with a `depth` and a `group`. What is left out is summed up."""
+def outline(nodes: Sequence[Node]) -> list[OutlineEntry]:
+    """A breakdown that is short enough for a page. What is left out is summed up."""
     children = defaultdict(list)
-    for row in rows:
-        children[row["parent"]].append(row)
-    busy_ms = next(row["ms"] for row in rows if row["level"] == "state")
+    for node in nodes:
+        children[node.parent].append(node)
+    busy_ms = next(node.ms for node in nodes if node.level == "state")
 
-    def walk(row: Row, depth: int, group: str | None) -> Iterator[Row]:
-        group, name = row["name"] if row["level"] == "group" else group, shortened(row["name"])
-        below = children[row["node"]]
-        if row["level"] == "operator" and not below[1:]:  # its only shape needs no row of its own
-            name += f" {below[0]['name']}" * (below[0]["name"] != NO_SHAPE)
-            below = children[below[0]["node"]]
-        yield row | {"name": name, "depth": depth, "group": group}
+    def walk(node: Node, depth: int, group: str | None) -> Iterator[OutlineEntry]:
+        if node.level == "group":
+            group = node.name
+        name, below = shortened(node.name), children[node.node]
+        if node.level == "operator" and len(below) == 1:  # its only shape needs no row of its own
+            if below[0].name != NO_SHAPE:
+                name += f" {below[0].name}"
+            below = children[below[0].node]
+        yield OutlineEntry(replace(node, name=name), depth, group)
         shown = below
-        if below and (level := below[0]["level"]) in SHOWN:
-            most, least = SHOWN[level]
-            shown = [child for child in below[:most] if child["ms"] >= least * busy_ms]
+        if below and below[0].level in SHOWN:
+            most, least = SHOWN[below[0].level]
+            shown = [child for child in below[:most] if child.ms >= least * busy_ms]
         for child in shown:
             yield from walk(child, depth + 1, group)
         if shown and (rest := below[len(shown) :]):
-            totals = {key: sum(child[key] for child in rest) for key in ("calls", "ms", "share")}
-            named = {"name": counted(len(rest), f"other {level}"), "depth": depth + 1}
-            yield rest[0] | totals | named | {"group": group}
+            yield OutlineEntry(_summed(rest), depth + 1, group)
 
-    return list(walk(rows[0], 0, None))
+    return list(walk(nodes[0], 0, None))
 
 
-def differences(baseline: Diagnosis, other: Diagnosis) -> list[dict[str, Any]]:
+def _summed(siblings: list[Node]) -> Node:
+    return replace(
+        siblings[0],
+        name=counted(len(siblings), f"other {siblings[0].level}"),
+        calls=sum(node.calls or 0 for node in siblings),
+        ms=sum(node.ms for node in siblings),
+        share=sum(node.share or 0 for node in siblings),
+    )
+
+
+def differences(baseline: Diagnosis, other: Diagnosis) -> list[Difference]:
     """Empty unless both have the same clock. Each level's differences add up, like its times."""
     if baseline.traced.clock != other.traced.clock:
         return []
-    rows = []
-    for (level, before), after in zip(
-        _levels(baseline).items(), _levels(other).values(), strict=True
-    ):
-        found = [
-            (level, name, old := before.get(name, 0), new := after.get(name, 0), new - old)
-            for name in before | after
-        ]
-        found.sort(key=lambda row: 0 if level == "state" else -abs(row[-1]))
-        rows += [dict(zip(DIFFERENCE_COLUMNS, row, strict=True)) for row in found]
+    rows, other_levels = [], _levels(other)
+    for level, before in _levels(baseline).items():
+        after, found = other_levels[level], []
+        for name in before | after:
+            old, new = before.get(name, 0), after.get(name, 0)
+            found.append(
+                Difference(level=level, name=name, baseline_ms=old, ms=new, difference_ms=new - old)
+            )
+        if level != "state":  # busy stays before idle
+            found.sort(key=lambda row: -abs(row.difference_ms))
+        rows += found
     return rows
 
 
@@ -115,15 +151,15 @@ def _levels(diagnosis: Diagnosis) -> dict[str, dict[str, float]]:
 
 def difference_words(names: tuple[str, str], baseline: Diagnosis, other: Diagnosis) -> str:
     if not (rows := differences(baseline, other)):
-        return f"{names[1]} cannot be set beside {names[0]}, since only one of them has GPU times."
-    parts = [row for row in rows if row["level"] == "operator" or row["name"] == "idle"]
-    most = max(parts, key=lambda row: abs(row["difference_ms"]))
+        return f"{names[1]} cannot be compared with {names[0]}: only one of them has GPU times."
+    causes = [row for row in rows if row.level == "operator" or row.name == "idle"]
+    most = max(causes, key=lambda row: abs(row.difference_ms))
     text = (
         f"{names[1]} runs for {duration(other.whole.ms / 1e3)}, and {names[0]} for "
         f"{duration(baseline.whole.ms / 1e3)}."
     )
-    if change := most["difference_ms"]:
-        what = "idle time" if most["level"] == "state" else shortened(most["name"])
+    if change := most.difference_ms:
+        what = "idle time" if most.level == "state" else shortened(most.name)
         text += (
             f" The largest change is {duration(abs(change) / 1e3)} "
             f"{'more' if change > 0 else 'less'} in {what}."

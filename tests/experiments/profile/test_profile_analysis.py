@@ -2,7 +2,7 @@
 
 import pytest
 
-from made_up import MACHINE
+from made_up import MACHINE, PLAIN
 from tracing import launch, on_gpu, op
 
 
@@ -35,11 +35,11 @@ def test_on_a_gpu_operators_get_kernel_time_and_no_kernels_means_unavailable(run
     assert "CUPTI" in run.warnings
 
 
-def test_a_profile_is_held_to_the_measured_ceilings_beside_the_advertised(run):
+def test_a_profile_is_compared_with_the_measured_peaks_beside_the_advertised(run):
     run.machine = MACHINE.model_copy(update={"gpus": ["Tesla T4"]})
     run.ceilings("cuda")
-    product = on_gpu(("aten::mm", 16_000, [3000, 3000], [3000, 1800]))  # 8 ms at the ceiling
-    run.profile("cuda", product, tokenize_seconds=0.25, copy_seconds=0.5)
+    matmul = on_gpu(("aten::mm", 16_000, [3000, 3000], [3000, 1800]))  # 8 ms at the peak
+    run.profile("cuda", matmul, tokenize_seconds=0.25, copy_seconds=0.5)
     tables = run.finish()
     assert [(r["measured"], r["advertised"], r["share"]) for r in tables["ceilings"]] == [
         (4050, pytest.approx(8100), pytest.approx(0.5)),
@@ -61,13 +61,34 @@ def test_a_profile_is_held_to_the_measured_ceilings_beside_the_advertised(run):
         ("running", 20),
     ]
     assert "is compute-bound" in run.findings
-    assert "faster than the measured ceiling" not in run.warnings
+    assert "faster than the measured peak" not in run.warnings
+    assert "The measured peaks are\n4,050 GFLOP/s in fp32 and 160 GB/s." in run.html
 
 
-def test_a_ceiling_that_a_profile_beats_is_flagged(run):
+def test_a_peak_that_a_profile_exceeds_is_flagged(run):
     run.ceilings("cuda", flops=1e12)
     run.profile(
         "cuda", on_gpu(("aten::mm", 16_000, [3000, 3000], [3000, 1800])), plain_seconds=[0.01]
     )
     assert "60.0% over a run without the profiler" in run.finish()["profiles"][0]["notes"]
+    assert "faster than the measured peak" in run.warnings
     assert "--forcerun ceilings" in run.warnings
+
+
+def test_a_profile_that_failed_has_a_row_with_its_settings_and_no_numbers(run):
+    run.add("profile", None, mode="training", **PLAIN)
+    tables = run.finish()
+    (row,) = tables["profiles"]
+    assert {column: cell for column, cell in row.items() if cell is not None} == {
+        "machine": MACHINE.name,
+        "device": "cpu",
+        "model": "a",
+        "dataset": "d",
+        "mode": "training",
+        **PLAIN,
+        "status": "failed",
+        "reason": "the job did not finish",
+    }
+    assert [(row["status"], row["self_ms"]) for row in tables["operators"]] == [("failed", None)]
+    assert tables["kernels"] == tables["breakdown"] == tables["roofline"] == []
+    assert "Profiling failed for a on d: the job did not finish." in run.warnings

@@ -1,7 +1,7 @@
 """Profiles and the study's own traces: where the time goes, what limits it, and what would help."""
 
 from collections.abc import Iterator
-from operator import itemgetter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from transformerbench.experiments.profile.records import Profile
@@ -9,117 +9,202 @@ from transformerbench.pipeline.files import TRACE
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    OUTCOME,
-    SUBJECT,
+    JobRow,
     ReportSection,
-    Row,
     SectionResult,
+    TableRow,
     disturbed,
-    frame,
     grouped,
-    results,
+    hidden,
+    job_results,
     subject,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import counted, listing, percent, shortened
 from transformerbench.traces import topdown
-from transformerbench.traces import topdown as side_by_side
 from transformerbench.traces.advice import advice, verdict_words
-from transformerbench.traces.diagnosis import ROOFLINE, Cost, Diagnosis, imported
+from transformerbench.traces.diagnosis import Cost, Diagnosis, RooflinePoint, imported
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import device_of
 from transformerbench.traces.summary import summarise
 
-AXES = [*SUBJECT, "mode", "engine", "dtype", "batch_size", "rows", "tokens"]
-SOURCE = ["trace", *OUTCOME]
-COST = ["rank", "self_ms", "share", "calls", *SOURCE]
-PROFILES = [
-    *(*AXES, "gpu", "clock", "busy_ms", "idle_ms", "plain_ms", "padding_share", "flops", "bytes"),
-    *("bound", "bound_share", "ceiling_share", "most_gain", "unrated_share", "ceilings"),
-    *("matrix_dtype", "ceiling_gflops_per_s", "ceiling_gb_per_s", "verdict", "advice", "notes"),
-    *SOURCE,
-]
-STAGES = {"loading": "load_seconds", "tokenizing": "tokenize_seconds", "copying": "copy_seconds"}
-CALLED_OUT = 3
+NAMED_IN_A_FINDING = 3  # of the costliest operators or kernels
 NOTABLY_SLOWER = 0.1
 
 
+@dataclass(kw_only=True)
+class TraceRow(JobRow):
+    """What all rows of one trace share. A trace that the study lists has none of these settings."""
+
+    mode: str | None = None
+    engine: str | None = None
+    dtype: str | None = None
+    batch_size: int | None = None
+    rows: int | None = None
+    tokens: int | None = None
+    padding_share: float | None = hidden()
+    stage_ms: dict[str, float] = hidden({})  # of what came before the trace
+
+
+@dataclass(kw_only=True)
+class ProfileRow(TraceRow):
+    gpu: str | None = None
+    clock: str | None = None
+    busy_ms: float | None = None
+    idle_ms: float | None = None
+    plain_ms: float | None = None  # the same work without the profiler
+    padding_share: float | None = None
+    flops: int | None = None
+    bytes: int | None = None
+    bound: str | None = None
+    bound_share: float | None = None
+    ceiling_share: float | None = None
+    most_gain: float | None = None
+    unrated_share: float | None = None
+    ceilings: str | None = None
+    matrix_dtype: str | None = None
+    ceiling_gflops_per_s: float | None = None
+    ceiling_gb_per_s: float | None = None
+    verdict: str | None = None
+    advice: str | None = None  # one sentence on each line
+    notes: str | None = None
+    trace: str | None = None
+
+
+@dataclass(kw_only=True)
+class BreakdownRow(topdown.Node, TraceRow):
+    trace: str | None = None
+
+
+@dataclass(kw_only=True)
+class RooflineRow(RooflinePoint, TraceRow):
+    trace: str | None = None
+
+
+@dataclass(kw_only=True)
+class OperatorRow(TraceRow):
+    operator: str | None = None
+    clock: str | None = None
+    rank: int | None = None
+    self_ms: float | None = None
+    share: float | None = None
+    calls: int | None = None
+    trace: str | None = None
+
+
+@dataclass(kw_only=True)
+class KernelRow(TraceRow):
+    kernel: str | None = None
+    rank: int | None = None
+    self_ms: float | None = None
+    share: float | None = None
+    calls: int | None = None
+    trace: str | None = None
+
+
+@dataclass(kw_only=True)
+class TracePair(TableRow):
+    trace: str | None = None
+    baseline: str | None = None
+
+
+@dataclass(kw_only=True)
+class DifferenceRow(topdown.Difference, TracePair):
+    pass
+
+
 class Case(NamedTuple):
-    row: Row
-    diagnosis: Diagnosis | None = None
+    job: TraceRow
+    diagnosis: Diagnosis | None = None  # `None` unless the job's status is ok
+
+
+Diagnosed = list[tuple[TraceRow, Diagnosis]]
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    own, given = list(_own(manifest)), list(_given(manifest))
-    rows: dict[str, list[Row]] = {
-        n: [] for n in ("profiles", "breakdown", "roofline", "operators", "kernels")
-    }
-    for row, diagnosis in own + given:
-        for name, found in _rows(row, diagnosis).items():
-            rows[name] += [row | each for each in found]
-    part = SectionResult(
-        {
-            "profiles": frame(rows["profiles"], PROFILES),
-            "breakdown": frame(rows["breakdown"], [*AXES, *topdown.COLUMNS, *SOURCE]),
-            "roofline": frame(rows["roofline"], [*AXES, *ROOFLINE, *SOURCE]),
-            "operators": frame(rows["operators"], [*AXES, "operator", "clock", *COST]),
-            "kernels": frame(rows["kernels"], [*AXES, "kernel", *COST]),
+    recorded, listed = list(_recorded(manifest)), list(_listed(manifest))
+    cases = recorded + listed
+    profiles = [_profile_row(*case) for case in cases]
+    breakdown = [
+        BreakdownRow.of(job, vars(node))
+        for job, diagnosis in _diagnosed(cases)
+        for node in topdown.breakdown(diagnosis, job.stage_ms)
+    ]
+    roofline = [
+        RooflineRow.of(job, vars(point))
+        for job, diagnosis in _diagnosed(cases)
+        for point in diagnosis.roofline()
+    ]
+    operators = [row for case in cases for row in _operator_rows(*case)]
+    kernels = [row for case in _diagnosed(cases) for row in _kernel_rows(*case)]
+    result = SectionResult(
+        tables={
+            "profiles": table_of(ProfileRow, profiles),
+            "breakdown": table_of(BreakdownRow, breakdown),
+            "roofline": table_of(RooflineRow, roofline),
+            "operators": table_of(OperatorRow, operators),
+            "kernels": table_of(KernelRow, kernels),
         },
-        list(_findings(own, given)),
-        list(_warnings(own, given)),
-        {"profiles": rows["profiles"]},
+        findings=list(_findings(_diagnosed(recorded), _diagnosed(listed))),
+        warnings=list(_warnings(recorded, listed)),
+        rows={"profiles": [vars(row) for row in profiles]},
     )
-    if given:
-        read, compared = [(row["trace"], d) for row, d in given if d], []
-        # GPU times and the host's cannot be compared.
-        for (first, baseline), *others in grouped(read, lambda case: case[1].traced.clock):
-            for name, diagnosis in others:
-                part.findings.append(
-                    side_by_side.difference_words((first, name), baseline, diagnosis)
-                )
-                found = side_by_side.differences(baseline, diagnosis)
-                compared += [{"trace": name, "baseline": first} | row for row in found]
-        part.tables["side_by_side"] = frame(
-            compared, ["trace", "baseline", *side_by_side.DIFFERENCE_COLUMNS]
-        )
-    return part
+    if listed:
+        differences, findings = _differences(_diagnosed(listed))
+        result.tables["side_by_side"] = table_of(DifferenceRow, differences)
+        result.findings += findings
+    return result
 
 
-def _own(manifest: Manifest) -> Iterator[Case]:
-    roofs = peaks_by_device(manifest)
-    for entry, row, profile in results(manifest, "profile", Profile):
-        row |= entry.settings | (profile.model_dump() if profile else {})
+def _diagnosed(cases: list[Case]) -> Diagnosed:
+    return [(job, diagnosis) for job, diagnosis in cases if diagnosis]
+
+
+def _recorded(manifest: Manifest) -> Iterator[Case]:
+    """The profiles that the study's jobs recorded."""
+    peaks = peaks_by_device(manifest)
+    for entry, shared, profile in job_results(manifest, "profile", Profile):
+        job = TraceRow.of(shared, entry.settings, profile or {})
         trace = entry.record.with_suffix(TRACE)
-        if row["status"] == "ok" and not trace.exists():
-            row |= {"status": "failed", "reason": f"its trace is gone; delete {entry.record} too"}
-        if row["status"] != "ok":
-            yield Case(row)
+        if job.status == "ok" and not trace.exists():
+            job.status, job.reason = "failed", f"its trace is gone; delete {entry.record} too"
+        if job.status != "ok":
+            yield Case(job)
             continue
         assert profile and profile.positions and profile.traced_seconds
-        row |= {"trace": trace.as_posix(), "padding_share": 1 - profile.tokens / profile.positions}
+        job.trace = trace.as_posix()
+        job.padding_share = 1 - profile.tokens / profile.positions
+        job.stage_ms = _stage_ms(profile)
         traced = summarise(trace, str(trace))
         computes = entry.device == "cpu" or traced.clock == "gpu"
-        slower = traced.busy_ms / (1e3 * min(profile.plain_seconds)) - 1
-        if computes and slower > NOTABLY_SLOWER:
+        traced_ms, plain_ms = 1e3 * profile.traced_seconds, 1e3 * min(profile.plain_seconds)
+        if computes and (slower := traced.busy_ms / plain_ms - 1) > NOTABLY_SLOWER:
             traced.notes.append(
                 f"Its busy time alone is {percent(slower)} over a run without the profiler, "
-                "through "
-                "the profiler or drift, so the shares of the ceilings are too low."
+                "because of the profiler or drift, so the shares of the peaks are too low."
             )
-        seconds = profile.traced_seconds, min(profile.plain_seconds)
-        yield Case(
-            row, Diagnosis(traced, roofs.get(entry.device), computes, *(1e3 * s for s in seconds))
-        )
+        yield Case(job, Diagnosis(traced, peaks.get(entry.device), computes, traced_ms, plain_ms))
 
 
-def _given(manifest: Manifest) -> Iterator[Case]:
-    roofs = peaks_by_device(manifest)
-    for entry, row, traced in results(manifest, "trace", Traced):
-        row["machine"] = roof = None
+def _stage_ms(profile: Profile) -> dict[str, float]:
+    stages = {
+        "loading": profile.load_seconds,
+        "tokenizing": profile.tokenize_seconds,
+        "copying": profile.copy_seconds,
+    }
+    return {stage: 1e3 * seconds for stage, seconds in stages.items() if seconds is not None}
+
+
+def _listed(manifest: Manifest) -> Iterator[Case]:
+    """The user's own traces, which belong to no machine unless the study says `here`."""
+    measured = peaks_by_device(manifest)
+    for entry, shared, traced in job_results(manifest, "trace", Traced):
+        job, peaks = TraceRow.of(shared, machine=None), None
         if traced and entry.trace in manifest.traces_from_here:
             device = device_of(traced, manifest.machine.gpu)
-            if roof := roofs.get(device):
-                row |= {"machine": manifest.machine_name, "device": device}
+            if peaks := measured.get(device):
+                job.machine, job.device = manifest.machine_name, device
             else:
                 cure = (
                     f"add {device} to `device`"
@@ -127,103 +212,140 @@ def _given(manifest: Manifest) -> Iterator[Case]:
                     else "it is not from this machine's GPU, or lacks its kernels"
                 )
                 traced.notes.append(
-                    f"It is not held to this machine's ceilings, despite `here`: {cure}."
+                    f"It is not compared with this machine's peaks, despite `here`: {cure}."
                 )
-        yield Case(row, imported(traced, roof) if traced else None)
+        yield Case(job, imported(traced, peaks) if traced else None)
 
 
-def _rows(row: Row, diagnosis: Diagnosis | None) -> dict[str, list[Row]]:
+def _profile_row(job: TraceRow, diagnosis: Diagnosis | None) -> ProfileRow:
     if diagnosis is None:
-        return {"profiles": [{}], "operators": [{}]}
-    traced, roof, dtype = diagnosis.traced, diagnosis.roof, diagnosis.matrix_dtype()
-    before = {name: 1e3 * row[key] for name, key in STAGES.items() if row.get(key) is not None}
-    flops_per_s = roof and roof.flops_per_s.get(dtype or "fp32")
-    no_kernels = [{"status": "skipped", "reason": traced.unavailable}]
-    summary = diagnosis.verdict() | {
-        **traced.model_dump(include={"gpu", "clock", "busy_ms"}),
-        "idle_ms": sum(diagnosis.idle_ms.values()),
-        "plain_ms": diagnosis.plain_ms,
-        "matrix_dtype": dtype,
-        "ceiling_gflops_per_s": flops_per_s and flops_per_s / 1e9,
-        "ceiling_gb_per_s": roof and roof.bytes_per_s / 1e9,
-        "verdict": f"It is {verdict_words(diagnosis)}",
-        "advice": "\n".join(_advice(row, diagnosis)) or None,
-        "notes": " ".join(diagnosis.notes()) or None,
-    }
-    return {
-        "profiles": [summary],
-        "breakdown": topdown.breakdown(diagnosis, before),
-        "roofline": diagnosis.roofline(),
-        "operators": [
-            r | {"clock": traced.clock} for r in _costs("operator", diagnosis.operators())
-        ],
-        "kernels": _costs("kernel", diagnosis.kernels()) if diagnosis.computes else no_kernels,
-    }
+        return ProfileRow.of(job)
+    traced, dtype = diagnosis.traced, diagnosis.matrix_dtype()
+    row = ProfileRow.of(
+        job,
+        vars(diagnosis.verdict()),
+        gpu=traced.gpu,
+        clock=traced.clock,
+        busy_ms=traced.busy_ms,
+        idle_ms=sum(diagnosis.idle_ms.values()),
+        plain_ms=diagnosis.plain_ms,
+        matrix_dtype=dtype,
+        verdict=f"It is {verdict_words(diagnosis)}",
+        advice="\n".join(_advice(job, diagnosis)) or None,
+        notes=" ".join(diagnosis.notes()) or None,
+    )
+    if peaks := diagnosis.peaks:
+        flops_per_s = peaks.flops_per_s.get(dtype or "fp32")
+        row.ceiling_gflops_per_s = flops_per_s and flops_per_s / 1e9
+        row.ceiling_gb_per_s = peaks.bytes_per_s / 1e9
+    return row
 
 
-def _costs(column: str, costs: list[Cost]) -> list[Row]:
-    total = sum(cost.ms for cost in costs)
+def _operator_rows(job: TraceRow, diagnosis: Diagnosis | None) -> list[OperatorRow]:
+    if diagnosis is None:
+        return [OperatorRow.of(job)]
     return [
-        {column: name, "rank": rank, "self_ms": ms, "share": ms / total, "calls": calls}
-        for rank, (name, ms, calls) in enumerate(costs, 1)
+        OperatorRow.of(job, columns, operator=name, clock=diagnosis.traced.clock)
+        for name, columns in _ranking(diagnosis.operators())
     ]
 
 
-def _advice(row: Row, diagnosis: Diagnosis) -> list[str]:
-    return advice(diagnosis, row.get("padding_share", 0))
+def _kernel_rows(job: TraceRow, diagnosis: Diagnosis) -> list[KernelRow]:
+    if not diagnosis.computes:
+        return [KernelRow.of(job, status="skipped", reason=diagnosis.traced.unavailable)]
+    ranking = _ranking(diagnosis.kernels())
+    return [KernelRow.of(job, columns, kernel=name) for name, columns in ranking]
 
 
-def _findings(own: list[Case], given: list[Case]) -> Iterator[str]:
-    """Of the profiles of one setting that agree, the longest speaks for all."""
-    setting = itemgetter("device", "mode", "engine", "dtype", "batch_size")
-    measured = [(row, diagnosis) for row, diagnosis in own if diagnosis]
-    for same in grouped(measured, lambda case: (setting(case[0]), case[1].bound)):
-        row, diagnosis = max(same, key=lambda case: case[1].whole.ms)
-        others = listing(subject(other) for other, _ in same if other is not row)
-        what = "A training step" if row["mode"] == "training" else "Inference"
+def _ranking(costs: list[Cost]) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each name, with the columns that operators and kernels share."""
+    total = sum(cost.ms for cost in costs)
+    for rank, (name, ms, calls) in enumerate(costs, 1):
+        yield name, {"rank": rank, "self_ms": ms, "share": ms / total, "calls": calls}
+
+
+def _differences(listed: Diagnosed) -> tuple[list[DifferenceRow], list[str]]:
+    """Each trace against the first with its clock, since GPU and host times cannot be compared."""
+    rows, findings = [], []
+    for (first, baseline), *others in grouped(listed, lambda case: case[1].traced.clock):
+        for job, diagnosis in others:
+            names = str(first.trace), str(job.trace)
+            findings.append(topdown.difference_words(names, baseline, diagnosis))
+            rows += [
+                DifferenceRow.of(vars(difference), trace=job.trace, baseline=first.trace)
+                for difference in topdown.differences(baseline, diagnosis)
+            ]
+    return rows, findings
+
+
+def _advice(job: TraceRow, diagnosis: Diagnosis) -> list[str]:
+    return advice(diagnosis, job.padding_share or 0)
+
+
+def _findings(recorded: Diagnosed, listed: Diagnosed) -> Iterator[str]:
+    """Of the profiles of one setting that have the same verdict, only the longest is described."""
+
+    def setting_and_bound(case: tuple[TraceRow, Diagnosis]) -> tuple[object, ...]:
+        job, diagnosis = case
+        return job.device, job.mode, job.engine, job.dtype, job.batch_size, diagnosis.bound
+
+    for same in grouped(recorded, setting_and_bound):
+        job, diagnosis = max(same, key=lambda case: case[1].whole.ms)
+        what = "A training step" if job.mode == "training" else "Inference"
         text = (
-            f"{what} of {subject(row)} ({row['engine']}, batch "
-            f"{min(row['rows'], row['batch_size'])}, "
-            f"{row['device']}) is {_findings_of(row, diagnosis)}"
+            f"{what} of {subject(job)} ({job.engine}, batch {_profiled_batch_size(job)}, "
+            f"{job.device}) is {_described(job, diagnosis)}"
         )
-        yield text + f" The verdict is the same for {others}." * bool(others)
-    for row, found in given:
-        if found:
-            yield f"The trace {row['trace']} is {_findings_of(row, found)}"
+        if others := listing(subject(other) for other, _ in same if other is not job):
+            text += f" The verdict is the same for {others}."
+        yield text
+    for job, diagnosis in listed:
+        yield f"The trace {job.trace} is {_described(job, diagnosis)}"
 
 
-def _findings_of(row: Row, diagnosis: Diagnosis) -> str:
+def _profiled_batch_size(job: TraceRow) -> int:
+    return min(job.rows or 0, job.batch_size or 0)
+
+
+def _described(job: TraceRow, diagnosis: Diagnosis) -> str:
+    """To follow "It is": the verdict, the costliest operators or kernels, and the first advice."""
     kind = "kernels" if diagnosis.traced.clock == "gpu" else "operators"
     costs = diagnosis.kernels() or diagnosis.operators()
     total = sum(cost.ms for cost in costs)
-    top = listing(f"{shortened(c.name)} ({percent(c.ms / total)})" for c in costs[:CALLED_OUT])
+    top = listing(
+        f"{shortened(cost.name)} ({percent(cost.ms / total)})"
+        for cost in costs[:NAMED_IN_A_FINDING]
+    )
     return " ".join(
-        [verdict_words(diagnosis), f"The costliest {kind} are {top}.", *_advice(row, diagnosis)[:1]]
+        [verdict_words(diagnosis), f"The costliest {kind} are {top}.", *_advice(job, diagnosis)[:1]]
     )
 
 
-def _warnings(own: list[Case], given: list[Case]) -> Iterator[str]:
-    yield from unfinished("Profiling", (row for row, _ in own))
-    yield from unfinished("The analysis", (row for row, _ in given))
-    yield from disturbed("profile", (row for row, _ in own))
+def _warnings(recorded: list[Case], listed: list[Case]) -> Iterator[str]:
+    yield from unfinished("Profiling", (job for job, _ in recorded))
+    yield from unfinished("The analysis", (job for job, _ in listed))
+    yield from disturbed("profile", (job for job, _ in recorded))
     if few := [
-        f"{subject(r)} ({counted(r['rows'], 'row')}, batch {r['batch_size']})"
-        for r, d in own
-        if d and r["rows"] < r["batch_size"]
+        f"{subject(job)} ({counted(_profiled_batch_size(job), 'row')}, batch {job.batch_size})"
+        for job, _ in _diagnosed(recorded)
+        if _profiled_batch_size(job) != job.batch_size
     ]:
         yield f"Too few rows to fill one batch, so a smaller one was profiled: {listing(few)}."
-    read = [(row, diagnosis) for row, diagnosis in own + given if diagnosis]
-    blind = [(row, d.traced.unavailable) for row, d in read if not d.computes]
-    for same in grouped(blind, lambda case: (case[0]["device"] == "mps", case[1])):
-        mps = same[0][0]["device"] == "mps"
+    diagnosed = _diagnosed(recorded + listed)
+    without_kernels = [
+        (job, "torch records no kernels on MPS" if job.device == "mps" else d.traced.unavailable)
+        for job, d in diagnosed
+        if not d.computes
+    ]
+    for same in grouped(without_kernels, lambda case: case[1]):
         yield (
-            f"GPU time is unavailable for {listing(subject(row) for row, _ in same)}, which shows "
-            f"the host's times: {'torch records no kernels on MPS' if mps else same[0][1]}."
+            f"GPU time is unavailable for {listing(subject(job) for job, _ in same)}, which shows "
+            f"the host's times: {same[0][1]}."
         )
-    if above := [subject(row) for row, d in read if row["machine"] and d.beats_its_ceiling()]:
+    if above := [subject(job) for job, d in diagnosed if job.machine and d.exceeds_peak()]:
         yield (
-            f"The matrix products of {listing(above)} ran faster than the measured ceiling, so the "
-            "shares of it are too high. Measure it again with --forcerun ceilings."
+            f"The matrix multiplications of {listing(above)} ran faster than the measured peak, so "
+            "their shares of it are too high. Measure it again with --forcerun ceilings."
         )
 
 
@@ -232,6 +354,14 @@ SECTIONS = (
         name="profile",
         steps=("profile", "trace"),
         analyse=analyse,
+        tables={
+            "profiles": ProfileRow,
+            "breakdown": BreakdownRow,
+            "roofline": RooflineRow,
+            "operators": OperatorRow,
+            "kernels": KernelRow,
+            "side_by_side": DifferenceRow,
+        },
         title="Where the time goes",
         templates=("profiles", "side_by_side"),
         figures="transformerbench.experiments.profile.figures",

@@ -1,14 +1,19 @@
-"""The roofline figure, and the colour and mark of each group of operators."""
+"""What the profiles' templates draw with: the roofline, the outline, and each group's look."""
 
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, Row, address
+from transformerbench.experiments.profile.analysis import (
+    BreakdownRow,
+    ProfileRow,
+    RooflineRow,
+    TraceRow,
+)
+from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
+from transformerbench.traces import topdown
 from transformerbench.traces.groups import GROUPS
 
 # Paul Tol's muted colours, so that no group looks like a model. The marks tell them apart in grey.
@@ -18,33 +23,45 @@ MARKS = dict(zip(GROUPS, "os^vDP<>X", strict=True))
 MARGIN = 3  # times, around all that is drawn
 
 
-def points(groups: Sequence[Row]) -> list[Row]:
-    return [row for row in groups if row["gflops_per_s"]]
+def of_profile(rows: Iterable[TraceRow], profile: ProfileRow) -> list[TraceRow]:
+    """Two names for one model or dataset share a trace, and each has its own rows."""
+    key = profile.trace, profile.model, profile.dataset
+    return [
+        row for row in rows if (row.trace, row.model, row.dataset) == key and row.status == "ok"
+    ]
+
+
+def outline(rows: Sequence[BreakdownRow]) -> list[topdown.OutlineEntry]:
+    return topdown.outline(rows)
+
+
+def points(groups: Sequence[RooflineRow]) -> list[RooflineRow]:
+    return [row for row in groups if row.gflops_per_s]
 
 
 @matplotlib.rc_context(STYLE)
-def figure(profile: Row, groups: Sequence[Row]) -> str:
+def roofline(profile: ProfileRow, groups: Sequence[RooflineRow]) -> str:
     axes = Figure(figsize=(WIDTH_INCHES, 1.9)).add_axes((0.125, 0.2, 0.635, 0.77))
-    peak, bandwidth = profile["ceiling_gflops_per_s"], profile["ceiling_gb_per_s"]
+    peak, bandwidth = profile.ceiling_gflops_per_s, profile.ceiling_gb_per_s
+    assert peak
+    assert bandwidth
     ridge, drawn = peak / bandwidth, points(groups)
-    across = [ridge, *(row["flops_per_byte"] for row in drawn)]
-    left, right = min(across) / MARGIN, max(across) * MARGIN
+    intensities = [row.flops_per_byte or 0 for row in drawn]
+    throughputs = [row.gflops_per_s or 0 for row in drawn]
+    left, right = min([ridge, *intensities]) / MARGIN, max([ridge, *intensities]) * MARGIN
     axes.plot(
         [left, ridge, right],
         [left * bandwidth, peak, peak],
         color=INK,
-        linestyle="-" if profile["ceilings"] == "measured" else "--",
-        label=f"{profile['ceilings']} ceiling",
+        linestyle="-" if profile.ceilings == "measured" else "--",
+        label=f"{profile.ceilings} peak",
     )
-    for row in drawn:
-        look = {
-            "marker": MARKS[row["group"]],
-            "color": COLOURS[row["group"]],
-            "label": row["group"],
-        }
-        axes.plot(row["flops_per_byte"], row["gflops_per_s"], ls="", ms=6.5, alpha=0.85, **look)
-    rates = [peak, left * bandwidth, *(row["gflops_per_s"] for row in drawn)]
-    axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(min(rates) / 2, max(rates) * 2))
+    for row, x, y in zip(drawn, intensities, throughputs, strict=True):
+        marker, colour = MARKS[row.group], COLOURS[row.group]
+        axes.plot(x, y, ls="", ms=6.5, alpha=0.85, marker=marker, color=colour, label=row.group)
+    heights = [peak, left * bandwidth, *throughputs]
+    axes.set(xscale="log", yscale="log")
+    axes.set(xlim=(left, right), ylim=(min(heights) / 2, max(heights) * 2))
     axes.set(xlabel="FLOPs per byte", ylabel="GFLOP/s")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(LogLocator(numticks=12))
@@ -53,9 +70,3 @@ def figure(profile: Row, groups: Sequence[Row]) -> str:
     axes.grid(color="#dddddd")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return address(axes)
-
-
-def of_profile(rows: Iterable[dict[str, Any]], profile: dict[str, Any]) -> list[dict[str, Any]]:
-    """Two names for one model or dataset share a trace, and each has its own rows."""
-    key = itemgetter("trace", "model", "dataset")
-    return [row for row in rows if key(row) == key(profile) and row["status"] == "ok"]
