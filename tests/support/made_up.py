@@ -1,6 +1,11 @@
 """A run made of records whose answers are known."""
 
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
+
+import jinja2
+from matplotlib.figure import Figure
 
 from project import ROOT
 from tracing import save
@@ -12,14 +17,30 @@ from transformerbench.measure.records import MeasuredPeaks, PeakProbe
 from transformerbench.pipeline.files import MANIFEST, TRACE, write_text
 from transformerbench.pipeline.manifest import Entry, Manifest, ModelNote
 from transformerbench.pipeline.records import Machine, Record
+from transformerbench.reporting import render
 from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
-from transformerbench.reporting.render import render_html
 
 MACHINE = Machine(
     cpu="Chip", cpu_model_number="1", architecture="x", logical_cores=2, memory_gib=8, gpus=[]
 )
 SECTIONS = report_sections(EXPERIMENTS)
 PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 8}
+
+
+class CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling the templates takes longer than filling them in, so all runs share the code."""
+
+    def __init__(self):
+        self.compiled = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self.compiled.get((bucket.key, bucket.checksum))
+
+    def dump_bytecode(self, bucket):
+        self.compiled[bucket.key, bucket.checksum] = bucket.code
+
+
+CACHING_ENVIRONMENT = partial(jinja2.Environment, bytecode_cache=CompiledTemplates())
 
 
 class Run:
@@ -87,14 +108,14 @@ class Run:
 
     def fold(self, number, truth, predicted, model="a", course=(), folds=2, **fields):
         common = {"classes": ["x", "y", "z"], "labelled_rows": 50, "train_rows": 5, "loss": 1}
-        trained = TrainingHistory(**{"train_seconds": 2, "step_losses": [1]} | dict(course))
+        history = TrainingHistory(**{"train_seconds": 2, "step_losses": [1]} | dict(course))
         scored = {
             "held_out": range(len(truth)),
             "truth": truth,
             "clusters": range(1000 * number, 1000 * number + len(truth)),
         }
         fold = Fold(
-            **common | fields, **scored, predicted=predicted, course=trained, train_tokens=60
+            **common | fields, **scored, predicted=predicted, course=history, train_tokens=60
         )
         settings = {"learning_rate": 5e-5, "epochs": 1, "fold": number, "folds": folds}
         self.add("finetune", fold, model, **PLAIN, **settings)
@@ -132,5 +153,18 @@ class Run:
         write_tables(self.aggregated)
         self.findings = " ".join(s.text for s in self.aggregated.summary.findings)
         self.warnings = " ".join(s.text for s in self.aggregated.summary.warnings)
-        self.html = render_html(SECTIONS, self.aggregated, ROOT / "report")
+        # Every run must get through the templates and the figures' code. Only drawing is put off.
+        with patch.object(Figure, "savefig"):
+            self._render()
+        self._html = None
         return {name: table.records() for name, table in self.aggregated.tables.items()}
+
+    @property
+    def html(self):
+        """The report of the last `finish`, with its figures drawn."""
+        self._html = self._html or self._render()
+        return self._html
+
+    def _render(self):
+        with patch.object(render, "Environment", CACHING_ENVIRONMENT):
+            return render.render_html(SECTIONS, self.aggregated, ROOT / "report")
