@@ -15,7 +15,7 @@ from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.timer import Timer
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import TelemetrySample
-from transformerbench.reporting.telemetry import _points, energy_of, summarise
+from transformerbench.reporting.telemetry import _points, energy_of, summarise_telemetry
 
 Times = namedtuple("Times", "user idle")
 READ = {
@@ -96,7 +96,7 @@ def test_without_a_driver_the_gpus_columns_are_empty(nvml, clock, monkeypatch, t
     nvml(broken=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
     with telemetry.Telemetry(visible_gpu()) as sampled:
         clock.spend(5)
-    row = summarise(sampled.readings)
+    row = vars(summarise_telemetry(sampled.readings))
     assert {value for column, value in row.items() if "gpu" in column} == {None}
     assert row["host_memory_peak_mib"] > 0
     assert not telemetry.senses_energy(None)
@@ -131,7 +131,7 @@ def test_idling_is_no_throttling(nvml, clock, bits, reasons):
 
 
 def test_a_jobs_row_weights_readings_by_time_and_keeps_both_ends():
-    row = summarise(
+    summary = summarise_telemetry(
         readings(
             seconds=[0, 3, 4],
             host_cpu_share=[None, 1, 0],
@@ -142,6 +142,7 @@ def test_a_jobs_row_weights_readings_by_time_and_keeps_both_ends():
         ),
         "cuda",
     )
+    row = vars(summary)
     assert [row[f"gpu_memory_{when}_mib"] for when in ("before", "peak", "after")] == [5, 9, 7]
     keys = ["host_cpu_share", "host_cpu_peak_share", "gpu_busy_share", "gpu_throttled_share"]
     assert [row[key] for key in keys] == pytest.approx([0.75, 1, 0.3, 0.25])
@@ -156,10 +157,10 @@ def test_throttling_is_a_share_of_busy_time_and_survives_thinning():
         gpu_power_w=[70 + 630 * on for on in burst],
         gpu_throttling=[["heat"] * on for on in burst],
     )
-    assert summarise(seen)["gpu_throttled_share"] == 1
+    assert summarise_telemetry(seen).gpu_throttled_share == 1
     points = _points(seen)
     assert len(points) == 201
-    assert [(p["seconds"], p["gpu_power_w"]) for p in points if p["gpu_throttled"]] == [(705, 700)]
+    assert [(p.seconds, p.gpu_power_w) for p in points if p.gpu_throttled] == [(705, 700)]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Machines and dates side by side, on records whose answers are known."""
 
+import errno
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import stats
 
 from made_up import MACHINE, Run
 from tiny import read_csv
+from transformerbench.cli import compare as command
 from transformerbench.cli.main import main
 
 OTHER = MACHINE.model_copy(update={"cpu": "Other chip"})
@@ -80,6 +83,12 @@ def stored(here):
     return store
 
 
+@pytest.fixture
+def no_pdf(monkeypatch):
+    """The PDF takes most of the command's time, and one test of it is enough."""
+    monkeypatch.setattr(command, "can_write_pdf", lambda: False)
+
+
 def compared(capsys, *arguments):
     main(["compare", *arguments, "--json"])
     return json.loads(capsys.readouterr().out)
@@ -99,6 +108,7 @@ def test_compare_gives_welchs_interval_and_what_differs(stored, capsys):
     assert "torch" in {row["property"] for row in found["environments"] if row["differs"]}
     assert read_csv(Path("comparison/speedups.csv"))[0]["side"] == "<june>"
     assert "&lt;june&gt; against may" in Path("comparison/comparison.html").read_text()
+    assert Path(found["report"]).read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize(
@@ -110,6 +120,7 @@ def test_compare_gives_welchs_interval_and_what_differs(stored, capsys):
         ({"padded": [[0.8], [1.5], [2.5]]}, False),  # large, but unsure
     ],
 )
+@pytest.mark.usefixtures("no_pdf")
 def test_only_a_significant_slowdown_or_a_new_failure_fails(later, fails, stored, capsys):
     stored("before", padded=[[0.999], [1], [1.001]])
     stored("after", **later)
@@ -133,8 +144,25 @@ def test_only_a_significant_slowdown_or_a_new_failure_fails(later, fails, stored
         ({}, "before nowhere", "no folder of results"),
     ],
 )
+@pytest.mark.usefixtures("no_pdf")
 def test_compare_never_passes_for_lack_of_evidence(later, arguments, message, stored):
     stored("before", padded=times(1))
     stored("after", **{"padded": times(1)} | later)
     with pytest.raises(SystemExit, match=message):
         main(["compare", *arguments.split()])
+
+
+@pytest.mark.parametrize(
+    ("fails", "number"),
+    [("os.fsync", errno.ENOSPC), ("os.mkdir", errno.EROFS), ("os.unlink", errno.EACCES)],
+)
+def test_a_full_or_read_only_folder_gives_a_message(fails, number, stored, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    stored("before", padded=times(1))
+    stored("after", padded=times(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(fails, refuse)
+        with pytest.raises(SystemExit, match=f"comparison to out: {os.strerror(number)}.*--output"):
+            main(["compare", "before", "after", "--output", "out"])

@@ -15,8 +15,13 @@ from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Cleaned, Described, Tokenized
 from transformerbench.errors import UserError
 from transformerbench.pipeline.files import TABLES
-from transformerbench.pipeline.records import Outcome, Unread, read_record, write_failure
-from transformerbench.pipeline.records import TelemetrySample as Sensed
+from transformerbench.pipeline.records import (
+    Outcome,
+    TelemetrySample,
+    Unread,
+    read_record,
+    write_failure,
+)
 from transformerbench.reporting.render import render_pdf
 
 
@@ -24,7 +29,8 @@ def test_energy_throttling_and_neighbours_reach_the_report(run):
     def watched(seconds, joules, **more):
         shared = {"host_memory_mib": 1, "gpu_clock_mhz": 900, **more}
         return [
-            Sensed(seconds=s, gpu_energy_j=j, **shared) for s, j in [(0, 5), (seconds, 5 + joules)]
+            TelemetrySample(seconds=s, gpu_energy_j=j, **shared)
+            for s, j in [(0, 5), (seconds, 5 + joules)]
         ]
 
     run.machine = MACHINE.model_copy(update={"gpus": ["Tesla T4"]})
@@ -106,6 +112,7 @@ def test_the_data_section_gives_counts_shares_and_lengths(run):
         "vocabulary lacks: 10.0% for a",
     ):
         assert text in run.warnings
+    assert "dashed lines mark where rows are truncated" in run.html
 
 
 def test_a_job_that_never_started_gives_the_reason_of_the_one_before_it(run):

@@ -5,15 +5,16 @@ import sys
 from pathlib import Path
 
 from transformerbench.cli.terminal import show_fact, show_table
-from transformerbench.errors import UserError, printable
+from transformerbench.errors import StorageError, UserError, printable
 from transformerbench.experiments.registry import EXPERIMENTS
 from transformerbench.pipeline.files import WORKFLOW, replacing, write_text
+from transformerbench.pipeline.summary import ResultTable
 from transformerbench.pipeline.system import can_write_pdf, missing_pango
 from transformerbench.reporting.aggregate import as_table, report_sections, write_csv
-from transformerbench.reporting.compare import analyse, regressions
+from transformerbench.reporting.compare import RunComparison, SpeedupRow, compare_runs
 from transformerbench.reporting.machines import open_folder
 from transformerbench.reporting.render import render_comparison, render_pdf
-from transformerbench.reporting.tables import ENDINGS, Row, grouped
+from transformerbench.reporting.tables import ENDINGS, grouped
 from transformerbench.reporting.wording import duration, figure
 
 SLOWER = 3  # the exit status; 1 and 2 are errors
@@ -22,72 +23,93 @@ SLOWER = 3  # the exit status; 1 and 2 are errors
 def compare(folders: list[Path], output: Path, as_json: bool, fail_if_slower: bool) -> None:
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UserError("A folder is named twice.")
-    sides = [side for place, folder in enumerate(folders) for side in open_folder(folder, place)]
-    if not sides[1:]:
+    runs = [run for place, folder in enumerate(folders) for run in open_folder(folder, place)]
+    if len(runs) < 2:
         raise UserError(f"{folders[0]} holds one device of one machine. Name a second folder.")
-    part = analyse(report_sections(EXPERIMENTS), sides)
-    tables = {name: as_table(table) for name, table in part.tables.items()}
-    rows = {name: table.records() for name, table in tables.items()}
-    if not rows["speedups"]:
-        raise UserError(" ".join(["There is nothing to compare.", *part.warnings]))
+    comparison = compare_runs(report_sections(EXPERIMENTS), runs)
+    if not comparison.speedups:
+        raise UserError(" ".join(["There is nothing to compare.", *comparison.warnings]))
 
-    for name, table in tables.items():
-        write_csv(output / f"{name}.csv", table)
-    models = list(dict.fromkeys(model.name for side in sides for model in side.manifest.models))
-    html = render_comparison(rows, part.findings, part.warnings, models, WORKFLOW / "report")
-    write_text(report := output / "comparison.html", html)
-    report.with_suffix(".pdf").unlink(missing_ok=True)
-    if can_write_pdf():
-        with replacing(report := report.with_suffix(".pdf")) as scratch:
-            scratch.write_bytes(render_pdf(html)[0])
-    else:
-        print(missing_pango(), file=sys.stderr)
+    tables = {name: as_table(table) for name, table in comparison.as_section().tables.items()}
+    models = list(dict.fromkeys(model.name for run in runs for model in run.manifest.models))
+    html = render_comparison(comparison, models, WORKFLOW / "report")
+    try:
+        report = _write(output, tables, html)
+    except (StorageError, OSError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        problem = cause.strerror if isinstance(cause, OSError) else None
+        raise UserError(
+            f"Cannot write the comparison to {output}: {problem or cause}. Name another folder "
+            "with --output."
+        ) from error
 
-    slower = regressions(rows["speedups"])
     if as_json:
-        said = {"findings": part.findings, "warnings": part.warnings, "regressions": slower}
-        print(json.dumps(said | rows | {"report": str(report)}, indent=2))
+        sentences = {
+            "findings": comparison.findings,
+            "warnings": comparison.warnings,
+            "regressions": comparison.regressions(),
+        }
+        rows = {name: table.records() for name, table in tables.items()}
+        print(json.dumps({**sentences, **rows, "report": str(report)}, indent=2))
     else:
-        _show(rows)
-        print()
-        for title, texts in (("Finding", part.findings), ("Warning", part.warnings)):
-            for text in texts:
-                show_fact(title, text)
+        _show(comparison)
         show_fact("Report", str(report))
     if fail_if_slower:
-        _judge(slower, rows["speedups"], [side.name for side in sides if side.folder])
+        _fail_if_slower(comparison, [run.name for run in runs if run.folder])
 
 
-def _judge(slower: list[str], speedups: list[Row], later: list[str]) -> None:
-    if slower:
+def _write(output: Path, tables: dict[str, ResultTable], html: str) -> Path:
+    """Returns the report to open, which is the PDF if one can be made."""
+    page, pdf = output / "comparison.html", output / "comparison.pdf"
+    for name, table in tables.items():
+        write_csv(output / f"{name}.csv", table)
+    write_text(page, html)
+    pdf.unlink(missing_ok=True)  # an earlier one must not pass for this comparison
+    if not can_write_pdf():
+        print(missing_pango(), file=sys.stderr)
+        return page
+    with replacing(pdf) as scratch:
+        scratch.write_bytes(render_pdf(html)[0])
+    return pdf
+
+
+def _fail_if_slower(comparison: RunComparison, later: list[str]) -> None:
+    """`later` are the runs outside the first folder. Lack of evidence must not pass either."""
+    if slower := comparison.regressions():
         print(printable("\n  ".join(["Significantly slower:", *slower])), file=sys.stderr)
         sys.exit(SLOWER)
-    tested = {row["side"] for row in speedups if row["p_adjusted"] is not None}
-    if untested := [name for name in later if name not in tested] or ([] if tested else ["it"]):
+    tested = {row.side for row in comparison.speedups if row.p_adjusted is not None}
+    untested = [name for name in later if name not in tested]
+    if untested or not tested:
         raise UserError(
-            f"Whether {untested[0]} became slower cannot be told: none of its measurements has a "
-            "match with an interval."
+            f"Whether {untested[0] if untested else 'it'} became slower cannot be told: none of "
+            "its measurements has a match with an interval."
         )
 
 
-def _show(rows: dict[str, list[Row]]) -> None:
-    for same in grouped(rows["speedups"], lambda row: row["side"]):
-        header = [f"{same[0]['side']} against {same[0]['baseline']}", "Before", "Now", "Speed"]
-        show_table([*header, "95% interval", "Verdict"], list(map(_line, same)))
+def _show(comparison: RunComparison) -> None:
+    for rows in grouped(comparison.speedups, lambda row: row.side):
+        header = [f"{rows[0].side} against {rows[0].baseline}", "Before", "Now", "Speed"]
+        show_table([*header, "95% interval", "Verdict"], list(map(_cells, rows)))
     print()
-    for same in grouped((r for r in rows["environments"] if r["differs"]), lambda r: r["property"]):
-        values = " | ".join(row["value"] or "none" for row in same)
-        show_fact("Differs", f"{same[0]['property']}: {values}")
+    differing = (row for row in comparison.environments if row.differs)
+    for same in grouped(differing, lambda row: row.property):
+        values = " | ".join(row.value or "none" for row in same)
+        show_fact("Differs", f"{same[0].property}: {values}")
+    print()
+    for finding in comparison.findings:
+        show_fact("Finding", finding)
+    for warning in comparison.warnings:
+        show_fact("Warning", warning)
 
 
-def _line(row: Row) -> list[str]:
-    what = " on ".join(filter(None, [row["model"], row["dataset"]]))
-    ends = row["speedup_low"] and f"{figure(row['speedup_low'])} to {figure(row['speedup_high'])}"
+def _cells(row: SpeedupRow) -> list[str]:
+    what = " on ".join(filter(None, [row.model, row.dataset]))
     return [
-        f"{row['quantity']}: {row['setting']}; {what}",
-        duration(row["baseline_seconds"]),
-        duration(row["seconds"]),
-        figure(row["speedup"]),
-        ends or "",
-        (row["verdict"] or ENDINGS[row["status"]]).replace("not enough evidence", "unclear"),
+        "; ".join(filter(None, [f"{row.quantity}: {row.setting}", what])),
+        duration(row.baseline_seconds),
+        duration(row.seconds),
+        figure(row.speedup),
+        f"{figure(row.speedup_low)} to {figure(row.speedup_high)}" if row.speedup_low else "",
+        (row.verdict or ENDINGS[row.status]).replace("not enough evidence", "unclear"),
     ]

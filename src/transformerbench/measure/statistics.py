@@ -34,19 +34,19 @@ def geometric_mean(values: Sequence[float]) -> Estimate:
 
 
 def paired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
-    """For two that took turns in the same processes."""
+    """For two settings that took turns in the same processes."""
     return geometric_mean([b / s for s, b in zip(seconds, baseline, strict=True)])
 
 
 def unpaired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
-    """Welch's interval, for two that ran in processes of their own."""
+    """Welch's interval, for two settings that ran in processes of their own."""
     if min(len(seconds), len(baseline)) < 2:
         return Estimate(geometric_mean(baseline).value / geometric_mean(seconds).value, None, None)
     return _around(*_welch(seconds, baseline))
 
 
 def unpaired_p(seconds: Sequence[float], baseline: Sequence[float]) -> float | None:
-    """Two-sided, of the two being equally quick."""
+    """The two-sided p-value of Welch's test. One process gives none."""
     if min(len(seconds), len(baseline)) < 2:
         return None
     difference, variance, freedom = _welch(seconds, baseline)
@@ -57,11 +57,11 @@ def unpaired_p(seconds: Sequence[float], baseline: Sequence[float]) -> float | N
 
 def _welch(seconds: Sequence[float], baseline: Sequence[float]) -> tuple[float, float, float]:
     """The difference of the mean logarithms, its variance, and the degrees of freedom."""
-    sides = [np.log(baseline), np.log(seconds)]
-    difference = sides[0].mean() - sides[1].mean()
-    parts = [side.var(ddof=1) / len(side) for side in sides]
-    spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
-    return difference, sum(parts), sum(parts) ** 2 / spread if spread else 1
+    logs = [np.log(baseline), np.log(seconds)]
+    variances = [each.var(ddof=1) / len(each) for each in logs]  # of the two means
+    spread = sum(v**2 / (len(each) - 1) for v, each in zip(variances, logs, strict=True))
+    freedom = sum(variances) ** 2 / spread if spread else 1
+    return logs[0].mean() - logs[1].mean(), sum(variances), freedom
 
 
 def verdict(speedup: Estimate) -> str:
@@ -76,10 +76,10 @@ def verdict(speedup: Estimate) -> str:
 
 
 def effective_rows(values: Sequence[float], clusters: Sequence[int]) -> float:
-    """How many independent rows would give the mean of `values` as surely.
+    """How many independent rows would give the mean of `values` as precisely.
 
-    Rows of a cluster count for less the more alike they fare, and at worst by Kish's size. Few
-    clusters show that poorly, so the number is lowered as Korn and Graubard do.
+    Rows of a cluster are correlated, so they count for less, and at worst for Kish's effective
+    size. Few clusters estimate that poorly, so the number is lowered as Korn and Graubard do.
     """
     deviations = np.asarray(values, float) - np.mean(values)
     _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
@@ -93,6 +93,7 @@ def effective_rows(values: Sequence[float], clusters: Sequence[int]) -> float:
 
 
 def wilson(share: float, rows: float) -> tuple[float, float]:
+    """Wilson's score interval for a proportion."""
     weight = special.ndtri(0.975) ** 2 / rows
     centre = (share + weight / 2) / (1 + weight)
     margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
@@ -115,7 +116,7 @@ def fold_difference(
 
 
 def holm(ps: Sequence[float]) -> list[float]:
-    """Each p, adjusted for there being several."""
+    """Each p-value, with Holm's correction for multiple comparisons."""
     adjusted, highest = [0.0] * len(ps), 0.0
     for rank, index in enumerate(np.argsort(ps)):
         adjusted[index] = highest = min(1.0, max(highest, (len(ps) - rank) * ps[index]))

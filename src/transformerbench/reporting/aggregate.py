@@ -1,4 +1,4 @@
-"""Gathering every experiment's tables, findings and warnings."""
+"""Gathers the tables, findings and warnings of every section of the report, and writes them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,15 +32,18 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
     views = each_machine(manifest, records, once)
     judged = [step for section in sections if section.judges_outputs for step in section.steps]
     shared = {"data": datasets.analyse(manifest, judged)}
-    if views[1:]:
-        shared["machines"] = compare.analyse(sections, compared_runs(views, records))
-    own = [_parts(sections, view, records, first=view is views[0]) for view in views]
-    every = [part for parts in (shared, *own) for part in parts.values()]
+    if len(views) > 1:
+        runs = compared_runs(views, records)
+        shared["machines"] = compare.compare_runs(sections, runs).as_section()
+    by_machine = [_of_machine(sections, view, records, first=view is views[0]) for view in views]
+    every = [result for results in (shared, *by_machine) for result in results.values()]
     answers, shared["choices"] = decide(manifest, views, every)
-    said = [("", section, part) for section, part in shared.items()]
-    for view, parts in zip(views, own, strict=True):
-        prefix = f"{view.machine_name}: " if views[1:] else ""
-        said += [(prefix, section, part) for section, part in parts.items()]
+    prefixes = [f"{view.machine_name}: " if len(views) > 1 else "" for view in views]
+    findings, warnings = [], []
+    for prefix, results in [("", shared), *zip(prefixes, by_machine, strict=True)]:
+        for name, result in results.items():
+            findings += [Statement(section=name, text=prefix + text) for text in result.findings]
+            warnings += [Statement(section=name, text=prefix + text) for text in result.warnings]
     return Aggregated(
         manifest=manifest,
         summary=Summary(
@@ -49,8 +52,8 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
                 for entry in manifest.entries
             ),
             answers=answers,
-            findings=[Statement(section=s, text=at + t) for at, s, p in said for t in p.findings],
-            warnings=[Statement(section=s, text=at + t) for at, s, p in said for t in p.warnings],
+            findings=findings,
+            warnings=warnings,
         ),
         days=sorted({record.started[:10] for record in records.values()}),
         libraries={
@@ -64,26 +67,26 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
                 name=view.machine_name,
                 machine=view.machine,
                 threads=view.threads,
-                tables=_tables(parts),
+                tables=_tables(results),
             )
-            for view, parts in zip(views, own, strict=True)
+            for view, results in zip(views, by_machine, strict=True)
         ],
     )
 
 
-def _parts(
+def _of_machine(
     sections: Sequence[ReportSection], view: Manifest, records: Records, first: bool
 ) -> dict[str, SectionResult]:
-    """Of one machine. The first also has the telemetry of the jobs that belong to none."""
+    """By section. The first machine also has the telemetry of the jobs that belong to none."""
     steps = {entry.step for entry in view.entries}
-    parts = {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
+    results = {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
     paths = [e.record.as_posix() for e in view.entries if (first or e.machine) and not e.left_out]
-    watched = {path: records[path] for path in paths if path in records}
-    return parts | {"telemetry": telemetry.analyse(view, watched)}
+    monitored = {path: records[path] for path in paths if path in records}
+    return results | {"telemetry": telemetry.analyse(view, monitored)}
 
 
-def _tables(parts: dict[str, SectionResult]) -> dict[str, ResultTable]:
-    return {name: as_table(t) for part in parts.values() for name, t in part.tables.items()}
+def _tables(results: dict[str, SectionResult]) -> dict[str, ResultTable]:
+    return {name: as_table(t) for result in results.values() for name, t in result.tables.items()}
 
 
 def as_table(table: pd.DataFrame) -> ResultTable:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from dataclasses import dataclass, field
 from typing import Any
 
 from transformerbench.measure.statistics import (
@@ -15,138 +15,203 @@ from transformerbench.measure.statistics import (
 )
 from transformerbench.pipeline.files import digest
 from transformerbench.pipeline.manifest import Manifest, grid_words
-from transformerbench.reporting.machines import ComparedRun, environment_rows
+from transformerbench.reporting.machines import ComparedRun
 from transformerbench.reporting.tables import (
     ENDINGS,
     JobRow,
     ReportSection,
     Row,
     SectionResult,
+    TableRow,
     Timing,
     _typed,
     busy,
-    frame,
     grouped,
+    hidden,
+    table_of,
 )
 from transformerbench.reporting.wording import counted, figure, listing
 
-SPEEDUPS = [
-    *("side", "baseline", "quantity", "model", "dataset", "setting", "baseline_seconds", "seconds"),
-    *("speedup", "speedup_low", "speedup_high", "verdict", "p_adjusted", "regression"),
-    *("yardstick_speedup", "status", "reason"),
-]
-ENVIRONMENTS = ["property", "side", "value", "differs"]
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 
 
-def analyse(sections: Sequence[ReportSection], sides: list[ComparedRun]) -> SectionResult:
-    part, rows = SectionResult(), []
-    measured = {side: _timings(sections, side.manifest) for side in sides}
-    for side, baseline in _pairs(sides):
-        own = list(_compared(side, baseline, measured[side], measured[baseline]))
-        timed = [row for row in own if row["status"] == "ok"]
-        part.findings += [_finding(timed)] if timed else []
-        part.warnings += _warnings(side, baseline, own, measured)
-        rows += own
-    tested = [row for row in rows if row.get("p") is not None]
-    for row, p in zip(tested, holm([row["p"] for row in tested]), strict=True):
-        row |= {"p_adjusted": p, "regression": p < LEVEL and row["speedup"] < 1 / TIE}
-    part.tables["speedups"] = frame(rows, SPEEDUPS)
-    part.tables["environments"] = frame(environment_rows(sides), ENVIRONMENTS)
-    return part
+@dataclass(kw_only=True)
+class SpeedupRow(TableRow):
+    side: str = ""  # the run that is compared
+    baseline: str = ""
+    quantity: str = ""
+    model: str = ""
+    dataset: str | None = None
+    setting: str = ""
+    baseline_seconds: float | None = None
+    seconds: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    verdict: str | None = None
+    p_adjusted: float | None = None
+    regression: bool = False  # it became significantly slower, or stopped working
+    yardstick_speedup: float | None = None  # of the calibration workload
+    status: str = "ok"
+    reason: str | None = None
+    p: float | None = hidden()
+    disturbed: bool = hidden(False)
+
+
+@dataclass(kw_only=True)
+class EnvironmentRow(TableRow):
+    property: str = ""
+    side: str = ""  # the run
+    value: str | None = None
+    differs: bool = False  # between any two runs
+
+
+TABLES: dict[str, type[TableRow]] = {"speedups": SpeedupRow, "environments": EnvironmentRow}
+
+
+@dataclass
+class RunComparison:
+    speedups: list[SpeedupRow] = field(default_factory=list)
+    environments: list[EnvironmentRow] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def as_section(self) -> SectionResult:
+        tables = {
+            "speedups": table_of(SpeedupRow, self.speedups),
+            "environments": table_of(EnvironmentRow, self.environments),
+        }
+        return SectionResult(tables, self.findings, self.warnings)
+
+    def regressions(self) -> list[str]:
+        """One line for each run that has any."""
+        worse = (row for row in self.speedups if row.regression)
+        return [
+            f"{same[0].side}: {listing(map(_regression_words, same))}"
+            for same in grouped(worse, lambda row: row.side)
+        ]
+
+
+def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> RunComparison:
+    comparison = RunComparison(environments=_environment_rows(runs))
+    measured = {run: _timings(sections, run.manifest) for run in runs}
+    for run, baseline in _pairs(runs):
+        rows = list(_speedup_rows(run, baseline, measured[run], measured[baseline]))
+        if timed := [row for row in rows if row.status == "ok"]:
+            comparison.findings.append(_finding(timed))
+        comparison.warnings += _warnings(run, baseline, rows, measured)
+        comparison.speedups += rows
+    tested = [(row, row.p) for row in comparison.speedups if row.p is not None]
+    for (row, _), p in zip(tested, holm([p for _, p in tested]), strict=True):
+        assert row.speedup
+        row.p_adjusted = p
+        row.regression = p < SIGNIFICANCE_LEVEL and row.speedup < 1 / TIE
+    return comparison
 
 
 def _timings(sections: Sequence[ReportSection], manifest: Manifest) -> list[Timing]:
     return [each for section in sections if section.timings for each in section.timings(manifest)]
 
 
-def _pairs(sides: list[ComparedRun]) -> Iterator[tuple[ComparedRun, ComparedRun]]:
-    """The baseline is the most alike side of the first folder, or the earliest within one."""
-    first = [side for side in sides if side.folder == 0]
-    for side in sides[len(first) :] or sides[1:]:
-        earlier = [other for other in sides[: sides.index(side)] if other in first]
+def _pairs(runs: list[ComparedRun]) -> Iterator[tuple[ComparedRun, ComparedRun]]:
+    """The baseline is the most similar run of the first folder, or the earliest within one."""
+    first = [run for run in runs if run.folder == 0]
+    for run in runs[len(first) :] or runs[1:]:
+        earlier = [other for other in runs[: runs.index(run)] if other in first]
         likeness = [
-            (other.device == side.device, other.manifest.machine_name == side.manifest.machine_name)
+            (other.device == run.device, other.manifest.machine_name == run.manifest.machine_name)
             for other in earlier
         ]
-        yield side, earlier[likeness.index(max(likeness))]
+        yield run, earlier[likeness.index(max(likeness))]
 
 
-def _compared(
-    side: ComparedRun, baseline: ComparedRun, own: list[Timing], known: list[Timing]
-) -> Iterator[Row]:
+def _speedup_rows(
+    run: ComparedRun, baseline: ComparedRun, own: list[Timing], known: list[Timing]
+) -> Iterator[SpeedupRow]:
+    """One for each of the run's timings that the baseline has too."""
     before = {(t.quantity, t.model, t.setting, t.work): t for t in known}
     # A model goes by its name or, if that has changed, by its revision.
     named = {model.revision: model.name for model in baseline.manifest.models}
-    renamed = {model.name: named.get(model.revision, "") for model in side.manifest.models}
+    renamed = {model.name: named.get(model.revision, "") for model in run.manifest.models}
     for now in own:
         keys = [
-            (now.quantity, n, now.setting, now.work)
-            for n in (now.model, renamed.get(now.model, now.model))
+            (now.quantity, name, now.setting, now.work)
+            for name in (now.model, renamed.get(now.model, now.model))
         ]
         if not (old := next(filter(None, map(before.get, keys)), None)):
             continue
-        row = now._asdict() | {"side": side.name, "baseline": baseline.name}
-        row |= {"disturbed": now.disturbed or old.disturbed, "regression": False}
-        for column, timing in (("seconds", now), ("baseline_seconds", old)):
-            row[column] = geometric_mean(timing.seconds).value if timing.seconds else None
+        row = SpeedupRow.of(
+            now._asdict(),
+            side=run.name,
+            baseline=baseline.name,
+            seconds=geometric_mean(now.seconds).value if now.seconds else None,
+            baseline_seconds=geometric_mean(old.seconds).value if old.seconds else None,
+            disturbed=now.disturbed or old.disturbed,
+        )
         if now.seconds and old.seconds:
-            gain = unpaired_speedup(now.seconds, old.seconds)
-            row |= dict(zip(("speedup", "speedup_low", "speedup_high"), gain, strict=True))
-            row |= {"verdict": verdict(gain), "p": unpaired_p(now.seconds, old.seconds)}
-            if now.yardstick and old.yardstick and side.device == baseline.device:
-                row["yardstick_speedup"] = old.yardstick / now.yardstick
+            speedup = unpaired_speedup(now.seconds, old.seconds)
+            row.speedup, row.speedup_low, row.speedup_high = speedup
+            row.verdict, row.p = verdict(speedup), unpaired_p(now.seconds, old.seconds)
+            if now.yardstick and old.yardstick and run.device == baseline.device:
+                row.yardstick_speedup = old.yardstick / now.yardstick
         elif now.seconds:
-            row |= {"status": "skipped", "reason": f"on the baseline it {ENDINGS[old.status]}"}
+            row.status, row.reason = "skipped", f"on the baseline it {ENDINGS[old.status]}"
         else:
-            row["regression"] = bool(old.seconds) and now.status != "skipped"
+            row.regression = bool(old.seconds) and now.status != "skipped"
         yield row
 
 
-def _finding(timed: list[Row]) -> str:
-    gains = [row["speedup"] for row in timed]
-    span = " to ".join(dict.fromkeys([figure(min(gains)), figure(max(gains))]))
-    counts = Counter(row["verdict"] for row in timed).most_common()
+def _environment_rows(runs: list[ComparedRun]) -> list[EnvironmentRow]:
+    properties = dict.fromkeys(name for run in runs for name in run.environment)
+    return [
+        EnvironmentRow(
+            property=name,
+            side=run.name,
+            value=run.environment.get(name),
+            differs=len({each.environment.get(name) for each in runs}) > 1,
+        )
+        for name in properties
+        for run in runs
+    ]
+
+
+def _finding(timed: list[SpeedupRow]) -> str:
+    speedups = [row.speedup for row in timed if row.speedup]
+    span = " to ".join(dict.fromkeys([figure(min(speedups)), figure(max(speedups))]))
+    counts = Counter(row.verdict for row in timed).most_common()
     return (
-        f"{timed[0]['side']} ran at {span} times the speed of {timed[0]['baseline']}: "
+        f"{timed[0].side} ran at {span} times the speed of {timed[0].baseline}: "
         f"{listing(f'{word} in {count}' for word, count in counts)} of "
         f"{counted(len(timed), 'measurement')}."
     )
 
 
 def _warnings(
-    side: ComparedRun,
+    run: ComparedRun,
     baseline: ComparedRun,
-    rows: list[Row],
+    rows: list[SpeedupRow],
     measured: dict[ComparedRun, list[Timing]],
 ) -> Iterator[str]:
-    for each in (baseline, side):
+    for each, other in ((baseline, run), (run, baseline)):
         if (alone := len(measured[each]) - len(rows)) > 0:
-            other = side if each is baseline else baseline
             yield (
                 f"{other.name} has no match for {counted(alone, 'measurement')} of {each.name}. "
                 "A match needs the same model, settings, data, sample and seed."
             )
-    timed = [row for row in rows if row["status"] == "ok"]
-    if any(row["speedup_low"] is None for row in timed):
-        yield f"One process gives no interval for {side.name}. Raise `repeats` to 3 or more."
-    if busy := [row["model"] or "the kernels" for row in timed if row["disturbed"]]:
+    timed = [row for row in rows if row.status == "ok"]
+    if any(row.speedup_low is None for row in timed):
+        yield f"One process gives no interval for {run.name}. Raise `repeats` to 3 or more."
+    if names := [row.model or f"the {row.quantity} benchmark" for row in timed if row.disturbed]:
         yield (
-            f"Other programs ran beside {listing(busy)} on {side.name} or {baseline.name}, which "
+            f"Other programs ran beside {listing(names)} on {run.name} or {baseline.name}, which "
             "distorts their comparison."
         )
 
 
-def regressions(rows: list[Row]) -> list[str]:
-    return [
-        f"{same[0]['side']}: "
-        + listing(
-            f"{row['quantity']} of {row['model'] or 'a kernel'} ({row['setting']}) "
-            + (f"at {figure(row['speedup'])} times" if row["speedup"] else ENDINGS[row["status"]])
-            for row in same
-        )
-        for same in grouped((row for row in rows if row["regression"]), itemgetter("side"))
-    ]
+def _regression_words(row: SpeedupRow) -> str:
+    what = " of ".join(filter(None, [row.quantity, row.model]))
+    outcome = f"at {figure(row.speedup)} times" if row.speedup else ENDINGS[row.status]
+    return f"{what} ({row.setting}) {outcome}"
 
 
 def dataset_identity(manifest: Manifest, dataset: str) -> list[Any]:
@@ -159,7 +224,7 @@ def timing(
     quantity: str, row: JobRow | Row, seconds: list[float], *work: Any, more: str = ""
 ) -> Timing:
     """`more` tells it from others with the same grid settings. `work` must be equal for a match."""
-    row = _typed(row)
+    row = _typed(row)  # TRANSITIONAL
     return Timing(
         quantity=quantity,
         model=row.model or "",

@@ -1,89 +1,219 @@
-"""The datasets: how they were read, what they hold, and what each model makes of them."""
+"""The datasets: how they were read, what they hold, and how each model tokenizes them."""
 
-from collections.abc import Collection, Mapping
-from operator import itemgetter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
 from transformerbench.measure.statistics import counted_median
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.tables import (
-    OUTCOME,
-    Row,
+    JobRow,
     SectionResult,
-    frame,
+    TableRow,
     grouped,
-    results,
+    hidden,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import counted, listing, percent
 
-COLUMNS = {
-    "datasets": [
-        *("dataset", "rows", "duplicates", "mean_words", "median_words", "max_words", "classes"),
-        *("conflicting_texts", "conflicting_rows", "rows_without_text", "rows_without_label"),
-        *("format", "encoding", "synthetic", "stopwords", "cleaned_rows", "cleaned_mean_words"),
-        *OUTCOME,
-    ],
-    "labels": ["dataset", "label", "rows", "share"],
-    "languages": ["dataset", "language", "rows", "share"],
-    "words": ["dataset", "rank", "word", "count"],
-    "lengths": ["dataset", "model", "unit", "length", "rows"],
-    "tokens": [
-        *("machine", "model", "dataset", "rows", "tokens", "mean_tokens", "median_tokens"),
-        *("max_tokens", "length_limit", "truncated_rows", "truncated_share", "unknown_share"),
-        *("padding_share", "seconds", *OUTCOME),
-    ],
-}
 NOTABLE_UNKNOWN_SHARE = 0.05
 
-Tables = dict[str, list[Row]]
+
+@dataclass(kw_only=True)
+class DatasetRow(JobRow):
+    machine: str | None = hidden()
+    device: str | None = hidden()
+    model: str | None = hidden()
+    rows: int | None = None
+    duplicates: int | None = None
+    mean_words: float | None = None
+    median_words: float | None = None
+    max_words: int | None = None
+    classes: int | None = None
+    conflicting_texts: int | None = None
+    conflicting_rows: int | None = None
+    rows_without_text: int | None = None
+    rows_without_label: int | None = None
+    format: str | None = None
+    encoding: str | None = None
+    synthetic: bool = False
+    stopwords: str | None = None  # the languages whose stopwords were left out
+    cleaned_rows: int | None = None
+    cleaned_mean_words: float | None = None
+    labels: dict[str, int] = hidden({})  # the rows of each class
+
+
+@dataclass(kw_only=True)
+class LabelRow(TableRow):
+    dataset: str | None = None
+    label: str = ""
+    rows: int = 0
+    share: float = 0
+
+
+@dataclass(kw_only=True)
+class LanguageRow(TableRow):
+    dataset: str | None = None
+    language: str = ""
+    rows: int = 0
+    share: float = 0
+
+
+@dataclass(kw_only=True)
+class WordRow(TableRow):
+    dataset: str | None = None
+    rank: int = 0
+    word: str = ""
+    count: int = 0
+
+
+@dataclass(kw_only=True)
+class LengthRow(TableRow):
+    dataset: str | None = None
+    model: str | None = None  # `None` for lengths in words
+    unit: str = ""
+    length: int = 0
+    rows: int = 0
+
+
+@dataclass(kw_only=True)
+class TokensRow(JobRow):
+    device: str | None = hidden()
+    rows: int | None = None
+    tokens: int | None = None
+    mean_tokens: float | None = None
+    median_tokens: float | None = None
+    max_tokens: int | None = None
+    length_limit: int | None = None
+    truncated_rows: int | None = None
+    truncated_share: float | None = None
+    unknown_share: float | None = None
+    padding_share: float | None = None
+    seconds: float | None = None
+    own_code_unused: bool = hidden(False)
+
+
+TABLES: dict[str, type[TableRow]] = {
+    "datasets": DatasetRow,
+    "labels": LabelRow,
+    "languages": LanguageRow,
+    "words": WordRow,
+    "lengths": LengthRow,
+    "tokens": TokensRow,
+}
 
 
 def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     """`judged` are the steps whose results say little about a model with random weights."""
-    tables: Tables = {name: [] for name in COLUMNS}
+    datasets: dict[str | None, DatasetRow] = {}
+    labels: list[LabelRow] = []
+    languages: list[LanguageRow] = []
+    words: list[WordRow] = []
+    lengths: list[LengthRow] = []
+    tokens: list[TokensRow] = []
     warnings = _caveats(manifest, judged)
-    datasets = {}
-    for entry, row, prepared in results(manifest, "prepare", Prepared):
-        datasets[entry.dataset] = row
-        row["synthetic"] = entry.dataset in manifest.synthetic_datasets
-        if prepared:
-            warnings += _about(row, _add_prepared(prepared, row, tables))
-    tables["datasets"] = list(datasets.values())
-    described = list(results(manifest, "describe", Described))
-    for entry, row, description in described:
-        if description:
-            warnings += _about(row, _add_described(description, datasets[entry.dataset], tables))
-    cleaned = list(results(manifest, "clean", Cleaned))
-    for entry, row, cleaning in cleaned:
-        if cleaning and datasets[entry.dataset]["status"] == "ok":
-            warnings += _about(row, _add_cleaned(cleaning, datasets[entry.dataset]))
-    for _, row, tokenized in results(manifest, "tokenize", Tokenized):
-        tables["tokens"].append(row)
-        if tokenized:
-            _add_tokenized(tokenized, row, tables)
 
-    for tokens in grouped(tables["tokens"], itemgetter("dataset")):
-        warnings += _about(tokens[0], _token_notes([r for r in tokens if r["status"] == "ok"]))
-    if unused := [row["model"] for row in tables["tokens"] if row.get("own_code_unused")]:
-        warnings.append(
-            f"Transformers' code ran in place of the code that comes with {listing(unused)}. "
-            "`trust_remote_code: true` would run that."
-        )
-    warnings += unfinished("Preparation", tables["datasets"])
-    warnings += unfinished("Description", (row for _, row, _ in described))
-    warnings += unfinished("Cleaning", (row for _, row, _ in cleaned))
-    warnings += unfinished("Tokenization", tables["tokens"])
+    for _, job, prepared in job_results(manifest, "prepare", Prepared):
+        datasets[job.dataset] = _dataset_row(job, prepared, manifest)
+        if prepared:
+            labels += [
+                LabelRow(dataset=job.dataset, label=label, rows=rows, share=share)
+                for label, rows, share in _shares(prepared.labels)
+            ]
+            warnings += _about(job, _preparation_notes(prepared))
+
+    descriptions = list(job_results(manifest, "describe", Described))
+    for _, job, described in descriptions:
+        if described:
+            dataset = datasets[job.dataset]
+            dataset.median_words = counted_median(described.lengths)
+            dataset.max_words = max(described.lengths)
+            dataset.stopwords = ", ".join(described.stopwords)
+            lengths += _length_rows(dataset, "words", described.lengths)
+            languages += [
+                LanguageRow(dataset=job.dataset, language=language, rows=rows, share=share)
+                for language, rows, share in _shares(described.languages)
+            ]
+            words += [
+                WordRow(dataset=job.dataset, rank=rank, word=word, count=count)
+                for rank, (word, count) in enumerate(described.words.items(), 1)
+            ]
+            warnings += _about(job, _language_notes(described))
+
+    cleanings = list(job_results(manifest, "clean", Cleaned))
+    for _, job, cleaned in cleanings:
+        if cleaned and (dataset := datasets[job.dataset]).status == "ok":
+            dataset.cleaned_rows, dataset.cleaned_mean_words = cleaned.rows, cleaned.mean_words
+            warnings += _about(job, _cleaning_notes(cleaned, dataset))
+
+    for _, job, tokenized in job_results(manifest, "tokenize", Tokenized):
+        tokens.append(_tokens_row(job, tokenized))
+        if tokenized:
+            lengths += _length_rows(job, "tokens", tokenized.lengths)
+
+    warnings += _token_warnings(tokens)
+    warnings += unfinished("Preparation", datasets.values())
+    warnings += unfinished("Description", (job for _, job, _ in descriptions))
+    warnings += unfinished("Cleaning", (job for _, job, _ in cleanings))
+    warnings += unfinished("Tokenization", tokens)
     return SectionResult(
-        {name: frame(tables[name], COLUMNS[name]) for name in COLUMNS},
-        [],
-        warnings,
-        {"tokens": tables["tokens"]},
+        tables={
+            "datasets": table_of(DatasetRow, datasets.values()),
+            "labels": table_of(LabelRow, labels),
+            "languages": table_of(LanguageRow, languages),
+            "words": table_of(WordRow, words),
+            "lengths": table_of(LengthRow, lengths),
+            "tokens": table_of(TokensRow, tokens),
+        },
+        warnings=warnings,
+        rows={"tokens": [vars(row) for row in tokens]},
     )
 
 
-def _about(row: Row, notes: list[str]) -> list[str]:
-    return [f"{row['dataset']}: {note}" for note in notes]
+def _dataset_row(job: JobRow, prepared: Prepared | None, manifest: Manifest) -> DatasetRow:
+    row = DatasetRow.of(job, prepared or {}, synthetic=job.dataset in manifest.synthetic_datasets)
+    row.classes = len(row.labels) or None
+    if row.rows_without_label is None:  # without a label column, nothing can conflict
+        row.conflicting_texts = row.conflicting_rows = None
+    return row
+
+
+def _tokens_row(job: JobRow, tokenized: Tokenized | None) -> TokensRow:
+    if tokenized is None:
+        return TokensRow.of(job)
+    limit = tokenized.length_limit
+    truncated = sum(rows for length, rows in tokenized.lengths.items() if limit and length > limit)
+    return TokensRow.of(
+        job,
+        tokenized,
+        mean_tokens=tokenized.tokens / tokenized.rows,
+        median_tokens=counted_median(tokenized.lengths),
+        max_tokens=max(tokenized.lengths),
+        truncated_rows=truncated,
+        truncated_share=truncated / tokenized.rows,
+        unknown_share=tokenized.unknown_tokens / tokenized.tokens,
+        padding_share=1 - tokenized.tokens / tokenized.padded_positions,
+    )
+
+
+def _length_rows(job: JobRow, unit: str, lengths: Mapping[int, int]) -> list[LengthRow]:
+    return [
+        LengthRow(dataset=job.dataset, model=job.model, unit=unit, length=length, rows=rows)
+        for length, rows in sorted(lengths.items())
+    ]
+
+
+def _shares(counts: Mapping[str, int]) -> list[tuple[str, int, float]]:
+    """Each name with its count and its share, the commonest first."""
+    total = sum(counts.values())
+    ordered = sorted(counts.items(), key=lambda item: -item[1])
+    return [(name, count, count / total) for name, count in ordered]
+
+
+def _about(job: JobRow, notes: Iterator[str]) -> list[str]:
+    return [f"{job.dataset}: {note}" for note in notes]
 
 
 def _caveats(manifest: Manifest, judged: Collection[str]) -> list[str]:
@@ -93,8 +223,8 @@ def _caveats(manifest: Manifest, judged: Collection[str]) -> list[str]:
             f"The data in {listing(synthetic)} is synthetic, and any labels in it are "
             "model-labelled. It shows how the pipeline works, not how your data will fare."
         )
-    runs = {e.model for e in manifest.entries if e.step in judged}
-    if random := [m.name for m in manifest.models if m.random_weights and m.name in runs]:
+    used = {entry.model for entry in manifest.entries if entry.step in judged}
+    if random := [m.name for m in manifest.models if m.random_weights and m.name in used]:
         caveats.append(
             f"The weights of {listing(random)} are random, so any accuracy says nothing about "
             "the pretrained model."
@@ -102,102 +232,65 @@ def _caveats(manifest: Manifest, judged: Collection[str]) -> list[str]:
     return caveats
 
 
-def _shares(dataset: Row, column: str, counts: Mapping[str, int]) -> list[Row]:
-    total = sum(counts.values())
-    return [
-        {"dataset": dataset["dataset"], column: name, "rows": rows, "share": rows / total}
-        for name, rows in sorted(counts.items(), key=lambda item: -item[1])
-    ]
-
-
-def _lengths(row: Row, unit: str, lengths: Mapping[int, int]) -> list[Row]:
-    shared = {"dataset": row["dataset"], "model": row["model"], "unit": unit}
-    return [shared | {"length": length, "rows": rows} for length, rows in sorted(lengths.items())]
-
-
-def _add_prepared(prepared: Prepared, dataset: Row, tables: Tables) -> list[str]:
-    dataset |= prepared.model_dump() | {"classes": len(prepared.labels) or None}
-    if prepared.rows_without_label is None:
-        dataset |= {"conflicting_texts": None, "conflicting_rows": None}
-    tables["labels"] += _shares(dataset, "label", prepared.labels)
-    notes = list(prepared.notes)
+def _preparation_notes(prepared: Prepared) -> Iterator[str]:
+    yield from prepared.notes
     if prepared.rows_without_text:
-        notes.append(f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}.")
+        yield f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}."
     if unlabelled := prepared.rows_without_label:
-        notes.append(f"Left out of fine-tuning for lack of a label: {counted(unlabelled, 'row')}.")
+        yield f"Left out of fine-tuning for lack of a label: {counted(unlabelled, 'row')}."
     if prepared.conflicting_texts:
-        notes.append(
+        yield (
             f"Labels conflict for {counted(prepared.conflicting_texts, 'text')}, in "
             f"{prepared.conflicting_rows:,} rows. No model can get all of those right."
         )
-    return notes
 
 
-def _add_described(described: Described, dataset: Row, tables: Tables) -> list[str]:
-    dataset["median_words"] = counted_median(described.lengths)
-    dataset["max_words"] = max(described.lengths)
-    dataset["stopwords"] = ", ".join(described.stopwords)
-    tables["lengths"] += _lengths(dataset, "words", described.lengths)
-    tables["languages"] += (languages := _shares(dataset, "language", described.languages))
-    tables["words"] += [
-        {"dataset": dataset["dataset"], "rank": rank, "word": word, "count": count}
-        for rank, (word, count) in enumerate(described.words.items(), 1)
-    ]
-    notes, main = [], languages[0]
-    if main["language"] not in ("English", UNDETERMINED) and main["share"] > 0.5:
-        notes.append(
-            f"{percent(main['share'])} of the texts seem to be in {main['language']}. A model "
-            "that was not pretrained on it needs more tokens and learns less."
+def _language_notes(described: Described) -> Iterator[str]:
+    language, _, share = _shares(described.languages)[0]
+    if language not in ("English", UNDETERMINED) and share > 0.5:
+        yield (
+            f"{percent(share)} of the texts seem to be in {language}. A model that was not "
+            "pretrained on it needs more tokens and learns less."
         )
     if described.unspaced:
-        notes.append(
+        yield (
             "Words are counted between spaces, which some of its languages do not use. Go by "
             "the lengths in tokens."
         )
-    return notes
 
 
-def _add_cleaned(cleaned: Cleaned, dataset: Row) -> list[str]:
-    dataset |= {"cleaned_rows": cleaned.rows, "cleaned_mean_words": cleaned.mean_words}
-    notes = []
+def _cleaning_notes(cleaned: Cleaned, dataset: DatasetRow) -> Iterator[str]:
     if cleaned.emptied_rows:
-        notes.append(
-            f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}."
-        )
-    if lost := [repr(label) for label in dataset["labels"] if label not in cleaned.labels]:
-        notes.append(f"Cleaning left no row of {listing(lost)}, so fine-tuning has fewer classes.")
-    if cleaned.conflicting_rows > (dataset["conflicting_rows"] or 0):
-        notes.append(
+        yield f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}."
+    if lost := [repr(label) for label in dataset.labels if label not in cleaned.labels]:
+        yield f"Cleaning left no row of {listing(lost)}, so fine-tuning has fewer classes."
+    if cleaned.conflicting_rows > (before := dataset.conflicting_rows or 0):
+        yield (
             f"Cleaning makes texts with different labels equal: {cleaned.conflicting_rows:,} rows "
-            f"conflict after it, and {dataset['conflicting_rows']:,} before."
+            f"conflict after it, and {before:,} before."
         )
-    return notes
 
 
-def _add_tokenized(tokenized: Tokenized, row: Row, tables: Tables) -> None:
-    limit = tokenized.length_limit
-    cut = sum(rows for length, rows in tokenized.lengths.items() if limit and length > limit)
-    row |= tokenized.model_dump() | {
-        "mean_tokens": tokenized.tokens / tokenized.rows,
-        "median_tokens": counted_median(tokenized.lengths),
-        "max_tokens": max(tokenized.lengths),
-        "truncated_rows": cut,
-        "truncated_share": cut / tokenized.rows,
-        "unknown_share": tokenized.unknown_tokens / tokenized.tokens,
-        "padding_share": 1 - tokenized.tokens / tokenized.padded_positions,
-    }
-    tables["lengths"] += _lengths(row, "tokens", tokenized.lengths)
-
-
-def _token_notes(tokens: list[Row]) -> list[str]:
-    notes = []
-    if cut := [row for row in tokens if row["truncated_rows"]]:
-        shares = (
-            f"{percent(row['truncated_share'])} for {row['model']} ({row['length_limit']:,} tokens)"
-            for row in cut
+def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
+    for of_dataset in grouped(tokens, lambda row: row.dataset):
+        yield from _about(of_dataset[0], _token_notes(of_dataset))
+    if unused := [str(row.model) for row in tokens if row.own_code_unused]:
+        yield (
+            f"Transformers' code ran in place of the code that comes with {listing(unused)}. "
+            "`trust_remote_code: true` would run that."
         )
-        notes.append(f"Rows cut at the limit: {listing(shares)}.")
-    if blind := [row for row in tokens if row["unknown_share"] >= NOTABLE_UNKNOWN_SHARE]:
-        shares = (f"{percent(row['unknown_share'])} for {row['model']}" for row in blind)
-        notes.append(f"Tokens that the model's vocabulary lacks: {listing(shares)}.")
-    return notes
+
+
+def _token_notes(tokens: list[TokensRow]) -> Iterator[str]:
+    if truncated := [
+        f"{percent(row.truncated_share)} for {row.model} ({row.length_limit:,} tokens)"
+        for row in tokens
+        if row.truncated_rows
+    ]:
+        yield f"Rows truncated at the model's limit: {listing(truncated)}."
+    if unknown := [
+        f"{percent(row.unknown_share)} for {row.model}"
+        for row in tokens
+        if (row.unknown_share or 0) >= NOTABLE_UNKNOWN_SHARE
+    ]:
+        yield f"Tokens that the model's vocabulary lacks: {listing(unknown)}."

@@ -7,7 +7,6 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, cycle
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -22,12 +21,16 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
+from transformerbench.reporting.datasets import LengthRow
 from transformerbench.reporting.tables import grouped
+from transformerbench.reporting.telemetry import TimelineRow
 
 Row = dict[str, Any]
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Every bar is named too.
+# Okabe and Ito's colours and four of Paul Tol's, which colour-blind readers can tell apart.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442"]
+PALETTE += ["#332288", "#882255", "#117733", "#664400"]
+MARKERS = "osD^v<>P*X"
 INK = "#222222"
 WIDTH_INCHES = 6.9
 LABEL_CHARACTERS = 52
@@ -43,21 +46,19 @@ STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
 }
 
-# Each with its label, and the factor that gives the label's unit.
+# The timeline's columns, each with its label and the factor that gives the label's unit.
 QUANTITIES = {
     "host_cpu_share": ("CPU\nbusy, %", 100),
     "host_memory_mib": ("Host\nGiB", 1 / 1024),
     "gpu_busy_share": ("GPU\nbusy, %", 100),
     "gpu_memory_mib": ("GPU\nGiB", 1 / 1024),
     "gpu_power_w": ("Power,\nW", 1),
-    "gpu_temperature_c": ("Heat,\n°C", 1),
+    "gpu_temperature_c": ("Temp.,\n°C", 1),
     "gpu_clock_mhz": ("Clock,\nMHz", 1),
 }
 THROTTLED = "#D55E00"
 MOST_STEPS = 7
 NARROWEST = 0.45  # of the widest column, so that a short step has room for its name
-MARKERS = "osD^v<>P*X"
-PALETTE += ["#332288", "#882255", "#117733", "#664400"]  # and four of Paul Tol's
 
 
 class RowsChart(NamedTuple):
@@ -75,17 +76,17 @@ def model_colours(models: Sequence[str]) -> dict[str, str]:
 
 @matplotlib.rc_context(STYLE)
 def lengths(
-    series: Sequence[Sequence[Row]], limits: Sequence[int], colours: Mapping[str, str]
+    series: Sequence[Sequence[LengthRow]], limits: Sequence[int], colours: Mapping[str, str]
 ) -> str:
     """For words and for each model's tokens, the share of rows that are no longer than x."""
     axes = Figure(figsize=(WIDTH_INCHES, 1.55), layout="constrained").subplots()
     for rows in series:
-        lengths, total = [row["length"] for row in rows], sum(row["rows"] for row in rows)
-        shares = [count / total for count in accumulate(row["rows"] for row in rows)]
-        model = rows[0]["model"]
+        lengths, total = [row.length for row in rows], sum(row.rows for row in rows)
+        shares = [count / total for count in accumulate(row.rows for row in rows)]
+        model = rows[0].model
         line = {"color": colours[model], "lw": 1.6} if model else WORDS_LINE
         axes.step([lengths[0], *lengths], [0, *shares], where="post", **line)
-    ends = [row["length"] for rows in series for row in (rows[0], rows[-1])]
+    ends = [row.length for rows in series for row in (rows[0], rows[-1])]
     for limit in set(limits):
         axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
     axes.set_xscale("log")
@@ -129,9 +130,10 @@ def address(axes: Axes) -> str:
 
 
 @matplotlib.rc_context(STYLE | {"font.size": 7})
-def timeline(readings: Sequence[Row]) -> str:
-    shown = [key for key in QUANTITIES if any(row[key] is not None for row in readings)]
-    steps = [grouped(rows, itemgetter("record")) for rows in grouped(readings, itemgetter("step"))]
+def timeline(readings: Sequence[TimelineRow]) -> str:
+    shown = [key for key in QUANTITIES if not all(map(math.isnan, _series(readings, key)))]
+    by_step = grouped(readings, lambda row: row.step)
+    steps = [grouped(rows, lambda row: row.record) for rows in by_step]
     longest = sorted(steps, key=_seconds)[-MOST_STEPS:]
     steps = [jobs for jobs in steps if jobs in longest]
     lengths = list(map(_seconds, steps))
@@ -151,28 +153,35 @@ def timeline(readings: Sequence[Row]) -> str:
         unit, size = ("s", 1) if length < 120 else ("min", 60) if length < 7200 else ("h", 3600)
         for axes, key in zip(column, shown, strict=True):
             _draw(axes, jobs, key, size)
-        column[0].set_title(jobs[0][0]["step"], fontsize=7.5)
+        column[0].set_title(jobs[0][0].step, fontsize=7.5)
         column[-1].set(xlabel=unit, xlim=(0, length / size))
         column[-1].xaxis.set_major_locator(MaxNLocator(2))
         column[-1].xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     for axes, key in zip(grid.T[0], shown, strict=True):
         label, factor = QUANTITIES[key]
-        highest = 1 if key.endswith("share") else max(row[key] or 0 for row in readings)
-        axes.set(ylabel=label, ylim=(0, 1.08 * factor * highest or 1))
+        known = [value for value in _series(readings, key) if not math.isnan(value)]
+        highest = factor if key.endswith("share") else max(known)
+        axes.set(ylabel=label, ylim=(0, 1.08 * highest or 1))
         axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5]))
     return address(grid[0, 0])
 
 
-def _seconds(jobs: list[list[Row]]) -> float:
-    return float(sum(job[-1]["seconds"] for job in jobs) or 1)
+def _series(readings: Sequence[TimelineRow], key: str) -> list[float]:
+    """One of `QUANTITIES` in its label's unit, with NaN where it could not be read."""
+    values = (getattr(row, key) for row in readings)
+    return [math.nan if value is None else value * QUANTITIES[key][1] for value in values]
 
 
-def _draw(axes: Axes, jobs: list[list[Row]], key: str, unit_seconds: int) -> None:
+def _seconds(jobs: list[list[TimelineRow]]) -> float:
+    return float(sum(job[-1].seconds for job in jobs) or 1)
+
+
+def _draw(axes: Axes, jobs: list[list[TimelineRow]], key: str, unit_seconds: int) -> None:
     """The jobs lie end to end, with every second one shaded."""
     start = 0.0
     for number, job in enumerate(jobs):
-        times = [start + row["seconds"] / unit_seconds for row in job]
-        values = [math.nan if row[key] is None else row[key] * QUANTITIES[key][1] for row in job]
+        times = [start + row.seconds / unit_seconds for row in job]
+        values = _series(job, key)
         if key.endswith("share"):  # a share is that of the time before its reading
             axes.step(times, [*values[1:], values[-1]], where="post", color=INK, linewidth=0.7)
         else:
@@ -181,7 +190,7 @@ def _draw(axes: Axes, jobs: list[list[Row]], key: str, unit_seconds: int) -> Non
             axes.axvspan(start, times[-1], color="#eeeeee", linewidth=0)
         if key == "gpu_clock_mhz":
             slowed = [
-                (t, v) for t, v, row in zip(times, values, job, strict=True) if row["gpu_throttled"]
+                (t, v) for t, v, row in zip(times, values, job, strict=True) if row.gpu_throttled
             ]
             axes.plot([t for t, _ in slowed], [v for _, v in slowed], "v", color=THROTTLED, ms=2.5)
         start = times[-1]

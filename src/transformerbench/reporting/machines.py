@@ -19,7 +19,7 @@ from transformerbench.pipeline.records import (
     read_record,
     read_stored,
 )
-from transformerbench.reporting.tables import Row, grouped
+from transformerbench.reporting.tables import grouped
 
 Records = Mapping[str, Record[Unread]]  # by path
 
@@ -38,10 +38,11 @@ def records_of(manifest: Manifest) -> Records:
     return {name: read_record(path, Unread) for name, path in paths.items() if path.exists()}
 
 
-def chips(machine: Machine, device: str | None) -> str:
+def hardware(machine: Machine, device: str | None) -> str:
     """All that makes two nodes the same hardware. A job has its own threads and memory on each."""
     number = f" (model {machine.cpu_model_number})" if machine.cpu_model_number else ""
-    return " with ".join([*machine.gpus * (device == "cuda"), machine.cpu + number])
+    gpus = machine.gpus if device == "cuda" else []
+    return " with ".join([*gpus, machine.cpu + number])
 
 
 def each_machine(
@@ -59,30 +60,32 @@ def each_machine(
             if entry.machine == name or not (entry.machine or (views and entry.step in once))
         ]
         ran = [entry for entry in entries if entry.machine and entry.record.as_posix() in records]
-        usual = [_set_aside(same, records) for same in grouped(ran, lambda entry: entry.device)]
+        usual = [_leave_out_mismatches(same, records) for same in grouped(ran, lambda e: e.device)]
         machine = max(usual, key=lambda machine: len(machine.gpus), default=UNKNOWN)
-        if other := next((m.cpu for m in usual if chips(m, "cpu") != chips(machine, "cpu")), None):
+        if others := [m.cpu for m in usual if hardware(m, "cpu") != hardware(machine, "cpu")]:
             machine = machine.model_copy(
-                update={"cpu": f"{machine.cpu} (and another {other} for its CPU jobs)"}
+                update={"cpu": f"{machine.cpu} (and another {others[0]} for its CPU jobs)"}
             )
         own = {"named": {name: threads}, "threads": threads, "machine": machine}
         views.append(manifest.model_copy(update=own | {"entries": entries}))
     return views or [manifest]
 
 
-def _set_aside(siblings: list[Entry], records: Records) -> Machine:
+def _leave_out_mismatches(siblings: list[Entry], records: Records) -> Machine:
+    """Returns the hardware that most of these jobs ran on, and marks the others as left out."""
+
     def found(entry: Entry) -> Machine:
         return records[entry.record.as_posix()].machine
 
     device = siblings[0].device
-    most = max(grouped(siblings, lambda entry: chips(found(entry), device)), key=len)
+    most = max(grouped(siblings, lambda entry: hardware(found(entry), device)), key=len)
     usual = found(most[0])
     for entry in siblings:
-        if (landed := chips(found(entry), device)) != chips(usual, device):
+        if (landed := hardware(found(entry), device)) != hardware(usual, device):
             reason = (
-                f"it landed on {landed}, and not on {chips(usual, device)} like the machine's "
-                f"other jobs. Narrow the machine's `resources`, and delete {entry.record} to run "
-                "it again"
+                f"it landed on {landed}, and not on {hardware(usual, device)} like the "
+                "machine's other jobs. Narrow the machine's `resources`, and delete "
+                f"{entry.record} to run it again"
             )
             entry.left_out = Outcome(status="skipped", reason=reason)
     return usual if device == "cuda" else usual.model_copy(update={"gpus": []})
@@ -90,6 +93,8 @@ def _set_aside(siblings: list[Entry], records: Records) -> Machine:
 
 @dataclass(frozen=True, eq=False)
 class ComparedRun:
+    """The results of one device of one machine, in one folder."""
+
     name: str
     folder: int  # its place among those given
     device: str
@@ -100,19 +105,22 @@ class ComparedRun:
 def compared_runs(
     views: list[Manifest], records: Records, folder: int = 0, name: str = ""
 ) -> list[ComparedRun]:
-    sides = []
+    """`name` is the folder's. A run's name has only what tells it from the folder's others."""
+    runs = []
     for view in views:
         devices = grouped((e for e in view.entries if e.device), lambda entry: entry.device)
         for entries in devices:
-            device = str(entries[0].device)
-            words = [name, (views[1:] or not name) and view.machine_name, devices[1:] and device]
+            device, words = str(entries[0].device), [name]
+            if len(views) > 1 or not name:
+                words.append(view.machine_name)
+            if len(devices) > 1:
+                words.append(device)
             kept = [entry for entry in view.entries if entry.device in (None, device)]
             narrowed = view.model_copy(update={"entries": kept})
-            title = ", ".join(word for word in words if isinstance(word, str) and word)
-            sides.append(
-                ComparedRun(title, folder, device, narrowed, _facts(view, entries, records))
-            )
-    return sides
+            title = ", ".join(filter(None, words))
+            environment = _environment(view, entries, records)
+            runs.append(ComparedRun(title, folder, device, narrowed, environment))
+    return runs
 
 
 def open_folder(given: Path, place: int) -> list[ComparedRun]:
@@ -127,12 +135,12 @@ def open_folder(given: Path, place: int) -> list[ComparedRun]:
         )
     records = records_of(manifest)
     manifest = leave_out_invalid(manifest)
-    if not (sides := compared_runs(each_machine(manifest, records), records, place, str(given))):
+    if not (runs := compared_runs(each_machine(manifest, records), records, place, str(given))):
         raise UserError(f"The study of {given} times nothing.")
-    return sides
+    return runs
 
 
-def _facts(view: Manifest, entries: list[Entry], records: Records) -> dict[str, str]:
+def _environment(view: Manifest, entries: list[Entry], records: Records) -> dict[str, str]:
     paths = (entry.record.as_posix() for entry in entries if not entry.left_out)
     found = [records[path] for path in paths if path in records]
     device, days = entries[0].device, sorted(record.started[:10] for record in found)
@@ -140,7 +148,7 @@ def _facts(view: Manifest, entries: list[Entry], records: Records) -> dict[str, 
     facts += [("dates", " to ".join(dict.fromkeys(days[:1] + days[-1:])))]
     for record in found:
         machine = record.machine
-        facts += [("hardware", chips(machine, device)), ("logical cores", machine.logical_cores)]
+        facts += [("hardware", hardware(machine, device)), ("logical cores", machine.logical_cores)]
         facts += [("memory, GiB", machine.memory_gib), ("system", record.system)]
         facts += [("GPU driver", record.gpu_driver if device == "cuda" else None)]
         facts += sorted(record.spec["libraries"].items())
@@ -150,13 +158,3 @@ def _facts(view: Manifest, entries: list[Entry], records: Records) -> dict[str, 
         same[0][0]: ", ".join(dict.fromkeys(str(value) for _, value in same))
         for same in grouped((fact for fact in facts if fact[1]), lambda fact: fact[0])
     }
-
-
-def environment_rows(sides: list[ComparedRun]) -> list[Row]:
-    properties = dict.fromkeys(name for side in sides for name in side.environment)
-    return [
-        {"property": name, "side": side.name, "value": side.environment.get(name)}
-        | {"differs": len({each.environment.get(name) for each in sides}) > 1}
-        for name in properties
-        for side in sides
-    ]

@@ -17,9 +17,11 @@ from transformerbench.pipeline.files import HTML, PDF, replacing, write_text
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
 from transformerbench.recommend.speed import setting
-from transformerbench.reporting import figures, wording
-from transformerbench.reporting.tables import ReportSection, Row, grouped
-from transformerbench.traces import topdown
+from transformerbench.reporting import compare, datasets, figures, telemetry, wording
+from transformerbench.reporting.tables import ReportSection, grouped
+
+# The type of the rows of each table that belongs to no section.
+SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES
 
 
 @pass_environment
@@ -32,7 +34,7 @@ def _rows(
     sections: Sequence[ReportSection], tables: dict[str, ResultTable]
 ) -> dict[str, list[Any]]:
     """Each table's rows, as the type that its section declares."""
-    kinds = {name: kind for section in sections for name, kind in section.tables.items()}
+    kinds = SHARED_TABLES | {name: kind for each in sections for name, kind in each.tables.items()}
     return {
         name: [kinds.get(name, dict)(**row) for row in table.records()]
         for name, table in tables.items()
@@ -77,7 +79,6 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "whole": _whole,
         "setting": setting,
         "rounded": lambda value: _whole(None if value is None else round(value)),
-        "outline": topdown.outline,
         "sharing": _sharing,
         "headings": _headings,
     }
@@ -85,15 +86,13 @@ def _environment(templates: Path, models: list[str]) -> Environment:
     return environment
 
 
-def render_comparison(
-    tables: dict[str, list[Row]],
-    findings: list[str],
-    warnings: list[str],
-    models: list[str],
-    templates: Path,
-) -> str:
+def render_comparison(comparison: compare.RunComparison, models: list[str], templates: Path) -> str:
     page = _environment(templates, models).get_template("comparison.html")
-    return page.render(tables=tables, findings=findings, warnings=warnings)
+    return page.render(
+        tables={"speedups": comparison.speedups, "environments": comparison.environments},
+        findings=comparison.findings,
+        warnings=comparison.warnings,
+    )
 
 
 def render_html(
@@ -108,7 +107,7 @@ def render_html(
     views = [
         dict(view)
         | {"tables": _rows(sections, view.tables), "at": f"-{view.name}" if place else ""}
-        | {"on": f", on {view.name}" if aggregated.views[1:] else ""}
+        | {"on": f", on {view.name}" if len(aggregated.views) > 1 else ""}
         for place, view in enumerate(aggregated.views)
     ]
     return environment.get_template("report.html").render(

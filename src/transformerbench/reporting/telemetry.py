@@ -1,31 +1,35 @@
 """Each job's telemetry and energy: in one row, and as a timeline."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.records import (
     SHORTEST_CPU_WINDOW,
     SHORTEST_GPU_WINDOW,
     Record,
+    Status,
     TelemetrySample,
     Unread,
 )
-from transformerbench.reporting.tables import SUBJECT, Row, SectionResult, frame, subject
+from transformerbench.reporting.tables import (
+    JobRow,
+    SectionResult,
+    TableRow,
+    hidden,
+    subject,
+    table_of,
+)
 from transformerbench.reporting.wording import listing, percent
 
-JOB = ["step", *SUBJECT, "fold"]
-# Each has a column before, at its peak and after, such as `gpu_power_peak_w`.
-LEVELS = [
-    *("host_memory_mib", "gpu_busy_share", "gpu_memory_mib"),
-    *("gpu_power_w", "gpu_temperature_c", "gpu_clock_mhz"),
-]
-SERIES = ["host_cpu_share", *LEVELS, "gpu_memory_clock_mhz"]
 MOST_POINTS = 200  # of a job's timeline; its record has them all
 NOTABLE_THROTTLING = 0.05
+
+Number = TypeVar("Number", bound=float)
 
 
 class Energy(NamedTuple):
@@ -41,6 +45,102 @@ class Energy(NamedTuple):
         return self._replace(gpu_energy_j=gpu, cpu_energy_j=cpu)
 
 
+@dataclass(kw_only=True)
+class TelemetrySummary(TableRow):
+    """Of a series of readings. Before and after are the first reading and the last."""
+
+    host_cpu_share: float | None = None  # the mean over time
+    host_cpu_peak_share: float | None = None
+    gpu_busy_share: float | None = None  # the mean over time
+    host_memory_before_mib: float | None = None
+    host_memory_peak_mib: float | None = None
+    host_memory_after_mib: float | None = None
+    gpu_busy_before_share: float | None = None
+    gpu_busy_peak_share: float | None = None
+    gpu_busy_after_share: float | None = None
+    gpu_memory_before_mib: float | None = None
+    gpu_memory_peak_mib: float | None = None
+    gpu_memory_after_mib: float | None = None
+    gpu_power_before_w: float | None = None
+    gpu_power_peak_w: float | None = None
+    gpu_power_after_w: float | None = None
+    gpu_temperature_before_c: float | None = None
+    gpu_temperature_peak_c: float | None = None
+    gpu_temperature_after_c: float | None = None
+    gpu_clock_before_mhz: float | None = None
+    gpu_clock_peak_mhz: float | None = None
+    gpu_clock_after_mhz: float | None = None
+    gpu_throttled_share: float | None = None  # of its busy time
+    gpu_throttled_by: str | None = None
+    other_gpu_processes: int | None = None
+    gpu_energy_j: float | None = None
+    gpu_energy_source: str | None = None
+    cpu_energy_j: float | None = None
+    short_window: bool | None = None
+
+
+@dataclass(kw_only=True)
+class TimelinePoint(TableRow):
+    """The highest values of one or several readings in a row."""
+
+    seconds: float = 0
+    host_cpu_share: float | None = None
+    host_memory_mib: float | None = None
+    gpu_busy_share: float | None = None
+    gpu_memory_mib: float | None = None
+    gpu_power_w: float | None = None
+    gpu_temperature_c: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_memory_clock_mhz: float | None = None
+    gpu_throttled: bool | None = None
+
+
+@dataclass(kw_only=True)
+class MonitoredJob(JobRow):
+    step: str = ""
+    machine: str | None = None
+    device: str | None = None
+    model: str | None = None
+    dataset: str | None = None
+    fold: int | None = None
+    seconds: float = 0
+    status: Status = hidden("ok")
+    reason: str | None = hidden()
+
+
+@dataclass(kw_only=True)
+class TelemetryRow(TelemetrySummary, MonitoredJob):
+    pass
+
+
+@dataclass(kw_only=True)
+class TimelineRow(TimelinePoint, MonitoredJob):
+    pass
+
+
+TABLES: dict[str, type[TableRow]] = {"telemetry": TelemetryRow, "timeline": TimelineRow}
+
+
+def analyse(manifest: Manifest, records: Mapping[str, Record[Unread]]) -> SectionResult:
+    entries = {entry.record.as_posix(): entry for entry in manifest.entries}
+    rows, timeline = [], []
+    for path, record in records.items():
+        entry = entries[path]
+        job = MonitoredJob.of(
+            entry,
+            machine=entry.machine or record.machine.name,
+            fold=entry.settings.get("fold"),
+            seconds=record.seconds,
+            record=path,
+        )
+        rows.append(TelemetryRow.of(job, summarise_telemetry(record.telemetry, entry.device)))
+        timeline += [TimelineRow.of(job, point) for point in _points(record.telemetry)]
+    return SectionResult(
+        {"telemetry": table_of(TelemetryRow, rows), "timeline": table_of(TimelineRow, timeline)},
+        warnings=_warnings([row for row in rows if row.device == "cuda"]),
+    )
+
+
 def energy_of(readings: Sequence[TelemetrySample]) -> Energy:
     if len(readings) < 2:
         return Energy()
@@ -48,10 +148,11 @@ def energy_of(readings: Sequence[TelemetrySample]) -> Energy:
     gpu, source = _counted([reading.gpu_energy_j for reading in readings]), "counter"
     if gpu is None:
         gpu, source = _integrated(readings), "power"
-    needed = [
-        *[SHORTEST_GPU_WINDOW] * (gpu is not None or first.gpu_energy_j is not None),
-        *[SHORTEST_CPU_WINDOW] * (first.cpu_energy_j is not None),
-    ]
+    needed = []
+    if gpu is not None or first.gpu_energy_j is not None:
+        needed.append(SHORTEST_GPU_WINDOW)
+    if first.cpu_energy_j is not None:
+        needed.append(SHORTEST_CPU_WINDOW)
     return Energy(
         gpu,
         None if gpu is None else source,
@@ -87,98 +188,109 @@ def _integrated(readings: Sequence[TelemetrySample]) -> float | None:
     return sum((t1 - t0) * (w0 + w1) / 2 for (t0, w0), (t1, w1) in pairwise(points)) or None
 
 
-def analyse(manifest: Manifest, records: dict[str, Record[Unread]]) -> SectionResult:
-    entries = {entry.record.as_posix(): entry for entry in manifest.entries}
-    rows, timeline = [], []
-    for path, record in records.items():
-        entry = entries[path]
-        job = entry.model_dump(include={"step", "device", "model", "dataset", "trace"})
-        job |= {"machine": entry.machine or record.machine.name}
-        job |= {"fold": entry.settings.get("fold"), "record": path}
-        rows.append(job | {"seconds": record.seconds} | summarise(record.telemetry, entry.device))
-        timeline += [job | point for point in _points(record.telemetry)]
-    tables = {
-        "telemetry": frame(rows, [*JOB, "seconds", *summarise([]), "record"]),
-        "timeline": frame(timeline, [*JOB, "seconds", *SERIES, "gpu_throttled", "record"]),
-    }
-    return SectionResult(
-        tables, warnings=_warnings([row for row in rows if row["device"] == "cuda"])
+def summarise_telemetry(
+    readings: Sequence[TelemetrySample], device: str | None = None
+) -> TelemetrySummary:
+    if not readings:
+        return TelemetrySummary()
+    first, last = readings[0], readings[-1]
+    reasons = dict.fromkeys(why for r in readings for why in r.gpu_throttling or [])
+    # A job has one worker at a time on its GPU. Process ids do not help: containers hide them.
+    processes = _peak(r.gpu_processes for r in readings)
+    return TelemetrySummary(
+        host_cpu_share=_mean(readings, lambda r: r.host_cpu_share),
+        host_cpu_peak_share=_peak(r.host_cpu_share for r in readings),
+        gpu_busy_share=_mean(readings, lambda r: r.gpu_busy_share),
+        host_memory_before_mib=first.host_memory_mib,
+        host_memory_peak_mib=_peak(r.host_memory_mib for r in readings),
+        host_memory_after_mib=last.host_memory_mib,
+        gpu_busy_before_share=first.gpu_busy_share,
+        gpu_busy_peak_share=_peak(r.gpu_busy_share for r in readings),
+        gpu_busy_after_share=last.gpu_busy_share,
+        gpu_memory_before_mib=first.gpu_memory_mib,
+        gpu_memory_peak_mib=_peak(r.gpu_memory_mib for r in readings),
+        gpu_memory_after_mib=last.gpu_memory_mib,
+        gpu_power_before_w=first.gpu_power_w,
+        gpu_power_peak_w=_peak(r.gpu_power_w for r in readings),
+        gpu_power_after_w=last.gpu_power_w,
+        gpu_temperature_before_c=first.gpu_temperature_c,
+        gpu_temperature_peak_c=_peak(r.gpu_temperature_c for r in readings),
+        gpu_temperature_after_c=last.gpu_temperature_c,
+        gpu_clock_before_mhz=first.gpu_clock_mhz,
+        gpu_clock_peak_mhz=_peak(r.gpu_clock_mhz for r in readings),
+        gpu_clock_after_mhz=last.gpu_clock_mhz,
+        gpu_throttled_share=_mean(readings, _throttled_while_busy),
+        gpu_throttled_by=", ".join(reasons) or None,
+        other_gpu_processes=processes - 1 if processes and device == "cuda" else processes,
+        **energy_of(readings)._asdict(),
     )
 
 
-def summarise(readings: list[TelemetrySample], device: str | None = None) -> Row:
-    def mean(read: Callable[[TelemetrySample], float | None]) -> float | None:
-        """A reading stands for the time since the one before it."""
-        spans = [
-            (value, reading.seconds - before.seconds)
-            for before, reading in pairwise(readings)
-            if (value := read(reading)) is not None
-        ]
-        return fmean(*zip(*spans, strict=True)) if spans else None
+def summarise(readings: list[TelemetrySample], device: str | None = None) -> dict[str, Any]:
+    return vars(summarise_telemetry(readings, device))  # TRANSITIONAL
 
-    def peak(field: str) -> float | None:
-        values = (getattr(reading, field) for reading in readings)
-        return max((value for value in values if value is not None), default=None)
 
-    row: Row = {
-        "host_cpu_share": mean(lambda reading: reading.host_cpu_share),
-        "host_cpu_peak_share": peak("host_cpu_share"),
-        "gpu_busy_share": mean(lambda reading: reading.gpu_busy_share),
-    }
-    for field in LEVELS:
-        name, _, unit = field.rpartition("_")
-        ends = [getattr(readings[i], field) if readings else None for i in (0, -1)]
-        row[f"{name}_before_{unit}"], row[f"{name}_peak_{unit}"] = ends[0], peak(field)
-        row[f"{name}_after_{unit}"] = ends[1]
-    reasons = dict.fromkeys(why for reading in readings for why in reading.gpu_throttling or [])
-    # A job has one worker at a time on its GPU. Process ids do not help: containers hide them.
-    most = peak("gpu_processes")
-    return row | {
-        "gpu_throttled_share": mean(lambda r: None if r.gpu_busy_share == 0 else _throttled(r)),
-        "gpu_throttled_by": ", ".join(reasons) or None,
-        "other_gpu_processes": most and most - (device == "cuda"),
-        **energy_of(readings)._asdict(),
-    }
+def _mean(
+    readings: Sequence[TelemetrySample], read: Callable[[TelemetrySample], float | None]
+) -> float | None:
+    """A reading stands for the time since the one before it."""
+    spans = [
+        (value, reading.seconds - before.seconds)
+        for before, reading in pairwise(readings)
+        if (value := read(reading)) is not None
+    ]
+    return fmean(*zip(*spans, strict=True)) if spans else None
+
+
+def _peak(values: Iterable[Number | None]) -> Number | None:
+    return max((value for value in values if value is not None), default=None)
 
 
 def _throttled(reading: TelemetrySample) -> bool | None:
     return None if reading.gpu_throttling is None else bool(reading.gpu_throttling)
 
 
-def _points(readings: list[TelemetrySample]) -> list[Row]:
+def _throttled_while_busy(reading: TelemetrySample) -> bool | None:
+    return None if reading.gpu_busy_share == 0 else _throttled(reading)
+
+
+def _points(readings: Sequence[TelemetrySample]) -> list[TimelinePoint]:
     """A long job's readings are merged, keeping each stretch's peaks."""
-    stride = math.ceil(len(readings) / MOST_POINTS) or 1
-    rows: list[Row] = [
-        reading.model_dump() | {"gpu_throttled": _throttled(reading)} for reading in readings
-    ]
-    stretches = [rows[:1]] * bool(rows) + [
-        rows[i : i + stride] for i in range(1, len(rows), stride)
-    ]
+    if not readings:
+        return []
+    stride = math.ceil(len(readings) / MOST_POINTS)
+    stretches = [readings[:1], *(readings[i : i + stride] for i in range(1, len(readings), stride))]
     return [
-        {
-            key: max((row[key] for row in stretch if row[key] is not None), default=None)
-            for key in ("seconds", *SERIES, "gpu_throttled")
-        }
+        TimelinePoint(
+            seconds=max(r.seconds for r in stretch),
+            host_cpu_share=_peak(r.host_cpu_share for r in stretch),
+            host_memory_mib=_peak(r.host_memory_mib for r in stretch),
+            gpu_busy_share=_peak(r.gpu_busy_share for r in stretch),
+            gpu_memory_mib=_peak(r.gpu_memory_mib for r in stretch),
+            gpu_power_w=_peak(r.gpu_power_w for r in stretch),
+            gpu_temperature_c=_peak(r.gpu_temperature_c for r in stretch),
+            gpu_clock_mhz=_peak(r.gpu_clock_mhz for r in stretch),
+            gpu_memory_clock_mhz=_peak(r.gpu_memory_clock_mhz for r in stretch),
+            gpu_throttled=_peak(map(_throttled, stretch)),
+        )
         for stretch in stretches
     ]
 
 
-def _warnings(on_gpu: list[Row]) -> list[str]:
-    def jobs(rows: list[Row]) -> str:
-        return listing(
-            f"{row['step']} of {subject(row)}" if row["dataset"] else row["step"] for row in rows
-        )
+def _warnings(on_gpu: list[TelemetryRow]) -> list[str]:
+    def jobs(rows: list[TelemetryRow]) -> str:
+        return listing(f"{row.step} of {subject(row)}" if row.dataset else row.step for row in rows)
 
     warnings = []
-    if slowed := [r for r in on_gpu if (r["gpu_throttled_share"] or 0) >= NOTABLE_THROTTLING]:
-        reasons = (why for row in slowed for why in row["gpu_throttled_by"].split(", "))
-        most = max(row["gpu_throttled_share"] for row in slowed)
+    if slowed := [row for row in on_gpu if (row.gpu_throttled_share or 0) >= NOTABLE_THROTTLING]:
+        reasons = (why for row in slowed for why in str(row.gpu_throttled_by).split(", "))
+        most = _peak(row.gpu_throttled_share for row in slowed)
         warnings.append(
             f"The GPU lowered its clock ({listing(reasons)}) during {jobs(slowed)}, for up to "
             f"{percent(most)} of its busy time. Another power limit or cooling would give other "
             "times."
         )
-    if shared := [row for row in on_gpu if row["other_gpu_processes"]]:
+    if shared := [row for row in on_gpu if row.other_gpu_processes]:
         warnings.append(
             f"Another process was on the GPU during {jobs(shared)}. Its work is in their times, "
             "memory readings and energy."

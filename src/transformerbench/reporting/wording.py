@@ -25,7 +25,7 @@ def interval(low: float | None, high: float | None) -> str:
 
 
 def signed(value: float) -> str:
-    return "+" * (value > 0) + figure(value)
+    return f"+{figure(value)}" if value > 0 else figure(value)
 
 
 def percent(share: float | None) -> str:
@@ -61,7 +61,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def listing(items: Iterable[str]) -> str:
-    """`a, b and c`, without repeats, and cut short when there are many."""
+    """`a, b and c`, without repeats, and shortened when there are many."""
     unique = list(dict.fromkeys(items))
     if len(unique) > LISTED + 1:
         unique = [*unique[:LISTED], f"{len(unique) - LISTED} more"]
