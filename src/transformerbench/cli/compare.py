@@ -106,7 +106,7 @@ def _show(comparison: RunComparison) -> None:
 def _cells(row: SpeedupRow) -> list[str]:
     what = " on ".join(filter(None, [row.model, row.dataset]))
     return [
-        "; ".join(filter(None, [f"{row.quantity}: {row.setting}", what])),
+        "; ".join(filter(None, [row.title(), what])),
         duration(row.baseline_seconds),
         duration(row.seconds),
         figure(row.speedup),

@@ -57,6 +57,9 @@ class SpeedupRow(TableRow):
     p: float | None = hidden()
     disturbed: bool = hidden(False)
 
+    def title(self) -> str:
+        return f"{self.quantity}: {self.setting}" if self.setting else self.quantity
+
 
 @dataclass(kw_only=True)
 class EnvironmentRow(TableRow):
@@ -211,7 +214,7 @@ def _warnings(
 def _regression_words(row: SpeedupRow) -> str:
     what = " of ".join(filter(None, [row.quantity, row.model]))
     outcome = f"at {figure(row.speedup)} times" if row.speedup else ENDINGS[row.status]
-    return f"{what} ({row.setting}) {outcome}"
+    return f"{what} ({row.setting}) {outcome}" if row.setting else f"{what} {outcome}"
 
 
 def dataset_identity(manifest: Manifest, dataset: str) -> list[Any]:

@@ -86,8 +86,8 @@ def _compute(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         )
     if (portion.peak_share() or 0) >= NEAR_PEAK:
         yield (
-            "The matrix multiplications are near their peak, so only fewer tokens, a smaller model "
-            "or a faster device will help."
+            "The matrix multiplications are near their peak, so they need fewer tokens, a smaller "
+            "model or a faster device."
         )
     else:
         worst = max(portion.rated, key=lambda each: each.line.busy_ms - each.least_ms)
