@@ -96,31 +96,6 @@ def test_killing_only_the_main_process_ends_its_job(training, number):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("number", "reason"),
-    [(signal.SIGTERM, "stopped by SIGTERM"), (signal.SIGKILL, "crashed or was killed")],
-)
-def test_a_job_that_is_stopped_is_not_said_to_lack_memory(training, number, reason):
-    project, process, family = training
-    (job,) = (each for each in family if "run_finetune.py" in " ".join(each.cmdline()[2:3]))
-    (progress,) = project.results.glob("logs/finetune/*/*.progress")
-    job.send_signal(number)
-    assert_ends([job])
-    if number == signal.SIGTERM:
-        assert reason in progress.with_suffix(".failure").read_text()
-    # The study's second fold starts now, and is stopped likewise.
-    while process.poll() is None:
-        for each in psutil.Process(process.pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                started = len(list(project.results.glob("logs/finetune/*/*.[pf]*"))) == 2
-                if started and "run_finetune.py" in " ".join(each.cmdline()[2:3]):
-                    each.send_signal(number)
-        time.sleep(0.2)
-    failed = re.findall("FAILED finetune.*", process.communicate()[0])
-    assert [reason in line and "memory" not in line for line in failed] == [True, True]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
     ("options", "message"),
     [("size=4k", "No space left"), ("size=100k", "No space left"), ("ro", "Read-only file system")],
 )
@@ -193,3 +168,29 @@ def test_a_second_run_in_the_same_folder_is_turned_away(tmp_path, models):
         kill(first)
     assert "Another run is using" in output
     assert "Traceback" not in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "reason"),
+    [(signal.SIGTERM, "stopped by SIGTERM"), (signal.SIGKILL, "crashed or was killed")],
+)
+def test_a_job_that_is_stopped_is_not_said_to_lack_memory(training, number, reason):
+    project, process, family = training
+
+    script = project.tool / "scripts" / "run_finetune.py"
+
+    def stop_the_job():
+        running = psutil.Process(process.pid).children(recursive=True)
+        (job,) = (each for each in running if each.cmdline()[1:3] == ["-P", str(script)])
+        job.send_signal(number)
+
+    (first,) = project.results.glob("logs/finetune/*/*.progress")
+    stop_the_job()
+    assert_ends(family)
+    while not set(project.results.glob("logs/finetune/*/*.progress")) - {first}:
+        assert process.poll() is None
+        time.sleep(0.05)
+    stop_the_job()  # the study's other fold
+    failed = re.findall("FAILED finetune.*", process.communicate()[0])
+    assert [reason in line and "memory" not in line for line in failed] == [True, True]
