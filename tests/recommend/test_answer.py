@@ -6,19 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from jobs import TRAINING, call_here, job
+from jobs import TRAINING, job
 from made_up import MACHINE, PLAIN, Run
 from tiny import DEVICES, labelled_rows
 from transformerbench.experiments.finetune import score
 from transformerbench.experiments.finetune.records import Fold, Served, Serving
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.records import Candidate, Inference
-from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.manifest import Entry
 from transformerbench.pipeline.progress import Progress
-from transformerbench.recommend.accuracy import AXES
 from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.evidence import Evidence, PredictedEpoch, ScoredConfiguration
 from transformerbench.recommend.gpus import on_gpus
 
 ROWS = 1000  # held out by each of five folds
@@ -124,9 +123,9 @@ def test_a_choices_time_cost_gain_and_check_are_the_known_ones(here):
     assert {key: answer["values"][key] for key in known} == pytest.approx(known)
     assert "Met by 3 of 6 choices" in claims["Requirements"]["text"]
     assert "It is shown to beat small" in claims["Train"]["text"]
-    assert "4.00 times (4.00 to 4.00) the plain padded loop" in claims["Serve"]["text"]
+    assert "4.00 times (4.00 to 4.00) as fast as the plain padded loop" in claims["Serve"]["text"]
     assert "scores 92.0% on its 1,000 held-out rows, against 95.0%" in claims["Check"]["text"]
-    assert "97.0% of the labels the same" in claims["Check"]["text"]
+    assert "97.0% of its predictions stay the same" in claims["Check"]["text"]
     assert [row["rank"] for row in run.tables["choices"]] == [1, 2, 3, 4, 5, 6]
     assert set(re.findall(r'href="#([^"]+)"', run.html)) <= set(
         re.findall(r' id="([^"]+)"', run.html)
@@ -146,8 +145,8 @@ def test_accuracy_counts_as_served_and_untimed_serving_is_not_free(here):
 
 def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     trained = PLAIN | {"model": "a", "device": "cpu", "epochs": 3, "labelled_rows": 50}
-    choice = Choice(dict.fromkeys(AXES) | trained | {"max_length": 20}, None)
-    (claim,) = on_gpus("a", [choice], {"epochs": [epoch("T4", 60)], "tokens": []}, {}, {}, {})
+    choice = Choice(ScoredConfiguration(**trained, max_length=20), None)
+    (claim,) = on_gpus("a", [choice], Evidence(epochs=[epoch("T4", 60)]), {}, {}, {})
     assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
     assert claim.warnings == ["predicted at another length than the choice's"]
 
@@ -177,20 +176,20 @@ def test_without_labels_speed_decides_and_warnings_stand_beside_it(here):
     assert answer.claims[0].warnings == [
         "chosen by speed alone",
         "noisy times",
-        "other programs ran meanwhile",
+        "other programs ran at the same time",
     ]
-    assert "times (1.43 to 44.8) the speed of a." in answer.claims[0].text
+    assert "times (1.43 to 44.8) as fast as a." in answer.claims[0].text
 
 
-def epoch(gpu, seconds, price=None, status="ok"):
-    row = PLAIN | {"model": "a", "mode": "training", "gpu": gpu, "status": status, "machine": None}
+def epoch(gpu, seconds, price=None, status="ok", **fields):
+    row = PLAIN | {"model": "a", "mode": "training", "gpu": gpu, "status": status}
     row |= {"seconds": seconds, "seconds_low": seconds / 1.2, "seconds_high": seconds * 1.2}
     row |= {"rows": 100, "cut_rows": 0, "longest": 40, "max_length": 512}
-    return row | {"cost": price and price * seconds, "source": "predicted", "basis": "calibrated"}
+    return PredictedEpoch(**row | fields, cost=price and price * seconds, basis="calibrated")
 
 
 @pytest.mark.parametrize(
-    ("prices", "caps", "said"),
+    ("prices", "maxima", "said"),
     [
         ((None, None), {}, "The A100: 10.0 s"),
         ((1, 9), {}, "The T4: 60.0 s .* cost of 60.0.* It costs least. The A100 is quickest"),
@@ -199,18 +198,18 @@ def epoch(gpu, seconds, price=None, status="ok"):
         ((1, 9), {"max_seconds": 30}, "The A100: 10.0 s .* cost of 90.0"),
     ],
 )
-def test_a_gpu_is_picked_by_fit_cost_and_time(prices, caps, said):
+def test_a_gpu_is_picked_by_fit_cost_and_time(prices, maxima, said):
     rows = [epoch("T4", 60, prices[0]), epoch("A100", 10, prices[1])]
     rows.append(epoch("P4", 1, 0.1, "out_of_memory"))
-    (claim,) = on_gpus("a", [], {"epochs": rows, "tokens": []}, {}, {}, caps)
+    (claim,) = on_gpus("a", [], Evidence(epochs=rows), {}, {}, maxima)
     assert re.search(said, claim.text)
     assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
 
 
 @pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])
 def test_a_gpu_is_called_too_small_only_for_the_batches_that_were_predicted(fitting):
-    rows = [epoch("T4", 1, status="out_of_memory") | {"batch_size": size} for size in (1024, 512)]
-    (claim,) = on_gpus("a", [], {"epochs": rows + fitting, "tokens": []}, {}, {}, {})
+    rows = [epoch("T4", 1, status="out_of_memory", batch_size=size) for size in (1024, 512)]
+    (claim,) = on_gpus("a", [], Evidence(epochs=rows + fitting), {}, {}, {})
     assert claim.text.endswith("is predicted not to fit on the T4 at batch 512.")
 
 
@@ -265,11 +264,11 @@ def test_training_on_four_processes_pays_for_four_gpus_or_one_cpu(here, device, 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
-    device, here, models, monkeypatch
+    device, here, models, monkeypatch, request
 ):
     if device == "cpu":
-        monkeypatch.setattr(Workers, "call", call_here)
-    # The last word gives the label away, so a cut loses it.
+        request.getfixturevalue("in_this_process")
+    # The last word gives the label away, so truncation loses it.
     rows = [(" ".join(reversed(text.split())), label) for text, label in labelled_rows(160)]
     spec = job(models["gpt2"], rows, TRAINING | {"engine": "packed"}, device)
     fold = finetune_fold(spec, Progress())

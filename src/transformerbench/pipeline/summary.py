@@ -99,7 +99,7 @@ def summary_text(summary: Summary) -> str:
     for answer in reversed(summary.answers):
         blocks[f"The answer for {answer.dataset}"] = [
             f"{claim.topic}{f' ({claim.source})' if claim.source else ''}: {claim.text}"
-            + (f" [Mind: {'; '.join(claim.warnings)}.]" if claim.warnings else "")
+            + (f" [Warning: {'; '.join(claim.warnings)}.]" if claim.warnings else "")
             for claim in answer.claims
         ]
     wrapper = textwrap.TextWrapper(

@@ -1,37 +1,18 @@
-"""Whether the best configuration really is more accurate than the others, and than the floors."""
+"""Whether the best configuration really is more accurate than the others and the baselines."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from transformerbench.measure.statistics import (
-    effective_rows,
-    fold_difference,
-    holm,
-)
-from transformerbench.reporting.tables import (
-    Row,
-)
+from transformerbench.measure.statistics import effective_rows, fold_difference, holm
+from transformerbench.recommend.evidence import ScoredBaseline, ScoredConfiguration, ScoredFold
+from transformerbench.reporting.tables import TableRow
 
-COLUMNS = [
-    *(
-        "machine",
-        "dataset",
-        "configuration",
-        "against_configuration",
-        "against_floor",
-        "difference",
-    ),
-    *("difference_low", "difference_high", "p", "p_adjusted", "verdict"),
-]
-TIE = 0.01  # of accuracy
-LEVEL = 0.05
-
-AXES = [
-    *("engine", "dtype", "batch_size", "learning_rate", "epochs", "max_length"),
-    *("accumulation_steps", "gradient_checkpointing", "strategy", "processes"),
-]
-MEANINGS = {
+TIE = 0.01  # accuracies that are shown to lie this close together are a tie
+SIGNIFICANCE = 0.05
+VERDICT_WORDS = {
     "better": "is shown to beat",
     "worse": "is shown to fall short of",
     "tie": "ties with",
@@ -39,37 +20,64 @@ MEANINGS = {
 }
 
 
-def against_the_best(best: Row, others: Sequence[Row]) -> list[Row]:
-    rows = []
-    for other in others:
-        pairs = zip(best["by_fold"], other["by_fold"], strict=True)
-        differences = [ours["accuracy"] - theirs["accuracy"] for ours, theirs in pairs]
-        by_row = np.subtract(best["right"], other["right"])
-        rows_worth = effective_rows(by_row.tolist(), best["clusters"])
-        # McNemar's variance, for no less than one row on which the two differ.
-        least = max(float(by_row.var()), 1 / rows_worth) / rows_worth
-        lead, low, high, p = fold_difference(differences, held_out_ratio(best["by_fold"]), least)
-        found = lead, max(-1, low), min(1, high), p
-        row = {key: best[key] for key in ("machine", "dataset", "configuration")}
-        row |= {
-            "against_configuration": other.get("configuration"),
-            "against_floor": other.get("floor"),
-        }
-        rows.append(row | dict(zip(COLUMNS[5:9], found, strict=True)))
-    for row, adjusted in zip(rows, holm([row["p"] for row in rows]), strict=True):
-        row |= {"p_adjusted": adjusted, "verdict": _verdict(row, adjusted)}
-    return rows
+@dataclass(kw_only=True)
+class AccuracyTest(TableRow):
+    """A row of finetune_tests.csv: one configuration against another, or against a baseline."""
+
+    machine: str | None = None
+    dataset: str | None = None
+    configuration: int | None = None
+    against_configuration: int | None = None
+    against_floor: str | None = None
+    difference: float = math.nan
+    difference_low: float = math.nan
+    difference_high: float = math.nan
+    p: float = math.nan
+    p_adjusted: float = math.nan
+    verdict: str = ""
 
 
-def _verdict(row: Row, p: float) -> str:
-    if row["difference_low"] >= -TIE and row["difference_high"] <= TIE:
+def against_the_best(
+    best: ScoredConfiguration, others: Sequence[ScoredConfiguration | ScoredBaseline]
+) -> list[AccuracyTest]:
+    """One paired test for each of `others`, corrected for the number of tests."""
+    tests = [_paired_test(best, other) for other in others]
+    for test, adjusted in zip(tests, holm([test.p for test in tests]), strict=True):
+        test.p_adjusted = adjusted
+        test.verdict = _verdict(test)
+    return tests
+
+
+def _paired_test(
+    best: ScoredConfiguration, other: ScoredConfiguration | ScoredBaseline
+) -> AccuracyTest:
+    pairs = zip(best.by_fold, other.by_fold, strict=True)
+    by_fold = [ours.accuracy - theirs.accuracy for ours, theirs in pairs]
+    by_row = np.subtract(best.correct, other.correct)
+    rows = effective_rows(by_row.tolist(), best.clusters)
+    # McNemar's variance, assuming that the two differ on at least one row.
+    least_variance = max(float(by_row.var()), 1 / rows) / rows
+    lead, low, high, p = fold_difference(by_fold, held_out_ratio(best.by_fold), least_variance)
+    return AccuracyTest(
+        machine=best.machine,
+        dataset=best.dataset,
+        configuration=best.configuration,
+        against_configuration=None if isinstance(other, ScoredBaseline) else other.configuration,
+        against_floor=other.floor if isinstance(other, ScoredBaseline) else None,
+        difference=lead,
+        difference_low=max(-1, low),
+        difference_high=min(1, high),
+        p=p,
+    )
+
+
+def _verdict(test: AccuracyTest) -> str:
+    if test.difference_low >= -TIE and test.difference_high <= TIE:
         return "tie"
-    if p < LEVEL:
-        return "better" if row["difference"] > 0 else "worse"
+    if test.p_adjusted < SIGNIFICANCE:
+        return "better" if test.difference > 0 else "worse"
     return "not enough evidence"
 
 
-def held_out_ratio(folds: Sequence[Row]) -> float:
-    return float(
-        sum(len(fold["truth"]) for fold in folds) / sum(fold["train_rows"] for fold in folds)
-    )
+def held_out_ratio(folds: Sequence[ScoredFold]) -> float:
+    return sum(len(fold.truth) for fold in folds) / sum(fold.train_rows for fold in folds)

@@ -1,24 +1,33 @@
-"""Every way of doing a dataset's work that was measured, and the one to take."""
+"""Every measured way to train and serve a model on one dataset, ranked."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import product
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from transformerbench.recommend.accuracy import AXES, TIE, against_the_best
-from transformerbench.recommend.speed import SERVING
-from transformerbench.reporting.tables import SUBJECT, Row, grouped
+from transformerbench.recommend.accuracy import TIE, against_the_best
+from transformerbench.recommend.evidence import (
+    Evidence,
+    ScoredConfiguration,
+    ScoredServing,
+    ServedRow,
+    TimedRow,
+    only,
+    where,
+)
+from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure, percent
 
-Evidence = Mapping[str, list[Row]]  # each table's rows of one dataset, with their raw samples
+Requirements = Mapping[str, float]  # the study's section of that name
+Prices = Mapping[tuple[str, str], float]  # of an hour, by machine and device
 
 
 class Limit(NamedTuple):
-    quantity: str
+    """What one key of `requirements` limits."""
+
+    quantity: str  # a key of `Choice.values`
     name: str
-    shown: Any
+    shown: Callable[[float], str]
 
 
 LIMITS = {
@@ -39,147 +48,147 @@ NEEDS_TRAINING = ("min_accuracy", "min_f1", "max_training_memory_mib")
 class Choice:
     """A configuration to fine-tune, a setting to serve it with, or both, on one device."""
 
-    training: Row | None
-    serving: Row | None
-    scored: Row | None = None  # the serving setting, on a fold
-    values: dict[str, Any] = field(default_factory=dict)
+    training: ScoredConfiguration | None
+    serving: TimedRow | None
+    scored: ScoredServing | None = None  # the serving setting, tried on a fine-tuned fold
+    values: dict[str, float | None] = field(default_factory=dict)  # `None` if not measured
     misses: dict[str, float] = field(default_factory=dict)  # as a share of each limit
 
     @property
-    def row(self) -> Row:
-        return self.training or self.serving or {}
+    def row(self) -> ScoredConfiguration | TimedRow:
+        row = self.training or self.serving
+        assert row
+        return row
 
     @property
-    def loss(self) -> float:
-        """Of accuracy, through its serving setting."""
-        return float(self.training["accuracy"] - self.values["accuracy"]) if self.training else 0
+    def accuracy(self) -> float:
+        """As served. Only a choice with training has one."""
+        accuracy = self.values["accuracy"]
+        assert accuracy is not None
+        return accuracy
 
     @property
-    def recipe(self) -> tuple[Any, ...]:
+    def accuracy_lost(self) -> float:
+        """Through its serving setting."""
+        return self.training.accuracy - self.accuracy if self.training else 0
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
         """What decides its accuracy, wherever it runs."""
-        return self.row["model"], *(self.training[a] for a in AXES if self.training)
+        return self.training.recipe if self.training else (self.row.model,)
 
 
-def choices_of(
-    evidence: Evidence, prices: Mapping[tuple[str, str], float], asked: Row
-) -> list[Choice]:
-    """Where any model is fine-tuned, only such models are choices."""
-    trained = [row for row in evidence["finetune_summary"] if row["status"] == "ok"]
-    trained = [row for row in trained if not (row["collapsed"] or row["diverged"])] or trained
-    timed = [row for row in evidence["inference"] if row["status"] == "ok" and row["eligible"]]
-    where, way = itemgetter(*SUBJECT), itemgetter(*SUBJECT, *SERVING)
-    scored = {way(row): row for row in evidence["served"]}
-    latencies = {(*way(row), row["threads"]): row["p50_ms"] for row in evidence["latency"]}
-    found = [Choice(None, row) for row in timed if not trained]
-    for same in grouped(trained, where):
-        own = (row for row in timed if where(row) == where(same[0]))
-        safe: list[Row | None] = [row for row in own if _is_safe(row, scored.get(way(row)))]
-        for training, serving in product(same, safe or [None]):
-            score = scored.get(way(serving)) if serving else None
-            found.append(
-                Choice(training, serving, score if score and score["status"] == "ok" else None)
-            )
-    for choice in found:
-        latency = choice.serving and latencies.get(
-            (*way(choice.serving), choice.serving["threads"])
-        )
-        choice.values = _values(choice, prices.get((choice.row["machine"], choice.row["device"])))
-        choice.values["latency_ms"] = latency
-        if timed and not choice.serving:  # others' serving counts, so its own cannot be free
+def choices_of(evidence: Evidence, prices: Prices, required: Requirements) -> list[Choice]:
+    """If any model was fine-tuned, only fine-tuned models are choices."""
+    trained = only(ScoredConfiguration, evidence.configurations)
+    # Configurations that collapsed or diverged are left out, unless all of them did.
+    trained = [row for row in trained if not (row.collapsed or row.diverged)] or trained
+    timed = [row for row in only(TimedRow, evidence.inference) if row.eligible]
+    if trained:
+        choices = _trained_choices(trained, timed, evidence.served)
+    else:
+        choices = [Choice(None, row) for row in timed]
+    latencies = {(row.output_key, row.threads): row.p50_ms for row in evidence.latency}
+    for choice in choices:
+        choice.values = _values(choice, prices.get((choice.row.machine, choice.row.device)))
+        if serving := choice.serving:
+            choice.values["latency_ms"] = latencies.get((serving.output_key, serving.threads))
+        elif timed:  # the other choices pay for serving, so this one must not look cheaper
             choice.values |= {"seconds": None, "cost": None}
-        choice.misses = misses(choice.values, applicable(asked, bool(trained)))
-    return found
+        choice.misses = misses(choice.values, applicable(required, bool(trained)))
+    return choices
 
 
-def applicable(asked: Row, trained: bool) -> Row:
-    return {key: limit for key, limit in asked.items() if trained or key not in NEEDS_TRAINING}
+def _trained_choices(
+    trained: list[ScoredConfiguration], timed: list[TimedRow], served: list[ServedRow]
+) -> list[Choice]:
+    """Each configuration with each safe serving setting of its model, or alone if there is none."""
+    scores = {row.output_key: row for row in served}
+    choices = []
+    for same in grouped(trained, where):
+        own = [row for row in timed if where(row) == where(same[0])]
+        safe = [row for row in own if _is_safe(row, scores.get(row.output_key))]
+        for training in same:
+            if not safe:
+                choices.append(Choice(training, None))
+            for serving in safe:
+                score = scores.get(serving.output_key)
+                scored = score if isinstance(score, ScoredServing) else None
+                choices.append(Choice(training, serving, scored))
+    return choices
 
 
-def _is_safe(serving: Row, score: Row | None) -> bool:
-    """What changes the outputs is served only once a fold has been scored with it."""
-    status = score["status"] if score and score.get("trained") else "skipped"
-    return bool(status == "ok" or (status == "skipped" and serving["agreement"] is None))
+def _is_safe(serving: TimedRow, score: ServedRow | None) -> bool:
+    """A setting that changes the outputs is served only if a fold has been scored with it."""
+    status = score.status if score and score.trained else "skipped"
+    return status == "ok" or (status == "skipped" and serving.agreement is None)
 
 
-def training_seconds(training: Row) -> float:
-    """On all labelled rows, scaled from a fold's."""
-    return float(training["train_seconds"] * training["labelled_rows"] / training["train_rows"])
-
-
-def serving_seconds(serving: Row) -> float:
-    """For the whole file."""
-    return float(serving["estimated_file_seconds"] or serving["seconds"])
-
-
-def devices_used(row: Row) -> int:
-    """How many times the hourly price is due. Processes have a GPU each, but share a CPU."""
-    # An inference row's `processes` are its repeats, which run one after another.
-    if row["device"] == "cuda" and "strategy" in row:
-        return int(row["processes"] or 1)
-    return 1
-
-
-def _values(choice: Choice, price: float | None) -> Row:
+def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
     training, serving, scored = choice.training, choice.serving, choice.scored
-    values: Row = dict.fromkeys(limit.quantity for limit in LIMITS.values())
-    values["memory_mib"] = (serving or choice.row).get("peak_mib")
-    values["seconds"] = serving_seconds(serving) if serving else 0
-    paid_seconds = values["seconds"]
+    values: dict[str, float | None] = dict.fromkeys(limit.quantity for limit in LIMITS.values())
+    values["memory_mib"] = (serving or choice.row).peak_mib
+    seconds = paid_seconds = serving.file_seconds if serving else 0
     if training:
-        values["seconds"] += training_seconds(training)
-        paid_seconds += training_seconds(training) * devices_used(training)
-        values["training_memory_mib"] = training.get("peak_mib")
-        for score in ("accuracy", "f1"):  # a gain on one fold is luck, and a loss may not be
-            lost = max(0, scored[f"fold_{score}"] - scored[score]) if scored else 0
-            values[score] = training[score] - lost
-    return values | {"cost": None if price is None else price * paid_seconds / 3600}
+        seconds += training.file_seconds
+        paid_seconds += training.file_seconds * training.devices_billed
+        values["training_memory_mib"] = training.peak_mib
+        values["accuracy"], values["f1"] = training.accuracy, training.f1
+        if scored:  # a gain on one fold is luck, but a loss may be real
+            values["accuracy"] = training.accuracy - max(0, scored.fold_accuracy - scored.accuracy)
+            values["f1"] = training.f1 - max(0, scored.fold_f1 - scored.f1)
+    values["seconds"] = seconds
+    values["cost"] = None if price is None else price * paid_seconds / 3600
+    return values
 
 
-def misses(values: Row, asked: Row) -> dict[str, float]:
-    """What was not measured cannot be shown to meet its limit."""
+def applicable(required: Requirements, trained: bool) -> Requirements:
+    return {key: limit for key, limit in required.items() if trained or key not in NEEDS_TRAINING}
+
+
+def misses(values: Mapping[str, float | None], required: Requirements) -> dict[str, float]:
+    """By how much each limit is missed. A value that was not measured misses by infinity."""
     found = {}
-    for key, limit in asked.items():
-        value = values[LIMITS[key].quantity]
-        over = (
-            math.inf
-            if value is None
-            else (limit - value if key.startswith("min") else value - limit)
-        )
-        if over > 1e-12:
-            found[key] = over / (limit or 1)
+    for key, limit in required.items():
+        if (value := values[LIMITS[key].quantity]) is None:
+            gap = math.inf
+        else:
+            gap = limit - value if key.startswith("min") else value - limit
+        if gap > 1e-12:
+            found[key] = gap / (limit or 1)
     return found
 
 
-def price_tag(choice: Choice) -> tuple[float, ...]:
-    """Money, where that is known, and then time."""
-    cost, seconds = choice.values["cost"], choice.values["seconds"]
-    if seconds is None:
-        return math.inf, math.inf, training_seconds(choice.row)
-    return math.inf if cost is None else cost, seconds, 0
+def ranked(choices: list[Choice], required: Requirements) -> list[Choice]:
+    """The recommended choice comes first."""
+    if not choices or not choices[0].training or "min_accuracy" in required or "min_f1" in required:
+        return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
+    # Without a minimum, accuracy comes first: the best recipe wins, or a cheaper one that ties.
+    least = min(map(_shortfall, choices))
+    closest = [choice for choice in choices if _shortfall(choice) == least]
+    best = max(closest, key=lambda choice: choice.accuracy)
+    assert best.training
+    trainings = list({id(c.training): c.training for c in closest if c.training}.values())
+    tests = zip(trainings, against_the_best(best.training, trainings), strict=True)
+    tied = {best.recipe} | {training.recipe for training, test in tests if test.verdict == "tie"}
 
-
-def ranked(choices: list[Choice], asked: Row) -> list[Choice]:
-    """The one to take comes first."""
-    if not choices or not choices[0].training or "min_accuracy" in asked or "min_f1" in asked:
-        return sorted(choices, key=lambda choice: (_distance(choice), price_tag(choice)))
-    # With no floor on it, accuracy comes first: the best recipe, or a cheaper one that ties.
-    nearest = min(map(_distance, choices))
-    able = [choice for choice in choices if _distance(choice) == nearest]
-    best = max(able, key=lambda choice: choice.values["accuracy"])
-    others = [same[0] for same in grouped(able, lambda choice: id(choice.training))]
-    tests = against_the_best(best.row, [other.row for other in others])
-    tied = {best.recipe} | {
-        o.recipe for o, t in zip(others, tests, strict=True) if t["verdict"] == "tie"
-    }
-
-    def order(choice: Choice) -> tuple[Any, ...]:
-        behind = best.values["accuracy"] - choice.values["accuracy"]
+    def order(choice: Choice) -> tuple[tuple[int, float], bool, float, tuple[float, ...]]:
+        behind = best.accuracy - choice.accuracy
         as_good = choice.recipe in tied and behind <= TIE
-        return _distance(choice), not as_good, 0 if as_good else behind, price_tag(choice)
+        return _shortfall(choice), not as_good, 0 if as_good else behind, _expense(choice)
 
     return sorted(choices, key=order)
 
 
-def _distance(choice: Choice) -> tuple[int, float]:
+def _shortfall(choice: Choice) -> tuple[int, float]:
+    """How many required values are unknown, and then how far the known ones miss."""
     gaps = choice.misses.values()
     return sum(map(math.isinf, gaps)), sum(filter(math.isfinite, gaps))
+
+
+def _expense(choice: Choice) -> tuple[float, ...]:
+    """Cost, if it is known, and then time. Training time orders those that were not served."""
+    cost, seconds = choice.values["cost"], choice.values["seconds"]
+    if seconds is None:
+        return math.inf, math.inf, choice.row.file_seconds
+    return math.inf if cost is None else cost, seconds, 0

@@ -1,261 +1,289 @@
-"""The sentences about a choice, each with the cautions that bear on it."""
+"""The sentences about a choice, each with the warnings that apply to it."""
 
-from collections.abc import Iterator
-from operator import itemgetter
+from collections.abc import Iterator, Sequence
 
 from transformerbench.measure.statistics import Estimate, paired_speedup, verdict
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
-from transformerbench.recommend.accuracy import AXES, MEANINGS, TIE, against_the_best
-from transformerbench.recommend.choices import (
-    LIMITS,
-    Choice,
+from transformerbench.recommend.accuracy import TIE, VERDICT_WORDS, AccuracyTest, against_the_best
+from transformerbench.recommend.choices import LIMITS, Choice, Requirements
+from transformerbench.recommend.evidence import (
+    PLAIN_ENGINE,
     Evidence,
-    serving_seconds,
-    training_seconds,
+    InferenceRow,
+    ProfileVerdict,
+    ScoredBaseline,
+    ScoredConfiguration,
+    TimedRow,
+    only,
+    where,
 )
-from transformerbench.recommend.speed import NOISY_INTERVAL, agreeing, setting
-from transformerbench.reporting.tables import SUBJECT, Row, busy
+from transformerbench.reporting.tables import JobRow, busy
 from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
 
-TOO_EASY = 0.99  # an accuracy that hints at a label inside the text
+SUSPICIOUS_ACCURACY = 0.99  # it suggests that the label is in the text
 SPEED_WORDS = {
     "faster": "",
     "slower": "",
-    "tie": ", a tie",
-    "not enough evidence": ", not enough evidence",
+    "tie": ", which is a tie",
+    "not enough evidence": ", which may be noise",
 }
-UNKNOWN = {
+WHY_UNKNOWN = {
     "max_cost": ": its device has no price",
     "max_latency_ms": ": raise `inference.requests`",
 }
-WHERE = itemgetter(*SUBJECT)
+BUSY_WARNING = "other programs ran at the same time"
 
 
-def place(row: Row, manifest: Manifest) -> str:
-    return f"{row['machine']} ({row['device']})" if manifest.named else str(row["device"])
+def training_words(row: ScoredConfiguration) -> str:
+    return ", ".join(grid_words(row.settings))
 
 
-def training_words(row: Row) -> str:
-    return ", ".join(grid_words(row | {"device": None}))
+def serving_words(
+    row: InferenceRow, others: Sequence[InferenceRow], truncated: str = "truncated"
+) -> str:
+    exact = ", fp32" if row.dtype == "fp32" else ""
+    return f"{speed.setting(row, others, truncated)}{exact}, batch {row.batch_size}"
 
 
-def serving_words(row: Row, others: list[Row]) -> str:
-    exact = ", fp32" * (row["dtype"] == "fp32")
-    return f"{setting(row, others)}{exact}, batch {row['batch_size']}"
-
-
-def _times(gain: Estimate, baseline: str) -> str:
-    return f"{figure(gain.value)} times{interval(*gain[1:])} {baseline}{SPEED_WORDS[verdict(gain)]}"
-
-
-def _on_the_data(choice: Choice, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
-    row = choice.row
-    if row["dataset"] in manifest.synthetic_datasets:
-        yield "synthetic data"
-    for tokens in evidence["tokens"]:
-        if tokens["model"] == row["model"] and tokens.get("truncated_rows"):
-            yield f"{percent(tokens['truncated_share'])} of the rows are cut at the model's limit"
-
-
-def _lacking(rows: list[Row], noun: str) -> list[str]:
-    count = sum(row["status"] != "ok" for row in rows)
-    return [f"no result for {counted(count, noun)}"] * bool(count)
-
-
-def on_requirements(choices: list[Choice], asked: Row, manifest: Manifest) -> Claim:
-    chosen, able = choices[0], [choice for choice in choices if not choice.misses]
+def on_requirements(choices: list[Choice], required: Requirements, manifest: Manifest) -> Claim:
+    chosen = choices[0]
 
     def against(key: str) -> str:
-        (quantity, name, shown), bound = LIMITS[key], "floor" if key.startswith("min") else "cap"
+        quantity, name, shown = LIMITS[key]
         if (value := chosen.values[quantity]) is None:
-            return f"{name} (unknown{UNKNOWN.get(key, '') if chosen.serving else ''})"
-        return f"{name} {shown(value)} ({bound} {shown(asked[key])})"
+            return f"{name} (unknown{WHY_UNKNOWN.get(key, '') if chosen.serving else ''})"
+        bound = "minimum" if key.startswith("min") else "maximum"
+        return f"{name} {shown(value)} ({bound} {shown(required[key])})"
 
-    if not able:
+    if not (meeting := [choice for choice in choices if not choice.misses]):
         text = (
-            f"No choice meets them. The closest is below, and misses on "
+            "No choice meets them. The closest is below, and misses on "
             f"{listing(map(against, chosen.misses))}."
         )
         return Claim(topic="Requirements", text=text, evidence="choices")
     kind = "cheapest" if chosen.values["cost"] is not None else "quickest"
-    if chosen.training and not asked.keys() & {"min_accuracy", "min_f1"}:
-        most = max(choice.values["accuracy"] for choice in able)
-        kind = (
-            "most accurate"
-            if chosen.values["accuracy"] == most
-            else f"{kind} within a point of the most accurate"
-        )
+    if chosen.training and not required.keys() & {"min_accuracy", "min_f1"}:
+        if chosen.accuracy == max(choice.accuracy for choice in meeting):
+            kind = "most accurate"
+        else:
+            kind += " within a point of the most accurate"
     text = (
-        f"Met by {len(able):,} of {counted(len(choices), 'choice')}, of which this is the {kind}: "
+        f"Met by {len(meeting):,} of {counted(len(choices), 'choice')}, of which this is the "
+        f"{kind}: {listing(map(against, required))}."
     )
-    text += f"{listing(map(against, asked))}."
-    lowest = chosen.row.get("accuracy_low", 1) - chosen.loss
-    cautions = ["the accuracy's interval reaches under the floor"] * (
-        lowest < asked.get("min_accuracy", 0)
-    )
-    limits_memory = asked.keys() & {"max_memory_mib", "max_training_memory_mib"}
-    if limits_memory and chosen.row["device"] == "cuda" and not manifest.whole_gpu_peaks:
-        cautions.append(
+    warnings = []
+    minimum = required.get("min_accuracy", 0)
+    if chosen.training and chosen.training.accuracy_low - chosen.accuracy_lost < minimum:
+        warnings.append("the accuracy's interval reaches below the minimum")
+    limits_memory = required.keys() & {"max_memory_mib", "max_training_memory_mib"}
+    if limits_memory and chosen.row.device == "cuda" and not manifest.whole_gpu_peaks:
+        warnings.append(
             "an earlier release measured only the live tensors, so more GPU memory is needed; "
             "run the study again"
         )
-    return Claim(topic="Requirements", text=text, evidence="choices", warnings=cautions)
+    return Claim(topic="Requirements", text=text, evidence="choices", warnings=warnings)
 
 
-def on_training(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
-    row, every = chosen.row, evidence["finetune_summary"]
+def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest) -> Claim:
     text = (
-        f"{row['model']} on {place(row, manifest)} ({training_words(row)}): "
-        f"{percent(row['accuracy'])} "
-        f"accuracy ({percent(row['accuracy_low'])} to {percent(row['accuracy_high'])}), macro F1 "
-        f"{figure(row['f1'])}, from {counted(row['train_rows'], 'row')} a fold. All "
-        f"{row['labelled_rows']:,} would train in an estimated {duration(training_seconds(row))}."
+        f"{row.model} on {_place(row, manifest)} ({training_words(row)}): {percent(row.accuracy)} "
+        f"accuracy ({percent(row.accuracy_low)} to {percent(row.accuracy_high)}) and macro F1 "
+        f"{figure(row.f1)}, from {counted(row.train_rows, 'row')} per fold. Training on all "
+        f"{row.labelled_rows:,} would take an estimated {duration(row.file_seconds)}."
     )
-    alike = itemgetter(*SUBJECT, *AXES[2:])
-    for plain in (
-        r for r in every if (r["engine"], r["dtype"], r["status"]) == ("padded", "fp32", "ok")
-    ):
-        if plain is not row and alike(plain) == alike(row):
-            ours, theirs = ([fold["train_seconds"] for fold in r["by_fold"]] for r in (row, plain))
-            text += f" It trains at {_times(paired_speedup(ours, theirs), 'the stock Trainer')}."
-    # The same family of tests as in the evidence, so that the two agree.
-    here = (r for r in (*every, *evidence["floors"]) if r["status"] == "ok" and r is not row)
-    family = {
-        r.get("floor") or id(r): r for r in here if "floor" in r or r["machine"] == row["machine"]
-    }
-    tests = zip(family.values(), against_the_best(row, list(family.values())), strict=True)
-    recipe = itemgetter("model", *AXES)
-    rivals = [(r, test) for r, test in tests if "floor" not in r and recipe(r) != recipe(row)]
-    if rivals:
-        rival, test = max(rivals, key=lambda pair: pair[0]["accuracy"])
-        meaning = MEANINGS[test["verdict"]]
+    others = [
+        other
+        for other in only(ScoredConfiguration, evidence.configurations)
+        if other is not row and other.machine == row.machine
+    ]
+    plain_settings = row.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
+    for plain in others:
+        if where(plain) == where(row) and plain.settings == plain_settings:
+            ours, theirs = ([fold.train_seconds for fold in r.by_fold] for r in (row, plain))
+            text += f" It trains {_as_fast(paired_speedup(ours, theirs), 'the stock Trainer')}."
+    # Each machine's section repeats the baselines.
+    baselines = list({b.floor: b for b in only(ScoredBaseline, evidence.baselines)}.values())
+    if best_rival := _best_rival(row, others, baselines):
+        rival, test = best_rival
         text += (
-            f" It {meaning} {rival['model']} ({training_words(rival)}), at "
-            f"{percent(rival['accuracy'])}."
+            f" It {VERDICT_WORDS[test.verdict]} {rival.model} ({training_words(rival)}), at "
+            f"{percent(rival.accuracy)}."
         )
-    cautions = [*_on_the_data(chosen, evidence, manifest), *_lacking(every, "configuration")]
-    if any(model.random_weights and model.name == row["model"] for model in manifest.models):
-        cautions.append("random weights")
-    if cut := sum(fold.get("cut_rows") or 0 for fold in row["by_fold"]):
-        share = cut / sum(fold["train_rows"] for fold in row["by_fold"])
-        cautions.append(f"its length cuts {percent(share)} of the rows")
-    cautions += [f"a fold {flag}" for flag in ("collapsed", "diverged") if row[flag]]
-    if rivals:
-        cautions.append("chosen on the folds that score it, so a little optimistic")
-    floors = [floor for floor in evidence["floors"] if floor["status"] == "ok"]
-    if floor := max(floors, key=itemgetter("accuracy"), default=None):
-        if floor["accuracy"] >= row["accuracy"]:
-            cautions.append(
-                f"the {floor['floor']} floor reaches {percent(floor['accuracy'])} with no "
-                f"transformer"
-            )
-        if max(floor["accuracy"], row["accuracy"]) >= TOO_EASY:
-            cautions.append(
-                "so high a score may be leakage: check that the text does not hold the label"
-            )
-    if any(map(busy, row["by_fold"])):
-        cautions.append("other programs ran meanwhile")
+    warnings = [
+        *_data_warnings(row, evidence, manifest),
+        *_missing(evidence.configurations, "configuration"),
+        *_training_warnings(row, baselines, manifest, has_rivals=bool(best_rival)),
+    ]
     return Claim(
-        topic="Train", text=text, evidence="finetune", machine=row["machine"], warnings=cautions
+        topic="Train", text=text, evidence="finetune", machine=row.machine, warnings=warnings
     )
 
 
-def nothing_to_serve(machine: str) -> Claim:
+def _best_rival(
+    row: ScoredConfiguration, others: list[ScoredConfiguration], baselines: list[ScoredBaseline]
+) -> tuple[ScoredConfiguration, AccuracyTest] | None:
+    # The baselines are tested too, so that p is corrected as it is in finetune_tests.csv.
+    tests = against_the_best(row, [*others, *baselines])
+    rivals = [pair for pair in zip(others, tests, strict=False) if pair[0].recipe != row.recipe]
+    return max(rivals, key=lambda pair: pair[0].accuracy, default=None)
+
+
+def _training_warnings(
+    row: ScoredConfiguration, baselines: list[ScoredBaseline], manifest: Manifest, has_rivals: bool
+) -> Iterator[str]:
+    if any(model.random_weights and model.name == row.model for model in manifest.models):
+        yield "random weights"
+    if truncated := sum(fold.cut_rows or 0 for fold in row.by_fold):
+        share = truncated / sum(fold.train_rows for fold in row.by_fold)
+        yield f"its length limit truncates {percent(share)} of the rows"
+    if row.collapsed:
+        yield "a fold collapsed to one class"
+    if row.diverged:
+        yield "a fold diverged"
+    if has_rivals:
+        yield "the score is a little optimistic, because the same folds chose it"
+    if baselines:
+        best = max(baselines, key=lambda baseline: baseline.accuracy)
+        if best.accuracy >= row.accuracy:
+            yield f"the {best.floor} baseline reaches {percent(best.accuracy)} with no transformer"
+        if max(best.accuracy, row.accuracy) >= SUSPICIOUS_ACCURACY:
+            yield "a score this high may be leakage: check that the label is not in the text"
+    if any(map(busy, row.by_fold)):
+        yield BUSY_WARNING
+
+
+def nothing_to_serve(machine: str | None) -> Claim:
     text = "No setting can be recommended: each failed, or changed the outputs too much."
     return Claim(topic="Serve", text=text, evidence="inference", machine=machine, source=None)
 
 
 def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
-    row, every = chosen.serving, evidence["inference"]
-    if not row and any(WHERE(other) == WHERE(chosen.row) for other in every):
-        return nothing_to_serve(chosen.row["machine"])
-    if not row:
-        text = f"Not timed for {chosen.row['model']}. Let `inference` cover it and this dataset."
+    if not (row := chosen.serving):
+        if any(where(other) == where(chosen.row) for other in evidence.inference):
+            return nothing_to_serve(chosen.row.machine)
+        text = f"Not timed for {chosen.row.model}. Add it and this dataset to `inference`."
         return Claim(topic="Serve", text=text, evidence="choices", source=None)
-    timed = [other for other in every if other["status"] == "ok"]
-    own = [other for other in timed if WHERE(other) == WHERE(row)]
-    ends = [row[end] and row["rows"] / row[end] for end in ("seconds_high", "seconds_low")]
-    text = "" if chosen.training else f"{row['model']} on {place(row, manifest)} with "
-    text += f"{serving_words(row, own)}: {figure(row['rows_per_s'])} rows/s{interval(*ends)}"
-    plain = [r for r in own if (r["engine"], r["dtype"]) == (speed.PLAIN_ENGINE, "fp32")]
-    uncut = [r for r in plain if not r["max_length"]] or plain
-    if baseline := min(uncut, key=itemgetter("seconds"), default=None):
-        gain = paired_speedup(row["medians"], baseline["medians"])
-        text += (
-            ", which is the plain way"
-            if baseline is row
-            else f", or {_times(gain, 'the plain padded loop')}"
-        )
-    text += f", at {agreeing(row)}." if row["agreement"] is not None else "."
-    text += (
-        f" All {counted(row['file_rows'], 'row')} take an estimated "
-        f"{duration(serving_seconds(row))}."
-    )
-    second = speed.close_second(row, [other for other in own if other["eligible"]])
-    if second and second is not baseline:
-        said = verdict(paired_speedup(row["medians"], second["medians"]))
-        meaning = {"tie": "ties with", "slower": "is slower in a pass than"}.get(
-            said, "is not shown to beat"
-        )
-        text += f" It {meaning} {serving_words(second, own)}."
-    others = [r for r in timed if r["eligible"] and (r["machine"], r["device"]) == WHERE(row)[:2]]
-    rivals = [other for other in others if other["model"] != row["model"] and not chosen.training]
-    if rival := min(rivals, key=itemgetter("seconds"), default=None):
-        lead = speed.across_jobs(row, rival, "lead", "rows")
-        gain = Estimate(*(lead[f"speedup{end}"] for end in ("", "_low", "_high")))
-        text += f" It runs at {_times(gain, 'the speed of ' + rival['model'])}."
-    cautions = [] if chosen.training else list(_on_the_data(chosen, evidence, manifest))
-    cautions += ["chosen by speed alone"] * bool(rivals) + _lacking(every, "setting")
-    if not row["seconds_low"]:
-        cautions.append("one process, so no interval")
-    elif row["seconds_high"] / row["seconds_low"] > NOISY_INTERVAL:
-        cautions.append("noisy times")
-    if (row["pays_after_rows"] or 0) > row["file_rows"]:
-        cautions.append(f"setting it up pays only after {counted(row['pays_after_rows'], 'row')}")
-    cautions += ["other programs ran meanwhile"] * busy(row)
+    timed = only(TimedRow, evidence.inference)
+    text = _serving_speed(row, [other for other in timed if where(other) == where(row)])
+    warnings: list[str] = []
+    if not chosen.training:  # otherwise the claim on training has named the model and its data
+        text = f"{row.model} on {_place(row, manifest)} with {text}"
+        warnings += _data_warnings(row, evidence, manifest)
+        here = [
+            r for r in timed if r.eligible and (r.machine, r.device) == (row.machine, row.device)
+        ]
+        if lead := speed.lead_of(row, here):
+            gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
+            text += f" It runs {_as_fast(gain, lead.baseline)}."
+            warnings.append("chosen by speed alone")
+    warnings += [*_missing(evidence.inference, "setting"), *_timing_warnings(row)]
     return Claim(
-        topic="Serve", text=text, evidence="inference", machine=row["machine"], warnings=cautions
+        topic="Serve", text=text, evidence="inference", machine=row.machine, warnings=warnings
     )
 
 
-def on_its_score(chosen: Choice) -> Claim:
+def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
+    text = f"{serving_words(row, same_job)}: "
+    text += f"{figure(row.rows_per_s)} rows/s{interval(*row.rows_per_s_interval)}"
+    plain = [other for other in same_job if other.is_plain]
+    untruncated = [other for other in plain if not other.max_length]
+    baseline = speed.quickest(untruncated or plain) if plain else None
+    if baseline is row:
+        text += ", which is the plain padded loop"
+    elif baseline:
+        gain = paired_speedup(row.medians, baseline.medians)
+        text += f", or {_as_fast(gain, 'the plain padded loop')}"
+    if row.agreement is not None:
+        text += f", at {speed.agreement_words(row)}"
+    text += f". All {counted(row.file_rows, 'row')} take an estimated {duration(row.file_seconds)}."
+    second = speed.close_second(row, [other for other in same_job if other.eligible])
+    if second and second is not baseline:
+        found = verdict(paired_speedup(row.medians, second.medians))
+        words = {"tie": "ties with", "slower": "is slower in a pass than"}
+        text += f" It {words.get(found, 'is not shown to beat')} {serving_words(second, same_job)}."
+    return text
+
+
+def _timing_warnings(row: TimedRow) -> Iterator[str]:
+    if not row.seconds_low:
+        yield "one process gives no interval"
+    elif speed.is_noisy(row):
+        yield "noisy times"
+    if row.pays_after_rows and row.pays_after_rows > row.file_rows:
+        yield f"its setup time pays off only after {counted(row.pays_after_rows, 'row')}"
+    if busy(row):
+        yield BUSY_WARNING
+
+
+def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     if not (row := chosen.scored):
         text = "No fine-tuned fold has been scored with this setting."
         return Claim(topic="Check", text=text, evidence="choices", source=None)
-    text = (
-        f"Served so, a fine-tuned fold scores {percent(row['accuracy'])} on its "
-        f"{counted(row['held_out_rows'], 'held-out row')}, against "
-        f"{percent(row['fold_accuracy'])} as "
-        f"it was trained, with {percent(row['same_labels'])} of the labels the same."
+    score = (
+        f"a fine-tuned fold scores {percent(row.accuracy)} on its "
+        f"{counted(row.held_out_rows, 'held-out row')}"
     )
-    other = row["trained"] != training_words(chosen.row)
-    cautions = [f"that fold is of another configuration ({row['trained']})"] * other
-    cautions += [f"serving it so loses {figure(100 * chosen.loss)} points"] * (chosen.loss > TIE)
+    if row.accuracy == row.fold_accuracy:
+        text = f"This setting does not change accuracy: {score} with and without it"
+    else:
+        text = f"With this setting, {score}, against {percent(row.fold_accuracy)} without it"
+    text += f", and {percent(row.same_labels)} of its predictions stay the same."
+    warnings = []
+    if row.trained != training_words(training):
+        warnings.append(f"that fold has another configuration ({row.trained})")
+    if chosen.accuracy_lost > TIE:
+        warnings.append(f"this setting loses {figure(100 * chosen.accuracy_lost)} points")
     return Claim(
-        topic="Check", text=text, evidence="served", machine=row["machine"], warnings=cautions
+        topic="Check", text=text, evidence="served", machine=row.machine, warnings=warnings
     )
 
 
-def on_the_bottleneck(chosen: Choice, profiles: list[Row]) -> list[Claim]:
+def on_the_bottleneck(chosen: Choice, profiles: list[ProfileVerdict]) -> Claim | None:
     """From the profile that is most like the choice, if its model has any."""
-    row, mode = (chosen.serving, "inference") if chosen.serving else (chosen.row, "training")
-    own = [p for p in profiles if WHERE(p)[:3] == WHERE(row)[:3] and p["status"] == "ok"]
-    keys = ("mode", "dataset", "engine", "dtype")
-    wanted = row | {"mode": mode}
-    if not (near := max(own, key=lambda p: [p[key] == wanted[key] for key in keys], default=None)):
-        return []
-    what = "Inference" if near["mode"] == "inference" else "A training step"
-    text = what + near["verdict"].removeprefix("It")
-    unlike = [str(near[key]) for key in keys[1:] if near[key] != wanted[key]]
-    cautions = [f"profiled with {listing(unlike)} instead"] * bool(unlike)
-    return [
-        Claim(
-            topic="Bottleneck",
-            text=text,
-            evidence="profile",
-            machine=row["machine"],
-            warnings=cautions,
-        )
+    row = chosen.serving or chosen.row
+    mode = "inference" if chosen.serving else "training"
+    own = [
+        p
+        for p in profiles
+        if (p.machine, p.device, p.model, p.status) == (row.machine, row.device, row.model, "ok")
     ]
+    if not own:
+        return None
+
+    def pairs(p: ProfileVerdict) -> list[tuple[str | None, str | None]]:
+        return [(p.dataset, row.dataset), (p.engine, row.engine), (p.dtype, row.dtype)]
+
+    nearest = max(own, key=lambda p: (p.mode == mode, [has == wanted for has, wanted in pairs(p)]))
+    what = "Inference" if nearest.mode == "inference" else "A training step"
+    unlike = [str(has) for has, wanted in pairs(nearest) if has != wanted]
+    return Claim(
+        topic="Bottleneck",
+        text=what + nearest.verdict.removeprefix("It"),
+        evidence="profile",
+        machine=row.machine,
+        warnings=[f"profiled with {listing(unlike)} instead"] if unlike else [],
+    )
+
+
+def _place(row: JobRow, manifest: Manifest) -> str:
+    return f"{row.machine} ({row.device})" if manifest.named else str(row.device)
+
+
+def _as_fast(gain: Estimate, baseline: str) -> str:
+    times = f"{figure(gain.value)} times{interval(gain.low, gain.high)}"
+    return f"{times} as fast as {baseline}{SPEED_WORDS[verdict(gain)]}"
+
+
+def _data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
+    if row.dataset in manifest.synthetic_datasets:
+        yield "synthetic data"
+    for tokens in evidence.tokens:
+        if tokens.model == row.model and tokens.truncated_share:
+            yield f"the model's length limit truncates {percent(tokens.truncated_share)} of rows"
+
+
+def _missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:
+    if count := sum(row.status != "ok" for row in rows):
+        yield f"no result for {counted(count, noun)}"

@@ -2,157 +2,227 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from dataclasses import dataclass
+from typing import Literal
 
-from transformerbench.measure.statistics import ENDS
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.choices import (
-    Choice,
+from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
+from transformerbench.recommend.evidence import (
     Evidence,
-    devices_used,
-    misses,
-    serving_seconds,
-    training_seconds,
+    PredictedEpoch,
+    ScoredConfiguration,
+    TimedRow,
 )
-from transformerbench.reporting.tables import Row, grouped
+from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import counted, duration, figure, listing
 
 TOPICS = {"training": "GPU to train", "inference": "GPU to serve"}
+
+
+@dataclass(kw_only=True)
+class GpuOption:
+    """The time and cost of training or serving on one kind of GPU."""
+
+    gpu: str
+    source: Literal["measured", "predicted"]
+    work: str  # what the time is for, such as "3 epochs"
+    setting: str
+    seconds: float
+    seconds_low: float
+    seconds_high: float
+    cost: float | None
+    machine: str | None = None  # that measured it
+    gpus: int = 1
+    other_length: bool = False  # it was predicted at another length limit than the choice has
+    assumed_efficiency: bool = False
 
 
 def on_gpus(
     model: str,
     choices: list[Choice],
     evidence: Evidence,
-    cards: Mapping[str, str],
-    prices: Mapping[tuple[str, str], float],
-    asked: Row,
+    gpu_names: Mapping[str, str],
+    prices: Prices,
+    required: Requirements,
 ) -> Iterator[Claim]:
-    """`cards` names each machine's GPU. What was measured on a card replaces its prediction."""
+    """`gpu_names` is by machine. A measurement on a GPU replaces the prediction for it."""
     chosen = choices[0] if choices else Choice(None, None)
-    caps: Row = {key: asked[key] for key in ("max_seconds", "max_cost") if key in asked}
-    limit = next((r.get("length_limit") for r in evidence["tokens"] if r["model"] == model), None)
-    for mode, own in (("training", chosen.training), ("inference", chosen.serving)):
-        if mode == "training" and choices and not own:
+    maxima = {key: required[key] for key in ("max_seconds", "max_cost") if key in required}
+    length_limit = next((row.length_limit for row in evidence.tokens if row.model == model), None)
+    alike = [c for c in choices if c.recipe == chosen.recipe and c.row.device == "cuda"]
+    best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
+    for mode in TOPICS:
+        wanted = _row_for(mode, chosen)
+        if mode == "training" and choices and not wanted:
             continue
-        alike = [c for c in choices if c.recipe == chosen.recipe and c.row["device"] == "cuda"]
-        measured = _measured(alike, mode, cards, prices)
-        rows = [row for row in evidence["epochs"] if (row["model"], row["mode"]) == (model, mode)]
-        rows = [row for row in rows if row["gpu"] not in {m["gpu"] for m in measured}]
-        options = measured + _predicted(rows, own, limit)
-        too_small = _too_small(rows)
+        options = [
+            _measured(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
+            for choice in best_by_machine
+            if (row := _row_for(mode, choice))
+        ]
+        measured = {option.gpu for option in options}
+        epochs = [
+            epoch
+            for epoch in evidence.epochs
+            if (epoch.model, epoch.mode) == (model, mode) and epoch.gpu not in measured
+        ]
+        for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
+            options.append(_predicted(_most_alike(same, wanted), wanted, length_limit))
+        too_small = _too_small(epochs)
         if options:
-            yield _claim(mode, options, too_small, caps)
+            yield _claim(mode, options, too_small, maxima)
         elif too_small:
             text = f"None: {model} is predicted not to fit on {too_small}."
             yield Claim(topic=TOPICS[mode], text=text, evidence="frontier", source="predicted")
 
 
-def _too_small(rows: list[Row]) -> str:
+def _row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None:
+    return choice.training if mode == "training" else choice.serving
+
+
+def _too_small(epochs: list[PredictedEpoch]) -> str:
     """The GPUs on which no setting fits, if any. A batch that was not predicted might still fit."""
-    fitting = {row["gpu"] for row in rows if row["status"] == "ok"}
-    failed = [r for r in rows if r["status"] == "out_of_memory" and r["gpu"] not in fitting]
+    fitting = {epoch.gpu for epoch in epochs if epoch.status == "ok"}
+    failed = [e for e in epochs if e.status == "out_of_memory" and e.gpu not in fitting]
     if not failed:
         return ""
-    gpus = list(dict.fromkeys(row["gpu"] for row in failed))
-    return f"the {listing(gpus)} at batch {min(row['batch_size'] for row in failed)}"
+    return f"the {listing(e.gpu for e in failed)} at batch {min(e.batch_size for e in failed)}"
 
 
-def _measured(
-    alike: list[Choice],
-    mode: str,
-    cards: Mapping[str, str],
-    prices: Mapping[tuple[str, str], float],
-) -> list[Row]:
-    options = []
-    for best, *_ in grouped(alike, lambda choice: choice.row["machine"]):
-        if not (row := best.training if mode == "training" else best.serving):
-            continue
-        name = "train_seconds" if mode == "training" else "seconds"
-        whole = training_seconds(row) if mode == "training" else serving_seconds(row)
-        times = {f"seconds{e}": whole * (row[name + e] or row[name]) / row[name] for e in ENDS}
-        price = prices.get((row["machine"], "cuda"))
-        known = {"gpu": cards[row["machine"]], "source": "measured", "gpus": devices_used(row)}
-        known["what"] = "all labelled rows" if mode == "training" else "the whole file"
-        known["cost"] = None if price is None else price * devices_used(row) * whole / 3600
-        options.append(row | times | known)
-    return options
+def _setting(row: ScoredConfiguration | TimedRow | PredictedEpoch) -> str:
+    return f"{row.engine}, {row.dtype}, batch {row.batch_size}"
 
 
-def _predicted(rows: list[Row], chosen: Row | None, limit: int | None) -> list[Row]:
-    """Each card at the setting most like the chosen one, and then at its quickest."""
-    own, options = chosen or {}, []
-
-    def order(row: Row) -> tuple[float, ...]:
-        return *(own.get(key, row[key]) != row[key] for key in ("dtype", "batch_size")), row[
-            "seconds"
-        ]
-
-    for same in grouped((row for row in rows if row["status"] == "ok"), itemgetter("gpu")):
-        row, epochs = min(same, key=order), own.get("epochs", 1)
-        what = "the whole file" if row["mode"] == "inference" else counted(epochs, "epoch")
-        what += f" cut at {counted(row['max_length'], 'token')}" if row["cut_rows"] else ""
-        times = epochs * own.get("labelled_rows", row["rows"]) / row["rows"]
-        scaled = {
-            key: row[key] and times * row[key] for key in ("cost", *(f"seconds{e}" for e in ENDS))
-        }
-        wanted = min(filter(None, [own.get("max_length"), limit]), default=math.inf)
-        differs = wanted < row["longest"] or (wanted > row["max_length"] and row["cut_rows"] > 0)
-        options.append(row | scaled | {"what": what, "other_length": bool(chosen and differs)})
-    return options
-
-
-def _claim(mode: str, options: list[Row], too_small: str, caps: Row) -> Claim:
-    def priced(row: Row) -> str:
-        several = f" on {row['gpus']} GPUs" if row.get("gpus", 1) > 1 else ""
-        return several if row["cost"] is None else f"{several} at a cost of {figure(row['cost'])}"
-
-    unpriced = "max_cost" in caps and all(row["cost"] is None for row in options)
-    caps = {key: cap for key, cap in caps.items() if not (unpriced and key == "max_cost")}
-    able = [row for row in options if not misses(row, caps)]
-    best, *others = sorted(
-        able or options, key=lambda r: (math.inf if r["cost"] is None else r["cost"], r["seconds"])
+def _measured(row: ScoredConfiguration | TimedRow, gpu: str, price: float | None) -> GpuOption:
+    if isinstance(row, ScoredConfiguration):
+        work, gpus = "all labelled rows", row.devices_billed
+        timed, low, high = row.train_seconds, row.train_seconds_low, row.train_seconds_high
+    else:
+        work, gpus = "the whole file", 1
+        timed, low, high = row.seconds, row.seconds_low, row.seconds_high
+    seconds, seconds_low, seconds_high = (
+        row.file_seconds * (each or timed) / timed for each in (timed, low, high)
     )
-    low, high = (duration(best[f"seconds{end}"]) for end in ENDS[1:])
-    text = f"The {best['gpu']}: {duration(best['seconds'])}" + f" ({low} to {high})" * (low != high)
-    text += f" for {best['what']}"
-    text += f"{priced(best)}, with {best['engine']}, {best['dtype']}, batch {best['batch_size']}."
-    if best["cost"] is not None and any(row["cost"] is not None for row in others):
-        text += " It costs least."
-    if close := [row["gpu"] for row in others if _overlap(best, row)]:
-        text += f" Its range overlaps that of the {listing(close)}."
-    if quicker := min(
-        (r for r in options if r["seconds"] < best["seconds"]),
-        key=itemgetter("seconds"),
-        default=None,
-    ):
-        text += (
-            f" The {quicker['gpu']} is quickest: "
-            f"{duration(quicker['seconds'])}{priced(quicker)} ({quicker['source']})."
-        )
+    return GpuOption(
+        gpu=gpu,
+        source="measured",
+        work=work,
+        setting=_setting(row),
+        seconds=seconds,
+        seconds_low=seconds_low,
+        seconds_high=seconds_high,
+        cost=None if price is None else price * gpus * row.file_seconds / 3600,
+        machine=row.machine,
+        gpus=gpus,
+    )
+
+
+def _most_alike(
+    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+) -> PredictedEpoch:
+    """The prediction with the wanted dtype, then with the wanted batch size, then the quickest."""
+    if not wanted:
+        return min(epochs, key=lambda epoch: epoch.seconds)
+    return min(
+        epochs,
+        key=lambda e: (e.dtype != wanted.dtype, e.batch_size != wanted.batch_size, e.seconds),
+    )
+
+
+def _predicted(
+    epoch: PredictedEpoch, wanted: ScoredConfiguration | TimedRow | None, length_limit: int | None
+) -> GpuOption:
+    """The prediction, scaled to the epochs and the labelled rows of the wanted configuration."""
+    epochs, rows = 1, epoch.rows
+    if isinstance(wanted, ScoredConfiguration):
+        epochs, rows = wanted.epochs or 1, wanted.labelled_rows
+    scale = epochs * rows / epoch.rows
+    work = "the whole file" if epoch.mode == "inference" else counted(epochs, "epoch")
+    if epoch.cut_rows:
+        work += f" truncated at {counted(epoch.max_length, 'token')}"
+    other_length = False
+    if wanted:
+        length = min(filter(None, [wanted.max_length, length_limit]), default=math.inf)
+        other_length = length < epoch.longest or (length > epoch.max_length and epoch.cut_rows > 0)
+    return GpuOption(
+        gpu=epoch.gpu,
+        source="predicted",
+        work=work,
+        setting=_setting(epoch),
+        seconds=scale * epoch.seconds,
+        seconds_low=scale * epoch.seconds_low,
+        seconds_high=scale * epoch.seconds_high,
+        cost=None if epoch.cost is None else scale * epoch.cost,
+        other_length=other_length,
+        assumed_efficiency=epoch.basis == "assumed",
+    )
+
+
+def _claim(mode: str, options: list[GpuOption], too_small: str, maxima: Requirements) -> Claim:
+    unpriced = "max_cost" in maxima and all(option.cost is None for option in options)
+    if unpriced:
+        maxima = {key: maximum for key, maximum in maxima.items() if key != "max_cost"}
+    meeting = [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
+    best, *others = sorted(
+        meeting or options, key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds)
+    )
+    text = _comparison(best, others, quickest=min(options, key=lambda option: option.seconds))
     if too_small:
         text += f" It is predicted not to fit on {too_small}."
-    cautions = ["no GPU meets the caps on time and cost"] * (not able)
-    cautions += ["the cap on cost is not checked, since no card has a price"] * unpriced
-    cautions += ["predicted at another length than the choice's"] * best.get("other_length", False)
-    cautions += ["the card's efficiency is assumed"] * (best.get("basis") == "assumed")
-    if len({row["source"] for row in options}) > 1:
-        cautions.append(
-            "predictions are of the stock engines, so they understate cards that are not here"
+    warnings = []
+    if not meeting:
+        warnings.append("no GPU stays within the maximum time and cost")
+    if unpriced:
+        warnings.append("the maximum cost is not checked, since no GPU has a price")
+    if best.other_length:
+        warnings.append("predicted at another length than the choice's")
+    if best.assumed_efficiency:
+        warnings.append("the GPU's efficiency is assumed")
+    if len({option.source for option in options}) > 1:
+        warnings.append(
+            "predictions use the stock engines, so they understate the GPUs not measured"
         )
-    measured = best["source"] == "measured"
-    section = ("finetune" if mode == "training" else "inference") if measured else "frontier"
-    given = {"source": best["source"], "machine": best["machine"], "warnings": cautions}
-    return Claim(topic=TOPICS[mode], text=text, evidence=section, **given)
-
-
-def _overlap(best: Row, other: Row) -> bool:
-    """In cost, if that is what they were ranked by."""
-    priced = best["cost"] is not None and other["cost"] is not None
-    if best["cost"] is not None and not priced:
-        return False
-    high, low = (
-        row[end] * (row["cost"] / row["seconds"] if priced else 1)
-        for row, end in ((best, "seconds_high"), (other, "seconds_low"))
+    section = "frontier"
+    if best.source == "measured":
+        section = "finetune" if mode == "training" else "inference"
+    return Claim(
+        topic=TOPICS[mode],
+        text=text,
+        evidence=section,
+        source=best.source,
+        machine=best.machine,
+        warnings=warnings,
     )
-    return bool(low <= high)
+
+
+def _comparison(best: GpuOption, others: list[GpuOption], quickest: GpuOption) -> str:
+    text = f"The {best.gpu}: {duration(best.seconds)}"
+    low, high = duration(best.seconds_low), duration(best.seconds_high)
+    if low != high:
+        text += f" ({low} to {high})"
+    text += f" for {best.work}{_cost_words(best)}, with {best.setting}."
+    if best.cost is not None and any(option.cost is not None for option in others):
+        text += " It costs least."
+    if close := [option.gpu for option in others if _overlap(best, option)]:
+        text += f" Its range overlaps that of the {listing(close)}."
+    if quickest.seconds < best.seconds:
+        text += (
+            f" The {quickest.gpu} is quickest: "
+            f"{duration(quickest.seconds)}{_cost_words(quickest)} ({quickest.source})."
+        )
+    return text
+
+
+def _cost_words(option: GpuOption) -> str:
+    several = f" on {option.gpus} GPUs" if option.gpus > 1 else ""
+    return several if option.cost is None else f"{several} at a cost of {figure(option.cost)}"
+
+
+def _overlap(best: GpuOption, other: GpuOption) -> bool:
+    """Whether their intervals overlap: in cost if they were ranked by it, and otherwise in time."""
+    if best.cost is None:
+        return other.seconds_low <= best.seconds_high
+    if other.cost is None:
+        return False
+    lowest = other.seconds_low * (other.cost / other.seconds)
+    return lowest <= best.seconds_high * (best.cost / best.seconds)

@@ -1,126 +1,145 @@
 """Speed-ups between engines and between models, from the timed rows of one device."""
 
+import math
 from collections.abc import Sequence
-from operator import itemgetter
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from transformerbench.measure.statistics import Estimate, paired_speedup, unpaired_speedup, verdict
-from transformerbench.reporting.tables import (
-    SUBJECT,
-    Row,
-    grouped,
-)
+from transformerbench.pipeline.records import Status
+from transformerbench.recommend.evidence import PLAIN_ENGINE, ServingRow, TimedRow
+from transformerbench.reporting.tables import grouped, hidden
 from transformerbench.reporting.wording import counted, percent
 
-SETTING = ["engine", "dtype", "attention", "threads", "max_length", "batch_size"]
-SHARED = [*SUBJECT, *SETTING]
-COLUMNS = [
-    *SHARED,
-    *(
-        "kind",
-        "baseline",
-        "speedup",
-        "speedup_low",
-        "speedup_high",
-        "speedup_less_drift",
-        "verdict",
-    ),
-]
-PLAIN_ENGINE = "padded"
-NOISY_INTERVAL = 1.5  # its high end over its low end
-
-SERVING = ["engine", "dtype", "attention", "max_length"]
+NOISY_INTERVAL = 1.5  # an interval's high end over its low end
 
 
-def between_engines(timed: list[Row]) -> list[Row]:
+@dataclass(kw_only=True)
+class ComparisonRow(ServingRow):
+    """A row of comparisons.csv."""
+
+    batch_size: int = 0
+    kind: str = ""
+    baseline: str = ""  # an engine or a model, depending on `kind`
+    speedup: float = math.nan
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    speedup_less_drift: float | None = None  # only between models
+    verdict: str = ""
+    task: str = hidden("")
+    agreement: float | None = hidden()
+    eligible: bool | None = hidden()
+    status: Status = hidden("ok")
+    reason: str | None = hidden()
+    record: str | None = hidden()
+
+
+def quickest(rows: Sequence[TimedRow]) -> TimedRow:
+    return min(rows, key=lambda row: row.seconds)
+
+
+def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:
     """Each setting against the plain engine in fp32, with which it took turns.
 
-    That has the same settings where the grid has such a cell, and else its quickest.
+    The plain engine has the same batch size and attention if the grid has such a cell. Otherwise
+    it has its quickest ones.
     """
     compared = []
-    for same in grouped(timed, itemgetter("model", "dataset", "threads", "max_length")):
-        plain = [row for row in same if (row["engine"], row["dtype"]) == (PLAIN_ENGINE, "fp32")]
-        for row in (row for row in same if plain and row not in plain):
-            own = itemgetter("batch_size", "attention")
-            rival = min(
-                [p for p in plain if own(p) == own(row)] or plain, key=itemgetter("seconds")
-            )
-            compared.append(
-                _row(row, "engine", PLAIN_ENGINE, paired_speedup(row["medians"], rival["medians"]))
-            )
+    for same in grouped(timed, lambda row: (row.model, row.dataset, row.threads, row.max_length)):
+        if not (plain := [row for row in same if row.is_plain]):
+            continue
+        for row in (row for row in same if not row.is_plain):
+            alike = [
+                p for p in plain if (p.batch_size, p.attention) == (row.batch_size, row.attention)
+            ]
+            speedup = paired_speedup(row.medians, quickest(alike or plain).medians)
+            compared.append(_comparison(row, "engine", PLAIN_ENGINE, speedup))
     return compared
 
 
-def between_models(timed: list[Row]) -> list[Row]:
+def between_models(timed: list[TimedRow]) -> list[ComparisonRow]:
     """Each model against the study's first, per token, since tokenizers split rows differently."""
     return [
-        across_jobs(row, first, "per_token", "tokens")
-        for first, *rest in grouped(timed, itemgetter("dataset", *SETTING))
+        across_jobs(row, first, "per_token")
+        for first, *rest in grouped(timed, lambda row: (row.dataset, *row.settings.values()))
         for row in rest
     ]
 
 
-def quickest(on_dataset: list[Row]) -> tuple[Row, Row | None]:
-    """The row with the shortest pass, and its lead over any other model's best."""
-    best, *rest = sorted(on_dataset, key=itemgetter("seconds"))
-    rival = next((row for row in rest if row["model"] != best["model"]), None)
-    return best, rival and across_jobs(best, rival, "lead", "rows")
+def lead_of(best: TimedRow, on_dataset: list[TimedRow]) -> ComparisonRow | None:
+    """`best` against the quickest setting of any other model."""
+    rivals = [row for row in on_dataset if row.model != best.model]
+    return across_jobs(best, quickest(rivals), "lead") if rivals else None
 
 
-def close_second(best: Row, on_dataset: list[Row]) -> Row | None:
+def close_second(best: TimedRow, on_dataset: list[TimedRow]) -> TimedRow | None:
     """The same model's quickest other setting that `best` is not shown to beat."""
     close = [
         row
         for row in on_dataset
-        if row["model"] == best["model"]
+        if row.model == best.model
         and row is not best
-        and verdict(paired_speedup(best["medians"], row["medians"])) != "faster"
+        and verdict(paired_speedup(best.medians, row.medians)) != "faster"
     ]
-    return min(close, key=itemgetter("seconds"), default=None)
+    return quickest(close) if close else None
 
 
-def across_jobs(row: Row, baseline: Row, kind: str, unit: str) -> Row:
-    """The ratio as timed, in an interval that also holds the ratio with drift taken out.
+def across_jobs(
+    row: TimedRow, baseline: TimedRow, kind: Literal["lead", "per_token"]
+) -> ComparisonRow:
+    """The ratio as timed, in an interval that also holds the ratio corrected for drift.
 
-    The yardstick runs only before and after the passes, so it may miss drift or invent some.
-    Hence neither ratio is trusted alone.
+    The calibration workload runs only before and after the passes, so it may miss drift or show
+    some that did not affect them. Neither ratio is therefore trusted alone.
     """
-    own, other = (np.divide(side["medians"], side[unit]) for side in (row, baseline))
+    own, other = (
+        np.divide(run.medians, run.tokens if kind == "per_token" else run.rows)
+        for run in (row, baseline)
+    )
     timed = unpaired_speedup(own.tolist(), other.tolist())
-    steady = unpaired_speedup(
-        (own / row["yardsticks"]).tolist(), (other / baseline["yardsticks"]).tolist()
+    corrected = unpaired_speedup(
+        (own / row.calibration_seconds).tolist(), (other / baseline.calibration_seconds).tolist()
     )
-    ends = [end for end in (*timed[1:], *steady[1:]) if end is not None]
+    ends = [e for e in (timed.low, timed.high, corrected.low, corrected.high) if e is not None]
     both = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
-    return _row(row, kind, baseline["model"], both) | {"speedup_less_drift": steady.value}
+    comparison = _comparison(row, kind, baseline.model, both)
+    comparison.speedup_less_drift = corrected.value
+    return comparison
 
 
-def _row(row: Row, kind: str, baseline: str, speedup: Estimate) -> Row:
-    return {column: row[column] for column in (*SHARED, "task", "agreement", "eligible")} | {
-        "kind": kind,
-        "baseline": baseline,
-        "speedup": speedup.value,
-        "speedup_low": speedup.low,
-        "speedup_high": speedup.high,
-        "verdict": verdict(speedup),
-    }
-
-
-def setting(row: Row, rows: Sequence[Row] = ()) -> str:
-    """The engine, with what is unusual about it. Threads are named where `rows` differ in them."""
-    words = [
-        row["engine"],
-        row["dtype"] != "fp32" and row["dtype"],
-        row["attention"] == "eager" and "eager",
-    ]
-    words.append(row["max_length"] and f"cut at {row['max_length']:,}")
-    words.append(
-        any(r["threads"] != row["threads"] for r in rows) and counted(row["threads"], "thread")
+def _comparison(row: TimedRow, kind: str, baseline: str, speedup: Estimate) -> ComparisonRow:
+    return ComparisonRow.of(
+        row,
+        kind=kind,
+        baseline=baseline,
+        speedup=speedup.value,
+        speedup_low=speedup.low,
+        speedup_high=speedup.high,
+        verdict=verdict(speedup),
     )
-    return ", ".join(filter(None, words))
 
 
-def agreeing(row: Row) -> str:
-    kind = "agreement of labels" if row["task"] == "classification" else "cosine similarity"
-    return f"{percent(row['agreement'])} {kind}"
+def is_noisy(row: TimedRow) -> bool:
+    low, high = row.seconds_low, row.seconds_high
+    return bool(low and high and high / low > NOISY_INTERVAL)
+
+
+def setting(row: ServingRow, rows: Sequence[ServingRow] = (), truncated: str = "truncated") -> str:
+    """The engine, with what is unusual about it. Threads are named if `rows` differ in them."""
+    words = [row.engine]
+    if row.dtype != "fp32":
+        words.append(row.dtype)
+    if row.attention == "eager":
+        words.append("eager")
+    if row.max_length:
+        words.append(f"{truncated} at {row.max_length:,}")
+    if row.threads and any(other.threads != row.threads for other in rows):
+        words.append(counted(row.threads, "thread"))
+    return ", ".join(words)
+
+
+def agreement_words(row: TimedRow | ComparisonRow) -> str:
+    kind = "agreement of labels" if row.task == "classification" else "cosine similarity"
+    return f"{percent(row.agreement)} {kind}"

@@ -33,7 +33,7 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
     truth = [0, 0, 0, 1] * 9
     for number in (1, 2):
         run.fold(number, truth, [0] * 36, course={"step_losses": [1, 2, 3, 4, 5]})
-    floor = BaselineFold(
+    baseline = BaselineFold(
         held_out=[],
         truth=truth,
         clusters=range(36),
@@ -43,25 +43,25 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
     )
     run.add(
         "floors",
-        Baselines(classes=["x", "y", "z"], folds={"majority class": [floor] * 2}, texts={}),
+        Baselines(classes=["x", "y", "z"], folds={"majority class": [baseline] * 2}, texts={}),
         None,
         device=None,
     )
     run.finish()
-    assert "is not shown to differ from the majority class floor (75.0%)" in run.findings
+    assert "is not shown to differ from the majority class baseline (75.0%)" in run.findings
     assert "predicted one class" in run.warnings
     assert "(diverged)" in run.html
     assert not run.aggregated.tables["finetune_summary"].records()[0]["efficient"]
 
 
-def test_cut_rows_and_a_class_that_was_never_seen_are_flagged(run):
-    for model, cut in (("a", 2), ("b", 0)):
+def test_truncated_rows_and_a_class_that_was_never_seen_are_flagged(run):
+    for model, truncated in (("a", 2), ("b", 0)):
         for number in (1, 2):
-            run.fold(number, [0, 1], [0, 1], model, cut_rows=cut, unseen=["z"])
+            run.fold(number, [0, 1], [0, 1], model, cut_rows=truncated, unseen=["z"])
             run.entries[-1].settings["max_length"] = 16
     run.finish()
     for text in (
-        "a on d, a length of 16 cuts 40.0%",
+        "a on d, a length of 16 truncates 40.0%",
         "b on d, a length of 16 has no effect",
         "'z' of d",
     ):
@@ -114,7 +114,7 @@ def test_configurations_are_tested_fold_by_fold_and_the_efficient_are_marked(run
     assert '<td class="worst">▽&nbsp;74.8%' in run.html
 
 
-def test_a_long_loss_curve_is_the_mean_of_each_stretch(run):
+def test_a_long_loss_curve_is_the_mean_of_each_window(run):
     course = {"step_losses": list(range(80, 0, -1)), "held_out_losses": [0.5]}
     for number in (1, 2):
         run.fold(number, [0, 1], [0, 1], train_rows=640, course=course)

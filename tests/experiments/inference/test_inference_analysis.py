@@ -47,12 +47,12 @@ def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "yardstick", "interval"), [(2, 2, (0.5, 1)), (1, 2, (1, 2)), (2, 4, (0.5, 2))]
+    ("seconds", "calibration", "interval"), [(2, 2, (0.5, 1)), (1, 2, (1, 2)), (2, 4, (0.5, 2))]
 )
-def test_a_difference_must_show_both_as_timed_and_less_drift(run, seconds, yardstick, interval):
+def test_a_difference_must_show_with_and_without_drift(run, seconds, calibration, interval):
     run.inference("a", padded=[[1], [1.001], [0.999]])
     samples = [[seconds * noise] for noise in (1, 1.001, 0.999)]
-    run.inference("b", padded=samples, yardsticks=[yardstick] * 3)
+    run.inference("b", padded=samples, yardsticks=[calibration] * 3)
     lead, per_token = run.finish()["comparisons"]
     assert (per_token["speedup_low"], per_token["speedup_high"]) == pytest.approx(interval, 0.01)
     assert lead["verdict"] == per_token["verdict"] == "not enough evidence"

@@ -9,14 +9,13 @@ import pytest
 import torch
 import transformers
 
-from jobs import call_here, job
+from jobs import job
 from made_up import PLAIN, Run
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.api import Runner, UnsupportedModelError, UserError
 from transformerbench.experiments.generation.records import Generation, Trial
 from transformerbench.experiments.inference.records import Candidate, Inference
 from transformerbench.experiments.inference.run import measure_inference
-from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.progress import Progress
 
 TEXTS = [text for text, _ in labelled_rows(13)]
@@ -27,7 +26,7 @@ def timed(seconds, **fields):
     return Candidate(**PLAIN | sizes | fields, pass_seconds=[[seconds]] * 3)
 
 
-def raced(*candidates, model="a", **settings):
+def benchmarked(*candidates, model="a", **settings):
     sizes = {"rows": 10, "tokens": 100, "file_rows": 10, "other_gpu_processes": None}
     run = Run()
     result = Inference(**sizes, candidates=candidates, yardstick_seconds=[1] * 3, other_cores=[])
@@ -53,7 +52,7 @@ def save_classifier(folder, family="bert"):
 @pytest.mark.parametrize(("agreement", "winner"), [(0.9899, "fp32"), (0.99, "int8")])
 def test_a_lossy_setting_wins_only_from_the_threshold_on(here, agreement, winner):
     lossy = timed(1, engine="packed", dtype="int8", agreement=agreement)
-    run, tables = raced(timed(4), timed(2, engine="packed"), lossy)
+    run, tables = benchmarked(timed(4), timed(2, engine="packed"), lossy)
     assert [(r["engine"], r["dtype"]) for r in tables["recommendations"]] == [("packed", winner)]
     assert ("not recommended" in run.warnings) == ("✗ 9" in run.html) == (winner == "fp32")
     assert ("in int8" in run.findings) == (winner == "int8")
@@ -61,16 +60,16 @@ def test_a_lossy_setting_wins_only_from_the_threshold_on(here, agreement, winner
 
 
 def test_a_lossy_setting_alone_leaves_nothing_to_recommend(here):
-    run, tables = raced(timed(1, dtype="int8", agreement=0.5))
+    run, tables = benchmarked(timed(1, dtype="int8", agreement=0.5))
     assert (tables["recommendations"], run.findings) == ([], "")
 
 
-def test_setting_up_pays_after_its_cost_over_the_saving_for_a_row(here):
+def test_setup_pays_off_after_its_cost_over_the_saving_per_row(here):
     compiled = timed(1, engine="compiled", setup_seconds=50)
     slower = timed(3.5, engine="onnxruntime", setup_seconds=9)
-    run, tables = raced(timed(8), timed(3.5, engine="sorted"), compiled, slower)
+    run, tables = benchmarked(timed(8), timed(3.5, engine="sorted"), compiled, slower)
     assert [row["pays_after_rows"] for row in tables["inference"]] == [None, None, 200, None]
-    assert "pays only after 200 rows" in run.findings
+    assert "pays off only after 200 rows" in run.findings
 
 
 @pytest.mark.parametrize(
@@ -85,12 +84,12 @@ def test_setting_up_pays_after_its_cost_over_the_saving_for_a_row(here):
 )
 def test_a_percentile_needs_ten_samples_beyond_it(here, count, expected):
     seconds = [ms / 1000 for ms in range(count, 0, -1)]
-    (row,) = raced(timed(1, request_seconds=seconds))[1]["latency"]
+    (row,) = benchmarked(timed(1, request_seconds=seconds))[1]["latency"]
     assert [row[f"p{p}_ms"] for p in (50, 90, 99)] == pytest.approx(expected)
 
 
 def test_a_batchs_time_is_the_pass_over_the_batches_that_ran(here):
-    run, tables = raced(timed(2, batches=2), timed(4, batch_size=2, batches=5))
+    run, tables = benchmarked(timed(2, batches=2), timed(4, batch_size=2, batches=5))
     assert [row["batch_ms"] for row in tables["inference"]] == pytest.approx([1000, 800])
     assert re.search(r"best batch size \(8\) gave\s+2\.00 times", run.html)
 
@@ -107,8 +106,7 @@ def test_generation_stands_beside_the_bandwidth_over_the_weights(here):
     assert [row[column] for column in columns] == pytest.approx([0.4, 20, 80, 0.25])
 
 
-def test_sweeps_cut_rows_and_judge_the_cut_against_whole_ones(here, models, monkeypatch):
-    monkeypatch.setattr(Workers, "call", call_here)
+def test_sweeps_truncate_rows_and_compare_them_with_whole_ones(here, models, in_this_process):
     settings = {"engines": ["single"], "max_lengths": [5, None], "threads": [1, 2]}
     spec = job(models["bert"], labelled_rows(10), settings | {"repeats": 2, "requests": 6})
     found = measure_inference(spec, Progress()).candidates
@@ -116,26 +114,25 @@ def test_sweeps_cut_rows_and_judge_the_cut_against_whole_ones(here, models, monk
         (threads, tokens, 10, 6) for threads in (1, 2) for tokens in (50, 95)
     ]
     whole = by_hand(models["bert"], TEXTS[:10])
-    cut = by_hand(models["bert"], [" ".join(text.split()[:3]) for text in TEXTS[:10]])
-    alike = torch.cosine_similarity(torch.tensor(whole), torch.tensor(cut))
+    truncated = by_hand(models["bert"], [" ".join(text.split()[:3]) for text in TEXTS[:10]])
+    alike = torch.cosine_similarity(torch.tensor(whole), torch.tensor(truncated))
     assert (found[0].agreement, found[0].worst_agreement, found[1].agreement) == pytest.approx(
         (alike.mean().item(), alike.min().item(), None), abs=1e-5
     )
     assert found[0].relative_error < 1e-5
 
 
-def test_a_classifiers_agreement_is_the_share_of_labels_kept(here, models, monkeypatch):
-    monkeypatch.setattr(Workers, "call", call_here)
+def test_a_classifiers_agreement_is_the_share_of_labels_kept(here, models, in_this_process):
     folder, rows = save_classifier(here / "model", "gpt2"), labelled_rows(40)
     settings = {"task": "classification", "engines": ["packed"], "repeats": 1, "requests": 0}
     settings["max_lengths"] = [3, None]
-    cut, _ = measure_inference(job(folder, rows, settings), Progress()).candidates
+    truncated, _ = measure_inference(job(folder, rows, settings), Progress()).candidates
     auto = transformers.AutoModelForSequenceClassification
     whole, first = (
         by_hand(folder, texts, auto).argmax(1)
         for texts in ([text for text, _ in rows], [" ".join(text.split()[:3]) for text, _ in rows])
     )
-    assert 0 < cut.agreement == (whole == first).mean() < 1
+    assert 0 < truncated.agreement == (whole == first).mean() < 1
     headless = measure_inference(job(models["bert"], rows, settings), Progress()).candidates
     assert {candidate.status for candidate in headless} == {"skipped"}
 
@@ -143,11 +140,11 @@ def test_a_classifiers_agreement_is_the_share_of_labels_kept(here, models, monke
 @pytest.mark.parametrize("task", ["representations", "classification"])
 def test_the_reports_lines_run(here, task):
     folder = save_classifier(here / "it's a <b>\\model")
-    run, _ = raced(timed(2), timed(1, engine="packed"), model=str(folder), task=task)
+    run, _ = benchmarked(timed(2), timed(1, engine="packed"), model=str(folder), task=task)
     (lines,) = re.findall(r'<pre class="runner">(.*?)</pre>', run.html, re.S)
     exec(html.unescape(lines), names := {})
     assert (len(names["outputs"]), "engine='packed'" in html.unescape(lines)) == (2, True)
-    head = "ForSequenceClassification" * (task == "classification")
+    head = "ForSequenceClassification" if task == "classification" else ""
     expected = by_hand(folder, TEXTS, getattr(transformers, f"AutoModel{head}"))
     assert names["run"](TEXTS) == pytest.approx(expected, abs=1e-5)
     assert names["run"].labels == (["bad", "fair", "good"] if head else None)

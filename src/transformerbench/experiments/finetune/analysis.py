@@ -1,17 +1,19 @@
 """Fine-tuning's tables, and what each inference setting does to a fine-tuned fold's scores."""
 
 from collections.abc import Iterator
-from operator import eq, itemgetter
+from dataclasses import dataclass, replace
+from operator import eq
 from statistics import fmean
+from typing import Any
 
 from transformerbench.experiments.finetune import findings
 from transformerbench.experiments.finetune.folds import (
-    CLASS_SCORES,
-    CONFIGURATION,
-    CURVES,
-    FOLDS,
-    POOLED,
-    SUMMARY,
+    ClassScore,
+    ConfusionCell,
+    CurvePoint,
+    DetailRow,
+    PublishedRow,
+    by_configuration,
     class_scores,
     configuration_rows,
     confusion,
@@ -22,174 +24,199 @@ from transformerbench.experiments.finetune.folds import (
 )
 from transformerbench.experiments.finetune.records import Baselines, Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
-from transformerbench.recommend import accuracy
-from transformerbench.recommend.accuracy import AXES
-from transformerbench.recommend.speed import SERVING
+from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
+from transformerbench.recommend.evidence import (
+    BaselineRow,
+    ConfigurationRow,
+    FoldRow,
+    ScoredBaseline,
+    ScoredConfiguration,
+    ScoredFold,
+    ScoredServing,
+    ServedRow,
+    TrainingRow,
+    only,
+)
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (
-    OUTCOME,
-    SUBJECT,
     ReportSection,
-    Row,
     SectionResult,
     Timing,
     busy,
-    frame,
     grouped,
-    results,
+    job_results,
+    table_of,
     unfinished,
 )
 from transformerbench.reporting.wording import counted, duration
 
-NUMBERED = ["machine", "dataset", "model", "configuration"]
-COLUMNS = {
-    "finetune": FOLDS,
-    "finetune_summary": SUMMARY,
-    "finetune_tests": accuracy.COLUMNS,
-    "floors": ["dataset", "floor", *POOLED, *OUTCOME],
-    "published": ["dataset", "name", "accuracy", "f1", "train_rows", "source"],
-    "curves": [*NUMBERED, "fold", *CURVES],
-    "confusion": [*NUMBERED, "label", "predicted", "rows"],
-    "class_scores": [*NUMBERED, *CLASS_SCORES],
-    "predictions": [*NUMBERED, "fold", "row", "label", "predicted", "confidence", "text"],
-    "saved": [*SUBJECT, *AXES, "configuration", "train_rows", "train_seconds", "folder", *OUTCOME],
-}
-SERVED_COLUMNS = [
-    *(*SUBJECT, *SERVING, "trained", "held_out_rows", "accuracy", "f1"),
-    *("fold_accuracy", "fold_f1", "same_labels", *OUTCOME),
-]
+Texts = dict[int, str]  # how each held-out text starts, by its position in the dataset
+
+
+@dataclass(kw_only=True)
+class PredictionRow(DetailRow):
+    fold: int | None = None
+    row: int = 0  # among the dataset's examples, from 1
+    label: str = ""
+    predicted: str = ""
+    confidence: float | None = None
+    text: str | None = None
+
+
+@dataclass(kw_only=True)
+class SavedRow(TrainingRow):
+    train_rows: int | None = None
+    train_seconds: float | None = None
+    folder: str | None = None
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     folds = fold_rows(manifest)
     configurations = configuration_rows(folds)
-    floors, texts = _floors(manifest)
-    rows: dict[str, list[Row]] = {name: [] for name in COLUMNS}
-    rows |= {"finetune": folds, "finetune_summary": configurations, "floors": floors}
-    only = {"dataset": folds[0]["dataset"]}
-    rows["published"] = [
-        only | given for given in manifest.study.get("finetune", {}).get("published", [])
+    baselines, texts = _baselines(manifest)
+    published = [
+        PublishedRow.of({"dataset": folds[0].dataset}, given)  # one dataset need not be named
+        for given in manifest.study.get("finetune", {}).get("published", [])
     ]
-    rows["saved"] = list(_saved(manifest, folds))
-    for fold in folds:
-        numbered = {key: fold[key] for key in [*NUMBERED, "fold"]}
-        rows["curves"] += [numbered | point for point in curve(fold)]
-        rows["predictions"] += [
-            numbered | row for row in _predictions(fold, texts.get(fold["dataset"], {}))
-        ]
-    part = SectionResult(warnings=list(findings.warnings(folds)))
-    for scored in grouped(
-        (r for r in configurations if r["status"] == "ok"), itemgetter("dataset")
-    ):
-        for row in scored:
-            numbered = {key: row[key] for key in NUMBERED}
-            rows["confusion"] += [numbered | each for each in confusion(row)]
-            by_class = class_scores(row["truth"], row["predicted"], row["classes"])
-            rows["class_scores"] += [numbered | each for each in by_class]
-        best = max(scored, key=itemgetter("accuracy"))
-        own = [row for row in floors if (row["dataset"], row["status"]) == (best["dataset"], "ok")]
-        tests = accuracy.against_the_best(best, [row for row in scored if row is not best] + own)
-        rows["finetune_tests"] += tests
-        published = [row for row in rows["published"] if row["dataset"] == best["dataset"]]
-        part.findings += findings.findings(scored, own, tests, published)
-    cleaned = {entry.dataset for entry in manifest.entries if entry.step == "clean"}
-    part.findings += [
-        f"{findings.named(row)}, trained on all {counted(row['train_rows'], 'labelled row')} of "
-        f"{row['dataset']} in {duration(row['train_seconds'])}, is saved in {row['folder']}."
-        + " It learnt from cleaned text, so clean new text likewise."
-        * (row["dataset"] in cleaned)
-        for row in rows["saved"]
-        if row["status"] == "ok"
-    ]
-    part.warnings += unfinished("Scoring the floors", floors) + unfinished("Saving", rows["saved"])
-    part.tables = {name: frame(rows[name], columns) for name, columns in COLUMNS.items()}
-    part.rows = {"finetune_summary": configurations, "floors": floors}
-    return part
+    saved = list(_saved_rows(manifest, folds))
+    result = SectionResult()
+    tests, cells, by_class = [], [], []
+    for scored in grouped(only(ScoredConfiguration, configurations), lambda row: row.dataset):
+        best = max(scored, key=lambda row: row.accuracy)
+        own_baselines = [b for b in only(ScoredBaseline, baselines) if b.dataset == best.dataset]
+        rivals = [row for row in scored if row is not best]
+        own_tests = against_the_best(best, [*rivals, *own_baselines])
+        own_published = [row for row in published if row.dataset == best.dataset]
+        result.findings += findings.findings(scored, own_baselines, own_tests, own_published)
+        tests += own_tests
+        cells += [cell for row in scored for cell in confusion(row)]
+        by_class += [score for row in scored for score in class_scores(row)]
+    result.findings += [_saved_finding(row, manifest) for row in saved if row.status == "ok"]
+    result.warnings += findings.warnings(folds)
+    result.warnings += unfinished("Scoring the baselines", baselines) + unfinished("Saving", saved)
+    predictions = (row for fold in folds for row in _predictions(fold, texts.get(fold.dataset, {})))
+    result.tables = {
+        "finetune": table_of(FoldRow, folds),
+        "finetune_summary": table_of(ConfigurationRow, configurations),
+        "finetune_tests": table_of(AccuracyTest, tests),
+        "floors": table_of(BaselineRow, baselines),
+        "published": table_of(PublishedRow, published),
+        "curves": table_of(CurvePoint, (point for fold in folds for point in curve(fold))),
+        "confusion": table_of(ConfusionCell, cells),
+        "class_scores": table_of(ClassScore, by_class),
+        "predictions": table_of(PredictionRow, predictions),
+        "saved": table_of(SavedRow, saved),
+    }
+    evidence: dict[str, Any] = {"finetune_summary": configurations, "floors": baselines}
+    result.rows = evidence
+    return result
 
 
-def _floors(manifest: Manifest) -> tuple[list[Row], dict[str, dict[int, str]]]:
+def _baselines(manifest: Manifest) -> tuple[list[BaselineRow], dict[str | None, Texts]]:
+    """The baselines' rows, and the texts of each dataset, which the same records hold."""
     rows, texts = [], {}
-    for _, row, floors in results(manifest, "floors", Baselines):
-        if not floors:
-            rows.append(row)
+    for entry, shared, job in job_results(manifest, "floors", Baselines):
+        if not job:
+            rows.append(BaselineRow.of(shared))
             continue
-        texts[row["dataset"]], positive = floors.texts, manifest.positives.get(row["dataset"])
-        for name, folds in floors.folds.items():
+        texts[entry.dataset] = job.texts
+        positive = manifest.positives.get(entry.dataset or "")
+        for name, folds in job.folds.items():
             scored = [
-                fold.model_dump()
-                | {"classes": floors.classes}
-                | metrics(fold.truth, fold.predicted, floors.classes, positive)
+                ScoredFold.of(
+                    fold,
+                    metrics(fold.truth, fold.predicted, job.classes, positive),
+                    classes=job.classes,
+                )
                 for fold in folds
             ]
-            rows.append(row | pool(scored) | {"floor": name})
+            rows.append(ScoredBaseline.of(shared, pool(scored), floor=name))
     return rows, texts
 
 
-def _predictions(fold: Row, texts: dict[int, str]) -> Iterator[Row]:
-    columns = (fold.get(key, []) for key in ("held_out", "truth", "predicted", "confidence"))
-    for position, truth, predicted, confidence in zip(*columns, strict=False):
-        names = {"label": fold["classes"][truth], "predicted": fold["classes"][predicted]}
-        yield names | {"row": position + 1, "confidence": confidence, "text": texts.get(position)}
+def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
+    # A fold that failed has held-out rows but no predictions.
+    rows = zip(fold.held_out, fold.truth, fold.predicted, fold.confidence, strict=False)
+    for position, truth, predicted, confidence in rows:
+        yield PredictionRow(
+            machine=fold.machine,
+            dataset=fold.dataset,
+            model=fold.model or "",
+            configuration=fold.configuration,
+            fold=fold.fold,
+            row=position + 1,
+            label=fold.classes[truth],
+            predicted=fold.classes[predicted],
+            confidence=confidence,
+            text=texts.get(position),
+        )
 
 
-def _saved(manifest: Manifest, folds: list[Row]) -> Iterator[Row]:
-    for _, row, saved in results(manifest, "save", Saved):
-        if saved and saved.fold_record:
-            chosen = (fold for fold in folds if fold.get("record") == saved.fold_record.as_posix())
-            row |= next(
-                (
-                    {key: fold[key] for key in CONFIGURATION}
-                    for fold in chosen
-                    if fold["dataset"] == row["dataset"]
-                ),
-                {},
-            )
-        if saved:
-            row |= saved.model_dump(
-                mode="json", include={"status", "reason", "train_rows", "folder"}
-            )
-            row["train_seconds"] = saved.course.train_seconds if saved.course else None
-        if saved and saved.status == "ok" and not (saved.folder and saved.folder.exists()):
-            row |= {
-                "status": "skipped",
-                "reason": "its folder has been moved; --forcerun save makes another",
-            }
+def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
+    for _, shared, saved in job_results(manifest, "save", Saved):
+        row = SavedRow.of(shared)
+        if not saved:
+            yield row
+            continue
+        if saved.fold_record:
+            wanted = saved.fold_record.as_posix(), row.dataset
+            if chosen := next((f for f in folds if (f.record, f.dataset) == wanted), None):
+                row = SavedRow.of(TrainingRow.of(chosen), record=row.record)
+        row.status, row.reason, row.train_rows = saved.status, saved.reason, saved.train_rows
+        row.train_seconds = saved.course.train_seconds if saved.course else None
+        row.folder = str(saved.folder) if saved.folder else None
+        if saved.status == "ok" and not (saved.folder and saved.folder.exists()):
+            row.status = "skipped"
+            row.reason = "its folder has been moved; --forcerun save makes another"
         yield row
 
 
-def analyse_served(manifest: Manifest) -> SectionResult:
-    rows: list[Row] = []
-    for entry, shared, job in results(manifest, "score", Served):
-        if not (job and job.status == "ok" and (fold := job.fold)):
-            ending = job.model_dump(include={"status", "reason"}) if job else {}
-            rows += [shared | serving | ending for serving in entry.settings["servings"]]
-            continue
-        own = metrics(fold.truth, fold.predicted, fold.classes, None)
-        settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
-        shared["trained"] = ", ".join(grid_words(settings | {"engine": fold.engine}))
-        shared |= {"fold_accuracy": own["accuracy"], "fold_f1": own["f1"]}
-        for serving in job.servings:
-            rows.append(row := shared | serving.model_dump() | {"held_out_rows": len(fold.truth)})
-            if serving.status == "ok":
-                row |= metrics(fold.truth, serving.predicted, fold.classes, None)
-                row["same_labels"] = fmean(map(eq, serving.predicted, fold.predicted))
-    # What was skipped here was skipped in inference too, which has said so.
-    warnings = unfinished("Scoring", (row for row in rows if row["status"] != "skipped"))
-    return SectionResult(
-        {"served": frame(rows, SERVED_COLUMNS)}, warnings=warnings, rows={"served": rows}
+def _saved_finding(row: SavedRow, manifest: Manifest) -> str:
+    text = (
+        f"{findings.named(row)}, trained on all {counted(row.train_rows or 0, 'labelled row')} of "
+        f"{row.dataset} in {duration(row.train_seconds)}, is saved in {row.folder}."
     )
+    if any((entry.step, entry.dataset) == ("clean", row.dataset) for entry in manifest.entries):
+        text += " It was trained on cleaned text, so clean new text in the same way."
+    return text
+
+
+def analyse_served(manifest: Manifest) -> SectionResult:
+    rows = list(_served_rows(manifest))
+    # A setting that was skipped here was skipped in inference too, which has warned of it.
+    warnings = unfinished("Scoring", (row for row in rows if row.status != "skipped"))
+    evidence: dict[str, Any] = {"served": rows}
+    return SectionResult({"served": table_of(ServedRow, rows)}, warnings=warnings, rows=evidence)
+
+
+def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:
+    for entry, shared, job in job_results(manifest, "score", Served):
+        if not (job and job.status == "ok" and (fold := job.fold)):
+            if job:
+                shared.status, shared.reason = job.status, job.reason
+            yield from (ServedRow.of(shared, setting) for setting in entry.settings["servings"])
+            continue
+        as_trained = metrics(fold.truth, fold.predicted, fold.classes, None)
+        settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
+        for serving in job.servings:
+            row = ServedRow.of(shared, serving, held_out_rows=len(fold.truth))
+            row.trained = ", ".join(grid_words(settings | {"engine": fold.engine}))
+            row.fold_accuracy, row.fold_f1 = as_trained.accuracy, as_trained.f1
+            if serving.status == "ok":
+                as_served = metrics(fold.truth, serving.predicted, fold.classes, None)
+                row = ScoredServing.of(row, as_served)
+                row.same_labels = fmean(map(eq, serving.predicted, fold.predicted))
+            yield row
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for folds in grouped(fold_rows(manifest), itemgetter("dataset", "configuration")):
-        bad = [fold for fold in folds if fold["status"] != "ok"]
-        row = (bad or [max(folds, key=busy)])[0]
-        row = row | {"engine": row["asked"]}
-        work = [
-            dataset_identity(manifest, row["dataset"]),
-            *map(row.get, ("folds", "max_rows", *AXES)),
-        ]
-        yield timing("fold", row, [] if bad else [fold["train_seconds"] for fold in folds], work)
+    for folds in by_configuration(fold_rows(manifest)):
+        bad = next((fold for fold in folds if fold.status != "ok"), None)
+        row = replace(bad or max(folds, key=busy), engine=folds[0].requested_engine)
+        assert row.dataset
+        dataset = dataset_identity(manifest, row.dataset)
+        work = [dataset, row.folds, row.max_rows, *row.settings.values()]
+        yield timing("fold", row, [fold.train_seconds for fold in only(ScoredFold, folds)], work)
 
 
 SECTIONS = (
@@ -197,6 +224,18 @@ SECTIONS = (
         name="finetune",
         steps=("finetune",),
         analyse=analyse,
+        tables={
+            "finetune": FoldRow,
+            "finetune_summary": ConfigurationRow,
+            "finetune_tests": AccuracyTest,
+            "floors": BaselineRow,
+            "published": PublishedRow,
+            "curves": CurvePoint,
+            "confusion": ConfusionCell,
+            "class_scores": ClassScore,
+            "predictions": PredictionRow,
+            "saved": SavedRow,
+        },
         title="How accurate",
         templates=("finetune",),
         figures="transformerbench.experiments.finetune.figures",
@@ -208,6 +247,7 @@ SECTIONS = (
         name="score",
         steps=("score",),
         analyse=analyse_served,
+        tables={"served": ServedRow},
         templates=("served",),
     ),
 )

@@ -1,7 +1,7 @@
 """Fine-tuning's figures. A configuration goes by its number, so that no user's text is in them."""
 
+import math
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -13,56 +13,75 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from transformerbench.pipeline.manifest import GRID_WORDS, grid_words
-from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, Row, address
+from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow
+from transformerbench.pipeline.manifest import grid_words
+from transformerbench.recommend.evidence import (
+    BaselineRow,
+    ConfigurationRow,
+    ScoredBaseline,
+    ScoredConfiguration,
+    TrainingRow,
+)
+from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
 from transformerbench.reporting.tables import grouped
 
-MOST_NUMBERED = 24  # beyond that, only the efficient ones
+MOST_NUMBERED = 24  # with more configurations, only the efficient ones are numbered
 CURVES_ACROSS = 4
 
 
-def differing(row: Row, rows: Sequence[Row]) -> list[str]:
+def _settings(row: TrainingRow) -> dict[str, object]:
+    return {"device": row.device} | row.settings
+
+
+def differing(row: TrainingRow, rows: Sequence[TrainingRow]) -> list[str]:
     """The settings of `row` in which the rows differ."""
-    keys = [key for key in GRID_WORDS if len({other.get(key) for other in rows}) > 1]
-    return grid_words({key: row[key] for key in keys})
+    own, others = _settings(row), list(map(_settings, rows))
+    varied = [key for key in own if any(other[key] != own[key] for other in others)]
+    return grid_words({key: own[key] for key in varied})
 
 
-def shared(rows: Sequence[Row]) -> list[str]:
-    return [word for word in grid_words(rows[0]) if word not in differing(rows[0], rows)]
+def shared(rows: Sequence[TrainingRow]) -> list[str]:
+    varied = differing(rows[0], rows)
+    return [word for word in grid_words(_settings(rows[0])) if word not in varied]
+
+
+def scored_configurations(rows: Sequence[ConfigurationRow]) -> list[ScoredConfiguration]:
+    return [ScoredConfiguration.of(row) for row in rows if row.status == "ok"]
+
+
+def scored_baselines(rows: Sequence[BaselineRow]) -> list[ScoredBaseline]:
+    return [ScoredBaseline.of(row) for row in rows if row.status == "ok"]
 
 
 @matplotlib.rc_context(STYLE)
 def trade_off(
-    scored: Sequence[Row],
-    floors: Sequence[Row],
-    published: Sequence[Row],
+    scored: Sequence[ScoredConfiguration],
+    baselines: Sequence[ScoredBaseline],
+    published: Sequence[PublishedRow],
     colours: Mapping[str, str],
 ) -> str:
+    """Accuracy against training time."""
     axes = Figure(figsize=(WIDTH_INCHES, 2.3)).add_axes((0.09, 0.17, 0.71, 0.8))
-    efficient = sorted((row for row in scored if row["efficient"]), key=itemgetter("train_seconds"))
+    efficient = sorted((row for row in scored if row.efficient), key=lambda row: row.train_seconds)
     axes.step(
-        *([row[key] for row in efficient] for key in ("train_seconds", "accuracy")),
+        [row.train_seconds for row in efficient],
+        [row.accuracy for row in efficient],
         where="post",
         color="#999999",
         lw=0.8,
     )
     for row in scored:
-        at, colour = (row["train_seconds"], row["accuracy"]), colours[row["model"]]
-        axes.plot([at[0]] * 2, [row["accuracy_low"], row["accuracy_high"]], color=colour, lw=0.8)
-        axes.plot(*at, "o", color=colour, markerfacecolor=colour if row["efficient"] else "white")
-        if row["efficient"] or len(scored) <= MOST_NUMBERED:
-            axes.annotate(str(row["configuration"]), at, xytext=(5, 2), textcoords="offset points")
-    for row, style in zip(floors, (":", "--"), strict=False):
-        axes.axhline(row["accuracy"], color=INK, linestyle=style, lw=0.9, label=row["floor"])
-    for number, row in enumerate(published):
-        axes.axhline(
-            row["accuracy"],
-            color="#999999",
-            linestyle="-.",
-            lw=0.9,
-            label=None if number else "published",
-        )
-    seconds = [row["train_seconds"] for row in scored]
+        at, colour = (row.train_seconds, row.accuracy), colours[row.model]
+        axes.plot([at[0]] * 2, [row.accuracy_low, row.accuracy_high], color=colour, lw=0.8)
+        axes.plot(*at, "o", color=colour, markerfacecolor=colour if row.efficient else "white")
+        if row.efficient or len(scored) <= MOST_NUMBERED:
+            axes.annotate(str(row.configuration), at, xytext=(5, 2), textcoords="offset points")
+    for baseline, style in zip(baselines, (":", "--"), strict=False):
+        axes.axhline(baseline.accuracy, color=INK, linestyle=style, lw=0.9, label=baseline.floor)
+    for number, score in enumerate(published):
+        label = None if number else "published"
+        axes.axhline(score.accuracy, color="#999999", linestyle="-.", lw=0.9, label=label)
+    seconds = [row.train_seconds for row in scored]
     axes.set(xscale="log", xlim=(min(seconds) / 1.7, max(seconds) * 1.7))
     axes.set(xlabel="Training time of a fold, s", ylabel="Accuracy")
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
@@ -71,16 +90,16 @@ def trade_off(
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(color="#eeeeee")
-    if floors or published:
+    if baselines or published:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return address(axes)
 
 
 @matplotlib.rc_context(STYLE)
-def curves(configurations: Sequence[Sequence[Row]], colours: Mapping[str, str]) -> str:
+def curves(configurations: Sequence[Sequence[CurvePoint]], colours: Mapping[str, str]) -> str:
     """One panel for each configuration's points."""
     across = min(CURVES_ACROSS, len(configurations))
-    down = -(-len(configurations) // across)
+    down = math.ceil(len(configurations) / across)
     height = 0.2 + 1.35 * down
     margins = {
         "left": 0.09,
@@ -93,14 +112,14 @@ def curves(configurations: Sequence[Sequence[Row]], colours: Mapping[str, str]) 
         down, across, sharey=True, squeeze=False, gridspec_kw=margins
     )
     for axes, points in zip(grid.flat, configurations, strict=False):
-        for line in grouped(points, itemgetter("fold", "split")):
-            known = [point for point in line if point["loss"] is not None]
-            values = ([point[key] for point in known] for key in ("epoch", "loss"))
-            if line[0]["split"] == "train":
-                axes.plot(*values, color=colours[line[0]["model"]], lw=0.8)
+        for line in grouped(points, lambda point: (point.fold, point.split)):
+            epochs = [point.epoch for point in line if point.loss is not None]
+            losses = [point.loss for point in line if point.loss is not None]
+            if line[0].split == "train":
+                axes.plot(epochs, losses, color=colours[line[0].model], lw=0.8)
             else:
-                axes.plot(*values, "o:", color=INK, lw=0.6, ms=3)
-        axes.set_title(f"Configuration {points[0]['configuration']}", fontsize=8)
+                axes.plot(epochs, losses, "o:", color=INK, lw=0.6, ms=3)
+        axes.set_title(f"Configuration {points[0].configuration}", fontsize=8)
         axes.set_xlim(0, max(1.05, axes.get_xlim()[1]))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     for axes in grid.flat[len(configurations) :]:
@@ -110,6 +129,6 @@ def curves(configurations: Sequence[Sequence[Row]], colours: Mapping[str, str]) 
     for axes in grid[:, 0]:
         axes.set_ylabel("Loss")
     # One that diverged must not flatten the others.
-    highest = [max(point["loss"] or 0 for point in points) for points in configurations]
+    highest = [max(point.loss or 0 for point in points) for points in configurations]
     grid[0, 0].set_ylim(0, 1.05 * min(max(highest), 2 * min(highest)) or 1)
     return address(grid[0, 0])

@@ -1,17 +1,16 @@
 """Inference's figures: throughput, and sweeps along one axis of the grid."""
 
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 
 import matplotlib
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from transformerbench.recommend.evidence import PLAIN_ENGINE, InferenceRow, TimedRow
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting.figures import (
     INK,
     LABEL_CHARACTERS,
     STYLE,
-    Row,
     RowsChart,
     address,
     finished_lines,
@@ -20,91 +19,92 @@ from transformerbench.reporting.figures import (
 )
 from transformerbench.reporting.tables import grouped
 
-AXES = ("batch_size", "max_length", "threads")
-X_LABELS = {
+# The axes of the grid that are drawn as sweeps, with the label of each x axis.
+SWEEPS = {
     "batch_size": "Time for a batch, ms",
-    "max_length": "Mean length after cutting, tokens",
+    "max_length": "Mean length after truncation, tokens",
     "threads": "CPU threads",
 }
 MOST_LINES = 8
 
 
-def each_at_its_best(timed: Sequence[Row]) -> list[Row]:
-    kinds = grouped(timed, itemgetter("model", "engine", "dtype"))
-    return [max(own, key=itemgetter("tokens_per_s")) for own in kinds]
+def timed(rows: Sequence[InferenceRow]) -> list[TimedRow]:
+    return [TimedRow.of(row) for row in rows if row.status == "ok"]
 
 
-def bars_to_a_page(timed: Sequence[Row]) -> int:
-    """So that two charts fit on one, however many lines a name takes."""
-    return 18 // (1 + (max(len(row["model"]) for row in timed) + 20) // LABEL_CHARACTERS)
+def _by_engine(rows: Sequence[TimedRow]) -> list[list[TimedRow]]:
+    return grouped(rows, lambda row: (row.model, row.engine, row.dtype))
 
 
-def swept(timed: Sequence[Row], axis: str) -> list[list[Row]]:
-    """One line for each model, engine and dtype, through its best row at each value of `axis`."""
-    lines = [
-        [max(same, key=itemgetter("rows_per_s")) for same in grouped(own, itemgetter(axis))]
-        for own in grouped(timed, itemgetter("model", "engine", "dtype"))
-    ]
-    quickest = sorted(lines, key=lambda line: max(row["rows_per_s"] for row in line))[-MOST_LINES:]
-    lines = [line for line in lines if line in quickest]
-    return lines if any(line[1:] for line in lines) else []
+def each_at_its_best(rows: Sequence[TimedRow]) -> list[TimedRow]:
+    return [max(same, key=lambda row: row.tokens_per_s) for same in _by_engine(rows)]
 
 
-def _x(row: Row, axis: str) -> float:
-    values = {"batch_size": row["batch_ms"], "max_length": row["tokens"] / row["rows"]}
-    return float(values[axis] if axis in values else row["threads"])
+def bars_to_a_page(rows: Sequence[TimedRow]) -> int:
+    """So that two charts fit on one page, however many lines a name takes."""
+    return 18 // (1 + (max(len(row.model) for row in rows) + 20) // LABEL_CHARACTERS)
 
 
 @matplotlib.rc_context(STYLE)
-def sweep(lines: Sequence[Sequence[Row]], axis: str, colours: Mapping[str, str]) -> str:
-    labels = [f"{line[0]['engine']}, {line[0]['dtype']}" for line in lines]
+def throughput(rows: Sequence[TimedRow], colours: Mapping[str, str]) -> RowsChart:
+    labels = [f"{row.model}, {setting(row, rows)}" for row in rows]
+    if len({row.batch_size for row in rows}) > 1:
+        labels = [f"{text}, batch {row.batch_size}" for text, row in zip(labels, rows, strict=True)]
+    axes, chart = rows_chart(labels)
+    for place, row in enumerate(rows):
+        colour = colours[row.model]
+        fill, hatch = ("white", "////") if row.engine == PLAIN_ENGINE else (colour, "")
+        axes.barh(place, row.tokens_per_s, 0.7, color=fill, edgecolor=colour, hatch=hatch)
+        if row.seconds_low and row.seconds_high:
+            ends = [row.tokens / row.seconds_high, row.tokens / row.seconds_low]
+            axes.plot(ends, [place, place], "|-", color=INK, linewidth=1, markersize=4)
+    # One very wide interval must not squeeze every bar into a corner.
+    axes.set_xlim(0, min(axes.get_xlim()[1], 2 * max(row.tokens_per_s for row in rows)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.locator_params(axis="x", nbins=6)
+    axes.set_xlabel("Tokens per second")
+    return chart._replace(address=address(axes))
+
+
+def swept(rows: Sequence[TimedRow], axis: str) -> list[list[TimedRow]]:
+    """One line for each model, engine and dtype, through its best row at each value of `axis`."""
+    lines = [
+        [_best(same) for same in grouped(own, lambda row: row.settings[axis])]
+        for own in _by_engine(rows)
+    ]
+    quickest = sorted(lines, key=lambda line: _best(line).rows_per_s)[-MOST_LINES:]
+    lines = [line for line in lines if line in quickest]
+    return lines if any(len(line) > 1 for line in lines) else []
+
+
+def _best(rows: Sequence[TimedRow]) -> TimedRow:
+    return max(rows, key=lambda row: row.rows_per_s)
+
+
+def _x(row: TimedRow, axis: str) -> float:
+    if axis == "batch_size":
+        return row.batch_ms
+    return row.tokens / row.rows if axis == "max_length" else row.threads or 0
+
+
+@matplotlib.rc_context(STYLE)
+def sweep(lines: Sequence[Sequence[TimedRow]], axis: str, colours: Mapping[str, str]) -> str:
+    labels = [f"{line[0].engine}, {line[0].dtype}" for line in lines]
     axes, markers = line_axes(labels)
-    for label, line in zip(labels, lines, strict=True):
-        line = sorted(line, key=lambda row: _x(row, axis))
-        points = [(_x(row, axis), row["rows_per_s"]) for row in line]
-        axes.plot(
-            *zip(*points, strict=True),
-            marker=markers[label],
-            color=colours[line[0]["model"]],
-            lw=0.9,
-            ms=4,
-        )
-        for row, point in zip(line, points, strict=True) if axis == "batch_size" else []:
-            axes.annotate(
-                str(row["batch_size"]),
-                point,
-                xytext=(3, 3),
-                textcoords="offset points",
-                fontsize=6.5,
-            )
+    for line, label in zip(lines, labels, strict=True):
+        rows = sorted(line, key=lambda row: _x(row, axis))
+        points = [(_x(row, axis), row.rows_per_s) for row in rows]
+        colour = colours[rows[0].model]
+        axes.plot(*zip(*points, strict=True), marker=markers[label], color=colour, lw=0.9, ms=4)
+        if axis == "batch_size":
+            for row, point in zip(rows, points, strict=True):
+                text = str(row.batch_size)
+                axes.annotate(text, point, xytext=(3, 3), textcoords="offset points", fontsize=6.5)
     if axis == "batch_size":
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=30))
         axes.xaxis.set_minor_formatter(NullFormatter())
     if axis == "threads":
-        axes.set_xticks(sorted({row["threads"] for line in lines for row in line}))
-    axes.set(xlabel=X_LABELS[axis], ylabel="Rows per second")
+        axes.set_xticks(sorted({_x(row, axis) for line in lines for row in line}))
+    axes.set(xlabel=SWEEPS[axis], ylabel="Rows per second")
     return finished_lines(axes)
-
-
-@matplotlib.rc_context(STYLE)
-def throughput(rows: Sequence[Row], colours: Mapping[str, str]) -> RowsChart:
-    batches = len({row["batch_size"] for row in rows}) > 1
-    axes, chart = rows_chart(
-        [f"{r['model']}, {setting(r, rows)}" + f", batch {r['batch_size']}" * batches for r in rows]
-    )
-    for place, row in enumerate(rows):
-        colour, plain = colours[row["model"]], row["engine"] == "padded"
-        fill = "white" if plain else colour
-        axes.barh(
-            place, row["tokens_per_s"], 0.7, color=fill, edgecolor=colour, hatch="////" * plain
-        )
-        if row["seconds_low"]:
-            ends = [row["tokens"] / row[end] for end in ("seconds_high", "seconds_low")]
-            axes.plot(ends, [place, place], "|-", color=INK, linewidth=1, markersize=4)
-    # One wild interval must not squeeze every bar into a corner.
-    axes.set_xlim(0, min(axes.get_xlim()[1], 2 * max(row["tokens_per_s"] for row in rows)))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    axes.locator_params(axis="x", nbins=6)
-    axes.set_xlabel("Tokens per second")
-    return chart._replace(address=address(axes))

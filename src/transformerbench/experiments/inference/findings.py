@@ -1,34 +1,123 @@
 """Inference's findings and warnings."""
 
 from collections import Counter
-from operator import itemgetter
 
-from transformerbench.recommend.speed import NOISY_INTERVAL, agreeing, setting
-from transformerbench.reporting.tables import Row, disturbed, grouped, subject, unfinished
+from transformerbench.recommend.evidence import InferenceRow, TimedRow
+from transformerbench.recommend.speed import (
+    ComparisonRow,
+    agreement_words,
+    is_noisy,
+    quickest,
+    setting,
+)
+from transformerbench.reporting.tables import disturbed, grouped, subject, unfinished
 from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
 
 MOST_GAINS = 3  # on the first page
 NOTABLE_DRIFT = 1.1
+LEAD_WORDS = {
+    "faster": "a clear lead",
+    "tie": "a tie",
+    "not enough evidence": "not enough evidence of a lead",
+}
 
 
-def gains(engines: list[Row], models: list[Row]) -> list[str]:
-    kinds = grouped((row for row in engines if row["eligible"]), itemgetter("engine", "dtype"))
-    leading = sorted(kinds, key=lambda same: -max(row["speedup"] for row in same))[:MOST_GAINS]
-    return [*map(_engine_gain, leading), *map(_per_token, grouped(models, itemgetter("baseline")))]
+def winner(best: TimedRow, lead: ComparisonRow | None, second: TimedRow | None) -> str:
+    """`lead` is over the next model, and `second` is a setting that may be just as quick."""
+    text = f"On {best.dataset} ({best.device}), {best.model} "
+    if lead:
+        text += (
+            f"came first, at {figure(lead.speedup)} times the speed of {lead.baseline}"
+            f"{interval(lead.speedup_low, lead.speedup_high)}: {LEAD_WORDS[lead.verdict]}. It "
+        )
+    text += f"ran at {figure(best.rows_per_s)} rows/s{interval(*best.rows_per_s_interval)} "
+    text += f"with {_setting(best, second)}"
+    if second:
+        text += f" ({_setting(second, best)} was not shown to be slower)"
+    text += ". " if best.agreement is None else f", at {agreement_words(best)}. "
+    if best.pays_after_rows and best.pays_after_rows > best.file_rows:
+        text += f"Its setup time pays off only after {counted(best.pays_after_rows, 'row')}. "
+    if best.estimated_file_seconds is None:
+        return f"{text}The whole file took {duration(best.seconds)}."
+    return (
+        f"{text}From a seeded sample of {counted(best.rows, 'row')}, all "
+        f"{best.file_rows:,} would take an estimated {duration(best.estimated_file_seconds)}."
+    )
 
 
-def passed_over(on_dataset: list[Row], threshold: float) -> list[str]:
-    quickest = min(on_dataset, key=itemgetter("seconds"))
-    if quickest["eligible"]:
+def _setting(row: TimedRow, other: TimedRow | None = None) -> str:
+    return f"{setting(row, [other] if other else [])} at batch {row.batch_size}"
+
+
+def gains(engines: list[ComparisonRow], models: list[ComparisonRow]) -> list[str]:
+    kinds = grouped((row for row in engines if row.eligible), lambda row: (row.engine, row.dtype))
+    leading = sorted(kinds, key=_best_speedup, reverse=True)[:MOST_GAINS]
+    by_baseline = grouped(models, lambda row: row.baseline)
+    return [*map(_engine_gain, leading), *map(_per_token, by_baseline)]
+
+
+def _engine_gain(compared: list[ComparisonRow]) -> str:
+    first, output = compared[0], "the same output"
+    if lossy := [row for row in compared if row.agreement is not None]:
+        output = f"at least {agreement_words(min(lossy, key=lambda row: row.agreement or 0))}"
+    name = first.engine if first.dtype == "fp32" else f"{first.engine} in {first.dtype}"
+    return (
+        f"On {first.device}, {name} ran at {_speedup_range(compared)} times the speed of "
+        f"{first.baseline}, with {output}: {_verdicts(compared)}."
+    )
+
+
+def _per_token(compared: list[ComparisonRow]) -> str:
+    by_model = grouped(compared, lambda row: row.model)
+    if len(by_model) > MOST_GAINS:
+        by_model.sort(key=_best_speedup, reverse=True)
+    models = [
+        f"{same[0].model} {_speedup_range(same)} times ({_verdicts(same)})"
+        for same in by_model[:MOST_GAINS]
+    ]
+    if len(by_model) > MOST_GAINS:
+        models.append(f"and {len(by_model) - MOST_GAINS} more")
+    first = compared[0]
+    return f"Speed per token on {first.device}, against {first.baseline}: {'; '.join(models)}."
+
+
+def _best_speedup(compared: list[ComparisonRow]) -> float:
+    return max(row.speedup for row in compared)
+
+
+def _speedup_range(compared: list[ComparisonRow]) -> str:
+    speedups = [row.speedup for row in compared]
+    return " to ".join(dict.fromkeys([figure(min(speedups)), figure(max(speedups))]))
+
+
+def _verdicts(compared: list[ComparisonRow]) -> str:
+    if len(compared) == 1:
+        return compared[0].verdict
+    counts = Counter(row.verdict for row in compared).most_common()
+    return f"{listing(f'{word} in {count}' for word, count in counts)} of {len(compared)} cases"
+
+
+def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
+    row = quickest(on_dataset)
+    if row.eligible:
         return []
     return [
-        f"{subject(quickest)} was quickest with {_setting(quickest)}, which is not "
-        "recommended: its "
-        f"{agreeing(quickest)} is under {percent(threshold)}."
+        f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: its "
+        f"{agreement_words(row)} is under {percent(min_agreement)}."
     ]
 
 
-def warnings(rows: list[Row], timed: list[Row]) -> list[str]:
+def drift(on_device: list[TimedRow]) -> list[str]:
+    calibrations = [row.yardstick_seconds for row in on_device]
+    if (ratio := max(calibrations) / min(calibrations)) <= NOTABLE_DRIFT:
+        return []
+    return [
+        f"The speed of {on_device[0].device} itself varied by {percent(ratio - 1)} from job to "
+        "job. The intervals of comparisons between models allow for that."
+    ]
+
+
+def warnings(rows: list[InferenceRow], timed: list[TimedRow]) -> list[str]:
     return (
         unfinished("Inference", rows)
         + disturbed("inference", rows)
@@ -37,104 +126,22 @@ def warnings(rows: list[Row], timed: list[Row]) -> list[str]:
     )
 
 
-def _setting(row: Row, *others: Row | None) -> str:
-    return f"{setting(row, list(filter(None, others)))} at batch {row['batch_size']}"
-
-
-def winner(best: Row, lead: Row | None, second: Row | None) -> str:
-    ends = [best[end] and best["rows"] / best[end] for end in ("seconds_high", "seconds_low")]
-    doubt = f" ({_setting(second, best)} was not shown to be slower)" if second else ""
-    text = f"On {best['dataset']} ({best['device']}), {best['model']} "
-    if lead:
-        meaning = {
-            "faster": "a clear lead",
-            "tie": "a tie",
-            "not enough evidence": "not enough evidence of a lead",
-        }[lead["verdict"]]
-        text += (
-            f"came first, at {figure(lead['speedup'])} times the speed of "
-            f"{lead['baseline']}{interval(lead['speedup_low'], lead['speedup_high'])}: "
-            f"{meaning}. It "
-        )
-    rate = f"{figure(best['rows_per_s'])} rows/s{interval(*ends)}"
-    text += f"ran at {rate} with {_setting(best, second)}{doubt}"
-    text += ". " if best["agreement"] is None else f", at {agreeing(best)}. "
-    if (best["pays_after_rows"] or 0) > best["file_rows"]:
-        text += f"Setting it up pays only after {counted(best['pays_after_rows'], 'row')}. "
-    if best["estimated_file_seconds"] is None:
-        return f"{text}The whole file took {duration(best['seconds'])}."
-    return (
-        f"{text}From a seeded sample of {counted(best['rows'], 'row')}, all "
-        f"{best['file_rows']:,} would take an estimated {duration(best['estimated_file_seconds'])}."
-    )
-
-
-def _span(compared: list[Row]) -> str:
-    gains = [row["speedup"] for row in compared]
-    return " to ".join(dict.fromkeys([figure(min(gains)), figure(max(gains))]))
-
-
-def _verdicts(compared: list[Row]) -> str:
-    counts = Counter(row["verdict"] for row in compared).most_common()
-    if len(compared) == 1:
-        return str(counts[0][0])
-    return (
-        listing(f"{verdict} in {count}" for verdict, count in counts) + f" of {len(compared)} cases"
-    )
-
-
-def _engine_gain(compared: list[Row]) -> str:
-    first, lossy = compared[0], [row for row in compared if row["agreement"] is not None]
-    output = (
-        f"at least {agreeing(min(lossy, key=itemgetter('agreement')))}"
-        if lossy
-        else "the same output"
-    )
-    name = first["engine"] + f" in {first['dtype']}" * (first["dtype"] != "fp32")
-    return (
-        f"On {first['device']}, {name} ran at {_span(compared)} times the speed of "
-        f"{first['baseline']}, with {output}: {_verdicts(compared)}."
-    )
-
-
-def _per_token(compared: list[Row]) -> str:
-    rivals = grouped(compared, itemgetter("model"))
-    if len(rivals) > MOST_GAINS:
-        rivals.sort(key=lambda same: -max(row["speedup"] for row in same))
-    models = "; ".join(
-        f"{same[0]['model']} {_span(same)} times ({_verdicts(same)})"
-        for same in rivals[:MOST_GAINS]
-    )
-    models += f"; and {len(rivals) - MOST_GAINS} more" * (len(rivals) > MOST_GAINS)
-    first = compared[0]
-    return f"Speed per token on {first['device']}, against {first['baseline']}: {models}."
-
-
-def drift(on_device: list[Row]) -> list[str]:
-    yardsticks = [row["yardstick_seconds"] for row in on_device]
-    if (drift := max(yardsticks) / min(yardsticks)) <= NOTABLE_DRIFT:
+def _uncertain(timed: list[TimedRow]) -> list[str]:
+    if any(row.processes < 2 for row in timed):
+        return ["One process gives no interval. Raise inference.repeats to 3 or more."]
+    if not (noisy := [subject(row) for row in timed if is_noisy(row)]):
         return []
     return [
-        f"The speed of {on_device[0]['device']} itself varied by {percent(drift - 1)} from job to "
-        "job. The intervals of comparisons between models allow for that."
+        f"Times were noisy for {listing(noisy)}. Raise inference.repeats to narrow the intervals."
     ]
 
 
-def _unfilled(timed: list[Row]) -> list[str]:
+def _unfilled(timed: list[TimedRow]) -> list[str]:
     small = [
-        f"{row['dataset']} ({counted(row['rows'], 'row')}, batch {row['batch_size']})"
+        f"{row.dataset} ({counted(row.rows, 'row')}, batch {row.batch_size})"
         for row in timed
-        if row["rows"] < row["batch_size"]
+        if row.rows < row.batch_size
     ]
     if not small:
         return []
     return [f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}."]
-
-
-def _uncertain(timed: list[Row]) -> list[str]:
-    if any(row["processes"] < 2 for row in timed):
-        return ["One process gives no interval. Raise inference.repeats to 3 or more."]
-    noisy = [subject(r) for r in timed if r["seconds_high"] / r["seconds_low"] > NOISY_INTERVAL]
-    if not noisy:
-        return []
-    return [f"Times were noisy for {listing(noisy)}. Raising inference.repeats narrows them."]
