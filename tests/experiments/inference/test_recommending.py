@@ -94,6 +94,12 @@ def test_a_batchs_time_is_the_pass_over_the_batches_that_ran(here):
     assert re.search(r"best batch size \(8\) gave\s+2\.00 times", run.html)
 
 
+def test_a_sweep_is_drawn_when_one_engine_has_a_single_point(here):
+    single = timed(1, engine="single", batch_size=1)
+    run, _ = benchmarked(single, timed(2), timed(6, batch_size=2))
+    assert re.search(r"with padded in fp32, the best batch size \(8\) gave\s+3\.00 times", run.html)
+
+
 def test_generation_stands_beside_the_bandwidth_over_the_weights(here):
     run, settings = Run(), {"new_tokens": 4}
     run.ceilings("cpu")  # 160 GB/s

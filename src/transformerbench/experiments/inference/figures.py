@@ -77,6 +77,12 @@ def swept(rows: Sequence[TimedRow], axis: str) -> list[list[TimedRow]]:
     return lines if any(len(line) > 1 for line in lines) else []
 
 
+def best_and_worst(lines: Sequence[Sequence[TimedRow]]) -> tuple[TimedRow, TimedRow]:
+    """The extremes of the quickest line that has more than one point."""
+    line = max((line for line in lines if len(line) > 1), key=lambda line: _best(line).rows_per_s)
+    return _best(line), min(line, key=lambda row: row.rows_per_s)
+
+
 def _best(rows: Sequence[TimedRow]) -> TimedRow:
     return max(rows, key=lambda row: row.rows_per_s)
 
