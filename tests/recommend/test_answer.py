@@ -151,6 +151,28 @@ def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     assert claim.warnings == ["predicted at another length than the choice's"]
 
 
+def test_a_setting_that_keeps_the_accuracy_is_said_to(here):
+    _, _, claims = answered()
+    assert claims["Check"]["text"].startswith(
+        "This setting does not change accuracy: a fine-tuned fold scores 95.0% on its 1,000"
+    )
+
+
+def test_a_length_limit_keeps_its_public_wording_only_in_the_table(here):
+    run = Run()
+    sizes = {"rows": 10, "tokens": 10, "file_rows": 10, "other_gpu_processes": None}
+    limited = Candidate(
+        **PLAIN, max_length=128, positions=10, file_positions=10, pass_seconds=[[1]]
+    )
+    run.add(
+        "inference", Inference(**sizes, candidates=[limited], yardstick_seconds=[1], other_cores=[])
+    )
+    (choice,) = run.finish()["choices"]
+    assert choice["serving"] == "padded, cut at 128, fp32, batch 8"
+    assert "truncated at 128" in run.aggregated.summary.answers[0].claims[0].text
+    assert "cut at 128" not in run.html
+
+
 def test_a_tie_is_called_one_and_goes_to_the_cheaper(here):
     run = Run()
     add_model(run, "large", errors=100, slowness=3)
