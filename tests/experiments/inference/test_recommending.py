@@ -21,6 +21,12 @@ from transformerbench.pipeline.progress import Progress
 TEXTS = [text for text, _ in labelled_rows(13)]
 
 
+@pytest.fixture
+def one_round(in_this_process, monkeypatch):
+    """For tests of a real job that read none of its times."""
+    monkeypatch.setattr("transformerbench.measure.timer.MOST_ROUNDS", 1)
+
+
 def timed(seconds, **fields):
     sizes = {"positions": 100, "file_positions": 100, "setup_seconds": 0, "relative_error": 0}
     return Candidate(**PLAIN | sizes | fields, pass_seconds=[[seconds]] * 3)
@@ -112,7 +118,7 @@ def test_generation_stands_beside_the_bandwidth_over_the_weights(here):
     assert [row[column] for column in columns] == pytest.approx([0.4, 20, 80, 0.25])
 
 
-def test_sweeps_truncate_rows_and_compare_them_with_whole_ones(here, models, in_this_process):
+def test_sweeps_truncate_rows_and_compare_them_with_whole_ones(here, models, one_round):
     settings = {"engines": ["single"], "max_lengths": [5, None], "threads": [1, 2]}
     spec = job(models["bert"], labelled_rows(10), settings | {"repeats": 2, "requests": 6})
     found = measure_inference(spec, Progress()).candidates
@@ -128,7 +134,7 @@ def test_sweeps_truncate_rows_and_compare_them_with_whole_ones(here, models, in_
     assert found[0].relative_error < 1e-5
 
 
-def test_a_classifiers_agreement_is_the_share_of_labels_kept(here, models, in_this_process):
+def test_a_classifiers_agreement_is_the_share_of_labels_kept(here, models, one_round):
     folder, rows = save_classifier(here / "model", "gpt2"), labelled_rows(40)
     settings = {"task": "classification", "engines": ["packed"], "repeats": 1, "requests": 0}
     settings["max_lengths"] = [3, None]

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.measure.statistics import (
     effective_rows,
@@ -98,24 +101,25 @@ def metrics(
 ) -> Metrics:
     from sklearn import metrics as scores  # takes a second, which other studies need not pay
 
+    labels = np.asarray(truth), np.asarray(predicted)  # scikit-learn would convert lists many times
     precision, recall, f1, _ = scores.precision_recall_fscore_support(
-        truth, predicted, average="macro", zero_division=0
+        *labels, average="macro", zero_division=0
     )
     found = Metrics(
-        accuracy=float(scores.accuracy_score(truth, predicted)),
+        accuracy=float(scores.accuracy_score(*labels)),
         precision=float(precision),
         recall=float(recall),
         f1=float(f1),
     )
     if len(classes) == 2:
         index = classes.index(positive) if positive in classes else 1
-        binary = _by_class(truth, predicted, classes)[index]
+        binary = _by_class(*labels, classes)[index]
         found.positive, found.f1_binary = binary.label, binary.f1
         found.precision_binary, found.recall_binary = binary.precision, binary.recall
     return found
 
 
-def _by_class(truth: list[int], predicted: list[int], classes: list[str]) -> list[ClassScore]:
+def _by_class(truth: ArrayLike, predicted: ArrayLike, classes: list[str]) -> list[ClassScore]:
     from sklearn.metrics import precision_recall_fscore_support
 
     scores = precision_recall_fscore_support(
