@@ -16,12 +16,13 @@ from transformerbench.data.records import PADDING_BATCH
 from transformerbench.pipeline.files import HTML, PDF, replacing, write_text
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
+from transformerbench.recommend.answer import ChoiceRow
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting import compare, datasets, figures, telemetry, wording
 from transformerbench.reporting.tables import ReportSection, grouped
 
 # The type of the rows of each table that belongs to no section.
-SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES
+SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
 
 
 @pass_environment

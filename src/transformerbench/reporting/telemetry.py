@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.records import (
@@ -224,10 +224,6 @@ def summarise_telemetry(
         other_gpu_processes=processes - 1 if processes and device == "cuda" else processes,
         **energy_of(readings)._asdict(),
     )
-
-
-def summarise(readings: list[TelemetrySample], device: str | None = None) -> dict[str, Any]:
-    return vars(summarise_telemetry(readings, device))  # TRANSITIONAL
 
 
 def _mean(

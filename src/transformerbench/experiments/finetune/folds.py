@@ -29,7 +29,12 @@ from transformerbench.recommend.evidence import (
     only,
 )
 from transformerbench.reporting.tables import JobRow, TableRow, grouped, job_results
-from transformerbench.reporting.telemetry import Energy, energy_of, summarise, total_energy
+from transformerbench.reporting.telemetry import (
+    Energy,
+    energy_of,
+    summarise_telemetry,
+    total_energy,
+)
 
 CURVE_POINTS = 40
 # Training has diverged if its loss ends this many times above both its start and a blind guess.
@@ -160,7 +165,7 @@ def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | Non
     history = fold.course
     # The energy is that of the training steps, and replaces the whole job's from the telemetry.
     energy = total_energy(list(map(energy_of, history.metered))) if history else Energy()
-    telemetry = summarise(row.telemetry, entry.device)
+    telemetry = summarise_telemetry(row.telemetry, entry.device)
     row = FoldRow.of(row, telemetry, fold, energy._asdict(), engine=fold.engine or row.engine)
     row.held_out_rows = len(fold.truth)
     if history:
