@@ -1,4 +1,4 @@
-"""Compiling the C kernels for the processor at hand."""
+"""What the C kernels offer, and how they are compiled for this processor. Needs no torch."""
 
 import os
 import platform
@@ -16,14 +16,14 @@ FOLDER = Path(__file__).parent
 CUDA_SOURCE = FOLDER / "feedforward.cu"
 # For every version. The compiler makes no vectors of its own, so that `scalar` is what it says.
 FLAGS = ["-std=gnu11", "-O3", "-fno-tree-vectorize", "-fno-tree-slp-vectorize"]
+FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-fopenmp"]
 
 VERSIONS = ("scalar", "simd", "threads", "tiled", "int8")  # each adds one idea to the last
 FUNCTIONS = ("embed", "norm", "linear", "attention", "gelu", "add", "head")  # as in gpt2.c
-FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-fopenmp"]
 
 
 class BuildError(Exception):
-    """With the compiler's complaint."""
+    """The message is the compiler's output."""
 
 
 def sources() -> list[Path]:
@@ -71,9 +71,11 @@ def build(command: Sequence[str], flags: Sequence[str], library: Path) -> None:
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a GPT-2 model, in the order that gpt2_open takes them."""
+
     layers: int
     width: int
     heads: int
-    wide: int
+    wide: int  # the width of the feed-forward layer
     vocabulary: int
     positions: int

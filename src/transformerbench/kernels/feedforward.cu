@@ -77,22 +77,22 @@ extern "C" __global__ void layer_tiled(float *out, const float *in, const float 
         }
 }
 
-#define TEAM 32  // threads that share one sum
+#define GROUP 32  // threads that share one sum
 
 // With few rows or outputs, tiles would be mostly empty, and too few to fill the GPU. So here the
-// threads of a team each take a part of one sum's inputs.
+// threads of a group each take a part of one sum's inputs.
 extern "C" __global__ void layer_thin(float *out, const float *in, const float *weights,
                                       const float *bias, int rows, int inputs, int outputs, int rectify) {
     __shared__ float parts[SIDE * SIDE];
-    int i = blockIdx.x * (SIDE * SIDE / TEAM) + threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+    int i = blockIdx.x * (SIDE * SIDE / GROUP) + threadIdx.x / GROUP, member = threadIdx.x % GROUP;
     int row = i / outputs, output = i % outputs;
     float sum = 0;
-    for (int k = member; row < rows && k < inputs; k += TEAM)
+    for (int k = member; row < rows && k < inputs; k += GROUP)
         sum += in[row * inputs + k] * weights[output * inputs + k];
     parts[threadIdx.x] = sum;
     __syncthreads();
     if (member || row >= rows) return;
-    for (int other = 1; other < TEAM; other++) sum += parts[threadIdx.x + other];
+    for (int other = 1; other < GROUP; other++) sum += parts[threadIdx.x + other];
     sum += bias[output];
     out[i] = rectify && sum < 0 ? 0 : sum;
 }

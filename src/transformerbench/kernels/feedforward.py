@@ -15,7 +15,7 @@ from transformerbench.kernels.nvrtc import THREADS
 
 INPUTS, OUTPUTS = 4, 1
 FACTOR = 2.5  # SAXPY's a
-TILE, TEAM = 64, 32  # as in feedforward.cu
+TILE, GROUP = 64, 32  # as in feedforward.cu
 FEWEST_TILES = 16  # under which a layer is thin
 
 Work = Callable[[], torch.Tensor]  # gives the output, which the next call may overwrite
@@ -33,7 +33,7 @@ class Problem:
         layers = [(w.to(device, dtype), b.to(device, dtype)) for w, b in self.layers]
         return Problem([tensor.to(device, dtype) for tensor in self.inputs], layers)
 
-    def states(self) -> list[torch.Tensor]:
+    def activations(self) -> list[torch.Tensor]:
         """The input, and room for each layer's output."""
         first = self.inputs[0]
         return [first, *(first.new_empty(len(first), len(bias)) for _, bias in self.layers)]
@@ -63,29 +63,29 @@ def eager(problem: Problem) -> Work:
     *hidden, last = problem.layers
 
     def work() -> torch.Tensor:
-        states = problem.inputs[0]
+        activations = problem.inputs[0]
         for weights, bias in hidden:
-            states = torch.nn.functional.linear(states, weights, bias).relu_()
-        return torch.nn.functional.linear(states, *last)
+            activations = torch.nn.functional.linear(activations, weights, bias).relu_()
+        return torch.nn.functional.linear(activations, *last)
 
     return work
 
 
 def graphed(problem: Problem) -> Work:
     """The same kernels as `eager`, in one launch."""
-    plain, graph, side = eager(problem), torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    plain, graph, stream = eager(problem), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
         plain()  # cuBLAS cannot set itself up while it is recorded
-    with torch.cuda.graph(graph, stream=side):
+    with torch.cuda.graph(graph, stream=stream):
         output = plain()
     return _giving(output, [graph.replay], plain)
 
 
-def _giving(output: torch.Tensor, steps: list[Callable[[], object]], *kept: object) -> Work:
+def _giving(output: torch.Tensor, calls: list[Callable[[], object]], *kept: object) -> Work:
     def work(_: object = kept) -> torch.Tensor:
-        for step in steps:
-            step()
+        for call in calls:
+            call()
         return output
 
     return work
@@ -97,16 +97,16 @@ def in_c(problem: Problem, library: ctypes.CDLL, tiled: bool, threads: int) -> W
         kernel = library.saxpy_tiled if tiled else library.saxpy_plain
         given = (out.data_ptr(), FACTOR, x.data_ptr(), y.data_ptr(), len(x), threads)
         return _giving(out, [partial(kernel, *given)], problem)
-    states = problem.states()
+    activations = problem.activations()
     tensors = pointers([tensor.numpy() for layer in problem.layers for tensor in layer])
-    sizes = longs([state.shape[1] for state in states])
+    sizes = longs([each.shape[1] for each in activations])
     version = b"tiled" if tiled else b"scalar"
     if not (handle := library.network_open(version, len(problem.layers), sizes, tensors, threads)):
         raise MemoryError("there is not enough memory for the weights")
-    places = pointers([state.numpy() for state in states])
-    run = partial(library.network_run, handle, places, len(states[0]))
+    places = pointers([each.numpy() for each in activations])
+    run = partial(library.network_run, handle, places, len(activations[0]))
     weakref.finalize(run, library.network_close, handle)
-    return _giving(states[-1], [run], problem, states)
+    return _giving(activations[-1], [run], problem, activations)
 
 
 def in_cuda(problem: Problem, launcher: Launcher, tiled: bool) -> Work:
@@ -117,18 +117,19 @@ def in_cuda(problem: Problem, launcher: Launcher, tiled: bool) -> Work:
         x, y, out = *problem.inputs, torch.empty_like(problem.inputs[0])
         name, threads = ("saxpy_tiled", math.ceil(len(x) / 4)) if tiled else ("saxpy_plain", len(x))
         return _giving(out, [each(name, threads, out, FACTOR, x, y, len(x))])
-    states, steps = problem.states(), list[Callable[[], object]]()
-    for (weights, bias), (given, out) in zip(problem.layers, pairwise(states), strict=True):
+    activations, calls = problem.activations(), list[Callable[[], object]]()
+    for (weights, bias), (given, out) in zip(problem.layers, pairwise(activations), strict=True):
         (rows, inputs), outputs, count = given.shape, len(bias), out.numel()
-        hidden = int(out is not states[-1])
+        hidden = int(out is not activations[-1])
         tiles = math.ceil(rows / TILE) * math.ceil(outputs / TILE)
         fused = (out, given, weights, bias, rows, inputs, outputs, hidden)
         if not tiled:
-            steps.append(each("multiply_plain", count, out, given, weights, rows, inputs, outputs))
-            steps.append(each("add_bias", count, out, bias, count, outputs))
-            steps += [each("relu", count, out, count)] * hidden
-        elif inputs >= TEAM and (tiles < FEWEST_TILES or min(rows, outputs) < TILE // 4):
-            steps.append(each("layer_thin", count * TEAM, *fused))
+            calls.append(each("multiply_plain", count, out, given, weights, rows, inputs, outputs))
+            calls.append(each("add_bias", count, out, bias, count, outputs))
+            if hidden:
+                calls.append(each("relu", count, out, count))
+        elif inputs >= GROUP and (tiles < FEWEST_TILES or min(rows, outputs) < TILE // 4):
+            calls.append(each("layer_thin", count * GROUP, *fused))
         else:
-            steps.append(launcher("layer_tiled", tiles, *fused))
-    return _giving(states[-1], steps)
+            calls.append(launcher("layer_tiled", tiles, *fused))
+    return _giving(activations[-1], calls)

@@ -23,15 +23,15 @@ from transformerbench.kernels.library import longs, pointers
 from transformerbench.models.tokenizing import Tokenizer
 
 Floats = NDArray[np.float32]
-PAIRS = ("ln_1", "ln_2", "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
-USUAL = {
+LAYER_MODULES = ("ln_1", "ln_2", "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+SUPPORTED_CONFIG = {
     "activation_function": ("gelu_new", "gelu_pytorch_tanh"),
     "scale_attn_weights": (True,),
     "scale_attn_by_inverse_layer_idx": (False,),
     "add_cross_attention": (False,),
 }
-
-TOKENS, WINDOW = 1600, 400
+PERPLEXITY_TOKENS = 1600
+PERPLEXITY_WINDOW = 400  # tokens
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Weights:
 def check_config(config: Any) -> None:
     if config.model_type != "gpt2":
         raise UnsupportedModelError(f"the kernels are for GPT-2, and this is {config.model_type}")
-    for name, allowed in USUAL.items():
+    for name, allowed in SUPPORTED_CONFIG.items():
         if getattr(config, name) not in allowed:
             raise UnsupportedModelError(f"the kernels lack `{name}: {getattr(config, name)}`")
 
@@ -54,8 +54,8 @@ def weights_of(model: Any) -> Weights:
     check_config(config := model.config)
     body = model.transformer
     found = [body.wte.weight, body.wpe.weight, model.lm_head.weight, *body.ln_f.parameters()]
-    for part in (layer.get_submodule(name) for layer in body.h for name in PAIRS):
-        found += [part.weight.t(), part.bias]
+    for module in (layer.get_submodule(name) for layer in body.h for name in LAYER_MODULES):
+        found += [module.weight.t(), module.bias]
     wide = config.n_inner or 4 * config.n_embd
     sizes = (config.n_layer, config.n_embd, config.n_head, wide)
     shape = Shape(*sizes, config.vocab_size, config.n_positions)
@@ -145,13 +145,13 @@ def prose(tokenizer: Tokenizer) -> list[int]:
     """The start of Python's reference on its types, which every installation has."""
     paragraphs = [" ".join(lines.split()) for lines in topics["types"].split("\n\n")]
     sentences = [text for text in paragraphs if len(text) > 100 and text.endswith(".")]
-    return list(tokenizer.encode(sentences).ids[:TOKENS].tolist())
+    return list(tokenizer.encode(sentences).ids[:PERPLEXITY_TOKENS].tolist())
 
 
 @torch.inference_mode()
 def perplexities(runner: NativeGpt2, model: Any, ids: list[int]) -> tuple[float, float, int]:
     """The runner's, the plain model's, and how many tokens were predicted."""
-    window, losses = min(WINDOW, model.config.n_positions), []
+    window, losses = min(PERPLEXITY_WINDOW, model.config.n_positions), []
     for start in range(0, len(ids) - 1, window):
         given = torch.tensor(ids[start : start + window])
         runner.start(given[:1].tolist())

@@ -60,9 +60,10 @@ def compile_cubin(capability: tuple[int, int]) -> bytes:
         if status := nvrtc.nvrtcCompileProgram(program, 1, [option])[0]:
             log = bytearray(_checked(*nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, log)
-            too_old = status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION
-            kind = UnsupportedModelError if too_old else RuntimeError
-            raise kind(f"NVRTC cannot compile for this GPU: {log[:-1].decode().strip()}")
+            reason = f"NVRTC cannot compile for this GPU: {log[:-1].decode().strip()}"
+            if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:  # the GPU is too old
+                raise UnsupportedModelError(reason)
+            raise RuntimeError(reason)
         cubin = bytearray(_checked(*nvrtc.nvrtcGetCUBINSize(program)))
         _checked(*nvrtc.nvrtcGetCUBIN(program, cubin))
         return bytes(cubin)

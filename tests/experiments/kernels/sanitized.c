@@ -36,13 +36,13 @@ static void gpt2(const char *version, Shape s) {
 static void network(const char *version, long width, long rows) {
     long sizes[] = {4, width, width, 1};
     const float *tensors[6];
-    float *states[4] = {numbers(4 * rows)};
+    float *activations[4] = {numbers(4 * rows)};
     for (int l = 0; l < 3; l++) {
         tensors[2 * l] = numbers(sizes[l] * sizes[l + 1]), tensors[2 * l + 1] = numbers(sizes[l + 1]);
-        states[l + 1] = numbers(rows * sizes[l + 1]);
+        activations[l + 1] = numbers(rows * sizes[l + 1]);
     }
     Network *made = network_open(version, 3, sizes, tensors, 3);
-    network_run(made, states, rows);
+    network_run(made, activations, rows);
     network_close(made);
 }
 

@@ -62,11 +62,11 @@ static void relu(float *values, long count, bool plain) {
     }
 }
 
-// `states` has one array (rows, size) for the input, and one for each layer's output.
-void network_run(const Network *network, float *const *states, long rows) {
+// `activations` has one array (rows, size) for the input, and one for each layer's output.
+void network_run(const Network *network, float *const *activations, long rows) {
     for (long l = 0; l < network->count; l++) {
         const Matrix *layer = network->layers + l;
-        network->version->linear(states[l + 1], states[l], rows, layer, network->threads);
-        if (l + 1 < network->count) relu(states[l + 1], rows * layer->outputs, network->version == &SCALAR);
+        network->version->linear(activations[l + 1], activations[l], rows, layer, network->threads);
+        if (l + 1 < network->count) relu(activations[l + 1], rows * layer->outputs, network->version == &SCALAR);
     }
 }

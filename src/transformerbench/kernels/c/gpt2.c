@@ -24,7 +24,7 @@ typedef struct {
     Norm last_norm;
     Matrix head;
     float *keys, *values;            // (layers, heads, positions, head size)
-    float *states, *narrow, *mixed;  // (positions, width)
+    float *hidden, *narrow, *mixed;  // (positions, width)
     float *wide;                     // (positions, the larger of 3 * width and wide)
     float *scores;                   // (threads, positions)
 } Gpt2;
@@ -35,7 +35,7 @@ void gpt2_close(Gpt2 *g) {
         release(&layer->qkv), release(&layer->merge), release(&layer->widen), release(&layer->narrow);
     }
     release(&g->head);
-    void *owned[] = {g->layers, g->keys, g->values, g->states, g->narrow, g->mixed, g->wide, g->scores, g};
+    void *owned[] = {g->layers, g->keys, g->values, g->hidden, g->narrow, g->mixed, g->wide, g->scores, g};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
 }
 
@@ -60,7 +60,7 @@ Gpt2 *gpt2_open(const char *version, const Shape *shape, float epsilon, const fl
     bool (*prepare)(Matrix *) = g->version->prepare;
     bool ready = (g->layers = allocate(sizeof(Layer) * s.layers)) &&
                  (g->keys = allocate(s.layers * all_tokens)) &&
-                 (g->values = allocate(s.layers * all_tokens)) && (g->states = allocate(all_tokens)) &&
+                 (g->values = allocate(s.layers * all_tokens)) && (g->hidden = allocate(all_tokens)) &&
                  (g->narrow = allocate(all_tokens)) && (g->mixed = allocate(all_tokens)) &&
                  (g->wide = allocate(column * (s.wide > 3 * s.width ? s.wide : 3 * s.width))) &&
                  (g->scores = allocate(column * g->threads)) && (!prepare || prepare(&g->head));
@@ -93,9 +93,9 @@ static double now(void) {
 #define EACH_TOKEN \
     _Pragma("omp parallel for num_threads(g->threads) if (count > 8)") for (long t = 0; t < count; t++)
 
-static void normalise(Gpt2 *g, const float *states, Norm norm, long count) {
+static void normalise(Gpt2 *g, const float *hidden, Norm norm, long count) {
     long width = g->shape.width;
-    EACH_TOKEN g->version->normalise(g->narrow + t * width, states + t * width, norm.gain, norm.bias,
+    EACH_TOKEN g->version->normalise(g->narrow + t * width, hidden + t * width, norm.gain, norm.bias,
                                      g->epsilon, width);
 }
 
@@ -121,26 +121,26 @@ static void attention(Gpt2 *g, long layer, long start, long count) {
 void gpt2_forward(Gpt2 *g, const int32_t *ids, long start, long count, float *logits, double *seconds) {
     const Version *v = g->version;
     const long width = g->shape.width, wide = g->shape.wide;
-    float *states = g->states, *narrow = g->narrow;
+    float *hidden = g->hidden, *narrow = g->narrow;
     TIMED(EMBED, for (long t = 0; t < count; t++) {
-        memcpy(states + t * width, g->token_table + ids[t] * width, sizeof(float) * width);
-        v->add(states + t * width, g->position_table + (start + t) * width, width);
+        memcpy(hidden + t * width, g->token_table + ids[t] * width, sizeof(float) * width);
+        v->add(hidden + t * width, g->position_table + (start + t) * width, width);
     });
     for (long l = 0; l < g->shape.layers; l++) {
         const Layer *layer = g->layers + l;
-        TIMED(NORM, normalise(g, states, layer->before_attention, count));
+        TIMED(NORM, normalise(g, hidden, layer->before_attention, count));
         TIMED(LINEAR, v->linear(g->wide, narrow, count, &layer->qkv, g->threads));
         TIMED(ATTENTION, attention(g, l, start, count));
         TIMED(LINEAR, v->linear(narrow, g->mixed, count, &layer->merge, g->threads));
-        TIMED(ADD, EACH_TOKEN v->add(states + t * width, narrow + t * width, width));
+        TIMED(ADD, EACH_TOKEN v->add(hidden + t * width, narrow + t * width, width));
 
-        TIMED(NORM, normalise(g, states, layer->before_mlp, count));
+        TIMED(NORM, normalise(g, hidden, layer->before_mlp, count));
         TIMED(LINEAR, v->linear(g->wide, narrow, count, &layer->widen, g->threads));
         TIMED(GELU, EACH_TOKEN v->gelu(g->wide + t * wide, wide));
         TIMED(LINEAR, v->linear(narrow, g->wide, count, &layer->narrow, g->threads));
-        TIMED(ADD, EACH_TOKEN v->add(states + t * width, narrow + t * width, width));
+        TIMED(ADD, EACH_TOKEN v->add(hidden + t * width, narrow + t * width, width));
     }
-    TIMED(NORM, normalise(g, states + (count - 1) * width, g->last_norm, 1));
+    TIMED(NORM, normalise(g, hidden + (count - 1) * width, g->last_norm, 1));
     TIMED(HEAD, v->linear(logits, narrow, 1, &g->head, g->threads));
 }
 

@@ -42,14 +42,14 @@ static bool quantise(Matrix *m) {
         for (long i = 0; i < m->inputs; i++) most = fabsf(row[i]) > most ? fabsf(row[i]) : most;
         m->scales[o] = most / 127;
         for (long i = 0; most > 0 && i < m->inputs; i++) {
-            uint32_t level = (uint8_t)lrintf(row[i] / most * 127);
-            m->words[(o / PANEL * quads + i / 4) * PANEL + o % PANEL] |= level << 8 * (i % 4);
+            uint32_t value = (uint8_t)lrintf(row[i] / most * 127);
+            m->words[(o / PANEL * quads + i / 4) * PANEL + o % PANEL] |= value << 8 * (i % 4);
         }
     }
     return true;
 }
 
-INLINE Floats levels(const uint32_t *from, int byte) {
+INLINE Floats quantized(const uint32_t *from, int byte) {
     Words words;
     memcpy(&words, from, sizeof words);
     return __builtin_convertvector((Ints)(words << (24 - 8 * byte)) >> 24, Floats);
@@ -63,11 +63,11 @@ static void one_token(float *out, const float *in, const Matrix *m, long panel) 
         UNROLLED for (int v = 0; v < VECTORS; v++) {
             __builtin_prefetch((const void *)((uintptr_t)(words + v * LANES) + AHEAD));
             UNROLLED for (int byte = 0; byte < 4; byte++)
-                sums[byte][v] += in[i + byte] * levels(words + v * LANES, byte);
+                sums[byte][v] += in[i + byte] * quantized(words + v * LANES, byte);
         }
     UNROLLED for (long v = 0, o = panel * PANEL; v < VECTORS; v++, o += LANES) {
         Floats sum = (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v]);
-        for (long i = whole; i < m->inputs; i++) sum += in[i] * levels(words + v * LANES, i % 4);
+        for (long i = whole; i < m->inputs; i++) sum += in[i] * quantized(words + v * LANES, i % 4);
         sum = sum * load(m->scales + o) + bias_of(m, o);
         for (long e = 0; e < m->exact_count; e++)
             sum += in[m->exact[e]] * load(m->panels + (panel * m->exact_count + e) * PANEL + v * LANES);
@@ -87,7 +87,7 @@ static void many_tokens(float *out, const float *in, long tokens, const Matrix *
         for (long i = 0; i < depth; i += 4, words += PANEL)
             UNROLLED for (int v = 0; v < PANEL; v += LANES)
                 UNROLLED for (int byte = 0; byte < 4; byte++) {
-                    Floats weights = levels(words + v, byte) * load(m->scales + panel * PANEL + v);
+                    Floats weights = quantized(words + v, byte) * load(m->scales + panel * PANEL + v);
                     store_some(block + (i + byte) * PANEL + v, weights, LANES);
                 }
         long next_bytes = least(depth * PANEL, sizeof *words * (end - words));
