@@ -1,1 +1,1 @@
-"""The timer, worker processes, device lock, telemetry and machine description."""
+"""Benchmarking: the timer, worker processes, device locks, telemetry and peaks."""

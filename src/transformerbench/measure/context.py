@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transformerbench.data.tokens import Row, Tokens
+from transformerbench.errors import Message
 from transformerbench.measure.exclusive import claim
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
@@ -31,7 +32,7 @@ class WorkerContext:
         return replace(self, target=self.target.model_copy(update={"threads": max(1, threads)}))
 
 
-def too_few_devices(target: Target, processes: int) -> str | None:
+def too_few_devices(target: Target, processes: int) -> Message | None:
     if target.device == "mps":
         return "torch cannot train in a group of processes on MPS"
     if target.device == "cuda" and processes > target.gpus:

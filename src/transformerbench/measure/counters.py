@@ -18,7 +18,7 @@ WINDOW_SECONDS = 1
 
 
 class NoCountersError(Exception):
-    """Says why."""
+    """The counters cannot be read. The message is the reason."""
 
 
 def top_down(work: Callable[[], object]) -> dict[str, float]:
@@ -36,11 +36,11 @@ def top_down(work: Callable[[], object]) -> dict[str, float]:
         ) as perf:
             while perf.poll() is None:
                 work()
-            said = perf.communicate()[1]
-        if "perf_event_paranoid" in said:
+            output = perf.communicate()[1]
+        if "perf_event_paranoid" in output:
             raise NoCountersError("the setting kernel.perf_event_paranoid keeps perf from them")
         found = [
-            (NAMES[n.lower()], float(v) / (100 if pc else 1)) for v, pc, n in METRIC.findall(said)
+            (NAMES[n.lower()], float(v) / (100 if pc else 1)) for v, pc, n in METRIC.findall(output)
         ]
         # A processor with two kinds of cores gives two sets, and neither is of the whole.
         if len(found) == len(dict(found)) == len(NAMES) and 0 < sum(dict(found).values()) < 1.05:

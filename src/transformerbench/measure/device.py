@@ -7,12 +7,12 @@ from functools import partial
 
 import torch
 
-from transformerbench.errors import UserError, is_out_of_memory
+from transformerbench.errors import Message, UnsupportedModelError, UserError, is_out_of_memory
 from transformerbench.measure.gpu import INSTEAD, MIB, Gpu, build_advice, visible_gpu
 from transformerbench.measure.timer import Timer
 
-YARDSTICK_CALLS = 9
-YARDSTICK_SIZE = {"cpu": 1024, "mps": 2048, "cuda": 4096}
+CALIBRATION_CALLS = 9
+CALIBRATION_SIZE = {"cpu": 1024, "mps": 2048, "cuda": 4096}
 OLDEST_GPU = {"tf32": (8, 0), "bf16": (8, 0), "fp16": (6, 0), "int8": (7, 5)}
 # Any one of these instruction sets will do, under torch's names for x86's and Arm's.
 CPU_INSTRUCTIONS = {
@@ -71,15 +71,25 @@ class Device:
                     f"Other programs have filled the {kind} device's memory."
                 ) from error
             gpu = self.gpu
-            mps = f"Apple's MPS needs torch's macOS arm64 build and macOS 14 or newer. {INSTEAD}"
-            advice = build_advice(gpu) if gpu else mps if kind == "mps" else INSTEAD
             raise UserError(
                 f"torch {torch.__version__} cannot use {gpu.name if gpu else kind}: "
-                f"{str(error).splitlines()[0]}. {advice}"
+                f"{str(error).splitlines()[0]}. {self._advice()}"
             ) from error
 
-    def lacks(self, dtype: str) -> str | None:
-        return lacking(self.kind, dtype, self.gpu.name if self.gpu else "this device")
+    def _advice(self) -> Message:
+        if self.gpu:
+            return build_advice(self.gpu)
+        if self.kind == "mps":
+            return f"Apple's MPS needs torch's macOS arm64 build and macOS 14 or newer. {INSTEAD}"
+        return INSTEAD
+
+    def lacks(self, dtype: str) -> Message | None:
+        return lacking(self.kind, dtype, self.gpu.name if self.gpu else None)
+
+    def require(self, dtype: str, force: bool) -> None:
+        """Skip a dtype that the hardware lacks, unless the study sets `force_dtypes`."""
+        if (lack := self.lacks(dtype)) and not force:
+            raise UnsupportedModelError(f"{lack}; `force_dtypes: true` runs it all the same")
 
     def allow_tf32(self, allowed: bool) -> None:
         torch.backends.cuda.matmul.fp32_precision = "tf32" if allowed else "ieee"
@@ -99,16 +109,16 @@ class Device:
         unit = 1 if sys.platform == "darwin" else 1024
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MIB
 
-    def yardstick_seconds(self) -> float:
-        """The time of a fixed matrix product, which differs between jobs only by drift."""
-        size = YARDSTICK_SIZE[self.kind]
+    def calibration_seconds(self) -> float:
+        """The time of a fixed matrix multiplication, which differs between jobs only by drift."""
+        size = CALIBRATION_SIZE[self.kind]
         matrix = torch.rand(size, size, device=self.kind)
-        product = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
-        calls = [self.timer.once(product)[1] for _ in range(YARDSTICK_CALLS + 1)]
+        matmul = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
+        calls = [self.timer.once(matmul)[1] for _ in range(CALIBRATION_CALLS + 1)]
         return statistics.median(calls[1:])
 
 
-def lacking(kind: str, dtype: str, name: str = "this device") -> str | None:
+def lacking(kind: str, dtype: str, name: str | None = None) -> Message | None:
     """Why the hardware cannot multiply in `dtype` itself, if it cannot."""
     if kind == "cuda":
         native = torch.cuda.get_device_capability() >= OLDEST_GPU.get(dtype, (0, 0))
@@ -116,7 +126,7 @@ def lacking(kind: str, dtype: str, name: str = "this device") -> str | None:
         return "only NVIDIA GPUs have tf32"
     else:
         native = kind == "mps" or _cpu_has(dtype)
-    return None if native else f"{name} lacks {dtype}, or only emulates it"
+    return None if native else f"{name or 'this device'} lacks {dtype}, or only emulates it"
 
 
 def _cpu_has(dtype: str) -> bool:

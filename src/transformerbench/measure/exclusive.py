@@ -17,15 +17,19 @@ from transformerbench.pipeline.progress import Progress
 
 POLL_SECONDS = 0.5
 # Snakemake sets these from `--cores`, which is not the study's `threads`.
-THREAD_COUNTS = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+THREAD_COUNTS = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+]
 
 _reserved: ContextVar[tuple[Gpu, ...]] = ContextVar("reserved", default=())
-THREAD_COUNTS += ["VECLIB_MAXIMUM_THREADS"]
 
 
 @contextmanager
 def claim(device: str, threads: int, progress: Progress, gpus: int = 1) -> Iterator[int | None]:
-    """Hold the device and point new workers at it. Yields the others found on the GPUs."""
+    """Hold the device and point new workers at it. Yields the count of others' GPU processes."""
     with ExitStack() as stack:
         held: tuple[Gpu, ...] = ()
         if device == "cuda":
@@ -52,14 +56,14 @@ def hidden_gpus() -> AbstractContextManager[None]:
 @contextmanager
 def reserved_gpus(count: int, progress: Progress) -> Iterator[tuple[Gpu, ...]]:
     """Hold `count` of the visible GPUs and hide the rest. A `claim` inside gets these."""
-    # A card that another program uses comes last.
+    # A GPU that another program uses comes last.
     gpus = {gpu.uuid: gpu for gpu in sorted(alike_gpus(), key=lambda gpu: bool(gpu.processes()))}
     if len(gpus) < count:
         raise UserError(
             f"This job needs {count} NVIDIA GPU(s), but sees {len(gpus)}. Check `nvidia-smi` and "
             "CUDA_VISIBLE_DEVICES where it runs."
         )
-    # By UUID, CUDA and NVML mean the same card, and Trainer sees no second one to use.
+    # By UUID, CUDA and NVML mean the same GPU, and Trainer sees no second one to use.
     with (
         _any_free(list(gpus), count, progress) as uuids,
         _environment({"CUDA_VISIBLE_DEVICES": ",".join(uuids)}),

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 
 MIB = 2**20
 WHOLE_UUID = 40  # characters; CUDA also takes the start of one
@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 OLDEST_FOR_ANY_BUILD = (5, 0)
 OLDEST_FOR_CUDA_13 = (7, 5)
 TOO_NEW_FOR_CUDA_12_6 = (10, 0)
-INSTEAD = "To measure the CPU instead, set `device: cpu`."
+INSTEAD: Message = "To measure the CPU instead, set `device: cpu`."
 
 
 def _optional(read: Callable[[], Value]) -> Value | None:
@@ -121,7 +121,7 @@ def alike_gpus() -> list[Gpu]:
     names = listed.split(",") if listed else map(str, range(pynvml.nvmlDeviceGetCount()))
     found = {}
     for name in names:
-        with suppress(UserError):  # a card that this user may not open
+        with suppress(UserError):  # a GPU that this user may not open
             if not (gpu := _named(name.strip())):
                 break  # as CUDA does
             found[gpu.uuid] = gpu
@@ -133,7 +133,7 @@ def _named(name: str) -> Gpu | None:
         return None
     try:
         pynvml.nvmlInit()
-        # Going through the list would trip over a card that this user may not open.
+        # Going through the list would trip over a GPU that this user may not open.
         if name.startswith("MIG-") or len(name) == WHOLE_UUID:
             return _describe(pynvml.nvmlDeviceGetHandleByUUID(name))
         for index in range(pynvml.nvmlDeviceGetCount()):
@@ -144,7 +144,7 @@ def _named(name: str) -> Gpu | None:
     except pynvml.NVMLError as error:
         if error.value not in NO_DRIVER or DRIVER_NODE.exists():
             raise UserError(
-                f"The NVIDIA driver does not answer ({error}). Restart the machine or mend the "
+                f"The NVIDIA driver does not answer ({error}). Restart the machine or repair the "
                 'driver. To measure without the GPU, set CUDA_VISIBLE_DEVICES="".'
             ) from error
     return None
@@ -159,33 +159,31 @@ def installed_cuda() -> str | None:
     return cuda
 
 
-def build_advice(gpu: Gpu) -> str:
+def build_advice(gpu: Gpu) -> Message:
     capability = gpu.capability() or OLDEST_FOR_CUDA_13
     old_driver = (gpu.driver_cuda_major() or 13) < 13
     if capability < OLDEST_FOR_ANY_BUILD:
         return f"No current build of torch supports it. {INSTEAD}"
     if capability >= TOO_NEW_FOR_CUDA_12_6 and old_driver:
-        build = "CUDA 13 build (cu130) and NVIDIA driver 580 or newer"
+        advice = "CUDA 13 build (cu130) and NVIDIA driver 580 or newer"
     elif capability < OLDEST_FOR_CUDA_13 or old_driver:
-        build = "CUDA 12.6 build (cu126)"
+        advice = "CUDA 12.6 build (cu126)"
     else:
-        build = "CUDA 13 build (cu130)"
-    return f"Install torch's {build}; https://pytorch.org/get-started has the command. {INSTEAD}"
+        advice = "CUDA 13 build (cu130)"
+    return f"Install torch's {advice}; https://pytorch.org/get-started has the command. {INSTEAD}"
 
 
 def check_build(gpu: Gpu, cuda: str | None) -> None:
     """Refuse what is known not to work. The worker also tries the GPU before it measures."""
     if cuda is None:
-        problem = "it was built without CUDA"
+        reason = "it was built without CUDA"
     else:
         major = int(cuda.split(".")[0])
         oldest = OLDEST_FOR_CUDA_13 if major >= 13 else OLDEST_FOR_ANY_BUILD
         if (gpu.capability() or oldest) < oldest:
-            problem = f"its CUDA {cuda} build does not support a GPU of this age"
+            reason = f"its CUDA {cuda} build does not support a GPU of this age"
         elif (gpu.driver_cuda_major() or major) < major:
-            problem = f"its CUDA {cuda} build needs a newer driver than {gpu.driver()}"
+            reason = f"its CUDA {cuda} build needs a newer driver than {gpu.driver()}"
         else:
             return
-    raise UserError(
-        f"The installed torch cannot use the {gpu.name}: {problem}. {build_advice(gpu)}"
-    )
+    raise UserError(f"The installed torch cannot use the {gpu.name}: {reason}. {build_advice(gpu)}")

@@ -109,7 +109,8 @@ class Rapl:
         except (OSError, ValueError):
             return None
         for now, before, wrap in zip(counts, self._counts, self._ranges, strict=True):
-            self._joules += (now - before + wrap * (now < before)) / 1e6
+            microjoules = now - before if now >= before else now - before + wrap
+            self._joules += microjoules / 1e6
         self._counts = counts
         return self._joules
 

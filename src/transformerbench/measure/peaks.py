@@ -1,4 +1,4 @@
-"""Ceilings: the fastest that this device multiplies, moves memory, launches and copies."""
+"""The job that measures peaks: how fast a device multiplies, moves memory, launches and copies."""
 
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.records import MeasuredPeaks
@@ -16,6 +16,6 @@ def measure_peaks(spec: Spec, progress: Progress) -> MeasuredPeaks:
 
 def peaks_of(device: str, threads: int, progress: Progress) -> MeasuredPeaks:
     with claim(device, threads, progress) as others:
-        ceilings: MeasuredPeaks = Workers(WORKER, device).call("probe", device, threads, progress)
-    ceilings.other_gpu_processes = others
-    return ceilings
+        peaks: MeasuredPeaks = Workers(WORKER, device).call("probe", device, threads, progress)
+    peaks.other_gpu_processes = others
+    return peaks

@@ -1,20 +1,21 @@
-"""The probes of a device's ceilings, in a fresh process."""
+"""The probes of a device's peaks, in a fresh process."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import psutil
 import torch
 
 from transformerbench.errors import OutOfMemoryError, UnsupportedModelError, is_out_of_memory
+from transformerbench.measure.benchmark import raise_if_environment_fault
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.records import MeasuredPeaks, PeakProbe
 from transformerbench.models.matmul import FloatLinear, Int8Linear, onednn_is_quicker
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import Status
 
 DTYPES = {
     "fp32": torch.float32,
@@ -23,9 +24,9 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "int8": torch.int8,
 }
-SIDES = [128, 256, 512, 1024, 2048, 4096, 8192]
+MATRIX_SIZES = [128, 256, 512, 1024, 2048, 4096, 8192]
 LAYER = (512, 1024, 2048)  # tokens, inputs and outputs
-LONG_ENOUGH_SECONDS = 0.03  # a product that takes this long is not doubled again
+LONG_ENOUGH_SECONDS = 0.03  # a matmul that takes this long is not doubled again
 # Each of three tensors is well beyond the cache, which is larger where there are more cores.
 STREAM_BYTES = 2**29
 FEW_THREADS = 8
@@ -42,7 +43,7 @@ Probes = Iterator[tuple[PeakProbe, Work | None]]
 def probe(kind: str, threads: int, progress: Progress) -> MeasuredPeaks:
     load, device = OtherLoad(), Device(kind, threads)
     progress.report(0.01, "sizing the probes")
-    # These take their memory first, since a product can make do with less.
+    # These take their memory first, since a matmul can make do with less.
     others = [*_streams(device), *_launches(device), *_copies(device)]
     probes = [pair for dtype in DTYPES for pair in _products(device, dtype)] + others
     works = [(result, _lengthened(result, work, device)) for result, work in probes if work]
@@ -67,18 +68,19 @@ def _products(device: Device, dtype: str) -> Probes:
         yield PeakProbe(quantity="matrix", dtype=dtype, status="skipped", reason=reason), None
         return
     tried: list[tuple[PeakProbe, Work | None]] = []
-    for side in SIDES:
+    for size in MATRIX_SIZES:
         try:
-            work = _product(device, dtype, side)
+            work = _product(device, dtype, size)
             work()
             _, seconds = device.timer.once(work)
         except (RuntimeError, TypeError, AttributeError) as error:  # int8's operator is private
+            raise_if_environment_fault(error)
             if not tried:
-                status: Any = "out_of_memory" if is_out_of_memory(error) else "skipped"
+                status: Status = "out_of_memory" if is_out_of_memory(error) else "skipped"
                 reason = str(error).splitlines()[0]
                 yield PeakProbe(quantity="matrix", dtype=dtype, status=status, reason=reason), None
             break
-        tried = [*tried[-1:], (PeakProbe(quantity="matrix", dtype=dtype, amount=2 * side**3), work)]
+        tried = [*tried[-1:], (PeakProbe(quantity="matrix", dtype=dtype, amount=2 * size**3), work)]
         if seconds >= LONG_ENOUGH_SECONDS:
             break
     yield from tried
@@ -87,20 +89,22 @@ def _products(device: Device, dtype: str) -> Probes:
 
 
 def _laid_out(dtype: str) -> Work | None:
-    """A layer as the packed engine runs it, which can be twice as quick as a plain product."""
+    """A layer as the packed engine runs it, which can be twice as quick as a plain matmul."""
     tokens, inputs, outputs = LAYER
-    states, weight = (torch.randn(rows, inputs) for rows in (tokens, outputs))
+    activations, weight = (torch.randn(rows, inputs) for rows in (tokens, outputs))
     if dtype == "int8":
         with suppress(UnsupportedModelError):
-            return partial(Int8Linear(weight, None, None).multiply, states.to(torch.int8))
+            return partial(Int8Linear(weight, None, None).multiply, activations.to(torch.int8))
     elif onednn_is_quicker(DTYPES[dtype]):
-        return partial(FloatLinear(weight.to(DTYPES[dtype]), None, None), states.to(DTYPES[dtype]))
+        return partial(
+            FloatLinear(weight.to(DTYPES[dtype]), None, None), activations.to(DTYPES[dtype])
+        )
     return None
 
 
-def _product(device: Device, dtype: str, side: int) -> Work:
+def _product(device: Device, dtype: str, size: int) -> Work:
     """Of random values, since a GPU multiplies zeros faster; transposed, as a weight is."""
-    values = torch.randn(2, side, side, device=device.kind)
+    values = torch.randn(2, size, size, device=device.kind)
     left, right = (
         (values * 30).clamp(-127, 127).to(torch.int8)
         if dtype == "int8"
@@ -126,7 +130,7 @@ def _streams(device: Device) -> Probes:
     size = STREAM_BYTES // 2 if small or free < 8 * STREAM_BYTES else STREAM_BYTES
     if free < 4 * size:  # smaller tensors would measure the cache
         raise OutOfMemoryError(
-            f"Measuring the ceilings needs {4 * size // 2**20:,} MiB of free memory."
+            f"Measuring the peaks needs {4 * size // 2**20:,} MiB of free memory."
         )
     first, second, out = torch.ones(3, size // 4, device=device.kind)
     works: list[tuple[int, Work]] = [

@@ -16,9 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from torch import distributed
+from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
+from transformerbench.errors import UserError
 from transformerbench.measure.host import SIBLINGS
 from transformerbench.measure.worker import (
     CudaStartedError,
@@ -31,6 +33,7 @@ from transformerbench.measure.worker import (
 LOOPBACK = "127.0.0.1"
 LONGEST_WAIT = timedelta(minutes=20)  # for a process that neither answers nor dies
 LOST_PEER = re.compile("Connection (closed|reset)|Read error|Broken pipe|remote process exited")
+LOST_PEER_SECONDS = 10  # within which the launcher notices the process that ended first
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -60,17 +63,20 @@ def _launch(method: str, workers: Workers, processes: int, call: object) -> list
         )
         try:
             found = elastic_launch(config, _rank)(workers, dict(os.environ), Path(name), call)
+        except SignalException as error:  # the launcher's handler has replaced the job's own
+            raise UserError(f"The job was stopped by {error.sigval.name}.") from error
         except ChildFailedError as failure:
-            errors = [
-                pickle.loads(path.read_bytes()) for path in sorted(Path(name).glob("*.error"))
-            ]
-            causes = (error for error in errors if not LOST_PEER.search(str(error)))
-            death = explain_death(kills, f"One of the {processes} training processes")
-            raise next(causes, death) from failure
+            exit_code = failure.get_first_failure()[1].exitcode
+        else:
+            return [found[rank] for rank in range(processes)]
         finally:
             for number, handler in handlers.items():  # the launcher leaves its own behind
                 signal.signal(number, handler)
-    return [found[rank] for rank in range(processes)]
+        # Not chained to the launcher's error, whose signals would pass for a fault of the machine.
+        errors = sorted(Path(name).glob("*.error"))
+        if errors and -exit_code not in (signal.SIGKILL, *SIGNALS):  # else they only followed it
+            raise pickle.loads(errors[0].read_bytes())
+        raise explain_death(kills, exit_code, processes)
 
 
 def _rank(workers: Workers, environment: dict[str, str], folder: Path, call: object) -> Any:
@@ -87,6 +93,9 @@ def _rank(workers: Workers, environment: dict[str, str], folder: Path, call: obj
         return work(joining, environment, "in_group", (workers, folder, rank, size, call))
     except Exception as error:
         traceback.print_exc()
+        if LOST_PEER.search(f"{error} {error.__cause__}"):
+            time.sleep(LOST_PEER_SECONDS)  # or the launcher might report this exit code instead
+            raise
         scratch = folder / f"{time.time_ns()}-{rank}"
         scratch.write_bytes(pickle.dumps(error))
         scratch.rename(scratch.with_suffix(".error"))

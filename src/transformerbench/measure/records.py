@@ -1,4 +1,4 @@
-"""The most that a device was seen to do."""
+"""The measured peaks of a device, and the names by which our traces are annotated."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ TRACE_NOTES = "transformerbench"  # the key of what we add to a trace's metadata
 
 
 class PeakProbe(Outcome):
-    """One workload of one size. A ceiling is the best call of all the probes of its kind."""
+    """One workload of one size. A peak is the best call of all the probes of its kind."""
 
     quantity: Quantity
     dtype: str | None = None

@@ -1,4 +1,4 @@
-"""The product's one timer."""
+"""The timer that every measurement uses."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -19,6 +19,12 @@ ATTEMPTS = 3
 ENOUGH_SECONDS = 4.0
 
 
+def profiler_activities(device: Device) -> list[ProfilerActivity]:
+    if device.kind == "cuda":
+        return [ProfilerActivity.CPU, ProfilerActivity.CUDA]
+    return [ProfilerActivity.CPU]
+
+
 def record(
     work: Callable[[], object],
     device: Device,
@@ -28,10 +34,11 @@ def record(
 ) -> float:
     """Write the trace of one call of `work`, and give the seconds that the call took.
 
-    A ceiling is the best of several calls, so this is too, unless the work is long.
+    A peak is the best of several calls, so this is too, unless the work is long.
     """
-    on_gpu = device.kind == "cuda"
-    activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * on_gpu
+    # On a GPU, the first recording also pays for starting CUPTI.
+    fewest = 2 if device.kind == "cuda" else 1
+    activities = profiler_activities(device)
     with tempfile.TemporaryDirectory() as folder, _naming_modules(model):
         seconds: dict[Path, float] = {}
         for attempt in range(ATTEMPTS):
@@ -40,8 +47,7 @@ def record(
                 profiler.add_metadata_json(TRACE_NOTES, json.dumps({"parameters": parameters}))
                 _, seconds[plain] = device.timer.once(work)
             profiler.export_chrome_trace(str(plain))
-            # On a GPU, the first recording also pays for starting CUPTI.
-            if sum(seconds.values()) >= ENOUGH_SECONDS and attempt >= on_gpu:
+            if sum(seconds.values()) >= ENOUGH_SECONDS and len(seconds) >= fewest:
                 break
         best = min(seconds, key=seconds.__getitem__)
         with (

@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, wait
@@ -15,6 +16,7 @@ from typing import Any, Literal
 import psutil
 
 from transformerbench.errors import Message, OutOfMemoryError, UserError
+from transformerbench.measure.benchmark import raise_if_environment_fault
 from transformerbench.measure.gpu import MIB
 
 VMSTAT = Path("/proc/vmstat")
@@ -63,21 +65,33 @@ class Workers:
         context.set_forkserver_preload([self.module])
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
         kills = kills_for_memory()
+        process = None
         try:
             with ProcessPoolExecutor(1, context) as pool:
                 worker = psutil.Process(pool.submit(os.getpid).result())
+                children = {child.pid: child for child in multiprocessing.active_children()}
+                process = children.get(worker.pid)
                 future = pool.submit(work, self, dict(os.environ), function, arguments)
                 while most_mib is not None and not wait([future], WATCH_SECONDS).done:
                     _hold_to(worker, most_mib)
                 return future.result()
         except BrokenProcessPool as error:
-            raise explain_death(kills, "The measuring process") from error
+            raise explain_death(kills, process.exitcode if process else None) from error
 
 
-def explain_death(kills_before: list[str], who: str) -> UserError:
-    """Only the kernel's own count tells a lack of memory from a crash or a person's `kill`."""
-    if kills_for_memory() == kills_before:
-        return UserError(f"{who} crashed or was killed.")
+def explain_death(kills_before: list[str], exit_code: int | None, processes: int = 1) -> UserError:
+    """It lacked memory only if SIGKILL ended it and the kernel's count of such kills has risen.
+
+    The count alone would not do, since it covers every program on the host.
+    """
+    if exit_code != -signal.SIGKILL or kills_for_memory() == kills_before:
+        names = {-number: f" ({number.name})" for number in signal.Signals}
+        how = names.get(exit_code or 0, "")
+        if processes > 1:
+            return UserError(
+                f"One of the {processes} training processes crashed or was killed{how}."
+            )
+        return UserError(f"The measuring process crashed or was killed{how}.")
     if ON_CLUSTER in os.environ:  # no result, since the next try asks for more
         return UserError("The job outgrew the memory that it asked the cluster for.")
     return KilledForMemoryError(HOST_OUT_OF_MEMORY)
@@ -104,7 +118,11 @@ def work(workers: Workers, environment: dict[str, str], function: str, arguments
     os.environ.update(environment)
     if workers.device == "cuda" and _cuda_may_have_started():
         raise CudaStartedError
-    return getattr(importlib.import_module(workers.module), function)(*arguments)
+    try:
+        return getattr(importlib.import_module(workers.module), function)(*arguments)
+    except Exception as error:
+        raise_if_environment_fault(error)  # here, since an error's causes stay in its process
+        raise
 
 
 def _cuda_may_have_started() -> bool:

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.generation.config import GenerationSection
 from transformerbench.experiments.generation.records import Trial
-from transformerbench.measure.benchmark import recording_failure, recording_status
+from transformerbench.measure.benchmark import Repeat, WrongOutputError, check_each
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
@@ -19,72 +19,69 @@ from transformerbench.models import agreement
 from transformerbench.models.generating import Generator, prompt_of
 from transformerbench.models.loading import load_trained
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.records import Outcome
 
-Sample = tuple[float, float]  # seconds to the first token, and for each later one
+Opened = tuple[Device, PreTrainedModel, Tokenizer]
 
 
-def _open(bench: WorkerContext) -> tuple[Device, PreTrainedModel, Tokenizer]:
-    target = bench.target
+def _open(context: WorkerContext) -> Opened:
+    target = context.target
     device = Device(target.device, target.threads)
-    given = (bench.folder, bench.random_weights, target.seed, target.device, bench.remote_code)
-    return device, load_trained("CausalLM", *given), Tokenizer(bench.folder, bench.remote_code)
+    given = (context.folder, context.random_weights, target.seed, target.device)
+    model = load_trained("CausalLM", *given, context.remote_code)
+    return device, model, Tokenizer(context.folder, context.remote_code)
 
 
-def check(bench: WorkerContext, settings: GenerationSection, trials: list[Trial]) -> list[Trial]:
-    with recording_status(opened := Outcome()):
-        device, model, tokenizer = _open(bench)
-    if opened.status != "ok":
-        return [trial.model_copy(update=opened.model_dump()) for trial in trials]
-    for trial in trials:
-        with recording_failure(trial):
-            if (lack := device.lacks(trial.dtype)) and not settings.force_dtypes:
-                raise UnsupportedModelError(f"{lack}; `force_dtypes: true` runs it all the same")
-            if trial.prompt_tokens + settings.new_tokens > (tokenizer.limit or math.inf):
-                raise UnsupportedModelError(
-                    f"the model takes only {tokenizer.limit:,} tokens in all"
-                )
-            _judge(model, trial, prompt_of(tokenizer, trial.prompt_tokens), settings.new_tokens)
-    return trials
+def check_trials(
+    context: WorkerContext, settings: GenerationSection, trials: list[Trial]
+) -> list[Trial]:
+    def check(opened: Opened, trial: Trial) -> None:
+        device, model, tokenizer = opened
+        device.require(trial.dtype, settings.force_dtypes)
+        if trial.prompt_tokens + settings.new_tokens > (tokenizer.limit or math.inf):
+            raise UnsupportedModelError(f"the model takes only {tokenizer.limit:,} tokens in all")
+        _judge(model, trial, prompt_of(tokenizer, trial.prompt_tokens), settings.new_tokens)
+
+    return check_each(trials, partial(_open, context), check)
 
 
 @torch.inference_mode()
 def _judge(model: PreTrainedModel, trial: Trial, prompt: torch.Tensor, new_tokens: int) -> None:
-    """The plain model reads the same tokens in one pass, so one slip spoils no later choice."""
+    """The plain model reads the same tokens in one pass, so a different choice cannot spread."""
     generator = Generator(model, trial.dtype, trial.engine == "cached")
     ids, logits = generator.logits(prompt, new_tokens)
     plain = model(input_ids=ids[:, :-1]).logits[0, -new_tokens:].cpu().numpy()
     most = agreement.LOGIT_TOLERANCE if trial.dtype == "fp32" else math.inf
     if wrong := agreement.disagreement(logits, plain, most):
-        trial.status, trial.reason = "failed", wrong
-        return
+        raise WrongOutputError(wrong)
     trial.relative_error = agreement.relative_error(logits, plain)
     if trial.dtype != "fp32":
         trial.agreement = float(np.mean(agreement.same_labels(logits, plain, several=False)))
     trial.weight_bytes = generator.weight_bytes()
 
 
-def race(
-    bench: WorkerContext, new_tokens: int, trials: list[Trial], repeat: int
-) -> tuple[list[list[Sample]], float | None]:
-    device, model, tokenizer = _open(bench)
-    samples: list[list[Sample]] = [[] for _ in trials]
+def time_trials(
+    context: WorkerContext, new_tokens: int, trials: list[Trial], repeat: int
+) -> Repeat[Trial]:
+    device, model, tokenizer = _open(context)
     works = []
-    for trial, rounds in zip(trials, samples, strict=True):
+    for trial in trials:
         generator = Generator(model, trial.dtype, trial.engine == "cached")
         prompt = prompt_of(tokenizer, trial.prompt_tokens)
         generator(prompt, 2, lambda: None)
-        works.append(partial(_timed, device.timer, generator, prompt, new_tokens, rounds))
+        trial.first_token_seconds.append([])
+        trial.token_seconds.append([])
+        works.append(partial(_time_once, device.timer, generator, prompt, new_tokens, trial))
     load = OtherLoad()
     device.timer.in_turns(works, first=repeat)
-    return samples, load.cores()
+    return Repeat(trials, load.cores())
 
 
-def _timed(
-    timer: Timer, generator: Generator, prompt: torch.Tensor, new_tokens: int, rounds: list[Sample]
+def _time_once(
+    timer: Timer, generator: Generator, prompt: torch.Tensor, new_tokens: int, trial: Trial
 ) -> None:
     """A token has reached the host when it is noted, so the device needs no other wait."""
     times = [timer.clock()]
     generator(prompt, new_tokens, lambda: times.append(timer.clock()))
     assert len(times) == 1 + new_tokens
-    rounds.append((times[1] - times[0], (times[-1] - times[1]) / (new_tokens - 1)))
+    trial.first_token_seconds[-1].append(times[1] - times[0])
+    trial.token_seconds[-1].append((times[-1] - times[1]) / (new_tokens - 1))

@@ -31,7 +31,7 @@ class Candidate(Outcome):
     tokens: int | None = None  # after `max_length`
     batches: int | None = None
     relative_error: float | None = None
-    # Only where the dtype or a cut may change outputs: the mean over rows, and the least.
+    # Only where the dtype or truncation may change outputs: the mean over rows, and the least.
     agreement: float | None = None
     worst_agreement: float | None = None
     peak_mib: float | None = None
@@ -67,6 +67,6 @@ class Inference(BaseModel):
     tokens: int
     file_rows: int
     candidates: list[Candidate]
-    yardstick_seconds: list[float]  # a fixed workload in each process, which shows drift
+    yardstick_seconds: list[float]  # of the calibration workload, by process; it shows drift
     other_cores: list[float | None]  # CPU cores that other programs kept busy, by process
     other_gpu_processes: int | None

@@ -10,10 +10,9 @@ import numpy as np
 from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
-from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.inference.records import Candidate
-from transformerbench.experiments.inference.run import Contest, Race, Reference
-from transformerbench.measure.benchmark import recording_failure, recording_status
+from transformerbench.experiments.inference.run import InferenceJob, Reference
+from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.telemetry import run_metered, senses_energy
@@ -29,61 +28,59 @@ MOST_REQUESTS = 1000  # of all processes together, unless the study gives a numb
 REQUEST_SECONDS = 0.5  # likewise, for each setting in each process
 
 
-def _open(contest: Contest) -> tuple[Device, PreTrainedModel, float]:
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(contest.cache / "inductor")
-    device = Device(contest.bench.target.device, contest.bench.target.threads)
-    return device, *device.timer.once(partial(_load, contest))
+def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.cache / "inductor")
+    device = Device(job.context.target.device, job.context.target.threads)
+    return device, *device.timer.once(partial(_load, job))
 
 
-def _load(contest: Contest) -> PreTrainedModel:
-    bench, target = contest.bench, contest.bench.target
-    given = (bench.folder, bench.random_weights, target.seed, target.device, bench.remote_code)
-    return load_for(contest.settings.task, *given)
+def _load(job: InferenceJob) -> PreTrainedModel:
+    context, target = job.context, job.context.target
+    given = (context.folder, context.random_weights, target.seed, target.device)
+    return load_for(job.settings.task, *given, context.remote_code)
 
 
-def _rows(contest: Contest, max_length: int | None) -> list[Row]:
-    bench = contest.bench
-    rows = bench.sample(contest.settings.max_rows)
+def _rows(job: InferenceJob, max_length: int | None) -> list[Row]:
+    context = job.context
+    rows = context.sample(job.settings.max_rows)
     if not max_length:
         return rows
-    return Tokenizer(bench.folder, bench.remote_code).truncate(rows, max_length)
+    return Tokenizer(context.folder, context.remote_code).truncate(rows, max_length)
 
 
-def _engine(contest: Contest, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
-    options = Options(candidate.dtype, candidate.attention, candidate.threads, alone, contest.cache)
+def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
+    options = Options(candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
     return ENGINES[candidate.engine](model, candidate.batch_size, options)
 
 
-def reference(contest: Contest, progress: Progress, share: float) -> Reference:
+def reference(job: InferenceJob, progress: Progress, share: float) -> Reference:
     """What every engine must reproduce. This is `share` of the job."""
     result = Reference()
 
-    def followed(rows: list[Row]) -> Iterator[Row]:
+    def with_progress(rows: list[Row]) -> Iterator[Row]:
         for done, row in enumerate(rows):
             progress.tick(share * done / len(rows), "computing the reference")
             yield row
 
     with recording_status(result):
-        model, known = _open(contest)[1], {}
+        model, known = _open(job)[1], {}
         result.several_labels = model.config.problem_type == "multi_label_classification"
-        for length in contest.settings.max_lengths:
-            rows = _rows(contest, length)
-            for row in followed(rows):
+        for length in job.settings.max_lengths:
+            rows = _rows(job, length)
+            for row in with_progress(rows):
                 if row.tobytes() not in known:  # a row that two lengths leave alone runs once
                     known[row.tobytes()] = plain_outputs(model, [row]).numpy()[0]
             result.outputs[length] = np.stack([known[row.tobytes()] for row in rows])
     return result
 
 
-def first_pass(contest: Contest, candidate: Candidate) -> tuple[Candidate, Matrix | None]:
+def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matrix | None]:
     """One candidate alone in a process: its output, its peak memory and its one-off costs."""
-    rows, size = _rows(contest, candidate.max_length), candidate.batch_size
+    rows, size = _rows(job, candidate.max_length), candidate.batch_size
     with recording_failure(candidate):
-        device, model, candidate.load_seconds = _open(contest)
-        lack = device.lacks(candidate.dtype)
-        if lack and not contest.settings.force_dtypes:
-            raise UnsupportedModelError(f"{lack}; `force_dtypes: true` runs it all the same")
-        engine = _engine(contest, model, candidate, alone=True)
+        device, model, candidate.load_seconds = _open(job)
+        device.require(candidate.dtype, job.settings.force_dtypes)
+        engine = _engine(job, model, candidate, alone=True)
         _, candidate.setup_seconds = device.timer.once(partial(engine.prepare, rows))
         output, candidate.first_call_seconds = device.timer.once(partial(engine, rows[:size]))
         if len(rows) > size:
@@ -92,52 +89,56 @@ def first_pass(contest: Contest, candidate: Candidate) -> tuple[Candidate, Matri
         lengths = [len(row) for row in rows]
         candidate.tokens, candidate.batches = sum(lengths), len(engine.batches(lengths))
         candidate.positions = engine.positions(lengths)
-        whole = contest.bench.stored_tokens().lengths
+        whole = job.context.stored_tokens().lengths
         whole = whole.clip(max=candidate.max_length or whole.max())
         candidate.file_positions = engine.positions(whole.tolist())
         del engine, model
-        check_rows_stay_apart(_load(contest), candidate.engine, rows)
+        check_rows_stay_apart(_load(job), candidate.engine, rows)
         return candidate, output.numpy()
     return candidate, None
 
 
-def race(contest: Contest, candidates: list[Candidate], repeat: int) -> Race:
-    device, model, _ = _open(contest)
-    cut = {length: _rows(contest, length) for length in {c.max_length for c in candidates}}
+def time_candidates(
+    job: InferenceJob, candidates: list[Candidate], repeat: int
+) -> Repeat[Candidate]:
+    device, model, _ = _open(job)
+    truncated = {length: _rows(job, length) for length in {c.max_length for c in candidates}}
     first: dict[object, tuple[int, Engine, list[Row]]] = {}  # of each setting's batch sizes
     passes = []
     for index, candidate in enumerate(candidates):
-        rows = cut[candidate.max_length]
+        rows = truncated[candidate.max_length]
         if candidate.setting in first:  # a copy shares what has been exported or compiled
             engine = copy.copy(first[candidate.setting][1])
             engine.batch_size = candidate.batch_size
         else:
-            engine = _engine(contest, model, candidate, alone=False)
+            engine = _engine(job, model, candidate, alone=False)
             first[candidate.setting] = index, engine, rows
         engine.prepare(rows)
         engine(engine.largest_batch(rows))  # grows the allocator as far as a pass will need
         passes.append(partial(engine, rows))
     load = OtherLoad()
-    before = device.yardstick_seconds()
+    before = device.calibration_seconds()
     samples = device.timer.in_turns(passes, first=repeat)
-    yardstick = (before + device.yardstick_seconds()) / 2
-    requests = _requests(contest, device.timer, list(first.values()), repeat)
-    meter = repeat == contest.settings.repeats - 1 and senses_energy(device.gpu)
-    metered = [run_metered(work, device.timer, device.gpu) for work in passes] if meter else []
-    return Race(
-        samples, [requests.get(i, []) for i in range(len(passes))], yardstick, load.cores(), metered
-    )
+    calibration = (before + device.calibration_seconds()) / 2
+    requests = _requests(job, device.timer, list(first.values()), repeat)
+    for index, candidate in enumerate(candidates):
+        candidate.pass_seconds.append(samples[index])
+        candidate.request_seconds += requests.get(index, [])
+    if repeat == job.settings.repeats - 1 and senses_energy(device.gpu):
+        for candidate, work in zip(candidates, passes, strict=True):
+            metered = run_metered(work, device.timer, device.gpu)
+            candidate.metered_passes, candidate.metered = metered
+    return Repeat(candidates, load.cores(), calibration)
 
 
 def _requests(
-    contest: Contest, timer: Timer, engines: list[tuple[int, Engine, list[Row]]], repeat: int
+    job: InferenceJob, timer: Timer, engines: list[tuple[int, Engine, list[Row]]], repeat: int
 ) -> dict[int, list[float]]:
     """Every engine gets the same rows, one at a time and in turns."""
-    asked = contest.settings.requests
-    share = math.ceil((MOST_REQUESTS if asked is None else asked) / contest.settings.repeats)
-    order = np.random.default_rng([contest.bench.target.seed, repeat]).permutation(
-        len(engines[0][2])
-    )
+    asked = job.settings.requests
+    share = math.ceil((MOST_REQUESTS if asked is None else asked) / job.settings.repeats)
+    generator = np.random.default_rng([job.context.target.seed, repeat])
+    order = generator.permutation(len(engines[0][2]))
     seconds: dict[int, list[float]] = {index: [] for index, _, _ in engines}
     for count in range(share):
         for index, engine, rows in engines:

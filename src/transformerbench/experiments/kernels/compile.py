@@ -16,11 +16,11 @@ from transformerbench.pipeline.system import compiler_command
 def compile_kernels(spec: Spec, progress: Progress) -> Built:
     if building.sources_digest() != spec.settings["sources"]:
         raise UserError("The kernels' sources changed during the run. Run again.")
-    cure = f"Install one, and run again: {compiler_command()}"
+    advice = f"Install one, and run again: {compiler_command()}"
     command, found, planned = building.compiler(), building.toolchain(), spec.settings["compiler"]
     if not (command and found and found["openmp"]):
-        reason = f"{'the C compiler lacks OpenMP' if found else 'there is no C compiler'}. {cure}"
-        if found != planned:  # a cluster's node. The key would not change with its cure.
+        reason = f"{'the C compiler lacks OpenMP' if found else 'there is no C compiler'}. {advice}"
+        if found != planned:  # on a cluster's node, where installing one would not change the key
             raise UserError(f"On this node, {reason}")
         return Built(status="skipped", reason=reason)
     progress.report(0, "compiling")

@@ -42,5 +42,5 @@ class KernelsSection(Section):
         return self.gpt2 is not None
 
     def cells(self) -> int:
-        parts = (part.model_dump().values() for part in (self.gpt2, self.feedforward) if part)
-        return sum(math.prod(len(axis) for axis in p if isinstance(axis, list)) for p in parts)
+        grids = (each.model_dump().values() for each in (self.gpt2, self.feedforward) if each)
+        return sum(math.prod(len(axis) for axis in g if isinstance(axis, list)) for g in grids)

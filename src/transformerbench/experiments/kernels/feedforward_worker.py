@@ -1,11 +1,12 @@
 """The parts of a feedforward job that each run in a fresh process."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
@@ -14,7 +15,13 @@ from transformerbench.kernels import feedforward
 from transformerbench.kernels.feedforward import Problem, Work
 from transformerbench.kernels.library import open_library
 from transformerbench.kernels.nvrtc import CudaKernels
-from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.benchmark import (
+    Repeat,
+    WrongOutputError,
+    check_each,
+    recording_status,
+    with_outcome,
+)
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
@@ -29,14 +36,12 @@ PROFILED_CALLS = 10
 _cuda_kernels = cache(CudaKernels)
 
 
-def _problems(target: Target, laps: list[KernelCase]) -> Iterator[tuple[Problem, list[KernelCase]]]:
-    for _, same in groupby((lap for lap in laps if lap.status == "ok"), lambda lap: lap.problem):
-        own = list(same)
-        width, depth, rows, size = (value or 0 for value in own[0].problem)
-        if size:
-            yield feedforward.saxpy(size, target.seed), own
-        else:
-            yield feedforward.network(width, depth, rows, target.seed), own
+@lru_cache(maxsize=1)  # the cases of one problem follow each other
+def _problem(sizes: tuple[int | None, ...], seed: int) -> Problem:
+    width, depth, rows, size = (value or 0 for value in sizes)
+    if size:
+        return feedforward.saxpy(size, seed)
+    return feedforward.network(width, depth, rows, seed)
 
 
 def _work(name: str, problem: Problem, target: Target, library: Path | None) -> Work:
@@ -49,25 +54,23 @@ def _work(name: str, problem: Problem, target: Target, library: Path | None) -> 
     return feedforward.in_c(problem, open_library(library), kind == "tiled", target.threads)
 
 
-def check(target: Target, library: Path | None, laps: list[KernelCase]) -> list[KernelCase]:
-    device = Device(target.device, target.threads)
-    for problem, own in _problems(target, laps):
-        for lap in own:
-            with recording_status(lap):
-                exact = feedforward.eager(problem.to(target.device, torch.float64))().cpu()
-                work = _work(lap.implementation, problem.to(target.device), target, library)
-                work().fill_(math.nan)  # so that an output that nothing writes cannot pass
-                pair = [values.reshape(1, -1).numpy() for values in (work().cpu(), exact)]
-                if wrong := agreement.disagreement(pair[0], pair[1]):
-                    lap.status, lap.reason = (
-                        "failed",
-                        wrong.replace("plain fp32 model's", "exact one"),
-                    )
-                    continue
-                lap.relative_error = agreement.relative_error(*pair)
-                if target.device == "cuda":
-                    lap.kernel_seconds = _kernel_seconds(device, work)
-    return laps
+def check_cases(target: Target, library: Path | None, cases: list[KernelCase]) -> list[KernelCase]:
+    def check(device: Device, case: KernelCase) -> None:
+        problem = _problem(case.problem, target.seed)
+        exact = feedforward.eager(problem.to(target.device, torch.float64))().cpu()
+        work = _work(case.implementation, problem.to(target.device), target, library)
+        work().fill_(math.nan)  # so that an output that nothing writes cannot pass
+        output, reference = (values.reshape(1, -1).numpy() for values in (work().cpu(), exact))
+        if not (np.isfinite(output).all() and np.isfinite(reference).all()):
+            raise WrongOutputError("the output holds values that are not finite")
+        error = agreement.relative_error(output, reference)
+        if agreement.disagreement(output, reference):
+            raise WrongOutputError(f"the output differs from fp64's by {error:.1e} (relative)")
+        case.relative_error = error
+        if target.device == "cuda":
+            case.kernel_seconds = _kernel_seconds(device, work)
+
+    return check_each(cases, partial(Device, target.device, target.threads), check)
 
 
 def _kernel_seconds(device: Device, work: Work) -> float | None:
@@ -79,41 +82,32 @@ def _kernel_seconds(device: Device, work: Work) -> float | None:
     return sum(spans) / 1e9 / PROFILED_CALLS if whole else None
 
 
-def race(
-    target: Target, library: Path | None, laps: list[KernelCase], repeat: int
-) -> tuple[list[KernelCase], float | None]:
+def time_cases(
+    target: Target, library: Path | None, cases: list[KernelCase], repeat: int
+) -> Repeat[KernelCase]:
     timer, load = Device(target.device, target.threads).timer, OtherLoad()
-    for on_host, own in _problems(target, laps):
+    timed: list[KernelCase] = []
+    for _, group in groupby(cases, lambda case: case.problem):
+        same = list(group)
         with recording_status(outcome := Outcome()):  # together, they may not fit
-            _race(
-                timer,
-                on_host,
-                own,
-                partial(_work, target=target, library=library),
-                target.device,
-                repeat,
-            )
-        for lap in own:
-            lap.status, lap.reason = outcome.status, outcome.reason
-    return laps, load.cores()
+            _time_problem(timer, target, library, same, repeat)
+        timed += with_outcome(same, outcome)
+    return Repeat(timed, load.cores())
 
 
-def _race(
-    timer: Timer,
-    on_host: Problem,
-    laps: list[KernelCase],
-    make: Callable[[str, Problem], Work],
-    device: str,
-    repeat: int,
+def _time_problem(
+    timer: Timer, target: Target, library: Path | None, cases: list[KernelCase], repeat: int
 ) -> None:
-    problem, places = on_host.to(device), []
+    """The implementations of one problem take turns."""
+    on_host = _problem(cases[0].problem, target.seed)
+    problem, places = on_host.to(target.device), []
     works: list[Callable[[], object]] = []
-    for lap in laps:
-        works.append(work := make(lap.implementation, problem))
-        places.append(lap.seconds)
-        if device == "cuda":
+    for case in cases:
+        works.append(work := _work(case.implementation, problem, target, library))
+        places.append(case.seconds)
+        if target.device == "cuda":
             works.append(_with_transfers(work, problem, on_host))
-            places.append(lap.seconds_with_transfers)
+            places.append(case.seconds_with_transfers)
     for place, seconds in zip(places, in_bursts(timer, works, repeat), strict=True):
         place.append(seconds)
 

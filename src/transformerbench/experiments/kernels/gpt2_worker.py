@@ -20,7 +20,7 @@ from transformerbench.kernels.gpt2 import (
     weights_of,
 )
 from transformerbench.kernels.library import open_library
-from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.benchmark import Repeat, WrongOutputError, check_each
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.counters import NoCountersError, top_down
 from transformerbench.measure.device import Device
@@ -31,66 +31,67 @@ from transformerbench.models.config import load_config
 from transformerbench.models.generating import prompt_of
 from transformerbench.models.loading import load_trained
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.records import Outcome
 
-TURN_SECONDS = (
-    0.3  # a quick version repeats for so long, or the slow ones would leave it one sample
-)
+# A quick version repeats for this long, or the slow ones would leave it only one sample.
+TURN_SECONDS = 0.3
 
 Runner = NativeGpt2 | TorchGpt2
 Samples = tuple[list[float], list[float]]  # of the prompt, and of a decoded token
 
 
 class _Versions:
-    def __init__(self, bench: WorkerContext, library: Path) -> None:
-        self.threads = bench.target.threads
+    """The model, and a runner for each version, made when it is first needed."""
+
+    def __init__(self, context: WorkerContext, library: Path) -> None:
+        self.threads = context.target.threads
         Device("cpu", self.threads)
-        check_config(load_config(bench.folder, bench.remote_code))
-        given = (bench.folder, bench.random_weights, bench.target.seed, "cpu")
+        check_config(load_config(context.folder, context.remote_code))
+        given = (context.folder, context.random_weights, context.target.seed, "cpu")
         self.model: Any = load_trained("CausalLM", *given)
-        self.tokenizer = Tokenizer(bench.folder, bench.remote_code)
+        self.tokenizer = Tokenizer(context.folder, context.remote_code)
         self.weights, self.library = weights_of(self.model), open_library(library)
         self.runner: Callable[[str], Runner] = cache(self._open)
+        self.perplexities = cache(self._perplexities)
 
     def _open(self, version: str) -> Runner:
         if version == "pytorch":
             return TorchGpt2(self.model)
         return NativeGpt2(self.library, self.weights, version, self.threads)
 
+    def _perplexities(self, runner: NativeGpt2) -> tuple[float, float, int]:
+        return perplexities(runner, self.model, prose(self.tokenizer))
+
     def prompt(self, tokens: int) -> list[int]:
         return list(prompt_of(self.tokenizer, tokens)[0].tolist())
 
 
-def check(bench: WorkerContext, library: Path, new_tokens: int, result: Gpt2Kernels) -> Gpt2Kernels:
-    with recording_status(opened := Outcome()):
-        versions = _Versions(bench, library)
-    if opened.status != "ok":
-        result.passes = [each.model_copy(update=opened.model_dump()) for each in result.passes]
-        return result
-    result.shape = shape = versions.weights.shape
-    ids = prose(versions.tokenizer)
-    scores = cache(lambda runner: perplexities(runner, versions.model, ids))
-    for each in result.passes:
-        with recording_status(each):
-            if each.tokens + new_tokens > shape.positions:
-                raise UnsupportedModelError(
-                    f"the model takes only {shape.positions:,} tokens in all"
-                )
-            runner, prompt = versions.runner(each.version), versions.prompt(each.tokens)
-            _judge(each, runner, versions.model, prompt, new_tokens)
-            if each.status == "ok" and each.version == "int8":
-                each.perplexity, each.plain_perplexity, each.perplexity_tokens = scores(runner)
-            if each.status == "ok" and not result.no_counters:
-                try:
-                    each.top_down = top_down(partial(runner.start, prompt))
-                except NoCountersError as error:
-                    result.no_counters = str(error)
+def check_passes(
+    context: WorkerContext, library: Path, new_tokens: int, passes: list[Pass]
+) -> Gpt2Kernels:
+    result = Gpt2Kernels(passes=[])
+
+    def check(versions: _Versions, each: Pass) -> None:
+        result.shape = shape = versions.weights.shape
+        if each.tokens + new_tokens > shape.positions:
+            raise UnsupportedModelError(f"the model takes only {shape.positions:,} tokens in all")
+        runner, prompt = versions.runner(each.version), versions.prompt(each.tokens)
+        _judge(each, runner, versions.model, prompt, new_tokens)
+        if each.version == "int8":
+            scores = versions.perplexities(runner)
+            each.perplexity, each.plain_perplexity, each.perplexity_tokens = scores
+        if not result.no_counters:
+            try:
+                each.top_down = top_down(partial(runner.start, prompt))
+            except NoCountersError as error:
+                result.no_counters = str(error)
+
+    result.passes = check_each(passes, partial(_Versions, context, library), check)
     return result
 
 
 @torch.inference_mode()
 def _judge(each: Pass, runner: Runner, model: Any, prompt: list[int], new_tokens: int) -> None:
-    """Transformers reads the same tokens in one pass, so one slip spoils no later choice."""
+    """Transformers reads the same tokens in one pass, so a different choice cannot spread."""
     runner.start(prompt[:1])
     runner.start(prompt, each.function_seconds)
     logits, chosen = [runner.logits.copy()], []
@@ -101,24 +102,25 @@ def _judge(each: Pass, runner: Runner, model: Any, prompt: list[int], new_tokens
     plain = model(input_ids=ids, logits_to_keep=1 + new_tokens).logits[0].numpy()
     most = math.inf if each.version == "int8" else agreement.ROW_TOLERANCE
     if wrong := agreement.disagreement(np.stack(logits), plain, most):
-        each.status, each.reason = "failed", wrong
-        return
+        raise WrongOutputError(wrong)
     each.relative_error = agreement.relative_error(np.stack(logits), plain)
     each.same_tokens = float(np.mean(plain[:-1].argmax(1) == chosen))
 
 
-def race(
-    bench: WorkerContext, library: Path, new_tokens: int, timed: list[Pass], repeat: int
-) -> tuple[list[Samples], float | None]:
-    versions, works = _Versions(bench, library), []
-    samples: list[Samples] = [([], []) for _ in timed]
-    for each, own in zip(timed, samples, strict=True):
+def time_passes(
+    context: WorkerContext, library: Path, new_tokens: int, passes: list[Pass], repeat: int
+) -> Repeat[Pass]:
+    versions, works = _Versions(context, library), []
+    for each in passes:
         runner, prompt = versions.runner(each.version), versions.prompt(each.tokens)
         runner.start(prompt[:2])
-        works.append(partial(take_turn, Timer(), runner, prompt, new_tokens, own))
+        each.seconds.append([])
+        each.token_seconds.append([])
+        samples = (each.seconds[-1], each.token_seconds[-1])
+        works.append(partial(take_turn, Timer(), runner, prompt, new_tokens, samples))
     load = OtherLoad()
     Timer().in_turns(works, first=repeat)
-    return samples, load.cores()
+    return Repeat(passes, load.cores())
 
 
 def take_turn(

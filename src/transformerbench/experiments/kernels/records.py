@@ -78,6 +78,6 @@ def kernel_cases(settings: Mapping[str, Any], device: str) -> list[KernelCase]:
 
 
 class Feedforward(BaseModel):
-    laps: list[KernelCase]
+    laps: list[KernelCase]  # the cases, under the name that stored records have
     other_cores: float | None = None
     other_gpu_processes: int | None = None

@@ -4,8 +4,9 @@ from transformerbench.data.examples import stored_texts
 from transformerbench.data.tokens import Tokens, sampled
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
+from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import worker_context
-from transformerbench.measure.worker import KilledForMemoryError, Workers
+from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.files import TRACE
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
@@ -21,18 +22,10 @@ def record_profile(spec: Spec, progress: Progress) -> Profile:
     wanted = set(chosen)
     texts = [text for i, text in enumerate(stored_texts(spec.inputs["examples"])) if i in wanted]
     result = Profile(rows=len(chosen), tokens=int(lengths[chosen].sum()))
-    with worker_context(spec, progress) as bench:
-        result.other_gpu_processes = bench.other_gpu_processes
-        try:
-            result = Workers(WORKER, bench.target.device).call(
-                "record_trace",
-                bench,
-                settings,
-                texts,
-                result,
-                spec.record.with_suffix(TRACE),
-                progress,
-            )
-        except KilledForMemoryError as error:
-            result.status, result.reason = "out_of_memory", str(error)
+    trace = spec.record.with_suffix(TRACE)
+    with worker_context(spec, progress) as context:
+        result.other_gpu_processes = context.other_gpu_processes
+        workers = Workers(WORKER, context.target.device)
+        with recording_status(result):  # the kernel may kill the worker for memory
+            result = workers.call("record_trace", context, settings, texts, result, trace, progress)
     return result

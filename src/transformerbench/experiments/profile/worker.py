@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
-from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.benchmark import WrongOutputError, recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
@@ -25,7 +25,7 @@ from transformerbench.pipeline.progress import Progress
 
 
 def record_trace(
-    bench: WorkerContext,
+    context: WorkerContext,
     settings: ProfileJob,
     texts: list[str],
     result: Profile,
@@ -34,26 +34,25 @@ def record_trace(
 ) -> Profile:
     with recording_status(result), ExitStack() as stack:
         load, training = OtherLoad(), settings.mode == "training"
-        device = Device(bench.target.device, bench.target.threads)
-        model, rows = _start(bench, training, texts, device, result)
+        device = Device(context.target.device, context.target.threads)
+        model, rows = _start(context, training, texts, device, result)
         engine = ENGINES[settings.engine](model, settings.batch_size)
         result.positions = engine.positions([len(row) for row in rows])
         progress.report(0.01, "warming up")
         if training:
-            learner = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
-            stack.enter_context(learner.installed(bench.stored_tokens().vocabulary()))
-            step = TrainingStep(learner)
+            training_engine = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
+            stack.enter_context(training_engine.installed(context.stored_tokens().vocabulary()))
+            step = TrainingStep(training_engine)
             work = partial(step, rows)
-            wrong = None if work().isfinite() else "the first step's loss is not finite"
+            if not work().isfinite():
+                raise WrongOutputError("the first step's loss is not finite")
             parameters = step.updated_parameters()
         else:
             reference = plain_outputs(model, rows).numpy()
             check_rows_stay_apart(model, settings.engine, rows)
             work, parameters = partial(engine, rows), None
-            wrong = disagreement(work().numpy(), reference)
-        if wrong:
-            result.status, result.reason = "failed", wrong
-            return result
+            if wrong := disagreement(work().numpy(), reference):
+                raise WrongOutputError(wrong)
         progress.report(1 / 2, "timing it without the profiler")
         (result.plain_seconds,) = device.timer.in_turns([work])
         progress.report(3 / 4, "recording")
@@ -65,17 +64,17 @@ def record_trace(
 
 
 def _start(
-    bench: WorkerContext, training: bool, texts: list[str], device: Device, result: Profile
+    context: WorkerContext, training: bool, texts: list[str], device: Device, result: Profile
 ) -> tuple[PreTrainedModel, list[Row]]:
-    """What comes before the model runs, with the time of each part noted in `result`."""
-    given = (bench.folder, bench.random_weights, bench.target.seed, "cpu")
+    """What comes before the model runs, with the time of each stage noted in `result`."""
+    given = (context.folder, context.random_weights, context.target.seed, "cpu")
 
     def load() -> tuple[PreTrainedModel, Tokenizer]:
         if training:
-            model = load_classifier(*given, CLASSES, bench.remote_code)
+            model = load_classifier(*given, CLASSES, context.remote_code)
         else:
-            model = load_encoder(*given, bench.remote_code)
-        return model, Tokenizer(bench.folder, bench.remote_code)
+            model = load_encoder(*given, context.remote_code)
+        return model, Tokenizer(context.folder, context.remote_code)
 
     (model, tokenizer), result.load_seconds = device.timer.once(load)
     tokens, result.tokenize_seconds = device.timer.once(partial(tokenizer.encode, texts))

@@ -32,7 +32,7 @@ def parallel_configs(settings: Mapping[str, Any]) -> list[ParallelConfig]:
 
 
 class Scaling(BaseModel):
-    teams: list[ParallelConfig]
+    teams: list[ParallelConfig]  # the configurations, under the name that stored records have
     length: int  # which the model's limit may have shortened
     threads: int  # of each process
     cores: int  # that all of them share
@@ -41,10 +41,10 @@ class Scaling(BaseModel):
 
 
 class RankResult(BaseModel):
-    """What one process of a team saw."""
+    """What one process of a parallel configuration saw."""
 
     length: int
-    losses: list[float]  # its terms of them
+    losses: list[float]  # this process's part of each step's loss
     gradient_norms: list[float]
     seconds: list[float]
     peak_mib: float | None

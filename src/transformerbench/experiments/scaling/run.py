@@ -1,20 +1,28 @@
 """Scaling: the same steps on one process and on several, which must give the same losses."""
 
 import math
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from transformerbench.experiments.scaling.config import ScalingJob
 from transformerbench.experiments.scaling.records import (
+    SINGLE,
     ParallelConfig,
     RankResult,
     Scaling,
     parallel_configs,
 )
-from transformerbench.measure.benchmark import fail_on, recording_failure
-from transformerbench.measure.context import too_few_devices, worker_context
+from transformerbench.measure.benchmark import (
+    Repeat,
+    fail_on,
+    highest,
+    recording_failure,
+    run_benchmark,
+)
+from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
 from transformerbench.measure.host import allowed_cores
 from transformerbench.measure.ranks import call_ranks
-from transformerbench.measure.worker import KilledForMemoryError, Workers
+from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
 
@@ -25,64 +33,90 @@ TOLERANCE = {"fp32": 1e-3, "tf32": 0.1, "fp16": 0.1, "bf16": 0.2}
 
 
 def measure_scaling(spec: Spec, progress: Progress) -> Scaling:
-    job = ScalingJob.model_validate(spec.settings)
-    with worker_context(spec, progress) as bench:
+    job, configs = ScalingJob.model_validate(spec.settings), parallel_configs(spec.settings)
+    with worker_context(spec, progress) as context:
+        for config in configs:
+            if lack := too_few_devices(context.target, config.processes):
+                config.status, config.reason = "skipped", lack
         # As with GPUs, every further process brings cores of its own.
-        each = bench.with_threads(bench.target.threads // max(job.processes))
-        workers, found = Workers(WORKER, bench.target.device), parallel_configs(spec.settings)
-        result = Scaling(
-            teams=found,
-            length=job.length,
-            threads=each.target.threads,
-            cores=len(allowed_cores()),
+        threads = context.target.threads // max(job.processes)
+        launcher = _Launcher(context.with_threads(threads), job, job.length)
+        result = run_benchmark(
+            configs,
+            launcher.check,
+            launcher.time,
+            job.repeats,
+            progress,
+            check_alone=True,
+            first_repeat=1,
         )
-        result.other_gpu_processes = bench.other_gpu_processes
-        for team in found:
-            if lack := too_few_devices(bench.target, team.processes):
-                team.status, team.reason = "skipped", lack
-        unused: list[str] = []
-        turns = [team for _ in range(job.repeats) for team in found]
-        for turn, team in enumerate(turns):
-            if team.status != "ok":
-                continue
-            progress.report(turn / len(turns), f"{team.strategy} on {team.processes} process(es)")
-            with recording_failure(team):
-                try:
-                    shares = call_ranks(workers, team.processes, "train", each, job, team, unused)
-                except KilledForMemoryError as error:
-                    raise MemoryError(str(error)) from error
-                unused = shares[0].unused if team is found[0] else unused
-                _note(result, team, shares)
-                _check(team, found[0], TOLERANCE[job.dtype])
-    if found[0].status == "failed" or not any(team.status == "ok" for team in found):
-        fail_on(found[0])
-    return result
+    single = result.cases[0]
+    if single.status == "failed":  # then nothing has checked the others
+        fail_on(single)
+    return Scaling(
+        teams=result.cases,
+        length=launcher.length,
+        threads=launcher.context.target.threads,
+        cores=len(allowed_cores()),
+        other_cores=highest([launcher.other_cores_in_checks, result.other_cores]),
+        other_gpu_processes=context.other_gpu_processes,
+    )
 
 
-def _note(result: Scaling, team: ParallelConfig, shares: list[RankResult]) -> None:
-    first = shares[0]
-    result.length = first.length
-    if first.other_cores is not None:
-        result.other_cores = max(first.other_cores, result.other_cores or 0)
-    if not team.step_seconds:
-        team.losses = [sum(terms) for terms in zip(*(s.losses for s in shares), strict=True)]
-        team.gradient_norms = first.gradient_norms
-        spent = [s.communication_share for s in shares if s.communication_share is not None]
-        team.communication_share = fmean(spent) if len(spent) == len(shares) else None
-    team.step_seconds.append([max(step) for step in zip(*(s.seconds for s in shares), strict=True)])
-    team.peak_mib = max(filter(None, [team.peak_mib, *(s.peak_mib for s in shares)]), default=None)
+@dataclass
+class _Launcher:
+    """Every launch is timed. A configuration's first launch also gives the losses to check."""
+
+    context: WorkerContext
+    job: ScalingJob
+    length: int  # which the model's limit may shorten
+    single: ParallelConfig | None = None  # once it has run
+    unused: list[str] = field(default_factory=list)  # the weights that its loss did not reach
+    other_cores_in_checks: float | None = None
+
+    def check(self, configs: list[ParallelConfig]) -> list[ParallelConfig]:
+        (config,) = configs
+        ranks = self._launch(config)
+        self.length = ranks[0].length
+        self.other_cores_in_checks = highest([self.other_cores_in_checks, ranks[0].other_cores])
+        config.losses = [sum(terms) for terms in zip(*(r.losses for r in ranks), strict=True)]
+        config.gradient_norms = ranks[0].gradient_norms
+        shares = [r.communication_share for r in ranks if r.communication_share is not None]
+        config.communication_share = fmean(shares) if len(shares) == len(ranks) else None
+        if config.strategy == SINGLE:
+            self.single, self.unused = config, ranks[0].unused
+        _judge(config, self.single, TOLERANCE[self.job.dtype])
+        return [config]
+
+    def time(self, configs: list[ParallelConfig], repeat: int) -> Repeat[ParallelConfig]:
+        other_cores = []
+        for config in configs:
+            with recording_failure(config):
+                other_cores.append(self._launch(config)[0].other_cores)
+        return Repeat(configs, highest(other_cores))
+
+    def _launch(self, config: ParallelConfig) -> list[RankResult]:
+        workers = Workers(WORKER, self.context.target.device)
+        given = (self.context, self.job, config, self.unused)
+        ranks: list[RankResult] = call_ranks(workers, config.processes, "train", *given)
+        steps = zip(*(rank.seconds for rank in ranks), strict=True)
+        config.step_seconds.append([max(step) for step in steps])
+        config.peak_mib = highest([config.peak_mib, *(rank.peak_mib for rank in ranks)])
+        return ranks
 
 
-def _check(team: ParallelConfig, single: ParallelConfig, tolerance: float) -> None:
-    if not all(map(math.isfinite, team.losses + team.gradient_norms)):
-        team.status, team.reason = "failed", "its loss or gradients are not finite"
-        team.losses, team.gradient_norms = [], []
-    elif single.status == "ok":
-        team.loss_error = max(abs(a - b) for a, b in zip(team.losses, single.losses, strict=True))
-        gap = abs(team.gradient_norms[0] / single.gradient_norms[0] - 1)
-        if max(team.loss_error, gap) > tolerance:
-            team.status = "failed"
-            team.reason = (
+def _judge(config: ParallelConfig, single: ParallelConfig | None, tolerance: float) -> None:
+    if not all(map(math.isfinite, config.losses + config.gradient_norms)):
+        config.status, config.reason = "failed", "its loss or gradients are not finite"
+        config.losses, config.gradient_norms = [], []
+    elif single and single.status == "ok":
+        config.loss_error = max(
+            abs(a - b) for a, b in zip(config.losses, single.losses, strict=True)
+        )
+        gap = abs(config.gradient_norms[0] / single.gradient_norms[0] - 1)
+        if max(config.loss_error, gap) > tolerance:
+            config.status = "failed"
+            config.reason = (
                 f"it does not train as one process does: its losses are up to "
-                f"{team.loss_error:.2g} off, and its first gradients {gap:.2%}"
+                f"{config.loss_error:.2g} off, and its first gradients {gap:.2%}"
             )

@@ -1,11 +1,11 @@
-"""One process of a scaling job's team."""
+"""What each process of a scaling job runs."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
 from torch import distributed
-from torch.profiler import DeviceType, ProfilerActivity, profile
+from torch.profiler import DeviceType, profile
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.scaling.config import ScalingJob
@@ -13,45 +13,47 @@ from transformerbench.experiments.scaling.records import ParallelConfig, RankRes
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
+from transformerbench.measure.tracing import profiler_activities
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.parallel import ParallelStep
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.padded import CLASSES
 
 WARM_UP = 2  # steps. The first makes the optimizer's state, and the second DDP's buckets.
+STEP_SPAN = "profiled_step"
 
 
 def train(
-    bench: WorkerContext, job: ScalingJob, team: ParallelConfig, unused: list[str]
+    context: WorkerContext, job: ScalingJob, config: ParallelConfig, unused: list[str]
 ) -> RankResult:
-    target = bench.target
+    target = context.target
     device = Device(target.device, target.threads)
     if lack := device.lacks(job.dtype):
         raise UnsupportedModelError(lack)
     device.allow_tf32(job.dtype == "tf32")
-    length = min(job.length, Tokenizer(bench.folder, bench.remote_code).limit or job.length)
-    given = (bench.folder, bench.random_weights, target.seed, target.device, CLASSES)
-    model = load_classifier(*given, bench.remote_code).eval()  # without dropout
+    length = min(job.length, Tokenizer(context.folder, context.remote_code).limit or job.length)
+    given = (context.folder, context.random_weights, target.seed, target.device, CLASSES)
+    model = load_classifier(*given, context.remote_code).eval()  # without dropout
     model.config.use_cache = False
     reached: set[str] = set()
     for name, weight in model.named_parameters():
-        if team.processes == 1:
+        if config.processes == 1:
             weight.register_post_accumulate_grad_hook(lambda _, name=name: reached.add(name))
-        weight.requires_grad_(team.processes == 1 or name not in unused)  # DDP would wait for it
+        weight.requires_grad_(config.processes == 1 or name not in unused)  # DDP would wait for it
     # From the middle of the vocabulary, where no special tokens lie.
     words, draw = model.config.vocab_size // 4, torch.Generator().manual_seed(target.seed)
     ids = torch.randint(2 * words, 3 * words, (job.steps, job.batch_size, length), generator=draw)
     labels = torch.randint(CLASSES, ids.shape[:2], generator=draw)
-    step = ParallelStep(model, team.strategy, job.dtype, job.batch_size)
+    step = ParallelStep(model, config.strategy, job.dtype, job.batch_size)
     batches = zip(ids.to(target.device), labels.to(target.device), strict=True)
     works = [partial(step, *batch) for batch in batches]
     device.forget_peak()
     load, timed = OtherLoad(), []
     for work in works:
-        _meet()
+        _barrier()
         timed.append(device.timer.once(work))
     losses, norms = torch.stack([values for values, _ in timed]).T.tolist()
-    share = RankResult(
+    result = RankResult(
         length=length,
         losses=losses,
         gradient_norms=norms,
@@ -60,24 +62,24 @@ def train(
         other_cores=load.cores(),
         unused=[name for name, _ in model.named_parameters() if name not in reached],
     )
-    if team.processes > 1 and not team.step_seconds:
-        share.communication_share = communication_share(device, works[-1])
-    return share
+    if config.processes > 1 and not config.step_seconds:
+        result.communication_share = communication_share(device, works[-1])
+    return result
 
 
-def _meet() -> None:
+def _barrier() -> None:
     distributed.all_reduce(torch.zeros(1))
 
 
 def communication_share(device: Device, work: Callable[[], object]) -> float | None:
     """Of the time in which a transfer is under way, be it waiting or hidden behind computing."""
     on_gpu = device.kind == "cuda"
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
-        _meet()
-        with torch.profiler.record_function("the step"):
+    with profile(activities=profiler_activities(device)) as profiler:
+        _barrier()
+        with torch.profiler.record_function(STEP_SPAN):
             device.timer.once(work)
     events = profiler.profiler.kineto_results.events()
-    whole = next(e for e in events if (e.name(), e.device_type()) == ("the step", DeviceType.CPU))
+    whole = next(e for e in events if (e.name(), e.device_type()) == (STEP_SPAN, DeviceType.CPU))
     spans = [
         (event.start_ns(), min(event.end_ns(), whole.end_ns()))
         for event in events
