@@ -1,6 +1,8 @@
 """Worker processes on a real device."""
 
+import errno
 import os
+import signal
 import threading
 import time
 
@@ -9,6 +11,7 @@ import torch
 
 from tiny import DEVICES
 from transformerbench.errors import UserError
+from transformerbench.measure.benchmark import EnvironmentFaultError
 from transformerbench.measure.device import Device
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import visible_gpu
@@ -30,10 +33,15 @@ def identity(kind):
     return os.getpid(), torch.get_num_threads()
 
 
-def die(vmstat=None):
+def die(vmstat=None, number=signal.SIGKILL):
     if vmstat:
         vmstat.write_text("oom_kill 1\n")
-    os._exit(9)
+    os.kill(os.getpid(), number)
+    time.sleep(60)
+
+
+def fill_the_disk():
+    raise ValueError("cannot export") from OSError(errno.ENOSPC, "cannot write")
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -58,6 +66,20 @@ def test_a_kill_that_the_kernel_counts_is_put_down_to_memory(tmp_path, monkeypat
     monkeypatch.setattr("transformerbench.measure.worker.VMSTAT", tmp_path / "vmstat")
     with pytest.raises(KilledForMemoryError):
         Workers(__name__, "cpu").call("die", tmp_path / "vmstat")
+
+
+def test_sigterm_is_never_put_down_to_memory(tmp_path, monkeypatch):
+    """Even if the kernel kills another program for memory meanwhile."""
+    (tmp_path / "vmstat").write_text("oom_kill 0\n")
+    monkeypatch.setattr("transformerbench.measure.worker.VMSTAT", tmp_path / "vmstat")
+    with pytest.raises(UserError, match="SIGTERM") as raised:
+        Workers(__name__, "cpu").call("die", tmp_path / "vmstat", signal.SIGTERM)
+    assert not isinstance(raised.value, KilledForMemoryError)
+
+
+def test_a_fault_of_the_machine_is_recognised_before_it_leaves_the_worker():
+    with pytest.raises(EnvironmentFaultError, match="cannot write"):
+        Workers(__name__, "cpu").call("fill_the_disk")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
@@ -95,7 +117,7 @@ def test_the_timer_waits_for_cuda():
 
 
 @pytest.mark.gpu
-def test_nvml_watches_the_card_that_cuda_uses():
+def test_nvml_watches_the_gpu_that_cuda_uses():
     gpu = visible_gpu()
     assert gpu.uuid.endswith(str(torch.cuda.get_device_properties(0).uuid))
     Device("cuda", 1)

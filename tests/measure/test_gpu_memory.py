@@ -1,7 +1,6 @@
 """What counts towards a peak on a GPU, and which errors mean that memory ran out."""
 
 import gc
-import sys
 import weakref
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 import torch
 
 from fake_cuda import CONTEXT, OTHER_PROGRAMS, TOTAL, FakeCuda
-from jobs import call_here, job
+from jobs import call_here, job, run_as_script, take_few_samples
 from tiny import labelled_rows, save_model
 from transformerbench import api
 from transformerbench.errors import UserError
@@ -21,7 +20,6 @@ from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.worker import Workers
 from transformerbench.models import matmul
 from transformerbench.models.padded import Padded
-from transformerbench.pipeline.job import main
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome, read_failure
 
@@ -64,7 +62,7 @@ def test_an_engines_peak_includes_setting_it_up(
     def on_the_stand_in(*arguments):
         device = Device(*arguments)
         cuda.context = cuda.reserved = cuda.peak_reserved = cuda.outside_torch = 0
-        device.cuda_memory = CudaMemory(card)
+        device.cuda_memory = CudaMemory(gpu)
         device.forget_peak = torch.cuda.reset_peak_memory_stats
         cuda.reserve(440)
         return device
@@ -74,7 +72,8 @@ def test_an_engines_peak_includes_setting_it_up(
         for mib in reserving:
             cuda.reserve(mib)
 
-    card = visible_gpu()
+    gpu = visible_gpu()
+    take_few_samples(monkeypatch)
     monkeypatch.setattr(Workers, "call", call_here)
     monkeypatch.setattr(inference_worker, "Device", on_the_stand_in)
     monkeypatch.setattr(Padded, "prepare", prepare)
@@ -168,9 +167,6 @@ def test_a_job_that_dies_of_a_lack_of_memory_says_so(here, models, monkeypatch):
         raise RuntimeError(ON_MIG)
 
     spec = job(models["bert"], labelled_rows(2), {})
-    spec.target.named = True
-    monkeypatch.setattr("transformerbench.pipeline.job.check_unchanged", lambda *_: None)
-    monkeypatch.setattr(sys, "argv", ["script", spec.model_dump_json()])
     with pytest.raises(RuntimeError):
-        main(work)
+        run_as_script(work, spec, monkeypatch)
     assert read_failure(spec.record).status == "out_of_memory"

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from jobs import TRAINING, job, train_here
+from jobs import TRAINING, job, take_few_samples, train_here
 from nvml import Clock
 from tiny import labelled_rows
 from transformerbench.experiments.finetune import trainer
@@ -43,6 +43,7 @@ def test_energy_is_metered_for_each_engine_and_for_training_alone(
     here, models, in_this_process, monkeypatch
 ):
     """The counter gains a joule for each row that an engine takes or that a step trains on."""
+    take_few_samples(monkeypatch)
     joules = Clock()
     monkeypatch.setattr(Rapl, "joules", lambda _: joules.now)
     monkeypatch.setattr("transformerbench.measure.telemetry.SHORTEST_GPU_WINDOW", 0.05)

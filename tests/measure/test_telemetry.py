@@ -102,7 +102,7 @@ def test_without_a_driver_the_gpus_columns_are_empty(nvml, clock, monkeypatch, t
     assert not telemetry.senses_energy(None)
 
 
-def test_a_worker_watches_its_card_however_the_list_is_ordered(nvml, clock, monkeypatch):
+def test_a_worker_watches_its_gpu_however_the_list_is_ordered(nvml, clock, monkeypatch):
     other, ours = (card("H100", f"GPU-{c * 36}", degrees=d) for c, d in [("a", 30), ("b", 70)])
     nvml(other, ours)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
@@ -155,7 +155,7 @@ def test_throttling_is_a_share_of_busy_time_and_survives_thinning():
         seconds=range(1000),
         gpu_busy_share=[float(on) for on in burst],
         gpu_power_w=[70 + 630 * on for on in burst],
-        gpu_throttling=[["heat"] * on for on in burst],
+        gpu_throttling=[["heat"] if on else [] for on in burst],
     )
     assert summarise_telemetry(seen).gpu_throttled_share == 1
     points = _points(seen)

@@ -1,6 +1,7 @@
 """Jobs on tiny models, without Snakemake."""
 
 import importlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,12 @@ from transformerbench.data.examples import Examples
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.kernels.compile import compile_kernels
 from transformerbench.kernels import building
+from transformerbench.measure import timer
+from transformerbench.measure.device import CALIBRATION_SIZE
 from transformerbench.measure.worker import Workers
 from transformerbench.models.source import ModelPin, folder_revision
 from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.job import run_job
+from transformerbench.pipeline.job import main, run_job
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
 
@@ -65,6 +68,21 @@ def train_here(spec, **changes):
 
 def call_here(self, function, *arguments, most_mib=None):
     return getattr(importlib.import_module(self.module), function)(*arguments)
+
+
+def take_few_samples(monkeypatch):
+    """For workers in this process, whose times no test reads."""
+    monkeypatch.setitem(CALIBRATION_SIZE, "cpu", 16)
+    monkeypatch.setattr(timer, "MOST_ROUNDS", 2)
+    monkeypatch.setattr("transformerbench.experiments.inference.worker.MOST_REQUESTS", 4)
+
+
+def run_as_script(work, spec, monkeypatch):
+    """Through `main`, as a rule's script does."""
+    spec.target.named = True
+    monkeypatch.setattr("transformerbench.pipeline.job.check_unchanged", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["script", spec.model_dump_json()])
+    main(work)
 
 
 def hits(fold):

@@ -13,7 +13,7 @@ from transformerbench.measure.device import Device
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.parallel import ParallelStep
 
-ROWS = 9  # which two processes cannot share evenly
+ROWS = 9  # which two processes cannot result evenly
 BATCHES = torch.randint(4, 200, (5, ROWS, 12), generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(ROWS) % 2
 
@@ -22,16 +22,16 @@ def classifier(folder, device="cpu"):
     return load_classifier(folder, False, 0, device, 2).eval()
 
 
-def courses(folders, strategies, device="cpu"):
+def histories(folders, strategies, device="cpu"):
     torch.set_num_threads(1)
     found = {}
     for family, folder in folders.items():
         for strategy in strategies:
             model = classifier(folder, device)
             step = ParallelStep(model, strategy, "fp32", ROWS)
-            course = [step(ids.to(device), LABELS.to(device)).tolist() for ids in BATCHES]
+            history = [step(ids.to(device), LABELS.to(device)).tolist() for ids in BATCHES]
             held = sum(getattr(w, "_local_tensor", w).numel() for w in model.parameters())
-            found[family, strategy] = course, held
+            found[family, strategy] = history, held
     return found
 
 
@@ -51,9 +51,9 @@ def one_is_late():
     return scaling_worker.communication_share(Device("cpu", 1), work)
 
 
-def train(bench, settings, team, unused):
+def train(context, settings, config, unused):
     """The product's worker, with one strategy whose gradients are too large."""
-    share = scaling_worker.train(bench, settings, team, unused)
-    if team.strategy == "zero":
-        share.gradient_norms[0] *= 2
-    return share
+    result = scaling_worker.train(context, settings, config, unused)
+    if config.strategy == "zero":
+        result.gradient_norms[0] *= 2
+    return result

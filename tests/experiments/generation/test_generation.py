@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs import call_here, job
+from jobs import job, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import DEVICES, labelled_rows, save_model
@@ -10,7 +10,6 @@ from transformerbench.experiments.generation import worker as generation_worker
 from transformerbench.experiments.generation.run import measure_generation
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
-from transformerbench.measure.worker import Workers
 from transformerbench.models.generating import Generator
 from transformerbench.pipeline.progress import Progress
 
@@ -18,8 +17,8 @@ SETTINGS = {"prompt_tokens": [4, 20], "new_tokens": 5, "repeats": 1}
 
 
 @pytest.fixture(autouse=True)
-def in_this_process(here, monkeypatch):
-    monkeypatch.setattr(Workers, "call", call_here)
+def quick_workers(here, in_this_process, monkeypatch):
+    take_few_samples(monkeypatch)
 
 
 def generated(folder, device="cpu", **changes):
@@ -74,7 +73,7 @@ def test_wrong_logits_are_never_timed(models, monkeypatch):
     assert (cached.status, cached.token_seconds, uncached.status) == ("failed", [], "ok")
 
 
-def test_a_checkpoints_end_of_text_does_not_cut_the_run_short(here):
+def test_a_checkpoints_end_of_text_does_not_end_the_run_early(here):
     folder = save_model(here / "model", "gpt2", eos_token_id=list(range(204)))
     assert {trial.status for trial in generated(folder)} == {"ok"}
 

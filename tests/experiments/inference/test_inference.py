@@ -1,24 +1,36 @@
 """The inference job, on tiny models."""
 
+import errno
+import os
+
 import pytest
 import torch
 
-from jobs import PROFILE, job
+from jobs import PROFILE, job, run_as_script, take_few_samples
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.errors import OutOfMemoryError
 from transformerbench.experiments.inference import worker as inference_worker
+from transformerbench.experiments.inference.records import Inference
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.experiments.profile.run import record_profile
 from transformerbench.measure.worker import KilledForMemoryError
 from transformerbench.models.packed import Packed
 from transformerbench.models.padded import Padded
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_failure, read_record
+
+
+@pytest.fixture(autouse=True)
+def few_samples(monkeypatch):
+    take_few_samples(monkeypatch)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_inference_counts_rows_tokens_and_padding(here, models, device):
+    """Through real workers."""
     # Twenty rows of 5 to 14 tokens, twice over, in batches whose longest row has 14.
-    spec = job(models["bert"], labelled_rows(20), {"batch_sizes": [10], "repeats": 2}, device)
+    settings = {"batch_sizes": [10], "repeats": 2, "requests": 4}
+    spec = job(models["bert"], labelled_rows(20), settings, device)
     result = measure_inference(spec, Progress())
     assert (result.rows, result.tokens, result.file_rows) == (20, 190, 20)
     assert [(c.engine, c.status, c.positions) for c in result.candidates] == [
@@ -74,6 +86,24 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_a_result(
     spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
     padded, packed = measure_inference(spec, Progress()).candidates
     assert (padded.status, packed.status) == ("out_of_memory", "ok")
+
+
+def test_a_full_disk_in_one_cell_fails_the_job_but_a_crash_is_stored(
+    here, models, in_this_process, monkeypatch
+):
+    def prepare(*_):
+        raise error
+
+    monkeypatch.setattr(Packed, "prepare", prepare)
+    spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
+    error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with pytest.raises(SystemExit, match="No space left on device"):
+        run_as_script(measure_inference, spec, monkeypatch)
+    assert (read_failure(spec.record).status, spec.record.exists()) == ("failed", False)
+    error = RuntimeError("shapes cannot be multiplied")
+    run_as_script(measure_inference, spec, monkeypatch)
+    padded, packed = read_record(spec.record, Inference).result.candidates
+    assert (padded.status, packed.status) == ("ok", "failed")
 
 
 def test_an_engine_that_cannot_run_a_model_is_skipped(here, in_this_process):

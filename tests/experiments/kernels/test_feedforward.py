@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from jobs import build_kernels, call_here, kernel_job
+from jobs import build_kernels, call_here, kernel_job, run_as_script, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import DEVICES
@@ -23,6 +23,7 @@ from transformerbench.kernels.nvrtc import THREADS, CudaKernels, Parameters, com
 from transformerbench.measure.timer import Timer
 from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_failure
 
 KERNELS = {"saxpy_plain", "saxpy_tiled", "multiply_plain", "add_bias", "relu"}
 KERNELS |= {"layer_tiled", "layer_thin"}
@@ -31,13 +32,18 @@ PROBLEMS += [feedforward.saxpy(size, 0) for size in (1, 1027)]
 SMALL = FeedforwardSettings(widths=[5, 70], depths=[2], batch_sizes=[1, 9], saxpy_sizes=[40_001])
 
 
+@pytest.fixture(autouse=True)
+def few_samples(monkeypatch):
+    take_few_samples(monkeypatch)
+
+
 def by_torch(problem):
     if not problem.layers:
         return 2.5 * problem.inputs[0] + problem.inputs[1]
-    states = problem.inputs[0]
+    activations = problem.inputs[0]
     for number, (weights, bias) in enumerate(problem.layers):
-        states = (states.relu() if number else states) @ weights.T + bias
-    return states
+        activations = (activations.relu() if number else activations) @ weights.T + bias
+    return activations
 
 
 def test_the_smallest_network_is_4_5_1():
@@ -99,28 +105,38 @@ def test_a_job_checks_and_times_every_implementation(device, here, request, monk
         inputs["built"] = request.getfixturevalue("built")
         monkeypatch.setattr(Workers, "call", call_here)
     spec = kernel_job(here, SMALL.model_dump() | {"repeats": 2}, device, inputs)
-    laps = measure_feedforward(spec, Progress()).laps
-    assert len(laps) == 5 * (3 if device == "cpu" else 4)
-    for lap in laps:
-        assert (lap.status, len(lap.seconds)) == ("ok", 2)
-        assert lap.relative_error < 1e-5
-        assert bool(lap.seconds_with_transfers) == bool(lap.kernel_seconds) == (device == "cuda")
+    cases = measure_feedforward(spec, Progress()).laps
+    assert len(cases) == 5 * (3 if device == "cpu" else 4)
+    for case in cases:
+        assert (case.status, len(case.seconds)) == ("ok", 2)
+        assert case.relative_error < 1e-5
+        assert bool(case.seconds_with_transfers) == bool(case.kernel_seconds) == (device == "cuda")
 
 
 def test_a_kernel_that_writes_nothing_gets_no_time(here, built, monkeypatch):
     monkeypatch.setattr(Workers, "call", call_here)
     monkeypatch.setattr(feedforward, "in_c", lambda problem, *_: by_torch(problem).detach)
     spec = kernel_job(here, SMALL.model_dump() | {"repeats": 1}, "cpu", {"built": built})
-    for lap in measure_feedforward(spec, Progress()).laps:
-        assert (lap.status == "ok") == bool(lap.seconds) == (lap.implementation == "pytorch")
+    for case in measure_feedforward(spec, Progress()).laps:
+        assert (case.status == "ok") == bool(case.seconds) == (case.implementation == "pytorch")
 
 
-def test_without_a_compiler_the_race_is_skipped_with_the_cure(here, monkeypatch):
+def test_a_job_in_which_every_kernel_fails_exits_with_an_error(
+    here, built, in_this_process, monkeypatch
+):
+    monkeypatch.setattr(feedforward_worker, "_work", lambda _, p, *__: lambda: 2 * by_torch(p))
+    spec = kernel_job(here, SMALL.model_dump(), "cpu", {"built": built})
+    with pytest.raises(SystemExit, match=r"differs from fp64's by 1\.0e\+00"):
+        run_as_script(measure_feedforward, spec, monkeypatch)
+    assert (read_failure(spec.record).status, spec.record.exists()) == ("failed", False)
+
+
+def test_without_a_compiler_every_case_is_skipped_with_advice(here, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     spec = kernel_job(here, SMALL.model_dump(), "cpu", {"built": build_kernels(here)})
-    laps = measure_feedforward(spec, Progress()).laps
-    assert {lap.status for lap in laps} == {"skipped"}
-    assert "there is no C compiler. Install one, and run again: " in laps[0].reason
+    cases = measure_feedforward(spec, Progress()).laps
+    assert {case.status for case in cases} == {"skipped"}
+    assert "there is no C compiler. Install one, and run again: " in cases[0].reason
 
 
 def test_the_builds_key_holds_the_compilers_arguments_and_whether_it_has_openmp(built, monkeypatch):

@@ -13,7 +13,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
-from jobs import call_here, job
+from jobs import call_here, job, run_as_script, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import labelled_rows
@@ -34,6 +34,7 @@ from transformerbench.models.agreement import relative_error
 from transformerbench.models.generating import prompt_of
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_failure
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
 
@@ -128,10 +129,12 @@ def sanitized(tmp_path_factory):
     return printed(harness(building.compiler(), flags, tmp_path_factory.mktemp("sanitized")))
 
 
+@pytest.mark.slow
 def test_the_sanitizers_find_nothing(sanitized):
     assert sanitized[:12] == pytest.approx(sanitized[:3] * 4, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_neon_builds_and_gives_the_same_under_emulation(sanitized, tmp_path):
     if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
         assert "REQUIRE_TOOLS" not in os.environ or not X86
@@ -141,6 +144,7 @@ def test_neon_builds_and_gives_the_same_under_emulation(sanitized, tmp_path):
     assert found == pytest.approx(sanitized, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_real_weights_give_the_same_tokens_and_int8_keeps_the_perplexity(library):
     folder = pin_model(ModelSettings(source="distilbert/distilgpt2"), {}).fetch(weights=True)
     model = AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
@@ -195,6 +199,7 @@ def test_a_config_that_the_kernels_do_not_follow_is_refused():
 @pytest.mark.parametrize("family", ["gpt2", "bert"])
 def test_a_job_checks_and_times_every_version(family, here, models, built, monkeypatch):
     monkeypatch.setattr(Workers, "call", call_here)
+    take_few_samples(monkeypatch)
     monkeypatch.setattr(gpt2_worker, "TURN_SECONDS", 0)
     monkeypatch.setattr(counters, "WINDOW_SECONDS", 0.01)
     settings = Gpt2Settings(tokens=[5, 33], new_tokens=2, repeats=2).model_dump()
@@ -211,6 +216,18 @@ def test_a_job_checks_and_times_every_version(family, here, models, built, monke
         assert (each.relative_error < 1e-5) == (each.version != "int8")
         assert bool(each.function_seconds) == (each.version != "pytorch")
         assert all(each.function_seconds.values())
+
+
+def test_a_job_in_which_every_version_is_wrong_exits_with_an_error(
+    here, models, built, in_this_process, monkeypatch
+):
+    monkeypatch.setattr(gpt2_worker.agreement, "ROW_TOLERANCE", -1)
+    settings = Gpt2Settings(versions=["simd", "tiled"], tokens=[5], new_tokens=2).model_dump()
+    spec = job(models["gpt2"], labelled_rows(2), settings)
+    spec = spec.model_copy(update={"inputs": {"built": built}})
+    with pytest.raises(SystemExit, match="differs"):
+        run_as_script(measure_gpt2_kernels, spec, monkeypatch)
+    assert (read_failure(spec.record).status, spec.record.exists()) == ("failed", False)
 
 
 def test_a_turn_times_the_prompt_and_the_decoding_apart():

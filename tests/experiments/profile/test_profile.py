@@ -19,7 +19,9 @@ from transformerbench.traces.summary import summarise
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("mode", "rows", "times"), [("inference", 40, 1), ("training", 16, 3)])
-def test_the_trace_holds_exactly_one_pass_or_step(here, models, device, mode, rows, times):
+def test_the_trace_holds_exactly_one_pass_or_step(here, models, device, mode, rows, times, request):
+    if device == "cpu":
+        request.getfixturevalue("in_this_process")
     settings = PROFILE | {"mode": mode, "max_rows": rows}
     spec = job(models["bert"], [("w1 w2 w3", None)] * 40, settings, device)
     result = record_profile(spec, Progress())
@@ -32,11 +34,11 @@ def test_the_trace_holds_exactly_one_pass_or_step(here, models, device, mode, ro
     found = summarise(spec.record.with_suffix(TRACE), "")
     assert found.clock == ("gpu" if device == "cuda" else "host")
     lines = [line for line in found.lines if line.group == "feed-forward" and line.matrix_dtype]
-    # Two layers, each with two products of 32 by 64 for every token.
+    # Two layers, each with two matmuls of 32 by 64 for every token.
     assert sum(line.flops for line in lines) == times * 5 * rows * 2 * 2 * 2 * 32 * 64
     updates = [line.bytes for line in found.lines if line.operator == "aten::_fused_adamw_"]
     weights = trainer.load_classifier(models["bert"], False, 0, "cpu", 2).num_parameters()
-    assert updates == [7 * 4 * weights] * (mode == "training")
+    assert updates == ([7 * 4 * weights] if mode == "training" else [])
 
 
 def test_a_profiles_stages_are_timed_apart(here, models, in_this_process, monkeypatch):

@@ -14,9 +14,9 @@ from transformerbench.experiments.finetune.config import FinetuneSection
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.scaling import run as scaling
 from transformerbench.experiments.scaling.config import ScalingSection
-from transformerbench.experiments.scaling.records import ParallelConfig, Scaling
+from transformerbench.experiments.scaling.records import ParallelConfig, RankResult, Scaling
 from transformerbench.measure.ranks import _rank, call_ranks
-from transformerbench.measure.worker import Workers
+from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.pipeline.progress import Progress
 
 HERE = Workers("on_ranks", "cpu")
@@ -24,14 +24,14 @@ ON_TWO = ["ddp", "zero", "fsdp", "tensor", "pipeline"]
 
 
 def plain_loop(folder):
-    model, course = classifier(folder), []
+    model, history = classifier(folder), []
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0)
     for ids in BATCHES:
         (loss := model(input_ids=ids, labels=LABELS).loss).backward()
-        course.append([loss.item(), torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()])
+        history.append([loss.item(), torch.nn.utils.clip_grad_norm_(model.parameters(), 1).item()])
         optimizer.step()
         optimizer.zero_grad()
-    return torch.tensor(course)
+    return torch.tensor(history)
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +42,12 @@ def folders(models, tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranks(folders):
     return {
-        2: call_ranks(HERE, 2, "courses", folders, ON_TWO),
-        4: call_ranks(HERE, 4, "courses", folders, ["data_tensor"]),
+        2: call_ranks(HERE, 2, "histories", folders, ON_TWO),
+        4: call_ranks(HERE, 4, "histories", folders, ["data_tensor"]),
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*FAMILIES, "llama"])
 @pytest.mark.parametrize("strategy", [*ON_TWO, "data_tensor"])
 def test_each_strategy_follows_one_process(strategy, family, ranks, folders):
@@ -55,8 +56,8 @@ def test_each_strategy_follows_one_process(strategy, family, ranks, folders):
     )
     losses, norms = plain_loop(folders[family]).T
     assert torch.tensor(own)[:, :, 0].sum(0).tolist() == pytest.approx(losses.tolist(), abs=1e-4)
-    for course in own:
-        assert [norm for _, norm in course] == pytest.approx(norms.tolist(), rel=1e-4)
+    for history in own:
+        assert [norm for _, norm in history] == pytest.approx(norms.tolist(), rel=1e-4)
     whole = sum(weight.numel() for weight in classifier(folders[family]).parameters())
     assert (max(held) < 0.8 * whole) == (strategy not in ("ddp", "zero"))
 
@@ -76,12 +77,13 @@ def test_every_strategy_runs_over_nccl_on_cuda(models, monkeypatch):
     count = min(2, torch.cuda.device_count())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "0,1"))
     given = ({"bert": models["bert"]}, ON_TWO, "cuda")
-    found = call_ranks(Workers("on_ranks", "cuda"), count, "courses", *given)
+    found = call_ranks(Workers("on_ranks", "cuda"), count, "histories", *given)
     for strategy in ON_TWO:
         losses = torch.tensor([rank["bert", strategy][0] for rank in found])[:, :, 0].sum(0)
         assert losses.tolist() == pytest.approx(plain_loop(models["bert"])[:, 0].tolist(), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "kind", "message"),
     [
@@ -94,10 +96,12 @@ def test_a_process_that_dies_ends_them_all_with_the_cause(how, kind, message):
         call_ranks(HERE, 2, "go_wrong", how)
 
 
+@pytest.mark.slow
 def test_the_share_spent_communicating_holds_the_wait_for_a_late_process():
     assert call_ranks(HERE, 2, "one_is_late") == pytest.approx([0.75, 0], abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_job_times_what_trains_rightly_and_says_why_not_the_rest(here, models, monkeypatch):
     monkeypatch.setattr(scaling, "WORKER", "on_ranks")
     section = ScalingSection(strategies=["ddp", "zero", "data_tensor"], repeats=2)
@@ -111,6 +115,46 @@ def test_a_job_times_what_trains_rightly_and_says_why_not_the_rest(here, models,
     assert (zero.status, combined.status) == ("failed", "skipped")
     assert "gradients 100.00%" in zero.reason
     assert "from 4" in combined.reason
+
+
+def scripted_job(models, monkeypatch, faults):
+    """The job on made-up ranks. `faults` gives a strategy's error, or its wrong first loss."""
+    launches = []
+
+    def launch(_workers, processes, _function, _context, _job, config, unused):
+        launches.append((config.strategy, bool(config.step_seconds), unused))
+        fault = faults.get(config.strategy, 2)
+        if isinstance(fault, Exception):
+            raise fault
+        same = {"length": 9, "gradient_norms": [1, 1], "peak_mib": 5, "unused": ["pooler"]}
+        same |= {"losses": [fault / processes, 1 / processes], "other_cores": 1 / len(launches)}
+        return [RankResult(seconds=[1 + rank], **same) for rank in range(processes)]
+
+    monkeypatch.setattr(scaling, "call_ranks", launch)
+    section = ScalingSection(strategies=["ddp", "zero", "fsdp"], repeats=2)
+    spec = job(models["bert"], labelled_rows(2), section.jobs()[0])
+    return scaling.measure_scaling(spec, Progress()), launches
+
+
+def test_the_first_launch_is_both_checked_and_timed(here, models, monkeypatch):
+    faults = {"zero": 3, "fsdp": KilledForMemoryError("killed")}
+    result, launches = scripted_job(models, monkeypatch, faults)
+    single, ddp, zero, fsdp = result.teams
+    assert (single.step_seconds, ddp.step_seconds) == ([[1], [1]], [[2], [2]])
+    assert (ddp.loss_error, zero.status, fsdp.status) == (0, "failed", "out_of_memory")
+    assert (result.length, result.other_cores) == (9, 1)
+    assert launches == [
+        ("single", False, []),
+        *((name, False, ["pooler"]) for name in ("ddp", "zero", "fsdp")),
+        *((name, True, ["pooler"]) for name in ("single", "ddp")),
+    ]
+
+
+def test_the_single_process_may_lack_memory_but_not_fail(here, models, monkeypatch):
+    result, _ = scripted_job(models, monkeypatch, {"single": MemoryError()})
+    assert [config.status for config in result.teams] == ["out_of_memory", "ok", "ok", "ok"]
+    with pytest.raises(UserError, match="wrong shape"):
+        scripted_job(models, monkeypatch, {"single": RuntimeError("wrong shape")})
 
 
 def test_efficiency_is_the_speedup_over_the_processes(here):
@@ -134,13 +178,14 @@ def test_efficiency_is_the_speedup_over_the_processes(here):
     assert "75.0%" in run.html
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "engine", "family"),
     [("ddp", "packed", "bert"), ("fsdp", "packed", "gpt2"), ("fsdp", "padded", "bert")],
 )
 def test_a_fold_on_two_processes_is_the_fold_on_one(strategy, engine, family, here):
-    rates = {"bert": ["hidden_dropout_prob", "attention_probs_dropout_prob"]}
-    still = dict.fromkeys(rates.get(family, ["resid_pdrop", "embd_pdrop", "attn_pdrop"]), 0)
+    dropouts = {"bert": ["hidden_dropout_prob", "attention_probs_dropout_prob"]}
+    still = dict.fromkeys(dropouts.get(family, ["resid_pdrop", "embd_pdrop", "attn_pdrop"]), 0)
     # The last batch of each epoch has one row, so one process has none.
     settings = TRAINING | {"engine": engine, "epochs": 2, "batch_size": 8, "learning_rate": 1e-3}
     spec = job(save_model(here / "model", family, **still), labelled_rows(34), settings)
