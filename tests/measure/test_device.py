@@ -21,6 +21,13 @@ from transformerbench.pipeline.progress import Progress, read_position
 from transformerbench.reporting.telemetry import energy_of
 
 
+@pytest.fixture(scope="module", autouse=True)
+def fork_server():
+    from jobs import start_fork_server  # here, since every worker imports this file
+
+    start_fork_server("transformerbench.measure.device", "transformerbench.reporting.telemetry")
+
+
 def peak_growth_mib(kind, mib):
     device = Device(kind, 1)
     before = device.peak_mib()

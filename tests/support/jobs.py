@@ -1,7 +1,9 @@
 """Jobs on tiny models, without Snakemake."""
 
 import importlib
+import os
 import sys
+from multiprocessing import forkserver
 from pathlib import Path
 
 import pytest
@@ -83,6 +85,13 @@ def run_as_script(work, spec, monkeypatch):
     monkeypatch.setattr("transformerbench.pipeline.job.check_unchanged", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["script", spec.model_dump_json()])
     main(work)
+
+
+def start_fork_server(*modules):
+    """It cannot preload a test's own module, so each worker would import torch anew."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # as `Workers` does
+    forkserver.set_forkserver_preload(list(modules))
+    forkserver.ensure_running()
 
 
 def hits(fold):

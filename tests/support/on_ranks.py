@@ -39,6 +39,8 @@ def go_wrong(how):
     if distributed.get_rank() == 1:
         if how == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
+        if how == "terminated":
+            os.kill(os.getpid(), signal.SIGTERM)
         raise UnsupportedModelError("its own reason")
     distributed.all_reduce(torch.zeros(1))
 

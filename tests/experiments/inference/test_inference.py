@@ -25,9 +25,17 @@ def few_samples(monkeypatch):
     take_few_samples(monkeypatch)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_inference_counts_rows_tokens_and_padding(here, models, device):
-    """Through real workers."""
+@pytest.mark.parametrize(
+    ("device", "real_workers"),
+    [
+        ("cpu", False),
+        pytest.param("cpu", True, marks=pytest.mark.slow),
+        pytest.param("cuda", True, marks=pytest.mark.gpu),
+    ],
+)
+def test_inference_counts_rows_tokens_and_padding(here, models, device, real_workers, request):
+    if not real_workers:
+        request.getfixturevalue("in_this_process")
     # Twenty rows of 5 to 14 tokens, twice over, in batches whose longest row has 14.
     settings = {"batch_sizes": [10], "repeats": 2, "requests": 4}
     spec = job(models["bert"], labelled_rows(20), settings, device)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from jobs import build_kernels, call_here, kernel_job, run_as_script, take_few_samples
+from jobs import build_kernels, kernel_job, run_as_script, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import DEVICES
@@ -21,7 +21,6 @@ from transformerbench.experiments.kernels.run import measure_feedforward
 from transformerbench.kernels import building, feedforward
 from transformerbench.kernels.nvrtc import THREADS, CudaKernels, Parameters, compile_cubin
 from transformerbench.measure.timer import Timer
-from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_failure
 
@@ -99,11 +98,11 @@ def test_the_kernels_are_right_on_cuda(monkeypatch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_job_checks_and_times_every_implementation(device, here, request, monkeypatch):
+def test_a_job_checks_and_times_every_implementation(device, here, request):
+    """Through real workers, which start quickly since they need no Transformers."""
     inputs = {}
     if device == "cpu":
         inputs["built"] = request.getfixturevalue("built")
-        monkeypatch.setattr(Workers, "call", call_here)
     spec = kernel_job(here, SMALL.model_dump() | {"repeats": 2}, device, inputs)
     cases = measure_feedforward(spec, Progress()).laps
     assert len(cases) == 5 * (3 if device == "cpu" else 4)
@@ -113,8 +112,7 @@ def test_a_job_checks_and_times_every_implementation(device, here, request, monk
         assert bool(case.seconds_with_transfers) == bool(case.kernel_seconds) == (device == "cuda")
 
 
-def test_a_kernel_that_writes_nothing_gets_no_time(here, built, monkeypatch):
-    monkeypatch.setattr(Workers, "call", call_here)
+def test_a_kernel_that_writes_nothing_gets_no_time(here, built, in_this_process, monkeypatch):
     monkeypatch.setattr(feedforward, "in_c", lambda problem, *_: by_torch(problem).detach)
     spec = kernel_job(here, SMALL.model_dump() | {"repeats": 1}, "cpu", {"built": built})
     for case in measure_feedforward(spec, Progress()).laps:

@@ -13,7 +13,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
-from jobs import call_here, job, run_as_script, take_few_samples
+from jobs import job, run_as_script, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import labelled_rows
@@ -29,7 +29,6 @@ from transformerbench.kernels.gpt2 import NativeGpt2, perplexities, prose, weigh
 from transformerbench.kernels.library import open_library
 from transformerbench.measure import counters
 from transformerbench.measure.timer import Timer
-from transformerbench.measure.worker import Workers
 from transformerbench.models.agreement import relative_error
 from transformerbench.models.generating import prompt_of
 from transformerbench.models.tokenizing import Tokenizer
@@ -197,8 +196,9 @@ def test_a_config_that_the_kernels_do_not_follow_is_refused():
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert"])
-def test_a_job_checks_and_times_every_version(family, here, models, built, monkeypatch):
-    monkeypatch.setattr(Workers, "call", call_here)
+def test_a_job_checks_and_times_every_version(
+    family, here, models, built, in_this_process, monkeypatch
+):
     take_few_samples(monkeypatch)
     monkeypatch.setattr(gpt2_worker, "TURN_SECONDS", 0)
     monkeypatch.setattr(counters, "WINDOW_SECONDS", 0.01)

@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from jobs import TRAINING, job, train_here
+from jobs import TRAINING, job, start_fork_server, train_here
 from made_up import Run
 from on_ranks import BATCHES, LABELS, classifier
 from tiny import FAMILIES, labelled_rows, save_model
@@ -40,7 +40,12 @@ def folders(models, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ranks(folders):
+def fork_server():
+    start_fork_server(scaling.WORKER, "transformerbench.measure.ranks")
+
+
+@pytest.fixture(scope="module")
+def ranks(folders, fork_server):
     return {
         2: call_ranks(HERE, 2, "histories", folders, ON_TWO),
         4: call_ranks(HERE, 4, "histories", folders, ["data_tensor"]),
@@ -88,21 +93,24 @@ def test_every_strategy_runs_over_nccl_on_cuda(models, monkeypatch):
     ("how", "kind", "message"),
     [
         ("killed", UserError, "One of the 2 training processes crashed or was killed"),
+        ("terminated", UserError, r"crashed or was killed \(SIGTERM\)"),
         ("raising", UnsupportedModelError, "its own reason"),
     ],
 )
-def test_a_process_that_dies_ends_them_all_with_the_cause(how, kind, message):
+def test_a_process_that_dies_ends_them_all_with_the_cause(how, kind, message, fork_server):
     with pytest.raises(kind, match=message):
         call_ranks(HERE, 2, "go_wrong", how)
 
 
 @pytest.mark.slow
-def test_the_share_spent_communicating_holds_the_wait_for_a_late_process():
+def test_the_share_spent_communicating_holds_the_wait_for_a_late_process(fork_server):
     assert call_ranks(HERE, 2, "one_is_late") == pytest.approx([0.75, 0], abs=0.15)
 
 
 @pytest.mark.slow
-def test_a_job_times_what_trains_rightly_and_says_why_not_the_rest(here, models, monkeypatch):
+def test_a_job_times_what_trains_rightly_and_says_why_not_the_rest(
+    here, models, monkeypatch, fork_server
+):
     monkeypatch.setattr(scaling, "WORKER", "on_ranks")
     section = ScalingSection(strategies=["ddp", "zero", "data_tensor"], repeats=2)
     spec = job(models["roberta"], labelled_rows(2), section.jobs()[0])
