@@ -27,5 +27,6 @@ def record_profile(spec: Spec, progress: Progress) -> Profile:
         result.other_gpu_processes = context.other_gpu_processes
         workers = Workers(WORKER, context.target.device)
         with recording_status(result):  # the kernel may kill the worker for memory
-            result = workers.call("record_trace", context, settings, texts, result, trace, progress)
+            given = (context, settings, texts, result, trace, progress)
+            result = Profile.model_validate(workers.call("record_trace", *given))
     return result
