@@ -17,8 +17,12 @@ from transformerbench.pipeline.plan import all_steps
 KEYED = {step.name: step.libraries for step in all_steps(EXPERIMENTS)}
 OWNERS = {step.name: experiment.name for experiment in EXPERIMENTS for step in experiment.steps}
 MEASURING = [*(step for step in OWNERS if step != "trace"), "ceilings"]
-# Text that looks like a message, and is data: what a library says, or a value in a table.
-NO_MESSAGES = set()
+# Text that looks like a message and is data: what a library says, a prompt, or a stored value.
+NO_MESSAGES = re.compile(
+    "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
+    "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
+    "|majority class|tokens for |the study$|the study, and |the budget$|spilled into"
+)
 # These fetch, lock, store or watch, and no result depends on their version.
 PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "psutil", "pydantic"}
 
@@ -115,9 +119,7 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
         for node in ast.walk(without_messages(ast.parse(path.read_bytes()))[0])
         if isinstance(node, ast.Constant) and re.search("[a-z]{2} [a-z]{2}", str(node.value))
     }
-    assert {
-        each for each in left if each[0] not in NO_MESSAGES and each[1] not in NO_MESSAGES
-    } == set()
+    assert {(path, text) for path, text in left if not NO_MESSAGES.search(text)} == set()
 
 
 def test_the_wording_of_the_report_is_in_its_key(monkeypatch, tmp_path):

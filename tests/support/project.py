@@ -18,7 +18,7 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
-from jobs import call_here
+from jobs import call_here, take_few_samples
 from tiny import labelled_rows, read_csv, save_table
 from transformerbench.data.tokenizing import tokenize
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
@@ -185,6 +185,7 @@ class Project:
             patch.setattr(running.Run, "_pass_on_sigterm", lambda _: None)
             patch.setattr(running.Run, "_run_now", _report_here)
             patch.setattr(Workers, "call", call_here)
+            take_few_samples(patch)
             patch.setenv(jobs.RUN_PID, "")
             run = planned(Launch(), self.tool)
             run.check_results(forced)

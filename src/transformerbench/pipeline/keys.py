@@ -26,8 +26,8 @@ READERS = ("chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
 REMEMBERED = RESULTS / ".syntax"
 
 MESSAGE_NAMES = {"reason", "why", "message", "hint", "advice"}
-# These plan, check and show progress. Nothing in them can change a result.
-PLUMBING = {PACKAGE / "pipeline" / f"{name}.py" for name in ("keys", "integrity", "progress")}
+# These check files, show progress and say what to install. Nothing in them can change a result.
+PLUMBING = {PACKAGE / f"pipeline/{name}.py" for name in ("keys", "integrity", "progress", "system")}
 _used: dict[str, list[str]] = {}
 
 

@@ -20,11 +20,9 @@ from transformerbench.reporting.tables import (
     ENDINGS,
     JobRow,
     ReportSection,
-    Row,
     SectionResult,
     TableRow,
     Timing,
-    _typed,
     busy,
     grouped,
     hidden,
@@ -155,8 +153,12 @@ def _speedup_rows(
             speedup = unpaired_speedup(now.seconds, old.seconds)
             row.speedup, row.speedup_low, row.speedup_high = speedup
             row.verdict, row.p = verdict(speedup), unpaired_p(now.seconds, old.seconds)
-            if now.yardstick and old.yardstick and run.device == baseline.device:
-                row.yardstick_speedup = old.yardstick / now.yardstick
+            if (
+                now.calibration_seconds
+                and old.calibration_seconds
+                and run.device == baseline.device
+            ):
+                row.yardstick_speedup = old.calibration_seconds / now.calibration_seconds
         elif now.seconds:
             row.status, row.reason = "skipped", f"on the baseline it {ENDINGS[old.status]}"
         else:
@@ -223,11 +225,8 @@ def dataset_identity(manifest: Manifest, dataset: str) -> list[Any]:
     return [manifest.study.get("seed", 0), *(entry.settings for entry in made)]
 
 
-def timing(
-    quantity: str, row: JobRow | Row, seconds: list[float], *work: Any, more: str = ""
-) -> Timing:
+def timing(quantity: str, row: JobRow, seconds: list[float], *work: Any, more: str = "") -> Timing:
     """`more` tells it from others with the same grid settings. `work` must be equal for a match."""
-    row = _typed(row)  # TRANSITIONAL
     return Timing(
         quantity=quantity,
         model=row.model or "",

@@ -168,7 +168,6 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
             "tokens": table_of(TokensRow, tokens),
         },
         warnings=warnings,
-        rows={"tokens": [vars(row) for row in tokens]},
     )
 
 

@@ -25,8 +25,6 @@ from transformerbench.reporting.datasets import LengthRow
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.telemetry import TimelineRow
 
-Row = dict[str, Any]
-
 # Okabe and Ito's colours and four of Paul Tol's, which colour-blind readers can tell apart.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999", "#F0E442"]
 PALETTE += ["#332288", "#882255", "#117733", "#664400"]

@@ -36,10 +36,7 @@ def _rows(
 ) -> dict[str, list[Any]]:
     """Each table's rows, as the type that its section declares."""
     kinds = SHARED_TABLES | {name: kind for each in sections for name, kind in each.tables.items()}
-    return {
-        name: [kinds.get(name, dict)(**row) for row in table.records()]
-        for name, table in tables.items()
-    }
+    return {name: [kinds[name](**row) for row in table.records()] for name, table in tables.items()}
 
 
 def _headings(sections: str) -> list[tuple[Markup, Markup]]:

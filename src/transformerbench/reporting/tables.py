@@ -1,12 +1,11 @@
 """What each experiment's analysis starts from, and what it hands back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, fields
 from inspect import get_annotations
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pandas as pd
@@ -23,7 +22,6 @@ from transformerbench.pipeline.records import (
 )
 from transformerbench.reporting.wording import listing
 
-Row = dict[str, Any]
 Item = TypeVar("Item")
 
 SUBJECT = ["machine", "device", "model", "dataset"]
@@ -37,7 +35,8 @@ class SectionResult:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    rows: dict[str, list[Row]] = field(default_factory=dict)  # with raw samples, for the answer
+    # The rows that the answer needs with their raw samples, by table.
+    rows: Mapping[str, Sequence["TableRow"]] = field(default_factory=dict)
 
 
 class Timing(NamedTuple):
@@ -50,7 +49,7 @@ class Timing(NamedTuple):
     status: str
     reason: str | None
     disturbed: bool
-    yardstick: float | None = None
+    calibration_seconds: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -123,39 +122,36 @@ class ReportSection:
     judges_outputs: bool = False  # its results say little about a model with random weights
 
 
-def results(
+def job_results(
     manifest: Manifest, step: str, kind: type[Result]
-) -> Iterator[tuple[Entry, Row, Result | None]]:
+) -> Iterator[tuple[Entry, JobRow, Result | None]]:
     """Each job of a step, the columns that all its rows share, and its result if it has one."""
     for entry in manifest.entries:
         if entry.step != step:
             continue
-        row: Row = entry.model_dump(mode="json", include={"device", "model", "dataset", "trace"})
-        row["machine"] = manifest.machine_name
+        result: Result | None = None
+        row = JobRow(
+            machine=manifest.machine_name,
+            device=entry.device,
+            model=entry.model,
+            dataset=entry.dataset,
+            trace=entry.trace,
+        )
         if entry.device == "cuda":  # a GPU's job needs only a core or two of its host
-            row["spare_cores"] = max(0, manifest.machine.logical_cores // 2 - 1)
+            row.spare_cores = max(0, manifest.machine.logical_cores // 2 - 1)
         if entry.left_out:
-            yield (
-                entry,
-                row | entry.left_out.model_dump() | {"record": entry.record.as_posix()},
-                None,
-            )
+            row.status, row.reason = entry.left_out.status, entry.left_out.reason
+            row.record = entry.record.as_posix()
         elif entry.record.exists():
             record = read_record(entry.record, kind)
-            row |= {"status": "ok", "reason": None, "record": entry.record.as_posix()}
-            row |= {"machine": entry.machine or record.machine.name, "telemetry": record.telemetry}
-            yield entry, row, record.result
+            row.machine, row.record = entry.machine or record.machine.name, entry.record.as_posix()
+            row.telemetry, result = record.telemetry, record.result
         else:
             # A job that never started fails for the reason of the one that it waited for.
             failures = filter(None, map(read_failure, [*entry.needs, entry.record]))
             failure = next(failures, Outcome(status="failed", reason="the job did not finish"))
-            yield entry, row | failure.model_dump(), None
-
-
-def frame(rows: Iterable[Row], columns: list[str]) -> pd.DataFrame:
-    """As objects, so that a gap neither becomes 0 nor turns a column of counts into floats."""
-    cells = [[row.get(column) for column in columns] for row in rows]
-    return pd.DataFrame(cells, columns=columns, dtype=object)
+            row.status, row.reason = failure.status, failure.reason
+        yield entry, row, result
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -165,33 +161,20 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def job_results(
-    manifest: Manifest, step: str, kind: type[Result]
-) -> Iterator[tuple[Entry, JobRow, Result | None]]:
-    """Each job of a step, the columns that all its rows share, and its result if it has one."""
-    for entry, row, result in results(manifest, step, kind):
-        yield entry, JobRow.of(row), result
-
-
-def _typed(row: Any) -> Any:  # TRANSITIONAL: until every analysis passes typed rows
-    return SimpleNamespace(**vars(JobRow()) | row) if isinstance(row, dict) else row
-
-
-def subject(row: JobRow | Row) -> str:
-    row = _typed(row)
+def subject(row: JobRow) -> str:
     if row.model:
         return " on ".join(filter(None, [row.model, row.dataset]))
     return str(row.dataset or row.trace or f"the probes of {row.device}")
 
 
-def cell(row: JobRow | Row) -> str:
-    words = grid_words(vars(_typed(row)))
+def cell(row: JobRow) -> str:
+    words = grid_words(vars(row))
     return f"{subject(row)} ({', '.join(words)})" if words else subject(row)
 
 
-def unfinished(step: str, rows: Iterable[JobRow | Row]) -> list[str]:
+def unfinished(step: str, rows: Iterable[JobRow]) -> list[str]:
     """One warning for each reason why rows have no numbers."""
-    rows, outcome = list(map(_typed, rows)), attrgetter("status", "reason")
+    rows, outcome = list(rows), attrgetter("status", "reason")
     alike = {
         subject(same[0]) for same in grouped(rows, subject) if len(grouped(same, outcome)) == 1
     }
@@ -203,13 +186,12 @@ def unfinished(step: str, rows: Iterable[JobRow | Row]) -> list[str]:
     return warnings
 
 
-def busy(row: JobRow | Row) -> bool:
-    row = _typed(row)
+def busy(row: JobRow) -> bool:
     harmless = BUSY_NEIGHBOUR_CORES + row.spare_cores
     return bool((row.other_cores or 0) > harmless or row.other_gpu_processes)
 
 
-def disturbed(step: str, rows: Iterable[JobRow | Row]) -> list[str]:
+def disturbed(step: str, rows: Iterable[JobRow]) -> list[str]:
     if not (names := [subject(row) for row in rows if busy(row)]):
         return []
     return [

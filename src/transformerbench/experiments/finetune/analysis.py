@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from operator import eq
 from statistics import fmean
-from typing import Any
 
 from transformerbench.experiments.finetune import findings
 from transformerbench.experiments.finetune.folds import (
@@ -107,8 +106,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         "predictions": table_of(PredictionRow, predictions),
         "saved": table_of(SavedRow, saved),
     }
-    evidence: dict[str, Any] = {"finetune_summary": configurations, "floors": baselines}
-    result.rows = evidence
+    result.rows = {"finetune_summary": configurations, "floors": baselines}
     return result
 
 
@@ -185,8 +183,9 @@ def analyse_served(manifest: Manifest) -> SectionResult:
     rows = list(_served_rows(manifest))
     # A setting that was skipped here was skipped in inference too, which has warned of it.
     warnings = unfinished("Scoring", (row for row in rows if row.status != "skipped"))
-    evidence: dict[str, Any] = {"served": rows}
-    return SectionResult({"served": table_of(ServedRow, rows)}, warnings=warnings, rows=evidence)
+    return SectionResult(
+        {"served": table_of(ServedRow, rows)}, warnings=warnings, rows={"served": rows}
+    )
 
 
 def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:

@@ -35,7 +35,6 @@ def analyse(manifest: Manifest) -> SectionResult:
         },
         findings=_findings(rows.frontier, rows.epochs),
         warnings=[*_warnings(rows.frontier, rows.epochs), *dict.fromkeys(rows.notes)],
-        rows={"epochs": [vars(row) for row in rows.epochs]},
     )
 
 

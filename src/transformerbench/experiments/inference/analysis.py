@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -79,8 +78,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         "latency": table_of(LatencyRow, latencies),
         "recommendations": table_of(RecommendationRow, recommendations),
     }
-    evidence: dict[str, Any] = {"inference": rows, "latency": latencies}
-    result.rows = evidence
+    result.rows = {"inference": rows, "latency": latencies}
     return result
 
 
@@ -216,7 +214,7 @@ def timings(manifest: Manifest) -> Iterator[Timing]:
             row = InferenceRow.of(shared, each) if job else InferenceRow.of(each, shared)
             threads = f"{each.threads} threads" if each.threads else ""
             found = timing("pass", row, process_medians(each.pass_seconds), work, more=threads)
-            yield found._replace(yardstick=calibration)
+            yield found._replace(calibration_seconds=calibration)
 
 
 SECTIONS = (

@@ -44,7 +44,7 @@ COMPILE = Step("compile", (), lambda _: Cost(5))
 GPT2 = Step("gpt2_kernels", (*MODEL_LIBRARIES, "tokenizers"), _gpt2_cost, tables=("gpt2_kernels",))
 FEEDFORWARD = Step(
     "feedforward",
-    ("numpy", "torch"),
+    MODEL_LIBRARIES,
     _feedforward_cost,
     tables=("feedforward", "saxpy", "crossovers"),
 )

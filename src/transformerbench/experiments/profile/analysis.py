@@ -148,7 +148,6 @@ def analyse(manifest: Manifest) -> SectionResult:
         },
         findings=list(_findings(_diagnosed(recorded), _diagnosed(listed))),
         warnings=list(_warnings(recorded, listed)),
-        rows={"profiles": [vars(row) for row in profiles]},
     )
     if listed:
         differences, findings = _differences(_diagnosed(listed))
