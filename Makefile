@@ -48,7 +48,7 @@ format: install
 
 schema: install
 	$(BIN)/python -P -c 'from transformerbench.experiments.registry import STUDY_SCHEMA; \
-		from transformerbench.study.editor_schema import editor_schema; \
+		from transformerbench.study.schema import editor_schema; \
 		print(editor_schema(STUDY_SCHEMA), end="")' > study.schema.json
 
 # One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.

@@ -6,12 +6,14 @@ from pathlib import Path
 from transformerbench.errors import UserError
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.pipeline import files
-from transformerbench.pipeline.dispatch import JobRequests, stored_request
+from transformerbench.pipeline.dispatch import (
+    JobRequests,
+    prepared_environment,
+    stored_request,
+)
 
 if workflow.remote_exec:
     # On a cluster's node, which runs one job as the submitting host has written it down.
-    from transformerbench.pipeline.conda import prepared_environment
-
     JOB, ENVIRONMENT = JobRequests(stored_request), prepared_environment()
 
     include: "rules/steps.smk"

@@ -22,9 +22,8 @@ from transformers import AutoModelForCausalLM
 
 from transformerbench.experiments.kernels.gpt2_analysis import flops, weight_bytes
 from transformerbench.kernels import building
-from transformerbench.kernels.building import VERSIONS
+from transformerbench.kernels.building import VERSIONS, open_library
 from transformerbench.kernels.gpt2 import NativeGpt2, TorchGpt2, perplexities, prose, weights_of
-from transformerbench.kernels.library import open_library
 from transformerbench.measure.peaks_worker import probe
 from transformerbench.measure.statistics import paired_speedup
 from transformerbench.measure.timer import Timer
@@ -150,8 +149,9 @@ def main() -> None:
         gflops = flops(weights.shape, LENGTHS[-1]) / middle[version, LENGTHS[-1]] / 1e9
         print(f"{version} decodes at {read:.1f} GB/s, and reads a prompt at {gflops:.0f} GFLOP/s.")
     print(
-        f"Measured peaks: {peaks.reading / 1e9:.1f} GB/s read, {peaks.bytes_per_s / 1e9:.1f} GB/s "
-        f"read and written, and {peaks.flops_per_s['fp32'] / 1e9:.0f} GFLOP/s."
+        f"Measured peaks: {peaks.read_only_bytes_per_s / 1e9:.1f} GB/s read, "
+        f"{peaks.bytes_per_s / 1e9:.1f} GB/s read and written, and "
+        f"{peaks.flops_per_s['fp32'] / 1e9:.0f} GFLOP/s."
     )
     if not all(met):
         sys.exit("A target was missed.")

@@ -1,4 +1,4 @@
-"""Measure the ceilings of one device."""
+"""Measure the peaks of one device."""
 
 from transformerbench.measure.peaks import measure_peaks
 from transformerbench.pipeline.job import main

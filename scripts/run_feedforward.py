@@ -1,4 +1,4 @@
-"""Race hand-written SAXPY and networks against PyTorch."""
+"""Benchmark hand-written SAXPY and networks against PyTorch."""
 
 from transformerbench.experiments.kernels.run import measure_feedforward
 from transformerbench.pipeline.job import main

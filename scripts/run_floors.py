@@ -1,4 +1,4 @@
-"""Score the two floors on one dataset's folds."""
+"""Score the two baselines on one dataset's folds."""
 
 from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.pipeline.job import main

@@ -18,7 +18,7 @@ from tiny import labelled_rows, save_table
 from transformerbench.cli.main import main
 from transformerbench.errors import UserError
 from transformerbench.measure import exclusive
-from transformerbench.pipeline import conda
+from transformerbench.pipeline import dispatch
 from transformerbench.pipeline.dispatch import Launch
 from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.job import check_unchanged, run_job
@@ -220,7 +220,7 @@ def test_under_conda_keys_hold_the_pins_of_an_environment_from_conda_forge(plann
     assert environment["channels"] == ["conda-forge"]
     spec = next(job.spec for job in run.plan.jobs.values() if job.spec.step == "inference")
     assert f"torch=={spec.libraries['torch']}" in environment["dependencies"][-1]["pip"]
-    assert (conda.FOLDER / "transformerbench" / "api.py").exists()
+    assert (dispatch.CONDA_FOLDER / "transformerbench" / "api.py").exists()
 
 
 def test_init_writes_a_profile_and_a_study_that_suits_it(here):

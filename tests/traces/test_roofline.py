@@ -292,7 +292,7 @@ def test_a_peak_is_the_best_call_of_any_size():
     )
     probes.append(PeakProbe(quantity="read", amount=30, seconds=[2]))
     peaks = measured_peaks(MeasuredPeaks(probes=probes))
-    assert (peaks.bytes_per_s, peaks.reading) == (20, 15)
+    assert (peaks.bytes_per_s, peaks.read_only_bytes_per_s) == (20, 15)
 
 
 def test_a_verdict_has_its_share_of_the_peak_and_its_gain():

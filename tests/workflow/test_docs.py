@@ -15,8 +15,8 @@ from project import ROOT, inner
 from transformerbench.cli.main import command_line
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.pipeline.plan import all_steps, table_paths
-from transformerbench.study.editor_schema import editor_schema
 from transformerbench.study.loading import load_study
+from transformerbench.study.schema import editor_schema
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("d[ao]*s/*.md")]}
 ALL = "\n".join(PAGES.values())

@@ -1,14 +1,18 @@
-"""What the C kernels offer, and how they are compiled for this processor. Needs no torch."""
+"""Compiling the C kernels for the processor at hand, and opening them with their types."""
 
+import ctypes
 import os
 import platform
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from ctypes import c_char_p, c_float, c_int, c_long, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from transformerbench.pipeline.files import digest, file_sha256
 
@@ -20,6 +24,20 @@ FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-fopenmp"]
 
 VERSIONS = ("scalar", "simd", "threads", "tiled", "int8")  # each adds one idea to the last
 FUNCTIONS = ("embed", "norm", "linear", "attention", "gelu", "add", "head")  # as in gpt2.c
+
+POINTER = c_void_p
+SAXPY = [POINTER, c_float, POINTER, POINTER, c_long, c_int]
+ARGUMENTS: dict[str, list[Any]] = {
+    "gpt2_open": [c_char_p, POINTER, c_float, POINTER, c_int],
+    "gpt2_forward": [POINTER, POINTER, c_long, c_long, POINTER, POINTER],
+    "gpt2_decode": [POINTER, c_long, c_long, POINTER, POINTER],
+    "gpt2_close": [POINTER],
+    "saxpy_plain": SAXPY,
+    "saxpy_tiled": SAXPY,
+    "network_open": [c_char_p, c_long, POINTER, POINTER, c_int],
+    "network_run": [POINTER, POINTER, c_long],
+    "network_close": [POINTER],
+}
 
 
 class BuildError(Exception):
@@ -79,3 +97,21 @@ class Shape:
     wide: int  # the width of the feed-forward layer
     vocabulary: int
     positions: int
+
+
+def open_library(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path.resolve()))
+    for name, arguments in ARGUMENTS.items():
+        function = getattr(library, name)
+        function.argtypes = arguments
+        function.restype = POINTER if name.endswith("_open") else None
+    return library
+
+
+def pointers(arrays: Sequence[NDArray[Any]]) -> "ctypes.Array[c_void_p]":
+    assert all(array.flags.c_contiguous and array.dtype == "float32" for array in arrays)
+    return (POINTER * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+def longs(values: Sequence[int]) -> "ctypes.Array[c_long]":
+    return (c_long * len(values))(*values)

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import torch
 
-from transformerbench.kernels.library import longs, pointers
+from transformerbench.kernels.building import longs, pointers
 from transformerbench.kernels.nvrtc import THREADS
 
 INPUTS, OUTPUTS = 4, 1

@@ -18,8 +18,7 @@ from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape
-from transformerbench.kernels.library import longs, pointers
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape, longs, pointers
 from transformerbench.models.tokenizing import Tokenizer
 
 Floats = NDArray[np.float32]

@@ -1,6 +1,7 @@
-"""A planned job's command, and the resources that it takes here or requests from a cluster."""
+"""A planned job's command and environment, and the resources that it takes or requests."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -8,12 +9,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
+import yaml
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
 from transformerbench.measure.worker import ON_CLUSTER
-from transformerbench.pipeline import conda, files
-from transformerbench.pipeline.files import LOGS
+from transformerbench.pipeline import files
+from transformerbench.pipeline.files import LOGS, PACKAGE, write_text
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.steps import Job
@@ -25,6 +27,10 @@ MARGIN = 5  # over a job's estimated time
 MOST_MINUTES = 12 * 60  # a job that asks for more than its partition's limit would wait for ever
 
 AMOUNTS = {"mem_mb", "runtime"}
+
+ENVIRONMENT = Path("envs", "environment.yaml")
+REQUIREMENTS = Path("envs", "requirements.txt")
+CONDA_FOLDER = Path(".snakemake", "transformerbench")
 
 
 class JobRequest(BaseModel):
@@ -153,7 +159,7 @@ class Dispatcher:
         """The report is always made on this host, in its Python."""
         python, settings = sys.executable, []
         if spec.area != files.CURRENT and self.launch.in_conda:
-            python, settings = "python", [f"PYTHONPATH={conda.FOLDER.resolve()}"]
+            python, settings = "python", [f"PYTHONPATH={CONDA_FOLDER.resolve()}"]
         if spec.area != files.CURRENT and self.launch.cluster:
             settings += ["HF_HUB_OFFLINE=1", f"{ON_CLUSTER}=1"]
         script = str(self.plan.script(spec.step))
@@ -200,4 +206,30 @@ def fetch_models(due: list[Job]) -> None:
 
 
 def environment_of(root: Path, launch: Launch) -> Path:
-    return conda.prepare(root) if launch.in_conda else root / conda.ENVIRONMENT
+    return prepare_environment(root) if launch.in_conda else root / ENVIRONMENT
+
+
+def pinned_versions(root: Path) -> dict[str, str]:
+    """What the environment holds, whatever the submitting Python has."""
+    text = "".join((root / name).read_text("utf-8") for name in (ENVIRONMENT, REQUIREMENTS))
+    pins = re.findall(r"^(?:  - )?([\w.-]+)==?([\w.]+)", text, re.MULTILINE)
+    return {re.sub("[_.]", "-", name).lower(): version for name, version in pins}
+
+
+def prepare_environment(root: Path) -> Path:
+    """Snakemake copies an environment's file away from its requirements, so this one holds them.
+
+    The link beside it lends the jobs this package, and none of the libraries around it.
+    """
+    environment = yaml.safe_load((root / ENVIRONMENT).read_bytes())
+    lines = (root / REQUIREMENTS).read_text("utf-8").splitlines()
+    environment["dependencies"][-1]["pip"] = [line for line in lines if line[:1].isalpha()]
+    write_text(prepared_environment(), yaml.safe_dump(environment))
+    if (link := CONDA_FOLDER / PACKAGE.name).resolve() != PACKAGE:
+        link.unlink(missing_ok=True)
+        link.symlink_to(PACKAGE)
+    return prepared_environment()
+
+
+def prepared_environment() -> Path:
+    return (CONDA_FOLDER / ENVIRONMENT.name).resolve()

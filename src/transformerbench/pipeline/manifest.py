@@ -85,7 +85,7 @@ class EpochPlan(BaseModel):
     batch_sizes: list[int]
     length: int | None
     seed: int
-    prices: dict[str, float]  # of an hour, by card
+    prices: dict[str, float]  # of an hour, by GPU
 
 
 class Manifest(BaseModel):

@@ -16,13 +16,13 @@ import psutil
 from transformerbench.errors import StorageError, printable
 from transformerbench.measure.worker import kills_for_memory
 from transformerbench.pipeline import dry_run, files
-from transformerbench.pipeline.conda import pinned_versions
 from transformerbench.pipeline.dispatch import (
     Dispatcher,
     JobRequests,
     Launch,
     environment_of,
     fetch_models,
+    pinned_versions,
     request_path,
 )
 from transformerbench.pipeline.job import RUN_PID

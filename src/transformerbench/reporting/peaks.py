@@ -65,7 +65,7 @@ def _value(peaks: Peaks | None, quantity: str, dtype: str | None) -> float | Non
         return peaks.launch_seconds and peaks.launch_seconds * 1e6
     bandwidths = {
         "memory": peaks.bytes_per_s,
-        "read": peaks.reading,
+        "read": peaks.read_only_bytes_per_s,
         "copy": peaks.copy_bytes_per_s,
     }
     per_second = peaks.flops_per_s.get(dtype) if dtype else bandwidths[quantity]

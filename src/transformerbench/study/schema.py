@@ -1,5 +1,6 @@
-"""The whole study file."""
+"""The whole study file, and its JSON Schema for editors, which `make schema` writes."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -34,6 +35,11 @@ Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
 SectionType = TypeVar("SectionType", bound=Section)
 
 MOST_CELLS = 20_000  # of all grids together; at a minute each, they take two weeks
+
+NAMED = ("ModelSettings", "DatasetSettings", "TraceSettings", "GpuSettings", "MachineSettings")
+# Pydantic does not know what the validators also take.
+WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^auto$"}
+WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
 
 
 def checked_gpu_model(model: str) -> str:
@@ -241,3 +247,39 @@ def study_schema(sections: Mapping[str, type[Section]]) -> type[Study]:
     schema = create_model("Study", __base__=Study, **fields)
     schema.section_types = sections
     return schema
+
+
+def editor_schema(study: type[Study]) -> str:
+    schema = study.model_json_schema()
+    for name, model in [("Study", schema), *schema["$defs"].items()]:
+        model.pop("title")
+        model["properties"] = {
+            key: _loose(key, value) for key, value in model["properties"].items()
+        }
+        if name in NAMED:
+            model["type"] = ["object", "string"]
+    head = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A transformerbench study",
+    }
+    return json.dumps(head | schema, indent=1) + "\n"
+
+
+def _loose(key: str, node: dict[str, Any]) -> dict[str, Any]:
+    """One value may stand for a list of one, and a number for a name."""
+    node = {name: value for name, value in node.items() if name != "title"}
+    default = {"default": node.pop("default")} if node.get("default") is not None else {}
+    node.pop("default", None)
+    forms = []
+    for form in node.get("anyOf", [node]):
+        if form.get("type") == "array":
+            item = _loose(key, form["items"])
+            forms += [form | {"items": item}, item] + [{"type": "null"}] * ("minItems" not in form)
+        elif form.get("type") == "string" and "enum" not in form and "const" not in form:
+            forms.append(form | {"type": ["string", "number", "boolean"]})
+        else:
+            forms.append(form)
+    if key in WORDS:
+        forms.append({"type": "string", "pattern": WORDS[key]})
+    forms = [form for place, form in enumerate(forms) if form not in forms[:place]]
+    return ({"anyOf": forms} if forms[1:] else forms[0]) | default

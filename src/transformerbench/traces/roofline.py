@@ -36,7 +36,7 @@ class Peaks:
     read_bytes_per_s: float | None = None
 
     @property
-    def reading(self) -> float:
+    def read_only_bytes_per_s(self) -> float:
         """The limit of work that writes next to nothing. A CPU can write as much besides."""
         return self.read_bytes_per_s or self.bytes_per_s
 

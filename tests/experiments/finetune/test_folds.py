@@ -17,7 +17,7 @@ from nvml import Clock
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
 from transformerbench.api import Runner
 from transformerbench.errors import UserError
-from transformerbench.experiments.finetune import callback, trainer, worker
+from transformerbench.experiments.finetune import trainer, worker
 from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
 from transformerbench.experiments.finetune.save import save_best
@@ -98,7 +98,7 @@ def test_transposed_weights_can_be_checkpointed(here, models, monkeypatch):
     torch.save(
         {k: v.t().contiguous().t() for k, v in weights.items()}, folder / "pytorch_model.bin"
     )
-    monkeypatch.setattr(callback, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     assert train_here(job(folder, labelled_rows(8), TRAINING), epochs=2).status == "ok"
 
 
@@ -169,7 +169,7 @@ def test_four_accumulated_batches_of_two_give_the_gradients_of_one_of_eight(
         arguments.max_grad_norm = 0  # clipping would hide a wrong scale
         return arguments
 
-    monkeypatch.setattr(callback.MetricsCallback, "on_pre_optimizer_step", keep)
+    monkeypatch.setattr(trainer.MetricsCallback, "on_pre_optimizer_step", keep)
     monkeypatch.setattr(trainer, "_arguments", unclipped)
     spec = job(
         steady(here, family), labelled_rows(rows), TRAINING | {"engine": engine, "epochs": 1}
@@ -224,7 +224,7 @@ def test_a_killed_fold_resumes_to_the_same_result_and_time(
 ):
     spec = job(models["bert"], labelled_rows(80), TRAINING | {"engine": engine, "epochs": 3})
     whole = train_here(spec)
-    monkeypatch.setattr(callback, "SECONDS_BETWEEN_CHECKPOINTS", 2)
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 2)
 
     def dying(self, args, state, *_, **__):
         if state.global_step > killed_at:  # one step after the checkpoint, which is lost
@@ -232,7 +232,7 @@ def test_a_killed_fold_resumes_to_the_same_result_and_time(
         self.start()
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(callback.MetricsCallback, "on_step_begin", dying)
+        patch.setattr(trainer.MetricsCallback, "on_step_begin", dying)
         train_here(spec)
     (kept,) = here.glob("test/*.checkpoints/*")
     assert kept.name == f"checkpoint-{killed_at}"
@@ -256,7 +256,7 @@ def test_deleted_checkpoints_take_no_space_in_a_drives_bin(here, models, clock, 
         real(name, dir_fd=dir_fd)
 
     spec = job(models["bert"], labelled_rows(80), TRAINING | {"epochs": 3})
-    monkeypatch.setattr(callback, "SECONDS_BETWEEN_CHECKPOINTS", 2)
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 2)
     monkeypatch.setattr(os, "unlink", to_the_bin)
     train_here(spec)
     assert [name for name, _ in binned].count("optimizer.pt") == 4  # after steps 2, 4, 6 and 8

@@ -24,10 +24,8 @@ from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row, flops, w
 from transformerbench.experiments.kernels.records import TOP_DOWN, Gpt2Kernels, Pass
 from transformerbench.experiments.kernels.run import measure_gpt2_kernels
 from transformerbench.kernels import building
-from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape, open_library
 from transformerbench.kernels.gpt2 import NativeGpt2, perplexities, prose, weights_of
-from transformerbench.kernels.library import open_library
-from transformerbench.measure import counters
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import relative_error
 from transformerbench.models.generating import prompt_of
@@ -201,7 +199,7 @@ def test_a_job_checks_and_times_every_version(
 ):
     take_few_samples(monkeypatch)
     monkeypatch.setattr(gpt2_worker, "TURN_SECONDS", 0)
-    monkeypatch.setattr(counters, "WINDOW_SECONDS", 0.01)
+    monkeypatch.setattr(gpt2_worker, "WINDOW_SECONDS", 0.01)
     settings = Gpt2Settings(tokens=[5, 33], new_tokens=2, repeats=2).model_dump()
     spec = job(models[family], labelled_rows(2), settings)
     result = measure_gpt2_kernels(spec.model_copy(update={"inputs": {"built": built}}), Progress())
@@ -319,8 +317,8 @@ def test_the_top_down_split_is_read_from_perf_or_explained(group, said, why_not,
     Path("perf").chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}:{os.environ['PATH']}")
     if why_not:
-        with pytest.raises(counters.NoCountersError, match=why_not):
-            counters.top_down(lambda: None)
+        with pytest.raises(gpt2_worker.NoCountersError, match=why_not):
+            gpt2_worker.top_down(lambda: None)
     else:
         shares = {"front_end": 0.1, "back_end": 0.6, "speculation": 0.05, "retiring": 0.25}
-        assert counters.top_down(np.zeros(9).sum) == pytest.approx(shares)
+        assert gpt2_worker.top_down(np.zeros(9).sum) == pytest.approx(shares)

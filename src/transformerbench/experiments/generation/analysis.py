@@ -85,7 +85,7 @@ def _add_times(row: GenerationRow, trial: Trial, peaks: Peaks | None) -> None:
     row.tokens_per_s, row.tokens_per_s_low, row.tokens_per_s_high = throughput
     row.processes = len(trial.token_seconds)
     if peaks and trial.weight_bytes:
-        row.limit_tokens_per_s = peaks.reading / trial.weight_bytes
+        row.limit_tokens_per_s = peaks.read_only_bytes_per_s / trial.weight_bytes
         row.limit_share = throughput.value / row.limit_tokens_per_s
 
 

@@ -12,8 +12,8 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from transformerbench.experiments.kernels.records import KernelCase
 from transformerbench.kernels import feedforward
+from transformerbench.kernels.building import open_library
 from transformerbench.kernels.feedforward import Problem, Work
-from transformerbench.kernels.library import open_library
 from transformerbench.kernels.nvrtc import CudaKernels
 from transformerbench.measure.benchmark import (
     Repeat,

@@ -148,8 +148,8 @@ def _add_measurements(row: Gpt2Row, samples: Pass, shape: Shape, peaks: Peaks | 
     row.decode_gb_per_s = weight_gb * decode.value
     if peaks:
         row.matrix_share = 1e9 * row.gflops_per_s / peaks.flops_per_s["fp32"]
-        row.bandwidth_share = 1e9 * row.gb_per_s / peaks.reading
-        row.decode_bandwidth_share = 1e9 * row.decode_gb_per_s / peaks.reading
+        row.bandwidth_share = 1e9 * row.gb_per_s / peaks.read_only_bytes_per_s
+        row.decode_bandwidth_share = 1e9 * row.decode_gb_per_s / peaks.read_only_bytes_per_s
     if samples.perplexity and samples.plain_perplexity:
         row.perplexity_change = samples.perplexity / samples.plain_perplexity - 1
     total = sum(samples.function_seconds.values())

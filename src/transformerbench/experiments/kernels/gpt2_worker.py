@@ -1,6 +1,10 @@
 """The parts of a job on GPT-2's kernels that each run in a fresh process."""
 
 import math
+import os
+import re
+import shutil
+import subprocess
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -11,6 +15,7 @@ import torch
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass
+from transformerbench.kernels.building import open_library
 from transformerbench.kernels.gpt2 import (
     NativeGpt2,
     TorchGpt2,
@@ -19,10 +24,8 @@ from transformerbench.kernels.gpt2 import (
     prose,
     weights_of,
 )
-from transformerbench.kernels.library import open_library
 from transformerbench.measure.benchmark import Repeat, WrongOutputError, check_each
 from transformerbench.measure.context import WorkerContext
-from transformerbench.measure.counters import NoCountersError, top_down
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
@@ -37,6 +40,16 @@ TURN_SECONDS = 0.3
 
 Runner = NativeGpt2 | TorchGpt2
 Samples = tuple[list[float], list[float]]  # of the prompt, and of a decoded token
+
+GROUPS = ("TopdownL1", "PipelineL1")  # Intel's and Arm's, and AMD's
+NAMES = {
+    "frontend_bound": "front_end",
+    "backend_bound": "back_end",
+    "bad_speculation": "speculation",
+    "retiring": "retiring",
+}
+METRIC = re.compile(rf",(-?[\d.]+),(%?)\s*(?:tma_)?({'|'.join(NAMES)})\b", re.IGNORECASE)
+WINDOW_SECONDS = 1
 
 
 class _Versions:
@@ -132,3 +145,36 @@ def take_turn(
     while timer.clock() < until:
         prompts.append(timer.once(lambda: runner.start(prompt))[1])
     tokens.append(timer.once(lambda: runner.decode(new_tokens))[1] / new_tokens)
+
+
+class NoCountersError(Exception):
+    """The counters cannot be read. The message is the reason."""
+
+
+def top_down(work: Callable[[], object]) -> dict[str, float]:
+    """Of all this process's threads, while `work` is repeated."""
+    if not shutil.which("perf"):
+        raise NoCountersError("perf is not installed")
+    for group in GROUPS:
+        command = ["perf", "stat", "-x,", "-M", group, "-p", str(os.getpid())]
+        with subprocess.Popen(
+            [*command, "--", "sleep", str(WINDOW_SECONDS)],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"LC_ALL": "C"},
+        ) as perf:
+            while perf.poll() is None:
+                work()
+            output = perf.communicate()[1]
+        if "perf_event_paranoid" in output:
+            raise NoCountersError("the setting kernel.perf_event_paranoid keeps perf from them")
+        found = [
+            (NAMES[n.lower()], float(v) / (100 if pc else 1)) for v, pc, n in METRIC.findall(output)
+        ]
+        # A processor with two kinds of cores gives two sets, and neither is of the whole.
+        if len(found) == len(dict(found)) == len(NAMES) and 0 < sum(dict(found).values()) < 1.05:
+            return dict(found)
+    raise NoCountersError(
+        "perf finds none that it knows on this processor, as in most virtual machines"
+    )
