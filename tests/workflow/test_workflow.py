@@ -111,7 +111,7 @@ def test_every_step_leaves_a_record_with_telemetry(finished):
 def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
     # The copy has put the product, and the study's folder, in a new place with new inodes.
     project.edit(f"{SOURCE}/models/packed.py", "import torch\n", "import torch  # a remark\n\n")
-    project.edit(f"{SOURCE}/measure/timer.py", "The product's one timer.", "Other words.")
+    project.edit(f"{SOURCE}/measure/timer.py", '"""', '"""Other words. ')
     project.edit("the tool/rules/inference.smk", "use rule", "# A remark.\nuse rule")
     project.edit("my study/config.yaml", "device: cpu", "device: cpu  # a remark\nseed: 0")
     later = time.time() + 60
