@@ -13,7 +13,7 @@ import json
 import platform
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -161,11 +161,12 @@ def _blanked(value: ast.expr, kept: list[str]) -> ast.expr:
     return value
 
 
-def _files(dotted: str) -> Iterator[Path]:
+@cache
+def _files(dotted: str) -> list[Path]:
     """The files that importing `dotted` runs."""
     parts = dotted.split(".")
-    for depth in range(1, len(parts) + 1):
-        yield from _modules().get(tuple(parts[:depth]), [])
+    names = (tuple(parts[:depth]) for depth in range(1, len(parts) + 1))
+    return [path for name in names for path in _modules().get(name, [])]
 
 
 @cache
