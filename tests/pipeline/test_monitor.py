@@ -14,6 +14,7 @@ def test_time_left_comes_from_the_jobs_pace_and_from_finished_jobs(here):
         Job(
             step,
             Spec(step=step.name, area=Path("runs"), code=str(i), libraries={}),
+            Path("results", "data", step.name, f"{i}.json"),
             f"job {i}",
             rows=4 if i == 3 else 1,
         )
@@ -24,9 +25,7 @@ def test_time_left_comes_from_the_jobs_pace_and_from_finished_jobs(here):
 
     def at(second, job, fraction):
         now[0] = second
-        write_text(
-            beside_log(job.spec.record, ".progress"), json.dumps([second, fraction, "timing"])
-        )
+        write_text(beside_log(job.record, ".progress"), json.dumps([second, fraction, "timing"]))
         return monitor.poll()
 
     assert at(0, jobs[0], 0) == []
@@ -37,8 +36,8 @@ def test_time_left_comes_from_the_jobs_pace_and_from_finished_jobs(here):
         "    Whole run: about 5 min left",
     ]
     assert at(21, jobs[0], 0.6) == []
-    beside_log(jobs[0].spec.record, ".progress").rename(beside_log(jobs[0].spec.record, ".log"))
-    write_text(jobs[0].spec.record, "{}")
+    beside_log(jobs[0].record, ".progress").rename(beside_log(jobs[0].record, ".log"))
+    write_text(jobs[0].record, "{}")
     assert at(35, jobs[1], 0) == [
         "[2/4] job 2: timing, 0%, about 35 s left",
         "    Whole run: about 4 min left",  # 35 + 140 + 60 s

@@ -170,7 +170,9 @@ class Plan:
         if key not in self.jobs:
             data = self.lock.datasets[dataset] if dataset else None
             rows, characters = (data.rows, data.mean_characters) if data else (0, 0)
-            self.jobs[key] = Job(step, spec, entry.title, rows, characters, tuple(reads))
+            self.jobs[key] = Job(
+                step, spec, entry.record, entry.title, rows, characters, tuple(reads)
+            )
             self._needs[entry.record] = entry.needs
         return self.jobs[key]
 
@@ -261,7 +263,8 @@ class Plan:
         return path
 
     def _add_report(self, step: Step, title: str, **given: Any) -> Job:
-        job = Job(step, self._spec(step, area=files.CURRENT, **given), f"{step.name}: {title}")
+        spec = self._spec(step, area=files.CURRENT, **given)
+        job = Job(step, spec, spec.record, f"{step.name}: {title}")
         return self.jobs.setdefault(job.record.stem, job)
 
     def _spec(self, step: Step, area: Path, **given: Any) -> Spec:

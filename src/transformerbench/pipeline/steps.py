@@ -49,15 +49,12 @@ class Step:
 class Job:
     step: Step
     spec: Spec
+    record: Path  # the spec's, which is slow to work out again
     title: str
     rows: int = 0  # of its dataset
     row_characters: float = 0  # their mean length
     # Each file that it reads, with the job that writes that file.
     reads: tuple[tuple[Path, "Job"], ...] = ()
-
-    @cached_property
-    def record(self) -> Path:
-        return self.spec.record
 
     @cached_property
     def cost(self) -> Cost:
