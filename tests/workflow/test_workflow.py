@@ -56,6 +56,10 @@ def test_snakemake_takes_a_study_from_its_tables_to_the_pdf(tmp_path, models):
     assert project.jobs() == EVERYTHING
     assert (project.results / "report.pdf").read_bytes().startswith(b"%PDF")
     assert project.jobs() == project.due() == set()
+    project.study(seed=1)
+    remembering = project.jobs("--dry-run")
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.jobs("--dry-run") == remembering == project.due()
 
 
 def test_snakemake_runs_what_is_due_whatever_its_own_records_say(project):

@@ -198,7 +198,7 @@ def line_axes(labels: Iterable[str]) -> tuple[Axes, dict[str, str]]:
     markers = dict(zip(dict.fromkeys(labels), cycle(MARKERS)))
     height = max(2.1, 0.3 + 0.17 * len(markers))
     axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes(
-        (0.1, 0.4 / height, 0.66, 1 - 0.48 / height)
+        (0.12, 0.4 / height, 0.64, 1 - 0.48 / height)
     )
     keys = [
         Line2D([], [], marker=m, color=INK, lw=0, ms=4, label=kind) for kind, m in markers.items()
