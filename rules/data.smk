@@ -1,8 +1,7 @@
 # Every other job's rule takes its body from this one, and names only its own files.
-# Keys and checksums decide what reruns, so file times say nothing: hence `ancient`.
 rule prepare:
     input:
-        ancient(JOB.inputs),
+        job_inputs,
     output:
         record=files.DATA / "prepare/{key}.json",
         examples=files.DATA / "prepare/{key}.examples.jsonl",

@@ -43,7 +43,7 @@ def force_invalid_results():
     """Snakemake sees only that a record exists. Its DAG is not there until it asks for inputs."""
     dag = workflow.dag
     forced = [*(rule.name for rule in dag.forcerules), *dag.forcefiles]
-    dag.forcefiles.update(RUN.check_results(forced))
+    dag.forcefiles.update(RUN.due_records(forced))
 
 
 def checked_request(key):

@@ -6,6 +6,12 @@ wildcard_constraints:
     machine="[^/]+",
 
 
+def job_inputs(wildcards):
+    """Keys and checksums decide what reruns, so a finished job's inputs are `ancient`."""
+    request = JOB.of(wildcards.key)
+    return request.inputs if request.due else [ancient(path) for path in request.inputs]
+
+
 include: "data.smk"
 
 

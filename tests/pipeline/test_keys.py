@@ -103,6 +103,8 @@ def test_a_message_is_not_in_the_digest(source):
         ('fold.status, fold.reason = "failed", "a"', 'fold.status, fold.reason = "skipped", "a"'),
         ('reason = "a" if dtype == "tf32" else None', 'reason = "a" if dtype == "bf16" else None'),
         ('reason = "a"', 'reason = ""'),
+        ('why = f"in {rows // size} steps"', 'why = f"in {rows * size} steps"'),
+        ('raise UnsupportedModelError(f"{limit}")', 'raise UnsupportedModelError(f"{limit + 1}")'),
         ('PROMPT = "a few words"', 'PROMPT = "other words"'),
         ("assert rows > 1", "assert rows > 2"),
     ],

@@ -58,8 +58,65 @@ def aggregated(project, monkeypatch):
 
 
 def test_forcing_the_folds_saves_and_scores_again(project):
+    (stored(project, "runs/*/save/*.model") / "README.md").write_text("Ours.")
+    assert project.dry_run("finetune") == FOLDS | AFTER_FOLDS | REPORT
     assert project.execute("finetune") == FOLDS | AFTER_FOLDS | AGGREGATE
     assert project.due() == RENDER
+    assert stored(project, "runs/*/save/*.replaced-*.model/README.md").read_text() == "Ours."
+
+
+def test_snakemake_runs_each_due_job_whatever_lies_between_them(project):
+    os.truncate(stored(project, "data/prepare/*.examples.jsonl"), 9)
+    os.truncate(project.folder / project.table("finetune")[0]["record"], 9)
+    expected = {"prepare: one", FOLD.format(1)} | AFTER_FOLDS | INFERENCE | REPORT
+    assert project.dry_run("inference") == project.due("inference") == expected
+
+
+def test_deleted_examples_and_tokens_are_remade_only_for_a_job_that_needs_them(project):
+    for pattern in ("data/prepare/*.examples.jsonl", "data/tokenize/*.tokens.bin"):
+        stored(project, pattern).unlink()
+    assert project.due() == RENDER
+    assert project.dry_run("inference") == {"prepare: one"} | TOKENIZE | INFERENCE | REPORT
+
+
+@pytest.mark.parametrize("harm", [pathlib.Path.unlink, lambda path: os.truncate(path, 9)])
+def test_without_a_run_a_lost_fold_takes_the_model_chosen_by_it_out_of_the_report(
+    project, monkeypatch, harm
+):
+    harm(project.folder / project.table("finetune")[0]["record"])
+    tables = aggregated(project, monkeypatch).tables
+    statuses = {
+        name: [row["status"] for row in tables[name].records()]
+        for name in ("finetune", "saved", "served", "inference")
+    }
+    assert statuses == {
+        "finetune": ["failed", "ok"],
+        "saved": ["failed"],
+        "served": ["failed"],
+        "inference": ["ok"],
+    }
+
+
+def test_a_saved_model_without_its_weights_is_saved_again(project, monkeypatch):
+    stored(project, "runs/*/save/*.model/model.safetensors").unlink()
+    assert project.due() == {"save: one (cpu)"} | REPORT
+    assert aggregated(project, monkeypatch).tables["saved"].records()[0]["status"] == "failed"
+
+
+def test_the_tables_follow_a_record_that_was_replaced_under_its_old_time(project):
+    path = stored(project, "runs/*/inference/*.json")
+    before = path.stat()
+    path.write_text(path.read_text() + " ")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.due() == REPORT
+
+
+def test_a_record_of_a_newer_release_is_refused_while_planning(project):
+    path = stored(project, "runs/*/inference/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    said = project.run("--dry-run", fails=True)
+    assert "written by a newer transformerbench" in said
+    assert "Traceback" not in said
 
 
 def test_a_deleted_fold_is_saved_and_scored_again(project):

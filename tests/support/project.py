@@ -153,6 +153,10 @@ class Project:
         with self._planned(forced) as (_, due):
             return {job.title for job in due}
 
+    def dry_run(self, *forced):
+        """The same, as Snakemake decides it."""
+        return self.jobs("--dry-run", *(["--forcerun", *forced] if forced else []))
+
     def explained(self, *forced):
         with self._planned(forced) as (run, due):
             return dry_run.explain(run.plan, due, run.reruns)
@@ -188,11 +192,8 @@ class Project:
             take_few_samples(patch)
             patch.setenv(jobs.RUN_PID, "")
             run = planned(Launch(), self.tool)
-            run.check_results(forced)
-            every = run.plan.jobs.values()
-            due = [job for job in every if job in run.reruns or not job.record.exists()]
-            reports = [run.plan.aggregate, run.render] if set(due) - {run.render} else []
-            yield run, list(dict.fromkeys([job for job in due if job not in reports] + reports))
+            run.due_records(forced)
+            yield run, [job for job in run.plan.jobs.values() if job in run.reruns]
 
     def table(self, name):
         return read_csv(self.results / "tables" / f"{name}.csv")

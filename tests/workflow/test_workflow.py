@@ -56,6 +56,8 @@ def test_snakemake_takes_a_study_from_its_tables_to_the_pdf(tmp_path, models):
     assert project.jobs() == EVERYTHING
     assert (project.results / "report.pdf").read_bytes().startswith(b"%PDF")
     assert project.jobs() == project.due() == set()
+    assert project.jobs("--forcerun", "finetune") == FINETUNE | REPORT
+    assert json.loads((project.results / "summary.json").read_text())["complete"]
     project.study(seed=1)
     remembering = project.jobs("--dry-run")
     shutil.rmtree(project.folder / ".snakemake")
@@ -233,6 +235,7 @@ def test_a_changed_module_reruns_what_imports_it(project, monkeypatch, module, e
     ("module", "words"),
     [
         ("pipeline/job.py", "has changed since this job was planned"),
+        ("pipeline/manifest.py", "accumulating"),
         ("pipeline/files.py", "Free some space"),
         ("experiments/finetune/trainer.py", "lower the learning rate"),
         ("measure/worker.py", "the host ran out of memory"),

@@ -37,6 +37,7 @@ class JobRequest(BaseModel):
     title: str
     command: list[str]
     inputs: list[str]
+    due: bool  # if not, it has a valid result, and its inputs' file times say nothing
     priority: int
     threads: int
     gpus: int
@@ -71,9 +72,6 @@ class JobRequests:
 
     def command(self, wildcards: Keyed) -> list[str]:
         return self.of(wildcards.key).command
-
-    def inputs(self, wildcards: Keyed) -> list[str]:
-        return self.of(wildcards.key).inputs
 
     def priority(self, wildcards: Keyed) -> int:
         return self.of(wildcards.key).priority
@@ -128,7 +126,7 @@ class Dispatcher:
         in_order = sorted(plan.jobs, key=lambda key: plan.jobs[key].spec.area != files.DATA)
         self._priorities = {key: rank for rank, key in enumerate(reversed(in_order))}
 
-    def request(self, key: str, reruns: Collection[Job] = ()) -> JobRequest:
+    def request(self, key: str, due: Collection[Job]) -> JobRequest:
         job = self.plan.jobs[key]
         spec = job.spec
         own = self._resources.get(spec.target.machine, {}) if spec.target else {}
@@ -140,13 +138,19 @@ class Dispatcher:
             placement["nodes"] = 1  # or Slurm may spread a job's GPUs over several
         else:
             placement.pop("gpu_model", None)
-        # A finished job forgets an input that is gone, or remaking that would rerun it.
-        finished = job not in reruns and job.record.exists()
+        # Snakemake runs a job below a due one only through an input that is not `ancient`, forced
+        # or not. So a due job has plain inputs, and a finished job none that will be made again.
+        inputs = [
+            str(path)
+            for path, writer in job.reads
+            if job in due or (writer not in due and path.exists())
+        ]
         minutes = FIRST_MINUTES + math.ceil(MARGIN * job.cost.seconds / 60)
         return JobRequest(
             title=job.title,
             command=self.command(spec),
-            inputs=[str(path) for path, _ in job.reads if not finished or path.exists()],
+            inputs=inputs,
+            due=job in due,
             priority=self._priorities.get(key, 0),
             threads=threads,
             gpus=gpus,

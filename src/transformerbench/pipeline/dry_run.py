@@ -9,7 +9,7 @@ from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.monitor import rough
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.records import Unread, read_failure, read_record, read_stored
-from transformerbench.pipeline.reruns import Rerun
+from transformerbench.pipeline.reruns import MISSING, Rerun
 from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes
 
 LONG_SECONDS = 3600
@@ -25,7 +25,8 @@ def explain(plan: Plan, due: list[Job], reruns: dict[Job, Rerun]) -> str:
         return "Nothing would be recomputed."
     earlier, why = _Earlier(plan), defaultdict(list)
     for job in due:
-        why[job.step.name, reruns[job].reason if job in reruns else earlier.reason(job)].append(job)
+        rerun = reruns.get(job, MISSING)
+        why[job.step.name, earlier.reason(job) if rerun is MISSING else rerun.reason].append(job)
     lines = [
         f"  {len(jobs):>4} {step}, about {rough(sum(job.cost.seconds for job in jobs))}: {reason}"
         for (step, reason), jobs in why.items()
@@ -94,8 +95,6 @@ class _Earlier:
                 if self._planned
                 else "new"
             )
-        if spec.record.exists():
-            return "it is forced, or another job needs a file of its that is gone"
         if spec.record in self._planned:
             return (
                 "it failed last time"

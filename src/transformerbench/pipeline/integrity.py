@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from transformerbench.errors import DamagedFileError, StorageError, UserError
 from transformerbench.pipeline import files
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import Outcome, Unread, read_record
 from transformerbench.pipeline.spec import Spec
 
@@ -52,12 +52,16 @@ class Checksums:
         return Stored(*self._cached(path, is_record=True))
 
     def damaged(self, record: Path) -> list[Path]:
-        """The files that its job wrote, that are still there, and that are no longer the same."""
-        return [
-            path
-            for path, sha256 in written_files(record, self.of_record(record)).items()
-            if path.exists() and self.of_file(path) != sha256
-        ]
+        """The files that its job wrote and that have changed, or are gone from a saved model."""
+        model = record.with_suffix(files.MODEL)
+        found = []
+        for path, sha256 in written_files(record, self.of_record(record)).items():
+            if path.exists():
+                if self.of_file(path) != sha256:
+                    found.append(path)
+            elif model in path.parents and model.exists():
+                found.append(path)
+        return found
 
     def _cached(self, path: Path, is_record: bool) -> list[Any]:
         found = path.stat()
@@ -126,27 +130,32 @@ def restore_previous(record: Path, reads: dict[str, str]) -> bool:
 def leave_out_invalid(manifest: Manifest) -> Manifest:
     """For aggregation, which may follow a partial run, or read a folder that was copied badly."""
     checksums, entries = Checksums(), []
-    invalid: dict[Path, str] = {}
+    valid: dict[Path, Stored] = {}
     for entry in manifest.entries:  # each comes after those that it needs
-        if not entry.record.exists():
-            entries.append(entry)
-            continue
-        if damaged := checksums.damaged(entry.record):
-            invalid[entry.record] = f"{damaged[0]} is damaged; the next run remakes it"
-        elif _read_other_files(checksums, entry.record, entry.needs):
-            invalid[entry.record] = (
-                "a result that it read has changed since; the next run redoes it"
-            )
-        if reason := invalid.get(entry.record):
-            entry = entry.model_copy(update={"left_out": Outcome(status="failed", reason=reason)})
+        if entry.record.exists():
+            if reason := _why_invalid(entry, checksums, valid):
+                failed = Outcome(status="failed", reason=f"{reason}; the next run makes it again")
+                entry = entry.model_copy(update={"left_out": failed})
+            else:
+                valid[entry.record] = checksums.of_record(entry.record)
         entries.append(entry)
     return manifest.model_copy(update={"entries": entries})
 
 
-def _read_other_files(checksums: Checksums, record: Path, needs: list[Path]) -> bool:
-    if not all(path.exists() for path in needs):
-        return False  # nothing can be told, and the report says which are missing
+def _why_invalid(entry: Entry, checksums: Checksums, valid: dict[Path, Stored]) -> str | None:
+    try:
+        if damaged := checksums.damaged(entry.record):
+            return f"{damaged[0]} is damaged"
+    except DamagedFileError:
+        return f"{entry.record} is damaged"
     present = set()
-    for stored in map(checksums.of_record, needs):
+    for stored in (valid[path] for path in entry.needs if path in valid):
         present |= {stored.sha256, *stored.writes.values()}
-    return not present.issuperset(checksums.of_record(record).reads.values())
+    # Examples and tokens may be left behind when results are copied, and then nothing can be told.
+    data_known = all(
+        path in valid for path in entry.needs if path.parent.parent.name == files.DATA.name
+    )
+    for path, sha256 in checksums.of_record(entry.record).reads.items():
+        if sha256 not in present and (path.endswith(".json") or data_known):
+            return "a result that it read has changed since, or is gone"
+    return None

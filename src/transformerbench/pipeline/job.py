@@ -46,7 +46,7 @@ from transformerbench.pipeline.records import (
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.spec import Spec
+from transformerbench.pipeline.spec import ALL_RECORDS, Spec
 
 RUN_PID = "TRANSFORMERBENCH_RUN_PID"  # of the process that runs the study, for jobs on its host
 WATCH_SECONDS = 0.5
@@ -173,10 +173,10 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
 def _waits(spec: Spec) -> list[Path]:
     if not spec.waits:
         return []
-    entries, record = (
-        read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else [],
-        spec.record,
-    )
+    record = spec.record
+    entries = read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else []
+    if spec.waits == ALL_RECORDS:
+        return [entry.record for entry in entries if entry.record.exists()]
     for entry in entries:
         if entry.record == record:
             return entry.waits

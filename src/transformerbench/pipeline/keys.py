@@ -5,6 +5,8 @@ A message is text that is only shown to people:
 - the arguments of an exception, of `print`, of an assertion, and of a progress report;
 - text that is given to a name in `MESSAGE_NAMES`, such as an outcome's `reason`;
 - text that is given to a name, or returned by a function, whose type is `Message`.
+
+Where a result stores a message, the values that it shows are still part of the digest.
 """
 
 import ast
@@ -25,9 +27,13 @@ from transformerbench.pipeline.files import PACKAGE, RESULTS, digest, write_text
 READERS = ("chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
 REMEMBERED = RESULTS / ".syntax"
 
+STORED_ERRORS = {"UnsupportedModelError", "WrongOutputError"}  # their text becomes a `reason`
 MESSAGE_NAMES = {"reason", "why", "message", "hint", "advice"}
-# These check files, show progress and say what to install. Nothing in them can change a result.
-PLUMBING = {PACKAGE / f"pipeline/{name}.py" for name in ("keys", "integrity", "progress", "system")}
+# These list jobs, check files, show progress and say what to install. They change no measurement.
+PLUMBING = {
+    PACKAGE / f"pipeline/{name}.py"
+    for name in ("keys", "manifest", "integrity", "progress", "system")
+}
 _used: dict[str, list[str]] = {}
 
 
@@ -39,8 +45,9 @@ class Parsed(NamedTuple):
 
 def code_digest(entry: Path, with_messages: bool = False) -> str:
     """`with_messages` is for the jobs that write the report, whose result is its wording."""
-    modules = [_parsed(path) for path in reachable(entry) - PLUMBING]
-    return digest(sorted(m.syntax + m.messages if with_messages else m.syntax for m in modules))
+    if with_messages:
+        return digest(sorted(m.syntax + m.messages for m in map(_parsed, reachable(entry))))
+    return digest(sorted(_parsed(path).syntax for path in reachable(entry) - PLUMBING))
 
 
 def reachable(entry: Path) -> set[Path]:
@@ -117,10 +124,12 @@ def without_messages(tree: ast.Module) -> tuple[ast.Module, list[str]]:
                 del node.body[0]
             case ast.Assert():
                 node.msg = None
+            case ast.Call() if _name(node.func) in STORED_ERRORS:
+                node.args = [_blanked(each, []) for each in node.args]
             case ast.Call() if _name(node.func) == "print" or _name(node.func).endswith("Error"):
                 node.args = []
-            case ast.Call(func=ast.Attribute(attr="report" | "tick"), args=[_, doing]):
-                node.args[1] = _blanked(doing, [])
+            case ast.Call(func=ast.Attribute(attr="report" | "tick"), args=[_, _]):
+                del node.args[1]
             case ast.keyword() if node.arg in MESSAGE_NAMES:
                 node.value = _blanked(node.value, kept)
             case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
@@ -147,11 +156,15 @@ def _is_message(annotation: ast.expr) -> bool:
 
 
 def _blanked(value: ast.expr, kept: list[str]) -> ast.expr:
-    """Without its text. Conditions stay, and so does whether there is any text at all."""
+    """Without its text. Conditions and the values that it shows stay, as does being empty."""
     match value:
         case ast.JoinedStr() | ast.Constant(value=str()) if getattr(value, "value", None) != "":
             kept.append(ast.dump(value))
-            return ast.Constant("...")
+            parts = getattr(value, "values", [])
+            shown = [part.value for part in parts if isinstance(part, ast.FormattedValue)]
+            return ast.Tuple(
+                sorted((_blanked(each, []) for each in shown), key=ast.dump), ast.Load()
+            )
         case ast.IfExp():
             value.body, value.orelse = _blanked(value.body, kept), _blanked(value.orelse, kept)
         case ast.BinOp(op=ast.Add()):

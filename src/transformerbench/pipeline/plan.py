@@ -14,7 +14,7 @@ from transformerbench.models.source import ModelPin
 from transformerbench.pipeline import files
 from transformerbench.pipeline.keys import READERS, code_digest, library_versions
 from transformerbench.pipeline.manifest import Entry, Manifest, ModelNote
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.pipeline.spec import ALL_RECORDS, Spec, Target
 from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
 from transformerbench.pipeline.system import installed_fonts
 from transformerbench.study.datasets import DatasetSettings
@@ -210,8 +210,14 @@ class Plan:
             "catalogue": files.file_sha256(files.GPU_CATALOGUE),
         }
         outputs = [*self.tables, files.SUMMARY]
+        jobs = [job for job in self.jobs.values() if job.spec.area != files.CURRENT]
         return self._add_report(
-            AGGREGATE, "tables and findings", settings=settings, outputs=outputs
+            AGGREGATE,
+            "tables and findings",
+            jobs,
+            settings=settings,
+            waits=ALL_RECORDS,
+            outputs=outputs,
         )
 
     def rendering(self, aggregate: Job, pdf: bool) -> Job:
@@ -224,6 +230,7 @@ class Plan:
         return self._add_report(
             RENDER,
             "the report",
+            [aggregate],
             settings={"templates": files.digest(templates), "pdf": pdf, "fonts": installed_fonts()},
             inputs={"aggregated": aggregate.record},
             outputs=[files.HTML, files.PDF] if pdf else [files.HTML],
@@ -262,9 +269,10 @@ class Plan:
         self._contents[path] = sha256 or asked.key
         return path
 
-    def _add_report(self, step: Step, title: str, **given: Any) -> Job:
+    def _add_report(self, step: Step, title: str, after: list[Job], **given: Any) -> Job:
         spec = self._spec(step, area=files.CURRENT, **given)
-        job = Job(step, spec, spec.record, f"{step.name}: {title}")
+        reads = tuple((job.record, job) for job in after)
+        job = Job(step, spec, spec.record, f"{step.name}: {title}", reads=reads)
         return self.jobs.setdefault(job.record.stem, job)
 
     def _spec(self, step: Step, area: Path, **given: Any) -> Spec:

@@ -1,4 +1,4 @@
-"""Which jobs must run although their records exist. A job without a record runs anyway."""
+"""Which jobs must run, and why, if they have a record already."""
 
 import shutil
 from collections.abc import Callable, Collection
@@ -30,7 +30,7 @@ INPUT_CHANGED = Rerun("a file that it read has changed since")
 IF_DATA_CHANGES = Rerun("only if the examples or tokens come out different", certain=False)
 
 
-def find_reruns(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
+def find_due(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
     checksums = Checksums()
     due: dict[Job, Rerun] = {}
     for job in plan.jobs.values():
@@ -42,8 +42,13 @@ def find_reruns(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun
             found = filter(None, [_check_inputs(job, due, checksums), _check_files(job, checksums)])
             if rerun := max(found, key=lambda each: (each.certain, each.damaged), default=None):
                 due[job] = rerun
+    for job in reversed(plan.jobs.values()):
+        if job in due:
+            for path, writer in job.reads:
+                if writer not in due and not path.exists():
+                    due[writer] = Rerun("a file that it wrote is gone, and another job needs it")
     checksums.save()
-    return {job: rerun for job, rerun in due.items() if rerun is not MISSING}
+    return due
 
 
 def _check_files(job: Job, checksums: Checksums) -> Rerun | None:
@@ -74,7 +79,7 @@ def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Reru
             if (stored.sha256 if is_record else stored.writes.get(path.name)) not in known:
                 return INPUT_CHANGED
         elif is_record:
-            if coming.certain:
+            if coming.certain or job.spec.area == files.CURRENT:
                 return RECORD_REMADE
             found = IF_DATA_CHANGES
         # Planning has read the table, so this job's key already holds what `prepare` will write.
@@ -92,7 +97,7 @@ def _repeats(job: Job, due: dict[Job, Rerun]) -> bool:
 def set_aside(reruns: dict[Job, Rerun], due: Collection[Job]) -> None:
     """Before the jobs run. A damaged file is kept too, since a user may have edited it."""
     for job in due:
-        if not (rerun := reruns.get(job)) or job.spec.area == files.CURRENT:
+        if (rerun := reruns.get(job, MISSING)) is MISSING or job.spec.area == files.CURRENT:
             continue
         if not rerun.certain:
             job.record.replace(job.record.with_suffix(PREVIOUS))

@@ -36,7 +36,7 @@ from transformerbench.pipeline.records import (
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.reruns import Rerun, find_reruns, set_aside
+from transformerbench.pipeline.reruns import find_due, set_aside
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.summary import Rendered, Summary, summary_text
 from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
@@ -62,7 +62,7 @@ class Run:
             del plan.jobs[self.render.record.stem]
             self.render = plan.rendering(plan.aggregate, pdf=False)
         self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
-        self.reruns: dict[Job, Rerun] = {}
+        self.reruns = find_due(plan, lambda _: False)
         self.dispatcher = Dispatcher(plan, launch)
         self.requests = JobRequests(
             lambda key: self.dispatcher.request(key, self.reruns), self.dispatcher.placing
@@ -79,14 +79,15 @@ class Run:
         if not self.pdf:
             _say(missing_pango())
 
-    def check_results(self, forced: Iterable[str]) -> list[str]:
-        """The records that exist but must be made again, given the rules and files to force."""
-        names = set(map(os.path.normpath, forced))
+    def due_records(self, forced: Iterable[str]) -> list[str]:
+        """The records to make, given the rules and files that are forced."""
+        names = set(map(os.path.normpath, forced)) - {"all"}
 
         def is_forced(job: Job) -> bool:
             return job.step.name in names or str(job.record) in names
 
-        self.reruns = find_reruns(self.plan, is_forced)
+        if names:
+            self.reruns = find_due(self.plan, is_forced)
         return [str(job.record) for job in self.reruns]
 
     def jobs_making(self, outputs: Iterable[str]) -> list[Job]:

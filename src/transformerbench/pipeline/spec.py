@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.files import digest
 
+ALL_RECORDS = "all"  # as `waits`: each record of the study that exists
+
 
 class Target(BaseModel):
     """Where and how a measurement runs."""

@@ -26,8 +26,8 @@ def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
 
 
 def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregated:
-    records = records_of(manifest)
     manifest = leave_out_invalid(manifest)
+    records = records_of(manifest)
     once = [step for section in sections for step in section.shown_once]
     views = each_machine(manifest, records, once)
     judged = [step for section in sections if section.judges_outputs for step in section.steps]

@@ -34,7 +34,9 @@ UNKNOWN = Machine(
 
 
 def records_of(manifest: Manifest) -> Records:
-    paths = {entry.record.as_posix(): entry.record for entry in manifest.entries}
+    paths = {
+        entry.record.as_posix(): entry.record for entry in manifest.entries if not entry.left_out
+    }
     return {name: read_record(path, Unread) for name, path in paths.items() if path.exists()}
 
 
@@ -133,8 +135,8 @@ def open_folder(given: Path, place: int) -> list[ComparedRun]:
         entry.record, *entry.needs = (
             root / path.relative_to(RESULTS) for path in (entry.record, *entry.needs)
         )
-    records = records_of(manifest)
     manifest = leave_out_invalid(manifest)
+    records = records_of(manifest)
     if not (runs := compared_runs(each_machine(manifest, records), records, place, str(given))):
         raise UserError(f"The study of {given} times nothing.")
     return runs

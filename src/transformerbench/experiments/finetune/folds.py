@@ -155,7 +155,7 @@ def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | Non
     row = FoldRow.of(shared, entry.settings, threads=manifest.threads)
     row.requested_engine = entry.settings["engine"]
     for path in entry.needs:
-        if path.parent.name == "choose" and path.exists():
+        if path.parent.name == "choose" and path.exists() and not entry.left_out:
             choice = read_record(path, EngineChoice).result
             row.engine_chosen = choice.why or None
             if not fold:

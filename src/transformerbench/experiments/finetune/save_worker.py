@@ -1,6 +1,6 @@
 """Training on all rows and writing an ordinary model folder, in a fresh process."""
 
-import shutil
+import time
 
 from transformerbench.experiments.finetune.records import Saved
 from transformerbench.experiments.finetune.task import Task
@@ -8,6 +8,7 @@ from transformerbench.experiments.finetune.trainer import DIVERGED, train
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.pipeline.files import MODEL
 from transformerbench.pipeline.progress import Progress
 
 
@@ -32,6 +33,7 @@ def train_and_save(
         scratch = task.checkpoints / "model"
         model.save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)
-        shutil.rmtree(saved.folder, ignore_errors=True)
+        if saved.folder.exists():  # it may be deployed, or hold a user's own files
+            saved.folder.rename(saved.folder.with_suffix(f".replaced-{time.time_ns()}{MODEL}"))
         scratch.rename(saved.folder)
     return saved
