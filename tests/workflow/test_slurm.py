@@ -41,7 +41,7 @@ def run_on_slurm(project, script, programs):
     """The script gets Python as $0, and the product's folder as $1."""
     path = os.pathsep.join(map(str, [project.top / "site", project.tool / "src", PLUGINS]))
     with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
-        inside = [*ISOLATED, sys.executable, ROOT / "tests" / "slurm.py", name]
+        inside = [*ISOLATED, sys.executable, ROOT / "tests" / "support" / "slurm.py", name]
         status = subprocess.call(
             [*inside, "sh", "-c", script, sys.executable, project.tool],
             cwd=project.folder,
