@@ -13,13 +13,7 @@ def job_inputs(wildcards):
 
 
 include: "data.smk"
-
-
-use rule prepare as ceilings with:
-    output:
-        record=files.RUNS / "{machine}/ceilings/{key}.json",
-    log:
-        files.LOGS / "ceilings/{machine}/{key}.log",
+include: "peaks.smk"
 
 
 for experiment in EXPERIMENTS:
