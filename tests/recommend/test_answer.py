@@ -17,8 +17,9 @@ from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.manifest import Entry
 from transformerbench.pipeline.progress import Progress
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.evidence import Evidence, PredictedEpoch, ScoredConfiguration
+from transformerbench.recommend.evidence import Evidence, PredictedEpoch
 from transformerbench.recommend.gpus import on_gpus
+from transformerbench.recommend.training_rows import ScoredConfiguration
 
 ROWS = 1000  # held out by each of five folds
 TRUTH = [0, 1] * (ROWS // 2)

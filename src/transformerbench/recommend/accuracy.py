@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from transformerbench.measure.statistics import effective_rows, fold_difference, holm
-from transformerbench.recommend.evidence import ScoredBaseline, ScoredConfiguration, ScoredFold
+from transformerbench.recommend.training_rows import ScoredBaseline, ScoredConfiguration, ScoredFold
 from transformerbench.reporting.tables import TableRow
 
 TIE = 0.01  # accuracies that are shown to lie this close together are a tie

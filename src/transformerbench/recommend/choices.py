@@ -6,15 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from transformerbench.recommend.accuracy import TIE, against_the_best
-from transformerbench.recommend.evidence import (
-    Evidence,
-    ScoredConfiguration,
-    ScoredServing,
-    ServedRow,
-    TimedRow,
-    only,
-    where,
-)
+from transformerbench.recommend.evidence import Evidence, only
+from transformerbench.recommend.inference_rows import ScoredServing, ServedRow, TimedRow, where
+from transformerbench.recommend.training_rows import ScoredConfiguration
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure, percent
 

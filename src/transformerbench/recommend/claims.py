@@ -8,17 +8,9 @@ from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
 from transformerbench.recommend.accuracy import TIE, VERDICT_WORDS, AccuracyTest, against_the_best
 from transformerbench.recommend.choices import LIMITS, Choice, Requirements
-from transformerbench.recommend.evidence import (
-    PLAIN_ENGINE,
-    Evidence,
-    InferenceRow,
-    ProfileVerdict,
-    ScoredBaseline,
-    ScoredConfiguration,
-    TimedRow,
-    only,
-    where,
-)
+from transformerbench.recommend.evidence import Evidence, ProfileVerdict, only
+from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow, where
+from transformerbench.recommend.training_rows import ScoredBaseline, ScoredConfiguration
 from transformerbench.reporting.tables import JobRow, busy
 from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
 

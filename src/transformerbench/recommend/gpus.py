@@ -7,12 +7,9 @@ from typing import Literal
 
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
-from transformerbench.recommend.evidence import (
-    Evidence,
-    PredictedEpoch,
-    ScoredConfiguration,
-    TimedRow,
-)
+from transformerbench.recommend.evidence import Evidence, PredictedEpoch
+from transformerbench.recommend.inference_rows import TimedRow
+from transformerbench.recommend.training_rows import ScoredConfiguration
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import counted, duration, figure, listing
 

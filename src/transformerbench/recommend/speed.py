@@ -9,7 +9,7 @@ import numpy as np
 
 from transformerbench.measure.statistics import Estimate, paired_speedup, unpaired_speedup, verdict
 from transformerbench.pipeline.records import Status
-from transformerbench.recommend.evidence import PLAIN_ENGINE, ServingRow, TimedRow
+from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow
 from transformerbench.reporting.tables import grouped, hidden
 from transformerbench.reporting.wording import counted, percent
 

@@ -24,17 +24,16 @@ from transformerbench.experiments.finetune.folds import (
 from transformerbench.experiments.finetune.records import Baselines, Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
-from transformerbench.recommend.evidence import (
+from transformerbench.recommend.evidence import only
+from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
+from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
     FoldRow,
     ScoredBaseline,
     ScoredConfiguration,
     ScoredFold,
-    ScoredServing,
-    ServedRow,
     TrainingRow,
-    only,
 )
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (

@@ -15,7 +15,7 @@ from matplotlib.ticker import (
 
 from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow
 from transformerbench.pipeline.manifest import grid_words
-from transformerbench.recommend.evidence import (
+from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
     ScoredBaseline,

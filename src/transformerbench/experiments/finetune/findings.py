@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from transformerbench.experiments.finetune.folds import PublishedRow
 from transformerbench.pipeline.manifest import grid_words
 from transformerbench.recommend.accuracy import VERDICT_WORDS, AccuracyTest
-from transformerbench.recommend.evidence import (
+from transformerbench.recommend.evidence import only
+from transformerbench.recommend.training_rows import (
     FoldRow,
     ScoredBaseline,
     ScoredConfiguration,
     ScoredFold,
     TrainingRow,
-    only,
 )
 from transformerbench.reporting.tables import cell, disturbed, grouped, subject, unfinished
 from transformerbench.reporting.wording import counted, duration, figure, listing, percent

@@ -19,14 +19,14 @@ from transformerbench.measure.statistics import (
 from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import read_record
 from transformerbench.recommend.accuracy import held_out_ratio
-from transformerbench.recommend.evidence import (
+from transformerbench.recommend.evidence import only
+from transformerbench.recommend.training_rows import (
     ConfigurationRow,
     FoldRow,
     PooledScores,
     ScoredConfiguration,
     ScoredFold,
     TrainingRow,
-    only,
 )
 from transformerbench.reporting.tables import JobRow, TableRow, grouped, job_results
 from transformerbench.reporting.telemetry import (

@@ -12,13 +12,8 @@ from transformerbench.measure.statistics import geometric_mean, process_medians
 from transformerbench.pipeline.manifest import Manifest, ModelNote
 from transformerbench.pipeline.records import Status
 from transformerbench.recommend import speed
-from transformerbench.recommend.evidence import (
-    InferenceRow,
-    LatencyRow,
-    ServingRow,
-    TimedRow,
-    only,
-)
+from transformerbench.recommend.evidence import only
+from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServingRow, TimedRow
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (

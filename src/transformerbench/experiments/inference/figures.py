@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from transformerbench.recommend.evidence import PLAIN_ENGINE, InferenceRow, TimedRow
+from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting.figures import (
     INK,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from transformerbench.recommend.evidence import InferenceRow, TimedRow
+from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
 from transformerbench.recommend.speed import (
     ComparisonRow,
     agreement_words,

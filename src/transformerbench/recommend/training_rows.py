@@ -1,0 +1,215 @@
+"""The rows of the fine-tuning tables. `evidence` explains the subclasses for rows that are `ok`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from transformerbench.reporting.tables import JobRow, TableRow, hidden
+
+
+@dataclass(kw_only=True)
+class TrainingRow(JobRow):
+    """The columns that say how a model was fine-tuned."""
+
+    engine: str | None = None
+    dtype: str | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    epochs: int | None = None
+    max_length: int | None = None
+    accumulation_steps: int | None = None
+    gradient_checkpointing: bool | None = None
+    strategy: str | None = None
+    processes: int | None = None
+    configuration: int | None = None  # numbered from 1 within its dataset
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its cell of the fine-tuning grid."""
+        return {
+            "engine": self.engine,
+            "dtype": self.dtype,
+            "batch_size": self.batch_size,
+            "learning_rate": self.learning_rate,
+            "epochs": self.epochs,
+            "max_length": self.max_length,
+            "accumulation_steps": self.accumulation_steps,
+            "gradient_checkpointing": self.gradient_checkpointing,
+            "strategy": self.strategy,
+            "processes": self.processes,
+        }
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """What decides its accuracy, wherever it runs."""
+        return self.model, *self.settings.values()
+
+
+@dataclass(kw_only=True)
+class FoldRow(TrainingRow):
+    """A row of finetune.csv."""
+
+    fold: int | None = None
+    threads: int | None = None
+    train_rows: int | None = None
+    held_out_rows: int | None = None
+    train_seconds: float | None = None
+    accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    loss: float | None = None
+    positive: str | None = None
+    precision_binary: float | None = None
+    recall_binary: float | None = None
+    f1_binary: float | None = None
+    evaluate_seconds: float | None = None
+    train_tokens: int | None = None
+    tokens_per_s: float | None = None
+    cut_rows: int | None = None  # training rows that `max_length` truncated
+    peak_mib: float | None = None
+    load_seconds: float | None = None
+    first_call_seconds: float | None = None
+    collapsed: bool | None = None
+    diverged: bool | None = None
+    resumes: int | None = None
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None
+    host_memory_before_mib: float | None = None
+    host_memory_after_mib: float | None = None
+    gpu_memory_before_mib: float | None = None
+    gpu_memory_after_mib: float | None = None
+    gpu_busy_before_share: float | None = None
+    gpu_busy_after_share: float | None = None
+    gpu_energy_j: float | None = None
+    gpu_energy_source: str | None = None
+    cpu_energy_j: float | None = None
+    short_window: bool | None = None
+    # From the job's settings.
+    requested_engine: str | None = hidden()  # which may be `auto`
+    engine_chosen: str | None = hidden()  # why `auto` became `engine`
+    folds: int | None = hidden()
+    max_rows: int | None = hidden()
+    # From its record.
+    labelled_rows: int | None = hidden()
+    classes: list[str] = hidden([])
+    unseen: list[str] = hidden([])
+    held_out: list[int] = hidden([])
+    truth: list[int] = hidden([])
+    predicted: list[int] = hidden([])
+    clusters: list[int] = hidden([])
+    confidence: list[float] = hidden([])
+    step_losses: list[float | None] = hidden([])
+    held_out_losses: list[float | None] = hidden([])
+    emulated: str | None = hidden()
+    padding_matters: bool = hidden(False)
+
+
+@dataclass(kw_only=True)
+class ScoredFold(FoldRow):
+    train_rows: int
+    train_seconds: float
+    accuracy: float
+    f1: float
+
+
+@dataclass(kw_only=True)
+class PooledColumns(TableRow):
+    """The scores of all folds' predictions together. Training rows and times are per fold."""
+
+    folds: int | None = None
+    train_rows: int | None = None
+    held_out_rows: int | None = None
+    effective_rows: float | None = None
+    train_seconds: float | None = None
+    train_seconds_low: float | None = None
+    train_seconds_high: float | None = None
+    accuracy: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    positive: str | None = None
+    precision_binary: float | None = None
+    recall_binary: float | None = None
+    f1_binary: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
+    accuracy_mean: float | None = None
+    accuracy_mean_low: float | None = None
+    accuracy_mean_high: float | None = None
+    f1_mean: float | None = None
+    f1_mean_low: float | None = None
+    f1_mean_high: float | None = None
+    by_fold: list[ScoredFold] = hidden([])
+    classes: list[str] = hidden([])
+    # Each of these has one value for each held-out row.
+    truth: list[int] = hidden([])
+    predicted: list[int] = hidden([])
+    clusters: list[int] = hidden([])
+    correct: list[int] = hidden([])
+
+
+@dataclass(kw_only=True)
+class PooledScores(PooledColumns):
+    train_rows: int
+    held_out_rows: int
+    train_seconds: float
+    accuracy: float
+    f1: float
+    accuracy_low: float
+    accuracy_high: float
+
+
+@dataclass(kw_only=True)
+class ConfigurationRow(PooledColumns, TrainingRow):
+    """A row of finetune_summary.csv."""
+
+    labelled_rows: int | None = None
+    majority_share: float | None = None
+    loss: float | None = None
+    evaluate_seconds: float | None = None
+    tokens_per_s: float | None = None
+    peak_mib: float | None = None
+    gpu_energy_j: float | None = None
+    cpu_energy_j: float | None = None
+    efficient: bool | None = None
+    engine_chosen: str | None = None
+    collapsed: bool | None = None
+    diverged: bool | None = None
+    record: str | None = hidden()
+
+
+@dataclass(kw_only=True)
+class ScoredConfiguration(PooledScores, ConfigurationRow):
+    machine: str
+    device: str
+    model: str
+    labelled_rows: int
+    majority_share: float
+
+    @property
+    def file_seconds(self) -> float:
+        """The time to train on all labelled rows, scaled from a fold's."""
+        return self.train_seconds * self.labelled_rows / self.train_rows
+
+    @property
+    def devices_billed(self) -> int:
+        """How many times the hourly price is due. Processes have a GPU each, but share a CPU."""
+        return (self.processes or 1) if self.device == "cuda" else 1
+
+
+@dataclass(kw_only=True)
+class _BaselineColumns(JobRow):
+    machine: str | None = hidden()
+    device: str | None = hidden()
+    model: str | None = hidden()
+    floor: str | None = None  # the baseline's name
+
+
+@dataclass(kw_only=True)
+class BaselineRow(PooledColumns, _BaselineColumns):
+    """A row of floors.csv: a classifier without a transformer, scored on the same folds."""
+
+
+@dataclass(kw_only=True)
+class ScoredBaseline(PooledScores, BaselineRow):
+    floor: str
