@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
+CONFORMANCE := tests/models/test_conformance.py
 
 .PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 
@@ -31,7 +32,8 @@ test: install pango
 	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-all: test
-	$(BIN)/python -P -m pytest -m slow
+	$(BIN)/python -P -m pytest -m slow --ignore $(CONFORMANCE)
+	$(BIN)/python -P -m pytest -m slow --numprocesses 2 $(CONFORMANCE)
 
 lint: install
 	$(BIN)/ruff check .

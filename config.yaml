@@ -23,8 +23,9 @@ datasets:
 # A section runs on all models and datasets, unless it names some under `models` and `datasets`.
 # Its other lists form a grid, and every combination of their values is measured.
 
-# Measure how fast each model turns texts into representations.
+# Measure how fast each model turns texts into vectors.
 inference:
+  task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
   engines: [padded, packed]  # also single, sorted, compiled and onnxruntime
   dtypes: [fp32]  # also tf32, fp16, bf16 and int8
   batch_sizes: [8]

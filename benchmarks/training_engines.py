@@ -48,7 +48,7 @@ def stock(context: WorkerContext, task: Task, name: str) -> Outcome:
     model = load_classifier(context.folder, False, target.seed, target.device, task.classes)
     rows, held_out = [], []
     for subset, examples in ((task.train, rows), (task.held_out, held_out)):
-        truncated = tokenizer.truncate(subset.rows, settings.max_length)
+        truncated = tokenizer.truncate(subset.rows, subset.texts, settings.max_length)
         for row, label in zip(truncated, subset.labels, strict=True):
             examples.append({"input_ids": row.tolist(), "labels": label})
     collate = DataCollatorWithPadding(tokenizer.tokenizer)

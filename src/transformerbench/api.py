@@ -2,19 +2,28 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sized
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from tqdm import tqdm
 
+from transformerbench.data.examples import Text, in_chunks
+from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError, UserError, suggest
 from transformerbench.measure.device import lacking
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, check_rows_stay_apart
+from transformerbench.models.engines import ENGINES, FASTEST_FIRST, open_engine
 from transformerbench.models.loading import load_for
+from transformerbench.models.pooling import load_projection
+from transformerbench.models.recipe import NO_RECIPE, read_recipe
+from transformerbench.models.source import ModelPin
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
@@ -22,13 +31,17 @@ from transformerbench.study.schema import ModelSettings
 __all__ = ["Runner", "UnsupportedModelError", "UserError"]
 
 CHOICES = {
-    "task": ("representations", "classification"),
-    "engine": tuple(ENGINES),
+    "task": ("representations", "embeddings", "classification"),
+    "engine": ("auto", *ENGINES),
     "dtype": ("fp32", "tf32", "fp16", "bf16", "int8"),
     "attention": ("sdpa", "eager"),
     "weights": ("pretrained", "random"),
 }
-PROBE = "A few plain words, which show whether the rows of a batch stay apart."
+CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
+# An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
+WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**20
+QUIET_SECONDS = 2  # before progress is shown
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @contextmanager
@@ -48,6 +61,34 @@ def _check_count(name: str, count: object) -> None:
         raise UserError(f"{name}: {count!r} is not a whole number above 0.")
 
 
+def _checked_texts(texts: Iterable[Any]) -> Iterator[Text]:
+    for index, given in enumerate(texts):
+        listed = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim)
+        parts = tuple(given) if listed and len(given) == 2 else (given,)
+        if not all(isinstance(part, str) and not SURROGATE.search(part) for part in parts):
+            raise UserError(
+                f"texts[{index}] is {given!r:.200}, which is not text or a pair of texts."
+            )
+        yield parts if len(parts) == 2 else parts[0]
+
+
+def _warn_of_recipe(model: str, pin: ModelPin, task: str) -> None:
+    if task == "representations" and pin.has_recipe:
+        message = (
+            f"{model} has a sentence-transformers recipe, with pooling of its own. The task "
+            "'representations' ignores it, and gives the plain mean of the hidden states. Pass "
+            "task='embeddings' to get the vectors that the model's authors intend."
+        )
+    elif task == "embeddings" and pin.modules is None:
+        message = (
+            f"The hub cannot be reached, and the cache does not say whether {model} has a "
+            "sentence-transformers recipe, so mean pooling is used. Load it once with a network."
+        )
+    else:
+        return
+    warnings.warn(message, stacklevel=3)
+
+
 class Runner:
     """A loaded model. Call it with texts, from one thread at a time."""
 
@@ -56,7 +97,7 @@ class Runner:
         model: str | Path,
         *,
         task: str = "representations",
-        engine: str = "packed",
+        engine: str = "auto",
         dtype: str = "fp32",
         attention: str = "sdpa",
         batch_size: int = 32,
@@ -92,32 +133,55 @@ class Runner:
         if dtype == "tf32" and (lack := lacking(torch.device(device).type, dtype)):
             raise UnsupportedModelError(lack)
         named = {"source": str(model), "revision": revision, "weights": weights}
-        pin = pin_model(
-            ModelSettings.model_validate(named | {"trust_remote_code": trust_remote_code}), {}
-        )
+        settings = ModelSettings.model_validate(named | {"trust_remote_code": trust_remote_code})
+        pin = pin_model(settings, {}).for_task(task)
+        _warn_of_recipe(str(model), pin, task)
         folder = pin.fetch(weights=True)
-        self._tokenizer, self._max_length = Tokenizer(folder, trust_remote_code), max_length
+        recipe = read_recipe(folder) if pin.follows_recipe else NO_RECIPE
+        self._tokenizer = Tokenizer(folder, trust_remote_code, recipe)
+        self._max_length = int(max_length) if max_length else None
+        load = partial(load_for, task, folder, pin.random_weights, 0, device, trust_remote_code)
         with _keeping_seeds():
-            loaded = load_for(task, folder, pin.random_weights, 0, device, trust_remote_code)
-        probe = self._tokenizer.encode([PROBE]).rows([0])
-        check_rows_stay_apart(loaded, engine, probe)
-        names = loaded.config.id2label if task == "classification" else None
-        self.labels = [name for _, name in sorted(names.items())] if names else None
-        options = Options(dtype, attention, threads, alone=True)
-        self._engine = ENGINES[engine](loaded, batch_size, options)
-        self._width = self._engine(probe * 2).shape[1]
+            projection = load_projection(recipe, pin.random_weights, 0, device)
+            options = Options(
+                dtype, attention, threads, alone=True, pooling=recipe.pooling, projection=projection
+            )
+            names = FASTEST_FIRST if engine == "auto" else [engine]
+            self.engine, self._engine, self._width = open_engine(
+                names, load, self._tokenizer, batch_size, options, self._max_length
+            )
+        labels = self._engine.model.config.id2label if task == "classification" else None
+        self.labels = [name for _, name in sorted(labels.items())] if labels else None
 
-    def __call__(self, texts: Iterable[str]) -> NDArray[np.float32]:
-        """One row for each text, in their order: its representation, or its logits."""
+    def __call__(
+        self, texts: Iterable[Text], *, prompt_name: str | None = None
+    ) -> NDArray[np.float32]:
+        """One row for each text or pair of texts, in their order: its vector, or its logits."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise UserError("Give a list of texts, also where there is only one.")
-        texts = list(texts)
-        for index, text in enumerate(texts):
-            if not isinstance(text, str) or re.search("[\ud800-\udfff]", text):
-                raise UserError(f"texts[{index}] is {text!r}, which is not text.")
-        if not texts:
-            return np.empty((0, self._width), np.float32)
-        rows = self._tokenizer.encode(texts).rows(range(len(texts)))
-        if self._max_length:
-            rows = self._tokenizer.truncate(rows, self._max_length)
-        return self._engine(rows).numpy()
+        if hasattr(texts, "columns"):  # going through a table would give its columns' names
+            raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
+        if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
+            for _ in _checked_texts(texts):
+                pass
+        self._tokenizer.recipe.prompt(prompt_name)
+        outputs = bytearray()  # grows in place, where joining arrays would hold them all twice
+        total = len(texts) if isinstance(texts, Sized) else None
+        with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
+            for rows in self._windows(_checked_texts(texts), prompt_name):
+                outputs += self._engine(rows, progress.update).numpy().tobytes()
+        return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
+
+    def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
+        rows: list[Row] = []
+        tokens, size = 0, self._engine.batch_size
+        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
+            for row in self._tokenizer.rows(chunk, self._max_length, prompt_name):
+                rows.append(row)
+                tokens += len(row)
+                full = len(rows) >= WINDOW_ROWS or tokens >= WINDOW_TOKENS
+                if full and len(rows) % size == 0:
+                    yield rows
+                    rows, tokens = [], 0
+        if rows:
+            yield rows

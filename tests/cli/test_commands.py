@@ -36,6 +36,19 @@ def test_inspect_gives_rows_columns_labels_and_examples(here, capsys):
     assert os.listdir() == ["t.csv"]  # noqa: PTH208
 
 
+def test_inspect_and_init_take_a_pair_and_init_asks_for_embeddings(here, capsys):
+    rows = [(text, f"about {text}", label) for text, label in labelled_rows(40)]
+    save_table(here / "t.csv", rows, ["question", "answer", "label"])
+    main(["inspect", "t.csv", "--text", "question", "--text-pair", "answer", "--json"])
+    first = json.loads(capsys.readouterr().out)["examples"][0]
+    assert first == {"text": rows[0][0], "text_pair": rows[0][1], "label": None}
+    main(["init", "t.csv", "--text-pair", "answer"])
+    study = load_study(STUDY_SCHEMA)
+    (dataset,) = study.datasets
+    assert (dataset.text, dataset.text_pair, dataset.label) == (["question"], "answer", "label")
+    assert study.inference.task == "embeddings"
+
+
 def test_inspect_shows_control_characters_and_does_not_send_them(here, capsys):
     save_table(here / "t.csv", [("red \x1b[31m and more", "a"), ("two\nlines", "b")])
     main(["inspect", "t.csv"])

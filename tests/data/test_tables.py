@@ -354,3 +354,31 @@ def test_the_csv_spectrum_parses_as_published():
         # Line ends inside a cell are one "\n", however the file was saved.
         expected = json.loads(path.with_suffix(".json").read_text().replace(r"\r\n", r"\n"))
         assert [dict(zip(columns, row, strict=True)) for row in rows] == expected
+
+
+PAIRED = 'query,passage,label\nq one,"p\tone ""x""",a\nq two,,b\n,p three,a\nq one p,one,b\n'
+
+
+def test_a_pair_keeps_its_texts_apart_and_needs_both(tmp_path):
+    examples, prepared = read(
+        tmp_path, PAIRED, ReadOptions(["query"], "label", text_pair="passage")
+    )
+    assert examples.texts == [("q one", 'p\tone "x"'), ("q one p", "one")]
+    assert (examples.labels, prepared.rows_without_text, prepared.mean_words) == (
+        ["a", "b"],
+        2,
+        4.5,
+    )
+    examples.save(tmp_path / "stored")
+    assert type(examples).load(tmp_path / "stored") == examples
+    whole = read(tmp_path, PAIRED, ReadOptions(label="label", text_pair="2"))[0]
+    assert whole.texts[1] == ("query: q one p", "one")
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [("query", "both texts"), ("label", "both the label"), ("pasage", "Did you mean 'passage'")],
+)
+def test_a_pair_needs_a_column_of_its_own(tmp_path, column, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, PAIRED, ReadOptions(["query"], "label", text_pair=column))

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from engine_checks import Calls, GpuKernels, error_of, rows_of
+from engine_checks import Calls, GpuKernels, error_of, plain_outputs, rows_of
 from tiny import DEVICES, FAMILIES, save_model
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.measure.device import lacking
 from transformerbench.models import exported, matmul
 from transformerbench.models.agreement import cosines, relative_error, same_labels
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, plain_outputs
+from transformerbench.models.engines import ENGINES
 from transformerbench.models.loading import load_classifier, load_encoder
 from transformerbench.models.varlen import best_route
 

@@ -9,7 +9,17 @@ from transformerbench.pipeline.keys import reachable
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Any other module of models/, such as a new inference engine, is out of training's reach.
-SHARED = {"__init__", "agreement", "batching", "config", "loading", "source", "tokenizing"}
+SHARED = {
+    "__init__",
+    "adapters",
+    "recipe",
+    "agreement",
+    "batching",
+    "config",
+    "loading",
+    "source",
+    "tokenizing",
+}
 
 
 def modules_of(step):

@@ -165,7 +165,7 @@ def test_packed_meets_the_batches_of_padded_and_sorted_groups_by_length():
 def test_truncating_rows_is_what_the_tokenizer_would_do(models, family, side):
     tokenizer, texts = Tokenizer(models[family]), ["w1", "w1 w2 w3", "w1 w2 w3 w4 w5 w6 w7"]
     tokenizer.tokenizer.truncation_side = side
-    truncated = tokenizer.truncate(tokenizer.encode(texts).rows(range(3)), 5)
+    truncated = tokenizer.truncate(tokenizer.rows(texts), texts, 5)
     assert [row.tolist() for row in truncated] == tokenizer.tokenizer(
         texts, truncation=True, max_length=5
     ).input_ids

@@ -9,10 +9,10 @@ import tarfile
 import pytest
 
 from project import REPORT, ROOT, STUDY, Project, edit_code
-from transformerbench.data import tokenizing
 from transformerbench.errors import DamagedFileError, StorageError
 from transformerbench.experiments.inference.records import Candidate, Inference
 from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.models.recipe import Recipe
 from transformerbench.pipeline import files, job
 from transformerbench.pipeline.integrity import checksums_of_inputs
 from transformerbench.pipeline.manifest import Manifest
@@ -192,8 +192,8 @@ def test_new_tokenizing_code_that_gives_the_same_tokens_keeps_every_measurement(
 def test_new_tokenizing_code_that_gives_other_tokens_measures_again(
     project, monkeypatch, in_one_run
 ):
-    texts = tokenizing.stored_texts
-    monkeypatch.setattr(tokenizing, "stored_texts", lambda path: (f"{t} w1" for t in texts(path)))
+    # The reference reads this too, or it would fail the new tokens as wrong.
+    monkeypatch.setattr(Recipe, "prepared", lambda _, text, __: [f"{text} w1"])
     edit_code(monkeypatch, project.top, "data/tokenizing.py")
     measured = INFERENCE | FOLDS | AFTER_FOLDS
     if in_one_run:

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tiny import labelled_rows
 from transformerbench.models.agreement import relative_error
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, plain_outputs
+from transformerbench.models.engines import ENGINES
 from transformerbench.models.tokenizing import Tokenizer
 
 TEXTS = [text for text, _ in labelled_rows(23)]
@@ -17,6 +17,16 @@ TEXTS = [text for text, _ in labelled_rows(23)]
 
 def rows_of(folder):
     return Tokenizer(folder).encode(TEXTS).rows(range(len(TEXTS)))
+
+
+@torch.inference_mode()
+def plain_outputs(model, rows):
+    """One row at a time: no padding, mask or packing that could be wrong."""
+    outputs = []
+    for row in rows:
+        output = model(input_ids=torch.tensor(row, dtype=torch.long, device=model.device)[None])
+        outputs.append(output.logits if "logits" in output else output.last_hidden_state.mean(1))
+    return torch.cat(outputs).cpu()
 
 
 def error_of(model, rows, name, size=7, route=None, **options):

@@ -44,6 +44,7 @@ ON_THE_MACHINE = {"torch", "transformers", "accelerate", "pandas", "matplotlib",
 ON_THE_MACHINE |= {"scikit-learn", "pyarrow", "jinja2", "psutil", "nvidia-ml-py"}
 # Those need these directly, in every version that we support. What they need in turn may vary.
 BROUGHT_ALONG = {"numpy", "huggingface-hub", "regex", "pyyaml", "filelock", "joblib", "markupsafe"}
+BROUGHT_ALONG |= {"safetensors", "tqdm"}
 # No stage lemmatizes. Nor can one write a PDF without Pango: only WeasyPrint's version is read.
 NEVER_IMPORTED = {"simplemma", "weasyprint"}
 GPU = ROOT / "benchmarks" / "gpu"

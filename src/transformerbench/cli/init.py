@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from transformerbench.data.describing import Sample
+from transformerbench.data.examples import joined
 from transformerbench.data.fetching import is_address
 from transformerbench.data.labels import counted_classes
 from transformerbench.data.languages import UNKNOWN, detect_languages
@@ -52,13 +53,15 @@ seed: 0  # decides samples, folds and new weights
 models:
 {models}
 
-# `text` is a column, a list of columns, or left out for the whole row.
+# `text` is a column, a list of columns, or left out for the whole row. `text_pair` names the
+# second text of a pair.
 datasets:
   - {dataset}
     # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}
 
-# How fast each model turns rows into representations.
+# How fast each model turns rows into vectors.
 inference:
+  task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
   engines: [padded, packed]
   batch_sizes: [{sizes.batch_size}]
   max_rows: {sizes.inference_rows}  # of {rows:,}
@@ -151,7 +154,8 @@ def start_on_file(given: Mapping[str, Any], cluster: bool = False) -> None:
     keys |= {"text": text or proposal.text, "label": proposal.label}
     keys = {key: value for key, value in keys.items() if value is not None}
     sample = Sample()
-    prepared, _ = stream_examples(path, load_dataset(keys).reading(), sample.add, name)
+    reading = load_dataset(keys).reading()
+    prepared, _ = stream_examples(path, reading, lambda text: sample.add(joined(text)), name)
     if not prepared.header:
         keys["header"] = False
     if is_address(dataset.path):
@@ -183,6 +187,8 @@ def start_on_file(given: Mapping[str, Any], cluster: bool = False) -> None:
 
     lines = [f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}."]
     lines.append(f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row")
+    if dataset.text_pair:
+        lines.append(f"  paired with: {dataset.text_pair!r}")
     if proposal.label:
         lines.append(f"  label: {proposal.label!r}, with {len(classes):,} class(es)")
     if proposal.passed_over:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from transformerbench.cli.terminal import show_fact
+from transformerbench.data.examples import Text, parts
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import propose
 from transformerbench.study.loading import load_dataset
@@ -19,15 +20,18 @@ SHOWN_CHARACTERS = 240
 def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     dataset = load_dataset(keys)
     (path, name), reading = locate(dataset), dataset.reading()
-    texts: list[str] = []
+    texts: list[Text] = []
 
-    def keep_first(text: str) -> None:
+    def keep_first(text: Text) -> None:
         if len(texts) < EXAMPLES:
             texts.append(text)
 
     prepared, labels = stream_examples(path, reading, keep_first, name)
     found = prepared.model_dump(exclude={"distinct_texts", "mean_characters"})
-    found["examples"] = [{"text": t, "label": c} for t, c in zip(texts, labels, strict=False)]
+    found["examples"] = [
+        {**dict(zip(("text", "text_pair"), parts(text), strict=False)), "label": label}
+        for text, label in zip(texts, labels, strict=False)
+    ]
     if as_json:
         print(json.dumps(found))
         return
@@ -41,12 +45,16 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
             show_fact(title, fact)
     print()
     for number, example in enumerate(found["examples"], 1):
-        text, label = example["text"], example["label"]
-        if len(text) > SHOWN_CHARACTERS:
-            text = f"{text[:SHOWN_CHARACTERS]}..."
+        text, label = _shortened(example["text"]), example["label"]
         show_fact(f"Example {number}", f"[{label}] {text}" if label else text)
+        if "text_pair" in example:
+            show_fact("  with", _shortened(example["text_pair"]))
     for note in prepared.notes:
         show_fact("Note", note)
+
+
+def _shortened(text: str) -> str:
+    return f"{text[:SHOWN_CHARACTERS]}..." if len(text) > SHOWN_CHARACTERS else text
 
 
 def _facts(name: str, found: Mapping[str, Any]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from transformerbench.errors import UserError, printable
 from transformerbench.pipeline.files import PACKAGE, WORKFLOW
 
 READING_OPTIONS = {
+    "text_pair": ("C", "the column of each pair's second text"),
     "label": ("C", "the column of labels"),
     "group": ("C", "the column whose rows stay in one fold"),
     "header": ("ROW", "the header's row number, or true to take the first row"),
@@ -113,7 +114,7 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
         help="the text's column, by name or by position from 1; repeat it for several",
     )
     for key, (value, meaning) in READING_OPTIONS.items():
-        parser.add_argument(f"--{key}", metavar=value, help=meaning)
+        parser.add_argument(f"--{key.replace('_', '-')}", metavar=value, help=meaning)
     parser.add_argument(
         "--no-header",
         dest="header",

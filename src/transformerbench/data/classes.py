@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from transformerbench.data.examples import Examples
+from transformerbench.data.examples import Examples, Text, joined
 from transformerbench.data.values import as_float
 from transformerbench.errors import Message, UserError
 
@@ -17,9 +17,9 @@ class ClassSize(NamedTuple):
     distinct_texts: int
 
 
-def text_identity(text: str) -> str:
+def text_identity(text: Text) -> str:
     """An uncased tokenizer cannot tell case or spacing apart, so neither do the folds."""
-    return " ".join(text.casefold().split())
+    return " ".join(joined(text).casefold().split())
 
 
 def class_sizes(examples: Examples) -> dict[str, ClassSize]:

@@ -7,6 +7,9 @@ from functools import lru_cache, partial
 import regex
 
 from transformerbench.data.examples import (
+    Text,
+    joined,
+    parts,
     stored_groups,
     stored_labels,
     stored_texts,
@@ -115,11 +118,14 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
     labels, tally = stored_labels(source), Tally()
     groups, kept_groups = stored_groups(source), []
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
-        for row, text in enumerate(map(cleaned, stored_texts(source))):
+        for row, raw in enumerate(stored_texts(source)):
             progress.tick(row / len(labels), "cleaning")
-            if text:
+            text: Text = (
+                cleaned(raw) if isinstance(raw, str) else (cleaned(raw[0]), cleaned(raw[1]))
+            )
+            if all(parts(text)):
                 write(text)
-                tally.add(text, labels[row])
+                tally.add(joined(text), labels[row])
                 kept_groups += groups[row : row + 1]
         if not tally.rows:
             raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from transformerbench.data.examples import stored_texts
+from transformerbench.data.examples import joined, stored_texts
 from transformerbench.data.languages import (
     DETECTED_CHARACTERS,
     UNKNOWN,
@@ -91,4 +91,4 @@ def _move_words(pieces: Counter[str], words: Counter[str]) -> None:
 
 def describe_job(spec: Spec, progress: Progress) -> Described:
     progress.report(0, "counting words")
-    return describe(stored_texts(spec.inputs["examples"]), **spec.settings)
+    return describe(map(joined, stored_texts(spec.inputs["examples"])), **spec.settings)

@@ -1,8 +1,8 @@
 """A dataset's texts and labels, as stored between jobs.
 
-The file has each text on a line, as a JSON string, and then all labels as one JSON list. So
-it is written and read as a stream, although a label's spelling is settled by the last row. A JSON
-object with each row's group may follow.
+The file has each text on a line, as a JSON string, or as two with a tab between them for a pair.
+All labels follow as one JSON list. So it is written and read as a stream, although a label's
+spelling is settled by the last row. A JSON object with each row's group may come last.
 """
 
 import json
@@ -14,14 +14,30 @@ from typing import Self
 
 from transformerbench.pipeline.files import replacing
 
+Text = str | tuple[str, str]  # one text, or a pair
 Labels = list[str | None]
-Write = Callable[[str | Labels | dict[str, Labels]], object]
+Write = Callable[[Text | Labels | dict[str, Labels]], object]
+ROW_OVERHEAD = 10  # a tokenizer needs as much memory for a row as for this many characters
+
+
+def parts(text: Text) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else text
+
+
+def joined(text: Text) -> str:
+    """For what reads a pair as one text: counts of words, TF-IDF and the search for duplicates."""
+    return text if isinstance(text, str) else "\n".join(text)
 
 
 def line_writer(take: Callable[[bytes], object]) -> Write:
     """Call it with each text, then the labels, and last any groups. `take` gets the bytes."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    return lambda value: take(f"{encode(value)}\n".encode())
+
+    def write(value: Text | Labels | dict[str, Labels]) -> None:
+        line = "\t".join(map(encode, value)) if isinstance(value, tuple) else encode(value)
+        take(f"{line}\n".encode())
+
+    return write
 
 
 @contextmanager
@@ -30,9 +46,18 @@ def writing_examples(path: Path) -> Iterator[Write]:
         yield line_writer(file.write)
 
 
-def stored_texts(path: Path) -> Iterator[str]:
+def stored_texts(path: Path) -> Iterator[Text]:
     with path.open("rb") as file:
-        yield from (json.loads(line) for line in file if line.startswith(b'"'))
+        for line in file:
+            if line.startswith(b'"'):
+                first, _, second = line.partition(b"\t")  # JSON escapes a text's own tabs
+                yield (json.loads(first), json.loads(second)) if second else json.loads(first)
+
+
+def texts_at(path: Path, positions: Iterable[int]) -> list[Text]:
+    """In the file's order."""
+    wanted = set(positions)
+    return [text for position, text in enumerate(stored_texts(path)) if position in wanted]
 
 
 def stored_labels(path: Path) -> Labels:
@@ -48,12 +73,12 @@ def stored_groups(path: Path) -> Labels:
         )
 
 
-def in_chunks(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
+def in_chunks(texts: Iterable[Text], characters: int) -> Iterator[list[Text]]:
     """Bounded by characters, since a count of rows says little about memory."""
     chunk, size = [], 0
     for text in texts:
         chunk.append(text)
-        size += len(text) + 1
+        size += sum(map(len, parts(text))) + ROW_OVERHEAD
         if size >= characters:
             yield chunk
             chunk, size = [], 0
@@ -63,7 +88,7 @@ def in_chunks(texts: Iterable[str], characters: int) -> Iterator[list[str]]:
 
 @dataclass(frozen=True)
 class Examples:
-    texts: list[str]
+    texts: list[Text]
     labels: Labels  # one for each text
     groups: Labels = field(default_factory=list)  # likewise, or none at all
 

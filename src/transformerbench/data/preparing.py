@@ -5,7 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from transformerbench.data.classes import label_trouble
-from transformerbench.data.examples import Examples, Labels, Write, writing_examples
+from transformerbench.data.examples import (
+    Examples,
+    Labels,
+    Text,
+    Write,
+    joined,
+    parts,
+    writing_examples,
+)
 from transformerbench.data.labels import Tally, label_identity
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Prepared
@@ -20,7 +28,7 @@ from transformerbench.pipeline.spec import Spec
 def stream_examples(
     path: Path,
     reading: ReadOptions,
-    take: Callable[[str], object],
+    take: Callable[[Text], object],
     name: str | None = None,
     groups: Labels | None = None,
 ) -> tuple[Prepared, Labels]:
@@ -38,16 +46,17 @@ def stream_examples(
             )
         text_of = _text_maker(table, reading, label_at, group_at)
         for row in table:
-            if text := _composed(text_of(row)):
+            if all(parts(text := text_of(row))):
                 label = "" if label_at is None else row[label_at]
-                tally.add(text, _composed(label) if trimmed(label) else None)
+                tally.add(joined(text), _composed(label) if trimmed(label) else None)
                 take(text)
                 if groups is not None and group_at is not None:
                     groups.append(label_identity(_composed(row[group_at])) or None)
             else:
                 without_text += 1
     if not tally.rows:
-        raise UserError(f"{table.name} has no row with text. Check the dataset's `text`.")
+        keys = "`text` and `text_pair`" if reading.text_pair else "`text`"
+        raise UserError(f"{table.name} has no row with text. Check the dataset's {keys}.")
 
     counts, labels, notes = tally.finish()
     if reading.label and (trouble := label_trouble(counts.labels)):
@@ -69,7 +78,7 @@ def stream_examples(
 
 
 def read_examples(path: Path, reading: ReadOptions) -> tuple[Examples, Prepared]:
-    texts: list[str] = []
+    texts: list[Text] = []
     groups: Labels = []
     prepared, labels = stream_examples(path, reading, texts.append, groups=groups)
     return Examples(texts, labels, groups), prepared
@@ -92,18 +101,27 @@ def _composed(text: str) -> str:
 
 def _text_maker(
     table: SourceTable, reading: ReadOptions, label_at: int | None, group_at: int | None
-) -> Callable[[list[str]], str]:
+) -> Callable[[list[str]], Text]:
     chosen = [table.position(column) for column in reading.text or []]
-    if label_at in chosen:
+    pair_at = table.position(reading.text_pair) if reading.text_pair else None
+    if label_at is not None and label_at in (*chosen, pair_at):
         raise UserError(f"{table.name}: {reading.label!r} cannot be both the label and the text.")
-    if chosen:
-        return lambda row: " ".join(filter(None, [trimmed(row[i]) for i in chosen]))
+    if pair_at in chosen:
+        raise UserError(f"{table.name}: {reading.text_pair!r} cannot be both texts of a pair.")
     names = [
         (i, f"{name}: " if table.has_header else "")
         for i, name in enumerate(table.columns)
-        if i not in (label_at, group_at)
+        if i not in (label_at, group_at, pair_at)
     ]
-    return lambda row: ", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))])
+
+    def first(row: list[str]) -> str:
+        if chosen:
+            return _composed(" ".join(filter(None, [trimmed(row[i]) for i in chosen])))
+        return _composed(", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))]))
+
+    if pair_at is None:
+        return first
+    return lambda row: (first(row), _composed(trimmed(row[pair_at])))
 
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:

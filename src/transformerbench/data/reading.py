@@ -33,10 +33,11 @@ class ReadOptions:
     quote: str | None = None  # "" where quotes are text
     sheet: str | None = None
     file: str | None = None  # within an archive
+    text_pair: str | None = None  # the column of each pair's second text
 
     @property
     def columns(self) -> list[str]:
-        return [*(self.text or []), *filter(None, [self.label, self.group])]
+        return [*(self.text or []), *filter(None, [self.text_pair, self.label, self.group])]
 
     @property
     def names(self) -> set[str]:

@@ -54,4 +54,5 @@ class Tokenized(BaseModel):
     unknown_tokens: int
     padded_positions: int  # in the file's order, in batches of `PADDING_BATCH`
     own_code_unused: bool = False  # the model brings code, but Transformers' own stands in
+    cross_encoder: bool = False  # the model was trained on pairs of texts
     seconds: float  # without loading the tokenizer

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from transformerbench.data.examples import in_chunks, stored_labels, stored_texts
 from transformerbench.data.records import PADDING_BATCH, Tokenized
 from transformerbench.data.tokens import Tokens, padded_positions, save_tokens
+from transformerbench.errors import UnsupportedModelError
 from transformerbench.measure.timer import Timer
+from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.files import TOKENS
 from transformerbench.pipeline.progress import Progress
@@ -19,7 +22,11 @@ CHUNK_CHARACTERS = 500_000
 def tokenize(spec: Spec, progress: Progress) -> Tokenized:
     assert spec.model
     progress.report(0, "fetching the tokenizer")
-    tokenizer = Tokenizer(spec.model.fetch(weights=False), spec.model.remote_code)
+    folder, recipe = spec.model.fetch(weights=False), NO_RECIPE
+    if spec.model.follows_recipe:
+        with suppress(UnsupportedModelError):  # inference is then skipped, and says why
+            recipe = read_recipe(folder)
+    tokenizer = Tokenizer(folder, spec.model.remote_code, recipe)
     source, target = spec.inputs["examples"], spec.record.with_suffix(TOKENS)
     rows, seconds, unknown = len(stored_labels(source)), [], []
     full_lengths: Counter[int] = Counter()
@@ -43,5 +50,6 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
         unknown_tokens=sum(unknown),
         padded_positions=padded_positions(stored.lengths, PADDING_BATCH),
         own_code_unused=tokenizer.own_code_unused,
+        cross_encoder=tokenizer.cross_encoder,
         seconds=sum(seconds),
     )

@@ -2,12 +2,15 @@
 
 The file is 32-bit integers: all ids, then all lengths, then the number of rows. So it is
 written as a stream, and a sample reads only its own rows.
+
+A token's id takes the low 24 bits. The bits above hold its segment id, and whether pooling leaves
+it out, so that these follow the token through slicing, padding and packing.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,20 @@ from transformerbench.pipeline.files import replacing
 Row = NDArray[np.int32]
 STORED = np.dtype("<i4")
 BLOCK_IDS = 2**22
+SEGMENT_SHIFT = 24
+NOT_POOLED = 1 << 28
+
+
+def token_ids(tokens: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(tokens & ((1 << SEGMENT_SHIFT) - 1))
+
+
+def segment_ids(tokens: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray((tokens & (NOT_POOLED - 1)) >> SEGMENT_SHIFT)
+
+
+def is_pooled(tokens: NDArray[Any]) -> NDArray[np.bool_]:
+    return tokens < NOT_POOLED
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,7 @@ class Tokens:
     def vocabulary(self) -> Row:
         """The ids that occur, in order."""
         blocks = (self.ids[i : i + BLOCK_IDS] for i in range(0, len(self.ids), BLOCK_IDS))
-        return np.unique(np.concatenate([np.unique(block) for block in blocks]))
+        return np.unique(np.concatenate([np.unique(token_ids(block)) for block in blocks]))
 
     def save(self, path: Path) -> None:
         save_tokens([self], path)

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from transformerbench.data.tokens import Row, Tokens
+from transformerbench.data.examples import Text, texts_at
+from transformerbench.data.tokens import Row, Tokens, sampled
 from transformerbench.errors import Message
 from transformerbench.measure.exclusive import claim
+from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
 
@@ -20,9 +22,20 @@ class WorkerContext:
     tokens: Path | None
     remote_code: bool = False
     other_gpu_processes: int | None = None
+    examples: Path | None = None
+    follows_recipe: bool = False
 
     def sample(self, max_rows: int | None) -> list[Row]:
         return self.stored_tokens().sample(max_rows, self.target.seed)
+
+    def sample_texts(self, max_rows: int | None) -> list[Text]:
+        """Those of `sample`."""
+        assert self.examples
+        count = len(self.stored_tokens().lengths)
+        return texts_at(self.examples, sampled(count, max_rows, self.target.seed))
+
+    def recipe(self) -> Recipe:
+        return read_recipe(self.folder) if self.follows_recipe else NO_RECIPE
 
     def stored_tokens(self) -> Tokens:
         assert self.tokens
@@ -48,4 +61,13 @@ def worker_context(spec: Spec, progress: Progress) -> Iterator[WorkerContext]:
     folder = spec.model.fetch(weights=True)
     target, model, tokens = spec.target, spec.model, spec.inputs.get("tokens")
     with claim(target.device, target.threads, progress, target.gpus) as others:
-        yield WorkerContext(target, folder, model.random_weights, tokens, model.remote_code, others)
+        yield WorkerContext(
+            target,
+            folder,
+            model.random_weights,
+            tokens,
+            model.remote_code,
+            others,
+            spec.inputs.get("examples"),
+            model.follows_recipe,
+        )

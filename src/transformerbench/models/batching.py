@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import Row, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
 
 PROBE_TOKENS = 16
@@ -29,9 +29,12 @@ def pad(
     lengths = np.array([len(row) for row in rows])
     mask = np.arange(width or lengths.max()) < lengths[:, None]
     mask = mask[:, ::-1].copy() if left else mask
-    ids = np.full(mask.shape, pad_id, np.int64)
-    ids[mask] = np.concatenate(rows)
-    return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+    tokens = np.zeros(mask.shape, np.int64)
+    tokens[mask] = np.concatenate(rows)
+    inputs = {"input_ids": np.where(mask, token_ids(tokens), pad_id), "attention_mask": mask}
+    if (segments := segment_ids(tokens)).any():  # a model takes them to be 0 otherwise
+        inputs["token_type_ids"] = segments
+    return {name: torch.from_numpy(values).long() for name, values in inputs.items()}
 
 
 def unequal_pair(rows: Sequence[Row]) -> list[Row]:
@@ -44,7 +47,7 @@ def position_ids(first: int, row: Row) -> Row:
     """A packed row's position ids, in a model that counts them from `first`."""
     if not first:
         return np.arange(len(row), dtype=np.int32)
-    counted = row != first - 1  # RoBERTa does not count "<pad>" typed in a text
+    counted = token_ids(row) != first - 1  # RoBERTa does not count "<pad>" typed in a text
     positions: Row = np.cumsum(counted, dtype=np.int32) * counted + (first - 1)
     return positions
 
@@ -62,14 +65,17 @@ def check_attention(layout: object, mask: torch.Tensor | None, options: dict[str
         raise UnsupportedModelError(f"the model's attention takes {unknown[0]}")
 
 
+def check_replaceable(model: PreTrainedModel) -> None:
+    kind = model.config.model_type
+    if not model.is_backend_compatible():
+        raise UnsupportedModelError(f"{kind} models do not let their attention be replaced")
+
+
 @contextmanager
 def replaced_attention(model: PreTrainedModel, name: str) -> Iterator[None]:
     """Engines that take turns share one model, so the change must not outlast their turn."""
     config = model.config
-    if not model.is_backend_compatible():
-        raise UnsupportedModelError(
-            f"{config.model_type} models do not let their attention be replaced"
-        )
+    check_replaceable(model)
     usual, config._attn_implementation = config._attn_implementation, name
     try:
         yield

@@ -25,6 +25,10 @@ COUNT_FROM_PADDING = {
     "xlm-roberta-xl",
     "xmod",
 }
+RELATIVE_SEGMENTS = {"funnel", "xlnet"}  # these compare segment ids, and so need no table of them
+# Encoder-decoders that feed their input to the decoder too. Of any other, only the encoder is run.
+DECODES_ITS_INPUT = {"bart", "bigbird_pegasus", "led", "mbart", "mvp", "plbart"}
+CROSS_ENCODER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
 
 
 @contextmanager
@@ -40,11 +44,9 @@ def explaining_remote_code() -> Iterator[None]:
         ) from error
 
 
-def load_config(folder: Path, remote_code: bool, any_kind: bool = False) -> Any:
+def load_config(folder: Path, remote_code: bool) -> Any:
     with explaining_remote_code():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
-    if config.is_encoder_decoder and not any_kind:
-        raise UserError("This is an encoder-decoder model. Choose an encoder or a decoder.")
     # config.json can name an attention kernel on the hub, which would be fetched and run.
     config._attn_implementation = None
     config.return_dict = True
@@ -52,6 +54,25 @@ def load_config(folder: Path, remote_code: bool, any_kind: bool = False) -> Any:
         part.use_cache = False
         part.pad_token_id = getattr(part, "pad_token_id", None)
     return config
+
+
+def has_segments(config: PreTrainedConfig) -> bool:
+    """Whether the model tells a pair's texts apart by segment ids.
+
+    Some checkpoints borrow BERT's tokenizer, which gives them anyway. RoBERTa would then crash, and
+    GPT-2 would add the embedding of an unrelated word.
+    """
+    table = getattr(config, "type_vocab_size", None) or 0
+    return table > 1 or config.model_type in RELATIVE_SEGMENTS
+
+
+def is_cross_encoder(config: PreTrainedConfig) -> bool:
+    """A classifier that gives one score, or tells entailment, or that CrossEncoder has saved."""
+    if not any(name.endswith("SequenceClassification") for name in config.architectures or []):
+        return False
+    labels = [str(label).lower() for label in (config.id2label or {}).values()]
+    marked = any(hasattr(config, key) for key in CROSS_ENCODER_KEYS)
+    return marked or len(labels) == 1 or "entailment" in labels
 
 
 def first_position(config: PreTrainedConfig) -> int:

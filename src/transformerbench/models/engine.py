@@ -1,23 +1,24 @@
 """What every inference engine does: token rows in, one output for each row out.
 
-For a model without a head, that is the mean of the row's last hidden states. For a classifier, it
-is the logits.
+For a model without a head, that is the row's last hidden states, pooled as its recipe says: by
+default, their mean. For a classifier, it is the logits.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.data.tokens import Row
-
-
-def classifies(model: PreTrainedModel) -> bool:
-    return model.base_model is not model
+from transformerbench.data.tokens import Row, token_ids
+from transformerbench.models.lengths import longest_batched, restoring
+from transformerbench.models.pooled import Pooled, classifies, padded_inputs
 
 
 @contextmanager
@@ -39,6 +40,8 @@ class Options:
     threads: int | None = None  # of the CPU; by default, as many as torch has
     alone: bool = False  # no other engine needs the model, so it may be converted in place
     cache: Path | None = None  # a folder in which an export can be kept for this model
+    pooling: tuple[str, ...] = ("mean",)
+    projection: torch.nn.Module | None = None  # follows the pooling, on the model's device
 
 
 class Engine(ABC):
@@ -47,13 +50,58 @@ class Engine(ABC):
     ) -> None:
         self.model, self.batch_size, self.options = model, batch_size, options
 
-    def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
-        """(rows, outputs) in fp32, on the CPU, in order."""
+    def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> torch.Tensor:
+        """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
         batches = self.batches([len(row) for row in rows])
+        batches = [part for batch in batches for part in self._alike(batch, rows)]
+        computed = []
         with self._running():
-            outputs = torch.cat(list(self.run([[rows[i] for i in batch] for batch in batches])))
+            for output in self._each([[rows[i] for i in batch] for batch in batches]):
+                computed.append(output)
+                tick(len(output))
+            outputs = torch.cat(computed).float()
+            if self.options.projection:
+                outputs = self.options.projection(outputs.to(self.model.device))
         order = torch.tensor([index for batch in batches for index in batch])
-        return outputs.cpu()[order.argsort()].float()  # the only wait for the device
+        return outputs.cpu()[order.argsort()]  # the only wait for the device
+
+    def _alike(self, batch: list[int], rows: Sequence[Row]) -> Iterable[list[int]]:
+        """BART's and T5's heads need as many end tokens in each row, and a text may hold one."""
+        config = self.model.config
+        if not (config.is_encoder_decoder and classifies(self.model)):
+            return [batch]
+        by_count = defaultdict(list)
+        for index in batch:
+            by_count[np.count_nonzero(token_ids(rows[index]) == config.eos_token_id)].append(index)
+        return by_count.values()
+
+    def _each(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+        """The rows that must run alone come first."""
+        alone = [batch for batch in batches if self.runs_alone(len(batch[0]))]
+        for batch in alone:
+            with restoring(self.runs):
+                yield self.plainly(batch)
+        with restoring(self.runs) if self.longest_batched else nullcontext():
+            yield from self.run(batches[len(alone) :])
+
+    def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
+        inputs = padded_inputs(self.model, rows)
+        inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+        return torch.as_tensor(Pooled(self.runs, self.options.pooling)(**inputs))
+
+    @cached_property
+    def longest_batched(self) -> int | None:
+        return longest_batched(self.model.config)
+
+    def runs_alone(self, length: int) -> bool:
+        return length > (self.longest_batched or length)
+
+    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
+        """The rows of each batch, by their index."""
+        alone = [[index] for index, length in enumerate(lengths) if self.runs_alone(length)]
+        rest = [index for index, length in enumerate(lengths) if not self.runs_alone(length)]
+        groups = self.group([lengths[index] for index in rest])
+        return alone + [[rest[place] for place in group] for group in groups]
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -77,8 +125,8 @@ class Engine(ABC):
         """Each batch's outputs."""
 
     @abstractmethod
-    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
-        """The rows of each batch, by their index."""
+    def group(self, lengths: Sequence[int]) -> list[list[int]]:
+        """As `batches`, for rows that may share one."""
 
     @abstractmethod
     def computed(self, lengths: Sequence[int]) -> int:

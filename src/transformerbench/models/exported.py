@@ -13,9 +13,10 @@ import torch
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import Message, UnsupportedModelError, is_out_of_memory
-from transformerbench.models.batching import pad
 from transformerbench.models.engine import Options
-from transformerbench.models.padded import Padded, Pooled, Sorted
+from transformerbench.models.lengths import restoring
+from transformerbench.models.padded import Padded, Sorted
+from transformerbench.models.pooled import Pooled, padded_inputs
 
 NEEDED = ("onnx", "onnxruntime", "onnxscript")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -69,16 +70,17 @@ class Exported(Sorted):
         plain = Padded(
             self.model, 2, Options("fp32" if dtype == "int8" else dtype, self.options.attention)
         )
-        example = plain.inputs([np.arange(5, 5 + length, dtype=np.int32) for length in (7, 5, 4)])
+        rows = [np.arange(5, 5 + length, dtype=np.int32) for length in (7, 5, 4)]
+        example = padded_inputs(self.model, rows, fixed=True)
         anything = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
         folder.mkdir()
         graph = folder.parent / GRAPH if dtype == "int8" else folder / GRAPH
         try:
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.inference_mode(False), torch.no_grad(), restoring(plain.runs):
                 torch.onnx.export(
-                    Pooled(plain.runs),
+                    Pooled(plain.runs, self.options.pooling),
                     f=graph,
-                    kwargs={name: tensor.clone() for name, tensor in example.items()},
+                    kwargs={name: t.to(self.model.device) for name, t in example.items()},
                     dynamic_shapes=dict.fromkeys(example, anything),
                     verbose=False,
                 )
@@ -97,10 +99,14 @@ class Exported(Sorted):
         _ = self.session
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+        names = [given.name for given in self.session.get_inputs()]
         for batch in batches:
-            padded = pad(batch, self.model.config.pad_token_id or 0)
-            (output,) = self.session.run(None, {name: t.numpy() for name, t in padded.items()})
+            padded = padded_inputs(self.model, batch, fixed=True)
+            (output,) = self.session.run(None, {name: padded[name].numpy() for name in names})
             yield torch.from_numpy(output)
+
+    def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
+        return super().plainly(rows).cpu()  # where the session's outputs are
 
 
 def _int8_sums_overflow() -> bool:

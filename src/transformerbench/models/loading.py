@@ -1,5 +1,9 @@
 """Loading a model in fp32, with pretrained or seeded random weights."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import signature
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,6 +12,7 @@ import transformers
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
     AutoModel,
     AutoModelForSequenceClassification,
@@ -15,11 +20,13 @@ from transformers import (
 )
 
 from transformerbench.errors import UnsupportedModelError, UserError
-from transformerbench.models.config import explaining_remote_code, load_config
+from transformerbench.models.adapters import adapter_in
+from transformerbench.models.config import DECODES_ITS_INPUT, explaining_remote_code, load_config
 
 # A model is loaded in fp32. Inference may convert it to these, and training may autocast to them.
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 DEFAULT_INIT_STD = 0.02
+NO_TOKEN = -1
 
 transformers.logging.disable_progress_bar()
 
@@ -29,9 +36,29 @@ def load_encoder(
 ) -> PreTrainedModel:
     """The model without a head, ready to give hidden states."""
     config = load_config(folder, remote_code)
-    model = _load(AutoModel, folder, config, random_weights, seed, remote_code)
+    model = _load(
+        _body_class(config, remote_code), folder, config, random_weights, seed, remote_code
+    )
+    if _needs_decoder_input(model):
+        model = cast(PreTrainedModel, model.get_encoder())
     torch.nn.Module.to(model, device).eval()
     return model
+
+
+def _body_class(config: Any, remote_code: bool) -> Any:
+    """AutoModel may have parts that the checkpoint lacks, such as the decoder of a T5 encoder."""
+    name = (config.architectures or [""])[0]
+    bare = name.endswith("Model") and not name.endswith(("HeadModel", "HeadsModel"))
+    if config.model_type == "funnel" and name.endswith(("SequenceClassification", "Choice")):
+        name, bare = "FunnelBaseModel", True
+    if not bare or (remote_code and getattr(config, "auto_map", None)):
+        return AutoModel
+    return getattr(transformers, name, AutoModel)
+
+
+def _needs_decoder_input(model: PreTrainedModel) -> bool:
+    has_decoder = "decoder_input_ids" in signature(model.forward).parameters
+    return has_decoder and model.config.model_type not in DECODES_ITS_INPUT
 
 
 def load_trained(
@@ -42,20 +69,52 @@ def load_trained(
     if head == "CausalLM":
         if not _generates(config, remote_code):
             raise UnsupportedModelError("the checkpoint has no head for generating text")
-    else:
-        if not any(kind.endswith(head) for kind in getattr(config, "architectures", None) or []):
-            raise UnsupportedModelError("the checkpoint has no head for classification")
-        name_padding(config)
+    elif not random_weights and (adapter := adapter_in(folder)) and adapter.head_outputs():
+        config.num_labels = adapter.head_outputs()
+    elif not any(kind.endswith(head) for kind in getattr(config, "architectures", None) or []):
+        raise UnsupportedModelError("the checkpoint has no head for classification")
     auto = getattr(transformers, f"AutoModelFor{head}")
     model = _load(auto, folder, config, random_weights, seed, remote_code, new_head=False)
+    if head != "CausalLM" and not is_token(
+        model.config, model.config.get_text_config().pad_token_id
+    ):
+        _pad_with_no_token(model)
     torch.nn.Module.to(model, device).eval()
     return model
+
+
+def _pad_with_no_token(model: PreTrainedModel) -> None:
+    """A decoder's head reads the last token that is not padding, so no real id may stand for that.
+
+    The head sees `NO_TOKEN`. The body sees id 0 in its place, which the attention mask hides.
+    """
+    model.config.pad_token_id = model.config.get_text_config().pad_token_id = NO_TOKEN
+    model.base_model.register_forward_pre_hook(_replace_no_token, with_kwargs=True)
+
+
+def _replace_no_token(
+    _: object, given: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if given:
+        return (given[0].clamp(min=0), *given[1:]), named
+    return given, named | {"input_ids": named["input_ids"].clamp(min=0)}
+
+
+def is_token(config: Any, token: int | None) -> bool:
+    size = getattr(config.get_text_config(), "vocab_size", None) or math.inf
+    return token is not None and 0 <= token < size
+
+
+def padding_id(model: PreTrainedModel) -> int:
+    named = getattr(model.config.get_text_config(), "pad_token_id", None)
+    for_head = named == NO_TOKEN and model.base_model is not model
+    return cast(int, named) if for_head or is_token(model.config, named) else 0
 
 
 def _generates(config: Any, remote_code: bool) -> bool:
     if remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
         return True
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         return False
     # Encoders such as BERT have a causal class too, which only a decoder's config may use.
     if type(config) in MODEL_FOR_MASKED_LM_MAPPING:
@@ -82,6 +141,10 @@ def load_classifier(
 ) -> PreTrainedModel:
     """The model under a new classification layer, read afresh from disk on every call."""
     config = load_config(folder, remote_code)
+    if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        raise UnsupportedModelError(
+            f"a {config.model_type} classifier is an encoder-decoder, which cannot be trained here"
+        )
     own = getattr(config, "auto_map", {}) if remote_code else {}
     stock = type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
     # A stock classifier would put the stock body in place of the model's own.
@@ -132,6 +195,17 @@ def _renew_last_layer(model: PreTrainedModel, classes: int, seed: int) -> None:
                 torch.nn.init.zeros_(layer.bias)
 
 
+@contextmanager
+def _without_load_report() -> Iterator[None]:
+    """It would call a head random that an adapter is about to fill. `_load` checks the same."""
+    before = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(before)
+
+
 def _load(
     auto: Any,
     folder: Path,
@@ -144,15 +218,20 @@ def _load(
     transformers.set_seed(seed)
     # Left alone, Transformers would keep the precision that the checkpoint was saved in.
     options = {"dtype": torch.float32, "trust_remote_code": remote_code}
-    with explaining_remote_code():
+    with explaining_remote_code(), _without_load_report():
         if random_weights:
-            return cast(PreTrainedModel, auto.from_config(config, **options))
+            if hasattr(auto, "from_config"):
+                return cast(PreTrainedModel, auto.from_config(config, **options))
+            return cast(PreTrainedModel, auto._from_config(config, dtype=torch.float32))
         model, loaded = auto.from_pretrained(
             folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
         )
     # Transformers fills what a checkpoint lacks with random numbers. Only a head may be new.
     body = "" if model.base_model is model else f"{model.base_model_prefix}."
     absent = [*loaded["missing_keys"], *(key for key, *_ in loaded["mismatched_keys"])]
+    if adapter := adapter_in(folder):
+        adapter.merge_into(model, with_head=not new_head)
+        absent = [key for key in absent if key not in adapter.shapes]
     if not new_head and any(not key.startswith(body) or "pooler" in key for key in absent):
         raise UnsupportedModelError("the checkpoint lacks the weights of its head")
     if absent := sorted(key for key in absent if key.startswith(body) and "pooler" not in key):

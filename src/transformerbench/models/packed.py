@@ -13,11 +13,19 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.batching import blaming_the_model, position_ids, replaced_attention
+from transformerbench.models.batching import (
+    blaming_the_model,
+    check_replaceable,
+    position_ids,
+    replaced_attention,
+)
 from transformerbench.models.config import first_position
-from transformerbench.models.engine import Engine, by_length, classifies
+from transformerbench.models.engine import Engine, by_length
+from transformerbench.models.loading import padding_id
+from transformerbench.models.pooled import classifies
+from transformerbench.models.pooling import pool_packed
 from transformerbench.models.variants import variant_for
 from transformerbench.models.varlen import ATTENTION, Bounds, Route, best_route, working_route
 
@@ -26,10 +34,16 @@ TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
 
 
 class Packed(Engine):
-    @cached_property
-    def runs(self) -> PreTrainedModel:
+    def check_support(self) -> None:
         if self.options.attention == "eager":
             raise UnsupportedModelError("the packed engine has only fused attention")
+        if self.model.config.is_encoder_decoder:
+            raise UnsupportedModelError("the packed engine runs no encoder-decoder models")
+        check_replaceable(self.model)
+
+    @cached_property
+    def runs(self) -> PreTrainedModel:
+        self.check_support()
         return variant_for(self, fused=True)
 
     @cached_property
@@ -46,7 +60,7 @@ class Packed(Engine):
     def budget(self) -> int:
         return TOKEN_BUDGET[self.model.device.type]
 
-    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
+    def group(self, lengths: Sequence[int]) -> list[list[int]]:
         batches: list[list[int]] = []
         tokens = 0
         for index in by_length(lengths):
@@ -68,25 +82,28 @@ class Packed(Engine):
         model, lengths = self.runs, np.array([len(row) for row in rows])
         first, owners = first_position(model.config), np.repeat(np.arange(len(rows)), lengths)
         starts = np.r_[0, np.cumsum(lengths)]
+        tokens = np.concatenate(rows)
         arrays = [
-            np.concatenate(rows),
+            token_ids(tokens),
+            segment_ids(tokens),
+            is_pooled(tokens),
             np.concatenate([position_ids(first, row) for row in rows]),
             owners,
             np.arange(starts[-1]) - starts[owners],
             starts,
         ]
-        ids, positions, owner, column, ends = _to_device(arrays, model.device)
+        ids, segments, pooled, positions, owner, column, ends = _to_device(arrays, model.device)
         runs = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
         output = model.base_model(
             input_ids=ids[None],
             position_ids=positions[None],
             packed_bounds=Bounds(runs, ends.int(), self.route),
+            **({"token_type_ids": segments[None]} if arrays[1].any() else {}),
         )
         hidden_states = output.last_hidden_state[0]
         if not classifies(model):
-            sums = hidden_states.new_zeros(len(rows), hidden_states.shape[-1], dtype=torch.float32)
-            return torch.as_tensor(
-                sums.index_add_(0, owner, hidden_states.float()) / ends.diff()[:, None]
+            return pool_packed(
+                self.options.pooling, hidden_states, pooled, owner, column, len(rows)
             )
 
         def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
@@ -94,9 +111,7 @@ class Packed(Engine):
             return whole.index_put_((owner, column), values)
 
         output.last_hidden_state = padded(hidden_states, 0)
-        return _head(
-            model, output, padded(ids, model.config.pad_token_id), padded(torch.ones_like(ids), 0)
-        )
+        return _head(model, output, padded(ids, padding_id(model)), padded(torch.ones_like(ids), 0))
 
 
 def _to_device(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:

@@ -10,9 +10,9 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.batching import pad
 from transformerbench.models.config import position_limit
-from transformerbench.models.engine import Engine, by_length, classifies
+from transformerbench.models.engine import Engine, by_length
+from transformerbench.models.pooled import Pooled, padded_inputs
 from transformerbench.models.variants import variant_for
 
 NARROWEST = 8  # of a compiled batch, in tokens
@@ -21,35 +21,13 @@ CALLS_TO_RECORD = 3  # of a shape, until its CUDA graph is replayed
 MOST_GRAPHS = 256  # all engines of a process compile the same function
 
 
-class Pooled(torch.nn.Module):
-    """A padded batch in, each row's output out."""
-
-    def __init__(self, model: PreTrainedModel) -> None:
-        super().__init__()
-        self.model, self.classifies = model, classifies(model)
-        self.training = False
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        output = self.model(input_ids=input_ids, attention_mask=attention_mask)
-        if self.classifies:
-            return torch.as_tensor(output.logits.float())
-        mask = attention_mask.unsqueeze(-1)
-        return torch.as_tensor((output.last_hidden_state.float() * mask).sum(1) / mask.sum(1))
-
-
 class Padded(Engine):
     @cached_property
     def runs(self) -> PreTrainedModel:
         return variant_for(self, fused=False)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        pooled = Pooled(self.runs)
-        return (pooled(**self.inputs(batch)) for batch in batches)
-
-    def inputs(self, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
-        width = self.width(max(map(len, rows)))
-        padded = pad(rows, self.model.config.pad_token_id or 0, width=width)
-        return {name: tensor.to(self.model.device) for name, tensor in padded.items()}
+        return map(self.plainly, batches)
 
     def width(self, longest: int) -> int:
         return longest
@@ -57,7 +35,7 @@ class Padded(Engine):
     def order(self, lengths: Sequence[int]) -> list[int]:
         return list(range(len(lengths)))
 
-    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
+    def group(self, lengths: Sequence[int]) -> list[list[int]]:
         order, size = self.order(lengths), self.batch_size
         return [order[start : start + size] for start in range(0, len(order), size)]
 
@@ -71,7 +49,7 @@ class Sorted(Padded):
 
 
 class Single(Padded):
-    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
+    def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return [[index] for index in range(len(lengths))]
 
 
@@ -91,7 +69,7 @@ class Compiled(Sorted):
         limits = torch.compiler.config
         limits.recompile_limit = max(limits.recompile_limit, MOST_GRAPHS)
         mode = "reduce-overhead" if device == "cuda" else None
-        return torch.compile(Pooled(self.runs), dynamic=True, mode=mode)
+        return torch.compile(Pooled(self.runs, self.options.pooling), dynamic=True, mode=mode)
 
     @cached_property
     def warmed_up(self) -> set[object]:
@@ -100,14 +78,15 @@ class Compiled(Sorted):
     def width(self, longest: int) -> int:
         step = max(NARROWEST, 2 ** (longest - 1).bit_length() // 2 // WIDTHS_PER_DOUBLING)
         rounded = -(-longest // step) * step
-        return min(rounded, position_limit(self.model.config) or rounded)
+        most = min(filter(None, (rounded, position_limit(self.model.config), self.longest_batched)))
+        return max(longest, most)
 
     def prepare(self, rows: Sequence[Row]) -> None:
         """A GPU records every shape. A CPU compiles twice: for a batch, and for a single row."""
         lengths, cuda = [len(row) for row in rows], self.model.device.type == "cuda"
         for batch in reversed(self.batches(lengths)):
             shape = (len(batch), self.width(lengths[batch[0]])) if cuda else len(batch) > 1
-            if shape in self.warmed_up:
+            if shape in self.warmed_up or self.runs_alone(lengths[batch[0]]):
                 continue
             for _ in range(CALLS_TO_RECORD if cuda else 1):
                 self([rows[index] for index in batch])
@@ -116,4 +95,6 @@ class Compiled(Sorted):
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         for batch in batches:
             torch.compiler.cudagraph_mark_step_begin()
-            yield self.compiled(**self.inputs(batch)).clone()  # a graph reuses its output
+            inputs = padded_inputs(self.model, batch, self.width(max(map(len, batch))), fixed=True)
+            inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+            yield self.compiled(**inputs).clone()  # a graph reuses its output

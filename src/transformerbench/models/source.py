@@ -1,18 +1,26 @@
 """A model's exact identity, and the folder that holds its files."""
 
+import tempfile
+from functools import cache
+from glob import escape
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
+from transformerbench.models.recipe import Module, has_recipe, listed_modules
 from transformerbench.pipeline.files import digest, file_sha256
 
-SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken"]
+SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.spm"]
 CODE_FILES = ["*.py"]
 # In order of preference. A repository often holds both, and one is enough.
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
-WHOLE_WEIGHTS = ["model.safetensors", "pytorch_model.bin"]
+ADAPTER_WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]
+WHOLE_WEIGHTS = ["model.safetensors", "pytorch_model.bin", *ADAPTER_WEIGHTS]
 VOCABULARIES = ["tokenizer.json", "vocab.*", "*.model"]
+TOKENIZER_FILES = [*VOCABULARIES, "merges.txt", "tokenizer_config.json", "*tokens*.json"]
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_FOLDER = "transformerbench_adapter"  # within the folder that `fetch` returns
 
 
 class ModelPin(BaseModel):
@@ -23,22 +31,65 @@ class ModelPin(BaseModel):
     revision: str
     random_weights: bool
     remote_code: bool = False
+    adapter: bool = False
+    base: "ModelPin | None" = None  # of an adapter that does not lie beside its base's weights
+    modules: list[Module] | None = None  # that modules.json lists; `None` if that is not known
+    follows_recipe: bool = False  # whether this job computes the recipe's embeddings
+
+    @property
+    def recipe_modules(self) -> list[Module]:
+        """An adapter that has no recipe of its own takes its base's."""
+        return self.modules or (self.base.recipe_modules if self.base else [])
+
+    @property
+    def has_recipe(self) -> bool:
+        return has_recipe(self.recipe_modules)
+
+    def for_task(self, task: str) -> "ModelPin":
+        follows = task == "embeddings" and self.has_recipe
+        base = self.base and self.base.for_task(task)
+        return self.model_copy(update={"follows_recipe": follows, "base": base})
 
     def fetch(self, weights: bool) -> Path:
-        """The model's folder. A hub model is downloaded once, into the hub's own cache."""
+        """A folder with the model's config, tokenizer and weights at its top, and any adapter in
+        `ADAPTER_FOLDER`. A hub model is downloaded once, into the hub's own cache.
+        """
+        own = self._own_folder(weights and not self.random_weights)
+        inner = self.modules[0].path if self.modules else ""
+        if not (inner or self.adapter):
+            return own
+        base = [self.base.fetch(weights)] if self.base else []
+        return Path(_linked(_overlay([*base, own, own / inner])).name)
+
+    def _own_folder(self, weights: bool) -> Path:
         if self.folder is not None:
             if folder_revision(self.folder, self.remote_code) != self.revision:
                 raise UserError(f"{self.folder} changed during the run. Run again.")
             return self.folder
-        settings = _settings_files(self.remote_code)
+        settings, inner = _settings_files(self.remote_code), ""
         folder = self._cached() or self._download(settings)
-        if not weights or self.random_weights or any((folder / f).exists() for f in WHOLE_WEIGHTS):
-            return folder
-        for pattern in WEIGHT_FILES:
+        for position, module in enumerate(self.modules or []):
+            if position == 0 and module.path:
+                inner = module.path
+                self._download(settings, inner)
+            elif position and self.follows_recipe and module.kind != "Normalize":
+                if not (folder / module.path / "config.json").exists():
+                    self._download(["config.json"], module.path)
+                if weights and module.kind in ("Dense", "LayerNorm"):
+                    self._fetch_weights(folder, module.path, WEIGHT_FILES)
+        if weights:
+            self._fetch_weights(folder, inner, ADAPTER_WEIGHTS if self.adapter else WEIGHT_FILES)
+        return folder
+
+    def _fetch_weights(self, folder: Path, within: str, patterns: list[str]) -> None:
+        if any(any((folder / within).glob(name)) for name in WHOLE_WEIGHTS):
+            return
+        for pattern in patterns:
             # A download caches the repository's list of files. From then on, the hub's client
             # refuses offline use unless every settings file on that list is in the cache.
-            if any(self._download([*settings, pattern]).glob(pattern)):
-                return folder
+            self._download([*_settings_files(self.remote_code), pattern], within)
+            if any((folder / within).glob(pattern)):
+                return
         raise UserError(f"{self.repository} holds no weights for PyTorch.")
 
     def _cached(self) -> Path | None:
@@ -47,20 +98,24 @@ class ModelPin(BaseModel):
             folder = self._download(SETTINGS_FILES, from_cache=True)
         except UserError:
             return None
-        has_vocabulary = any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
-        whole = has_vocabulary and (folder / "tokenizer_config.json").exists()
+        whole = _holds_tokenizer(folder) and (folder / "tokenizer_config.json").exists()
         return folder if whole and not self.remote_code else None
 
-    def _download(self, patterns: list[str], from_cache: bool = False) -> Path:
+    def download_settings(self) -> Path:
+        """Also those that a cache lacks because Transformers alone has filled it."""
+        return self._download(_settings_files(self.remote_code))
+
+    def _download(self, patterns: list[str], within: str = "", from_cache: bool = False) -> Path:
         from huggingface_hub import errors, snapshot_download  # slow, and planning needs neither
 
+        inside = f"{escape(within)}/" if within else ""
         try:
             return Path(
                 snapshot_download(
                     str(self.repository),
                     revision=self.revision,
-                    allow_patterns=patterns,
-                    ignore_patterns=["*/*"],
+                    allow_patterns=[inside + pattern for pattern in patterns],
+                    ignore_patterns=[f"{inside}*/*"],
                     local_files_only=from_cache,
                 )
             )
@@ -70,11 +125,44 @@ class ModelPin(BaseModel):
             ) from error
 
 
+def _overlay(layers: list[Path]) -> tuple[tuple[str, Path], ...]:
+    """The files of several folders by name. A later folder's file wins.
+
+    The adapter is set apart, because Transformers would otherwise load it by rules of its own.
+    """
+    targets: dict[str, Path] = {}
+    for layer in layers:
+        files = {path.name: path.resolve() for path in layer.iterdir()}
+        own_tokenizer = _holds_tokenizer(layer)
+        targets = {
+            name: path
+            for name, path in targets.items()
+            if not (own_tokenizer and any(map(Path(name).match, TOKENIZER_FILES)))
+        }
+        targets |= {name: path for name, path in files.items() if not name.startswith("adapter_")}
+        if ADAPTER_CONFIG in files:
+            targets[ADAPTER_FOLDER] = layer.resolve()
+    return tuple(targets.items())
+
+
+@cache  # which also keeps the folder until the process ends
+def _linked(targets: tuple[tuple[str, Path], ...]) -> tempfile.TemporaryDirectory[str]:
+    linked = tempfile.TemporaryDirectory(prefix="transformerbench-model-")
+    for name, path in targets:
+        Path(linked.name, name).symlink_to(path)
+    return linked
+
+
+def _holds_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
+
+
 def _settings_files(remote_code: bool) -> list[str]:
     return SETTINGS_FILES + CODE_FILES if remote_code else SETTINGS_FILES
 
 
 def folder_revision(folder: Path, remote_code: bool = False) -> str:
-    patterns = _settings_files(remote_code) + WEIGHT_FILES
-    files = {path for pattern in patterns for path in folder.glob(pattern)}
-    return digest({path.name: file_sha256(path) for path in files if path.is_file()})
+    patterns = _settings_files(remote_code) + WEIGHT_FILES + ADAPTER_WEIGHTS
+    places = {folder, *(folder / module.path for module in listed_modules(folder))}
+    files = {path for place in places for pattern in patterns for path in place.glob(pattern)}
+    return digest({p.relative_to(folder).as_posix(): file_sha256(p) for p in files if p.is_file()})

@@ -1,75 +1,140 @@
-"""Turning texts into one model's token ids."""
+"""Turning texts, or pairs of texts, into one model's token ids."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from transformers import AutoTokenizer
 
-from transformerbench.data.tokens import Row, Tokens
+from transformerbench.data.examples import Text, joined
+from transformerbench.data.tokens import NOT_POOLED, SEGMENT_SHIFT, Row, Tokens, token_ids
 from transformerbench.errors import UserError
-from transformerbench.models.config import explaining_remote_code, load_config, position_limit
+from transformerbench.models.config import (
+    explaining_remote_code,
+    has_segments,
+    is_cross_encoder,
+    load_config,
+    position_limit,
+)
+from transformerbench.models.recipe import NO_RECIPE, Recipe
+from transformerbench.models.source import ADAPTER_FOLDER
 
 NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, remote_code: bool = False) -> None:
+    """`recipe` brings a length limit and prompts of its own."""
+
+    def __init__(self, folder: Path, remote_code: bool = False, recipe: Recipe = NO_RECIPE) -> None:
         whole = load_config(folder, remote_code)
-        config = whole.get_text_config()
+        config, self.recipe = whole.get_text_config(), recipe
         self.own_code_unused = not remote_code and "AutoModel" in getattr(whole, "auto_map", {})
+        self.cross_encoder = is_cross_encoder(whole)
         with explaining_remote_code():
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=remote_code)
         # Without its files, a tokenizer still loads, and turns every word into "unknown".
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise UserError(f"{folder} holds no tokenizer. Save the tokenizer into it too.")
         self.vocabulary = getattr(config, "vocab_size", None)
-        limit = min(int(self.tokenizer.model_max_length), position_limit(whole) or NO_STATED_LIMIT)
+        self.adapted = (folder / ADAPTER_FOLDER).is_dir()  # an adapter may add to the vocabulary
+        self.segments = has_segments(config) and "token_type_ids" in self.tokenizer("a")
+        limit = recipe.max_length or int(self.tokenizer.model_max_length)
+        # Rotary positions have no table to run out of, so a recipe may go beyond the config.
+        if not (recipe.max_length and getattr(config, "rope_parameters", None)):
+            limit = min(limit, position_limit(whole) or NO_STATED_LIMIT)
         self.limit = limit if limit < NO_STATED_LIMIT else None
 
-    def encode(self, texts: Sequence[str]) -> Tokens:
-        rows = self._ids(texts, self.limit)
+    def limit_with(self, max_length: int | None) -> int | None:
+        return min(filter(None, (self.limit, max_length)), default=None)
+
+    def encode(
+        self, texts: Sequence[Text], max_length: int | None = None, prompt_name: str | None = None
+    ) -> Tokens:
+        """Rows are truncated to `max_length` or the model's limit, whichever is shorter."""
+        prompt = self.recipe.prompt(prompt_name)
+        rows, segments = self._ids(texts, self.limit_with(max_length), prompt)
         lengths = np.fromiter(map(len, rows), np.int32)
         if not lengths.all():
-            empty = texts[int(lengths.argmin())]
+            empty = joined(texts[int(lengths.argmin())])
             raise UserError(f"The text {empty[:80]!r} gives no tokens. Remove its row.")
         ids = np.fromiter(chain.from_iterable(rows), np.int32)
-        if self.vocabulary and ids.max() >= self.vocabulary:
+        if self.vocabulary and ids.max() >= self.vocabulary and not self.adapted:
             raise UserError(
                 f"The tokenizer gives the id {ids.max()}, but the model knows only "
                 f"{self.vocabulary:,} tokens. They do not belong together."
             )
+        if self.segments:
+            ids |= np.fromiter(chain.from_iterable(segments), np.int32) << SEGMENT_SHIFT
+        if prompt and not self.recipe.pools_prompt:
+            starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
+            ids[np.arange(len(ids)) - starts < self._prompt_length(prompt)] |= NOT_POOLED
         return Tokens(ids, lengths)
 
-    def truncate(self, rows: Sequence[Row], limit: int) -> list[Row]:
-        """As if they had been encoded under `limit`: the special tokens at both ends stay."""
-        special = self.tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-        ahead, behind = special.index(0), special[::-1].index(0)
-        if limit <= ahead + behind:
-            raise UserError(f"A length of {limit} leaves no room beside the special tokens.")
-        start = ahead if self.tokenizer.truncation_side == "left" else limit - behind
-        return [np.delete(row, slice(start, start + max(0, len(row) - limit))) for row in rows]
+    def rows(
+        self, texts: Sequence[Text], max_length: int | None = None, prompt_name: str | None = None
+    ) -> list[Row]:
+        return self.encode(texts, max_length, prompt_name).rows(range(len(texts)))
 
-    def untruncated_lengths(self, texts: Sequence[str], tokens: Tokens) -> list[int]:
+    def truncate(self, rows: Sequence[Row], texts: Sequence[Text], limit: int | None) -> list[Row]:
+        """Longer rows are tokenized again, since only the tokenizer knows what it would keep."""
+        return [
+            self.rows([text], limit)[0] if limit and len(row) > limit else row
+            for row, text in zip(rows, texts, strict=True)
+        ]
+
+    def random_rows(self, lengths: Sequence[int]) -> list[Row]:
+        """Seeded rows of ordinary tokens between the usual special ones, at least one in each."""
+        encoded = self.tokenizer("a", return_special_tokens_mask=True)
+        ids, special = encoded["input_ids"], encoded["special_tokens_mask"]
+        ahead = special.index(0) if 0 in special else len(special) // 2
+        behind = len(ids) - special[::-1].index(0) if 0 in special else ahead
+        known = np.arange(min(len(self.tokenizer), self.vocabulary or NO_STATED_LIMIT))
+        ordinary, generator = (
+            np.setdiff1d(known, self.tokenizer.all_special_ids),
+            np.random.default_rng(0),
+        )
+        added = ahead + len(ids) - behind
+        drawn = (generator.choice(ordinary, max(1, length - added)) for length in lengths)
+        return [np.array([*ids[:ahead], *middle, *ids[behind:]], np.int32) for middle in drawn]
+
+    def untruncated_lengths(self, texts: Sequence[Text], tokens: Tokens) -> list[int]:
         """Only the rows that reach the limit are tokenized again."""
         lengths: list[int] = tokens.lengths.tolist()
         if full := [i for i, length in enumerate(lengths) if length == self.limit]:
-            for i, row in zip(full, self._ids([texts[i] for i in full], None), strict=True):
+            rows, _ = self._ids([texts[i] for i in full], None, self.recipe.prompt())
+            for i, row in zip(full, rows, strict=True):
                 lengths[i] = len(row)
         return lengths
 
     def count_unknown(self, tokens: Tokens) -> int:
         unknown = self.tokenizer.unk_token_id
-        return 0 if unknown is None else int((tokens.ids == unknown).sum())
+        return 0 if unknown is None else int((token_ids(tokens.ids) == unknown).sum())
 
-    def _ids(self, texts: Sequence[str], limit: int | None) -> list[list[int]]:
-        encoded = self.tokenizer(
-            list(texts),
-            truncation=bool(limit),
-            max_length=limit,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-        )
-        return list(encoded["input_ids"])
+    def _prompt_length(self, prompt: str) -> int:
+        """With any special tokens ahead of it."""
+        (ids,), _ = self._ids([prompt], self.limit, "")
+        return len(ids) - (ids[-1] in self.tokenizer.all_special_ids)
+
+    def _ids(
+        self, texts: Sequence[Text], limit: int | None, prompt: str
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        """Each row's token ids and, if the model takes them, its segment ids."""
+        ids, segments = [], []
+        for paired, same in groupby(texts, lambda text: not isinstance(text, str)):
+            if limit and limit < self.tokenizer.num_special_tokens_to_add(paired) + 1 + paired:
+                raise UserError(f"A length of {limit} leaves no room beside the special tokens.")
+            prepared = [self.recipe.prepared(text, prompt) for text in same]
+            columns: Any = map(list, zip(*prepared, strict=True))
+            encoded = self.tokenizer(
+                *columns,
+                truncation=bool(limit),
+                max_length=limit,
+                return_attention_mask=False,
+                return_token_type_ids=self.segments,
+                verbose=False,
+            )
+            ids += encoded["input_ids"]
+            segments += encoded.get("token_type_ids", [])
+        return ids, segments

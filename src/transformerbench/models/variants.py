@@ -37,6 +37,8 @@ def variant_for(engine: Engine, fused: bool) -> PreTrainedModel:
     variant = Variant(
         "fp32" if options.dtype == "tf32" else options.dtype, options.attention, fused
     )
+    if options.alone:
+        _made.pop(engine.model, None)  # its copies would keep the fp32 weights alive
     with torch.inference_mode(False):
         return (convert if options.alone else variant_of)(engine.model, variant)
 
@@ -55,14 +57,13 @@ def variant_of(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
 
 @torch.no_grad()
 def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
-    """In place. As when a model is loaded in half precision, its buffers stay as they are."""
+    """In place."""
     if variant.attention == "eager":
         model.set_attn_implementation("eager")
         if model.config._attn_implementation != "eager":
             raise UnsupportedModelError(f"{model.config.model_type} models keep their attention")
     if variant.dtype in HALVES:
-        for weight in model.parameters():
-            weight.data = weight.data.to(HALVES[variant.dtype])
+        _halve(model, HALVES[variant.dtype], variant.fused)
     if variant.fused or variant.dtype == "int8":
         make: LayerFactory = Int8Linear if variant.dtype == "int8" else FloatLinear
         # A head is small, and loses most by rounding.
@@ -72,6 +73,24 @@ def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
         if variant.dtype == "int8" and not replaced:
             raise UnsupportedModelError("the model has no plain linear layers to hold in int8")
     return model
+
+
+def _halve(model: PreTrainedModel, dtype: torch.dtype, fused: bool) -> None:
+    """As when the model is loaded in `dtype`: what its authors keep in fp32 stays so."""
+    overflows = dtype == torch.float16 and not fused  # fused layers take one dtype
+    kept = set(model._keep_in_fp32_modules or ()) if overflows else set()
+    for name, weight in model.named_parameters():
+        if kept.isdisjoint(name.split(".")):
+            weight.data = weight.data.to(dtype)
+    buffers = model.named_buffers(remove_duplicate=False)
+    # Rotary frequencies always stay in fp32. Of other buffers, only the model's code can say.
+    if floats := [n for n, values in buffers if values.is_floating_point() and "freq" not in n]:
+        with torch.device("meta"):
+            loaded = type(model)._from_config(copy.deepcopy(model.config), dtype=dtype)
+        for name in floats:
+            owner, _, field = name.rpartition(".")
+            converted = model.get_buffer(name).to(loaded.get_buffer(name).dtype)
+            setattr(model.get_submodule(owner), field, converted)
 
 
 def _is_linear(module: object) -> bool:

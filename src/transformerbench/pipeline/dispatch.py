@@ -201,11 +201,11 @@ class Dispatcher:
 def fetch_models(due: list[Job]) -> None:
     """For nodes that have no network."""
     wanted = {
-        (pin.repository, pin.revision, pin.random_weights, job.step.needs_weights): pin
+        (pin.model_dump_json(), job.step.needs_weights): pin
         for job in due
-        if (pin := job.spec.model) and pin.repository
+        if (pin := job.spec.model) and (pin.repository or pin.base)
     }
-    for (*_, weights), pin in wanted.items():
+    for (_, weights), pin in wanted.items():
         pin.fetch(weights)
 
 

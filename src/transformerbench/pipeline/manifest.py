@@ -75,6 +75,8 @@ class ModelNote(BaseModel):
     random_weights: bool
     remote_code: bool = False
     on_hub: bool = False
+    has_recipe: bool = False  # of sentence-transformers
+    recipe_unknown: bool = False  # neither the cache nor the hub could say
 
 
 class EpochPlan(BaseModel):

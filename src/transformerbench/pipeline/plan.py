@@ -24,7 +24,7 @@ from transformerbench.study.settings import Section
 
 WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
-TOKENIZERS = ("numpy", "tokenizers", "transformers")
+TOKENIZERS = ("numpy", "sentencepiece", "tokenizers", "transformers")
 ANALYSERS = ("numpy", "pandas", "scikit-learn", "scipy")
 RENDERERS = ("jinja2", "markupsafe", "matplotlib", "pyyaml", "weasyprint")
 
@@ -103,7 +103,7 @@ class Plan:
         self._entered: set[tuple[str | None, ...]] = set()
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
-        self._code: dict[str, dict[str, Any]] = {}  # by step
+        self._code: dict[tuple[str, bool], dict[str, Any]] = {}  # by step, and if with an adapter
 
         self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for experiment in experiments:
@@ -176,19 +176,25 @@ class Plan:
             self._needs[entry.record] = entry.needs
         return self.jobs[key]
 
-    def subjects(self, section: Section) -> Iterator[Subject]:
-        """Each dataset, model and device of a section. This plans the tokens that they need."""
+    def subjects(self, section: Section, tasks: Mapping[str, str] = {}) -> Iterator[Subject]:
+        """Each dataset, model and device of a section. This plans the tokens that they need.
+
+        `tasks` is by model. For `embeddings`, a model's recipe has its own limit and prompt.
+        """
         study = self.study
         for dataset, model in product(study.datasets_of(section), study.models_of(section)):
-            tokens = self.tokens(dataset.name, model.name)
+            tokens = self.tokens(dataset.name, model.name, tasks.get(model.name, ""))
             inputs = {"examples": self.examples[dataset.name], "tokens": tokens}
             for target in self.targets:
                 yield Subject(dataset.name, model.name, target, inputs)
 
-    def tokens(self, dataset: str, model: str) -> Path:
-        pin = self.lock.models[model].model_copy(update={"random_weights": False})
+    def tokens(self, dataset: str, model: str, task: str = "") -> Path:
+        pin = self.lock.models[model].for_task(task).model_copy(update={"random_weights": False})
+        settings = {"task": task} if pin.follows_recipe else {}
         inputs = {"examples": self.examples[dataset]}
-        job = self.add(TOKENIZE, dataset=dataset, model=model, pin=pin, inputs=inputs)
+        job = self.add(
+            TOKENIZE, settings=settings, dataset=dataset, model=model, pin=pin, inputs=inputs
+        )
         return self._data_file(job, files.TOKENS)
 
     def measure_peaks(self, targets: Iterable[Target]) -> None:
@@ -244,11 +250,13 @@ class Plan:
     def _prepare(self, dataset: DatasetSettings) -> Path:
         """Plan the dataset's own jobs, and return the examples that the models get."""
         name, pin, cleaning = dataset.name, self.lock.datasets[dataset.name], dataset.cleaning()
-        settings = {
+        settings: dict[str, Any] = {
             "sha256": pin.sha256,
             "ending": ending_of(pin.path.name),
             "reading": asdict(dataset.reading()),
         }
+        if not dataset.text_pair:  # so that `compare` matches the dataset in older results
+            del settings["reading"]["text_pair"]
         prepare = self.add(PREPARE, dataset=name, settings=settings, source=pin.path)
         inputs = {"examples": self._data_file(prepare, files.EXAMPLES, pin.examples_sha256)}
         stopwords = {k: v for k, v in asdict(cleaning or Cleaning()).items() if "stopwords" in k}
@@ -276,16 +284,19 @@ class Plan:
         return self.jobs.setdefault(job.record.stem, job)
 
     def _spec(self, step: Step, area: Path, **given: Any) -> Spec:
-        if step.name not in self._code:
+        pin: ModelPin | None = given.get("model")
+        adapted = bool(step.needs_weights and pin and pin.adapter)
+        if (step.name, adapted) not in self._code:
             reports = area == files.CURRENT
+            names = (*step.libraries, "peft") if adapted else step.libraries
             if self._pinned and not reports:
-                versions = {n: self._pinned[n] for n in ("python", *sorted(step.libraries))}
+                versions = {n: self._pinned[n] for n in ("python", *sorted(names))}
             else:
-                versions = library_versions(step.libraries)
+                versions = library_versions(names)
             code = code_digest(self.script(step.name), with_messages=reports)
-            self._code[step.name] = {"code": code, "libraries": versions}
+            self._code[step.name, adapted] = {"code": code, "libraries": versions}
             self.lock.libraries |= versions
-        return Spec(step=step.name, area=area, **self._code[step.name], **given)
+        return Spec(step=step.name, area=area, **self._code[step.name, adapted], **given)
 
 
 def all_steps(experiments: Iterable[Experiment]) -> list[Step]:
@@ -318,6 +329,8 @@ def _describe(study: Study, lock: Lock, root: Path) -> Manifest:
                 random_weights=lock.models[model.name].random_weights,
                 remote_code=model.trust_remote_code,
                 on_hub=lock.models[model.name].repository is not None,
+                has_recipe=lock.models[model.name].has_recipe,
+                recipe_unknown=lock.models[model.name].modules is None,
             )
             for model in study.models
         ],

@@ -46,7 +46,7 @@ class Spec(BaseModel):
         left_out: Any = {
             "source": True,
             "must_work": True,
-            "model": {"folder"},
+            "model": {"folder": True, "modules": True, "base": {"folder", "modules"}},
             "inputs": set(self.contents),
         }
         return digest(self.model_dump(mode="json", exclude=left_out))

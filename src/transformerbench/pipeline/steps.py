@@ -128,10 +128,8 @@ def model_size(job: Job) -> ModelSize:
 
 def download_bytes(jobs: Iterable[Job]) -> float:
     """Of the weights that the hub's cache lacks, taken to be in fp32."""
-    pins = (job.spec.model for job in jobs if job.step.needs_weights)
-    wanted = {
-        (p.repository, p.revision) for p in pins if p and p.repository and not p.random_weights
-    }
+    pins = (pin.base or pin for job in jobs if job.step.needs_weights and (pin := job.spec.model))
+    wanted = {(p.repository, p.revision) for p in pins if p.repository and not p.random_weights}
     total = 0.0
     for repository, revision in wanted:
         config = _config(None, repository, revision)
@@ -142,6 +140,7 @@ def download_bytes(jobs: Iterable[Job]) -> float:
 
 def _config_of(pin: ModelPin) -> Path | None:
     """Pinning the model has fetched it."""
+    pin = pin.base or pin
     return _config(pin.folder, pin.repository, pin.revision)
 
 

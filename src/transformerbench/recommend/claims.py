@@ -160,6 +160,9 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     timed = only(TimedRow, evidence.inference)
     text = _serving_speed(row, [other for other in timed if where(other) == where(row)])
     warnings: list[str] = []
+    timed_on, trained_on = evidence.truncation(row.model, row.task), evidence.truncation(row.model)
+    if chosen.training and timed_on.truncated_share != trained_on.truncated_share:
+        warnings.append("timed with the recipe's length limit, which the classifier does not have")
     if not chosen.training:  # otherwise the claim on training has named the model and its data
         text = f"{row.model} on {_place(row, manifest)} with {text}"
         warnings += _data_warnings(row, evidence, manifest)
@@ -271,9 +274,9 @@ def _as_fast(gain: Estimate, baseline: str) -> str:
 def _data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
     if row.dataset in manifest.synthetic_datasets:
         yield "synthetic data"
-    for tokens in evidence.tokens:
-        if tokens.model == row.model and tokens.truncated_share:
-            yield f"the model's length limit truncates {percent(tokens.truncated_share)} of rows"
+    task = row.task if isinstance(row, TimedRow) else ""
+    if share := evidence.truncation(row.model, task).truncated_share:
+        yield f"the model's length limit truncates {percent(share)} of rows"
 
 
 def _missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:

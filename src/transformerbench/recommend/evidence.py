@@ -24,6 +24,7 @@ class Truncation(TableRow):
     dataset: str | None = None
     length_limit: int | None = None
     truncated_share: float | None = None
+    task: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -98,6 +99,11 @@ class Evidence:
             epochs=[row for row in self.epochs if row.dataset == dataset],
             profiles=self.profiles,
         )
+
+    def truncation(self, model: str | None, task: str = "") -> Truncation:
+        """For `embeddings`, a model's recipe may have a length limit of its own."""
+        own = {row.task: row for row in self.tokens if row.model == model}
+        return own.get(task) or own.get(None) or Truncation()
 
 
 def only(kind: type[Kind], rows: Iterable[object]) -> list[Kind]:

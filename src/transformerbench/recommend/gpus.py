@@ -45,7 +45,6 @@ def on_gpus(
     """`gpu_names` is by machine. A measurement on a GPU replaces the prediction for it."""
     chosen = choices[0] if choices else Choice(None, None)
     maxima = {key: required[key] for key in ("max_seconds", "max_cost") if key in required}
-    length_limit = next((row.length_limit for row in evidence.tokens if row.model == model), None)
     alike = [c for c in choices if c.recipe == chosen.recipe and c.row.device == "cuda"]
     best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
     for mode in TOPICS:
@@ -57,6 +56,8 @@ def on_gpus(
             for choice in best_by_machine
             if (row := _row_for(mode, choice))
         ]
+        task = wanted.task if isinstance(wanted, TimedRow) else ""
+        length_limit = evidence.truncation(model, task).length_limit
         measured = {option.gpu for option in options}
         epochs = [
             epoch

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
 from transformerbench.measure.statistics import counted_median
@@ -92,7 +93,9 @@ class TokensRow(JobRow):
     unknown_share: float | None = None
     padding_share: float | None = None
     seconds: float | None = None
+    task: str | None = None  # "embeddings" where the model's recipe made these tokens
     own_code_unused: bool = hidden(False)
+    cross_encoder: bool = hidden(False)
 
 
 TABLES: dict[str, type[TableRow]] = {
@@ -148,12 +151,17 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
             dataset.cleaned_rows, dataset.cleaned_mean_words = cleaned.rows, cleaned.mean_words
             warnings += _about(job, _cleaning_notes(cleaned, dataset))
 
-    for _, job, tokenized in job_results(manifest, "tokenize", Tokenized):
+    token_lengths: dict[object, list[LengthRow]] = {}
+    for entry, job, tokenized in job_results(manifest, "tokenize", Tokenized):
         tokens.append(_tokens_row(job, tokenized))
-        if tokenized:
-            lengths += _length_rows(job, "tokens", tokenized.lengths)
+        tokens[-1].task = entry.settings.get("task")
+        # With a recipe's tokens as well, a model still has one set of lengths: the plain ones.
+        if tokenized and not (tokens[-1].task and (job.dataset, job.model) in token_lengths):
+            token_lengths[job.dataset, job.model] = _length_rows(job, "tokens", tokenized.lengths)
+    lengths += chain.from_iterable(token_lengths.values())
 
     warnings += _token_warnings(tokens)
+    warnings += _joined_pairs(manifest, tokens)
     warnings += unfinished("Preparation", datasets.values())
     warnings += unfinished("Description", (job for _, job, _ in descriptions))
     warnings += unfinished("Cleaning", (job for _, job, _ in cleanings))
@@ -280,9 +288,24 @@ def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
         )
 
 
+def _joined_pairs(manifest: Manifest, tokens: list[TokensRow]) -> list[str]:
+    warnings = []
+    for entry in manifest.entries:
+        reading = entry.settings.get("reading", {})
+        models = [str(r.model) for r in tokens if r.cross_encoder and r.dataset == entry.dataset]
+        if models and len(columns := reading.get("text") or []) > 1 and "text_pair" not in reading:
+            warnings.append(
+                f"{entry.dataset}: `text` joins its columns into one text, but a cross-encoder "
+                f"such as {models[0]} expects a pair, and gives wrong scores for joined text. Move "
+                f"{columns[-1]!r} to `text_pair`."
+            )
+    return warnings
+
+
 def _token_notes(tokens: list[TokensRow]) -> Iterator[str]:
     if truncated := [
-        f"{percent(row.truncated_share)} for {row.model} ({row.length_limit:,} tokens)"
+        f"{percent(row.truncated_share)} for {row.model} "
+        f"({row.length_limit:,} tokens{f', for {row.task}' if row.task else ''})"
         for row in tokens
         if row.truncated_rows
     ]:

@@ -215,7 +215,7 @@ def fit(
     """The worker of `transformerbench fit`."""
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
-    config = load_config(folder, remote_code, any_kind=True)
+    config = load_config(folder, remote_code)
     limit = position_limit(config)
     if limit and length > limit:
         raise UserError(f"The model takes at most {limit:,} tokens, but --length is {length:,}.")

@@ -43,6 +43,7 @@ class DatasetSettings(Settings):
     name: Text = ""
     sha256: Text | None = None
     text: Axis[Text] | None = None
+    text_pair: Text | None = None
     label: Text | None = None
     positive: Text | None = None
     group: Text | None = None

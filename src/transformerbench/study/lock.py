@@ -149,7 +149,7 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
             site.devices = resolve_devices(study.device, gpu) if measures else []
     for model in study.models:
         with checking(f"model {model.name!r}"):
-            lock.models[model.name] = pin_model(model, lock.commits)
+            lock.models[model.name] = pin_model(model, lock.commits, before.models.values())
     for dataset in study.datasets:
         with checking(f"dataset {dataset.name!r}"):
             known = before.datasets.get(dataset.name)

@@ -61,7 +61,12 @@ def test_with_max_rows_the_sample_is_timed_and_the_file_is_sized(here, models, i
 
 def test_an_engine_with_a_wrong_output_is_never_timed(here, models, in_this_process, monkeypatch):
     honest = Packed.__call__
-    monkeypatch.setattr(Packed, "__call__", lambda self, rows: honest(self, rows) * 1.01)
+
+    def off_on_the_sample(self, rows):
+        """Not on the rows that show whether an engine suits the model."""
+        return honest(self, rows) * (1.01 if len(rows) == 8 else 1)
+
+    monkeypatch.setattr(Packed, "__call__", off_on_the_sample)
     spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
     padded, packed = measure_inference(spec, Progress()).candidates
     assert (padded.status, len(padded.pass_seconds)) == ("ok", 1)
@@ -77,7 +82,7 @@ def test_an_engine_with_a_wrong_output_is_never_timed(here, models, in_this_proc
 @pytest.mark.parametrize("device", DEVICES)
 def test_running_out_of_memory_is_a_result(here, models, in_this_process, monkeypatch, device):
     torch.ones(1, device=device)
-    monkeypatch.setattr(Padded, "__call__", lambda *_: torch.empty(2**50, device=device))
+    monkeypatch.setattr(Padded, "prepare", lambda *_: torch.empty(2**50, device=device))
     spec = job(models["bert"], labelled_rows(8), {"repeats": 1}, device)
     padded, packed = measure_inference(spec, Progress()).candidates
     assert (padded.status, padded.peak_mib, packed.status) == ("out_of_memory", None, "ok")
@@ -90,7 +95,7 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_a_result(
     def killed(*_):
         raise KilledForMemoryError("killed")
 
-    monkeypatch.setattr(Padded, "__call__", killed)
+    monkeypatch.setattr(Padded, "prepare", killed)
     spec = job(models["bert"], labelled_rows(8), {"repeats": 1})
     padded, packed = measure_inference(spec, Progress()).candidates
     assert (padded.status, packed.status) == ("out_of_memory", "ok")

@@ -7,6 +7,7 @@ from functools import partial
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
+from transformerbench.data.examples import joined
 from transformerbench.experiments.finetune.records import BaselineFold, Baselines
 from transformerbench.experiments.finetune.task import Corpus
 from transformerbench.measure.timer import Timer
@@ -24,7 +25,7 @@ Predict = Callable[[list[str]], list[int]]
 
 def score_baselines(spec: Spec, progress: Progress) -> Baselines:
     corpus = Corpus(spec.inputs["examples"])
-    texts, splits = corpus.examples.texts, corpus.splits(**spec.settings)
+    texts, splits = list(map(joined, corpus.examples.texts)), corpus.splits(**spec.settings)
     shown = {i: texts[i][:SHOWN_CHARACTERS] for split in splits for i in split.held_out}
     # One class for all folds. Among equal classes it would change, and pool to a coin's F1.
     commonest = Counter(corpus.truth(list(shown))).most_common(1)[0][0]

@@ -89,8 +89,7 @@ def _add_folds(plan: Plan, subject: Subject, grid: list[dict[str, Any]]) -> list
         inputs = dict(subject.inputs)
         if settings["engine"] == "auto":
             step = {key: settings[key] for key in StepSettings.model_fields}
-            on_tokens = subject._replace(inputs={"tokens": inputs["tokens"]})
-            inputs["choice"] = plan.add(CHOOSE, settings=step, **on_tokens._asdict()).record
+            inputs["choice"] = plan.add(CHOOSE, settings=step, **subject._asdict()).record
         target = plan.with_gpus(subject.target, settings["processes"])
         own = subject._replace(target=target, inputs=inputs)
         must_work = _weight(settings) == lightest

@@ -63,7 +63,7 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
             settings,
             len(corpus.classes),
             corpus.side(tokens, corpus.labelled),
-            Labelled([], []),
+            Labelled([], [], []),
             own,
         )
         saved.folder = spec.record.with_suffix(MODEL)

@@ -30,8 +30,9 @@ def train_and_serve(
             with recording_failure(serving):
                 if (lack := lacking(context.target.device, serving.dtype)) and not force:
                     raise UnsupportedModelError(lack)
-                rows = task.held_out.rows
-                rows = tokenizer.truncate(rows, serving.max_length) if serving.max_length else rows
+                rows = tokenizer.truncate(
+                    task.held_out.rows, task.held_out.texts, serving.max_length
+                )
                 size = 1 if serving.engine == "single" else task.settings.batch_size
                 engine = ENGINES[serving.engine](
                     model, size, Options(serving.dtype, serving.attention)

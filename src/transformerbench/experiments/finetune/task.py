@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformerbench.data.classes import check_classes, class_sizes
-from transformerbench.data.examples import Examples
+from transformerbench.data.examples import Examples, Text
 from transformerbench.data.splits import Split, split_folds
 from transformerbench.data.tokens import Row, Tokens
 from transformerbench.experiments.finetune.config import FoldJob
@@ -51,6 +51,7 @@ def delete_checkpoints(folder: Path) -> None:
 class Labelled(NamedTuple):
     rows: list[Row]
     labels: list[int]
+    texts: list[Text]  # from which a row is tokenized again under a shorter limit
 
 
 class Task(NamedTuple):
@@ -79,7 +80,8 @@ class Corpus:
         return [numbers[self.examples.labels[i]] for i in positions]
 
     def side(self, tokens: Path, positions: Sequence[int]) -> Labelled:
-        return Labelled(Tokens.load(tokens).rows(positions), self.truth(positions))
+        texts = [self.examples.texts[i] for i in positions]
+        return Labelled(Tokens.load(tokens).rows(positions), self.truth(positions), texts)
 
 
 def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Task]:

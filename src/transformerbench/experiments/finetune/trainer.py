@@ -12,7 +12,8 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
 
-from transformerbench.data.tokens import Row
+from transformerbench.data.examples import Text
+from transformerbench.data.tokens import Row, token_ids
 from transformerbench.errors import Message
 from transformerbench.experiments.finetune.config import FoldJob, StepSettings
 from transformerbench.experiments.finetune.records import Trained, TrainingHistory
@@ -158,10 +159,12 @@ def open_classifier(
     return model
 
 
-def truncate(context: WorkerContext, settings: StepSettings, rows: Sequence[Row]) -> list[Row]:
+def truncate(
+    context: WorkerContext, settings: StepSettings, rows: Sequence[Row], texts: Sequence[Text]
+) -> list[Row]:
     if not settings.max_length:
         return list(rows)
-    return Tokenizer(context.folder, context.remote_code).truncate(rows, settings.max_length)
+    return Tokenizer(context.folder, context.remote_code).truncate(rows, texts, settings.max_length)
 
 
 class _Epochs(TrainerCallback):
@@ -194,8 +197,8 @@ def train(
     settings = task.settings
     device = open_device(context, settings)
     result.emulated = device.lacks(settings.dtype)
-    rows = truncate(context, settings, task.train.rows)
-    held_out = truncate(context, settings, task.held_out.rows)
+    rows = truncate(context, settings, task.train.rows, task.train.texts)
+    held_out = truncate(context, settings, task.held_out.rows, task.held_out.texts)
     result.train_tokens = sum(map(len, rows))
     result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, task.train.rows, strict=True))
     model, result.load_seconds = device.timer.once(
@@ -212,8 +215,8 @@ def train(
         logits = classifier.predict(held_out, settings.batch_size, settings.engine != "padded")
         return torch.nn.functional.cross_entropy(logits, torch.tensor(task.held_out.labels)).item()
 
-    epochs = _Epochs(Labelled(rows, task.train.labels), settings, context.target.seed)
-    used = np.unique(np.concatenate([*rows, *held_out]))
+    epochs = _Epochs(task.train._replace(rows=rows), settings, context.target.seed)
+    used = np.unique(token_ids(np.concatenate([*rows, *held_out])))
     with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
             lambda: backward_pass(engine, rows[: settings.batch_size : settings.processes])

@@ -32,7 +32,8 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
     with recording_status(outcome):
         device = open_device(context, settings)
         choice.engine = "padded"  # should the model not pack
-        rows = truncate(context, settings, context.sample(settings.batch_size))
+        size = settings.batch_size
+        rows = truncate(context, settings, context.sample(size), context.sample_texts(size))
         model = open_classifier(context, settings, CLASSES)
         engines = {
             name: TRAINING_ENGINES[name](model, settings.dtype, rows)

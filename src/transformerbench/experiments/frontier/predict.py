@@ -19,7 +19,7 @@ def predict(spec: Spec, progress: Progress) -> Predicted:
     assert spec.model
     job, result = PredictJob.model_validate(spec.settings), Predicted()
     remote_code = spec.model.remote_code
-    config = load_config(spec.model.fetch(weights=False), remote_code, any_kind=True)
+    config = load_config(spec.model.fetch(weights=False), remote_code)
     with recording_status(result):
         progress.report(0, "tracing the step")
         predictor = Predictor(config, job.workload, job.max_length, remote_code)

@@ -255,7 +255,8 @@ def _epochs_of_datasets(
     plan = manifest.epochs
     assert plan
     for entry, _, tokenized in job_results(manifest, "tokenize", Tokenized):
-        if tokenized and entry.model == shared.model and entry.dataset in plan.datasets:
+        wanted = entry.model == shared.model and entry.dataset in plan.datasets
+        if tokenized and wanted and "task" not in entry.settings:  # training follows no recipe
             row = EpochRow.of(shared, dataset=entry.dataset)
             yield from epoch_rows(row, plan, tokenized, predicted.lengths, predicted.forecasts)
 

@@ -26,7 +26,7 @@ HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
 
 
 def _config(context: WorkerContext) -> Any:
-    return load_config(context.folder, context.remote_code, any_kind=True)
+    return load_config(context.folder, context.remote_code)
 
 
 def describe(context: WorkerContext, job: MeasureJob) -> Measured:

@@ -30,6 +30,8 @@ from transformerbench.reporting.telemetry import energy_of
 
 STOCK_ENGINES = ("single", "padded", "sorted")  # these need no setup
 FEWEST_BEYOND = 10  # a percentile is shown only with this many samples beyond it
+TEXTS = ["A first text", "A second text"]
+PAIRS = [("A text", "Its partner"), ("A query", "A passage")]
 
 
 @dataclass(kw_only=True)
@@ -49,6 +51,8 @@ def analyse(manifest: Manifest) -> SectionResult:
     rows, result = list(_inference_rows(manifest)), SectionResult()
     timed = only(TimedRow, rows)
     models = {model.name: model for model in manifest.models}
+    prepared = (entry for entry in manifest.entries if entry.step == "prepare")
+    paired = {e.dataset for e in prepared if "text_pair" in e.settings.get("reading", {})}
     comparisons, recommendations = [], []
     for on_device in grouped(timed, lambda row: row.device):
         for on_dataset in grouped(on_device, lambda row: row.dataset):
@@ -58,14 +62,14 @@ def analyse(manifest: Manifest) -> SectionResult:
                     comparisons.append(lead)
                 second = speed.close_second(best, eligible)
                 result.findings.append(findings.winner(best, lead, second))
-                code = runner_code(best, models[best.model])
+                code = runner_code(best, models[best.model], best.dataset in paired)
                 recommendations.append(RecommendationRow.of(best, code=code))
             result.warnings += findings.passed_over(on_dataset, manifest.min_agreement)
         engines, per_token = speed.between_engines(on_device), speed.between_models(on_device)
         comparisons += engines + per_token
         result.findings += findings.gains(engines, per_token)
         result.warnings += findings.drift(on_device)
-    result.warnings += findings.warnings(rows, timed)
+    result.warnings += findings.warnings(rows, timed) + findings.recipes(rows, manifest.models)
     latencies = [_latency_row(row) for row in timed if row.request_seconds]
     result.tables = {
         "inference": table_of(InferenceRow, rows),
@@ -162,7 +166,7 @@ def _latency_row(row: TimedRow) -> LatencyRow:
     )
 
 
-def runner_code(row: TimedRow, model: ModelNote) -> str:
+def runner_code(row: TimedRow, model: ModelNote, paired: bool = False) -> str:
     """Python that runs this setting. Every value is a literal, whatever a folder is called."""
     usual = {
         "engine": row.engine,
@@ -187,7 +191,7 @@ def runner_code(row: TimedRow, model: ModelNote) -> str:
     return (
         "from transformerbench.api import Runner\n\n"
         f"run = Runner(\n{arguments})\n"
-        "outputs = run(['A first text', 'A second text'])  # one row for each, in order"
+        f"outputs = run({PAIRS if paired else TEXTS})  # one row for each, in order"
     )
 
 

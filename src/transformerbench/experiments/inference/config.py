@@ -10,13 +10,15 @@ from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 from transformerbench.study.settings import AnyCase, Axis, Choices, RowLimit, Section, Share
 
 EngineName = Literal["single", "padded", "sorted", "packed", "compiled", "onnxruntime"]
+Task = Literal["representations", "embeddings", "classification"]
 EXTRA = {"onnx", "onnxruntime", "onnxruntime-gpu", "onnxscript"}
 
 
 class InferenceSection(Section):
     measures = ("max_latency_ms", "max_memory_mib", "max_seconds", "max_cost")
 
-    task: Annotated[Literal["representations", "classification"], AnyCase] = "representations"
+    # Left out, it is `embeddings` for a model that has a recipe, and else `representations`.
+    task: Annotated[Task, AnyCase] | None = None
     engines: Choices[EngineName] = ["padded", "packed"]
     dtypes: Choices[Literal["fp32", "tf32", "fp16", "bf16", "int8"]] = ["fp32"]
     force_dtypes: bool = False

@@ -1,6 +1,8 @@
 """Inference's jobs: one for each model, dataset and device, with the whole grid in it."""
 
 from transformerbench.experiments.inference.config import InferenceSection
+from transformerbench.models.recipe import unsupported_chain
+from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -34,8 +36,16 @@ def add_jobs(plan: Plan) -> None:
         return
     plan.manifest.min_agreement = section.min_agreement
     (settings,) = section.jobs()
-    for subject in plan.subjects(section):
-        plan.add(INFERENCE, settings=settings, **subject._asdict())
+    pins = plan.lock.models
+    tasks = {name: section.task or _usual_task(pin) for name, pin in pins.items()}
+    for subject in plan.subjects(section, tasks):
+        task = tasks[subject.model]
+        pin = pins[subject.model].for_task(task)
+        plan.add(INFERENCE, settings=settings | {"task": task}, pin=pin, **subject._asdict())
+
+
+def _usual_task(pin: ModelPin) -> str:
+    return "representations" if unsupported_chain(pin.recipe_modules) else "embeddings"
 
 
 EXPERIMENT = Experiment(

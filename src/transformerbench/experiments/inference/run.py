@@ -29,7 +29,7 @@ class InferenceJob:
     cache: Path  # for exports and compiled code; empty when the job begins
 
 
-class Reference(Outcome, arbitrary_types_allowed=True):
+class Expected(Outcome, arbitrary_types_allowed=True):
     outputs: dict[int | None, np.ndarray] = {}  # by `max_length`  # noqa: RUF012
     several_labels: bool = False
 
@@ -43,10 +43,10 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
         job = InferenceJob(context, settings, Path(cache))
-        reference: Reference = workers.call("reference", job, progress, reference_share)
+        reference: Expected = workers.call("reference", job, progress, reference_share)
         result = run_benchmark(
             with_outcome(candidates, reference),
-            partial(_check, workers, job, reference),
+            partial(_check, workers, job, reference, {}),
             partial(workers.call, "time_candidates", job),
             settings.repeats,
             progress,
@@ -68,17 +68,30 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
 
 
 def _check(
-    workers: Workers, job: InferenceJob, reference: Reference, candidates: list[Candidate]
+    workers: Workers,
+    job: InferenceJob,
+    reference: Expected,
+    probed: dict[object, Outcome],
+    candidates: list[Candidate],
 ) -> list[Candidate]:
-    """The output is judged here, since the reference would add to the worker's peak memory."""
+    """The output is judged here, since the reference would add to the worker's peak memory.
+
+    `probed` remembers whether each way of batching is exact, which no dtype or batch size changes.
+    """
     (candidate,) = candidates
+    way = candidate.engine == "packed", candidate.attention, candidate.max_length
+    if candidate.engine != "single":
+        if way not in probed:
+            probed[way] = workers.call("check_batching", job, candidate.model_copy())
+        if probed[way].status != "ok":
+            return with_outcome([candidate], probed[way])
     candidate, output = workers.call("first_pass", job, candidate)
     if output is not None:
         _judge(candidate, output, reference, job.settings.task == "classification")
     return [candidate]
 
 
-def _judge(candidate: Candidate, output: Matrix, reference: Reference, logits: bool) -> None:
+def _judge(candidate: Candidate, output: Matrix, reference: Expected, logits: bool) -> None:
     """Its error is on the rows that it got. Its agreement is with the least truncated rows."""
     own = reference.outputs[candidate.max_length]
     whole = reference.outputs[max(reference.outputs, key=lambda length: length or math.inf)]

@@ -3,7 +3,6 @@
 import copy
 import math
 import os
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.inference.records import Candidate
-from transformerbench.experiments.inference.run import InferenceJob, Reference
+from transformerbench.experiments.inference.run import Expected, InferenceJob
 from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
@@ -19,8 +18,10 @@ from transformerbench.measure.telemetry import run_metered, senses_energy
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import Matrix
 from transformerbench.models.engine import Engine, Options
-from transformerbench.models.engines import ENGINES, check_rows_stay_apart, plain_outputs
+from transformerbench.models.engines import ENGINES, Probe
 from transformerbench.models.loading import load_for
+from transformerbench.models.pooling import Projection, load_projection
+from transformerbench.models.reference import Reference
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
 
@@ -37,40 +38,54 @@ def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
 def _load(job: InferenceJob) -> PreTrainedModel:
     context, target = job.context, job.context.target
     given = (context.folder, context.random_weights, target.seed, target.device)
-    return load_for(job.settings.task, *given, context.remote_code)
+    return load_for(job.settings.task or "representations", *given, context.remote_code)
+
+
+def _tokenizer(job: InferenceJob) -> Tokenizer:
+    return Tokenizer(job.context.folder, job.context.remote_code, job.context.recipe())
 
 
 def _rows(job: InferenceJob, max_length: int | None) -> list[Row]:
-    context = job.context
-    rows = context.sample(job.settings.max_rows)
+    context, most = job.context, job.settings.max_rows
+    rows = context.sample(most)
     if not max_length:
         return rows
-    return Tokenizer(context.folder, context.remote_code).truncate(rows, max_length)
+    return _tokenizer(job).truncate(rows, context.sample_texts(most), max_length)
+
+
+def _projection(job: InferenceJob) -> Projection | None:
+    context, target = job.context, job.context.target
+    return load_projection(context.recipe(), context.random_weights, target.seed, target.device)
+
+
+def _options(job: InferenceJob, candidate: Candidate, alone: bool) -> Options:
+    given = (candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
+    return Options(*given, job.context.recipe().pooling, _projection(job))
 
 
 def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
-    options = Options(candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
-    return ENGINES[candidate.engine](model, candidate.batch_size, options)
+    return ENGINES[candidate.engine](model, candidate.batch_size, _options(job, candidate, alone))
 
 
-def reference(job: InferenceJob, progress: Progress, share: float) -> Reference:
+def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
     """What every engine must reproduce. This is `share` of the job."""
-    result = Reference()
+    context, result = job.context, Expected()
+    texts = context.sample_texts(job.settings.max_rows)
 
-    def with_progress(rows: list[Row]) -> Iterator[Row]:
-        for done, row in enumerate(rows):
-            progress.tick(share * done / len(rows), "computing the reference")
-            yield row
+    def tick(done: int) -> None:
+        progress.tick(share * done / len(texts), "computing the reference")
 
     with recording_status(result):
-        model, known = _open(job)[1], {}
-        result.several_labels = model.config.problem_type == "multi_label_classification"
+        # Our own load comes first, since it says why a checkpoint cannot do the task.
+        tokenizer, own = _tokenizer(job), _open(job)[1]
+        result.several_labels = own.config.problem_type == "multi_label_classification"
+        classifies = job.settings.task == "classification"
+        given = (context.folder, classifies, context.target.device, context.remote_code)
+        random = own if context.random_weights else None
+        del own
+        plain = Reference(*given, tokenizer.recipe, _projection(job), random)
         for length in job.settings.max_lengths:
-            rows = _rows(job, length)
-            for row in with_progress(rows):
-                if row.tobytes() not in known:  # a row that two lengths leave alone runs once
-                    known[row.tobytes()] = plain_outputs(model, [row]).numpy()[0]
-            result.outputs[length] = np.stack([known[row.tobytes()] for row in rows])
+            result.outputs[length] = plain.outputs(texts, tokenizer.limit_with(length), tick)
     return result
 
 
@@ -92,10 +107,17 @@ def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matr
         whole = job.context.stored_tokens().lengths
         whole = whole.clip(max=candidate.max_length or whole.max())
         candidate.file_positions = engine.positions(whole.tolist())
-        del engine, model
-        check_rows_stay_apart(_load(job), candidate.engine, rows)
         return candidate, output.numpy()
     return candidate, None
+
+
+def check_batching(job: InferenceJob, candidate: Candidate) -> Candidate:
+    """As `Runner` does it. A sample's rows may be too short or too alike to show a fault."""
+    with recording_failure(candidate):
+        model, options = _open(job)[1], _options(job, candidate, alone=False)
+        probe = Probe(model, _tokenizer(job), options, candidate.max_length)
+        probe.check_batching(model, candidate.engine)
+    return candidate
 
 
 def time_candidates(

@@ -1,6 +1,6 @@
 """Profiling: a trace of one pass or training step in the steady state. It is never a timing."""
 
-from transformerbench.data.examples import stored_texts
+from transformerbench.data.examples import texts_at
 from transformerbench.data.tokens import Tokens, sampled
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
@@ -19,8 +19,7 @@ def record_profile(spec: Spec, progress: Progress) -> Profile:
     settings = ProfileJob.model_validate(spec.settings)
     lengths = Tokens.load(spec.inputs["tokens"]).lengths
     chosen = sampled(len(lengths), settings.max_rows, spec.target.seed)
-    wanted = set(chosen)
-    texts = [text for i, text in enumerate(stored_texts(spec.inputs["examples"])) if i in wanted]
+    texts = texts_at(spec.inputs["examples"], chosen)
     result = Profile(rows=len(chosen), tokens=int(lengths[chosen].sum()))
     trace = spec.record.with_suffix(TRACE)
     with worker_context(spec, progress) as context:

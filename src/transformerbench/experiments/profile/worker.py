@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel
 
+from transformerbench.data.examples import Text
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
@@ -16,8 +17,10 @@ from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.tracing import record
 from transformerbench.models.agreement import disagreement
-from transformerbench.models.engines import ENGINES, check_rows_stay_apart, plain_outputs
+from transformerbench.models.engine import Options
+from transformerbench.models.engines import ENGINES, Probe
 from transformerbench.models.loading import load_classifier, load_encoder
+from transformerbench.models.reference import Reference
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.engines import TRAINING_ENGINES
 from transformerbench.models.training.padded import CLASSES, TrainingStep
@@ -27,7 +30,7 @@ from transformerbench.pipeline.progress import Progress
 def record_trace(
     context: WorkerContext,
     settings: ProfileJob,
-    texts: list[str],
+    texts: list[Text],
     result: Profile,
     trace: Path,
     progress: Progress,
@@ -35,7 +38,7 @@ def record_trace(
     with recording_status(result), ExitStack() as stack:
         load, training = OtherLoad(), settings.mode == "training"
         device = Device(context.target.device, context.target.threads)
-        model, rows = _start(context, training, texts, device, result)
+        model, tokenizer, rows = _start(context, training, texts, device, result)
         engine = ENGINES[settings.engine](model, settings.batch_size)
         result.positions = engine.positions([len(row) for row in rows])
         progress.report(0.01, "warming up")
@@ -48,8 +51,12 @@ def record_trace(
                 raise WrongOutputError("the first step's loss is not finite")
             parameters = step.updated_parameters()
         else:
-            reference = plain_outputs(model, rows).numpy()
-            check_rows_stay_apart(model, settings.engine, rows)
+            own = model if context.random_weights else None
+            reference = Reference(
+                context.folder, False, device.kind, context.remote_code, model=own
+            ).outputs(texts, tokenizer.limit)
+            probe = Probe(model, tokenizer, Options(), max(map(len, rows)))
+            probe.check_batching(model, settings.engine)
             work, parameters = partial(engine, rows), None
             if wrong := disagreement(work().numpy(), reference):
                 raise WrongOutputError(wrong)
@@ -64,8 +71,8 @@ def record_trace(
 
 
 def _start(
-    context: WorkerContext, training: bool, texts: list[str], device: Device, result: Profile
-) -> tuple[PreTrainedModel, list[Row]]:
+    context: WorkerContext, training: bool, texts: list[Text], device: Device, result: Profile
+) -> tuple[PreTrainedModel, Tokenizer, list[Row]]:
     """What comes before the model runs, with the time of each stage noted in `result`."""
     given = (context.folder, context.random_weights, context.target.seed, "cpu")
 
@@ -80,4 +87,4 @@ def _start(
     tokens, result.tokenize_seconds = device.timer.once(partial(tokenizer.encode, texts))
     if device.kind != "cpu":
         _, result.copy_seconds = device.timer.once(partial(torch.nn.Module.to, model, device.kind))
-    return model, tokens.rows(range(len(texts)))
+    return model, tokenizer, tokens.rows(range(len(texts)))

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import Row, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
 from transformerbench.models.batching import (
@@ -121,8 +121,8 @@ class PackedTrainingEngine(TrainingEngine):
         self._layout = Layout.of(
             lengths, read_at, self.model.device, set(self._last_layer.values())
         )
-        ids, positions = _end_to_end(self.model, rows)
-        self._inputs = {"input_ids": ids, "position_ids": positions, "packed_layout": self._layout}
+        self._inputs = _end_to_end(self.model, rows) | {"packed_layout": self._layout}
+        ids = self._inputs["input_ids"]
         back = torch.tensor(order).argsort().to(self.model.device)
         # The head sees rows of one token each. Its body gets the whole batch in their place.
         return torch.as_tensor(self.model(input_ids=ids[0, self._layout.read, None]).logits[back])
@@ -130,7 +130,7 @@ class PackedTrainingEngine(TrainingEngine):
     def _read_at(self, row: Row) -> int:
         if not self._reads_last:
             return 0
-        return int(np.flatnonzero(row != self.model.config.pad_token_id).max(initial=0))
+        return int(np.flatnonzero(token_ids(row) != self.model.config.pad_token_id).max(initial=0))
 
     def _give_packed(self, *_: object) -> tuple[tuple[()], dict[str, Any]]:
         return (), dict(self._inputs)
@@ -154,11 +154,15 @@ class PackedTrainingEngine(TrainingEngine):
         return whole.index_copy_(1, self._layout.read, read)
 
 
-def _end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> torch.Tensor:
-    """The ids and the position ids, as (2, 1, tokens) on the model's device."""
-    positions = [position_ids(first_position(model.config), row) for row in rows]
-    packed = np.stack([np.concatenate(rows), np.concatenate(positions)])
-    return torch.from_numpy(packed).long().to(model.device).unsqueeze(1)
+def _end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> dict[str, Any]:
+    """The model's inputs, each as (1, tokens) on its device."""
+    tokens = np.concatenate(rows)
+    positions = np.concatenate([position_ids(first_position(model.config), row) for row in rows])
+    inputs = {"input_ids": token_ids(tokens), "position_ids": positions}
+    if (segments := segment_ids(tokens)).any():
+        inputs["token_type_ids"] = segments
+    packed = torch.from_numpy(np.stack(list(inputs.values()))).long().to(model.device)
+    return dict(zip(inputs, packed.unsqueeze(1), strict=True))
 
 
 def _dropping(module: torch.nn.Dropout, values: torch.Tensor) -> torch.Tensor:
