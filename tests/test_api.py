@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from architectures import (
+    LIMIT,
     ROWS,
     documented_outputs,
     save_checkpoint,
@@ -18,11 +19,13 @@ from architectures import (
     texts_of,
     worst_error,
 )
+from recipes import edit_json
 from tiny import DEVICES
 from transformerbench import api
 from transformerbench.api import Runner, UnsupportedModelError, UserError
 from transformerbench.models import packed
 from transformerbench.models.loading import load_classifier
+from transformerbench.models.reference import Reference
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 PAIRS = [tuple(texts_of(a, b)) for a, b in [(1, 2), (3, 40), (40, 3), (200, 150), (150, 200)]]
@@ -89,6 +92,15 @@ def test_an_encoder_decoder_that_needs_a_decoder_input_runs_its_encoder(tmp_path
     assert worst_error(Runner(folder)(ROWS["mixed"]), expected) < 1e-5
     with pytest.raises(UnsupportedModelError, match="encoder-decoder"):
         load_classifier(folder, False, 0, "cpu", 2)
+
+
+@pytest.mark.parametrize("stale", ["RobertaModel", "NoSuchModel"])
+def test_a_config_that_names_another_architectures_class_runs_as_its_own_type(tmp_path, stale):
+    folder = save_checkpoint(tmp_path, "bert")
+    expected = documented_outputs(folder, PAIRS)
+    edit_json(folder / "config.json", architectures=[stale])
+    assert worst_error(Runner(folder)(PAIRS), expected) < 1e-5
+    assert worst_error(Reference(folder, False, "cpu").outputs(PAIRS, LIMIT), expected) < 1e-5
 
 
 def test_a_tokenizer_with_only_a_sentencepiece_file_runs(tmp_path):

@@ -128,6 +128,26 @@ def test_an_adapter_follows_its_bases_recipe(tmp_path):
     assert worst_error(Runner(folder, task="embeddings")(texts), encoded(merged, texts)) < 1e-5
 
 
+def test_an_adapter_on_the_hub_finds_its_base_there(tmp_path, monkeypatch):
+    """Both are in the hub's cache, and it is offline."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def cached(name, commit):
+        (refs := tmp_path / f"models--me--{name}" / "refs").mkdir(parents=True)
+        (refs / "main").write_text(commit)
+        return refs.with_name("snapshots") / commit
+
+    base, folder = save_checkpoint(cached("base", "a" * 40), "bert"), cached("lora", "b" * 40)
+    model = adapt(base, folder)
+    edit_json(folder / "adapter_config.json", base_model_name_or_path="me/base")
+    assert worst_error(Runner("me/lora")(TEXTS), documented_outputs(base, TEXTS, model)) < 1e-5
+    pin_model(ModelSettings(source="me/lora"), commits := {})
+    assert commits == {"me/base@main": "a" * 40, "me/lora@main": "b" * 40}
+    with pytest.warns(UserWarning, match="does not say whether me/base has a .* recipe"):
+        Runner("me/base", task="embeddings")
+
+
 def test_an_adapter_is_pinned_with_its_base(tmp_path):
     base = save_checkpoint(tmp_path / "base", "bert")
     pins = []

@@ -38,7 +38,7 @@ CASES = {
         for family in (
             *("albert", "bert", "camembert", "distilbert", "electra", "ernie", "modernbert"),
             *("roberta", "xlm-roberta", "gemma", "gemma3_text", "gpt2", "gpt_neox", "llama"),
-            *("gptj", "mistral", "mixtral", "opt", "phi", "qwen2", "qwen3"),
+            *("starcoder2", "mistral", "mixtral", "opt", "phi", "qwen2", "qwen3"),
         )
     },
     **{

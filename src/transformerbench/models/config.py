@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import transformers
 from transformers import AutoConfig, PreTrainedConfig
 
 from transformerbench.errors import UserError
@@ -54,6 +55,12 @@ def load_config(folder: Path, remote_code: bool) -> Any:
         part.use_cache = False
         part.pad_token_id = getattr(part, "pad_token_id", None)
     return config
+
+
+def stock_class(name: str, config: PreTrainedConfig) -> Any:
+    """The model class of this name, or `None` if Transformers has none that suits the config."""
+    named = getattr(transformers, name, None)
+    return named if getattr(named, "config_class", None) is type(config) else None
 
 
 def has_segments(config: PreTrainedConfig) -> bool:

@@ -21,7 +21,12 @@ from transformers import (
 
 from transformerbench.errors import UnsupportedModelError, UserError
 from transformerbench.models.adapters import adapter_in
-from transformerbench.models.config import DECODES_ITS_INPUT, explaining_remote_code, load_config
+from transformerbench.models.config import (
+    DECODES_ITS_INPUT,
+    explaining_remote_code,
+    load_config,
+    stock_class,
+)
 
 # A model is loaded in fp32. Inference may convert it to these, and training may autocast to them.
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -51,9 +56,8 @@ def _body_class(config: Any, remote_code: bool) -> Any:
     bare = name.endswith("Model") and not name.endswith(("HeadModel", "HeadsModel"))
     if config.model_type == "funnel" and name.endswith(("SequenceClassification", "Choice")):
         name, bare = "FunnelBaseModel", True
-    if not bare or (remote_code and getattr(config, "auto_map", None)):
-        return AutoModel
-    return getattr(transformers, name, AutoModel)
+    own_code = remote_code and getattr(config, "auto_map", None)
+    return (bare and not own_code and stock_class(name, config)) or AutoModel
 
 
 def _needs_decoder_input(model: PreTrainedModel) -> bool:

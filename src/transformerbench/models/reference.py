@@ -17,7 +17,7 @@ import transformers
 from transformerbench.data.examples import Text
 from transformerbench.models.adapters import LAST_LAYERS, SAVED_PREFIX, Headless, embedding_rows
 from transformerbench.models.agreement import Matrix
-from transformerbench.models.config import DECODES_ITS_INPUT, has_segments
+from transformerbench.models.config import DECODES_ITS_INPUT, has_segments, stock_class
 from transformerbench.models.engine import precision
 from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.source import ADAPTER_FOLDER
@@ -58,6 +58,7 @@ class Reference:
             folder, trust_remote_code=remote_code
         )
         self.model = (model or _load(folder, classifies, remote_code)).to(device).eval()
+        self._known: dict[tuple[int, Text], Matrix] = {}
 
     @torch.inference_mode()
     def outputs(
@@ -65,15 +66,18 @@ class Reference:
     ) -> Matrix:
         """`tick` is told how many texts are done."""
         lengths = [self._inputs(text, limit)["input_ids"].shape[1] for text in texts]
-        outputs: dict[int, Tensor] = {}
+        cases = list(zip(lengths, texts, strict=True))
         model, last = self.model, None
-        for index in np.argsort(lengths, kind="stable").tolist():
-            tick(len(outputs))
-            if lengths[index] != last:  # some models are changed by the length of an earlier row
-                model, last = _unused_copy(self.model), lengths[index]
+        for done, (length, text) in enumerate(sorted(cases, key=lambda case: case[0])):
+            tick(done)
+            if (length, text) in self._known:  # a text that two limits leave alone runs once
+                continue
+            if length != last:  # some models are changed by the length of an earlier row
+                model, last = _unused_copy(self.model), length
             with precision("fp32"):
-                outputs[index] = self._output(model, self._inputs(texts[index], limit))
-        return torch.stack([outputs[index] for index in range(len(texts))]).cpu().numpy()
+                output = self._output(model, self._inputs(text, limit))
+            self._known[length, text] = output.cpu().numpy().copy()  # a view would keep all states
+        return np.stack([self._known[case] for case in cases])
 
     def _inputs(self, text: Text, limit: int | None, prompt: str | None = None) -> dict[str, Any]:
         prepared = self.recipe.prepared(text, self.recipe.prompt() if prompt is None else prompt)
@@ -118,7 +122,7 @@ def _load(folder: Path, classifies: bool, remote_code: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
     config._attn_implementation = None  # config.json could name a kernel on the hub
     config.return_dict = True
-    named = getattr(transformers, (config.architectures or [""])[0] or "AutoModel", None)
+    named = stock_class((config.architectures or [""])[0], config)
     auto = transformers.AutoModelForSequenceClassification if classifies else transformers.AutoModel
     own_code = remote_code and getattr(config, "auto_map", None)
     if own_code or named is None or (classifies and "Classification" not in named.__name__):
