@@ -62,6 +62,18 @@ def test_a_pair_may_be_a_list_or_a_row_of_an_array(reranker):
         Runner(reranker, task="classification", max_length=4)(PAIRS)
 
 
+def test_a_cross_encoder_warns_unless_it_scores_pairs(tmp_path, reranker, recwarn):
+    folder = save_checkpoint(tmp_path, "bert", CLASSIFIER, num_labels=1)
+    run = Runner(folder, task="classification")
+    run(PAIRS), Runner(reranker, task="classification")(PAIRS[0])
+    assert not [warning for warning in recwarn if "cross-encoder" in str(warning.message)]
+    with pytest.warns(UserWarning, match="Give a list of pairs") as caught:
+        run(PAIRS[0])
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="task='classification'"):
+        Runner(folder)(PAIRS)
+
+
 def test_segment_ids_are_kept_from_a_model_that_has_no_weights_for_them(tmp_path):
     folder = save_checkpoint(tmp_path, "roberta", type_vocab_size=1)
     expected = documented_outputs(folder, PAIRS)

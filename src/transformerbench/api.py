@@ -23,7 +23,6 @@ from transformerbench.models.engines import ENGINES, FASTEST_FIRST, open_engine
 from transformerbench.models.loading import load_for
 from transformerbench.models.pooling import load_projection
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
-from transformerbench.models.source import ModelPin
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
@@ -72,23 +71,6 @@ def _checked_texts(texts: Iterable[Any]) -> Iterator[Text]:
         yield parts if len(parts) == 2 else parts[0]
 
 
-def _warn_of_recipe(model: str, pin: ModelPin, task: str) -> None:
-    if task == "representations" and pin.has_recipe:
-        message = (
-            f"{model} has a sentence-transformers recipe, with pooling of its own. The task "
-            "'representations' ignores it, and gives the plain mean of the hidden states. Pass "
-            "task='embeddings' to get the vectors that the model's authors intend."
-        )
-    elif task == "embeddings" and pin.modules is None:
-        message = (
-            f"The hub cannot be reached, and the cache does not say whether {model} has a "
-            "sentence-transformers recipe, so mean pooling is used. Load it once with a network."
-        )
-    else:
-        return
-    warnings.warn(message, stacklevel=3)
-
-
 class Runner:
     """A loaded model. Call it with texts, from one thread at a time."""
 
@@ -135,10 +117,12 @@ class Runner:
         named = {"source": str(model), "revision": revision, "weights": weights}
         settings = ModelSettings.model_validate(named | {"trust_remote_code": trust_remote_code})
         pin = pin_model(settings, {}).for_task(task)
-        _warn_of_recipe(str(model), pin, task)
+        if warning := pin.recipe_warning(task):
+            warnings.warn(f"{model} {warning}", stacklevel=2)
         folder = pin.fetch(weights=True)
         recipe = read_recipe(folder) if pin.follows_recipe else NO_RECIPE
         self._tokenizer = Tokenizer(folder, trust_remote_code, recipe)
+        self._classifies = task == "classification"
         self._max_length = int(max_length) if max_length else None
         load = partial(load_for, task, folder, pin.random_weights, 0, device, trust_remote_code)
         with _keeping_seeds():
@@ -172,10 +156,24 @@ class Runner:
                 outputs += self._engine(rows, progress.update).numpy().tobytes()
         return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
 
+    def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
+        if not self._tokenizer.cross_encoder:
+            return
+        singles = sum(isinstance(text, str) for text in texts)
+        if self._classifies and singles:
+            advice = "and it got single texts. Give a list of pairs, as in [(query, passage)]."
+        elif not self._classifies and singles < len(texts):
+            advice = "but this task gives vectors. Pass task='classification' to get its scores."
+        else:
+            return
+        message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
+        warnings.warn(message, stacklevel=4)
+
     def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
         rows: list[Row] = []
         tokens, size = 0, self._engine.batch_size
         for chunk in in_chunks(texts, CHUNK_CHARACTERS):
+            self._warn_of_cross_encoder(chunk)
             for row in self._tokenizer.rows(chunk, self._max_length, prompt_name):
                 rows.append(row)
                 tokens += len(row)

@@ -95,11 +95,22 @@ def test_an_adapter_may_add_tokens(tmp_path):
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "llama"])
 def test_an_adapter_brings_its_classification_head(tmp_path, family):
     base = save_checkpoint(tmp_path / "base", family)
-    config = peft.LoraConfig(target_modules="all-linear", task_type="SEQ_CLS")
+    config = peft.LoraConfig(target_modules="all-linear", task_type="SEQ_CLS", bias="all")
     model = adapt(base, folder := tmp_path / "adapter", CLASSIFIER, config, num_labels=5)
     check(folder, base, model, "classification")
     check(folder, base, model)
     assert len(Runner(folder, task="classification").labels) == 5
+
+
+@pytest.mark.parametrize(
+    "options", [{"task_type": "TOKEN_CLS"}, {"modules_to_save": ["classifier"]}]
+)
+def test_a_head_that_labels_tokens_is_not_taken_for_a_classifier(tmp_path, options):
+    base, config = save_checkpoint(tmp_path / "base", "bert"), peft.LoraConfig(**options)
+    model = adapt(base, folder := tmp_path / "adapter", "AutoModelForTokenClassification", config)
+    with pytest.raises(UnsupportedModelError, match="not for whole texts"):
+        Runner(folder, task="classification")
+    check(folder, base, model)
 
 
 def test_fine_tuning_starts_from_the_adapted_weights_and_trains_them_all(tmp_path):
@@ -144,7 +155,7 @@ def test_an_adapter_on_the_hub_finds_its_base_there(tmp_path, monkeypatch):
     assert worst_error(Runner("me/lora")(TEXTS), documented_outputs(base, TEXTS, model)) < 1e-5
     pin_model(ModelSettings(source="me/lora"), commits := {})
     assert commits == {"me/base@main": "a" * 40, "me/lora@main": "b" * 40}
-    with pytest.warns(UserWarning, match="does not say whether me/base has a .* recipe"):
+    with pytest.warns(UserWarning, match="me/base may have a .* recipe"):
         Runner("me/base", task="embeddings")
 
 
@@ -181,8 +192,15 @@ def test_an_adapter_that_does_not_fit_is_never_left_out_in_silence(here, changes
         Runner(here / "adapter")
 
 
-def test_an_adapter_of_learned_tokens_is_refused(tmp_path):
-    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
+        peft.LoraConfig(layer_replication=[(0, 1), (0, 1)]),
+    ],
+    ids=["learned tokens", "repeated layers"],
+)
+def test_an_adapter_that_cannot_be_merged_is_refused(tmp_path, config):
     base = save_checkpoint(tmp_path / "base", "llama", "AutoModelForCausalLM")
     adapt(base, tmp_path / "adapter", "AutoModelForCausalLM", config)
     with pytest.raises(UnsupportedModelError, match="cannot be merged"):

@@ -142,7 +142,7 @@ def test_without_a_recipe_embeddings_are_the_mean(tmp_path):
 
 def test_representations_ignore_a_recipe_and_say_so(tmp_path):
     folder = save_old_recipe(tmp_path)
-    with pytest.warns(UserWarning, match="pooling of its own.*task='embeddings'"):
+    with pytest.warns(UserWarning, match="pooling of its own.*task `embeddings` gives"):
         run = Runner(folder)
     assert worst_error(run(TEXTS), documented_outputs(folder, TEXTS)) < 1e-5
 
@@ -192,6 +192,20 @@ def test_a_damaged_recipe_names_its_file(tmp_path, change, message):
     change(folder := save_old_recipe(tmp_path))
     with pytest.raises(UserError, match=message):
         Runner(folder, task="embeddings")
+
+
+def test_a_cross_encoders_prompt_and_limit_are_followed(tmp_path):
+    body = save_checkpoint(tmp_path / "body", "bert", "BertForSequenceClassification", num_labels=1)
+    options = {"prompts": PROMPTS, "default_prompt_name": "query", "max_length": 21}
+    theirs = CrossEncoder(str(body), activation_fn=torch.nn.Identity(), device="cpu", **options)
+    theirs.save_pretrained(str(folder := tmp_path / "m"), create_model_card=False)
+    pairs = [tuple(texts_of(2, 3)), tuple(texts_of(30, 40))]
+    scores = Runner(folder, task="classification")(pairs)
+    assert scores[:, 0] == pytest.approx(theirs.predict(pairs), abs=1e-5)
+    first_module(modality_config={"message": {}})(folder)
+    with pytest.warns(UserWarning, match="differ from CrossEncoder's.*chat template"):
+        scores = Runner(folder, task="classification")(pairs)
+    assert scores == pytest.approx(documented_outputs(folder, pairs), abs=1e-5)
 
 
 SENTENCES = ["How long does delivery take?", " Très bon.", "The parcel came late. " * 200, "ok"]

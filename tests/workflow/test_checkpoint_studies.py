@@ -1,6 +1,7 @@
 """Studies of checkpoints with a recipe, an adapter or a pair of texts."""
 
 import json
+import shutil
 
 import numpy as np
 import peft
@@ -66,17 +67,34 @@ def test_a_study_follows_a_recipe_unless_it_asks_for_representations(project, mo
     assert worst_error(recommended(project, monkeypatch)(TEXTS), encoded(folder, TEXTS)) < 1e-5
 
     warnings = run(project, inference=QUICK | {"task": "representations"})
-    assert "recipe of m was not used" in warnings
+    assert "m has a sentence-transformers recipe" in warnings
     assert project.table("inference")[0]["tokens"] == str(5 + 10 + 52 + 60)
 
 
-def test_a_recipe_that_cannot_be_followed_skips_only_a_study_that_asks_for_it(project):
-    save_old_recipe(project.folder / "m", after=["LSTM"])
-    assert "recipe of m was not used" in run(project)
+@pytest.mark.parametrize("module", ["LSTM", "Normalize"])
+def test_a_recipe_that_cannot_be_followed_skips_only_a_study_that_asks_for_it(project, module):
+    folder = save_old_recipe(project.folder / "m", after=[module])
+    edit_json(folder / "sentence_bert_config.json", config_args={"is_decoder": True})
+    cause = "LSTM" if module == "LSTM" else "is_decoder"
+    assert cause in run(project)
     assert statuses(project) == {"ok"}
     run(project, inference=QUICK | {"task": "embeddings"})
     assert statuses(project) == {"skipped"}
-    assert "LSTM" in project.table("inference")[0]["reason"]
+    assert cause in project.table("inference")[0]["reason"]
+
+
+def test_a_study_of_the_first_release_runs_on_the_cache_that_it_left(project, monkeypatch):
+    """That cache lacks the recipe's subfolders, and the hub is offline."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(project.top))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    cached, commit = project.top / "models--me--m", "a" * 40
+    shutil.rmtree(save_old_recipe(cached / "snapshots" / commit) / "1_Pooling")
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    assert "1_Pooling" in run(project, models=["me/m"])
+    assert [(r["task"], r["status"]) for r in project.table("inference")] == [
+        ("representations", "ok")
+    ] * 2
 
 
 def test_pairs_are_measured_as_pairs_and_joined_columns_are_warned_of(project, monkeypatch):

@@ -1,5 +1,6 @@
 """Merging a peft adapter, such as a LoRA, into its base model's weights."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -30,12 +31,23 @@ class Adapter:
             raise UnsupportedModelError(
                 "the adapter adds learned tokens to the input, so it cannot be merged"
             )
+        if getattr(self.config, "layer_replication", None):
+            raise UnsupportedModelError("the adapter repeats layers, so it cannot be merged")
         saved = peft.load_peft_weights(str(self.folder), device="cpu")
         self.shapes = {name.removeprefix(SAVED_PREFIX): w.shape for name, w in saved.items()}
 
     def head_outputs(self) -> int | None:
         """How many logits the classification head has, if the adapter brings one."""
         return next((self.shapes[name][0] for name in LAST_LAYERS if name in self.shapes), None)
+
+    def check_classifies_texts(self) -> None:
+        """A head that labels each token has weights of the same name and shape."""
+        trained_on = (self.config.auto_mapping or {}).get("base_model_class", "")
+        kind = getattr(self.config.task_type, "value", self.config.task_type) or trained_on
+        if kind and kind != "SEQ_CLS" and not kind.endswith("SequenceClassification"):
+            raise UnsupportedModelError(
+                f"the adapter's head is for {kind}, and not for whole texts"
+            )
 
     def merge_into(self, model: PreTrainedModel, with_head: bool) -> None:
         """In place. Without `with_head`, only the body is adapted."""
@@ -62,11 +74,13 @@ class Adapter:
                 raise
             raise self._misfit(reason=" ".join(str(error).split())[:300]) from error
         own = SAVED_PREFIX + (f"{prefix}." if isinstance(root, Headless) else "")
-        unused = [name for name in loaded.unexpected_keys if name.startswith(own)]
-        if wrong := [*loaded.missing_keys, *unused]:
-            raise self._misfit(
-                reason=f"{len(wrong)} weights, such as {wrong[0]}, are on one side only."
-            )
+        # peft itself saves the bias of a head twice, and loads one of the two.
+        spare = re.compile(r"\.(modules_to_save|original_module)\.")
+        unused = [n for n in loaded.unexpected_keys if n.startswith(own) and not spare.search(n)]
+        if loaded.missing_keys:
+            raise self._misfit(reason=f"its file lacks the weight {loaded.missing_keys[0]}.")
+        if unused:
+            raise self._misfit(reason=f"the model has no layer for its weight {unused[0]}.")
         model.requires_grad_(True)  # peft has frozen it
 
     def _fit_embeddings(self, model: PreTrainedModel) -> None:

@@ -74,12 +74,13 @@ def has_segments(config: PreTrainedConfig) -> bool:
 
 
 def is_cross_encoder(config: PreTrainedConfig) -> bool:
-    """A classifier that gives one score, or tells entailment, or that CrossEncoder has saved."""
+    """A classifier that ranks by one score, or tells entailment, or that CrossEncoder has saved."""
     if not any(name.endswith("SequenceClassification") for name in config.architectures or []):
         return False
     labels = [str(label).lower() for label in (config.id2label or {}).values()]
     marked = any(hasattr(config, key) for key in CROSS_ENCODER_KEYS)
-    return marked or len(labels) == 1 or "entailment" in labels
+    scores = len(labels) == 1 and config.problem_type != "regression"
+    return marked or scores or "entailment" in labels
 
 
 def first_position(config: PreTrainedConfig) -> int:

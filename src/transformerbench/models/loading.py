@@ -74,6 +74,7 @@ def load_trained(
         if not _generates(config, remote_code):
             raise UnsupportedModelError("the checkpoint has no head for generating text")
     elif not random_weights and (adapter := adapter_in(folder)) and adapter.head_outputs():
+        adapter.check_classifies_texts()
         config.num_labels = adapter.head_outputs()
     elif not any(kind.endswith(head) for kind in getattr(config, "architectures", None) or []):
         raise UnsupportedModelError("the checkpoint has no head for classification")

@@ -30,6 +30,7 @@ ARGUMENT_GROUPS = (
     *("model_kwargs", "processor_kwargs", "config_kwargs", "processing_kwargs"),
 )
 HARMLESS_ARGUMENTS = {
+    "add_pooling_layer",
     "attn_implementation",
     "dtype",
     "padding_side",
@@ -115,25 +116,17 @@ def listed_modules(folder: Path) -> list[Module]:
     ]
 
 
-def has_recipe(modules: list[Module]) -> bool:
-    """A cross-encoder lists only its transformer."""
-    return len(modules) > 1
-
-
-def unsupported_chain(modules: list[Module]) -> Message | None:
-    kinds = [module.kind for module in modules]
-    if kinds[:2] == ["Transformer", "Pooling"] and set(kinds[2:]) <= set(AFTER_POOLING):
-        return None
-    return f"has the modules {', '.join(kinds)}"
-
-
 def read_recipe(folder: Path) -> Recipe:
-    """A recipe that cannot be followed whole is refused, since its vectors would be wrong."""
-    modules = listed_modules(folder)
-    if not has_recipe(modules):
+    """A recipe that cannot be followed whole is refused, since its outputs would be wrong.
+
+    A cross-encoder's has only the transformer, with its limit and prompts.
+    """
+    if not (modules := listed_modules(folder)):
         return NO_RECIPE
-    if chain := unsupported_chain(modules):
-        raise _refusal(reason=chain)
+    kinds = [module.kind for module in modules]
+    starts_well = kinds[:2] in (["Transformer"], ["Transformer", "Pooling"])
+    if not (starts_well and set(kinds[2:]) <= set(AFTER_POOLING)):
+        raise _refusal(reason=f"has the modules {', '.join(kinds)}")
     # The first releases named this file for the architecture.
     settings_files = sorted((folder / modules[0].path).glob("sentence_*_config.json"))
     first = _optional(settings_files[0]) if settings_files else {}
@@ -143,7 +136,7 @@ def read_recipe(folder: Path) -> Recipe:
         raise _refusal(reason=f"sets the argument {unknown[0]}")
     if "message" in first.get("modality_config", {}):
         raise _refusal(reason="puts each text into a chat template")
-    pooling = read_json(folder / modules[1].path / "config.json")
+    pooling = read_json(folder / modules[1].path / "config.json") if modules[1:] else {}
     whole = _optional(folder / "config_sentence_transformers.json")
     return Recipe(
         pooling=_pooling_modes(pooling),
@@ -179,5 +172,5 @@ def _layer(folder: Path, module: Module) -> Layer:
 def _refusal(reason: Message) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"the checkpoint's sentence-transformers recipe {reason}, which transformerbench cannot "
-        "follow; the task `representations` gives the mean of its hidden states instead"
+        "follow"
     )

@@ -1,7 +1,8 @@
 """The outputs that every engine must reproduce, computed as Transformers' documentation shows.
 
 It loads the class that the checkpoint names, and calls it on one raw text at a time. It uses none
-of the engines' code for loading, tokenizing or pooling, so that it can show their mistakes.
+of the engines' code for loading, tokenizing or pooling, so that it can show their mistakes. It does
+share what they read from a checkpoint's files; the tests check that against the authors' libraries.
 """
 
 import copy
@@ -15,7 +16,7 @@ import torch
 import transformers
 
 from transformerbench.data.examples import Text
-from transformerbench.models.adapters import LAST_LAYERS, SAVED_PREFIX, Headless, embedding_rows
+from transformerbench.models.adapters import Adapter, Headless, embedding_rows
 from transformerbench.models.agreement import Matrix
 from transformerbench.models.config import DECODES_ITS_INPUT, has_segments, stock_class
 from transformerbench.models.engine import precision
@@ -23,12 +24,6 @@ from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.source import ADAPTER_FOLDER
 
 Tensor = torch.Tensor
-ADAPTED_CLASSES = {  # by peft's name for the task
-    "CAUSAL_LM": "AutoModelForCausalLM",
-    "QUESTION_ANS": "AutoModelForQuestionAnswering",
-    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
-    "SEQ_CLS": "AutoModelForSequenceClassification",
-}
 POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # of states, and their places from 1
     "cls": lambda states, _: states[0],
     "lasttoken": lambda states, _: states[-1],
@@ -129,32 +124,25 @@ def _load(folder: Path, classifies: bool, remote_code: bool) -> Any:
         named = auto
     options = {"config": config, "dtype": torch.float32, "trust_remote_code": remote_code}
     if (folder / ADAPTER_FOLDER).is_dir():
-        return _adapted(named, folder, options)
+        return _adapted(named, folder, classifies, options)
     return named.from_pretrained(folder, **options)
 
 
-def _adapted(named: Any, folder: Path, options: dict[str, Any]) -> Any:
-    """The class that the adapter was trained on, with the adapter in it and not merged."""
+def _adapted(named: Any, folder: Path, classifies: bool, options: dict[str, Any]) -> Any:
+    """With the adapter loaded as peft's documentation shows, and not merged."""
     import peft
 
-    path = str(folder / ADAPTER_FOLDER)
-    task = peft.PeftConfig.from_pretrained(path).task_type
-    shapes = {
-        name.removeprefix(SAVED_PREFIX): weight.shape
-        for name, weight in peft.load_peft_weights(path, device="cpu").items()
-    }
-    if last := next((name for name in LAST_LAYERS if name in shapes), None):
-        options["config"].num_labels = shapes[last][0]
-        named = transformers.AutoModelForSequenceClassification
-    elif task in ADAPTED_CLASSES:
-        named = getattr(transformers, ADAPTED_CLASSES[task])
+    adapter = Adapter(folder / ADAPTER_FOLDER)
+    classes = classifies and adapter.head_outputs()
+    if classes:
+        options["config"].num_labels = classes
     model = named.from_pretrained(folder, ignore_mismatched_sizes=True, **options)
-    if rows := embedding_rows(model, shapes):
+    if rows := embedding_rows(model, adapter.shapes):
         model.resize_token_embeddings(rows, mean_resizing=False)
-    prefix = f"{model.base_model_prefix}."
-    if last is None and not any(name.startswith(prefix) for name in shapes):
-        peft.PeftModel.from_pretrained(model.base_model, path, torch_device="cpu")
-    else:
-        root = model if model.base_model is not model else Headless(model)
-        peft.PeftModel.from_pretrained(root, path, torch_device="cpu")
+    root = model.base_model
+    if classes or any(name.startswith(f"{model.base_model_prefix}.") for name in adapter.shapes):
+        root = model if classifies else Headless(model)
+    if not classes:  # a task's wrapper would look for that task's head
+        adapter.config.task_type = None
+    peft.PeftModel.from_pretrained(root, adapter.folder, config=adapter.config, torch_device="cpu")
     return model  # peft has put the adapter's layers into it

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from transformerbench.errors import UserError
-from transformerbench.models.recipe import Module, has_recipe, listed_modules
+from transformerbench.errors import Message, UnsupportedModelError, UserError
+from transformerbench.models.recipe import Module, listed_modules, read_recipe
 from transformerbench.pipeline.files import digest, file_sha256
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.spm"]
@@ -34,7 +34,7 @@ class ModelPin(BaseModel):
     adapter: bool = False
     base: "ModelPin | None" = None  # of an adapter that does not lie beside its base's weights
     modules: list[Module] | None = None  # that modules.json lists; `None` if that is not known
-    follows_recipe: bool = False  # whether this job computes the recipe's embeddings
+    follows_recipe: bool = False  # whether this job needs the recipe, and its files
 
     @property
     def recipe_modules(self) -> list[Module]:
@@ -42,13 +42,45 @@ class ModelPin(BaseModel):
         return self.modules or (self.base.recipe_modules if self.base else [])
 
     @property
-    def has_recipe(self) -> bool:
-        return has_recipe(self.recipe_modules)
+    def recipe_task(self) -> str | None:
+        """The task that its recipe is for, if it has one. A cross-encoder lists one module."""
+        count = len(self.recipe_modules)
+        return None if not count else "classification" if count == 1 else "embeddings"
 
     def for_task(self, task: str) -> "ModelPin":
-        follows = task == "embeddings" and self.has_recipe
-        base = self.base and self.base.for_task(task)
-        return self.model_copy(update={"follows_recipe": follows, "base": base})
+        """A classifier whose recipe cannot be followed still gives Transformers' logits."""
+        follows = task == self.recipe_task and (task == "embeddings" or not self.recipe_trouble())
+        return self._following() if follows else self
+
+    def _following(self) -> "ModelPin":
+        base = self.base and self.base._following()
+        return self.model_copy(update={"follows_recipe": True, "base": base})
+
+    def recipe_trouble(self) -> Message | None:
+        """Why its recipe cannot be followed, if it has one that cannot."""
+        try:
+            if self.recipe_task:
+                read_recipe(self._following().fetch(weights=False))
+        except (UnsupportedModelError, UserError) as error:
+            return str(error)
+        return None
+
+    def recipe_warning(self, task: str) -> Message | None:
+        """What to say if the task's outputs may not be what the authors intend, after the name."""
+        if task == "representations" and self.recipe_task == "embeddings":
+            return (
+                "has a sentence-transformers recipe, with pooling of its own. The task "
+                "`representations` ignores it, and gives the plain mean of the hidden states. The "
+                "task `embeddings` gives the vectors that the model's authors intend."
+            )
+        if task == self.recipe_task == "classification" and (why := self.recipe_trouble()):
+            return f"is run on the bare texts, so its scores differ from CrossEncoder's: {why}"
+        if task == "embeddings" and self.modules is None:
+            return (
+                "may have a sentence-transformers recipe, but neither the cache nor the hub can "
+                "say, so mean pooling is used. Load it once with a network."
+            )
+        return None
 
     def fetch(self, weights: bool) -> Path:
         """A folder with the model's config, tokenizer and weights at its top, and any adapter in
@@ -121,7 +153,8 @@ class ModelPin(BaseModel):
             )
         except errors.LocalEntryNotFoundError as error:
             raise UserError(
-                f"Not all of {self.repository} is in the cache, and the hub cannot be reached."
+                f"Not all of {self.repository}{f' ({within})' if within else ''} is in the cache, "
+                "and the hub cannot be reached."
             ) from error
 
 

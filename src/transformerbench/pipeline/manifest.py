@@ -75,8 +75,7 @@ class ModelNote(BaseModel):
     random_weights: bool
     remote_code: bool = False
     on_hub: bool = False
-    has_recipe: bool = False  # of sentence-transformers
-    recipe_unknown: bool = False  # neither the cache nor the hub could say
+    recipe_warning: str | None = None  # on its sentence-transformers recipe; it follows the name
 
 
 class EpochPlan(BaseModel):

@@ -179,7 +179,7 @@ class Plan:
     def subjects(self, section: Section, tasks: Mapping[str, str] = {}) -> Iterator[Subject]:
         """Each dataset, model and device of a section. This plans the tokens that they need.
 
-        `tasks` is by model. For `embeddings`, a model's recipe has its own limit and prompt.
+        `tasks` is by model. A model's recipe for its task has its own limit and prompt.
         """
         study = self.study
         for dataset, model in product(study.datasets_of(section), study.models_of(section)):
@@ -329,8 +329,6 @@ def _describe(study: Study, lock: Lock, root: Path) -> Manifest:
                 random_weights=lock.models[model.name].random_weights,
                 remote_code=model.trust_remote_code,
                 on_hub=lock.models[model.name].repository is not None,
-                has_recipe=lock.models[model.name].has_recipe,
-                recipe_unknown=lock.models[model.name].modules is None,
             )
             for model in study.models
         ],

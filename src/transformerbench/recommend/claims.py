@@ -147,7 +147,9 @@ def _training_warnings(
 
 
 def nothing_to_serve(machine: str | None) -> Claim:
-    text = "No setting can be recommended: each failed, or changed the outputs too much."
+    text = (
+        "No setting can be recommended: each failed, was skipped, or changed the outputs too much."
+    )
     return Claim(topic="Serve", text=text, evidence="inference", machine=machine, source=None)
 
 

@@ -101,7 +101,7 @@ class Evidence:
         )
 
     def truncation(self, model: str | None, task: str = "") -> Truncation:
-        """For `embeddings`, a model's recipe may have a length limit of its own."""
+        """A model's recipe for the task may have a length limit of its own."""
         own = {row.task: row for row in self.tokens if row.model == model}
         return own.get(task) or own.get(None) or Truncation()
 

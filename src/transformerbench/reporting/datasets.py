@@ -93,7 +93,7 @@ class TokensRow(JobRow):
     unknown_share: float | None = None
     padding_share: float | None = None
     seconds: float | None = None
-    task: str | None = None  # "embeddings" where the model's recipe made these tokens
+    task: str | None = None  # if the model's recipe for this task made these tokens
     own_code_unused: bool = hidden(False)
     cross_encoder: bool = hidden(False)
 

@@ -69,7 +69,8 @@ def analyse(manifest: Manifest) -> SectionResult:
         comparisons += engines + per_token
         result.findings += findings.gains(engines, per_token)
         result.warnings += findings.drift(on_device)
-    result.warnings += findings.warnings(rows, timed) + findings.recipes(rows, manifest.models)
+    result.warnings += findings.warnings(rows, timed)
+    result.warnings += [f"{m.name} {m.recipe_warning}" for m in manifest.models if m.recipe_warning]
     latencies = [_latency_row(row) for row in timed if row.request_seconds]
     result.tables = {
         "inference": table_of(InferenceRow, rows),

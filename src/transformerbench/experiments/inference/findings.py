@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from transformerbench.pipeline.manifest import ModelNote
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
 from transformerbench.recommend.speed import (
     ComparisonRow,
@@ -125,24 +124,6 @@ def warnings(rows: list[InferenceRow], timed: list[TimedRow]) -> list[str]:
         + _uncertain(timed)
         + _unfilled(timed)
     )
-
-
-def recipes(rows: list[InferenceRow], models: list[ModelNote]) -> list[str]:
-    tasks, warnings = {row.model: row.task for row in rows}, []
-    if plain := [m.name for m in models if m.has_recipe and tasks.get(m.name) == "representations"]:
-        warnings.append(
-            f"The sentence-transformers recipe of {listing(plain)} was not used, so the outputs "
-            "are the plain mean of the hidden states, without the model's own pooling, "
-            "normalisation or length limit. `inference.task: embeddings` follows the recipe."
-        )
-    if unknown := [
-        m.name for m in models if m.recipe_unknown and tasks.get(m.name) == "embeddings"
-    ]:
-        warnings.append(
-            f"Without the hub, it is not known whether {listing(unknown)} has a "
-            "sentence-transformers recipe, so mean pooling was used. Run once with a network."
-        )
-    return warnings
 
 
 def _uncertain(timed: list[TimedRow]) -> list[str]:

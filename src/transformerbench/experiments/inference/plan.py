@@ -1,7 +1,6 @@
 """Inference's jobs: one for each model, dataset and device, with the whole grid in it."""
 
 from transformerbench.experiments.inference.config import InferenceSection
-from transformerbench.models.recipe import unsupported_chain
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
@@ -37,15 +36,27 @@ def add_jobs(plan: Plan) -> None:
     plan.manifest.min_agreement = section.min_agreement
     (settings,) = section.jobs()
     pins = plan.lock.models
-    tasks = {name: section.task or _usual_task(pin) for name, pin in pins.items()}
+    names = [model.name for model in plan.study.models_of(section)]
+    tasks = {name: section.task or _usual_task(pins[name]) for name in names}
     for subject in plan.subjects(section, tasks):
         task = tasks[subject.model]
         pin = pins[subject.model].for_task(task)
         plan.add(INFERENCE, settings=settings | {"task": task}, pin=pin, **subject._asdict())
+    for note in plan.manifest.models:
+        if note.name in tasks:
+            note.recipe_warning = _warning(pins[note.name], tasks[note.name])
+
+
+def _warning(pin: ModelPin, task: str) -> str | None:
+    warning = pin.recipe_warning(task)
+    if warning and task == "representations" and (trouble := pin.recipe_trouble()):
+        return f"{warning} That task cannot run here: {trouble}"
+    return warning
 
 
 def _usual_task(pin: ModelPin) -> str:
-    return "representations" if unsupported_chain(pin.recipe_modules) else "embeddings"
+    embeds = pin.recipe_task == "embeddings" and not pin.recipe_trouble()
+    return "embeddings" if embeds else "representations"
 
 
 EXPERIMENT = Experiment(
