@@ -65,6 +65,8 @@ CASES = {
     ),
     "big_bird": Case("big_bird", {"block_size": 4, "num_random_blocks": 1}, FIXED),
 }
+# torch's exporter cannot translate these, with or without a head.
+NOT_EXPORTED = {"funnel", "llama4_text", "longformer", "mamba", "mixtral", "qwen2_moe", "xlnet"}
 EACH = [
     pytest.param(name, task, id=f"{name}-{task}")
     for name, case in CASES.items()
@@ -94,7 +96,11 @@ def outputs_of(folder, task, engine):
 def refusal_of(case, task, engine):
     if engine == "packed":
         return case.unpacked
-    return MIXES if engine != "single" and task in case.unpadded else None
+    if engine != "single" and task in case.unpadded:
+        return MIXES
+    if engine == "onnxruntime" and case.family in NOT_EXPORTED:
+        return "cannot be exported"
+    return "takes too long" if (engine, case.family) == ("compiled", "funnel") else None
 
 
 def check(checkpoint, name, task, engine):
@@ -124,18 +130,10 @@ def test_the_studys_reference_is_what_the_documentation_gives(checkpoint, name, 
     assert worst_error(outputs, expected) < 1e-5
 
 
-# torch's exporter cannot translate these, with or without a head.
-NOT_EXPORTED = {"funnel", "llama4_text", "longformer", "mamba", "mixtral", "qwen2_moe", "xlnet"}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "task"), EACH)
 def test_onnx_runtime_is_exact_or_refused(checkpoint, name, task):
-    if CASES[name].family in NOT_EXPORTED and task not in CASES[name].unpadded:
-        with pytest.raises(UnsupportedModelError, match="cannot be exported"):
-            outputs_of(checkpoint(name, task)[0], task, "onnxruntime")
-    else:
-        check(checkpoint, name, task, "onnxruntime")
+    check(checkpoint, name, task, "onnxruntime")
 
 
 @pytest.mark.slow

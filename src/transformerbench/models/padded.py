@@ -64,6 +64,10 @@ class Compiled(Sorted):
         device = self.model.device.type
         if self.options.dtype == "int8" or device == "mps":
             raise UnsupportedModelError("the compiled engine takes neither int8 nor MPS")
+        if self.model.config.model_type == "funnel":  # a tiny one had not finished in 15 minutes
+            raise UnsupportedModelError(
+                "torch.compile takes too long over rows that Funnel shortens"
+            )
         if not shutil.which(os.environ.get("CXX", "c++")):
             raise UnsupportedModelError("torch.compile needs a C++ compiler")
         limits = torch.compiler.config
