@@ -1,5 +1,6 @@
 """Linear layers for inference: weights laid out once for the quickest library, or held in int8."""
 
+import os
 import time
 from functools import cache, partial
 
@@ -14,6 +15,11 @@ BENCHMARK_WIDTH, BENCHMARK_ROUNDS = 768, 7
 CLEAR_LEAD = 1.1  # the speed-up over oneDNN from which torch's usual library is chosen
 INT8_MAX = 127
 FEWEST_CUDA_ROWS, CUDA_MULTIPLE = 17, 8  # of cuBLAS's int8 matmul
+
+# oneDNN keeps half a MiB of code for each shape that it meets, and nearly every packed batch has a
+# new one. Its two caches, of 1,024 shapes by default, read their size when they are first used.
+for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(variable, "128")
 
 
 class FloatLinear(torch.nn.Module):
