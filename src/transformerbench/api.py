@@ -1,5 +1,6 @@
 """Running a model on texts with any engine. docs/api.md describes this module."""
 
+import ctypes
 import random
 import re
 import warnings
@@ -53,6 +54,12 @@ def _keeping_seeds() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+def _release_free_memory() -> None:
+    """Batches of ever new sizes fragment glibc's heap, which keeps the gaps unless it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _check_count(name: str, count: object) -> None:
@@ -181,5 +188,6 @@ class Runner:
                 if full and len(rows) % size == 0:
                     yield rows
                     rows, tokens = [], 0
+                    _release_free_memory()
         if rows:
             yield rows
