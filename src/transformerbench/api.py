@@ -39,7 +39,7 @@ CHOICES = {
 }
 CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
 # An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
-WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**20
+WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
 QUIET_SECONDS = 2  # before progress is shown
 SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -54,12 +54,14 @@ class Engine(ABC):
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
         batches = self.batches([len(row) for row in rows])
         batches = [part for batch in batches for part in self._alike(batch, rows)]
-        computed = []
+        outputs, done = torch.empty(0), 0
         with self._running():
             for output in self._each([[rows[i] for i in batch] for batch in batches]):
-                computed.append(output)
+                if not done:  # many small outputs that are kept would fragment the heap
+                    outputs = output.new_empty(len(rows), output.shape[1], dtype=torch.float32)
+                outputs[done : done + len(output)] = output
+                done += len(output)
                 tick(len(output))
-            outputs = torch.cat(computed).float()
             if self.options.projection:
                 outputs = self.options.projection(outputs.to(self.model.device))
         order = torch.tensor([index for batch in batches for index in batch])
