@@ -1,6 +1,7 @@
 """Running a model on texts with any engine. docs/api.md describes this module."""
 
 import ctypes
+import itertools
 import random
 import re
 import warnings
@@ -40,6 +41,7 @@ CHOICES = {
 CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
 # An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
 WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
+BATCHES_PER_RELEASE = 32  # of free memory, which the next batch has to fetch again
 QUIET_SECONDS = 2  # before progress is shown
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -159,8 +161,15 @@ class Runner:
         outputs = bytearray()  # grows in place, where joining arrays would hold them all twice
         total = len(texts) if isinstance(texts, Sized) else None
         with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
+            batches = itertools.count(1)
+
+            def after_batch(count: int) -> None:
+                progress.update(count)
+                if next(batches) % BATCHES_PER_RELEASE == 0:
+                    _release_free_memory()
+
             for rows in self._windows(_checked_texts(texts), prompt_name):
-                outputs += self._engine(rows, progress.update).numpy().tobytes()
+                outputs += self._engine(rows, after_batch).numpy().tobytes()
         return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
 
     def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
@@ -188,6 +197,5 @@ class Runner:
                 if full and len(rows) % size == 0:
                     yield rows
                     rows, tokens = [], 0
-                    _release_free_memory()
         if rows:
             yield rows
