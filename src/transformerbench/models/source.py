@@ -114,7 +114,7 @@ class ModelPin(BaseModel):
         return folder
 
     def _fetch_weights(self, folder: Path, within: str, patterns: list[str]) -> None:
-        if any(any((folder / within).glob(name)) for name in WHOLE_WEIGHTS):
+        if holds(folder / within, WHOLE_WEIGHTS):
             return
         for pattern in patterns:
             # A download caches the repository's list of files. From then on, the hub's client
@@ -130,7 +130,7 @@ class ModelPin(BaseModel):
             folder = self._download(SETTINGS_FILES, from_cache=True)
         except UserError:
             return None
-        whole = _holds_tokenizer(folder) and (folder / "tokenizer_config.json").exists()
+        whole = holds(folder, VOCABULARIES) and (folder / "tokenizer_config.json").exists()
         return folder if whole and not self.remote_code else None
 
     def download_settings(self) -> Path:
@@ -166,7 +166,7 @@ def _overlay(layers: list[Path]) -> tuple[tuple[str, Path], ...]:
     targets: dict[str, Path] = {}
     for layer in layers:
         files = {path.name: path.resolve() for path in layer.iterdir()}
-        own_tokenizer = _holds_tokenizer(layer)
+        own_tokenizer = holds(layer, VOCABULARIES)
         targets = {
             name: path
             for name, path in targets.items()
@@ -186,8 +186,8 @@ def _linked(targets: tuple[tuple[str, Path], ...]) -> tempfile.TemporaryDirector
     return linked
 
 
-def _holds_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in VOCABULARIES)
+def holds(folder: Path, patterns: list[str]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _settings_files(remote_code: bool) -> list[str]:

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from transformerbench.models.source import WEIGHT_FILES, ModelPin
+from transformerbench.models.source import WEIGHT_FILES, ModelPin, holds
 from transformerbench.pipeline.spec import Spec
 from transformerbench.study.sizing import row_tokens
 
@@ -133,7 +133,7 @@ def download_bytes(jobs: Iterable[Job]) -> float:
     total = 0.0
     for repository, revision in wanted:
         config = _config(None, repository, revision)
-        if not (config and any(any(config.parent.glob(name)) for name in WEIGHT_FILES)):
+        if not (config and holds(config.parent, WEIGHT_FILES)):
             total += 4 * _size(config).parameters
     return total
 

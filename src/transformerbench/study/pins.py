@@ -12,6 +12,7 @@ from transformerbench.models.source import (
     WEIGHT_FILES,
     ModelPin,
     folder_revision,
+    holds,
 )
 from transformerbench.study.schema import ModelSettings
 
@@ -88,7 +89,7 @@ def _with_contents(pin: ModelPin, folder: Path, commits: dict[str, str]) -> Mode
     body = _body_folder(folder)
     adapter = (body / ADAPTER_CONFIG).is_file()
     # Transformers, too, takes an adapter on the hub to be for the base that it names.
-    beside = pin.folder and (body / "config.json").is_file() and _holds(body, WEIGHT_FILES)
+    beside = pin.folder and (body / "config.json").is_file() and holds(body, WEIGHT_FILES)
     base = _pin_base(pin, body, commits) if adapter and not beside else None
     modules = listed_modules(folder)
     return pin.model_copy(update={"modules": modules, "adapter": adapter, "base": base})
@@ -152,10 +153,6 @@ def _body_folder(folder: Path) -> Path:
     return folder / modules[0].path if modules else folder
 
 
-def _holds(folder: Path, patterns: list[str]) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in patterns)
-
-
 def _check_folder(folder: Path, model: ModelSettings) -> None:
     if not folder.exists():
         raise UserError(f"the folder {folder} does not exist. {suggest_path(folder)}")
@@ -165,7 +162,7 @@ def _check_folder(folder: Path, model: ModelSettings) -> None:
         raise UserError(f"{body} is not a folder with a config.json, as `save_pretrained` writes.")
     if model.revision:
         raise UserError(f"`revision` is for models on the hub, but {folder} is a folder.")
-    if model.weights != "random" and not _holds(body, ADAPTER_WEIGHTS if adapter else WEIGHT_FILES):
+    if model.weights != "random" and not holds(body, ADAPTER_WEIGHTS if adapter else WEIGHT_FILES):
         lacked = "weights for its adapter" if adapter else "weights"
         raise UserError(f"{body} holds no {lacked}. Add them, or set `weights: random`.")
 
