@@ -50,4 +50,5 @@ else:
             RUN.records,
             RUN.render.record,
             RUN.render.spec.outputs,
-            RUN.plan.aggregate.spec.outputs,
+            RUN.plan.tables,
+            files.SUMMARY,

@@ -15,11 +15,12 @@ from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
+from transformerbench.data.corpus import Corpus
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Trained
-from transformerbench.experiments.finetune.task import Corpus, Task
+from transformerbench.experiments.finetune.task import Task, labelled
 from transformerbench.experiments.finetune.trainer import train
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
@@ -103,7 +104,7 @@ def main() -> None:
         target = Target(machine="", device=given.device, threads=threads, seed=0)
         context = WorkerContext(target, folder, False, tokens)
         for lead, split in enumerate(corpus.splits(settings.folds, settings.max_rows, 0)):
-            subsets = [corpus.side(tokens, rows) for rows in (split.train, split.held_out)]
+            subsets = [labelled(corpus, tokens, rows) for rows in (split.train, split.held_out)]
             task = Task(settings, len(corpus.classes), *subsets, Path(scratch, "checkpoints"))
             for turn in range(len(names)):
                 name = names[(lead + turn) % len(names)]

@@ -25,6 +25,14 @@ rule prepare:
         "{params.command:q} >{log:q} 2>&1"
 
 
+use rule prepare as prepare_test with:
+    output:
+        record=files.DATA / "prepare_test/{key}.json",
+        examples=files.DATA / "prepare_test/{key}.examples.jsonl",
+    log:
+        files.LOGS / "prepare_test/{key}.log",
+
+
 use rule prepare as describe with:
     output:
         record=files.DATA / "describe/{key}.json",

@@ -1,10 +1,3 @@
-use rule prepare as floors with:
-    output:
-        record=files.DATA / "floors/{key}.json",
-    log:
-        files.LOGS / "floors/{key}.log",
-
-
 use rule prepare as choose with:
     output:
         record=files.RUNS / "{machine}/choose/{key}.json",

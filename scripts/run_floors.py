@@ -1,6 +1,6 @@
 """Score the two baselines on one dataset's folds."""
 
-from transformerbench.experiments.finetune.baselines import score_baselines
+from transformerbench.experiments.screen.baselines import score_baselines
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
 """Running a model on texts with any engine. docs/api.md describes this module."""
 
-import ctypes
-import itertools
+import os
 import random
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +14,16 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from transformerbench.data.examples import Text, in_chunks
-from transformerbench.data.tokens import Row
+from transformerbench.data.examples import Text
 from transformerbench.errors import UnsupportedModelError, UserError, suggest
 from transformerbench.measure.device import lacking
+from transformerbench.models.classifiers.loading import open_saved
+from transformerbench.models.classifiers.saved import Prediction, SavedClassifier, saved_classifier
+from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, FASTEST_FIRST, open_engine
-from transformerbench.models.loading import load_for
-from transformerbench.models.pooling import load_projection
+from transformerbench.models.engines import ENGINES, FASTEST_FIRST
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
 
@@ -38,10 +36,6 @@ CHOICES = {
     "attention": ("sdpa", "eager"),
     "weights": ("pretrained", "random"),
 }
-CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
-# An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
-WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
-BATCHES_PER_RELEASE = 32  # of free memory, which the next batch has to fetch again
 QUIET_SECONDS = 2  # before progress is shown
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -56,12 +50,6 @@ def _keeping_seeds() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-def _release_free_memory() -> None:
-    """Batches of ever new sizes fragment glibc's heap, which keeps the gaps unless it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _check_count(name: str, count: object) -> None:
@@ -80,6 +68,23 @@ def _checked_texts(texts: Iterable[Any]) -> Iterator[Text]:
         yield parts if len(parts) == 2 else parts[0]
 
 
+def _open_checkpoint(named: dict[str, Any], task: str, how: HowToRun) -> TextModel:
+    settings = ModelSettings.model_validate(named | {"trust_remote_code": how.remote_code})
+    pin = pin_model(settings, {}).for_task(task)
+    if warning := pin.recipe_warning(task):
+        warnings.warn(f"{settings.source} {warning}", stacklevel=3)
+    folder = pin.fetch(weights=True)
+    return TextModel(folder, task, read_recipe(folder) if pin.follows_recipe else NO_RECIPE, how)
+
+
+def _plain_classifier(model: TextModel | Tfidf) -> SavedClassifier:
+    """For a checkpoint with a head, whose confidence has not been calibrated."""
+    assert isinstance(model, TextModel)
+    names = model.engine.model.config.id2label or {}
+    labels = [str(name) for _, name in sorted(names.items())]
+    return SavedClassifier(method="fine-tuned", labels=labels)
+
+
 class Runner:
     """A loaded model. Call it with texts, from one thread at a time."""
 
@@ -87,7 +92,7 @@ class Runner:
         self,
         model: str | Path,
         *,
-        task: str = "representations",
+        task: str | None = None,
         engine: str = "auto",
         dtype: str = "fp32",
         attention: str = "sdpa",
@@ -99,6 +104,10 @@ class Runner:
         weights: str = "pretrained",
         trust_remote_code: bool = False,
     ) -> None:
+        folder = Path(os.path.expanduser(model))  # noqa: PTH111
+        saved = saved_classifier(folder) if str(model).strip() else None
+        task = ("classification" if saved else "representations") if task is None else task
+        classifies = task == "classification"
         chosen = dict(zip(CHOICES, (task, engine, dtype, attention, weights), strict=True))
         for name, value in chosen.items():
             if value not in CHOICES[name]:
@@ -123,28 +132,26 @@ class Runner:
             ) from error
         if dtype == "tf32" and (lack := lacking(torch.device(device).type, dtype)):
             raise UnsupportedModelError(lack)
-        named = {"source": str(model), "revision": revision, "weights": weights}
-        settings = ModelSettings.model_validate(named | {"trust_remote_code": trust_remote_code})
-        pin = pin_model(settings, {}).for_task(task)
-        if warning := pin.recipe_warning(task):
-            warnings.warn(f"{model} {warning}", stacklevel=2)
-        folder = pin.fetch(weights=True)
-        recipe = read_recipe(folder) if pin.follows_recipe else NO_RECIPE
-        self._tokenizer = Tokenizer(folder, trust_remote_code, recipe)
-        self._classifies = task == "classification"
-        self._max_length = int(max_length) if max_length else None
-        load = partial(load_for, task, folder, pin.random_weights, 0, device, trust_remote_code)
+        how = HowToRun(
+            device,
+            FASTEST_FIRST if engine == "auto" else [engine],
+            batch_size,
+            int(max_length) if max_length else None,
+            Options(dtype, attention, threads),
+            trust_remote_code,
+            weights == "random",
+        )
         with _keeping_seeds():
-            projection = load_projection(recipe, pin.random_weights, 0, device)
-            options = Options(
-                dtype, attention, threads, alone=True, pooling=recipe.pooling, projection=projection
-            )
-            names = FASTEST_FIRST if engine == "auto" else [engine]
-            self.engine, self._engine, self._width = open_engine(
-                names, load, self._tokenizer, batch_size, options, self._max_length
-            )
-        labels = self._engine.model.config.id2label if task == "classification" else None
-        self.labels = [name for _, name in sorted(labels.items())] if labels else None
+            if saved:
+                self._model = open_saved(folder, saved, how, task)
+            else:
+                named = {"source": str(model), "revision": revision, "weights": weights}
+                self._model = _open_checkpoint(named, task, how)
+        self.engine = "tfidf" if isinstance(self._model, Tfidf) else self._model.engine_name
+        self._clean = saved.cleaner() if saved and saved.cleaning else None
+        self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
+        self.labels = self._classifier.labels if self._classifier else None
+        self.threshold = self._classifier.threshold if self._classifier else None
 
     def __call__(
         self, texts: Iterable[Text], *, prompt_name: str | None = None
@@ -157,45 +164,22 @@ class Runner:
         if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
             for _ in _checked_texts(texts):
                 pass
-        self._tokenizer.recipe.prompt(prompt_name)
-        outputs = bytearray()  # grows in place, where joining arrays would hold them all twice
+        checked = _checked_texts(texts)
+        cleaned = map(self._clean, checked) if self._clean else checked
+        if isinstance(self._model, Tfidf):
+            return self._model(cleaned)
         total = len(texts) if isinstance(texts, Sized) else None
         with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
-            batches = itertools.count(1)
+            return self._model(cleaned, prompt_name, progress.update)
 
-            def after_batch(count: int) -> None:
-                progress.update(count)
-                if next(batches) % BATCHES_PER_RELEASE == 0:
-                    _release_free_memory()
-
-            for rows in self._windows(_checked_texts(texts), prompt_name):
-                outputs += self._engine(rows, after_batch).numpy().tobytes()
-        return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
-
-    def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
-        if not self._tokenizer.cross_encoder:
-            return
-        singles = sum(isinstance(text, str) for text in texts)
-        if self._classifies and singles:
-            advice = "and it got single texts. Give a list of pairs, as in [(query, passage)]."
-        elif not self._classifies and singles < len(texts):
-            advice = "but this task gives vectors. Pass task='classification' to get its scores."
-        else:
-            return
-        message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
-        warnings.warn(message, stacklevel=4)
-
-    def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
-        rows: list[Row] = []
-        tokens, size = 0, self._engine.batch_size
-        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
-            self._warn_of_cross_encoder(chunk)
-            for row in self._tokenizer.rows(chunk, self._max_length, prompt_name):
-                rows.append(row)
-                tokens += len(row)
-                full = len(rows) >= WINDOW_ROWS or tokens >= WINDOW_TOKENS
-                if full and len(rows) % size == 0:
-                    yield rows
-                    rows, tokens = [], 0
-        if rows:
-            yield rows
+    def predict(self, texts: Iterable[Text]) -> list[Prediction]:
+        """Each text's `label`, and the `confidence` that it is right."""
+        if not self._classifier:
+            raise UserError("This Runner gives vectors. For labels, pass task='classification'.")
+        config = self._model.engine.model.config if isinstance(self._model, TextModel) else None
+        several = config and config.problem_type == "multi_label_classification"
+        if several or len(self._classifier.labels) < 2:
+            raise UserError(
+                "This model gives scores and not one label. Call the Runner itself to get them."
+            )
+        return self._classifier.predictions(self(texts))

@@ -17,6 +17,8 @@ SHARED = {
     "batching",
     "config",
     "loading",
+    "pooling",
+    "sizes",
     "source",
     "tokenizing",
 }

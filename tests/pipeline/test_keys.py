@@ -16,7 +16,7 @@ from transformerbench.pipeline.plan import all_steps
 
 KEYED = {step.name: step.libraries for step in all_steps(EXPERIMENTS)}
 OWNERS = {step.name: experiment.name for experiment in EXPERIMENTS for step in experiment.steps}
-MEASURING = [*(step for step in OWNERS if step != "trace"), "ceilings"]
+MEASURING = [*(step for step in OWNERS if step not in ("trace", "export")), "ceilings"]
 # Text that looks like a message and is data: what a library says, a prompt, or a stored value.
 NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
@@ -43,7 +43,7 @@ def reached(step):
 @pytest.mark.parametrize("step", KEYED)
 def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
     paths = reachable(script(step))
-    if step in ("aggregate", "render"):  # they read the registry, and plan nothing
+    if step in ("aggregate", "render", "winner"):  # they read the registry, and plan nothing
         paths = {path for path in paths if re.search("report|recomm|analysis|figures", str(path))}
         paths = {
             path for path in paths if step == "render" or not re.search("figures|render", path.name)

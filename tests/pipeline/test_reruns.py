@@ -182,7 +182,9 @@ def test_new_tokenizing_code_that_gives_the_same_tokens_keeps_every_measurement(
 ):
     before = {path: text for path, text in project.records().items() if path.parts[0] == "runs"}
     edit_code(monkeypatch, project.top, "data/tokenizing.py")
-    assert "only if the examples or tokens come out different" in project.explained()
+    assert (
+        "only if the examples, the tokens or the winner come out different" in project.explained()
+    )
     assert project.execute() == TOKENIZE | AGGREGATE
     assert before.items() <= project.records().items()
     assert project.due() == RENDER

@@ -299,7 +299,7 @@ def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
     record |= {"gpu_driver": None, "started": "", "seconds": 1, "telemetry": []}
     write_text(Path("fold.json"), json.dumps(record | {"result": fold.model_dump(mode="json")}))
     best = Entry(step="finetune", record="fold.json", settings=spec.settings)
-    monkeypatch.setattr(score, "most_accurate", lambda _: best)
+    monkeypatch.setattr(score, "best_configuration", lambda _: best)
     plain = {"dtype": "fp32", "attention": "sdpa"}
     servings = [
         plain | {"engine": e, "max_length": n} for e in ("padded", "packed") for n in (None, 2)

@@ -1,13 +1,10 @@
 """`transformerbench init`: a first study, on the samples or on a user's file."""
 
-import math
-import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from transformerbench.cli import first_study
 from transformerbench.data.describing import Sample
 from transformerbench.data.examples import joined
 from transformerbench.data.fetching import is_address
@@ -15,9 +12,11 @@ from transformerbench.data.labels import counted_classes
 from transformerbench.data.languages import UNKNOWN, detect_languages
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import Proposal, propose
+from transformerbench.data.records import Prepared
 from transformerbench.errors import UserError, printable
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.pipeline.files import (
+    ENCODERS,
     GPU_CATALOGUE,
     GPU_EFFICIENCIES,
     WORKFLOW,
@@ -25,81 +24,23 @@ from transformerbench.pipeline.files import (
     replacing,
     write_text,
 )
+from transformerbench.pipeline.steps import FLOPS_PER_S
+from transformerbench.study.budget import Budget, Workload, cpu_flops_per_s, share_minutes
+from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.loading import DEFAULT_STUDY, load_dataset
-from transformerbench.study.lock import best_device, locate, resolve_threads
-from transformerbench.study.sizing import Sizes, size_study
+from transformerbench.study.lock import (
+    best_device,
+    check_test_file,
+    locate,
+    pin_table,
+    resolve_threads,
+)
+from transformerbench.study.sizing import row_tokens, size_study
 
-# The first of each pair is the one that is fine-tuned.
-ENGLISH_MODELS = {
-    "distilbert": "distilbert/distilbert-base-uncased",
-    "bert-base": "google-bert/bert-base-uncased",
-}
-MULTILINGUAL_MODELS = {
-    "bert-multilingual": "google-bert/bert-base-multilingual-cased",
-    "xlm-roberta": "FacebookAI/xlm-roberta-base",
-}
 PROFILE = Path("profiles", "slurm", "config.yaml")
 FOREIGN_SHARE = 0.2
 SCHEMA = Path("study.schema.json")
-STUDY = """\
-# yaml-language-server: $schema=study.schema.json
-# A section that is left out does not run, and a key that is left out takes its default.
-# The samples below are sized for a first run on {device}. `max_rows: all` takes every row.
-
-device: auto  # or cpu, cuda, mps, or a list to compare them
-seed: 0  # decides samples, folds and new weights
-
-# Chosen for {language} text. Any hub id or folder will do.
-models:
-{models}
-
-# `text` is a column, a list of columns, or left out for the whole row. `text_pair` names the
-# second text of a pair.
-datasets:
-  - {dataset}
-    # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}
-
-# How fast each model turns rows into vectors.
-inference:
-  task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
-  engines: [padded, packed]
-  batch_sizes: [{sizes.batch_size}]
-  max_rows: {sizes.inference_rows}  # of {rows:,}
-  repeats: 3  # fresh processes; more of them narrow the intervals
-
-# Where the time goes, how far that is from the hardware's peak, and what would help.
-profile:
-  modes: [inference, training]
-  engines: [packed]
-  batch_sizes: [{sizes.batch_size}]
-  max_rows: {sizes.batch_size}
-  training_batch_sizes: [{sizes.training_batch_size}]
-
-{finetune}
-
-# The report picks the cheapest choice that meets all that you state:
-# requirements: {{min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}}
-
-# What fits on each GPU, and how long an epoch takes on it. You need not have these GPUs.
-frontier:
-  models: [{first_model}]
-  modes: [training, inference]
-  batch_sizes: [16, 32, 64, 128]
-  gpus: [T4, L4, A100 40GB, H100]  # or {{name: T4, price_per_hour: 0.35}}, for an epoch's cost
-  epoch_batch_sizes: [16]
-  measure: {measure}  # true tries real steps here too, which takes minutes on a CPU
-"""
-FINETUNE = """\
-# How accurate a classifier gets, and how long it trains. Accuracy needs rows: raise
-# `max_rows` as far as you can wait for.
-finetune:
-  models: [{model}]
-  batch_sizes: [{sizes.training_batch_size}]
-  learning_rates: [5.0e-5]
-  epochs: [2]
-  folds: {sizes.folds}
-  max_rows: {sizes.training_rows}  # of {labelled:,} with a label
-  save: false  # true trains the best configuration on all rows, and keeps that model"""
+TIMING_MINUTES = 3  # the size of the inference job beside a screen, as `size_study` counts it
 
 
 def check_no_study() -> None:
@@ -136,7 +77,7 @@ def start_on_samples(workflow: Path, cluster: bool = False) -> None:
     check_no_study()
     for folder in map(Path, ("datasets", "studies")):
         for shipped in (workflow / folder).iterdir():
-            if shipped not in (GPU_CATALOGUE, GPU_EFFICIENCIES):
+            if shipped not in (ENCODERS, GPU_CATALOGUE, GPU_EFFICIENCIES):
                 _copy_if_missing(shipped, folder / shipped.name)
     _write_study((workflow / DEFAULT_STUDY).read_text("utf-8"), cluster)
     print(f"Wrote {DEFAULT_STUDY}, its samples in datasets/, and more in studies/.")
@@ -144,7 +85,7 @@ def start_on_samples(workflow: Path, cluster: bool = False) -> None:
         print("Next: transformerbench run")
 
 
-def start_on_file(given: Mapping[str, Any], cluster: bool = False) -> None:
+def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = False) -> None:
     check_no_study()
     dataset = load_dataset(given)
     path, name = locate(dataset)
@@ -161,60 +102,103 @@ def start_on_file(given: Mapping[str, Any], cluster: bool = False) -> None:
     if is_address(dataset.path):
         keys["sha256"] = file_sha256(path)
 
-    languages = detect_languages(sample.texts)
-    known = languages.total() - languages[UNKNOWN]
-    english = known - languages["en"] <= FOREIGN_SHARE * max(known, languages.total() / 2)
-    models = ENGLISH_MODELS if english else MULTILINGUAL_MODELS
-    device, classes = "cuda" if cluster else best_device(visible_gpu()), counted_classes(prepared)
-    threads = resolve_threads("auto")
-    sizes = size_study(prepared.rows, prepared.mean_characters, classes, device, threads)
-    no_training = _why_no_training(proposal, sizes)
-    labelled = sum(prepared.labels.values())
-    study = STUDY.format(
-        device=f"{threads} CPU thread(s)" if device == "cpu" else f"a GPU ({device})",
-        language="English" if english else "multilingual",
-        models="\n".join(f"  - {{name: {n}, source: {source}}}" for n, source in models.items()),
-        dataset="\n    ".join(f"{key}: {_as_yaml(value)}" for key, value in keys.items()),
-        first_model=next(iter(models)),
-        measure=_as_yaml(device == "cuda"),
-        sizes=sizes,
-        rows=prepared.rows,
-        finetune=textwrap.fill(no_training, 96, initial_indent="# ", subsequent_indent="# ")
-        if no_training
-        else FINETUNE.format(model=next(iter(models)), sizes=sizes, labelled=labelled),
-    )
-    _write_study(study, cluster)
+    device, threads = "cuda" if cluster else best_device(visible_gpu()), resolve_threads("auto")
+    budget, why_not = None, _why_no_label(proposal)
+    test_rows = _test_rows(load_dataset(keys), why_not)
+    if proposal.label:
+        work = Workload(
+            counted_classes(prepared),
+            prepared.mean_characters,
+            [row_tokens(len(text)) for text in sample.texts],
+            test_rows,
+            FLOPS_PER_S.get(device) or cpu_flops_per_s(),
+        )
+        try:
+            budget = share_minutes(minutes, work)
+        except UserError as error:
+            why_not = f"No classifier is trained: {error}"
+            if test_rows:
+                raise UserError(f"{why_not} So there is nothing to score on --test.") from None
+
+    place = f"{threads} CPU thread(s)" if device == "cpu" else f"a GPU ({device})"
+    timing_minutes, english = TIMING_MINUTES if budget else minutes, _is_english(sample)
+    sizes = size_study(prepared.rows, prepared.mean_characters, device, threads, timing_minutes)
+    if budget:
+        labelled = sum(prepared.labels.values())
+        sections = first_study.for_classifying(budget, sizes, english, prepared.rows, labelled)
+    else:
+        given_to = (sizes, english, prepared.rows, minutes, device == "cuda")
+        sections = first_study.for_timing(why_not, *given_to)
+    start = first_study.start(keys, minutes, place, bool(budget))
+    _write_study("\n\n".join([start, *sections]) + "\n", cluster)
 
     lines = [f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}."]
-    lines.append(f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row")
-    if dataset.text_pair:
-        lines.append(f"  paired with: {dataset.text_pair!r}")
-    if proposal.label:
-        lines.append(f"  label: {proposal.label!r}, with {len(classes):,} class(es)")
-    if proposal.passed_over:
-        lines.append(f"Too few or too many values to be the label: {proposal.passed_over}.")
-    if proposal.label and proposal.other_labels and not dataset.label:
-        lines.append(f"Other columns that could be the label: {proposal.other_labels[:8]}.")
-    lines += filter(None, [no_training, sizes.caution, *prepared.notes])
+    lines += _about_columns(keys, dataset, proposal, prepared)
+    lines += [f"  test:  {test_rows:,} labelled rows"] if test_rows else []
+    lines += _about_the_plan(budget, minutes, prepared) if budget else [why_not]
+    lines += prepared.notes
     lines.append(
         "Check the columns." if cluster else "Check the columns. Next: transformerbench run"
     )
     print(printable("\n".join(lines)))
 
 
-def _why_no_training(proposal: Proposal, sizes: Sizes) -> str | None:
-    if proposal.label:
-        return sizes.why_not and f"There is no `finetune` section: {sizes.why_not}"
+def _is_english(sample: Sample) -> bool:
+    languages = detect_languages(sample.texts)
+    known = languages.total() - languages[UNKNOWN]
+    return known - languages["en"] <= FOREIGN_SHARE * max(known, languages.total() / 2)
+
+
+def _test_rows(dataset: DatasetSettings, why_no_label: str) -> int:
+    if not (table := dataset.test_table()):
+        return 0
+    if not dataset.label:
+        raise UserError(f"--test scores a classifier. {why_no_label}")
+    test = pin_table(table, ".", None)
+    try:
+        check_test_file(pin_table(dataset, ".", None), test)
+    except UserError as error:
+        raise UserError(f"--test: {error}") from None
+    return sum(size.rows for size in test.classes.values())
+
+
+def _why_no_label(proposal: Proposal) -> str:
     others = ", ".join(map(repr, proposal.other_labels[:8]))
-    return "There is no `finetune` section, since no column is clearly the label. " + (
+    return "No classifier is trained, since no column is clearly the label. " + (
         f"Name one with --label; these could be: {others}." if others else "Name one with --label."
     )
 
 
-def _as_yaml(value: object) -> str:
-    """In quotes, so that no name can be taken for a number, a comment or more keys."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    style: Any = {"default_style": '"', "default_flow_style": True, "width": math.inf}
-    typed = str(yaml.safe_dump(value, allow_unicode=True, **style)).strip()
-    return typed.replace("\N{NO-BREAK SPACE}", r"\_")  # a bare one would be read as a space
+def _about_columns(
+    keys: Mapping[str, Any], given: DatasetSettings, proposal: Proposal, prepared: Prepared
+) -> Iterator[str]:
+    yield f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row"
+    if given.text_pair:
+        yield f"  paired with: {given.text_pair!r}"
+    if proposal.label:
+        yield f"  label: {proposal.label!r}, with {len(prepared.labels):,} class(es)"
+    if proposal.passed_over:
+        yield f"Too few or too many values to be the label: {proposal.passed_over}."
+    if proposal.label and proposal.other_labels and not given.label:
+        yield f"Other columns that could be the label: {proposal.other_labels[:8]}."
+
+
+def _about_the_plan(budget: Budget, minutes: float, prepared: Prepared) -> Iterator[str]:
+    rows = f"a sample of {budget.max_rows:,} rows" if budget.max_rows else "all labelled rows"
+    split = "one hold-out split" if budget.holdout else f"{budget.folds} folds"
+    tuning = ", and fine-tunes one of them" if budget.finetune_minutes else ""
+    yield f"In {minutes:g} minutes it scores TF-IDF and frozen encoders{tuning}: {rows}, {split}."
+    if budget.too_short:
+        yield "That is too short for this file here, so the run will take a little longer."
+    rarest = min(prepared.labels, key=prepared.distinct_texts.__getitem__)
+    if prepared.distinct_texts[rarest] == budget.folds:
+        yield f"The class {rarest!r} has only {budget.folds} distinct texts, one for each fold."
+    more = []
+    if budget.max_rows:
+        more.append(f"--minutes {budget.minutes_for_all_rows} would use all the rows")
+    if not budget.finetune_minutes:
+        more.append(f"--minutes {budget.minutes_for_finetuning} would also try fine-tuning")
+    if not budget.explains:
+        more.append(f"the profile and the GPU predictions are commented out in {DEFAULT_STUDY}")
+    if more:
+        yield f"With more time: {'; '.join(more)}."

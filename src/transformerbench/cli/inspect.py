@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from transformerbench.cli.terminal import show_fact
+from transformerbench.data.classes import text_identity
 from transformerbench.data.examples import Text, parts
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import propose
@@ -21,17 +22,30 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     dataset = load_dataset(keys)
     (path, name), reading = locate(dataset), dataset.reading()
     texts: list[Text] = []
+    identities: set[int] = set()
 
     def keep_first(text: Text) -> None:
+        if dataset.test:
+            identities.add(hash(text_identity(text)))
         if len(texts) < EXAMPLES:
             texts.append(text)
 
     prepared, labels = stream_examples(path, reading, keep_first, name)
-    found = prepared.model_dump(exclude={"distinct_texts", "mean_characters"})
+    found = prepared.model_dump(exclude={"distinct_texts", "mean_characters", "row_columns"})
     found["examples"] = [
         {**dict(zip(("text", "text_pair"), parts(text), strict=False)), "label": label}
         for text, label in zip(texts, labels, strict=False)
     ]
+    if test := dataset.test_table():
+        seen: list[bool] = []
+        test_path, test_name = locate(test)
+        stream_examples(
+            test_path,
+            test.reading(),
+            lambda text: seen.append(hash(text_identity(text)) in identities),
+            test_name,
+        )
+        found["test"] = {"rows": len(seen), "overlap_rows": sum(seen)}
     if as_json:
         print(json.dumps(found))
         return
@@ -40,6 +54,10 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         proposal = propose(path, reading, name)
         likely = {"text": proposal.text, "label": None if reading.label else proposal.label}
         facts["Likely"] = "; ".join(f"{key} {value!r}" for key, value in likely.items() if value)
+    if test:
+        facts["Test"] = "{rows:,} rows, {overlap_rows:,} of them in this file too".format_map(
+            found["test"]
+        )
     for title, fact in facts.items():
         if fact:
             show_fact(title, fact)

@@ -12,6 +12,7 @@ from typing import Any
 
 from transformerbench.errors import UserError, printable
 from transformerbench.pipeline.files import PACKAGE, WORKFLOW
+from transformerbench.study.sizing import USUAL_MINUTES
 
 READING_OPTIONS = {
     "text_pair": ("C", "the column of each pair's second text"),
@@ -43,6 +44,13 @@ def command_line() -> argparse.ArgumentParser:
     )
     init_parser.add_argument("path", nargs="?", metavar="FILE", help="a table, or its address")
     _add_reading_options(init_parser)
+    _add_test_option(init_parser)
+    init_parser.add_argument(
+        "--minutes",
+        type=_minutes,
+        metavar="N",
+        help=f"the time that the run may take here (default: {USUAL_MINUTES})",
+    )
     init_parser.add_argument(
         "--slurm", action="store_true", help="also write profiles/slurm/, for a cluster"
     )
@@ -51,7 +59,18 @@ def command_line() -> argparse.ArgumentParser:
     )
     inspect_parser.add_argument("path", metavar="FILE", help="a table, or its address")
     _add_reading_options(inspect_parser)
+    _add_test_option(inspect_parser)
     inspect_parser.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_predict_options(
+        commands.add_parser(
+            "predict",
+            help="label a table's rows with a saved classifier, or embed them",
+            description="Add `predicted` and `confidence` to every row of FILE or, with an "
+            "embedding model, write each row's vector. By default it reads the columns that the "
+            "model was trained on.",
+            allow_abbrev=False,
+        )
+    )
     trace_parser = commands.add_parser(
         "trace",
         help="show where a PyTorch profiler trace's time goes",
@@ -130,9 +149,41 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_test_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--test", metavar="FILE", help="a table with the same columns, to score the saved model on"
+    )
+
+
+def _add_predict_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a folder under results/models/, another folder, or a hub id"
+    )
+    parser.add_argument("path", metavar="FILE", help="a table, or its address")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="OUT",
+        help="a .csv, .tsv, .jsonl or .parquet file or, for vectors, also .npy",
+    )
+    _add_reading_options(parser)
+    parser.add_argument(
+        "--trust-remote-code", action="store_true", help="run the Python code that the model brings"
+    )
+
+
+def _minutes(typed: str) -> float:
+    if not (re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", typed) and float(typed) >= 1):
+        raise argparse.ArgumentTypeError(f"{typed!r} is not a number of minutes from 1")
+    return float(typed)
+
+
 def _given_keys(given: argparse.Namespace) -> dict[str, Any]:
     """The dataset's entry that the arguments spell out."""
-    keys = {key: getattr(given, key) for key in ("path", "text", *READING_OPTIONS, "skip_rows")}
+    names = ("path", "text", *READING_OPTIONS, "skip_rows", "test")
+    keys = {key: getattr(given, key, None) for key in names}
     return {key: value for key, value in keys.items() if value is not None}
 
 
@@ -196,12 +247,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
     try:
         if given.command == "init":
-            init(_given_keys(given), given.slurm)
+            init(_given_keys(given), given.minutes, given.slurm)
         elif given.command == "inspect":
             # Each command imports what it needs, which keeps `--help` quick.
             from transformerbench.cli.inspect import inspect_file
 
             inspect_file(_given_keys(given), given.json)
+        elif given.command == "predict":
+            from transformerbench.cli.predict import predict
+
+            predict(given.model, _given_keys(given), given.output, given.trust_remote_code)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
 
@@ -233,13 +288,15 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def init(keys: dict[str, Any], slurm: bool) -> None:
+def init(keys: dict[str, Any], minutes: float | None, slurm: bool) -> None:
     from transformerbench.cli.init import start_on_cluster, start_on_file, start_on_samples
     from transformerbench.study.loading import DEFAULT_STUDY
 
     _refuse_without_file(keys)
     if keys:
-        start_on_file(keys, slurm)
+        start_on_file(keys, minutes or USUAL_MINUTES, slurm)
+    elif minutes:
+        raise UserError("--minutes sizes a study for your file. Name the file too.")
     elif not (slurm and DEFAULT_STUDY.exists()):
         start_on_samples(WORKFLOW, slurm)
     if slurm:

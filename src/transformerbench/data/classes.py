@@ -1,13 +1,14 @@
 """How many rows of each class fine-tuning gets, and whether that is enough."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from transformerbench.data.examples import Examples, Text, joined
 from transformerbench.data.values import as_float
 from transformerbench.errors import Message, UserError
 
+IMBALANCE = 2  # the largest class of a balanced dataset is at most so many times the smallest
 MOST_GRADES = 21  # ratings from 0 to 10 in halves
 MOST_NUMBERED_CLASSES = 100
 
@@ -28,6 +29,20 @@ def class_sizes(examples: Examples) -> dict[str, ClassSize]:
         if label is not None:
             texts[label][text_identity(text)] += 1
     return {label: ClassSize(seen.total(), len(seen)) for label, seen in sorted(texts.items())}
+
+
+def metric_for(asked: str, class_rows: Collection[int]) -> str:
+    """With imbalanced classes, accuracy would reward a model for ignoring the rare ones."""
+    if asked != "auto":
+        return asked
+    return "f1" if max(class_rows) > IMBALANCE * min(class_rows) else "accuracy"
+
+
+def class_weights(labels: Sequence[int], classes: int, power: float = 1) -> list[float]:
+    """Inverse to each class's size at a `power` of 1. The mean over the rows is 1."""
+    counts = Counter(labels)
+    total = sum(count ** (1 - power) for count in counts.values())
+    return [len(labels) / total * max(counts[i], 1) ** -power for i in range(classes)]
 
 
 def quotas(sizes: Mapping[str, ClassSize], max_rows: int | None) -> dict[str, int]:
@@ -69,11 +84,11 @@ def check_classes(sizes: Mapping[str, ClassSize], folds: int, max_rows: int | No
         raise UserError(
             f"{len(small)} of its {len(sizes)} classes, such as {small[0]!r}, have fewer distinct "
             f"texts than the {folds} folds. Check that `label` names a column of categories, "
-            "merge rare classes, or lower `finetune.folds`."
+            "merge rare classes, or lower `folds`."
         )
     for label, quota in quotas(sizes, max_rows).items():
         if quota < folds:
             raise UserError(
                 f"a sample of {max_rows} rows holds {quota} of class {label!r}, fewer than the "
-                f"{folds} folds. Raise `finetune.max_rows`."
+                f"{folds} folds. Raise `max_rows`."
             )

@@ -44,14 +44,15 @@ def stream_examples(
             raise UserError(
                 f"{table.name}: {reading.group!r} cannot be both the label and the group."
             )
-        text_of = _text_maker(table, reading, label_at, group_at)
+        whole_row = row_positions(table, reading)
+        text_of = text_maker(table, reading, whole_row)
         for row in table:
             if all(parts(text := text_of(row))):
                 label = "" if label_at is None else row[label_at]
-                tally.add(joined(text), _composed(label) if trimmed(label) else None)
+                tally.add(joined(text), composed(label) if trimmed(label) else None)
                 take(text)
                 if groups is not None and group_at is not None:
-                    groups.append(label_identity(_composed(row[group_at])) or None)
+                    groups.append(label_identity(composed(row[group_at])) or None)
             else:
                 without_text += 1
     if not tally.rows:
@@ -72,6 +73,7 @@ def stream_examples(
         file=table.member,
         header=table.has_header,
         columns=table.used_columns,
+        row_columns=[name for name in whole_row.values() if name in table.used_columns],
         notes=table.notes + notes,
     )
     return prepared, labels
@@ -94,34 +96,36 @@ def write_examples(
     return prepared
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     """macOS may store an accent apart from its letter. It is the same text, but other tokens."""
     return unicodedata.normalize("NFC", text)
 
 
-def _text_maker(
-    table: SourceTable, reading: ReadOptions, label_at: int | None, group_at: int | None
+def row_positions(table: SourceTable, reading: ReadOptions) -> dict[int, str]:
+    """The names of the columns that make up the text where `reading` names none, by position."""
+    taken = set(map(table.position, reading.columns))
+    return {} if reading.text else {i: c for i, c in enumerate(table.columns) if i not in taken}
+
+
+def text_maker(
+    table: SourceTable, reading: ReadOptions, whole_row: dict[int, str]
 ) -> Callable[[list[str]], Text]:
     chosen = [table.position(column) for column in reading.text or []]
     pair_at = table.position(reading.text_pair) if reading.text_pair else None
-    if label_at is not None and label_at in (*chosen, pair_at):
+    if reading.label and table.position(reading.label) in (*chosen, pair_at):
         raise UserError(f"{table.name}: {reading.label!r} cannot be both the label and the text.")
     if pair_at in chosen:
         raise UserError(f"{table.name}: {reading.text_pair!r} cannot be both texts of a pair.")
-    names = [
-        (i, f"{name}: " if table.has_header else "")
-        for i, name in enumerate(table.columns)
-        if i not in (label_at, group_at, pair_at)
-    ]
+    names = [(i, f"{name}: " if table.has_header else "") for i, name in whole_row.items()]
 
     def first(row: list[str]) -> str:
         if chosen:
-            return _composed(" ".join(filter(None, [trimmed(row[i]) for i in chosen])))
-        return _composed(", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))]))
+            return composed(" ".join(filter(None, [trimmed(row[i]) for i in chosen])))
+        return composed(", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))]))
 
     if pair_at is None:
         return first
-    return lambda row: (first(row), _composed(trimmed(row[pair_at])))
+    return lambda row: (first(row), composed(trimmed(row[pair_at])))
 
 
 def prepare(spec: Spec, progress: Progress) -> Prepared:

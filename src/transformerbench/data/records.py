@@ -29,6 +29,7 @@ class Prepared(Counts):
     file: str | None  # within an archive
     header: bool
     columns: list[str]
+    row_columns: list[str] = []  # those that make up the text, if that is the whole row
     notes: list[str]
 
 

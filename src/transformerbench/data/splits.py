@@ -1,5 +1,7 @@
 """Stratified folds that keep equal texts, and rows of one group, on the same side."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +47,24 @@ def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int)
     if not splits or not all(split.train and split.held_out for split in splits):
         raise UserError(
             f"The {len(chosen)} rows hold too few {units} for {folds} folds. "
-            "Raise `finetune.max_rows` or lower `finetune.folds`."
+            "Raise `max_rows` or lower `folds`."
         )
     if any(len({examples.labels[i] for i in split.train}) < 2 for split in splits):
         raise UserError(
             f"A fold would train on one class, since the others lie in too few {units}."
         )
     return splits
+
+
+def stratified_order(labels: Sequence[int], seed: int) -> list[int]:
+    """A shuffled order of the rows, in which every start holds the classes in proportion."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels)).tolist()
+    sizes, seen = Counter(labels), Counter[int]()
+    places = {}
+    for row in shuffled:
+        places[row] = seen[labels[row]] / sizes[labels[row]]
+        seen[labels[row]] += 1
+    return sorted(shuffled, key=places.__getitem__)
 
 
 def _clusters(examples: Examples, chosen: list[int]) -> list[int]:

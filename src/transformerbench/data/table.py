@@ -1,6 +1,8 @@
 """A file as named columns and a stream of rows, whose cells all stay text."""
 
+import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
@@ -149,6 +151,7 @@ class SourceTable:
         if reading.sheet and not grid.sheet:
             raise UserError(f"{name} has no sheets. Leave `sheet` out.")
         self._skipped: list[int] = []
+        self._empty: deque[int] = deque()  # the numbers of the rows whose cells are all empty
         self._skip = set(reading.skip_rows)
         self._rest = self._filled_rows()
         self._head = list(islice(self._rest, HEAD_ROWS))
@@ -195,16 +198,33 @@ class SourceTable:
         """Without those that have neither a name nor a value."""
         return [name for i, name in enumerate(self.columns) if self._unnamed.get(i, 1)]
 
+    @property
+    def header_cells(self) -> list[str]:
+        """As the file has them, where it has any."""
+        return self._header if self.has_header else self.columns
+
     def __iter__(self) -> Iterator[list[str]]:
+        return self.rows(with_empty=False)
+
+    def rows(self, with_empty: bool) -> Iterator[list[str]]:
+        """A row of empty cells is a row too, but an empty line never is."""
+
+        def empty_before(number: float) -> Iterator[list[str]]:
+            while self._empty and self._empty[0] < number:
+                if self._empty.popleft() > (self.header_number or 0) and with_empty:
+                    yield [""] * len(self.columns)
+
         head = list(map(self._fitted, self._head))
         header = self._header if self.header_number else None
         odd, count = OddRows(header, head), 0
         for number, cells in chain(head, map(self._fitted, self._rest)):
+            yield from empty_before(number)
             if self.grid.columns or odd.keeps(number, cells):
                 for position in self._unnamed:
                     self._unnamed[position] += bool(trimmed(cells[position]))
                 count += 1
                 yield cells
+        yield from empty_before(math.inf)
         unit = self.grid.unit
         if self._skipped:
             self.notes.append(f"Left out by `skip_rows`: {numbered(unit, self._skipped)}.")
@@ -226,6 +246,9 @@ class SourceTable:
                 yield number, cells
             elif self.grid.columns:  # a record without values is a row, unlike an empty line
                 self.empty_records += 1
+                self._empty.append(number)
+            elif len(cells) > 1:
+                self._empty.append(number)
 
     def _take_header(self, reading: ReadOptions, ending: str) -> list[str]:
         head = [(number, list(map(trimmed, cells))) for number, cells in self._head]

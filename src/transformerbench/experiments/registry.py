@@ -7,6 +7,7 @@ from transformerbench.study.schema import study_schema
 
 # In the order in which their jobs run, and in which the report shows them.
 PLANS = (
+    "transformerbench.experiments.screen.plan",
     "transformerbench.experiments.inference.plan",
     "transformerbench.experiments.generation.plan",
     "transformerbench.experiments.finetune.plan",

@@ -1,14 +1,13 @@
 """A worker's device: opening it, waiting for it, and reading its peak memory."""
 
-import resource
 import statistics
-import sys
 from functools import partial
 
 import torch
 
 from transformerbench.errors import Message, UnsupportedModelError, UserError, is_out_of_memory
 from transformerbench.measure.gpu import INSTEAD, MIB, Gpu, build_advice, visible_gpu
+from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 
 CALIBRATION_CALLS = 9
@@ -106,8 +105,7 @@ class Device:
             return self.cuda_memory.peak_mib()
         if self.kind == "mps":
             return None  # torch keeps no peak for it
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MIB
+        return peak_resident_mib()
 
     def calibration_seconds(self) -> float:
         """The time of a fixed matrix multiplication, which differs between jobs only by drift."""

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import resource
 import subprocess
 import sys
 import time
@@ -19,6 +20,12 @@ SHORTEST_WINDOW_SECONDS = 0.5
 SIBLINGS = "TRANSFORMERBENCH_SIBLINGS"  # the ids of the processes that train with this one
 
 POWERCAP = Path("/sys/class/powercap")
+
+
+def peak_resident_mib() -> float:
+    """Of this process, since it began."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 
 
 def describe_machine(gpu: Gpu | None) -> Machine:

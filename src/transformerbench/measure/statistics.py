@@ -106,9 +106,10 @@ def fold_difference(
     """The mean of the folds' values, its interval, and the two-sided p of its being 0.
 
     Folds share training rows, so Nadeau and Bengio add held-out over training rows to 1 / folds.
+    A single hold-out split has only `least_variance`.
     """
-    mean, freedom = float(np.mean(values)), len(values) - 1
-    variance = np.var(values, ddof=1) * (1 / len(values) + held_out_ratio)
+    mean, freedom = float(np.mean(values)), len(values) - 1 or np.inf
+    variance = np.var(values, ddof=1) * (1 / len(values) + held_out_ratio) if values[1:] else 0
     error = float(np.sqrt(max(variance, least_variance)))
     margin = float(special.stdtrit(freedom, 0.975)) * error
     p = 2 * float(special.stdtr(freedom, -abs(mean) / error)) if error else float(mean == 0)

@@ -23,6 +23,15 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_FOLDER = "transformerbench_adapter"  # within the folder that `fetch` returns
 
 
+class Finalist(BaseModel, frozen=True):
+    """A model that `screen` will choose."""
+
+    screen: Path  # its record
+    rank: int  # from 1
+    # Models that need longer for one training pass over the screened rows are passed over.
+    most_epoch_seconds: float | None = None
+
+
 class ModelPin(BaseModel):
     """A hub repository at a commit, or a folder with the digest of its files."""
 
@@ -35,6 +44,8 @@ class ModelPin(BaseModel):
     base: "ModelPin | None" = None  # of an adapter that does not lie beside its base's weights
     modules: list[Module] | None = None  # that modules.json lists; `None` if that is not known
     follows_recipe: bool = False  # whether this job needs the recipe, and its files
+    # If set, the other fields are a stand-in's until the job starts and looks the model up.
+    finalist: Finalist | None = None
 
     @property
     def recipe_modules(self) -> list[Module]:
@@ -49,6 +60,8 @@ class ModelPin(BaseModel):
 
     def for_task(self, task: str) -> "ModelPin":
         """A classifier whose recipe cannot be followed still gives Transformers' logits."""
+        if self.finalist:
+            return self._following() if task == "embeddings" else self
         follows = task == self.recipe_task and (task == "embeddings" or not self.recipe_trouble())
         return self._following() if follows else self
 
@@ -67,6 +80,8 @@ class ModelPin(BaseModel):
 
     def recipe_warning(self, task: str) -> Message | None:
         """What to say if the task's outputs may not be what the authors intend, after the name."""
+        if self.finalist:
+            return None
         if task == "representations" and self.recipe_task == "embeddings":
             return (
                 "has a sentence-transformers recipe, with pooling of its own. The task "

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -203,10 +204,13 @@ def fetch_models(due: list[Job]) -> None:
     wanted = {
         (pin.model_dump_json(), job.step.needs_weights): pin
         for job in due
-        if (pin := job.spec.model) and (pin.repository or pin.base)
+        if (pin := job.spec.model) and (pin.repository or pin.base) and not pin.finalist
     }
     for (_, weights), pin in wanted.items():
         pin.fetch(weights)
+    for pin in (pin for job in due for pin in job.spec.candidates.values() if not pin.finalist):
+        with suppress(UserError, OSError):  # the job goes on without it, and says so
+            pin.fetch(weights=True)
 
 
 def environment_of(root: Path, launch: Launch) -> Path:

@@ -4,6 +4,8 @@ import errno
 import hashlib
 import json
 import os
+import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,6 +20,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 WORKFLOW = PACKAGE / "workflow" if (PACKAGE / "workflow").is_dir() else PACKAGE.parents[1]
 GPU_CATALOGUE = WORKFLOW / "datasets" / "gpus.csv"
 GPU_EFFICIENCIES = WORKFLOW / "datasets" / "gpu_efficiencies.csv"
+ENCODERS = WORKFLOW / "datasets" / "encoders.csv"
 
 RESULTS = Path("results")
 LOCK = RESULTS / "study.lock.json"
@@ -31,6 +34,7 @@ LOGS = RESULTS / "logs"
 DATA = RESULTS / "data"
 DOWNLOADS = RESULTS / "downloads"
 RUNS = RESULTS / "runs"
+MODELS = RESULTS / "models"  # a copy of each dataset's winning classifier
 # Tables and reports have fixed names, so the records in here say which study they show.
 CURRENT = RESULTS / "current"
 
@@ -41,11 +45,14 @@ TRACE = ".trace.json.gz"
 CHECKPOINTS = ".checkpoints"
 MODEL = ".model"
 LIBRARY = ".so"
+WINNER = ".winner"  # which classifier to hand over
+TO_TRAIN = ".to-train"  # which configuration to fine-tune on all rows
 PARTIAL = ".partial"
-SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY)
+SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY, WINNER, TO_TRAIN)
 LOG_ENDINGS = (".log", ".progress", ".failure")
 
 
+LONGEST_FOLDER_NAME = 60  # characters, of up to four bytes each
 PROBE_BYTES = 2**16
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
@@ -56,6 +63,12 @@ def beside_log(record: Path, ending: str) -> Path:
     machine = record.parts[-3] if record.parts[-4:-3] == (RUNS.name,) else ""
     results = record.parents[3 if machine else 2]
     return results / LOGS.name / record.parent.name / machine / f"{record.stem}{ending}"
+
+
+def model_folder(dataset: str) -> Path:
+    """A name that could leave the folder, or that some system refuses, is replaced."""
+    safe = re.sub(r"[^\w .()+,=-]|^[ .-]|[ .]$", "_", dataset[:LONGEST_FOLDER_NAME])
+    return MODELS / (safe if safe == dataset else f"{safe}-{digest(dataset)[:6]}")
 
 
 @contextmanager
@@ -94,6 +107,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def put_model(scratch: Path, folder: Path) -> None:
+    """An earlier model is kept, since it may be deployed, or hold a user's own files."""
+    if folder.exists():
+        folder.rename(folder.with_suffix(f".replaced-{time.time_ns()}{MODEL}"))
+    scratch.rename(folder)
 
 
 def file_sha256(path: Path) -> str:

@@ -29,6 +29,7 @@ from transformerbench.measure.host import describe_machine
 from transformerbench.measure.telemetry import Telemetry
 from transformerbench.measure.worker import HOST_OUT_OF_MEMORY, ON_CLUSTER
 from transformerbench.pipeline.files import CURRENT, MANIFEST, beside_log, write_text, writing
+from transformerbench.pipeline.finalists import looked_up
 from transformerbench.pipeline.integrity import (
     checksums_of_inputs,
     checksums_of_outputs,
@@ -137,6 +138,8 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
     if restore_previous(spec.record, reads):
         print("Its inputs came out the same, so its earlier result is kept.")
         return
+    if spec.model:
+        spec = spec.model_copy(update={"model": looked_up(spec.model)})
     target = spec.target
     gpu: Gpu | None
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.models.source import Finalist
 from transformerbench.pipeline.records import FORMAT_VERSION, Machine, Outcome
 
 GRID_WORDS = {
@@ -15,6 +16,9 @@ GRID_WORDS = {
     "batch_size": "batch {}",
     "learning_rate": "rate {:g}",
     "epochs": "epochs {}",
+    "warmup": "warm-up {:.0%}",
+    "head": "{} head",
+    "class_weights": "class weights",
     "dtype": "{}",
     "attention": "{} attention",
     "max_length": "length {}",
@@ -24,7 +28,7 @@ GRID_WORDS = {
     "strategy": "{}",
     "processes": "{} processes",
 }
-UNSAID = {"attention": "sdpa", "dtype": "fp32", "accumulation_steps": 1}
+UNSAID = {"attention": "sdpa", "dtype": "fp32", "accumulation_steps": 1, "head": "new"}
 
 
 def grid_words(settings: Mapping[str, Any]) -> list[str]:
@@ -47,6 +51,7 @@ class Entry(BaseModel):
     dataset: str | None = None
     trace: str | None = None  # the name of one that the study lists
     model: str | None = None
+    finalist: Finalist | None = None  # if `model` stands for one, until aggregation looks it up
     device: str | None = None
     machine: str | None = None  # if the study names it
     settings: dict[str, Any]
@@ -60,9 +65,8 @@ class Entry(BaseModel):
         place = f", on {self.machine}" if self.machine else ""
         if not subject:
             return f"{self.step}: {self.trace or self.device}{place}"
-        details = grid_words(
-            {"device": self.device, **self.settings, **self.settings.get("workload", {})}
-        )
+        workload = self.settings.get("workload", {}) | {"head": self.settings.get("head")}
+        details = grid_words({"device": self.device, **self.settings, **workload})
         if "fold" in self.settings:
             details.append(f"fold {self.settings['fold']} of {self.settings['folds']}")
         return f"{self.step}: {subject}" + (f" ({', '.join(details)})" if details else "") + place
@@ -75,6 +79,7 @@ class ModelNote(BaseModel):
     random_weights: bool
     remote_code: bool = False
     on_hub: bool = False
+    licence: str | None = None  # of a curated encoder
     recipe_warning: str | None = None  # on its sentence-transformers recipe; it follows the name
 
 
@@ -98,6 +103,8 @@ class Manifest(BaseModel):
     named: dict[str, int] = {}
     models: list[ModelNote]
     synthetic_datasets: list[str]
+    unavailable: dict[str, str] = {}  # the sources of curated encoders that could not be had
+    metrics: dict[str, str] = {}  # by which each dataset's classifiers are ranked
     positives: dict[str, str] = {}  # the class that a dataset names for its binary scores
     traces_from_here: list[str] = []
     min_agreement: float = 0.99  # under which nothing lossy is recommended

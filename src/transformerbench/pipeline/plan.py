@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformerbench.data.cleaning import Cleaning
-from transformerbench.data.fetching import public_form
-from transformerbench.data.labels import positive_class
 from transformerbench.data.unpacking import ending_of
-from transformerbench.models.source import ModelPin
+from transformerbench.models.source import Finalist, ModelPin
 from transformerbench.pipeline import files
+from transformerbench.pipeline.describing import describe_study
 from transformerbench.pipeline.keys import READERS, code_digest, library_versions
-from transformerbench.pipeline.manifest import Entry, Manifest, ModelNote
+from transformerbench.pipeline.manifest import Entry
 from transformerbench.pipeline.spec import ALL_RECORDS, Spec, Target
 from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
 from transformerbench.pipeline.system import installed_fonts
-from transformerbench.study.datasets import DatasetSettings
-from transformerbench.study.lock import Lock
+from transformerbench.study.datasets import DatasetSettings, TableSettings
+from transformerbench.study.lock import DatasetPin, Lock
 from transformerbench.study.schema import Study
-from transformerbench.study.settings import Section
+from transformerbench.study.settings import FinalistSection, Section
 
 WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
@@ -35,6 +33,8 @@ CLEAN = Step("clean", CLEANERS, lambda job: text_cost(job, 4, 1.2 * job.characte
 TOKENIZE = Step(
     "tokenize", TOKENIZERS, lambda job: text_cost(job, 4, 4 * job.tokens()), needs_weights=False
 )
+PREPARE_TEST = Step("prepare_test", READERS, lambda _: Cost(2))
+WINNER = Step("winner", ANALYSERS, lambda _: Cost(4))
 PEAKS = Step("ceilings", ("numpy", "torch"), lambda _: Cost(15), tables=("ceilings",))
 AGGREGATE = Step(
     "aggregate",
@@ -52,7 +52,9 @@ AGGREGATE = Step(
     ),
 )
 RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(15))
-SHARED_STEPS = (PREPARE, DESCRIBE, CLEAN, TOKENIZE, PEAKS, AGGREGATE, RENDER)
+SHARED_STEPS = (PREPARE, PREPARE_TEST, DESCRIBE, CLEAN, TOKENIZE, WINNER, PEAKS, AGGREGATE, RENDER)
+# The steps whose results decide which classifier is recommended.
+DECIDING = ("floors", "screen", "finetune", "score", "inference")
 MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
 
 
@@ -67,6 +69,7 @@ class Experiment:
     # The modules whose `SECTIONS` turn its records into tables. They are named and not imported,
     # so that planning need not wait for pandas.
     analyses: tuple[str, ...]
+    finish: Callable[["Plan"], None] | None = None  # adds jobs that follow all the experiments'
 
 
 class Subject(NamedTuple):
@@ -99,8 +102,11 @@ class Plan:
             for s in lock.sites
             for device in s.devices
         ]
-        self.manifest = _describe(study, lock, root)
+        self.manifest = describe_study(study, lock, root)
+        self.pins = dict(lock.models)  # by name, with stand-ins for what `screen` will choose
+        self.screens: dict[str, Job] = {}  # by dataset
         self._entered: set[tuple[str | None, ...]] = set()
+        self._winners: dict[str, Job] = {}  # by dataset
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
         self._code: dict[tuple[str, bool], dict[str, Any]] = {}  # by step, and if with an adapter
@@ -108,6 +114,9 @@ class Plan:
         self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for experiment in experiments:
             experiment.plan(self)
+        for experiment in experiments:
+            if experiment.finish:
+                experiment.finish(self)
 
         steps = dict.fromkeys([AGGREGATE, *(job.step for job in self.jobs.values())])
         self.tables = table_paths(steps, several_machines=len(lock.sites) > 1)
@@ -134,6 +143,9 @@ class Plan:
         and the records of `waits`.
         """
         inputs, records = dict(inputs or {}), sorted({job.record for job in waits})
+        pin = pin or (self.pins[model] if model else None)
+        if finalist := pin.finalist if pin else None:
+            inputs["screen"] = finalist.screen
         spec = self._spec(
             step,
             area=files.RUNS / target.machine if target else files.DATA,
@@ -141,7 +153,7 @@ class Plan:
             inputs=inputs,
             contents={k: self._contents[p] for k, p in inputs.items() if p in self._contents},
             waits=files.digest(list(map(str, records))) if records else None,
-            model=pin or (self.lock.models[model] if model else None),
+            model=pin,
             target=target,
             source=source,
             must_work=must_work,
@@ -156,6 +168,7 @@ class Plan:
             dataset=dataset,
             trace=trace,
             model=model,
+            finalist=finalist,
             device=target.device if target else None,
             machine=target.machine if target and target.named else None,
             settings=spec.settings,
@@ -176,26 +189,86 @@ class Plan:
             self._needs[entry.record] = entry.needs
         return self.jobs[key]
 
-    def subjects(self, section: Section, tasks: Mapping[str, str] = {}) -> Iterator[Subject]:
+    def models(
+        self, section: Section, dataset: str, most_epoch_seconds: float | None = None
+    ) -> list[str]:
+        """The names of a section's models for one dataset. `pins` has each of them."""
+        names = [model.name for model in self.study.models_of(section)]
+        if not (isinstance(section, FinalistSection) and section.from_screen):
+            return names
+        screen = self.screens[dataset]
+        for rank, stand_in in enumerate(screen.spec.settings["order"][: section.from_screen], 1):
+            limited = " that trains in time" if most_epoch_seconds else ""
+            names.append(name := f"finalist {rank} of {dataset}{limited}")
+            finalist = Finalist(
+                screen=screen.record, rank=rank, most_epoch_seconds=most_epoch_seconds
+            )
+            self.pins[name] = self.pins[stand_in].model_copy(
+                update={"finalist": finalist, "random_weights": False}
+            )
+        return names
+
+    def subjects(
+        self,
+        section: Section,
+        task_of: Callable[[ModelPin], str] = lambda _: "",
+        most_epoch_seconds: float | None = None,
+    ) -> Iterator[Subject]:
         """Each dataset, model and device of a section. This plans the tokens that they need.
 
-        `tasks` is by model. A model's recipe for its task has its own limit and prompt.
+        A model's recipe for its task has its own limit and prompt.
         """
-        study = self.study
-        for dataset, model in product(study.datasets_of(section), study.models_of(section)):
-            tokens = self.tokens(dataset.name, model.name, tasks.get(model.name, ""))
-            inputs = {"examples": self.examples[dataset.name], "tokens": tokens}
-            for target in self.targets:
-                yield Subject(dataset.name, model.name, target, inputs)
+        for dataset in self.study.datasets_of(section):
+            for model in self.models(section, dataset.name, most_epoch_seconds):
+                tokens = self.tokens(dataset.name, model, task_of(self.pins[model]))
+                inputs = {"examples": self.examples[dataset.name], "tokens": tokens}
+                for target in self.targets:
+                    yield Subject(dataset.name, model, target, inputs)
 
     def tokens(self, dataset: str, model: str, task: str = "") -> Path:
-        pin = self.lock.models[model].for_task(task).model_copy(update={"random_weights": False})
+        pin = self.pins[model].for_task(task).model_copy(update={"random_weights": False})
         settings = {"task": task} if pin.follows_recipe else {}
         inputs = {"examples": self.examples[dataset]}
         job = self.add(
             TOKENIZE, settings=settings, dataset=dataset, model=model, pin=pin, inputs=inputs
         )
         return self._data_file(job, files.TOKENS)
+
+    def test_examples(self, dataset: DatasetSettings) -> Path | None:
+        if not (table := dataset.test_table()):
+            return None
+        return self._read_table(PREPARE_TEST, dataset.name, table, self.lock.tests[dataset.name])
+
+    def winner(self, dataset: str, saves_fine_tuned: bool = False) -> Job:
+        """The job that decides what page one will recommend. Plan it after all that it weighs.
+
+        The jobs that read its decision keep their results for as long as that stays the same.
+        """
+        if dataset in self._winners:
+            return self._winners[dataset]
+        manifest = self.manifest
+        entries = [e for e in manifest.entries if e.dataset == dataset and e.step in DECIDING]
+        keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
+        weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
+        settings = {
+            "dataset": dataset,
+            "metric": manifest.metrics[dataset],
+            "saves_fine_tuned": saves_fine_tuned,
+            "study": files.digest([*map(manifest.study.get, keys), *weighing]),
+            "prices": manifest.study.get("frontier", {}).get("gpus"),
+        }
+        waits = [self.jobs[entry.record.stem] for entry in entries]
+        job = self._winners[dataset] = self.add(
+            WINNER, settings=settings, dataset=dataset, waits=waits
+        )
+        for ending in (files.WINNER, files.TO_TRAIN):
+            self._contents[job.record.with_suffix(ending)] = ending
+        return job
+
+    @property
+    def best_target(self) -> Target:
+        """For work that is done once, whatever devices the study compares."""
+        return max(self.targets, key=lambda target: target.device != "cpu")
 
     def measure_peaks(self, targets: Iterable[Target]) -> None:
         """Aggregation sets other results beside these, so no job waits for them."""
@@ -215,7 +288,8 @@ class Plan:
             "complete": complete,
             "catalogue": files.file_sha256(files.GPU_CATALOGUE),
         }
-        outputs = [*self.tables, files.SUMMARY]
+        exported = (entry.dataset for entry in self.manifest.entries if entry.step == "export")
+        outputs = [*self.tables, files.SUMMARY, *map(files.model_folder, filter(None, exported))]
         jobs = [job for job in self.jobs.values() if job.spec.area != files.CURRENT]
         return self._add_report(
             AGGREGATE,
@@ -249,22 +323,25 @@ class Plan:
 
     def _prepare(self, dataset: DatasetSettings) -> Path:
         """Plan the dataset's own jobs, and return the examples that the models get."""
-        name, pin, cleaning = dataset.name, self.lock.datasets[dataset.name], dataset.cleaning()
-        settings: dict[str, Any] = {
-            "sha256": pin.sha256,
-            "ending": ending_of(pin.path.name),
-            "reading": asdict(dataset.reading()),
-        }
-        if not dataset.text_pair:  # so that `compare` matches the dataset in older results
-            del settings["reading"]["text_pair"]
-        prepare = self.add(PREPARE, dataset=name, settings=settings, source=pin.path)
-        inputs = {"examples": self._data_file(prepare, files.EXAMPLES, pin.examples_sha256)}
+        name, cleaning = dataset.name, dataset.cleaning()
+        inputs = {"examples": self._read_table(PREPARE, name, dataset, self.lock.datasets[name])}
         stopwords = {k: v for k, v in asdict(cleaning or Cleaning()).items() if "stopwords" in k}
         self.add(DESCRIBE, dataset=name, settings=stopwords, inputs=inputs)
         if not cleaning:
             return inputs["examples"]
         clean = self.add(CLEAN, dataset=name, settings=asdict(cleaning), inputs=inputs)
         return self._data_file(clean, files.EXAMPLES)
+
+    def _read_table(self, step: Step, dataset: str, table: TableSettings, pin: DatasetPin) -> Path:
+        settings: dict[str, Any] = {
+            "sha256": pin.sha256,
+            "ending": ending_of(pin.path.name),
+            "reading": asdict(table.reading()),
+        }
+        if not table.text_pair:  # so that `compare` matches the dataset in older results
+            del settings["reading"]["text_pair"]
+        job = self.add(step, dataset=dataset, settings=settings, source=pin.path)
+        return self._data_file(job, files.EXAMPLES, pin.examples_sha256)
 
     def _data_file(self, job: Job, ending: str, sha256: str | None = None) -> Path:
         """A job's examples or tokens. The keys of later jobs leave out the code that wrote them.
@@ -308,42 +385,3 @@ def table_paths(steps: Iterable[Step], several_machines: bool = True) -> list[Pa
     if several_machines:
         names += MACHINE_TABLES
     return [files.TABLES / f"{name}.csv" for name in dict.fromkeys(names)]
-
-
-def _describe(study: Study, lock: Lock, root: Path) -> Manifest:
-    # A bundled sample is known by its content or, once edited, by its name.
-    samples = {p.name: files.file_sha256(p) for p in (root / "datasets").glob("synthetic_*")}
-    shown = study.model_dump(mode="json", exclude_defaults=True)
-    for dataset in shown.get("datasets", []):
-        dataset["path"] = public_form(dataset["path"])
-    return Manifest(
-        study=shown,
-        machine=lock.machine,
-        threads=lock.sites[0].threads,
-        named={site.name: site.threads for site in lock.sites if site.named},
-        models=[
-            ModelNote(
-                name=model.name,
-                source=model.source,
-                revision=lock.models[model.name].revision,
-                random_weights=lock.models[model.name].random_weights,
-                remote_code=model.trust_remote_code,
-                on_hub=lock.models[model.name].repository is not None,
-            )
-            for model in study.models
-        ],
-        synthetic_datasets=[
-            dataset.name
-            for dataset in study.datasets
-            if Path(dataset.path).name in samples
-            or lock.datasets[dataset.name].sha256 in samples.values()
-        ],
-        positives={
-            dataset.name: positive_class(dataset.positive, lock.datasets[dataset.name].classes)
-            for dataset in study.datasets
-            if dataset.positive
-        },
-        traces_from_here=[trace.name for trace in study.traces if trace.here],
-        whole_gpu_peaks=True,
-        entries=[],
-    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from transformerbench.errors import DamagedFileError
 from transformerbench.pipeline import files
 from transformerbench.pipeline.integrity import PREVIOUS, Checksums, written_files
-from transformerbench.pipeline.plan import PREPARE, Plan
+from transformerbench.pipeline.plan import PREPARE, PREPARE_TEST, Plan
 from transformerbench.pipeline.steps import Job
 
 # Examples and tokens are remade when a job needs them, and a user may move a saved model away.
@@ -27,7 +27,9 @@ FORCED = Rerun("it is forced", same_output=True)
 MISSING = Rerun("it has no record", same_output=True)
 RECORD_REMADE = Rerun("a result that it reads is made again")
 INPUT_CHANGED = Rerun("a file that it read has changed since")
-IF_DATA_CHANGES = Rerun("only if the examples or tokens come out different", certain=False)
+IF_DATA_CHANGES = Rerun(
+    "only if the examples, the tokens or the winner come out different", certain=False
+)
 
 
 def find_due(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
@@ -83,7 +85,9 @@ def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Reru
                 return RECORD_REMADE
             found = IF_DATA_CHANGES
         # Planning has read the table, so this job's key already holds what `prepare` will write.
-        elif writer.step is not PREPARE and not (path.as_posix() in read and _repeats(writer, due)):
+        elif writer.step not in (PREPARE, PREPARE_TEST) and not (
+            path.as_posix() in read and _repeats(writer, due)
+        ):
             found = IF_DATA_CHANGES
     return found
 

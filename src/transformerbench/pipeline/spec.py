@@ -49,7 +49,15 @@ class Spec(BaseModel):
             "model": {"folder": True, "modules": True, "base": {"folder", "modules"}},
             "inputs": set(self.contents),
         }
+        if self.model and self.model.finalist:  # the key is the same before and after the look-up
+            left_out["model"] = set(ModelPin.model_fields) - {"finalist"}
         return digest(self.model_dump(mode="json", exclude=left_out))
+
+    @property
+    def candidates(self) -> dict[str, ModelPin]:
+        """The models that a job chooses among, by name."""
+        listed = self.settings.get("models", {})
+        return {name: ModelPin.model_validate(pin) for name, pin in listed.items()}
 
     @property
     def record(self) -> Path:

@@ -4,14 +4,14 @@ This is the only estimate of a job's time. The dry run prints it, a cluster is a
 of it, and the progress monitor corrects it by the jobs that have finished.
 """
 
-import json
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from transformerbench.models.sizes import ModelSize, config_path, size_of
 from transformerbench.models.source import WEIGHT_FILES, ModelPin, holds
 from transformerbench.pipeline.spec import Spec
 from transformerbench.study.sizing import row_tokens
@@ -72,18 +72,6 @@ class Job:
         return min(self.rows, max_rows or self.rows) * self.row_tokens(max_length)
 
 
-class ModelSize(NamedTuple):
-    layers: float  # parameters in them
-    embeddings: float
-
-    @property
-    def parameters(self) -> float:
-        return self.layers + self.embeddings
-
-
-USUAL_SIZE = ModelSize(300e6, 50e6)  # where no config is read
-
-
 def text_cost(job: Job, start_seconds: float = 4, disk_bytes: float = 0, copies: int = 1) -> Cost:
     """Of a job that goes through its dataset's text, and holds `copies` of it."""
     return Cost(
@@ -107,12 +95,12 @@ def model_cost(
     )
 
 
-def token_seconds(job: Job) -> float:
+def token_seconds(job: Job, size: ModelSize | None = None) -> float:
     """Of one token in a forward pass. A training step takes three times as long."""
     target = job.spec.target
     assert target
     on_cpu = THREAD_FLOPS_PER_S * min(target.threads, MOST_THREADS)
-    return 2 * model_size(job).layers / FLOPS_PER_S.get(target.device, on_cpu)
+    return 2 * (size or model_size(job)).layers / FLOPS_PER_S.get(target.device, on_cpu)
 
 
 def grid_cells(job: Job) -> int:
@@ -121,50 +109,22 @@ def grid_cells(job: Job) -> int:
 
 
 def model_size(job: Job) -> ModelSize:
-    """Of its model or, if it has none, of the largest among the jobs that it reads from."""
-    pins = [job.spec.model] if job.spec.model else [other.spec.model for _, other in job.reads]
-    return max((_size(_config_of(pin)) for pin in pins if pin), default=ModelSize(0, 0))
+    """Of its model or, if it has none, of the largest that it chooses among or reads from."""
+    pins = _own_models(job) or [other.spec.model for _, other in job.reads if other.spec.model]
+    return max(map(size_of, pins), key=lambda size: size.layers, default=ModelSize(0, 0, 0))
+
+
+def _own_models(job: Job) -> list[ModelPin]:
+    return [job.spec.model] if job.spec.model else list(job.spec.candidates.values())
 
 
 def download_bytes(jobs: Iterable[Job]) -> float:
     """Of the weights that the hub's cache lacks, taken to be in fp32."""
-    pins = (pin.base or pin for job in jobs if job.step.needs_weights and (pin := job.spec.model))
-    wanted = {(p.repository, p.revision) for p in pins if p.repository and not p.random_weights}
+    pins = (pin.base or pin for job in jobs if job.step.needs_weights for pin in _own_models(job))
+    wanted = {(p.repository, p.revision): p for p in pins if p.repository and not p.random_weights}
     total = 0.0
-    for repository, revision in wanted:
-        config = _config(None, repository, revision)
+    for pin in wanted.values():
+        config = config_path(pin)
         if not (config and holds(config.parent, WEIGHT_FILES)):
-            total += 4 * _size(config).parameters
+            total += 4 * size_of(pin).parameters
     return total
-
-
-def _config_of(pin: ModelPin) -> Path | None:
-    """Pinning the model has fetched it."""
-    pin = pin.base or pin
-    return _config(pin.folder, pin.repository, pin.revision)
-
-
-@cache
-def _config(folder: Path | None, repository: str | None, revision: str) -> Path | None:
-    if folder:
-        return folder / "config.json"
-    from huggingface_hub.constants import HF_HUB_CACHE  # its client is slow to import
-
-    cached = Path(HF_HUB_CACHE, f"models/{repository}".replace("/", "--"), "snapshots", revision)
-    return cached / "config.json" if cached.exists() else None
-
-
-@cache
-def _size(path: Path | None) -> ModelSize:
-    try:
-        config = json.loads(path.read_bytes() if path else "")
-        width, layers = (
-            next(config[name] for name in names if name in config)
-            for names in (
-                ("hidden_size", "n_embd", "dim", "d_model"),
-                ("num_hidden_layers", "n_layer", "n_layers"),
-            )
-        )
-        return ModelSize(12.0 * width * width * layers, float(width * config["vocab_size"]))
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError):
-        return USUAL_SIZE

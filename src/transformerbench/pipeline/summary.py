@@ -28,6 +28,12 @@ class Claim(BaseModel):
 
 class Answer(BaseModel):
     dataset: str
+    verdict: str = ""
+    learned: bool | None = None  # `None` where no classifier was trained
+    saved_model: str | None = None
+    code: str | None = None  # Python that runs the saved model
+    method: str | None = None
+    metric: str | None = None
     machine: str | None = None
     device: str | None = None
     model: str | None = None
@@ -97,7 +103,7 @@ def summary_text(summary: Summary) -> str:
         "Warnings": [statement.text for statement in summary.warnings],
     }
     for answer in reversed(summary.answers):
-        blocks[f"The answer for {answer.dataset}"] = [
+        blocks[f"The answer for {answer.dataset}"] = [answer.verdict] + [
             f"{claim.topic}{f' ({claim.source})' if claim.source else ''}: {claim.text}"
             + (f" [Warning: {'; '.join(claim.warnings)}.]" if claim.warnings else "")
             for claim in answer.claims

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from transformerbench.measure.ranking import row_influences
 from transformerbench.measure.statistics import effective_rows, fold_difference, holm
-from transformerbench.recommend.training_rows import ScoredBaseline, ScoredConfiguration, ScoredFold
+from transformerbench.recommend.training_rows import (
+    PooledScores,
+    ScoredBaseline,
+    ScoredConfiguration,
+    ScoredFold,
+)
 from transformerbench.reporting.tables import TableRow
 
 TIE = 0.01  # accuracies that are shown to lie this close together are a tie
@@ -38,26 +44,35 @@ class AccuracyTest(TableRow):
 
 
 def against_the_best(
-    best: ScoredConfiguration, others: Sequence[ScoredConfiguration | ScoredBaseline]
+    best: ScoredConfiguration,
+    others: Sequence[ScoredConfiguration | ScoredBaseline],
+    metric: str = "accuracy",
 ) -> list[AccuracyTest]:
     """One paired test for each of `others`, corrected for the number of tests."""
-    tests = [_paired_test(best, other) for other in others]
+    tests = [_paired_test(best, other, metric) for other in others]
     for test, adjusted in zip(tests, holm([test.p for test in tests]), strict=True):
         test.p_adjusted = adjusted
         test.verdict = _verdict(test)
     return tests
 
 
-def _paired_test(
-    best: ScoredConfiguration, other: ScoredConfiguration | ScoredBaseline
-) -> AccuracyTest:
-    pairs = zip(best.by_fold, other.by_fold, strict=True)
-    by_fold = [ours.accuracy - theirs.accuracy for ours, theirs in pairs]
-    by_row = np.subtract(best.correct, other.correct)
-    rows = effective_rows(by_row.tolist(), best.clusters)
+def paired_lead(
+    ours: PooledScores, theirs: PooledScores, metric: str
+) -> tuple[float, float, float, float]:
+    """On the same held-out rows: the lead, its interval, and the p-value of its being 0."""
+    pairs = zip(ours.by_fold, theirs.by_fold, strict=True)
+    by_fold = [getattr(one, metric) - getattr(other, metric) for one, other in pairs]
+    by_row = np.subtract(*(row_influences(metric, r.truth, r.predicted) for r in (ours, theirs)))
+    rows = effective_rows(by_row.tolist(), ours.clusters)
     # McNemar's variance, assuming that the two differ on at least one row.
     least_variance = max(float(by_row.var()), 1 / rows) / rows
-    lead, low, high, p = fold_difference(by_fold, held_out_ratio(best.by_fold), least_variance)
+    return fold_difference(by_fold, held_out_ratio(ours.by_fold), least_variance)
+
+
+def _paired_test(
+    best: ScoredConfiguration, other: ScoredConfiguration | ScoredBaseline, metric: str
+) -> AccuracyTest:
+    lead, low, high, p = paired_lead(best, other, metric)
     return AccuracyTest(
         machine=best.machine,
         dataset=best.dataset,

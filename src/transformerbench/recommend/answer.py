@@ -1,10 +1,12 @@
 """One answer for each dataset, and the table of the choices behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from transformerbench.models.classifiers.records import Decision
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Answer, Claim
-from transformerbench.recommend import claims
+from transformerbench.recommend import claims, handover
 from transformerbench.recommend.choices import (
     Choice,
     Prices,
@@ -13,8 +15,10 @@ from transformerbench.recommend.choices import (
     choices_of,
     ranked,
 )
-from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
+from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
 from transformerbench.reporting.tables import SectionResult, TableRow, table_of
 from transformerbench.simulator.catalogue import reported_gpu
 
@@ -28,6 +32,7 @@ class ChoiceRow(TableRow):
     model: str | None = None
     dataset: str | None = None
     rank: int = 0
+    method: str | None = None
     training: str | None = None
     serving: str | None = None
     accuracy: float | None = None
@@ -47,11 +52,13 @@ def decide(
     all_evidence = Evidence.of(parts)
     gpu_names, prices = _hardware(manifest, views)
     required: Requirements = manifest.study.get("requirements") or {}
-    answers, rows = [], []
+    answers, rows, details = [], [], []
     for dataset in dict.fromkeys(entry.dataset for entry in manifest.entries if entry.dataset):
         evidence = all_evidence.about(dataset)
         choices = ranked(choices_of(evidence, prices, required), required)
         answer = _answer(dataset, choices, evidence, required, manifest)
+        if choices:
+            details += _hand_over(answer, choices[0], evidence, manifest)
         if answer.model:
             answer.claims += on_gpus(answer.model, choices, evidence, gpu_names, prices, required)
         else:  # without any measurement, predictions still say which GPU suits each model
@@ -64,9 +71,51 @@ def decide(
         rows += [_choice_row(choice, rank, evidence) for rank, choice in enumerate(choices, 1)]
     answers.sort(key=lambda answer: not answer.training)
     result = SectionResult()
-    if all_evidence.inference or all_evidence.configurations:
+    if all_evidence.inference or all_evidence.configurations or all_evidence.baselines:
         result.tables["choices"] = table_of(ChoiceRow, rows)
+    for name, kind in handover.TABLES.items():
+        if all_evidence.exports if kind is handover.TestScoreRow else all_evidence.baselines:
+            result.tables[name] = table_of(kind, only(kind, details))
     return answers, result
+
+
+def decision(
+    manifest: Manifest, views: list[Manifest], parts: list[SectionResult], saves_fine_tuned: bool
+) -> Decision:
+    """What `decide` will recommend, from the sections of one dataset."""
+    evidence, (_, prices) = Evidence.of(parts), _hardware(manifest, views)
+    required: Requirements = manifest.study.get("requirements") or {}
+
+    def best(among: Evidence) -> ScoredConfiguration | None:
+        choices = ranked(choices_of(among, prices, required), required)
+        return choices[0].training if choices else None
+
+    to_train = winner = best(evidence)
+    if saves_fine_tuned and not (winner and winner.method == "fine-tuned"):
+        to_train = best(replace(evidence, linear=[]))
+    trains = to_train and to_train.method == "fine-tuned" and len(set(to_train.predicted)) > 1
+    wanted = to_train and trains and (to_train.learned or saves_fine_tuned)
+    return Decision(
+        winner=handover.winner_of(winner, manifest) if winner else None,
+        to_train=Path(str(to_train.by_fold[0].record)) if to_train and wanted else None,
+    )
+
+
+def _hand_over(
+    answer: Answer, chosen: Choice, evidence: Evidence, manifest: Manifest
+) -> list[TableRow]:
+    """Completes the answer, and returns the rows of the winner's tables."""
+    found = handover.hand_over(chosen, evidence, manifest)
+    answer.verdict, answer.saved_model = verdict(chosen, found.test), found.folder
+    answer.claims += found.claims
+    if found.folder:
+        prepared = (
+            e for e in manifest.entries if (e.step, e.dataset) == ("prepare", answer.dataset)
+        )
+        paired = any("text_pair" in entry.settings.get("reading", {}) for entry in prepared)
+        own_code = any(note.remote_code for note in manifest.models if note.name == answer.model)
+        answer.code = handover.saved_model_code(found.folder, chosen, paired, own_code)
+    return found.rows
 
 
 def _hardware(manifest: Manifest, views: list[Manifest]) -> tuple[dict[str, str], Prices]:
@@ -93,7 +142,7 @@ def _answer(
     manifest: Manifest,
 ) -> Answer:
     if not choices:
-        answer = Answer(dataset=dataset)
+        answer = Answer(dataset=dataset, verdict=NOTHING_TO_RECOMMEND)
         if evidence.inference:
             answer.meets_requirements = False if required else None
             answer.claims.append(claims.nothing_to_serve(evidence.inference[0].machine))
@@ -102,6 +151,9 @@ def _answer(
     training, serving = chosen.training, chosen.serving
     answer = Answer(
         dataset=dataset,
+        learned=training.learned if training else None,
+        method=training.method if training else None,
+        metric=training.metric if training else None,
         machine=chosen.row.machine,
         device=chosen.row.device,
         model=chosen.row.model,
@@ -119,7 +171,7 @@ def _answer(
         text = "No configuration has a score, so the accuracy is unknown."
         answer.claims.append(Claim(topic="Train", text=text, evidence="finetune", source=None))
     answer.claims.append(claims.on_serving(chosen, evidence, manifest))
-    if training and serving:
+    if training and serving and training.method == "fine-tuned":
         answer.claims.append(claims.on_served_accuracy(training, chosen))
     if bottleneck := claims.on_the_bottleneck(chosen, evidence.profiles):
         answer.claims.append(bottleneck)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from transformerbench.measure.ranking import Merit
 from transformerbench.recommend.accuracy import TIE, against_the_best
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow, TimedRow, where
-from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure, percent
 
@@ -40,7 +41,7 @@ NEEDS_TRAINING = ("min_accuracy", "min_f1", "max_training_memory_mib")
 
 @dataclass(eq=False)
 class Choice:
-    """A configuration to fine-tune, a setting to serve it with, or both, on one device."""
+    """A way to train a classifier, a setting to serve it with, or both, on one device."""
 
     training: ScoredConfiguration | None
     serving: TimedRow | None
@@ -62,6 +63,14 @@ class Choice:
         return accuracy
 
     @property
+    def merit(self) -> Merit:
+        """As served, by the dataset's metric. Only a choice with training has one."""
+        assert self.training
+        score = self.values[self.training.metric]
+        assert score is not None
+        return Merit(self.training.learned, score)
+
+    @property
     def accuracy_lost(self) -> float:
         """Through its serving setting."""
         return self.training.accuracy - self.accuracy if self.training else 0
@@ -73,8 +82,8 @@ class Choice:
 
 
 def choices_of(evidence: Evidence, prices: Prices, required: Requirements) -> list[Choice]:
-    """If any model was fine-tuned, only fine-tuned models are choices."""
-    trained = only(ScoredConfiguration, evidence.configurations)
+    """If any classifier was trained, only classifiers are choices."""
+    trained = [*only(ScoredConfiguration, evidence.configurations), *evidence.linear]
     # Configurations that collapsed or diverged are left out, unless all of them did.
     trained = [row for row in trained if not (row.collapsed or row.diverged)] or trained
     timed = [row for row in only(TimedRow, evidence.inference) if row.eligible]
@@ -85,11 +94,19 @@ def choices_of(evidence: Evidence, prices: Prices, required: Requirements) -> li
     latencies = {(row.output_key, row.threads): row.p50_ms for row in evidence.latency}
     for choice in choices:
         choice.values = _values(choice, prices.get((choice.row.machine, choice.row.device)))
+        screened = choice.training.speed if isinstance(choice.training, ScoredLinear) else None
         if serving := choice.serving:
-            choice.values["latency_ms"] = latencies.get((serving.output_key, serving.threads))
+            latency = latencies.get((serving.output_key, serving.threads))
+            same_engine = screened and screened.engine == serving.engine
+            known = screened.latency_ms if screened and same_engine else None
+            choice.values["latency_ms"] = latency or known
+        elif screened:
+            choice.values["latency_ms"] = screened.latency_ms
         elif timed:  # the other choices pay for serving, so this one must not look cheaper
             choice.values |= {"seconds": None, "cost": None}
         choice.misses = misses(choice.values, applicable(required, bool(trained)))
+        if choice.training and not choice.training.learned:  # then no requirement counts as met
+            choice.misses = dict.fromkeys(required, 0.0) | choice.misses
     return choices
 
 
@@ -101,12 +118,14 @@ def _trained_choices(
     choices = []
     for same in grouped(trained, where):
         own = [row for row in timed if where(row) == where(same[0])]
-        safe = [row for row in own if _is_safe(row, scores.get(row.output_key))]
         for training in same:
+            # Only fine-tuned folds are scored as served.
+            checked = {} if isinstance(training, ScoredLinear) else scores
+            safe = [row for row in own if _is_safe(row, checked.get(row.output_key))]
             if not safe:
                 choices.append(Choice(training, None))
             for serving in safe:
-                score = scores.get(serving.output_key)
+                score = checked.get(serving.output_key)
                 scored = score if isinstance(score, ScoredServing) else None
                 choices.append(Choice(training, serving, scored))
     return choices
@@ -123,6 +142,8 @@ def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
     values: dict[str, float | None] = dict.fromkeys(limit.quantity for limit in LIMITS.values())
     values["memory_mib"] = (serving or choice.row).peak_mib
     seconds = paid_seconds = serving.file_seconds if serving else 0
+    if isinstance(training, ScoredLinear) and not serving:
+        seconds = paid_seconds = training.labelled_rows / training.speed.rows_per_s
     if training:
         seconds += training.file_seconds
         paid_seconds += training.file_seconds * training.devices_billed
@@ -154,24 +175,32 @@ def misses(values: Mapping[str, float | None], required: Requirements) -> dict[s
 
 
 def ranked(choices: list[Choice], required: Requirements) -> list[Choice]:
-    """The recommended choice comes first."""
-    if not choices or not choices[0].training or "min_accuracy" in required or "min_f1" in required:
+    """The winner comes first. Page one, `save` and `export` all take it from here."""
+    if not choices or not choices[0].training:
         return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
-    # Without a minimum, accuracy comes first: the best recipe wins, or a cheaper one that ties.
-    least = min(map(_shortfall, choices))
-    closest = [choice for choice in choices if _shortfall(choice) == least]
-    best = max(closest, key=lambda choice: choice.accuracy)
+    if "min_accuracy" in required or "min_f1" in required:
+        return sorted(choices, key=lambda choice: (_standing(choice), _expense(choice)))
+    # Without a minimum, the score comes first: the best recipe wins, or a cheaper one that ties.
+    least = min(map(_standing, choices))
+    closest = [choice for choice in choices if _standing(choice) == least]
+    best = max(closest, key=lambda choice: choice.merit)
     assert best.training
     trainings = list({id(c.training): c.training for c in closest if c.training}.values())
-    tests = zip(trainings, against_the_best(best.training, trainings), strict=True)
-    tied = {best.recipe} | {training.recipe for training, test in tests if test.verdict == "tie"}
+    tests = against_the_best(best.training, trainings, best.training.metric)
+    pairs = zip(trainings, tests, strict=True)
+    tied = {best.recipe} | {training.recipe for training, test in pairs if test.verdict == "tie"}
 
-    def order(choice: Choice) -> tuple[tuple[int, float], bool, float, tuple[float, ...]]:
-        behind = best.accuracy - choice.accuracy
+    def order(choice: Choice) -> tuple[tuple[bool, int, float], bool, float, tuple[float, ...]]:
+        behind = best.merit.score - choice.merit.score
         as_good = choice.recipe in tied and behind <= TIE
-        return _shortfall(choice), not as_good, 0 if as_good else behind, _expense(choice)
+        return _standing(choice), not as_good, 0 if as_good else behind, _expense(choice)
 
     return sorted(choices, key=order)
+
+
+def _standing(choice: Choice) -> tuple[bool, int, float]:
+    """A classifier that has learned nothing comes after all that have."""
+    return not choice.merit.learned, *_shortfall(choice)
 
 
 def _shortfall(choice: Choice) -> tuple[int, float]:

@@ -3,16 +3,36 @@
 from collections.abc import Iterator, Sequence
 
 from transformerbench.measure.statistics import Estimate, paired_speedup, verdict
+from transformerbench.models.classifiers.records import TFIDF
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
-from transformerbench.recommend.accuracy import TIE, VERDICT_WORDS, AccuracyTest, against_the_best
+from transformerbench.recommend.accuracy import (
+    TIE,
+    VERDICT_WORDS,
+    AccuracyTest,
+    against_the_best,
+    paired_lead,
+)
 from transformerbench.recommend.choices import LIMITS, Choice, Requirements
 from transformerbench.recommend.evidence import Evidence, ProfileVerdict, only
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow, where
-from transformerbench.recommend.training_rows import ScoredBaseline, ScoredConfiguration
+from transformerbench.recommend.training_rows import (
+    PooledScores,
+    ScoredBaseline,
+    ScoredConfiguration,
+    ScoredLinear,
+)
 from transformerbench.reporting.tables import JobRow, busy
-from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
+from transformerbench.reporting.wording import (
+    counted,
+    duration,
+    figure,
+    interval,
+    listing,
+    percent,
+    signed,
+)
 
 SUSPICIOUS_ACCURACY = 0.99  # it suggests that the label is in the text
 SPEED_WORDS = {
@@ -25,10 +45,15 @@ WHY_UNKNOWN = {
     "max_cost": ": its device has no price",
     "max_latency_ms": ": raise `inference.requests`",
 }
+METHOD_WORDS = {"tfidf": "logistic regression", "frozen": "frozen, with a linear head"}
+PLAIN_HEAD = ("fine-tuned", "new")  # such a classifier follows no recipe
+METRIC_WORDS = {"accuracy": "accuracy", "f1": "macro F1"}
 BUSY_WARNING = "other programs ran at the same time"
 
 
 def training_words(row: ScoredConfiguration) -> str:
+    if row.method != "fine-tuned":
+        return METHOD_WORDS[row.method]
     return ", ".join(grid_words(row.settings))
 
 
@@ -49,6 +74,9 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         bound = "minimum" if key.startswith("min") else "maximum"
         return f"{name} {shown(value)} ({bound} {shown(required[key])})"
 
+    if chosen.training and not chosen.training.learned:
+        text = "No choice meets them, because nothing was learned."
+        return Claim(topic="Requirements", text=text, evidence="choices")
     if not (meeting := [choice for choice in choices if not choice.misses]):
         text = (
             "No choice meets them. The closest is below, and misses on "
@@ -57,10 +85,9 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         return Claim(topic="Requirements", text=text, evidence="choices")
     kind = "cheapest" if chosen.values["cost"] is not None else "quickest"
     if chosen.training and not required.keys() & {"min_accuracy", "min_f1"}:
-        if chosen.accuracy == max(choice.accuracy for choice in meeting):
-            kind = "most accurate"
-        else:
-            kind += " within a point of the most accurate"
+        best = "most accurate" if chosen.training.metric == "accuracy" else "best by macro F1"
+        is_best = chosen.merit == max(choice.merit for choice in meeting)
+        kind = best if is_best else f"{kind} within a point of the {best}"
     text = (
         f"Met by {len(meeting):,} of {counted(len(choices), 'choice')}, of which this is the "
         f"{kind}: {listing(map(against, required))}."
@@ -82,34 +109,62 @@ def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest
     text = (
         f"{row.model} on {_place(row, manifest)} ({training_words(row)}): {percent(row.accuracy)} "
         f"accuracy ({percent(row.accuracy_low)} to {percent(row.accuracy_high)}) and macro F1 "
-        f"{figure(row.f1)}, from {counted(row.train_rows, 'row')} per fold. Training on all "
-        f"{row.labelled_rows:,} would take an estimated {duration(row.file_seconds)}."
+        f"{figure(row.f1)} on held-out rows, from {counted(row.train_rows, 'row')} per fold. "
+        f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
     )
     others = [
         other
         for other in only(ScoredConfiguration, evidence.configurations)
         if other is not row and other.machine == row.machine
     ]
+    others += [other for other in evidence.linear if other is not row]
     plain_settings = row.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
     for plain in others:
         if where(plain) == where(row) and plain.settings == plain_settings:
             ours, theirs = ([fold.train_seconds for fold in r.by_fold] for r in (row, plain))
             text += f" It trains {_as_fast(paired_speedup(ours, theirs), 'the stock Trainer')}."
-    # Each machine's section repeats the baselines.
-    baselines = list({b.floor: b for b in only(ScoredBaseline, evidence.baselines)}.values())
+    baselines = only(ScoredBaseline, evidence.baselines)
+    if any(other.method == "tfidf" for other in evidence.linear):  # then it is among the others
+        baselines = [baseline for baseline in baselines if baseline.floor != TFIDF]
     if best_rival := _best_rival(row, others, baselines):
         rival, test = best_rival
         text += (
             f" It {VERDICT_WORDS[test.verdict]} {rival.model} ({training_words(rival)}), at "
-            f"{percent(rival.accuracy)}."
+            f"{score_words(rival)}."
         )
+    if row.method == "frozen" or any(other.method == "frozen" for other in others):
+        text += _fine_tuning_gain([row, *others])
     warnings = [
         *_data_warnings(row, evidence, manifest),
         *_missing(evidence.configurations, "configuration"),
         *_training_warnings(row, baselines, manifest, has_rivals=bool(best_rival)),
     ]
+    if isinstance(row, ScoredLinear):
+        return Claim(topic="Train", text=text, evidence="choices", warnings=warnings)
     return Claim(
         topic="Train", text=text, evidence="finetune", machine=row.machine, warnings=warnings
+    )
+
+
+def score_words(row: PooledScores) -> str:
+    return percent(row.accuracy) if row.metric == "accuracy" else f"macro F1 {figure(row.f1)}"
+
+
+def points(lead: float, low: float, high: float) -> str:
+    return f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
+
+
+def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
+    """The best fine-tuned model against the same encoder frozen, or else the best frozen one."""
+    rows = sorted(rows, key=lambda row: -getattr(row, row.metric))
+    if not (tuned := next((row for row in rows if row.method == "fine-tuned"), None)):
+        return ""
+    frozen = [row for row in rows if row.method == "frozen"]
+    plain = next((row for row in frozen if row.model == tuned.model), frozen[0])
+    lead, low, high, _ = paired_lead(tuned, plain, tuned.metric)
+    return (
+        f" Fine-tuning {tuned.model} gives {points(lead, low, high)} of "
+        f"{METRIC_WORDS[tuned.metric]} over {plain.model} frozen."
     )
 
 
@@ -117,9 +172,9 @@ def _best_rival(
     row: ScoredConfiguration, others: list[ScoredConfiguration], baselines: list[ScoredBaseline]
 ) -> tuple[ScoredConfiguration, AccuracyTest] | None:
     # The baselines are tested too, so that p is corrected as it is in finetune_tests.csv.
-    tests = against_the_best(row, [*others, *baselines])
+    tests = against_the_best(row, [*others, *baselines], row.metric)
     rivals = [pair for pair in zip(others, tests, strict=False) if pair[0].recipe != row.recipe]
-    return max(rivals, key=lambda pair: pair[0].accuracy, default=None)
+    return max(rivals, key=lambda pair: getattr(pair[0], row.metric), default=None)
 
 
 def _training_warnings(
@@ -130,6 +185,13 @@ def _training_warnings(
     if truncated := sum(fold.cut_rows or 0 for fold in row.by_fold):
         share = truncated / sum(fold.train_rows for fold in row.by_fold)
         yield f"its length limit truncates {percent(share)} of the rows"
+    if isinstance(row, ScoredLinear) and row.truncated_share:
+        yield f"its length limit truncates about {percent(row.truncated_share)} of the rows"
+    if row.used_rows < row.labelled_rows:
+        yield (
+            f"these are the scores of a sample of {row.used_rows:,} rows, and not of a model that "
+            f"is trained on all {row.labelled_rows:,}"
+        )
     if row.collapsed:
         yield "a fold collapsed to one class"
     if row.diverged:
@@ -137,10 +199,10 @@ def _training_warnings(
     if has_rivals:
         yield "the score is a little optimistic, because the same folds chose it"
     if baselines:
-        best = max(baselines, key=lambda baseline: baseline.accuracy)
-        if best.accuracy >= row.accuracy:
-            yield f"the {best.floor} baseline reaches {percent(best.accuracy)} with no transformer"
-        if max(best.accuracy, row.accuracy) >= SUSPICIOUS_ACCURACY:
+        best = max(baselines, key=lambda baseline: getattr(baseline, row.metric))
+        if getattr(best, row.metric) >= getattr(row, row.metric):
+            yield f"the {best.floor} baseline reaches {score_words(best)} with no transformer"
+        if max(getattr(each, row.metric) for each in (best, row)) >= SUSPICIOUS_ACCURACY:
             yield "a score this high may be leakage: check that the label is not in the text"
     if any(map(busy, row.by_fold)):
         yield BUSY_WARNING
@@ -154,6 +216,8 @@ def nothing_to_serve(machine: str | None) -> Claim:
 
 
 def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
+    if isinstance(chosen.training, ScoredLinear) and not chosen.serving:
+        return _linear_speed(chosen.training)
     if not (row := chosen.serving):
         if any(where(other) == where(chosen.row) for other in evidence.inference):
             return nothing_to_serve(chosen.row.machine)
@@ -163,7 +227,8 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     text = _serving_speed(row, [other for other in timed if where(other) == where(row)])
     warnings: list[str] = []
     timed_on, trained_on = evidence.truncation(row.model, row.task), evidence.truncation(row.model)
-    if chosen.training and timed_on.truncated_share != trained_on.truncated_share:
+    own_head = chosen.training and (chosen.training.method, chosen.training.head) == PLAIN_HEAD
+    if own_head and timed_on.truncated_share != trained_on.truncated_share:
         warnings.append("timed with the recipe's length limit, which the classifier does not have")
     if not chosen.training:  # otherwise the claim on training has named the model and its data
         text = f"{row.model} on {_place(row, manifest)} with {text}"
@@ -179,6 +244,16 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     return Claim(
         topic="Serve", text=text, evidence="inference", machine=row.machine, warnings=warnings
     )
+
+
+def _linear_speed(row: ScoredLinear) -> Claim:
+    speed = row.speed
+    setting = f"{speed.engine}, fp32" if speed.engine else "On one CPU core"
+    text = (
+        f"{setting}: {figure(speed.rows_per_s)} rows/s, and {duration(speed.latency_ms / 1e3)} "
+        "for a single row, tokenizing included."
+    )
+    return Claim(topic="Serve", text=text, evidence="choices", warnings=["timed only once"])
 
 
 def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
@@ -277,6 +352,10 @@ def _data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Itera
     if row.dataset in manifest.synthetic_datasets:
         yield "synthetic data"
     task = row.task if isinstance(row, TimedRow) else ""
+    if isinstance(row, ScoredLinear):  # it has its own count
+        return
+    if isinstance(row, ScoredConfiguration) and row.head == "probe":
+        task = "embeddings"
     if share := evidence.truncation(row.model, task).truncated_share:
         yield f"the model's length limit truncates {percent(share)} of rows"
 

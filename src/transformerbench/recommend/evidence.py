@@ -5,13 +5,14 @@ subclass, such as `TimedRow` for `InferenceRow`, in which the measurements are n
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
+from transformerbench.models.classifiers.records import Exported
 from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServedRow
-from transformerbench.recommend.training_rows import BaselineRow, ConfigurationRow
-from transformerbench.reporting.tables import JobRow, SectionResult, TableRow
+from transformerbench.recommend.training_rows import BaselineRow, ConfigurationRow, ScoredLinear
+from transformerbench.reporting.tables import JobRow, SectionResult, TableRow, grouped
 
 Kind = TypeVar("Kind", bound=TableRow)
 
@@ -60,6 +61,13 @@ class ProfileVerdict(JobRow):
     verdict: str = ""  # a sentence that starts with "It"
 
 
+@dataclass(kw_only=True)
+class ExportRow(JobRow):
+    """The job that saved a dataset's winner."""
+
+    result: Exported | None = None  # `None` unless the status is `ok`
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """The rows of all machines together."""
@@ -68,7 +76,9 @@ class Evidence:
     latency: list[LatencyRow] = field(default_factory=list)
     served: list[ServedRow] = field(default_factory=list)
     configurations: list[ConfigurationRow] = field(default_factory=list)
+    linear: list[ScoredLinear] = field(default_factory=list)
     baselines: list[BaselineRow] = field(default_factory=list)
+    exports: list[ExportRow] = field(default_factory=list)
     tokens: list[Truncation] = field(default_factory=list)
     epochs: list[PredictedEpoch] = field(default_factory=list)
     profiles: list[ProfileVerdict] = field(default_factory=list)
@@ -80,8 +90,11 @@ class Evidence:
             inference=only(InferenceRow, rows),
             latency=only(LatencyRow, rows),
             served=only(ServedRow, rows),
-            configurations=only(ConfigurationRow, rows),
-            baselines=only(BaselineRow, rows),
+            configurations=[r for r in only(ConfigurationRow, rows) if type(r) is not ScoredLinear],
+            # Each machine's section repeats TF-IDF and the baselines.
+            linear=_once(only(ScoredLinear, rows), lambda row: (row.dataset, row.recipe)),
+            baselines=_once(only(BaselineRow, rows), lambda row: (row.dataset, row.floor)),
+            exports=only(ExportRow, rows),
             tokens=_from_table(Truncation, "tokens", sections),
             epochs=_from_table(PredictedEpoch, "epochs", sections),
             profiles=_from_table(ProfileVerdict, "profiles", sections),
@@ -94,7 +107,9 @@ class Evidence:
             latency=[row for row in self.latency if row.dataset == dataset],
             served=[row for row in self.served if row.dataset == dataset],
             configurations=[row for row in self.configurations if row.dataset == dataset],
+            linear=[row for row in self.linear if row.dataset == dataset],
             baselines=[row for row in self.baselines if row.dataset == dataset],
+            exports=[row for row in self.exports if row.dataset == dataset],
             tokens=[row for row in self.tokens if row.dataset == dataset],
             epochs=[row for row in self.epochs if row.dataset == dataset],
             profiles=self.profiles,
@@ -108,6 +123,10 @@ class Evidence:
 
 def only(kind: type[Kind], rows: Iterable[object]) -> list[Kind]:
     return [row for row in rows if isinstance(row, kind)]
+
+
+def _once(rows: list[Kind], key: Callable[[Kind], Hashable]) -> list[Kind]:
+    return [same[0] for same in grouped(rows, key)]
 
 
 def _from_table(kind: type[Kind], name: str, sections: Sequence[SectionResult]) -> list[Kind]:

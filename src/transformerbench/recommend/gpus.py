@@ -9,7 +9,7 @@ from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
 from transformerbench.recommend.evidence import Evidence, PredictedEpoch
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import counted, duration, figure, listing
 
@@ -49,7 +49,7 @@ def on_gpus(
     best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
     for mode in TOPICS:
         wanted = _row_for(mode, chosen)
-        if mode == "training" and choices and not wanted:
+        if mode == "training" and choices and not wanted:  # or nothing needs fine-tuning
             continue
         options = [
             _measured(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
@@ -75,7 +75,9 @@ def on_gpus(
 
 
 def _row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None:
-    return choice.training if mode == "training" else choice.serving
+    if mode != "training":
+        return choice.serving
+    return None if isinstance(choice.training, ScoredLinear) else choice.training
 
 
 def _too_small(epochs: list[PredictedEpoch]) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.models.classifiers.records import Method, Speed
 from transformerbench.reporting.tables import JobRow, TableRow, hidden
 
 
@@ -20,6 +21,9 @@ class TrainingRow(JobRow):
     gradient_checkpointing: bool | None = None
     strategy: str | None = None
     processes: int | None = None
+    warmup: float = 0
+    head: str = "new"
+    class_weights: bool = False
     configuration: int | None = None  # numbered from 1 within its dataset
 
     @property
@@ -36,6 +40,9 @@ class TrainingRow(JobRow):
             "gradient_checkpointing": self.gradient_checkpointing,
             "strategy": self.strategy,
             "processes": self.processes,
+            "warmup": self.warmup,
+            "head": self.head,
+            "class_weights": self.class_weights,
         }
 
     @property
@@ -85,6 +92,7 @@ class FoldRow(TrainingRow):
     cpu_energy_j: float | None = None
     short_window: bool | None = None
     # From the job's settings.
+    requested: str = hidden("")  # equal for the folds of one configuration
     requested_engine: str | None = hidden()  # which may be `auto`
     engine_chosen: str | None = hidden()  # why `auto` became `engine`
     folds: int | None = hidden()
@@ -141,7 +149,11 @@ class PooledColumns(TableRow):
     f1_mean_high: float | None = None
     by_fold: list[ScoredFold] = hidden([])
     classes: list[str] = hidden([])
+    metric: str = hidden("accuracy")  # by which the dataset's classifiers are ranked
+    learned: bool = hidden(False)  # it is shown to beat the majority class
     # Each of these has one value for each held-out row.
+    held_out: list[int] = hidden([])
+    confidence: list[float] = hidden([])
     truth: list[int] = hidden([])
     predicted: list[int] = hidden([])
     clusters: list[int] = hidden([])
@@ -185,6 +197,12 @@ class ScoredConfiguration(PooledScores, ConfigurationRow):
     model: str
     labelled_rows: int
     majority_share: float
+    method: Method = hidden("fine-tuned")
+
+    @property
+    def used_rows(self) -> int:
+        """In its folds. With a hold-out split, most of them are never scored."""
+        return self.held_out_rows + (self.train_rows if self.folds == 1 else 0)
 
     @property
     def file_seconds(self) -> float:
@@ -198,11 +216,25 @@ class ScoredConfiguration(PooledScores, ConfigurationRow):
 
 
 @dataclass(kw_only=True)
+class ScoredLinear(ScoredConfiguration):
+    """TF-IDF, or a frozen encoder with its head. Its `train_seconds` include the embedding."""
+
+    speed: Speed = hidden()
+    truncated_share: float | None = None
+    curve: list[PooledScores] = hidden([])  # on fewer training rows, the fewest first
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        return self.model, self.method
+
+
+@dataclass(kw_only=True)
 class _BaselineColumns(JobRow):
     machine: str | None = hidden()
     device: str | None = hidden()
     model: str | None = hidden()
     floor: str | None = None  # the baseline's name
+    texts: dict[int, str] = hidden({})  # how each held-out text starts, by its position
 
 
 @dataclass(kw_only=True)

@@ -1,23 +1,26 @@
 """Gathers the tables, findings and warnings of every section of the report, and writes them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 
-from transformerbench.pipeline.files import SUMMARY, TABLES, write_text
+from transformerbench.data.spreadsheets import as_text
+from transformerbench.models.classifiers.records import Decision
+from transformerbench.pipeline.files import MANIFEST, SUMMARY, TABLES, TO_TRAIN, WINNER, write_text
+from transformerbench.pipeline.finalists import name_finalists
 from transformerbench.pipeline.integrity import leave_out_invalid
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.plan import Experiment
+from transformerbench.pipeline.records import read_stored
+from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.summary import Aggregated, ResultTable, Statement, Summary, View
-from transformerbench.recommend.answer import decide
+from transformerbench.recommend.answer import decide, decision
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
+from transformerbench.reporting.publishing import publish_models
 from transformerbench.reporting.tables import ReportSection, SectionResult
-
-FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)[-=+@\t\r]")  # a label such as -1 is none
 
 
 def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
@@ -26,7 +29,7 @@ def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
 
 
 def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregated:
-    manifest = leave_out_invalid(manifest)
+    manifest = name_finalists(leave_out_invalid(manifest))
     records = records_of(manifest)
     once = [step for section in sections for step in section.shown_once]
     views = each_machine(manifest, records, once)
@@ -74,12 +77,31 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
     )
 
 
+def choose_winner(sections: Sequence[ReportSection], spec: Spec) -> Decision:
+    """The `winner` job. Each of its two files changes only if the jobs that read it must run."""
+    manifest = read_stored(MANIFEST, Manifest)
+    needs = next(set(entry.needs) for entry in manifest.entries if entry.record == spec.record)
+    dataset = spec.settings["dataset"]
+    entries = [e for e in manifest.entries if e.record in needs and e.dataset == dataset]
+    manifest = name_finalists(leave_out_invalid(manifest.model_copy(update={"entries": entries})))
+    views = each_machine(manifest, records_of(manifest))
+    parts = [result for view in views for result in _analysed(sections, view).values()]
+    found = decision(manifest, views, parts, spec.settings["saves_fine_tuned"])
+    write_text(spec.record.with_suffix(WINNER), found.model_dump_json(include={"winner"}))
+    write_text(spec.record.with_suffix(TO_TRAIN), found.model_dump_json(include={"to_train"}))
+    return found
+
+
+def _analysed(sections: Sequence[ReportSection], view: Manifest) -> dict[str, SectionResult]:
+    steps = {entry.step for entry in view.entries}
+    return {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
+
+
 def _of_machine(
     sections: Sequence[ReportSection], view: Manifest, records: Records, first: bool
 ) -> dict[str, SectionResult]:
     """By section. The first machine also has the telemetry of the jobs that belong to none."""
-    steps = {entry.step for entry in view.entries}
-    results = {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
+    results = _analysed(sections, view)
     paths = [e.record.as_posix() for e in view.entries if (first or e.machine) and not e.left_out]
     monitored = {path: records[path] for path in paths if path in records}
     return results | {"telemetry": telemetry.analyse(view, monitored)}
@@ -96,14 +118,11 @@ def as_table(table: pd.DataFrame) -> ResultTable:
 def write_tables(aggregated: Aggregated) -> None:
     for name, table in aggregated.tables.items():
         write_csv(TABLES / f"{name}.csv", table)
+    publish_models(aggregated)
     write_text(SUMMARY, aggregated.summary.model_dump_json(indent=2) + "\n")
 
 
 def write_csv(path: Path, table: ResultTable) -> None:
-    # A leading apostrophe keeps a spreadsheet from running a name such as =1+1.
-    rows = [
-        [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
-        for row in table.rows
-    ]
+    rows = [[as_text(c) if isinstance(c, str) else c for c in row] for row in table.rows]
     frame = pd.DataFrame(rows, columns=table.columns, dtype=object)
     write_text(path, frame.to_csv(index=False, lineterminator="\n"))

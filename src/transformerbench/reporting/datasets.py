@@ -159,6 +159,8 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
         if tokenized and not (tokens[-1].task and (job.dataset, job.model) in token_lengths):
             token_lengths[job.dataset, job.model] = _length_rows(job, "tokens", tokenized.lengths)
     lengths += chain.from_iterable(token_lengths.values())
+    # A model may be both listed and taken from `screen`.
+    tokens = [same[0] for same in grouped(tokens, lambda row: (row.dataset, row.model, row.task))]
 
     warnings += _token_warnings(tokens)
     warnings += _joined_pairs(manifest, tokens)

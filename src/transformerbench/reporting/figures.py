@@ -21,6 +21,7 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
+from transformerbench.models.classifiers.records import TFIDF
 from transformerbench.reporting.datasets import LengthRow
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.telemetry import TimelineRow
@@ -69,7 +70,7 @@ class RowsChart(NamedTuple):
 
 def model_colours(models: Sequence[str]) -> dict[str, str]:
     """Each model has one colour throughout."""
-    return {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
+    return {TFIDF: INK} | {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
 
 
 @matplotlib.rc_context(STYLE)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from transformerbench.errors import UserError
 from transformerbench.pipeline.files import MANIFEST, RESULTS
+from transformerbench.pipeline.finalists import name_finalists
 from transformerbench.pipeline.integrity import leave_out_invalid
 from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import (
@@ -135,7 +136,7 @@ def open_folder(given: Path, place: int) -> list[ComparedRun]:
         entry.record, *entry.needs = (
             root / path.relative_to(RESULTS) for path in (entry.record, *entry.needs)
         )
-    manifest = leave_out_invalid(manifest)
+    manifest = name_finalists(leave_out_invalid(manifest))
     records = records_of(manifest)
     if not (runs := compared_runs(each_machine(manifest, records), records, place, str(given))):
         raise UserError(f"The study of {given} times nothing.")

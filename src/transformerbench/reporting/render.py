@@ -16,13 +16,22 @@ from transformerbench.data.records import PADDING_BATCH
 from transformerbench.pipeline.files import HTML, PDF, replacing, write_text
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
+from transformerbench.recommend import handover
 from transformerbench.recommend.answer import ChoiceRow
 from transformerbench.recommend.speed import setting
-from transformerbench.reporting import compare, datasets, figures, telemetry, wording
+from transformerbench.reporting import (
+    classifier_figures,
+    compare,
+    datasets,
+    figures,
+    telemetry,
+    wording,
+)
 from transformerbench.reporting.tables import ReportSection, grouped
 
 # The type of the rows of each table that belongs to no section.
 SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
+SHARED_TABLES |= handover.TABLES
 
 
 @pass_environment
@@ -112,6 +121,8 @@ def render_html(
         manifest=manifest,
         report_sections=sections,
         section_figures={s.name: import_module(s.figures) for s in sections if s.figures},
+        classifier_figures=classifier_figures,
+        predict_command=handover.predict_command,
         padding_batch=PADDING_BATCH,
         fonts_lack=fonts_lack,
         summary=aggregated.summary,

@@ -11,12 +11,15 @@ from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
 from transformerbench.data.languages import language_code
 from transformerbench.data.reading import ReadOptions
-from transformerbench.data.unpacking import inner_name
+from transformerbench.data.unpacking import ending_of, inner_name
 from transformerbench.errors import suggest
 from transformerbench.study.settings import Axis, Settings, Text, as_list
 
 Language = Annotated[Text, AfterValidator(language_code)]
 Listed = BeforeValidator(lambda value: [] if value is None else as_list(value))
+JustPath = BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)
+COLUMN_KEYS = ("text", "text_pair", "label")
+FORMAT_KEYS = ("header", "encoding", "separator", "quote", "sheet")
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False, "none": False}
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "none": ""}
 
@@ -38,15 +41,14 @@ class CleanSettings(Settings):
         return Cleaning(**self.model_dump())
 
 
-class DatasetSettings(Settings):
+class TableSettings(Settings):
+    """A file, and how it is read."""
+
     path: Text
-    name: Text = ""
     sha256: Text | None = None
     text: Axis[Text] | None = None
     text_pair: Text | None = None
     label: Text | None = None
-    positive: Text | None = None
-    group: Text | None = None
     header: bool | int | None = None
     skip_rows: Annotated[list[PositiveInt], Listed] = []
     encoding: Text | None = None
@@ -54,15 +56,6 @@ class DatasetSettings(Settings):
     quote: str | None = None
     sheet: Text | None = None
     file: Text | None = None
-    clean: CleanSettings | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_by_file(cls, given: Any) -> Any:
-        given = given if isinstance(given, dict) else {"path": given}
-        if (path := given.get("path")) and isinstance(path, str):
-            return {"name": inner_name(file_name(path)).stem.strip() or "data", **given}
-        return given
 
     @field_validator("sha256")
     @classmethod
@@ -112,9 +105,32 @@ class DatasetSettings(Settings):
         return "" if quote and len(quote) > 1 else quote
 
     def reading(self) -> ReadOptions:
-        return ReadOptions(
-            **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
-        )
+        return ReadOptions(**self.model_dump(include={field.name for field in fields(ReadOptions)}))
+
+
+class DatasetSettings(TableSettings):
+    name: Text = ""
+    positive: Text | None = None
+    group: Text | None = None
+    clean: CleanSettings | None = None
+    test: Annotated[TableSettings | None, JustPath] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_file(cls, given: Any) -> Any:
+        given = given if isinstance(given, dict) else {"path": given}
+        if (path := given.get("path")) and isinstance(path, str):
+            return {"name": inner_name(file_name(path)).stem.strip() or "data", **given}
+        return given
+
+    def test_table(self) -> TableSettings | None:
+        """It has the dataset's columns and, if it is the same kind of file, its format."""
+        if not self.test:
+            return None
+        endings = {ending_of(file_name(table.path)) for table in (self, self.test)}
+        inherited = {*COLUMN_KEYS, *(FORMAT_KEYS if len(endings) == 1 else ())}
+        own = self.test.model_dump(exclude_unset=True)
+        return self.test.model_copy(update=self.model_dump(include=inherited) | own)
 
     def cleaning(self) -> Cleaning | None:
         cleaning = self.clean.cleaning() if self.clean else None

@@ -4,6 +4,7 @@ import hashlib
 import platform
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +15,7 @@ from transformerbench.data import preparing
 from transformerbench.data.classes import ClassSize
 from transformerbench.data.examples import line_writer
 from transformerbench.data.fetching import check_sha256, fetched, is_address, public_form
-from transformerbench.data.labels import counted_classes, positive_class
+from transformerbench.data.labels import counted_classes, label_identity, positive_class
 from transformerbench.data.unpacking import check_size, ending_of
 from transformerbench.errors import UserError, local_file
 from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda
@@ -23,10 +24,10 @@ from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.files import LOCK, digest, file_sha256, write_text
 from transformerbench.pipeline.keys import READERS, code_digest, library_versions
 from transformerbench.pipeline.records import FORMAT_VERSION, Machine, read_stored
-from transformerbench.study.datasets import DatasetSettings
+from transformerbench.study.datasets import TableSettings
 from transformerbench.study.loading import refusal
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import MachineSettings, Study
+from transformerbench.study.schema import MachineSettings, ModelSettings, Study
 
 CLUSTER = "cluster"  # the machine of a study that is submitted and names none
 CLUSTER_THREADS = 2
@@ -84,6 +85,9 @@ class DatasetPin(BaseModel):
     rows: int
     mean_characters: float
     classes: dict[str, ClassSize]
+    # The columns that make up the text, if that is the whole row.
+    row_columns: list[str] = []
+    header: bool = True
 
 
 class TracePin(BaseModel):
@@ -107,7 +111,9 @@ class Lock(BaseModel):
     sites: list[Site] = []
     commits: dict[str, str] = {}  # of every hub model ever used here, so that going back is free
     models: dict[str, ModelPin] = {}
+    unavailable: dict[str, str] = {}  # the sources of suggested models that the hub did not supply
     datasets: dict[str, DatasetPin] = {}
+    tests: dict[str, DatasetPin] = {}  # by dataset
     traces: dict[str, TracePin] = {}
     libraries: dict[str, str] = {}
 
@@ -150,13 +156,19 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
     for model in study.models:
         with checking(f"model {model.name!r}"):
             lock.models[model.name] = pin_model(model, lock.commits, before.models.values())
+    _pin_suggested(study, lock, before)
     for dataset in study.datasets:
         with checking(f"dataset {dataset.name!r}"):
             known = before.datasets.get(dataset.name)
-            lock.datasets[dataset.name] = _pin_dataset(dataset, study.data_folder, known)
+            lock.datasets[dataset.name] = pin_table(dataset, study.data_folder, known)
         if dataset.positive and (pin := lock.datasets.get(dataset.name)):
             with checking(f"dataset {dataset.name!r}"):
                 positive_class(dataset.positive, pin.classes)
+        if (test := dataset.test_table()) and (pin := lock.datasets.get(dataset.name)):
+            with checking(f"the test file of {dataset.name!r}"):
+                known = before.tests.get(dataset.name)
+                lock.tests[dataset.name] = pin_table(test, study.data_folder, known)
+                check_test_file(pin, lock.tests[dataset.name])
     for trace in study.traces:
         with checking(f"trace {trace.name!r}"):
             path = local_file(trace.path)
@@ -171,7 +183,48 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
     return lock
 
 
-def locate(dataset: DatasetSettings, data_folder: str = ".") -> tuple[Path, str]:
+def _pin_suggested(study: Study, lock: Lock, before: Lock) -> None:
+    """All at once, since the hub's client takes half a minute to give up without a network."""
+    listed = {model.name for model in study.models}
+    sources = {
+        name: source
+        for section in study.sections().values()
+        for name, source in section.suggested_models(bool(listed)).items()
+        if name not in listed
+    }
+
+    def pinned(name: str) -> ModelPin | None:
+        try:
+            model = ModelSettings(name=name, source=sources[name])
+            return pin_model(model, lock.commits, before.models.values())
+        except UserError:
+            return None
+
+    with ThreadPoolExecutor(len(sources) or 1) as pool:
+        for name, pin in zip(sources, pool.map(pinned, sources), strict=True):
+            if pin:
+                lock.models[name] = pin
+            else:
+                lock.unavailable[name] = sources[name]
+    lock.commits = dict(sorted(lock.commits.items()))
+
+
+def check_test_file(train: DatasetPin, test: DatasetPin) -> None:
+    if test.examples_sha256 == train.examples_sha256:
+        raise UserError("it holds the training rows themselves. Name a file of other rows.")
+    if not set(map(label_identity, test.classes)) & set(map(label_identity, train.classes)):
+        raise UserError(
+            f"none of its labels, such as {list(test.classes)[:3]}, is among the training file's, "
+            f"such as {list(train.classes)[:3]}. Spell them alike, or name its `label` column."
+        )
+    if test.row_columns != train.row_columns:
+        raise UserError(
+            f"its text would be made of the columns {test.row_columns}, and the training file's "
+            f"of {train.row_columns}. Name the columns under `text`."
+        )
+
+
+def locate(dataset: TableSettings, data_folder: str = ".") -> tuple[Path, str]:
     """The dataset's file on this machine, fetched if need be, and what messages call it."""
     if is_address(dataset.path):
         return fetched(dataset.path, dataset.sha256), public_form(dataset.path)
@@ -182,7 +235,7 @@ def locate(dataset: DatasetSettings, data_folder: str = ".") -> tuple[Path, str]
     return path, str(path)
 
 
-def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
+def pin_table(dataset: TableSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
     path, name = locate(dataset, folder)
     sha256 = dataset.sha256 or file_sha256(path)  # `locate` has checked one that is given
     reading = dataset.reading()
@@ -200,4 +253,6 @@ def _pin_dataset(dataset: DatasetSettings, folder: str, known: DatasetPin | None
         rows=prepared.rows,
         mean_characters=prepared.mean_characters,
         classes=counted_classes(prepared),
+        row_columns=prepared.row_columns,
+        header=prepared.header,
     )

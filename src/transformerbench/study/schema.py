@@ -23,9 +23,12 @@ from transformerbench.study.settings import (
     AnyCase,
     Bare,
     Choices,
+    ClassifierSection,
+    FinalistSection,
     Section,
     Settings,
     Share,
+    Splitting,
     Text,
     as_list,
 )
@@ -36,10 +39,13 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 MOST_CELLS = 20_000  # of all grids together; at a minute each, they take two weeks
 
-NAMED = ("ModelSettings", "DatasetSettings", "TraceSettings", "GpuSettings", "MachineSettings")
+NAMED = ["ModelSettings", "DatasetSettings", "TraceSettings", "GpuSettings", "MachineSettings"]
+NAMED += ["TableSettings"]
+SCREEN = "screen"  # the section whose best models others can take
 # Pydantic does not know what the validators also take.
 WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^auto$"}
 WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
+WORDS |= dict.fromkeys(("target_accuracy", "warmup"), "%$")
 
 
 def checked_gpu_model(model: str) -> str:
@@ -140,11 +146,35 @@ class Study(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     data_folder: Text = "."
     price_per_hour: NonNegativeFloat | None = None
+    metric: Annotated[Literal["auto", "accuracy", "f1"], AnyCase] = "auto"
+    target_accuracy: Share = 0.97
     requirements: Requirements | None = None
     models: Annotated[list[ModelSettings], Field(min_length=1), BeforeValidator(as_list)] = []
     datasets: Annotated[list[DatasetSettings], Field(min_length=1), BeforeValidator(as_list)] = []
     machines: Annotated[list[MachineSettings], Listed] = []
     traces: Annotated[list[TraceSettings], Listed] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _classifiers_share_folds(cls, given: Any) -> Any:
+        """A key that says how rows are split holds for every section that trains classifiers."""
+        if not isinstance(given, dict):
+            return given
+        sections = {
+            name: given[name] or {}
+            for name, kind in cls.section_types.items()
+            if issubclass(kind, ClassifierSection)
+            and isinstance(given.get(name, 0), dict | type(None))
+        }
+        shared: dict[str, Any] = {}
+        for section in sections.values():
+            for key in section.keys() & Splitting.model_fields.keys():
+                if str(shared.setdefault(key, section[key])).lower() != str(section[key]).lower():
+                    raise ValueError(
+                        f"{' and '.join(sections)} give different `{key}`, but their models are "
+                        "compared on the same rows. Give it in one of them."
+                    )
+        return given | {name: shared | section for name, section in sections.items()}
 
     @field_validator("threads", mode="before")
     @classmethod
@@ -187,10 +217,31 @@ class Study(Settings):
         return self
 
     @model_validator(mode="after")
+    def _has_the_sections_that_it_needs(self) -> Self:
+        sections = self.sections()
+        screened = self.datasets_of(sections[SCREEN]) if SCREEN in sections else []
+        for step, section in sections.items():
+            if isinstance(section, FinalistSection) and section.from_screen:
+                if not screened:
+                    raise ValueError(f"{step}.from_screen: needs the section `{SCREEN}`.")
+                if lacking := [d.name for d in self.datasets_of(section) if d not in screened]:
+                    raise ValueError(
+                        f"{step}.from_screen: {lacking[0]!r} is not screened. Name the others "
+                        f"under `{step}.datasets`."
+                    )
+        for dataset in self.datasets:
+            if dataset.test and not self.classifier_sections(dataset):
+                raise ValueError(
+                    f"datasets: no classifier is trained on {dataset.name!r}, so its `test` file "
+                    f"would not be scored. It needs a `label`, and `{SCREEN}` or `finetune`."
+                )
+        return self
+
+    @model_validator(mode="after")
     def _grid_is_sane(self) -> Self:
         cells = {
             step: section.cells()
-            * (len(self.models_of(section)) or 1)
+            * ((len(self.models_of(section)) + (getattr(section, "from_screen", 0) or 0)) or 1)
             * (len(self.datasets_of(section)) or 1)
             for step, section in self.sections().items()
         }
@@ -209,7 +260,8 @@ class Study(Settings):
         for key in asked:
             able = [name for name, kind in self.section_types.items() if key in kind.measures]
             if not sections.keys() & able:
-                raise ValueError(f"requirements.{key}: needs the section `{able[0]}`.")
+                usual = next((name for name in able if name != SCREEN), able[0])
+                raise ValueError(f"requirements.{key}: needs the section `{usual}`.")
         prices = [self.price_per_hour, *(machine.price_per_hour for machine in self.machines)]
         priced = set(prices) != {None} or any(each.has_prices() for each in sections.values())
         if "max_cost" in asked and not priced:
@@ -227,7 +279,17 @@ class Study(Settings):
     def sections(self) -> dict[str, Section]:
         return {step: value for step, value in self if isinstance(value, Section)}
 
+    def classifier_sections(self, dataset: DatasetSettings) -> list[ClassifierSection]:
+        sections = (each for each in self.sections().values() if dataset in self.datasets_of(each))
+        return [each for each in sections if isinstance(each, ClassifierSection)]
+
+    def saves_classifier(self, dataset: DatasetSettings) -> bool:
+        return bool(dataset.test) or any(s.saves() for s in self.classifier_sections(dataset))
+
     def models_of(self, section: Section) -> list[ModelSettings]:
+        """Those that the study lists. `from_screen` replaces them, unless the section names any."""
+        if isinstance(section, FinalistSection) and section.from_screen and not section.models:
+            return []
         return [model for model in self.models if model.name in (section.models or [model.name])]
 
     def datasets_of(self, section: Section) -> list[DatasetSettings]:

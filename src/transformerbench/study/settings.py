@@ -15,7 +15,7 @@ from pydantic import (
     StringConstraints,
 )
 
-from transformerbench.data.classes import ClassSize
+from transformerbench.data.classes import ClassSize, check_classes
 
 Item = TypeVar("Item")
 
@@ -78,7 +78,7 @@ class Section(Settings):
 
     def jobs(self) -> list[dict[str, Any]]:
         """The settings of each job on one model, dataset and device."""
-        return [self.model_dump(mode="json", exclude={"models", "datasets"})]
+        return [self.model_dump(mode="json", exclude={"models", "datasets", "from_screen"})]
 
     def check(self, classes: Mapping[str, ClassSize]) -> None:
         """Raise `UserError` if a dataset with these classes does not suit it."""
@@ -89,8 +89,43 @@ class Section(Settings):
     def needs_models(self) -> bool:
         return True
 
+    def suggested_models(self, study_has_models: bool) -> dict[str, str]:
+        """The sources of further models to run, by name. One that cannot be had is no error."""
+        return {}
+
     def needs_device(self) -> bool:
         return True
 
     def has_prices(self) -> bool:
         return False
+
+
+class FinalistSection(Section):
+    """A section that can run on the best models of `screen`, which are not known until it ends."""
+
+    from_screen: PositiveInt | None = None  # how many of them
+
+    def needs_models(self) -> bool:
+        return not self.from_screen
+
+
+class Splitting(Settings):
+    """Which rows are held out. All classifiers of a study share it, to be comparable."""
+
+    folds: int = Field(default=5, ge=2)
+    holdout: bool = False  # only the first fold is used
+    max_rows: RowLimit = None
+
+
+class ClassifierSection(Splitting, Section):
+    needs_labels = True
+
+    def saves(self) -> bool:
+        """Whether it asks for the best classifier to be saved."""
+        return True
+
+    def splitting(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Splitting.model_fields))
+
+    def check(self, classes: Mapping[str, ClassSize]) -> None:
+        check_classes(classes, self.folds, self.max_rows)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from transformerbench.experiments.finetune.records import BaselineFold, Baselines
+from transformerbench.models.classifiers.records import Baselines, LinearFold
 
 
 def test_fold_metrics_are_macro_averages_and_pooling_weights_rows(run):
@@ -33,7 +33,7 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
     truth = [0, 0, 0, 1] * 9
     for number in (1, 2):
         run.fold(number, truth, [0] * 36, course={"step_losses": [1, 2, 3, 4, 5]})
-    baseline = BaselineFold(
+    baseline = LinearFold(
         held_out=[],
         truth=truth,
         clusters=range(36),

@@ -18,10 +18,10 @@ from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
 from transformerbench.api import Runner
 from transformerbench.errors import UserError
 from transformerbench.experiments.finetune import trainer, worker
-from transformerbench.experiments.finetune.baselines import score_baselines
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
 from transformerbench.experiments.finetune.save import save_best
 from transformerbench.experiments.finetune.task import checkpoint_folder, delete_checkpoints
+from transformerbench.experiments.screen.baselines import score_baselines
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
@@ -349,7 +349,7 @@ def test_the_baselines_learn_on_the_models_folds(here, models, spaces):
     ]
     spec = job(models["bert"], rows, TRAINING)
     fold = train_here(spec, epochs=1)
-    spec.settings = {"folds": 2, "max_rows": None, "seed": 0}
+    spec.settings = {"folds": 2, "max_rows": None, "seed": 0, "metric": "accuracy"}
     majority, tfidf = (folds[0] for folds in score_baselines(spec, Progress()).folds.values())
     assert majority.held_out == tfidf.held_out == fold.held_out
     assert (hits(majority), hits(tfidf) >= 90) == (75, True)

@@ -18,14 +18,13 @@ from transformerbench.experiments.finetune.folds import (
     confusion,
     curve,
     fold_rows,
-    metrics,
-    pool,
 )
-from transformerbench.experiments.finetune.records import Baselines, Saved, Served
+from transformerbench.experiments.finetune.records import Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
+from transformerbench.recommend.scores import baseline_rows, metrics
 from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
@@ -70,8 +69,9 @@ class SavedRow(TrainingRow):
 
 def analyse(manifest: Manifest) -> SectionResult:
     folds = fold_rows(manifest)
-    configurations = configuration_rows(folds)
-    baselines, texts = _baselines(manifest)
+    configurations = configuration_rows(folds, manifest)
+    baselines = baseline_rows(manifest)
+    texts = {row.dataset: row.texts for row in baselines}
     published = [
         PublishedRow.of({"dataset": folds[0].dataset}, given)  # one dataset need not be named
         for given in manifest.study.get("finetune", {}).get("published", [])
@@ -91,7 +91,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         by_class += [score for row in scored for score in class_scores(row)]
     result.findings += [_saved_finding(row, manifest) for row in saved if row.status == "ok"]
     result.warnings += findings.warnings(folds)
-    result.warnings += unfinished("Scoring the baselines", baselines) + unfinished("Saving", saved)
+    result.warnings += unfinished("Saving", saved)
     predictions = (row for fold in folds for row in _predictions(fold, texts.get(fold.dataset, {})))
     result.tables = {
         "finetune": table_of(FoldRow, folds),
@@ -105,30 +105,8 @@ def analyse(manifest: Manifest) -> SectionResult:
         "predictions": table_of(PredictionRow, predictions),
         "saved": table_of(SavedRow, saved),
     }
-    result.rows = {"finetune_summary": configurations, "floors": baselines}
+    result.rows = {"finetune_summary": configurations}
     return result
-
-
-def _baselines(manifest: Manifest) -> tuple[list[BaselineRow], dict[str | None, Texts]]:
-    """The baselines' rows, and the texts of each dataset, which the same records hold."""
-    rows, texts = [], {}
-    for entry, shared, job in job_results(manifest, "floors", Baselines):
-        if not job:
-            rows.append(BaselineRow.of(shared))
-            continue
-        texts[entry.dataset] = job.texts
-        positive = manifest.positives.get(entry.dataset or "")
-        for name, folds in job.folds.items():
-            scored = [
-                ScoredFold.of(
-                    fold,
-                    metrics(fold.truth, fold.predicted, job.classes, positive),
-                    classes=job.classes,
-                )
-                for fold in folds
-            ]
-            rows.append(ScoredBaseline.of(shared, pool(scored), floor=name))
-    return rows, texts
 
 
 def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
@@ -150,8 +128,11 @@ def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
 
 
 def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
+    asked = manifest.study.get("finetune", {}).get("save")
     for _, shared, saved in job_results(manifest, "save", Saved):
         row = SavedRow.of(shared)
+        if saved and not (saved.fold_record or asked):  # another method has won
+            continue
         if not saved:
             yield row
             continue
@@ -170,7 +151,7 @@ def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
 
 def _saved_finding(row: SavedRow, manifest: Manifest) -> str:
     text = (
-        f"{findings.named(row)}, trained on all {counted(row.train_rows or 0, 'labelled row')} of "
+        f"{findings.named(row)}, trained on {counted(row.train_rows or 0, 'labelled row')} of "
         f"{row.dataset} in {duration(row.train_seconds)}, is saved in {row.folder}."
     )
     if any((entry.step, entry.dataset) == ("clean", row.dataset) for entry in manifest.entries):
@@ -198,7 +179,7 @@ def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:
         settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
         for serving in job.servings:
             row = ServedRow.of(shared, serving, held_out_rows=len(fold.truth))
-            row.trained = ", ".join(grid_words(settings | {"engine": fold.engine}))
+            row.trained = ", ".join(grid_words(settings | {"engine": fold.engine} | fold.chosen))
             row.fold_accuracy, row.fold_f1 = as_trained.accuracy, as_trained.f1
             if serving.status == "ok":
                 as_served = metrics(fold.truth, serving.predicted, fold.classes, None)

@@ -1,7 +1,6 @@
 """The `finetune` section."""
 
 import math
-from collections.abc import Mapping
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
@@ -14,14 +13,15 @@ from pydantic import (
     model_validator,
 )
 
-from transformerbench.data.classes import ClassSize, check_classes
 from transformerbench.errors import suggest
 from transformerbench.study.settings import (
+    AnyCase,
     Axis,
     Choices,
+    ClassifierSection,
+    FinalistSection,
     Processes,
     RowLimit,
-    Section,
     Settings,
     Share,
     Text,
@@ -38,7 +38,13 @@ AXES = {
     "max_lengths": "max_length",
     "accumulation_steps": "accumulation_steps",
     "gradient_checkpointing": "gradient_checkpointing",
+    "class_weights": "class_weights",
 }
+# A study that names its learning rates or its epochs gets these for the other, and no warm-up.
+PLAIN: dict[str, list[Any]] = {"learning_rates": [5e-5], "epochs": [2]}
+WARMUP = 0.1
+FEWEST_EPOCHS = 3  # of the automatic recipe
+PROBE_EPOCHS = 0.3  # fitting the linear probe, and scoring, cost as much as this
 ALONE = {"strategy": "single", "processes": 1}
 
 
@@ -50,18 +56,24 @@ class StepSettings(Settings):
     max_length: int | None = None
     gradient_checkpointing: bool = False
     force_dtypes: bool = False
+    head: str = "new"
 
 
 class FoldJob(StepSettings):
     engine: str
     learning_rate: float
     epochs: int
+    warmup: float = 0
+    class_weights: bool = False
     accumulation_steps: int = 1
     strategy: str = "single"
     processes: int = 1
     fold: int  # from 1
     folds: int
+    holdout: bool = False
     max_rows: int | None
+    # What all its epochs may take, were each of them over the rows of all folds.
+    most_seconds: float | None = None
 
 
 class Published(Settings):
@@ -73,7 +85,7 @@ class Published(Settings):
     dataset: Text | None = None  # needed where the section has several
 
 
-class FinetuneSection(Section):
+class FinetuneSection(ClassifierSection, FinalistSection):
     measures = (
         "min_accuracy",
         "min_f1",
@@ -82,21 +94,22 @@ class FinetuneSection(Section):
         "max_seconds",
         "max_cost",
     )
-    needs_labels = True
 
     engines: Choices[Literal["auto", "padded", "sorted", "packed"]] = ["auto"]
     dtypes: Choices[Literal["fp32", "tf32", "fp16", "bf16"]] = ["fp32"]
     force_dtypes: bool = False
     batch_sizes: Axis[PositiveInt] = [16]
-    learning_rates: Axis[PositiveFloat] = [5e-5]
-    epochs: Axis[PositiveInt] = [2]
+    learning_rates: Axis[PositiveFloat] | None = None
+    epochs: Axis[PositiveInt] | None = None
+    warmup: Annotated[Share, Field(lt=1)] | None = None
+    head: Annotated[Literal["new", "probe"], AnyCase] | None = None
+    class_weights: Axis[bool] = [False]
+    minutes: PositiveFloat | None = None
     max_lengths: Axis[RowLimit] = [None]
     accumulation_steps: Axis[PositiveInt] = [1]
     gradient_checkpointing: Axis[bool] = [False]
     strategies: Choices[Literal["single", "ddp", "fsdp"]] = ["single"]
     processes: Axis[Processes] = [2]  # of every strategy but `single`
-    folds: int = Field(default=5, ge=2)
-    max_rows: RowLimit = None
     published: Annotated[list[Published], BeforeValidator(lambda v: as_list(v or []))] = []
     save: bool = False
 
@@ -117,6 +130,48 @@ class FinetuneSection(Section):
             raise ValueError("several `processes` need `strategies: [ddp]` or `[fsdp]`.")
         return self
 
+    @model_validator(mode="after")
+    def _recipe_fits(self) -> Self:
+        if self.head == "probe" and self._parallel_configs() != [ALONE]:
+            raise ValueError("`head: probe` trains on one process. Leave `strategies` out.")
+        if self.minutes and not (self.from_screen and self.is_automatic and not self.models):
+            raise ValueError(
+                "`minutes` chooses a model and its epochs by the speeds that `screen` measures. "
+                "Set `from_screen`, and leave out `models`, `learning_rates` and `epochs`."
+            )
+        return self
+
+    @property
+    def is_automatic(self) -> bool:
+        return not (self.learning_rates or self.epochs)
+
+    @property
+    def head_kind(self) -> str:
+        """A listed model keeps the head that Transformers' own classes can load."""
+        screened = self.from_screen and self.is_automatic and self._parallel_configs() == [ALONE]
+        return self.head or ("probe" if screened else "new")
+
+    @property
+    def most_seconds(self) -> float | None:
+        """As in `FoldJob`. Each configuration trains on its folds, and the best on all rows."""
+        if not self.minutes:
+            return None
+        configurations = (self.from_screen or 1) * self.cells() / self._trained_folds
+        passes = configurations * self._trained_folds * (self.folds - 1) / self.folds + 1
+        return 60 * self.minutes / passes
+
+    @property
+    def _trained_folds(self) -> int:
+        return 1 if self.holdout else self.folds
+
+    def saves(self) -> bool:
+        return self.save
+
+    def _axes(self) -> list[list[Any]]:
+        """`None` leaves a value to the job, which knows the model."""
+        unnamed: dict[str, list[Any]] = {k: [None] for k in PLAIN} if self.is_automatic else PLAIN
+        return [getattr(self, axis) or unnamed[axis] for axis in AXES]
+
     def _parallel_configs(self) -> list[dict[str, Any]]:
         """On one process, every strategy is the plain loop."""
         cells = product(self.strategies, self.processes)
@@ -126,28 +181,22 @@ class FinetuneSection(Section):
         return configs
 
     def cells(self) -> int:
-        axes = math.prod(len(getattr(self, axis)) for axis in AXES)
-        return axes * len(self._parallel_configs()) * self.folds
+        axes = math.prod(map(len, self._axes()))
+        return axes * len(self._parallel_configs()) * self._trained_folds
 
     def jobs(self) -> list[dict[str, Any]]:
-        shared = {"folds": self.folds, "max_rows": self.max_rows}
+        warmup = WARMUP * self.is_automatic if self.warmup is None else self.warmup
+        recipe = {"warmup": warmup, "head": self.head_kind, "most_seconds": self.most_seconds}
         cells = (
-            dict(zip(AXES.values(), cell, strict=True)) | parallel
-            for cell in product(*(getattr(self, a) for a in AXES))
+            dict(zip(AXES.values(), cell, strict=True)) | parallel | recipe | self.splitting()
+            for cell in product(*self._axes())
             for parallel in self._parallel_configs()
         )
         return [
-            FoldJob.model_validate(
-                cell
-                | shared
-                | {"fold": fold, "force_dtypes": self.force_dtypes and cell["dtype"] != "fp32"}
-            ).model_dump()
+            cell | {"fold": fold, "force_dtypes": self.force_dtypes and cell["dtype"] != "fp32"}
             for cell in cells
-            for fold in range(1, self.folds + 1)
+            for fold in range(1, self._trained_folds + 1)
         ]
-
-    def check(self, classes: Mapping[str, ClassSize]) -> None:
-        check_classes(classes, self.folds, self.max_rows)
 
     def check_datasets(self, names: list[str]) -> None:
         for result in self.published:

@@ -32,15 +32,16 @@ def findings(
 ) -> Iterator[str]:
     """The findings on one dataset. `tests` compare its most accurate configuration."""
     best = max(scored, key=lambda row: row.accuracy)
+    folds = f"Each of {best.folds} folds" if best.folds != 1 else "One hold-out split"
     text = (
         f"Fine-tuned on {best.dataset}, {named(best)} reached {percent(best.accuracy)} accuracy "
         f"({percent(best.accuracy_low)} to {percent(best.accuracy_high)}) and a macro F1 of "
-        f"{figure(best.f1)}. Each of {best.folds} folds trained on about "
+        f"{figure(best.f1)}. {folds} trained on about "
         f"{counted(best.train_rows, 'row')}, in {duration(best.train_seconds)}."
     )
-    if best.held_out_rows < best.labelled_rows:
+    if best.used_rows < best.labelled_rows:
         text += (
-            f" The folds share a seeded sample of {best.held_out_rows:,} of the "
+            f" The folds share a seeded sample of {best.used_rows:,} of the "
             f"{best.labelled_rows:,} labelled rows."
         )
     verdicts = {test.against_floor: test.verdict for test in tests}

@@ -1,29 +1,20 @@
-"""The scores of each fold and configuration. A class that is never predicted has precision 0."""
+"""The scores of each fold and configuration."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
-from transformerbench.measure.statistics import (
-    effective_rows,
-    fold_difference,
-    geometric_mean,
-    wilson,
-)
+from transformerbench.pipeline.files import digest
 from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import read_record
-from transformerbench.recommend.accuracy import held_out_ratio
 from transformerbench.recommend.evidence import only
+from transformerbench.recommend.scores import ScoresOfClass, by_class, metrics, pool
 from transformerbench.recommend.training_rows import (
     ConfigurationRow,
     FoldRow,
-    PooledScores,
     ScoredConfiguration,
     ScoredFold,
     TrainingRow,
@@ -39,20 +30,6 @@ from transformerbench.reporting.telemetry import (
 CURVE_POINTS = 40
 # Training has diverged if its loss ends this many times above both its start and a blind guess.
 DIVERGED = 1.5
-
-
-@dataclass(kw_only=True)
-class Metrics(TableRow):
-    """Accuracy, macro averages and, for two classes, the scores of the positive one."""
-
-    accuracy: float = math.nan
-    precision: float = math.nan
-    recall: float = math.nan
-    f1: float = math.nan
-    positive: str | None = None
-    precision_binary: float | None = None
-    recall_binary: float | None = None
-    f1_binary: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -81,12 +58,8 @@ class ConfusionCell(DetailRow):
 
 
 @dataclass(kw_only=True)
-class ClassScore(DetailRow):
-    label: str = ""
-    rows: int = 0
-    precision: float = math.nan
-    recall: float = math.nan
-    f1: float = math.nan
+class ClassScore(ScoresOfClass, DetailRow):
+    pass
 
 
 @dataclass(kw_only=True)
@@ -101,51 +74,11 @@ class PublishedRow(TableRow):
     source: str | None = None
 
 
-def metrics(
-    truth: list[int], predicted: list[int], classes: list[str], positive: str | None
-) -> Metrics:
-    from sklearn import metrics as scores  # takes a second, which other studies need not pay
-
-    labels = np.asarray(truth), np.asarray(predicted)  # scikit-learn would convert lists many times
-    precision, recall, f1, _ = scores.precision_recall_fscore_support(
-        *labels, average="macro", zero_division=0
-    )
-    found = Metrics(
-        accuracy=float(scores.accuracy_score(*labels)),
-        precision=float(precision),
-        recall=float(recall),
-        f1=float(f1),
-    )
-    if len(classes) == 2:
-        index = classes.index(positive) if positive in classes else 1
-        binary = _by_class(*labels, classes)[index]
-        found.positive, found.f1_binary = binary.label, binary.f1
-        found.precision_binary, found.recall_binary = binary.precision, binary.recall
-    return found
-
-
-def _by_class(truth: ArrayLike, predicted: ArrayLike, classes: list[str]) -> list[ClassScore]:
-    from sklearn.metrics import precision_recall_fscore_support
-
-    scores = precision_recall_fscore_support(
-        truth, predicted, labels=range(len(classes)), zero_division=0
-    )
-    return [
-        ClassScore(label=label, rows=int(rows), precision=precision, recall=recall, f1=f1)
-        for label, precision, recall, f1, rows in zip(
-            classes, *(column.tolist() for column in scores), strict=True
-        )
-    ]
-
-
 def fold_rows(manifest: Manifest) -> list[FoldRow]:
     rows = [_fold_row(manifest, *job) for job in job_results(manifest, "finetune", Fold)]
 
-    def requested(row: FoldRow) -> tuple[object, ...]:
-        return row.device, row.model, *(row.settings | {"engine": row.requested_engine}).values()
-
     for of_dataset in grouped(rows, lambda row: row.dataset):
-        for number, same in enumerate(grouped(of_dataset, requested), 1):
+        for number, same in enumerate(grouped(of_dataset, lambda row: row.requested), 1):
             for row in same:
                 row.configuration = number
     return rows
@@ -154,6 +87,9 @@ def fold_rows(manifest: Manifest) -> list[FoldRow]:
 def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | None) -> FoldRow:
     row = FoldRow.of(shared, entry.settings, threads=manifest.threads)
     row.requested_engine = entry.settings["engine"]
+    # A finalist may turn out to be a model that the study lists as well.
+    rank = entry.finalist and entry.finalist.rank
+    row.requested = digest([entry.device, entry.model, rank, entry.settings | {"fold": 0}])
     for path in entry.needs:
         if path.parent.name == "choose" and path.exists() and not entry.left_out:
             choice = read_record(path, EngineChoice).result
@@ -166,13 +102,15 @@ def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | Non
     # The energy is that of the training steps, and replaces the whole job's from the telemetry.
     energy = total_energy(list(map(energy_of, history.metered))) if history else Energy()
     telemetry = summarise_telemetry(row.telemetry, entry.device)
-    row = FoldRow.of(row, telemetry, fold, energy._asdict(), engine=fold.engine or row.engine)
+    row = FoldRow.of(
+        row, telemetry, fold, fold.chosen, energy._asdict(), engine=fold.engine or row.engine
+    )
     row.held_out_rows = len(fold.truth)
     if history:
         row = FoldRow.of(row, history)
         row.diverged = _diverged(row)
         if fold.status == "ok" and fold.train_tokens:
-            row.tokens_per_s = fold.train_tokens * entry.settings["epochs"] / history.train_seconds
+            row.tokens_per_s = fold.train_tokens * (row.epochs or 0) / history.train_seconds
     if fold.status != "ok":
         return row
     row.collapsed = len(set(fold.predicted)) == 1 < len(set(fold.truth))
@@ -205,46 +143,12 @@ def curve(fold: FoldRow) -> Iterator[CurvePoint]:
         yield CurvePoint.of(fold, split="held_out", epoch=epoch, loss=loss)
 
 
-def pool(folds: Sequence[ScoredFold]) -> PooledScores:
-    """The scores of all folds' predictions together, and the means over the folds."""
-    first = folds[0]
-    truth = [label for fold in folds for label in fold.truth]
-    predicted = [label for fold in folds for label in fold.predicted]
-    row = PooledScores.of(
-        metrics(truth, predicted, first.classes, first.positive),
-        folds=len(folds),
-        train_rows=round(fmean(fold.train_rows for fold in folds)),
-        held_out_rows=len(truth),
-        by_fold=list(folds),
-        classes=first.classes,
-        truth=truth,
-        predicted=predicted,
-        clusters=[cluster for fold in folds for cluster in fold.clusters],
-        correct=[int(t == p) for t, p in zip(truth, predicted, strict=True)],
-    )
-    row.effective_rows = rows = effective_rows(row.correct, row.clusters)
-    row.accuracy_low, row.accuracy_high = wilson(row.accuracy, rows)
-
-    def over_folds(pooled: float, scores: list[float]) -> tuple[float, float, float]:
-        # Folds can agree by chance, so the variance is at least what the number of rows implies.
-        least_variance = max(pooled * (1 - pooled), 1 / rows) / rows
-        mean, low, high, _ = fold_difference(scores, held_out_ratio(folds), least_variance)
-        return mean, max(0, low), min(1, high)
-
-    accuracy = over_folds(row.accuracy, [fold.accuracy for fold in folds])
-    row.accuracy_mean, row.accuracy_mean_low, row.accuracy_mean_high = accuracy
-    row.f1_mean, row.f1_mean_low, row.f1_mean_high = over_folds(row.f1, [f.f1 for f in folds])
-    seconds = geometric_mean([fold.train_seconds for fold in folds])
-    row.train_seconds, row.train_seconds_low, row.train_seconds_high = seconds
-    return row
-
-
 def by_configuration(folds: list[FoldRow]) -> list[list[FoldRow]]:
     return grouped(folds, lambda fold: (fold.dataset, fold.configuration))
 
 
-def configuration_rows(folds: list[FoldRow]) -> list[ConfigurationRow]:
-    rows = [_configuration_row(same) for same in by_configuration(folds)]
+def configuration_rows(folds: list[FoldRow], manifest: Manifest) -> list[ConfigurationRow]:
+    rows = [_configuration_row(same, manifest) for same in by_configuration(folds)]
     for scored in grouped(only(ScoredConfiguration, rows), lambda row: row.dataset):
         best = -1.0
         for row in sorted(scored, key=lambda row: (row.train_seconds, -row.accuracy)):
@@ -254,7 +158,7 @@ def configuration_rows(folds: list[FoldRow]) -> list[ConfigurationRow]:
     return rows
 
 
-def _configuration_row(folds: list[FoldRow]) -> ConfigurationRow:
+def _configuration_row(folds: list[FoldRow], manifest: Manifest) -> ConfigurationRow:
     first = folds[0]
     row = ConfigurationRow.of(
         TrainingRow.of(first), folds=first.folds, engine_chosen=first.engine_chosen
@@ -263,7 +167,7 @@ def _configuration_row(folds: list[FoldRow]) -> ConfigurationRow:
     if bad := next((fold for fold in folds if fold.status != "ok"), None):
         row.status, row.reason = bad.status, f"fold {bad.fold}: {bad.reason}"
         return row
-    pooled = pool(only(ScoredFold, folds))
+    pooled = pool(only(ScoredFold, folds), manifest, first.dataset)
     weights = [len(fold.truth) for fold in folds]
     return ScoredConfiguration.of(
         row,
@@ -291,7 +195,7 @@ def _combined(
 
 
 def class_scores(row: ScoredConfiguration) -> list[ClassScore]:
-    scores = _by_class(row.truth, row.predicted, row.classes)
+    scores = by_class(row.truth, row.predicted, row.classes)
     return [ClassScore.of(score, DetailRow.of(row)) for score in scores]
 
 

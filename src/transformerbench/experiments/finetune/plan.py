@@ -1,10 +1,18 @@
-"""Fine-tuning's jobs: the folds, the baselines beside them, and what is done with the best."""
+"""Fine-tuning's jobs: the folds, and what is done with the best."""
 
 import math
 from itertools import product
 from typing import Any
 
-from transformerbench.experiments.finetune.config import FinetuneSection, StepSettings
+from transformerbench.experiments.finetune.config import (
+    FEWEST_EPOCHS,
+    PROBE_EPOCHS,
+    FinetuneSection,
+    StepSettings,
+)
+from transformerbench.experiments.finetune.hyperparameters import epochs
+from transformerbench.models.source import ModelPin
+from transformerbench.pipeline.files import TO_TRAIN
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -13,7 +21,6 @@ from transformerbench.pipeline.steps import (
     Step,
     model_cost,
     model_size,
-    text_cost,
     token_seconds,
 )
 
@@ -22,7 +29,10 @@ LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "scikit-learn", "scipy", "tokenizer
 
 def _training_seconds(fold: Job, max_rows: int | None) -> float:
     settings = fold.spec.settings
-    tokens = settings["epochs"] * fold.tokens(max_rows, settings["max_length"])
+    if settings["most_seconds"]:
+        return float(settings["most_seconds"])
+    count = settings["epochs"] or epochs(settings, min(fold.rows, max_rows or fold.rows))
+    tokens = count * fold.tokens(max_rows, settings["max_length"])
     return float(3 * token_seconds(fold) * tokens * (2 if settings["engine"] == "padded" else 1))
 
 
@@ -51,16 +61,13 @@ def _scoring_cost(job: Job) -> Cost:
     return model_cost(job, 1, max(seconds), trains=True)
 
 
-BASELINES = Step(
-    "floors", ("numpy", "scikit-learn", "scipy"), lambda job: text_cost(job, copies=20)
-)
 CHOOSE = Step("choose", LIBRARIES, _choosing_cost)
 FOLD = Step(
     "finetune",
     LIBRARIES,
     _fold_cost,
     tables=(
-        *("finetune", "finetune_summary", "finetune_tests", "floors", "published", "curves"),
+        *("finetune", "finetune_summary", "finetune_tests", "published", "curves"),
         *("confusion", "class_scores", "predictions", "saved", "choices"),
     ),
 )
@@ -71,29 +78,34 @@ SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",))
 def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(FinetuneSection)):
         return
-    grid = section.jobs()
-    folds = [(subject, _add_folds(plan, subject, grid)) for subject in plan.subjects(section)]
-    splitting = {"folds": section.folds, "max_rows": section.max_rows, "seed": plan.study.seed}
-    for dataset in plan.study.datasets_of(section):
-        inputs = {"examples": plan.examples[dataset.name]}
-        plan.add(BASELINES, settings=splitting, dataset=dataset.name, inputs=inputs)
-        if section.save:
-            _add_saving(plan, dataset.name, folds)
+    grid, task = section.jobs(), "embeddings" if section.head_kind == "probe" else ""
+    seconds = section.most_seconds and section.most_seconds / (FEWEST_EPOCHS + PROBE_EPOCHS)
+    subjects = list(plan.subjects(section, lambda _: task, seconds))
+    pins = {subject.model: plan.pins[subject.model].for_task(task) for subject in subjects}
+    folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]
     for subject, own in folds:
-        _add_scoring(plan, subject, own)
+        _add_scoring(plan, subject, pins[subject.model], own)
+    for dataset in plan.study.datasets_of(section):
+        of_dataset = [pair for pair in folds if pair[0].dataset == dataset.name]
+        if of_dataset and plan.study.saves_classifier(dataset):
+            _add_saving(plan, dataset.name, of_dataset, pins, section.save)
 
 
-def _add_folds(plan: Plan, subject: Subject, grid: list[dict[str, Any]]) -> list[Job]:
+def _add_folds(
+    plan: Plan, subject: Subject, pin: ModelPin, grid: list[dict[str, Any]]
+) -> list[Job]:
     folds, lightest = [], min(map(_weight, grid))
     for settings in grid:
         inputs = dict(subject.inputs)
         if settings["engine"] == "auto":
             step = {key: settings[key] for key in StepSettings.model_fields}
-            inputs["choice"] = plan.add(CHOOSE, settings=step, **subject._asdict()).record
+            inputs["choice"] = plan.add(CHOOSE, settings=step, pin=pin, **subject._asdict()).record
         target = plan.with_gpus(subject.target, settings["processes"])
         own = subject._replace(target=target, inputs=inputs)
         must_work = _weight(settings) == lightest
-        folds.append(plan.add(FOLD, settings=settings, must_work=must_work, **own._asdict()))
+        folds.append(
+            plan.add(FOLD, settings=settings, pin=pin, must_work=must_work, **own._asdict())
+        )
     return folds
 
 
@@ -106,31 +118,34 @@ def _weight(settings: dict[str, Any]) -> tuple[float, ...]:
         settings["max_length"] or math.inf,
         not settings["gradient_checkpointing"],
         settings["engine"] in ("padded", "sorted"),
-        settings["learning_rate"],
+        settings["learning_rate"] or 0,
     )
 
 
-def _add_saving(plan: Plan, dataset: str, folds: list[tuple[Subject, list[Job]]]) -> None:
-    """It chooses among all models, on a GPU if the study has one."""
-    target = max(plan.targets, key=lambda target: target.device != "cpu")
-    inputs, models, waits = {"examples": plan.examples[dataset]}, {}, []
-    for subject, own in folds:
-        if (subject.dataset, subject.target) == (dataset, target):
-            inputs[f"tokens for {subject.model}"] = subject.inputs["tokens"]
-            models[subject.model] = plan.lock.models[subject.model].model_dump(mode="json")
-            waits += own
+def _add_saving(
+    plan: Plan,
+    dataset: str,
+    folds: list[tuple[Subject, list[Job]]],
+    pins: dict[str, ModelPin],
+    always: bool,
+) -> None:
+    """Unless it is to save `always`, it trains only if a fine-tuned model wins."""
+    decision = plan.winner(dataset, saves_fine_tuned=always).record.with_suffix(TO_TRAIN)
+    inputs = {"examples": plan.examples[dataset], "decision": decision}
+    inputs |= {f"tokens for {subject.model}": subject.inputs["tokens"] for subject, _ in folds}
+    models = {subject.model: pins[subject.model].model_dump(mode="json") for subject, _ in folds}
     plan.add(
         SAVE,
         settings={"models": models},
         dataset=dataset,
-        target=target,
+        target=plan.best_target,
         inputs=inputs,
-        waits=waits,
+        waits=[fold for _, own in folds for fold in own],
         must_work=True,
     )
 
 
-def _add_scoring(plan: Plan, subject: Subject, folds: list[Job]) -> None:
+def _add_scoring(plan: Plan, subject: Subject, pin: ModelPin, folds: list[Job]) -> None:
     """Where inference is timed too, each setting that may change an output is scored on a fold."""
     for entry in plan.manifest.entries:
         if (entry.step, entry.dataset, entry.model) != (
@@ -146,15 +161,16 @@ def _add_scoring(plan: Plan, subject: Subject, folds: list[Job]) -> None:
                 "servings": [dict(zip(keys, cell, strict=True)) for cell in cells],
                 "force_dtypes": timed["force_dtypes"],
                 "tools": timed["tools"],
+                "metric": plan.manifest.metrics[subject.dataset],
             }
-            plan.add(SCORE, settings=settings, waits=folds, **subject._asdict())
+            plan.add(SCORE, settings=settings, pin=pin, waits=folds, **subject._asdict())
             return
 
 
 EXPERIMENT = Experiment(
     name="finetune",
     section=FinetuneSection,
-    steps=(BASELINES, CHOOSE, FOLD, SAVE, SCORE),
+    steps=(CHOOSE, FOLD, SAVE, SCORE),
     plan=add_jobs,
     analyses=("transformerbench.experiments.finetune.analysis",),
 )

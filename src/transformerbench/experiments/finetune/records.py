@@ -1,9 +1,10 @@
-"""What fine-tuning stores: folds with their predictions, baselines, and the saved model."""
+"""What fine-tuning stores: folds with their predictions, and the saved model."""
 
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from transformerbench.models.classifiers.records import Scored
 from transformerbench.pipeline.records import Outcome, TelemetrySample
 
 
@@ -22,6 +23,7 @@ class TrainingHistory(BaseModel):
 
 class Trained(Outcome):
     engine: str | None = None  # the one that ran, where the study leaves the choice open
+    chosen: dict[str, int | float] = {}  # likewise, the learning rate and the epochs
     train_rows: int
     train_tokens: int | None = None  # in one epoch, without padding
     cut_rows: int | None = None  # training rows that `max_length` truncated
@@ -33,18 +35,10 @@ class Trained(Outcome):
     other_gpu_processes: int | None = None
 
 
-class Scored(BaseModel):
-    held_out: list[int]  # positions among the dataset's examples, from 0
-    truth: list[int]  # indices into the classes, one for each held-out row
-    clusters: list[int]  # likewise; equal texts and rows of one group share a number
-    predicted: list[int] = []
-
-
 class Fold(Trained, Scored):
     classes: list[str]
     labelled_rows: int  # in the whole file
     unseen: list[str] = []  # held-out classes of which it trained on no row
-    confidence: list[float] = []  # the probability of each predicted class
     loss: float | None = None  # mean cross-entropy over the held-out rows
 
 
@@ -54,17 +48,6 @@ class EngineChoice(BaseModel):
     engine: str
     why: str
     seconds: dict[str, list[float]] = {}  # of a forward and backward pass, by engine and round
-
-
-class BaselineFold(Scored):
-    train_rows: int
-    train_seconds: float
-
-
-class Baselines(BaseModel):
-    classes: list[str]
-    folds: dict[str, list[BaselineFold]]  # by baseline
-    texts: dict[int, str]  # how each held-out text starts, by its position
 
 
 class Saved(Trained):

@@ -1,15 +1,19 @@
 """Training one fold and running it under each inference setting, in a fresh process."""
 
+from dataclasses import replace
+
+import torch
+
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune.records import Served
 from transformerbench.experiments.finetune.task import Task
-from transformerbench.experiments.finetune.trainer import DIVERGED, train
+from transformerbench.experiments.finetune.trainer import DIVERGED, open_tokenizer, train
 from transformerbench.measure.benchmark import recording_failure, recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import lacking
 from transformerbench.models.engine import Options
 from transformerbench.models.engines import ENGINES
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.training.pooled import PooledEngine
 from transformerbench.pipeline.progress import Progress
 
 
@@ -23,7 +27,7 @@ def train_and_serve(
             served.status, served.reason = "failed", DIVERGED
             return served
         served.fold.predicted, served.fold.course = logits.argmax(1).tolist(), None
-        model, tokenizer = trained.model.eval(), Tokenizer(context.folder, context.remote_code)
+        model, tokenizer = trained.model.eval(), open_tokenizer(context, task.settings)
         model.zero_grad()
         for serving in served.servings:
             progress.report(1, f"scoring {serving.engine} in {serving.dtype}")
@@ -34,9 +38,11 @@ def train_and_serve(
                     task.held_out.rows, task.held_out.texts, serving.max_length
                 )
                 size = 1 if serving.engine == "single" else task.settings.batch_size
-                engine = ENGINES[serving.engine](
-                    model, size, Options(serving.dtype, serving.attention)
-                )
+                options = Options(serving.dtype, serving.attention)
+                if isinstance(trained, PooledEngine):
+                    head = torch.nn.Sequential(trained.projection, trained.head)
+                    options = replace(options, pooling=trained.pooling, projection=head)
+                engine = ENGINES[serving.engine](model, size, options)
                 engine.prepare(rows)
                 if not (outputs := engine(rows)).isfinite().all():
                     raise FloatingPointError("its logits are not finite")

@@ -9,14 +9,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformerbench.data.classes import check_classes, class_sizes
-from transformerbench.data.examples import Examples, Text
-from transformerbench.data.splits import Split, split_folds
+from transformerbench.data.corpus import Corpus
+from transformerbench.data.examples import Text
 from transformerbench.data.tokens import Row, Tokens
-from transformerbench.experiments.finetune.config import FoldJob
+from transformerbench.errors import UserError
+from transformerbench.experiments.finetune.config import ALONE, FoldJob
+from transformerbench.experiments.finetune.hyperparameters import choose_hyperparameters
 from transformerbench.experiments.finetune.records import Fold
-from transformerbench.pipeline.files import CHECKPOINTS, digest
+from transformerbench.pipeline.files import CHECKPOINTS, MANIFEST, digest
 from transformerbench.pipeline.integrity import checksums_of_inputs
+from transformerbench.pipeline.manifest import Entry, Manifest
+from transformerbench.pipeline.records import read_record, read_stored
 from transformerbench.pipeline.spec import Spec
 
 HISTORY_FILE = "history.json"  # written last, so a checkpoint that has it is complete
@@ -62,37 +65,22 @@ class Task(NamedTuple):
     checkpoints: Path
 
 
-class Corpus:
-    """A dataset's examples, with its classes numbered in alphabetical order."""
-
-    def __init__(self, path: Path) -> None:
-        self.examples = Examples.load(path)
-        self._sizes = class_sizes(self.examples)
-        self.classes = list(self._sizes)
-        self.labelled = [i for i, label in enumerate(self.examples.labels) if label is not None]
-
-    def splits(self, folds: int, max_rows: int | None, seed: int) -> list[Split]:
-        check_classes(self._sizes, folds, max_rows)  # again, since cleaning merges texts
-        return split_folds(self.examples, folds, max_rows, seed)
-
-    def truth(self, positions: Sequence[int]) -> list[int]:
-        numbers: dict[str | None, int] = {label: i for i, label in enumerate(self.classes)}
-        return [numbers[self.examples.labels[i]] for i in positions]
-
-    def side(self, tokens: Path, positions: Sequence[int]) -> Labelled:
-        texts = [self.examples.texts[i] for i in positions]
-        return Labelled(Tokens.load(tokens).rows(positions), self.truth(positions), texts)
+def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled:
+    rows = Tokens.load(tokens).rows(positions)
+    return Labelled(rows, corpus.truth(positions), corpus.texts(positions))
 
 
 def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Task]:
-    assert spec.target
-    settings = FoldJob.model_validate(given)
+    assert spec.target and spec.model
     corpus = Corpus(spec.inputs["examples"])
-    split = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[settings.fold - 1]
-    train = corpus.side(spec.inputs["tokens"], split.train)
-    held_out = corpus.side(spec.inputs["tokens"], split.held_out)
+    split = corpus.splits(given["folds"], given["max_rows"], spec.target.seed)[given["fold"] - 1]
+    chosen = choose_hyperparameters(given, spec.model, len(split.train) + len(split.held_out))
+    settings = FoldJob.model_validate(given | chosen)
+    train = labelled(corpus, spec.inputs["tokens"], split.train)
+    held_out = labelled(corpus, spec.inputs["tokens"], split.held_out)
     fold = Fold(
         engine=settings.engine,
+        chosen=chosen,
         classes=corpus.classes,
         labelled_rows=len(corpus.labelled),
         train_rows=len(split.train),
@@ -102,3 +90,18 @@ def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fol
         unseen=[corpus.classes[i] for i in sorted(set(held_out.labels) - set(train.labels))],
     )
     return fold, Task(settings, len(corpus.classes), train, held_out, checkpoints)
+
+
+def awaited_folds(spec: Spec) -> list[Entry]:
+    """A large grid's folds would not fit in a command, so the manifest lists them."""
+    entries = read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else []
+    waits = next((set(entry.waits) for entry in entries if entry.record == spec.record), None)
+    if waits is None:
+        raise UserError(f"{MANIFEST} is not this study's. Run again, without --no-hooks.")
+    return [entry for entry in entries if entry.step == "finetune" and entry.record in waits]
+
+
+def settings_to_repeat(entry: Entry) -> dict[str, Any]:
+    """With which one process trains as that fold did."""
+    fold = read_record(entry.record, Fold).result
+    return entry.settings | ALONE | {"engine": fold.engine} | fold.chosen

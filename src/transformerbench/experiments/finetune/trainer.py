@@ -12,6 +12,7 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
 
+from transformerbench.data.classes import class_weights
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.errors import Message
@@ -28,10 +29,14 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.telemetry import Telemetry
-from transformerbench.models.loading import enable_checkpointing, load_classifier
+from transformerbench.models.classifiers.linear import fit_head, tune_c
+from transformerbench.models.classifiers.sentence_folder import for_classifying
+from transformerbench.models.loading import enable_checkpointing, load_classifier, load_encoder
+from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
+from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
 from transformerbench.models.training.sharding import DistributedTrainingEngine
 from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.progress import Progress
@@ -55,6 +60,7 @@ class MetricsCallback(TrainerCallback):
             )
             self.history.resumes += 1
         self.saves, self._saved_at = True, self.history.train_seconds
+        self.class_weights: torch.Tensor | None = None
         self._batch_losses: list[torch.Tensor] = []
         self._losses: list[torch.Tensor] = []  # left on the device, so that no step waits for it
         self._since: float | None = None
@@ -63,8 +69,10 @@ class MetricsCallback(TrainerCallback):
     def loss(
         self, logits: torch.Tensor, labels: torch.Tensor, num_items_in_batch: Any
     ) -> torch.Tensor:
-        """Each row weighs the same in its step, however the step is split into batches."""
-        total = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        """A row's weight in its step does not depend on how the step is split into batches."""
+        total = torch.nn.functional.cross_entropy(
+            logits, labels, self.class_weights, reduction="sum"
+        )
         loss = total / num_items_in_batch
         self._batch_losses.append(loss.detach().clone())
         return torch.as_tensor(loss)
@@ -145,18 +153,41 @@ def open_classifier(
     context: WorkerContext, settings: StepSettings, classes: int
 ) -> PreTrainedModel:
     target = context.target
-    model = load_classifier(
-        context.folder,
-        context.random_weights,
-        target.seed,
-        target.device,
-        classes,
-        context.remote_code,
-    )
+    given = (context.folder, context.random_weights, target.seed, target.device)
+    if settings.head == "probe":
+        model = load_encoder(*given, context.remote_code)
+        model.train()
+    else:
+        model = load_classifier(*given, classes, context.remote_code)
     model.config.use_cache = False  # a classifier generates nothing
     if settings.gradient_checkpointing:
         enable_checkpointing(model)
     return model
+
+
+def open_tokenizer(context: WorkerContext, settings: StepSettings) -> Tokenizer:
+    recipe = _probe_recipe(context) if settings.head == "probe" else NO_RECIPE
+    return Tokenizer(context.folder, context.remote_code, recipe)
+
+
+def _probe_recipe(context: WorkerContext) -> Recipe:
+    return for_classifying(context.recipe(), context.folder, context.remote_code)
+
+
+def training_engine(
+    name: str,
+    model: PreTrainedModel,
+    context: WorkerContext,
+    settings: StepSettings,
+    rows: Sequence[Row],
+    classes: int,
+) -> TrainingEngine:
+    if settings.head != "probe":
+        return TRAINING_ENGINES[name](model, settings.dtype, rows)
+    kind = PackedPooledEngine if name == "packed" else PooledEngine
+    return kind(
+        model, settings.dtype, rows, _probe_recipe(context), classes, context.random_weights
+    )
 
 
 def truncate(
@@ -164,7 +195,7 @@ def truncate(
 ) -> list[Row]:
     if not settings.max_length:
         return list(rows)
-    return Tokenizer(context.folder, context.remote_code).truncate(rows, texts, settings.max_length)
+    return open_tokenizer(context, settings).truncate(rows, texts, settings.max_length)
 
 
 class _Epochs(TrainerCallback):
@@ -204,7 +235,7 @@ def train(
     model, result.load_seconds = device.timer.once(
         lambda: open_classifier(context, settings, task.classes)
     )
-    engine = TRAINING_ENGINES[settings.engine](model, settings.dtype, rows)
+    engine = training_engine(settings.engine, model, context, settings, rows, task.classes)
     result.padding_matters = engine.padding_side is None
     device.allow_tf32(settings.dtype == "tf32")  # only now, since the engine's checks need fp32
     classifier: Classifier = engine
@@ -228,9 +259,17 @@ def train(
             device, task.checkpoints, Progress() if rank else progress, score if held_out else None
         )
         metrics.saves = settings.processes == 1
+        if settings.class_weights:
+            weights = class_weights(task.train.labels, task.classes)
+            metrics.class_weights = torch.tensor(weights, device=model.device)
+        if isinstance(engine, PooledEngine) and not metrics.checkpoint:
+            progress.report(0, "fitting the linear probe")
+            metrics.start()  # it is part of the training's cost
+            _start_from_probe(engine, rows, task, context.target.seed)
+            metrics.stop()
         trainer = Trainer(
             classifier,
-            _arguments(context, settings, task.checkpoints, rank),
+            _arguments(context, settings, task.checkpoints, rank, len(rows)),
             epochs.collate,
             epochs,
             compute_loss_func=metrics.loss,
@@ -244,16 +283,26 @@ def train(
     return engine, logits
 
 
+def _start_from_probe(engine: PooledEngine, rows: list[Row], task: Task, seed: int) -> None:
+    """Training then starts from the frozen encoder's score, with no large, random gradients."""
+    vectors = engine.embed(rows, task.settings.batch_size)
+    given = (vectors, task.train.labels, task.classes, task.settings.class_weights)
+    head = fit_head(*given, tune_c(*given, seed))
+    engine.head.load_state_dict({k: torch.from_numpy(v) for k, v in head._asdict().items()})
+
+
 def _arguments(
-    context: WorkerContext, settings: FoldJob, checkpoints: Path, rank: int
+    context: WorkerContext, settings: FoldJob, checkpoints: Path, rank: int, rows: int
 ) -> TrainingArguments:
     device = context.target.device
+    steps = settings.epochs * math.ceil(rows / settings.batch_size / settings.accumulation_steps)
     arguments = TrainingArguments(
         output_dir=str(checkpoints),
         per_device_train_batch_size=settings.batch_size,
         gradient_accumulation_steps=settings.accumulation_steps,
         learning_rate=settings.learning_rate,
         num_train_epochs=settings.epochs,
+        warmup_steps=int(settings.warmup * steps),
         seed=(context.target.seed + rank) % 2**32,  # of dropout
         fp16=settings.dtype == "fp16" and device != "cpu",  # for its loss scaling
         use_cpu=device == "cpu",

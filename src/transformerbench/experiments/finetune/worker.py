@@ -13,11 +13,12 @@ from transformerbench.experiments.finetune.trainer import (
     open_classifier,
     open_device,
     train,
+    training_engine,
     truncate,
 )
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.training.engines import TRAINING_ENGINES
+from transformerbench.models.classifiers.confidence import top_class
 from transformerbench.models.training.padded import CLASSES, TrainingEngine, backward_pass
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
@@ -36,7 +37,7 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         rows = truncate(context, settings, context.sample(size), context.sample_texts(size))
         model = open_classifier(context, settings, CLASSES)
         engines = {
-            name: TRAINING_ENGINES[name](model, settings.dtype, rows)
+            name: training_engine(name, model, context, settings, rows, CLASSES)
             for name in ("packed", "padded")
         }
         device.allow_tf32(settings.dtype == "tf32")
@@ -73,11 +74,7 @@ def score_fold(context: WorkerContext, task: Task, fold: Fold, progress: Progres
     """Raises what `train_fold` records, since a process of several must not end quietly."""
     _, logits = train(context, task, fold, progress)
     if logits is not None and logits.isfinite().all():
-        confidence, predicted = logits.softmax(1).max(1)
-        fold.predicted, fold.confidence = (
-            predicted.tolist(),
-            confidence.round(decimals=4).tolist(),
-        )
+        fold.predicted, fold.confidence = top_class(logits.numpy())
         fold.loss = torch.nn.functional.cross_entropy(logits, torch.tensor(fold.truth)).item()
     else:
         fold.status, fold.reason = "failed", DIVERGED

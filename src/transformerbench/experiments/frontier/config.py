@@ -16,7 +16,15 @@ from pydantic import (
 from transformerbench.errors import UserError
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
 from transformerbench.simulator.records import Attention, Dtype, Head, Mode, Optimizer, Workload
-from transformerbench.study.settings import AnyCase, Axis, Choices, Section, Settings, Text, as_list
+from transformerbench.study.settings import (
+    AnyCase,
+    Axis,
+    Choices,
+    FinalistSection,
+    Settings,
+    Text,
+    as_list,
+)
 
 REQUIRED_FIGURES = ("memory_gb", "gb_per_s", "fp32_tflops")
 LARGEST_BATCH = 2**16
@@ -86,7 +94,7 @@ class MeasureJob(Search):
     resolution: float
 
 
-class FrontierSection(Section):
+class FrontierSection(FinalistSection):
     measures = ("max_seconds", "max_cost")
     runs_on_datasets = False
 

@@ -40,22 +40,25 @@ def add_jobs(plan: Plan) -> None:
     plan.manifest.epochs = _epochs(plan, section)
     figures = [files.file_sha256(path) for path in (files.GPU_CATALOGUE, files.GPU_EFFICIENCIES)]
     gpus = [gpu.spec().model_dump(exclude_defaults=True) for gpu in section.gpus]
-    for model in plan.study.models_of(section):
-        if gpus:
-            for dataset in plan.study.datasets_of(section):
-                plan.tokens(dataset.name, model.name)
-        pin = plan.lock.models[model.name].model_copy(update={"random_weights": True})
+    models = [model.name for model in plan.study.models_of(section)]
+    for dataset in plan.study.datasets_of(section):
+        for model in plan.models(section, dataset.name):
+            models.append(model)
+            if gpus:
+                plan.tokens(dataset.name, model)
+    for model in dict.fromkeys(models):
+        pin = plan.pins[model].model_copy(update={"random_weights": True})
         for search in section.jobs():
             if gpus:
                 settings = search | {"cards": gpus, "catalogue": files.digest(figures)}
-                plan.add(PREDICT, settings=settings, model=model.name, pin=pin)
+                plan.add(PREDICT, settings=settings, model=model, pin=pin)
             if not (section.measure and search["workload"]["mode"] in section.measured_modes):
                 continue
             for target in plan.targets:
                 on_gpu = target.device == "cuda"
                 budget = section.gpu_budget_mib if on_gpu else section.cpu_budget_mib
                 settings = search | {"budget_mib": budget, "resolution": section.resolution}
-                plan.add(FRONTIER, settings=settings, model=model.name, pin=pin, target=target)
+                plan.add(FRONTIER, settings=settings, model=model, pin=pin, target=target)
 
 
 def _epochs(plan: Plan, section: FrontierSection) -> EpochPlan:

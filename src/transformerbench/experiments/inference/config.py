@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
-from transformerbench.study.settings import AnyCase, Axis, Choices, RowLimit, Section, Share
+from transformerbench.study.settings import AnyCase, Axis, Choices, FinalistSection, RowLimit, Share
 
 EngineName = Literal["single", "padded", "sorted", "packed", "compiled", "onnxruntime"]
 Task = Literal["representations", "embeddings", "classification"]
 EXTRA = {"onnx", "onnxruntime", "onnxruntime-gpu", "onnxscript"}
 
 
-class InferenceSection(Section):
+class InferenceSection(FinalistSection):
     measures = ("max_latency_ms", "max_memory_mib", "max_seconds", "max_cost")
 
     # Left out, it is `embeddings` for a model that has a recipe, and else `representations`.
@@ -35,7 +35,8 @@ class InferenceSection(Section):
 
     def jobs(self) -> list[dict[str, Any]]:
         """The threshold is applied in aggregation."""
-        settings = self.model_dump(mode="json", exclude={"models", "datasets", "min_agreement"})
+        (settings,) = super().jobs()
+        del settings["min_agreement"]
         return [settings | {"tools": self._tools()}]
 
     def _tools(self) -> dict[str, object]:

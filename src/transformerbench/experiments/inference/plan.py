@@ -35,11 +35,13 @@ def add_jobs(plan: Plan) -> None:
         return
     plan.manifest.min_agreement = section.min_agreement
     (settings,) = section.jobs()
-    pins = plan.lock.models
-    names = [model.name for model in plan.study.models_of(section)]
-    tasks = {name: section.task or _usual_task(pins[name]) for name in names}
-    for subject in plan.subjects(section, tasks):
-        task = tasks[subject.model]
+    pins, tasks = plan.pins, {}
+
+    def task_of(pin: ModelPin) -> str:
+        return section.task or _usual_task(pin)
+
+    for subject in plan.subjects(section, task_of):
+        task = tasks[subject.model] = task_of(pins[subject.model])
         pin = pins[subject.model].for_task(task)
         plan.add(INFERENCE, settings=settings | {"task": task}, pin=pin, **subject._asdict())
     for note in plan.manifest.models:
@@ -55,7 +57,7 @@ def _warning(pin: ModelPin, task: str) -> str | None:
 
 
 def _usual_task(pin: ModelPin) -> str:
-    embeds = pin.recipe_task == "embeddings" and not pin.recipe_trouble()
+    embeds = pin.finalist or (pin.recipe_task == "embeddings" and not pin.recipe_trouble())
     return "embeddings" if embeds else "representations"
 
 

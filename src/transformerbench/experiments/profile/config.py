@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
-from transformerbench.study.settings import Axis, Choices, RowLimit, Section, Settings
+from transformerbench.study.settings import Axis, Choices, FinalistSection, RowLimit, Settings
 
 
 class ProfileJob(Settings):
@@ -16,7 +16,7 @@ class ProfileJob(Settings):
     max_rows: int | None
 
 
-class ProfileSection(Section):
+class ProfileSection(FinalistSection):
     modes: Choices[Literal["inference", "training"]] = ["inference", "training"]
     engines: Choices[Literal["padded", "packed"]] = ["padded"]
     dtypes: Choices[Literal["fp32"]] = ["fp32"]

@@ -61,6 +61,20 @@ def only_used_rows(model: PreTrainedModel, vocabulary: Row) -> Iterator[None]:
         model.set_input_embeddings(table)
 
 
+@contextmanager
+def packing(model: PreTrainedModel, vocabulary: Row | None) -> Iterator[None]:
+    """What lets a model train on packed rows, and quickly."""
+    with ExitStack() as stack:
+        stack.enter_context(replaced_attention(model, ATTENTION))
+        if vocabulary is not None:
+            stack.enter_context(only_used_rows(model, vocabulary))
+        if model.device.type == "cpu":
+            for module in model.modules():
+                if type(module) is torch.nn.Dropout and module.p:
+                    stack.enter_context(_forwarding(module, partial(_dropping, module)))
+        yield
+
+
 class PackedTrainingEngine(TrainingEngine):
     """Lays rows end to end. The last layer computes only the tokens that the head reads."""
 
@@ -98,20 +112,14 @@ class PackedTrainingEngine(TrainingEngine):
     def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
         body = self.model.base_model
         with ExitStack() as stack:
-            stack.enter_context(replaced_attention(self.model, ATTENTION))
+            stack.enter_context(packing(self.model, vocabulary))
             stack.enter_context(body.register_forward_pre_hook(self._give_packed, with_kwargs=True))
             stack.enter_context(body.register_forward_hook(self._keep_read))
-            if vocabulary is not None:
-                stack.enter_context(only_used_rows(self.model, vocabulary))
             for name, module in self._last_layer.items():
                 if isinstance(module, torch.nn.Linear | Conv1D) and not FOR_ALL_TOKENS.search(name):
                     stack.enter_context(
                         _forwarding(module, partial(self._only_read, module.forward))
                     )
-            if self.model.device.type == "cpu":
-                for module in self.model.modules():
-                    if type(module) is torch.nn.Dropout and module.p:
-                        stack.enter_context(_forwarding(module, partial(_dropping, module)))
             yield
 
     def logits(self, rows: Sequence[Row]) -> torch.Tensor:
@@ -121,7 +129,7 @@ class PackedTrainingEngine(TrainingEngine):
         self._layout = Layout.of(
             lengths, read_at, self.model.device, set(self._last_layer.values())
         )
-        self._inputs = _end_to_end(self.model, rows) | {"packed_layout": self._layout}
+        self._inputs = end_to_end(self.model, rows) | {"packed_layout": self._layout}
         ids = self._inputs["input_ids"]
         back = torch.tensor(order).argsort().to(self.model.device)
         # The head sees rows of one token each. Its body gets the whole batch in their place.
@@ -154,7 +162,7 @@ class PackedTrainingEngine(TrainingEngine):
         return whole.index_copy_(1, self._layout.read, read)
 
 
-def _end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> dict[str, Any]:
+def end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> dict[str, Any]:
     """The model's inputs, each as (1, tokens) on its device."""
     tokens = np.concatenate(rows)
     positions = np.concatenate([position_ids(first_position(model.config), row) for row in rows])

@@ -1,0 +1,7 @@
+"""Save a dataset's winning classifier, and score it on the test file."""
+
+from transformerbench.experiments.screen.export import export
+from transformerbench.pipeline.job import main
+
+if __name__ == "__main__":
+    main(export)

@@ -1,0 +1,7 @@
+"""Read a dataset's test file into examples."""
+
+from transformerbench.data.preparing import prepare
+from transformerbench.pipeline.job import main
+
+if __name__ == "__main__":
+    main(prepare)

@@ -1,0 +1,161 @@
+"""The text of the study that `init` writes for a user's file."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from transformerbench.study.budget import Budget
+from transformerbench.study.sizing import Sizes
+
+ENGLISH_MODELS = {
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "bert-base": "google-bert/bert-base-uncased",
+}
+MULTILINGUAL_MODELS = {
+    "bert-multilingual": "google-bert/bert-base-multilingual-cased",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
+}
+LEAST_MINUTES_TO_EXPLAIN = 5  # in a study without labels
+START = """\
+# yaml-language-server: $schema=study.schema.json
+# A section that is left out does not run, and a key that is left out takes its default.
+# This study is sized for {minutes:g} minutes on {device}, without its downloads.
+
+device: auto  # or cpu, cuda, mps, or a list to compare them
+seed: 0  # decides samples, folds and new weights
+
+# `text` is a column, a list of columns, or left out for the whole row. `text_pair` names the
+# second text of a pair.
+datasets:
+  - {dataset}
+    # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}"""
+TEST_HINT = """
+    # test: test.csv  # a file with the same columns, on which the saved model is scored"""
+MODELS = """\
+# Chosen for {language} text. Any hub id or folder will do.
+models:
+{models}"""
+SCREEN = """\
+# Find the best classifier, and save it in results/models/. This scores TF-IDF and a linear head on
+# each curated encoder. To try encoders of your own as well, list them under `models`.
+screen:
+  curated: {language}
+  minutes: {budget.screen_minutes:g}  # encoders that would take longer are left out
+  folds: {budget.folds}
+  holdout: {holdout}  # true scores only the first fold, which is enough for a large file
+  max_rows: {max_rows}  # of {labelled:,} with a label
+
+metric: auto  # macro F1 if the classes are imbalanced, and else accuracy
+target_accuracy: 97%  # the report gives the confidence threshold that reaches it"""
+FINETUNE = """\
+# Fine-tune the best encoder that can be trained in time, starting from its linear head.
+finetune:
+  from_screen: 1
+  minutes: {minutes:g}
+  batch_sizes: [{batch_size}]
+  class_weights: [{weights}]"""
+INFERENCE = """\
+# How fast each engine turns rows into vectors.
+inference:
+{models}  task: embeddings  # by the model's sentence-transformers recipe, or else the mean
+  engines: [{engines}]
+  batch_sizes: [{sizes.batch_size}]
+  max_rows: {sizes.inference_rows}  # of {rows:,}
+  repeats: 3  # fresh processes; more of them narrow the intervals"""
+PROFILE = """\
+# Where the time goes, how far that is from the hardware's peak, and what would help.
+profile:
+{models}  modes: [{modes}]
+  engines: [{engine}]
+  batch_sizes: [{sizes.batch_size}]
+  max_rows: {sizes.batch_size}
+  training_batch_sizes: [{sizes.training_batch_size}]"""
+FRONTIER = """\
+# What fits on each GPU, and how long an epoch takes on it. You need not have these GPUs.
+frontier:
+{models}  modes: [{modes}]
+  batch_sizes: [16, 32, 64, 128]
+  gpus: [T4, L4, A100 40GB, H100]  # or {{name: T4, price_per_hour: 0.35}}, for an epoch's cost
+  epoch_batch_sizes: [16]
+  measure: {measure}  # true tries real steps here too, which takes minutes on a CPU"""
+REQUIREMENTS = """\
+# The report picks the cheapest choice that meets all that you state:
+# requirements: {min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}"""
+FROM_SCREEN = "  from_screen: 1  # the best encoder\n"
+ROWS_FOR_LARGER_BATCHES = 5000
+
+
+def start(keys: Mapping[str, Any], minutes: float, device: str, labelled: bool) -> str:
+    dataset = "\n    ".join(f"{key}: {as_yaml(value)}" for key, value in keys.items())
+    text = START.format(minutes=minutes, device=device, dataset=dataset)
+    return text + (TEST_HINT if labelled and "test" not in keys else "")
+
+
+def for_classifying(
+    budget: Budget, sizes: Sizes, english: bool, rows: int, labelled: int
+) -> Iterator[str]:
+    """The sections for which there is no time are there as comments."""
+    yield SCREEN.format(
+        budget=budget,
+        language="english" if english else "multilingual",
+        holdout=as_yaml(budget.holdout),
+        max_rows=budget.max_rows or "all",
+        labelled=labelled,
+    )
+    many = (budget.max_rows or labelled) >= ROWS_FOR_LARGER_BATCHES
+    finetune = FINETUNE.format(
+        minutes=budget.finetune_minutes or budget.minutes_for_finetuning,
+        batch_size=sizes.batch_size if many else sizes.training_batch_size,
+        weights=as_yaml(budget.imbalanced),
+    )
+    yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
+    # Not every encoder can be packed.
+    shared = {"models": FROM_SCREEN, "sizes": sizes, "modes": "inference"}
+    inference = INFERENCE.format(**shared, engines="padded, sorted, packed", rows=rows)
+    yield _unless_short_of_time(inference, budget.times_engines)
+    yield _unless_short_of_time(PROFILE.format(**shared, engine="padded"), budget.explains)
+    yield _unless_short_of_time(FRONTIER.format(**shared, measure="false"), budget.explains)
+    yield REQUIREMENTS
+
+
+def for_timing(
+    why_no_classifier: str, sizes: Sizes, english: bool, rows: int, minutes: float, on_gpu: bool
+) -> Iterator[str]:
+    models = ENGLISH_MODELS if english else MULTILINGUAL_MODELS
+    yield MODELS.format(
+        language="English" if english else "multilingual",
+        models="\n".join(f"  - {{name: {n}, source: {source}}}" for n, source in models.items()),
+    )
+    yield comment(why_no_classifier)
+    yield INFERENCE.format(models="", engines="padded, packed", sizes=sizes, rows=rows)
+    modes, explains = "inference, training", minutes >= LEAST_MINUTES_TO_EXPLAIN
+    profile = PROFILE.format(models="", modes=modes, engine="packed", sizes=sizes)
+    yield _unless_short_of_time(profile, explains)
+    first = f"  models: [{next(iter(models))}]\n"
+    frontier = FRONTIER.format(models=first, modes=modes, measure=as_yaml(on_gpu))
+    yield _unless_short_of_time(frontier, explains)
+    yield REQUIREMENTS.replace("min_accuracy: 85%, ", "")
+
+
+def _unless_short_of_time(section: str, has_time: bool) -> str:
+    if has_time:
+        return section
+    purpose, *keys = section.splitlines()
+    note = "# There is no time for it. Remove the # before each line below to run it."
+    return "\n".join([purpose, note, *(f"# {line}" for line in keys)])
+
+
+def comment(text: str) -> str:
+    return textwrap.fill(text, 96, initial_indent="# ", subsequent_indent="# ")
+
+
+def as_yaml(value: object) -> str:
+    """In quotes, so that no name can be taken for a number, a comment or more keys."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    style: Any = {"default_style": '"', "default_flow_style": True, "width": math.inf}
+    typed = str(yaml.safe_dump(value, allow_unicode=True, **style)).strip()
+    return typed.replace("\N{NO-BREAK SPACE}", r"\_")  # a bare one would be read as a space

@@ -1,0 +1,204 @@
+"""`transformerbench predict`: a saved classifier's labels, or vectors, for each row of a table."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from transformerbench.cli.outputs import Rows, check_ending, write_table, write_vectors
+from transformerbench.data.examples import Text, parts
+from transformerbench.data.labels import label_identity
+from transformerbench.data.preparing import composed, row_positions, text_maker
+from transformerbench.data.proposing import propose
+from transformerbench.data.reading import ReadOptions
+from transformerbench.data.table import SourceTable, open_table
+from transformerbench.errors import UnsupportedModelError, UserError, printable
+from transformerbench.models.classifiers.saved import Columns, saved_classifier
+from transformerbench.models.recipe import read_json
+from transformerbench.pipeline.files import replacing
+from transformerbench.reporting.wording import counted, percent
+from transformerbench.study.loading import load_dataset
+from transformerbench.study.lock import locate
+from transformerbench.study.pins import config_folder
+
+if TYPE_CHECKING:
+    from transformerbench.api import Runner
+
+CHUNK_ROWS, CHUNK_CHARACTERS = 2048, 4_000_000
+QUIET_SECONDS = 2  # before progress is shown
+
+
+@dataclass
+class _Counts:
+    rows: int = 0
+    without_text: int = 0
+    unsure: int = 0
+    labelled: int = 0
+    right: int = 0
+
+
+def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool) -> None:
+    check_ending(output)
+    dataset = load_dataset(keys)
+    path, name = locate(dataset)
+    if output.is_dir() or (output.exists() and output.samefile(path)):
+        raise UserError(f"-o {output}: that is a folder, or the input itself. Name another file.")
+    saved = saved_classifier(Path(os.path.expanduser(model)))  # noqa: PTH111
+    classifies = bool(saved) or _has_head(model, remote_code)
+    check_ending(output, vectors=not classifies)
+    trained = saved.columns if saved else _proposed(path, dataset.reading(), name)
+    reading = _as_trained(dataset.reading(), trained)
+    counts, ending = _Counts(), output.suffix.lower()
+    added = ["predicted", "confidence"] if classifies else ["embedding"]
+    with open_table(path, reading, name) as table, replacing(output) as scratch:
+        text_of = _text_maker(table, reading, trained)
+        label_at = table.position(reading.label) if reading.label else None
+        run = _open(model, classifies, remote_code)
+        chunks = _computed(table, text_of, label_at, run, counts)
+        if ending == ".npy":
+            escaped = 0
+            write_vectors(scratch, run([]).shape[1], chunks)
+        else:
+            kept = [f"input_{cell}" if cell in added else cell for cell in table.header_cells]
+            escaped = write_table(scratch, ending, [*kept, *added], chunks)
+    notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
+    if ending != ".npy" and kept != table.header_cells:
+        notes.append(
+            f"The input's own {' and '.join(added)} are kept, with input_ before the name."
+        )
+    print(printable("\n".join([f"Wrote {counted(counts.rows, 'row')} to {output}.", *notes])))
+
+
+def _has_head(model: str, remote_code: bool) -> bool:
+    config = read_json(config_folder(model, remote_code) / "config.json")
+    return any(
+        name.endswith("SequenceClassification") for name in config.get("architectures") or []
+    )
+
+
+def _open(model: str, classifies: bool, remote_code: bool) -> "Runner":
+    from transformerbench.api import (
+        Runner,  # only now, since a wrong column need not wait for torch
+    )
+
+    task = "classification" if classifies else "embeddings"
+    try:
+        return Runner(model, task=task, trust_remote_code=remote_code)
+    except UnsupportedModelError as error:
+        raise UserError(f"{model} cannot be run: {error}.") from None
+
+
+def _proposed(path: Path, reading: ReadOptions, name: str) -> Columns:
+    """For a model that says nothing of its columns."""
+    if reading.text or not (text := propose(path, reading, name).text):
+        return Columns()
+    print(printable(f"The text is the column {text!r}. --text names another."), file=sys.stderr)
+    return Columns(text=[text])
+
+
+def _as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:
+    by_position = not (given.text or trained.header)
+    return replace(
+        given,
+        text=given.text or trained.text,
+        text_pair=given.text_pair or trained.text_pair,
+        header=False if given.header is None and by_position else given.header,
+    )
+
+
+def _text_maker(
+    table: SourceTable, reading: ReadOptions, trained: Columns
+) -> Callable[[list[str]], Text]:
+    try:
+        if reading.text or not trained.whole_row:
+            return text_maker(table, reading, row_positions(table, reading))
+        # The names are part of the text, so they are spelt as in training.
+        return text_maker(table, reading, {_place(table, c): c for c in trained.whole_row})
+    except UserError as error:
+        if not (trained.text or trained.whole_row):
+            raise
+        columns = [*(trained.text or trained.whole_row), *filter(None, [trained.text_pair])]
+        raise UserError(
+            f"{error} The model was trained on {columns}, and --text names another column."
+        ) from None
+
+
+def _place(table: SourceTable, column: str) -> int:
+    """Only a column without a name goes by its position."""
+    unnamed = re.fullmatch(r"column (\d+)", column) if column not in table.columns else None
+    return table.position(unnamed[1] if unnamed else column)
+
+
+def _computed(
+    table: SourceTable,
+    text_of: Callable[[list[str]], Text],
+    label_at: int | None,
+    run: "Runner",
+    counts: _Counts,
+) -> Iterator[Rows]:
+    """Each row with what the model gives for it, which is nothing for a row without text."""
+    with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
+        for rows in _chunks(table):
+            texts = {i: text for i, row in enumerate(rows) if all(parts(text := text_of(row)))}
+            found: dict[int, Any]
+            if run.labels:
+                found = dict(zip(texts, run.predict(texts.values()), strict=True))
+                _count(counts, found, rows, label_at, run.threshold)
+            else:
+                found = {i: [v.tolist()] for i, v in zip(texts, run(texts.values()), strict=True)}
+            counts.rows += len(rows)
+            counts.without_text += len(rows) - len(texts)
+            progress.update(len(rows))
+            nothing = [None] * (2 if run.labels else 1)
+            yield [[*row, *found.get(i, nothing)] for i, row in enumerate(rows)]
+
+
+def _chunks(table: SourceTable) -> Iterator[list[list[str]]]:
+    rows, characters = [], 0
+    for row in table.rows(with_empty=True):
+        rows.append(row)
+        characters += sum(map(len, row))
+        if len(rows) >= CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
+            yield rows
+            rows, characters = [], 0
+    if rows:
+        yield rows
+
+
+def _count(
+    counts: _Counts,
+    found: Mapping[int, tuple[str, float]],
+    rows: list[list[str]],
+    label_at: int | None,
+    threshold: float | None,
+) -> None:
+    for place, (label, confidence) in found.items():
+        counts.unsure += confidence < (threshold or 0)
+        if label_at is not None and (truth := label_identity(composed(rows[place][label_at]))):
+            counts.labelled += 1
+            counts.right += truth == label_identity(label)
+
+
+def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[str]:
+    if counts.without_text:
+        yield f"Left without a result for lack of text: {counted(counts.without_text, 'row')}."
+    if threshold:
+        yield (
+            f"The confidence is below the model's threshold of {threshold:g} in "
+            f"{counted(counts.unsure, 'row')}."
+        )
+    if counts.labelled:
+        yield (
+            f"The accuracy is {percent(counts.right / counts.labelled)} on "
+            f"{counted(counts.labelled, 'labelled row')}."
+        )
+    if escaped:
+        yield (
+            f"{counted(escaped, 'cell')} got a leading apostrophe, so that a spreadsheet shows "
+            "them as text. A .jsonl or .parquet file keeps every cell as it is."
+        )

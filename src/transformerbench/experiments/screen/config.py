@@ -1,0 +1,32 @@
+"""The `screen` section."""
+
+from typing import Annotated, Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from transformerbench.study.encoders import curated_encoders
+from transformerbench.study.settings import AnyCase, ClassifierSection
+
+
+class ScreenSection(ClassifierSection):
+    measures = (
+        "min_accuracy",
+        "min_f1",
+        "max_latency_ms",
+        "max_training_memory_mib",
+        "max_memory_mib",
+        "max_seconds",
+        "max_cost",
+    )
+
+    curated: Annotated[Literal["english", "multilingual"], AnyCase] | None = None
+    minutes: PositiveFloat | None = None
+    max_length: PositiveInt | None = None
+
+    def needs_models(self) -> bool:
+        return False
+
+    def suggested_models(self, study_has_models: bool) -> dict[str, str]:
+        if study_has_models and not self.curated:
+            return {}
+        return {encoder.name: encoder.source for encoder in curated_encoders(self.curated)}

@@ -1,0 +1,145 @@
+"""The `export` job: save the winner in a folder that is ready to use, and score the test file."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from transformerbench.data.classes import text_identity
+from transformerbench.data.corpus import Corpus
+from transformerbench.data.examples import Examples, Text
+from transformerbench.data.labels import label_identity
+from transformerbench.errors import UserError
+from transformerbench.experiments.screen.card import model_card
+from transformerbench.experiments.screen.vectors import Encoder, Vectors
+from transformerbench.measure.exclusive import claim
+from transformerbench.measure.worker import Workers
+from transformerbench.models.classifiers.linear import Array, fit_head, tune_c
+from transformerbench.models.classifiers.records import (
+    Decision,
+    Exported,
+    SavedFolder,
+    Screened,
+    TestPredictions,
+    Winner,
+)
+from transformerbench.models.classifiers.saved import SETTINGS_FILE, SavedClassifier
+from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.pipeline.files import MODEL, PARTIAL, put_model
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+
+WORKER = "transformerbench.experiments.screen.export_worker"
+CHECKED_ROWS = 24  # on which the saved folder is tried
+
+
+def export(spec: Spec, progress: Progress) -> Exported:
+    target = spec.target
+    assert target
+    if not (winner := Decision.model_validate_json(spec.inputs["decision"].read_bytes()).winner):
+        return Exported(status="skipped", reason="nothing was learned")
+    corpus, folder = Corpus(spec.inputs["examples"]), spec.record.with_suffix(MODEL)
+    saved = SavedClassifier.model_validate(
+        winner.model_dump() | spec.settings["input"] | {"labels": corpus.classes}
+    )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        claim(target.device, target.threads, progress),
+        threadpool_limits({"openmp": 1, "blas": target.threads}),
+        tempfile.TemporaryDirectory(PARTIAL, "making-", folder.parent) as outer,
+    ):
+        scratch = Path(outer, "model")
+        progress.report(0, f"training {winner.model} on all rows")
+        rows = _write_model(spec, winner, corpus, scratch, progress)
+        (scratch / SETTINGS_FILE).write_text(saved.model_dump_json(indent=2) + "\n", "utf-8")
+        result = Exported(winner=winner, classes=corpus.classes, train_rows=len(rows))
+        checked = corpus.texts(_of_every_class(corpus, rows))
+        test = Examples.load(spec.inputs["test"]) if "test" in spec.inputs else Examples([], [])
+        labelled = [i for i, label in enumerate(test.labels) if label is not None]
+        texts = list(map(saved.cleaner(), (test.texts[i] for i in labelled)))
+        progress.report(0.5, "scoring the saved model")
+        tried, logits = _run(spec, saved, scratch, [checked, texts])
+        if len(set(tried.argmax(1))) == 1:
+            result.status = "failed"
+            result.reason = f"trained on all rows, {winner.model} predicts only one class"
+            return result
+        if labelled:
+            seen = set(map(text_identity, corpus.texts(rows)))
+            truth = [str(test.labels[i]) for i in labelled]
+            result.test = _test_predictions(saved, texts, truth, logits, seen)
+        (scratch / "README.md").write_text(model_card(result, saved, scratch), "utf-8")
+        put_model(scratch, folder)
+    result.folder = folder
+    return result
+
+
+def _write_model(
+    spec: Spec, winner: Winner, corpus: Corpus, folder: Path, progress: Progress
+) -> list[int]:
+    """Returns the rows that it was trained on."""
+    assert spec.target
+    settings, imbalanced, classes = spec.settings, winner.metric == "f1", len(corpus.classes)
+    split = corpus.splits(**settings["splitting"], seed=spec.target.seed)[0]
+    rows, sample = corpus.labelled, sorted(split.train + split.held_out)
+    if winner.method == "tfidf":
+        Tfidf.fit(corpus.texts(rows), corpus.truth(rows), classes, imbalanced).save(folder)
+        return rows
+    if winner.method == "fine-tuned":
+        trained = read_record(spec.inputs["save"], SavedFolder).result
+        if not (trained.status == "ok" and trained.folder and trained.folder.exists()):
+            why = trained.reason or "its folder has been moved"
+            raise UserError(f"The fine-tuned model is not there: {why}. Use --forcerun save.")
+        shutil.copytree(trained.folder, folder)
+        return rows if trained.train_rows == len(rows) else sample
+    screened = read_record(spec.inputs["screen"], Screened).result
+    model = next(each for each in screened.models if each.name == winner.model)
+    assert model.vectors
+    pin, rows = model.pin.for_task("embeddings"), sample if settings["time_limited"] else rows
+    encoder = Encoder(pin, pin.fetch(weights=True), spec.target, settings["max_length"])
+    vectors = Vectors(corpus, model.vectors)
+    vectors.embed(encoder, rows, progress, name=model.name)
+    given = (vectors[rows], corpus.truth(rows), classes, imbalanced)
+    head = fit_head(*given, tune_c(*given, spec.target.seed))
+    Workers(WORKER, spec.target.device).call("save_frozen", encoder, head, folder)
+    return rows
+
+
+def _run(spec: Spec, saved: SavedClassifier, folder: Path, sets: list[list[Text]]) -> list[Array]:
+    """The logits of each set of texts, from the folder as a user would load it."""
+    assert spec.target
+    if saved.method == "tfidf":  # spared the import of torch
+        return list(map(Tfidf.load(folder), sets))
+    given = (spec.target, saved, folder, spec.settings["remote_code"], sets)
+    return list(Workers(WORKER, spec.target.device).call("run_saved", *given))
+
+
+def _of_every_class(corpus: Corpus, rows: Sequence[int]) -> list[int]:
+    by_class: list[list[int]] = [[] for _ in corpus.classes]
+    for row, label in zip(rows, corpus.truth(rows), strict=True):
+        by_class[label].append(row)
+    in_turns = (row for turn in zip_longest(*by_class) for row in turn if row is not None)
+    return [row for row, _ in zip(in_turns, range(CHECKED_ROWS), strict=False)]
+
+
+def _test_predictions(
+    saved: SavedClassifier, texts: list[Text], truth: list[str], logits: Array, seen: set[str]
+) -> TestPredictions:
+    labels = {label_identity(label): label for label in [*truth, *saved.labels]}
+    known = set(saved.labels)
+    names = [*saved.labels, *sorted(set(labels.values()) - known)]
+    numbers = {label_identity(name): number for number, name in enumerate(names)}
+    identities = list(map(text_identity, texts))
+    clusters = {identity: number for number, identity in enumerate(identities)}
+    return TestPredictions(
+        labels=names,
+        truth=[numbers[label_identity(label)] for label in truth],
+        predicted=np.argmax(logits, 1).tolist(),
+        confidence=[prediction.confidence for prediction in saved.predictions(logits)],
+        seen=[identity in seen for identity in identities],
+        clusters=[clusters[identity] for identity in identities],
+    )

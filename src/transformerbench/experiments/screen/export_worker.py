@@ -1,0 +1,42 @@
+"""Saving a frozen encoder with its head, and running a saved folder, in a fresh process."""
+
+from pathlib import Path
+
+import torch
+
+from transformerbench.data.examples import Text
+from transformerbench.experiments.screen.vectors import Encoder
+from transformerbench.experiments.screen.worker import recipe_of
+from transformerbench.measure.device import Device
+from transformerbench.models.classifiers.linear import Array, LinearHead
+from transformerbench.models.classifiers.loading import open_saved
+from transformerbench.models.classifiers.saved import SavedClassifier
+from transformerbench.models.classifiers.sentence_folder import save_with_head
+from transformerbench.models.loading import load_encoder
+from transformerbench.models.pooling import load_projection
+from transformerbench.models.text_model import HowToRun
+from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.pipeline.spec import Target
+
+
+def save_frozen(encoder: Encoder, head: LinearHead, folder: Path) -> None:
+    pin, recipe = encoder.pin, recipe_of(encoder)
+    weights = pin.random_weights, encoder.target.seed, "cpu"
+    projection = load_projection(recipe, *weights)
+    assert projection
+    save_with_head(
+        folder,
+        load_encoder(encoder.folder, *weights, pin.remote_code),
+        Tokenizer(encoder.folder, pin.remote_code, recipe),
+        projection,
+        {name: torch.from_numpy(array) for name, array in head._asdict().items()},
+        encoder.max_length,
+    )
+
+
+def run_saved(
+    target: Target, saved: SavedClassifier, folder: Path, remote_code: bool, sets: list[list[Text]]
+) -> list[Array]:
+    Device(target.device, target.threads)
+    model = open_saved(folder, saved, HowToRun(target.device, remote_code=remote_code))
+    return list(map(model, sets))

@@ -1,0 +1,106 @@
+"""The `screen` job: embed a dataset with each candidate, and score a linear head on the folds."""
+
+import math
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from transformerbench.data.corpus import Corpus
+from transformerbench.data.splits import stratified_order
+from transformerbench.errors import UserError
+from transformerbench.experiments.screen.candidate import Candidate, Problem
+from transformerbench.experiments.screen.selection import Selection
+from transformerbench.experiments.screen.vectors import Encoder, Vectors
+from transformerbench.measure.benchmark import recording_failure
+from transformerbench.measure.exclusive import claim
+from transformerbench.models.classifiers.records import Screened, ScreenedModel
+from transformerbench.models.sizes import size_of
+from transformerbench.models.source import ModelPin
+from transformerbench.pipeline.files import digest, file_sha256
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec
+
+
+class _Embedder:
+    """Downloads each encoder when it is first needed. The clock stands still for that."""
+
+    def __init__(self, spec: Spec, progress: Progress) -> None:
+        self._spec, self._progress = spec, progress
+        self._seconds = 60 * (spec.settings["minutes"] or math.inf)
+        self._end = time.monotonic() + self._seconds
+        self.candidates: list[Candidate] = []
+
+    def seconds_left(self) -> float:
+        return self._end - time.monotonic()
+
+    def __call__(self, candidate: Candidate, rows: int, slowest_row_seconds: float) -> bool:
+        result, wanted = candidate.result, candidate.problem.order[:rows]
+        if not candidate.vectors.lacking(wanted):
+            return True
+        if not (encoder := self._fetch(result)):
+            return False
+        with recording_failure(result):
+            given = (self._progress, self._fraction(), result.name, slowest_row_seconds)
+            return candidate.vectors.embed(encoder, wanted, *given)
+        return False
+
+    def _fetch(self, result: ScreenedModel) -> Encoder | None:
+        assert self._spec.target
+        self._progress.report(self._fraction(), f"fetching {result.name}")
+        start, pin = time.monotonic(), result.pin.for_task("embeddings")
+        try:
+            folder = pin.fetch(weights=True)
+        except Exception as error:  # the hub's client has changed its HTTP library, and its errors
+            cause = str(error) if isinstance(error, UserError) else type(error).__name__
+            result.status, result.reason = "skipped", f"it could not be downloaded ({cause})"
+            return None
+        finally:
+            self._end += time.monotonic() - start
+        return Encoder(pin, folder, self._spec.target, self._spec.settings["max_length"])
+
+    def _fraction(self) -> float:
+        """By the work that is done or, if that is further on, by the time that is spent."""
+        sizes = [each.size.layers for each in self.candidates]
+        shares = [each.result.rows / len(each.problem.order) for each in self.candidates]
+        done = sum(size * share for size, share in zip(sizes, shares, strict=True)) / sum(sizes)
+        spent = 1 - self.seconds_left() / self._seconds if math.isfinite(self._seconds) else 0
+        return min(0.99, max(done, spent))
+
+
+def screen(spec: Spec, progress: Progress) -> Screened:
+    target, settings = spec.target, spec.settings
+    assert target
+    corpus = Corpus(spec.inputs["examples"])
+    splits = corpus.splits(settings["folds"], settings["max_rows"], target.seed)
+    rows = sorted(splits[0].train + splits[0].held_out)
+    order = [rows[i] for i in stratified_order(corpus.truth(rows), target.seed)]
+    problem = Problem(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
+    examples = file_sha256(spec.inputs["examples"])
+    # scikit-learn's OpenMP threads would spin while BLAS needs the cores.
+    limits = threadpool_limits({"openmp": 1, "blas": target.threads})
+    with claim(target.device, target.threads, progress), limits:
+        embedder = _Embedder(spec, progress)
+        embedder.candidates = [
+            Candidate(
+                problem,
+                ScreenedModel(name=name, pin=spec.candidates[name]),
+                Vectors(corpus, _cache(spec, spec.candidates[name], examples)),
+                size_of(spec.candidates[name]),
+            )
+            for name in settings["order"]
+        ]
+        ranked = Selection(problem, embedder.candidates, embedder, embedder.seconds_left).run()
+    return Screened(
+        classes=corpus.classes,
+        rows=len(rows),
+        labelled_rows=len(corpus.labelled),
+        models=[candidate.result for candidate in ranked],
+    )
+
+
+def _cache(spec: Spec, pin: ModelPin, examples: str) -> Path:
+    """Named for all that the vectors and their time depend on, and for no other candidate."""
+    own = {"model": pin, "settings": {"max_length": spec.settings["max_length"]}}
+    key = digest([spec.model_copy(update=own).key, examples])
+    return spec.record.parent / "vectors" / f"{key}.npz"

@@ -1,0 +1,67 @@
+"""Embedding rows with one encoder, in a fresh process."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from transformerbench.data.examples import Text
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.screen.speed import latency_ms
+from transformerbench.experiments.screen.vectors import Encoder, Measured, Request
+from transformerbench.measure.device import Device
+from transformerbench.models.classifiers.linear import Array
+from transformerbench.models.classifiers.sentence_folder import for_classifying
+from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
+from transformerbench.models.text_model import HowToRun, TextModel
+
+TRIAL_ROWS = 32  # that show whether an encoder is too slow
+COUNTED_ROWS = 300  # that show how many rows are truncated
+
+
+def recipe_of(encoder: Encoder) -> Recipe:
+    recipe = read_recipe(encoder.folder) if encoder.pin.follows_recipe else NO_RECIPE
+    return for_classifying(recipe, encoder.folder, encoder.pin.remote_code)
+
+
+def embed(request: Request) -> tuple[Array, Measured]:
+    """The vectors of all the texts or, if it is too slow, of the first."""
+    encoder, texts, measured = request.encoder, request.texts, request.measured.model_copy()
+    pin, target = encoder.pin, encoder.target
+    device = Device(target.device, target.threads)
+    how = HowToRun(
+        target.device,
+        max_length=encoder.max_length,
+        remote_code=pin.remote_code,
+        random_weights=pin.random_weights,
+        seed=target.seed,
+    )
+    model = TextModel(encoder.folder, "embeddings", recipe_of(encoder), how)
+    before, outputs = measured.rows, []
+
+    def tick(rows: int) -> None:
+        measured.rows += rows
+        done = f"{measured.rows - before:,} of {len(texts):,}"
+        request.progress.tick(request.fraction, f"embedding with {request.name}, {done} rows")
+
+    has_trial = not before and math.isfinite(request.slowest_row_seconds)
+    for part in filter(None, [texts[:TRIAL_ROWS], texts[TRIAL_ROWS:]] if has_trial else [texts]):
+        vectors, seconds = device.timer.once(partial(model, part, tick=tick))
+        outputs.append(vectors)
+        measured.seconds += seconds
+        if measured.seconds / measured.rows > request.slowest_row_seconds:
+            break
+    if not all(np.isfinite(vectors).all() for vectors in outputs):
+        raise UnsupportedModelError("its vectors are not finite")
+    if not before:
+        measured.latency_ms = latency_ms(model, texts, device.timer)
+        measured.truncated_share = _truncated_share(model, texts[:COUNTED_ROWS], encoder.max_length)
+    peaks = filter(None, [measured.peak_mib, device.peak_mib()])
+    measured.engine, measured.peak_mib = model.engine_name, max(peaks, default=None)
+    return np.concatenate(outputs), measured
+
+
+def _truncated_share(model: TextModel, texts: list[Text], max_length: int | None) -> float:
+    tokenizer = model.tokenizer
+    lengths = np.array(tokenizer.untruncated_lengths(texts, tokenizer.encode(texts)))
+    return float(np.mean(lengths > (tokenizer.limit_with(max_length) or math.inf)))

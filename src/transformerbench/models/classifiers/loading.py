@@ -1,0 +1,26 @@
+"""Opening a folder under results/models/, whichever method it holds."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from transformerbench.errors import UserError
+from transformerbench.models.classifiers.saved import SavedClassifier
+from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.models.recipe import NO_RECIPE, read_recipe
+from transformerbench.models.text_model import HowToRun, TextModel
+
+
+def open_saved(
+    folder: Path, saved: SavedClassifier, how: HowToRun, task: str = "classification"
+) -> TextModel | Tfidf:
+    """It takes texts that have been cleaned."""
+    if saved.method == "tfidf":
+        if task != "classification":
+            raise UserError(f"{folder} holds a TF-IDF classifier, which gives no {task}.")
+        return Tfidf.load(folder)
+    recipe = read_recipe(folder)
+    if recipe is NO_RECIPE or task == "representations":
+        return TextModel(folder, task, NO_RECIPE, how)
+    if task == "embeddings":  # the recipe's last layer is the head
+        recipe = replace(recipe, layers=recipe.layers[:-1])
+    return TextModel(folder, "embeddings", recipe, how)

@@ -1,0 +1,105 @@
+"""A tokenizer and an engine together: texts in, one row of outputs for each out."""
+
+import ctypes
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transformerbench.data.examples import Text, in_chunks
+from transformerbench.data.tokens import Row
+from transformerbench.models.engine import Options
+from transformerbench.models.engines import FASTEST_FIRST, open_engine
+from transformerbench.models.loading import load_for
+from transformerbench.models.pooling import load_projection
+from transformerbench.models.recipe import Recipe
+from transformerbench.models.tokenizing import Tokenizer
+
+CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
+# An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
+WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
+BATCHES_PER_RELEASE = 32  # of free memory, which the next batch has to fetch again
+
+
+def _release_free_memory() -> None:
+    """Batches of ever new sizes fragment glibc's heap, which keeps the gaps unless it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+@dataclass(frozen=True)
+class HowToRun:
+    device: str
+    engines: Sequence[str] = FASTEST_FIRST  # the first that is exact for the model is taken
+    batch_size: int = 32
+    max_length: int | None = None
+    options: Options = field(default_factory=Options)
+    remote_code: bool = False
+    random_weights: bool = False
+    seed: int = 0  # of random weights
+
+
+class TextModel:
+    def __init__(self, folder: Path, task: str, recipe: Recipe, how: HowToRun) -> None:
+        self.tokenizer = Tokenizer(folder, how.remote_code, recipe)
+        self._classifies, self._max_length = task == "classification", how.max_length
+        weights = how.random_weights, how.seed, how.device
+        load = partial(load_for, task, folder, *weights, how.remote_code)
+        projection = load_projection(recipe, *weights)
+        options = replace(how.options, alone=True, pooling=recipe.pooling, projection=projection)
+        self.engine_name, self.engine, self._width = open_engine(
+            how.engines, load, self.tokenizer, how.batch_size, options, how.max_length
+        )
+
+    def __call__(
+        self,
+        texts: Iterable[Text],
+        prompt_name: str | None = None,
+        tick: Callable[[int], object] = int,
+    ) -> NDArray[np.float32]:
+        """`tick` is told each batch's row count."""
+        self.tokenizer.recipe.prompt(prompt_name)
+        outputs = bytearray()  # grows in place, where joining arrays would hold them all twice
+        batches = itertools.count(1)
+
+        def after_batch(count: int) -> None:
+            tick(count)
+            if next(batches) % BATCHES_PER_RELEASE == 0:
+                _release_free_memory()
+
+        for rows in self._windows(texts, prompt_name):
+            outputs += self.engine(rows, after_batch).numpy().tobytes()
+        return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
+
+    def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
+        if not self.tokenizer.cross_encoder:
+            return
+        singles = sum(isinstance(text, str) for text in texts)
+        if self._classifies and singles:
+            advice = "and it got single texts. Give a list of pairs, as in [(query, passage)]."
+        elif not self._classifies and singles < len(texts):
+            advice = "but this task gives vectors. Pass task='classification' to get its scores."
+        else:
+            return
+        message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
+        warnings.warn(message, stacklevel=5)
+
+    def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
+        rows: list[Row] = []
+        tokens, size = 0, self.engine.batch_size
+        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
+            self._warn_of_cross_encoder(chunk)
+            for row in self.tokenizer.rows(chunk, self._max_length, prompt_name):
+                rows.append(row)
+                tokens += len(row)
+                full = len(rows) >= WINDOW_ROWS or tokens >= WINDOW_TOKENS
+                if full and len(rows) % size == 0:
+                    yield rows
+                    rows, tokens = [], 0
+        if rows:
+            yield rows

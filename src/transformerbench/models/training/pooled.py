@@ -1,0 +1,104 @@
+"""Training engines for an encoder whose pooled vector goes into a linear head, as in `screen`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import PreTrainedModel
+
+from transformerbench.data.tokens import Row, is_pooled
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
+from transformerbench.models.batching import blaming_the_model, pad, unequal_pair
+from transformerbench.models.loading import HALVES, padding_id
+from transformerbench.models.pooling import Projection, pool_packed, pool_padded
+from transformerbench.models.recipe import Recipe
+from transformerbench.models.training.engines import end_to_end, packing
+from transformerbench.models.training.layout import Layout
+from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine
+
+
+class PooledEngine(TrainingEngine):
+    """Pads each batch to its longest row. `model` has no head of its own."""
+
+    packs = False
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        dtype: str,
+        rows: Sequence[Row],
+        recipe: Recipe,
+        classes: int,
+        random_weights: bool,
+    ) -> None:
+        Classifier.__init__(self)
+        self.model, self.mixed, self.pooling = model, HALVES.get(dtype), recipe.pooling
+        self.projection = Projection(recipe, random_weights).to(model.device)
+        probe = [*unequal_pair(rows), rows[0][:3]]
+        self.eval()
+        with torch.no_grad():
+            alone = torch.cat([PooledEngine.pooled(self, [row]) for row in probe])
+            with self.installed(), blaming_the_model(model):
+                together = self.pooled(probe)
+            width = self.projection(alone).shape[1]
+        exact = relative_error(together.cpu().numpy(), alone.cpu().numpy()) < LOGIT_TOLERANCE
+        if self.packs and not exact:
+            raise UnsupportedModelError(
+                f"a {model.config.model_type} model gives other vectors for packed rows"
+            )
+        self.padding_side = "right" if exact else None
+        self.head = torch.nn.Linear(width, classes, device=model.device)
+        self.train()
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return torch.as_tensor(self.head(self.vectors(batch.rows)))
+
+    def vectors(self, rows: Sequence[Row]) -> torch.Tensor:
+        """What follows the encoder stays in fp32, since the head magnifies small differences."""
+        with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
+            pooled = self.pooled(rows)
+        return torch.as_tensor(self.projection(pooled.float()))
+
+    def pooled(self, rows: Sequence[Row]) -> torch.Tensor:
+        padded = pad(rows, padding_id(self.model))
+        mask, counted = padded["attention_mask"], is_pooled(np.concatenate(rows))
+        counted_there = mask.masked_scatter(mask.bool(), torch.from_numpy(counted).long())
+        device = self.model.device
+        states = self.model(**{k: v.to(device) for k, v in padded.items()}).last_hidden_state
+        return pool_padded(self.pooling, states, counted_there.to(device))
+
+    @torch.no_grad()
+    def embed(self, rows: Sequence[Row], batch_size: int) -> NDArray[np.float32]:
+        """The head's input for each row, without dropout."""
+        order = np.argsort([-len(row) for row in rows])
+        batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
+        self.eval()
+        vectors = torch.cat([self.vectors([rows[i] for i in batch]) for batch in batches])
+        self.train()
+        return np.asarray(vectors.cpu().numpy()[order.argsort()])
+
+
+class PackedPooledEngine(PooledEngine):
+    """Lays rows end to end."""
+
+    packs = True
+
+    @contextmanager
+    def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
+        with packing(self.model, vocabulary):
+            yield
+
+    def pooled(self, rows: Sequence[Row]) -> torch.Tensor:
+        order = np.argsort([-len(row) for row in rows], kind="stable")
+        rows, device = [rows[i] for i in order], self.model.device
+        lengths = [len(row) for row in rows]
+        layout = Layout.of(lengths, [0] * len(rows), device, set())
+        output = self.model(**end_to_end(self.model, rows), packed_layout=layout)
+        columns = np.concatenate([np.arange(length) for length in lengths])
+        by_token = np.stack([is_pooled(np.concatenate(rows)), np.repeat(order, lengths), columns])
+        counted, owner, column = torch.from_numpy(by_token).to(device)
+        states = output.last_hidden_state[0]
+        return pool_packed(self.pooling, states, counted, owner, column, len(rows))

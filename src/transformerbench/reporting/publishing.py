@@ -1,0 +1,50 @@
+"""Keeping results/models/ in step with the report: a copy of each dataset's winner."""
+
+import filecmp
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+from transformerbench.pipeline import files
+from transformerbench.pipeline.summary import Aggregated
+
+
+def publish_models(aggregated: Aggregated) -> None:
+    """A model that is no longer the answer is taken away, so that nobody deploys it by mistake."""
+    saved = {answer.dataset for answer in aggregated.summary.answers if answer.saved_model}
+    for entry in aggregated.manifest.entries:
+        if entry.step != "export" or not entry.dataset:
+            continue
+        source, folder = entry.record.with_suffix(files.MODEL), files.model_folder(entry.dataset)
+        wanted = entry.dataset in saved
+        if wanted and (_holds(folder, source) or not source.exists()):
+            continue
+        with files.writing(folder):
+            scratch = folder.with_name(f".{folder.name}.copying")
+            shutil.rmtree(scratch, ignore_errors=True)
+            if wanted:
+                shutil.copytree(source, scratch)
+            if folder.exists():
+                _retire(folder)
+            if wanted:
+                scratch.rename(folder)
+
+
+def _retire(folder: Path) -> None:
+    """Only an exact copy of a stored model is deleted."""
+    stored = files.RUNS.glob(f"*/export/*{files.MODEL}")
+    if any(_holds(model, folder) for model in stored):
+        shutil.rmtree(folder)
+    else:
+        kept = files.EARLIER / f"{folder.name}-{datetime.now():%Y-%m-%d-%H%M%S-%f}"
+        kept.parent.mkdir(exist_ok=True)
+        folder.rename(kept)
+
+
+def _holds(folder: Path, other: Path) -> bool:
+    """Whether `folder` has every file of `other`, with the same content."""
+    names = [path.relative_to(other) for path in other.rglob("*") if path.is_file()]
+    return bool(names) and all(
+        (folder / name).is_file() and filecmp.cmp(folder / name, other / name, shallow=False)
+        for name in names
+    )
