@@ -23,6 +23,10 @@ datasets:
 # A section runs on all models and datasets, unless it names some under `models` and `datasets`.
 # Its other lists form a grid, and every combination of their values is measured.
 
+# Score a linear head on each frozen model, and save the best classifier of the whole study.
+screen:
+  models: [distilbert]  # add `curated: english` to try good sentence encoders too
+
 # Measure how fast each model turns texts into vectors.
 inference:
   task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
@@ -60,7 +64,6 @@ finetune:
   learning_rates: [5.0e-5]
   epochs: [3]
   folds: 3
-  save: false  # set it to true to train the best configuration on all rows and save it
 
 # State your requirements, and the report recommends the cheapest choice that meets them all:
 # requirements: {min_accuracy: 75%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 600}

@@ -102,7 +102,7 @@ def ours(dtype: str, threads: int) -> Embed:
     runner = Runner(MODEL, dtype=dtype, device="cpu", threads=threads)
 
     def embed(texts: list[str], size: int) -> np.ndarray:
-        runner._engine.batch_size = size
+        runner._model.engine.batch_size = size
         return runner(texts)
 
     return embed

@@ -23,7 +23,7 @@ from recipes import edit_json
 from tiny import DEVICES
 from transformerbench import api
 from transformerbench.api import Runner, UnsupportedModelError, UserError
-from transformerbench.models import packed
+from transformerbench.models import packed, text_model
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.reference import Reference
 
@@ -164,14 +164,17 @@ def test_rows_beyond_a_window_that_is_too_long_to_check_run_alone(tmp_path):
     )
     transformers.AutoTokenizer.from_pretrained(folder, model_max_length=400).save_pretrained(folder)
     run, texts = Runner(folder), texts_of(5, 390, 9, 350)
-    assert (run.engine, run._engine.batches([7, 392, 11, 352])) == ("packed", [[1], [3], [2, 0]])
+    assert (run.engine, run._model.engine.batches([7, 392, 11, 352])) == (
+        "packed",
+        [[1], [3], [2, 0]],
+    )
     assert worst_error(run(texts), documented_outputs(folder, texts)) < 1e-5
 
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr(api, "CHUNK_CHARACTERS", 100)
-    monkeypatch.setattr(api, "WINDOW_ROWS", 8)
+    monkeypatch.setattr(text_model, "CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr(text_model, "WINDOW_ROWS", 8)
 
 
 def test_texts_are_read_only_a_little_ahead_of_the_model(reranker, small_windows):
@@ -182,7 +185,7 @@ def test_texts_are_read_only_a_little_ahead_of_the_model(reranker, small_windows
         ahead.append(len(read) - 4 * len(done))
         done.append(output)
 
-    run._engine.runs.register_forward_hook(watch)
+    run._model.engine.runs.register_forward_hook(watch)
     outputs = run(read.append(text) or text for text in texts)
     assert (len(done), max(ahead) <= 16) == (25, True)
     assert worst_error(outputs, Runner(reranker, engine="single")(texts)) < 1e-5
@@ -191,7 +194,7 @@ def test_texts_are_read_only_a_little_ahead_of_the_model(reranker, small_windows
 
 def test_a_bad_text_in_a_list_is_found_before_any_work(reranker, small_windows):
     run, calls = Runner(reranker, batch_size=4), []
-    run._engine.runs.register_forward_hook(lambda *_: calls.append(1))
+    run._model.engine.runs.register_forward_hook(lambda *_: calls.append(1))
     with pytest.raises(UserError, match=r"texts\[99\] is None"):
         run(["w1"] * 99 + [None])
     assert not calls

@@ -44,7 +44,7 @@ def load_engines(folder: Path, device: str) -> dict[str, Embed]:
         peer.half()
 
     def ours(texts: list[str], size: int) -> np.ndarray:
-        runner._engine.batch_size = size
+        runner._model.engine.batch_size = size
         return runner(texts)
 
     return {OURS: ours, THEIRS: lambda texts, size: peer.encode(texts, batch_size=size)}

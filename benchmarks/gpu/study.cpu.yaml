@@ -3,6 +3,7 @@
 device: cpu
 threads: auto
 
+screen: {max_length: 16}
 inference: {batch_sizes: [4], max_rows: 4, repeats: 2, requests: 2}
 generation: {prompt_tokens: [8], new_tokens: 2}
 profile: {batch_sizes: [2], max_rows: 2, training_batch_sizes: [2]}

@@ -11,6 +11,10 @@ models:
 datasets:
   - {name: reviews, path: synthetic_reviews.csv, text: text, label: label}
 
+# This also saves the winner, whichever method that is.
+screen:
+  models: [bert-random]
+
 inference:
   models: [bert-random]
   engines: [padded, packed]

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import resource
 import sys
 from contextlib import contextmanager
@@ -13,7 +14,6 @@ import pytest
 from samples import CLEAN, LABELS, TEXTS
 from tiny import labelled_rows, save_table, shared
 from transformerbench.cli.main import main
-from transformerbench.data.classes import ClassSize, check_classes
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
 from transformerbench.experiments.registry import STUDY_SCHEMA
@@ -66,6 +66,9 @@ def test_inspect_shows_control_characters_and_does_not_send_them(here, capsys):
         (["inspect", "t.csv", "--sha256", "0" * 64], "has the sha256"),
         (["init", "t.csv", "--label", "lable"], "Did you mean 'label'"),
         (["init", "--text", "a"], "Name the file too"),
+        (["init", "--minutes", "5"], "Name the file too"),
+        (["init", "t.csv", "--test", "t.csv"], "holds the training rows themselves"),
+        (["init", "t.csv", "--test", "tset.csv"], "does not exist"),
     ],
 )
 def test_a_wrong_command_gets_a_message_and_writes_nothing(here, arguments, message):
@@ -109,16 +112,11 @@ def test_init_writes_a_study_that_passes_every_check(here, models):
     save_table(here / name, labelled_rows(60), header=(text, label))
     main(["init", name])
     study = load_study(
-        STUDY_SCHEMA,
-        overrides={
-            "models": [str(models["bert"])],
-            "finetune": {"models": None},
-            "frontier": {"models": None},
-        },
+        STUDY_SCHEMA, overrides={"models": [str(models["bert"])], "screen": {"curated": None}}
     )
     (dataset,) = study.datasets
     assert (dataset.path, dataset.text, dataset.label) == (name, [text], label)
-    assert list(study.sections()) == ["inference", "finetune", "profile", "frontier"]
+    assert list(study.sections()) == ["screen", "inference", "finetune", "profile", "frontier"]
     assert resolve(study).datasets[dataset.name].rows == 60
     written = (here / "config.yaml").read_bytes()
     with pytest.raises(SystemExit, match="exists already"):
@@ -154,14 +152,32 @@ def test_a_title_is_not_the_text_and_a_doubtful_label_is_left_to_the_user(
     assert (proposal.text, proposal.label) == (text, label)
 
 
-def test_sizes_follow_the_device_and_always_suit_the_folds():
-    classes = {"common": ClassSize(99_000, 99_000), "rare": ClassSize(1000, 1000)}
-    on_cpu, on_gpu = (size_study(100_000, 4000, classes, d, 2) for d in ("cpu", "cuda"))
-    assert (on_cpu.batch_size, on_cpu.inference_rows, on_cpu.training_rows) == (4, 8, 500)
-    assert (on_gpu.batch_size, on_gpu.inference_rows, on_gpu.training_rows) == (16, 592, 2340)
-    check_classes(classes, on_cpu.folds, on_cpu.training_rows)
-    tiny = size_study(6, 20, {"a": ClassSize(3, 3), "b": ClassSize(3, 3)}, "cpu", 2)
-    assert (tiny.batch_size, tiny.inference_rows, tiny.folds, tiny.training_rows) == (6, 6, 3, 6)
+def test_sizes_follow_the_device():
+    on_cpu, on_gpu = (size_study(100_000, 4000, device, 2) for device in ("cpu", "cuda"))
+    assert (on_cpu.batch_size, on_cpu.inference_rows) == (4, 8)
+    assert (on_gpu.batch_size, on_gpu.inference_rows) == (16, 592)
+    tiny = size_study(6, 20, "cpu", 2)
+    assert (tiny.batch_size, tiny.inference_rows) == (6, 6)
+
+
+def test_init_says_what_more_time_would_try_and_its_comments_are_valid_keys(here, capsys):
+    save_table(here / "t.csv", labelled_rows(60))
+    save_table(here / "test.csv", labelled_rows(20, seed=1))
+    main(["init", "t.csv", "--minutes", "2", "--test", "test.csv"])
+    assert re.search(r"--minutes \d+ would also try fine-tuning", capsys.readouterr().out)
+    study = load_study(STUDY_SCHEMA)
+    assert (list(study.sections()), study.datasets[0].test.path) == (["screen"], "test.csv")
+    text = (here / "config.yaml").read_text()
+    (here / "config.yaml").write_text(re.sub(r"^# (  |\w+:$)", r"\1", text, flags=re.MULTILINE))
+    assert len(load_study(STUDY_SCHEMA).sections()) == 5
+
+
+def test_inspect_counts_the_test_rows_that_are_in_the_training_file(here, capsys):
+    rows = labelled_rows(20)
+    save_table(here / "t.csv", rows[:12])
+    save_table(here / "test.csv", [(text.upper(), label) for text, label in rows[9:]])
+    main(["inspect", "t.csv", "--text", "text", "--label", "label", "--test", "test.csv", "--json"])
+    assert json.loads(capsys.readouterr().out)["test"] == {"rows": 11, "overlap_rows": 3}
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.device import CudaMemory, Device
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.worker import Workers
-from transformerbench.models import matmul
+from transformerbench.models import matmul, text_model
 from transformerbench.models.padded import Padded
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome, read_failure
@@ -86,14 +86,14 @@ def test_an_engines_peak_includes_setting_it_up(
 def test_a_runner_frees_the_fp32_weights_that_it_has_converted(models, monkeypatch, dtype):
     loaded = []
 
-    def load(*arguments, real=api.load_for):
+    def load(*arguments, real=text_model.load_for):
         monkeypatch.setattr(matmul, "onednn_is_quicker", lambda _: False)  # as on a GPU
         model = real(*arguments)
         weight = model.encoder.layer[0].output.dense.weight
         loaded.append(weakref.ref(weight.untyped_storage()))
         return model
 
-    monkeypatch.setattr(api, "load_for", load)
+    monkeypatch.setattr(text_model, "load_for", load)
     runner = api.Runner(models["bert"], dtype=dtype, device="cpu", weights="random")
     gc.collect()
     assert loaded[0]() is None

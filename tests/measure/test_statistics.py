@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.statistics import (
     Estimate,
-    effective_rows,
     fold_difference,
     geometric_mean,
     holm,

@@ -21,7 +21,10 @@ from transformerbench.reporting.aggregate import aggregate, report_sections
 
 FOLD = "finetune: bert on one (cpu, padded, batch 16, rate 5e-05, epochs 1, fold {} of 2)"
 FOLDS = {FOLD.format(1), FOLD.format(2)}
-AFTER_FOLDS = {"save: one (cpu)", "score: bert on one (cpu)"}
+WINNER, SAVE, EXPORT = {"winner: one"}, {"save: one (cpu)"}, {"export: one (cpu)"}
+# After a new timing, `save` and `export` start, but keep their results if the winner is the same.
+AFTER_TIMING = WINNER | SAVE | EXPORT
+AFTER_FOLDS = AFTER_TIMING | {"score: bert on one (cpu)"}
 TOKENIZE, INFERENCE = {"tokenize: bert on one"}, {"inference: bert on one (cpu)"}
 AGGREGATE, RENDER = {"aggregate: tables and findings"}, {"render: the report"}
 
@@ -76,7 +79,10 @@ def test_deleted_examples_and_tokens_are_remade_only_for_a_job_that_needs_them(p
     for pattern in ("data/prepare/*.examples.jsonl", "data/tokenize/*.tokens.bin"):
         stored(project, pattern).unlink()
     assert project.due() == RENDER
-    assert project.dry_run("inference") == {"prepare: one"} | TOKENIZE | INFERENCE | REPORT
+    assert (
+        project.dry_run("inference")
+        == {"prepare: one"} | TOKENIZE | INFERENCE | AFTER_TIMING | REPORT
+    )
 
 
 @pytest.mark.parametrize("harm", [pathlib.Path.unlink, lambda path: os.truncate(path, 9)])
@@ -99,7 +105,7 @@ def test_without_a_run_a_lost_fold_takes_the_model_chosen_by_it_out_of_the_repor
 
 def test_a_saved_model_without_its_weights_is_saved_again(project, monkeypatch):
     stored(project, "runs/*/save/*.model/model.safetensors").unlink()
-    assert project.due() == {"save: one (cpu)"} | REPORT
+    assert project.due() == SAVE | EXPORT | REPORT
     assert aggregated(project, monkeypatch).tables["saved"].records()[0]["status"] == "failed"
 
 
@@ -108,7 +114,7 @@ def test_the_tables_follow_a_record_that_was_replaced_under_its_old_time(project
     before = path.stat()
     path.write_text(path.read_text() + " ")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert project.due() == REPORT
+    assert project.due() == AFTER_TIMING | REPORT
 
 
 def test_a_record_of_a_newer_release_is_refused_while_planning(project):
@@ -139,8 +145,8 @@ def test_a_run_that_ends_after_the_folds_leaves_no_stale_model_in_the_report(pro
     [
         ("data/tokenize/*.tokens.bin", TOKENIZE),
         ("data/prepare/*.examples.jsonl", {"prepare: one"}),
-        ("runs/*/save/*.model/model.safetensors", {"save: one (cpu)"}),
-        ("runs/*/inference/*.json", INFERENCE),
+        ("runs/*/save/*.model/model.safetensors", SAVE | EXPORT),
+        ("runs/*/inference/*.json", INFERENCE | WINNER),
         ("tables/inference.csv", set()),
     ],
 )
@@ -220,7 +226,7 @@ def test_lack_of_memory_beside_another_program_is_tried_again(project):
     reason = job._provisional(result, machine, sample)
     assert "other programs used the GPU" in reason
     path.write_text(json.dumps(record | {"provisional": reason}))
-    assert project.due() == INFERENCE | REPORT
+    assert project.due() == INFERENCE | AFTER_TIMING | REPORT
     assert reason in project.explained()
 
 

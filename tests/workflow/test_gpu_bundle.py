@@ -43,7 +43,16 @@ from transformerbench.study.settings import Section
 ON_THE_MACHINE = {"torch", "transformers", "accelerate", "pandas", "matplotlib", "scipy"}
 ON_THE_MACHINE |= {"scikit-learn", "pyarrow", "jinja2", "psutil", "nvidia-ml-py"}
 # Those need these directly, in every version that we support. What they need in turn may vary.
-BROUGHT_ALONG = {"numpy", "huggingface-hub", "regex", "pyyaml", "filelock", "joblib", "markupsafe"}
+BROUGHT_ALONG = {
+    "threadpoolctl",
+    "numpy",
+    "huggingface-hub",
+    "regex",
+    "pyyaml",
+    "filelock",
+    "joblib",
+    "markupsafe",
+}
 BROUGHT_ALONG |= {"safetensors", "tqdm"}
 # No stage lemmatizes. Nor can one write a PDF without Pango: only WeasyPrint's version is read.
 NEVER_IMPORTED = {"simplemma", "weasyprint"}
@@ -106,7 +115,7 @@ def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
     assert {spec.target.device for spec in timed} == {"cuda"}
     assert {spec.step for spec in timed} == {
         *("ceilings", "inference", "generation", "profile", "choose", "finetune", "score"),
-        *("frontier", "feedforward", "scaling"),
+        *("frontier", "feedforward", "scaling", "screen", "save", "export"),
     }
     assert all(spec.model.random_weights for spec in timed if spec.model)
     assert run.plan.manifest.synthetic_datasets == ["reviews"]

@@ -89,7 +89,7 @@ def test_the_contents_give_the_pages_of_the_bookmarks(opened):
     text = " ".join(page.extract_text() for page in pdf.pages[:3]).replace("ﬁ", "fi")
     marks = [mark for mark in pdf.outline[1] if not isinstance(mark, list)]
     sections = marks[[mark.title for mark in marks].index("Contents") + 1 :]
-    assert len(sections) == 14
+    assert len(sections) == 15
     for mark in sections:
         page = pdf.get_destination_page_number(mark) + 1
         assert re.search(rf"{re.escape(mark.title)}[ .\n]*{page}(?!\d)", text), mark.title

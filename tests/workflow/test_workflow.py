@@ -98,7 +98,9 @@ def test_the_report_opens_with_its_answer(finished):
         "finetune",
     }
     claims = summary["answers"][0]["claims"]
-    assert [claim["topic"] for claim in claims] == ["Train", "Serve", "Check", "Bottleneck"]
+    # The first word gives the label away, and one epoch teaches the tiny model nothing.
+    assert summary["answers"][0]["model"] == "TF-IDF"
+    assert [claim["topic"] for claim in claims] == ["Train", "Serve", "Unsure rows", "More labels"]
     for finding in claims:
         assert "".join(finding["text"].split()) in first_page.replace("ﬁ", "fi").replace("ﬂ", "fl")
 
@@ -216,7 +218,7 @@ def test_another_model_revision_reruns_that_model(project):
     ("module", "expected"),
     [
         ("models/training/engines.py", PROFILE | FINETUNE),
-        ("experiments/finetune/config.py", FINETUNE | {"floors: one"}),
+        ("experiments/finetune/config.py", FINETUNE),
         ("data/describing.py", {"describe: one", "describe: two"}),
         ("measure/statistics.py", set()),
         # No fold runs again for an inference engine, or for the reader of a format.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transformerbench.measure.statistics import effective_rows
+from transformerbench.measure.clusters import effective_rows
 from transformerbench.models.classifiers.records import Scored
 
 # Standard deviations above chance. It is strict, since a study tries many classifiers.

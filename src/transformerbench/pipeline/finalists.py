@@ -25,10 +25,11 @@ def looked_up(pin: ModelPin) -> ModelPin:
 
 def name_finalists(manifest: Manifest) -> Manifest:
     """Each entry gets its model's real name, if the screen has a result."""
+    wanted = {entry.finalist.screen.name for entry in manifest.entries if entry.finalist}
     screens = {
         entry.record.name: read_record(entry.record, Screened).result
         for entry in manifest.entries
-        if entry.step == "screen" and entry.record.exists() and not entry.left_out
+        if entry.record.name in wanted and entry.record.exists() and not entry.left_out
     }
     entries, notes = [], {note.name: note for note in manifest.models}
     for entry in manifest.entries:

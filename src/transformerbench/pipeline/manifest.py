@@ -57,6 +57,7 @@ class Entry(BaseModel):
     settings: dict[str, Any]
     needs: list[Path] = []  # the records of the jobs that it waits for, however indirectly
     waits: list[Path] = []  # those that it reads itself, besides the inputs in its spec
+    publishes: bool = False  # its model is copied to results/models/
     left_out: Outcome | None = None  # why aggregation does not use its record
 
     @property

@@ -53,8 +53,6 @@ AGGREGATE = Step(
 )
 RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(15))
 SHARED_STEPS = (PREPARE, PREPARE_TEST, DESCRIBE, CLEAN, TOKENIZE, WINNER, PEAKS, AGGREGATE, RENDER)
-# The steps whose results decide which classifier is recommended.
-DECIDING = ("floors", "screen", "finetune", "score", "inference")
 MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
 
 
@@ -145,7 +143,7 @@ class Plan:
         inputs, records = dict(inputs or {}), sorted({job.record for job in waits})
         pin = pin or (self.pins[model] if model else None)
         if finalist := pin.finalist if pin else None:
-            inputs["screen"] = finalist.screen
+            inputs["finalists"] = finalist.screen
         spec = self._spec(
             step,
             area=files.RUNS / target.machine if target else files.DATA,
@@ -174,6 +172,7 @@ class Plan:
             settings=spec.settings,
             needs=list(dict.fromkeys(needs)),
             waits=records,
+            publishes=step.publishes,
         )
         key = entry.record.stem
         # Two names for the same model or dataset share a job, and each has its own entry.
@@ -247,7 +246,8 @@ class Plan:
         if dataset in self._winners:
             return self._winners[dataset]
         manifest = self.manifest
-        entries = [e for e in manifest.entries if e.dataset == dataset and e.step in DECIDING]
+        own = (entry for entry in manifest.entries if entry.dataset == dataset)
+        entries = [entry for entry in own if self.jobs[entry.record.stem].step.decides]
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
         settings = {
@@ -288,7 +288,7 @@ class Plan:
             "complete": complete,
             "catalogue": files.file_sha256(files.GPU_CATALOGUE),
         }
-        exported = (entry.dataset for entry in self.manifest.entries if entry.step == "export")
+        exported = (entry.dataset for entry in self.manifest.entries if entry.publishes)
         outputs = [*self.tables, files.SUMMARY, *map(files.model_folder, filter(None, exported))]
         jobs = [job for job in self.jobs.values() if job.spec.area != files.CURRENT]
         return self._add_report(

@@ -43,6 +43,8 @@ class Step:
     cost: Callable[["Job"], Cost]
     tables: tuple[str, ...] = ()  # that aggregation writes when the study has such a job
     needs_weights: bool = True  # of its model, which are fetched beforehand on a cluster
+    decides: bool = False  # its results bear on which classifier wins
+    publishes: bool = False  # its model is copied to results/models/
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.ranking import row_influences
-from transformerbench.measure.statistics import effective_rows, fold_difference, holm
+from transformerbench.measure.statistics import fold_difference, holm
 from transformerbench.recommend.training_rows import (
     PooledScores,
     ScoredBaseline,

@@ -17,7 +17,7 @@ from transformerbench.recommend.choices import (
 )
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
-from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
 from transformerbench.reporting.tables import SectionResult, TableRow, table_of
 from transformerbench.simulator.catalogue import reported_gpu
@@ -185,4 +185,6 @@ def _choice_row(choice: Choice, rank: int, evidence: Evidence) -> ChoiceRow:
         row.training = claims.training_words(choice.training)
     if choice.serving:  # "cut at 128" is a public value of this column
         row.serving = claims.serving_words(choice.serving, evidence.inference, truncated="cut")
+    elif isinstance(choice.training, ScoredLinear) and choice.training.speed.engine:
+        row.serving = f"{choice.training.speed.engine}, fp32"
     return row

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from transformerbench.measure.statistics import effective_rows, wilson
+from transformerbench.measure.clusters import effective_rows
+from transformerbench.measure.statistics import wilson
 from transformerbench.models.classifiers.records import Exported, TestPredictions, Winner
 from transformerbench.pipeline.files import model_folder
 from transformerbench.pipeline.manifest import Manifest
@@ -192,7 +193,7 @@ def _test_warnings(row: TestScoreRow, unknown: list[str]) -> Iterator[str]:
 def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
     target = f"{100 * confidence.target_accuracy:g}%"
     if not (chosen := confidence.chosen):
-        text = f"No threshold on the confidence reaches {target} accuracy. Lower `target_accuracy`."
+        text = f"No threshold on the confidence reaches {target} accuracy. Lower target_accuracy."
     elif not chosen.threshold:
         text = f"It reaches {target} accuracy on the held-out rows without leaving any unanswered."
     else:
@@ -216,7 +217,7 @@ def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
     elif low > 0:
         finding = "More labels would help"
         if row.used_rows < row.labelled_rows:
-            finding = "More rows would help, and the file has them: raise `max_rows`"
+            finding = "More rows would help, and the file has them: raise max_rows"
     else:
         finding = "It is not clear whether more labels would help"
     whom = "" if is_winner else f" {row.model}{' frozen' if row.method == 'frozen' else ''}"

@@ -10,13 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from transformerbench.data.classes import metric_for
+from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.ranking import merit
-from transformerbench.measure.statistics import (
-    effective_rows,
-    fold_difference,
-    geometric_mean,
-    wilson,
-)
+from transformerbench.measure.statistics import fold_difference, geometric_mean, wilson
 from transformerbench.models.classifiers.records import Baselines, LinearFold
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.recommend.accuracy import held_out_ratio

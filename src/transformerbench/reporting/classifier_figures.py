@@ -16,7 +16,7 @@ MARKERS = {"tfidf": ("s", 4), "frozen": ("o", 4), "fine-tuned": ("*", 9)}
 
 
 def _axes() -> Axes:
-    axes = Figure(figsize=(WIDTH_INCHES / 2, 2.1)).add_axes((0.19, 0.19, 0.77, 0.77))
+    axes = Figure(figsize=(WIDTH_INCHES / 2, 2.1)).add_axes((0.22, 0.19, 0.72, 0.77))
     axes.grid(color="#eeeeee")
     return axes
 

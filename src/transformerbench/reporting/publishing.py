@@ -13,7 +13,7 @@ def publish_models(aggregated: Aggregated) -> None:
     """A model that is no longer the answer is taken away, so that nobody deploys it by mistake."""
     saved = {answer.dataset for answer in aggregated.summary.answers if answer.saved_model}
     for entry in aggregated.manifest.entries:
-        if entry.step != "export" or not entry.dataset:
+        if not (entry.publishes and entry.dataset):
             continue
         source, folder = entry.record.with_suffix(files.MODEL), files.model_folder(entry.dataset)
         wanted = entry.dataset in saved
@@ -32,7 +32,7 @@ def publish_models(aggregated: Aggregated) -> None:
 
 def _retire(folder: Path) -> None:
     """Only an exact copy of a stored model is deleted."""
-    stored = files.RUNS.glob(f"*/export/*{files.MODEL}")
+    stored = files.RUNS.glob(f"*/*/*{files.MODEL}")
     if any(_holds(model, folder) for model in stored):
         shutil.rmtree(folder)
     else:

@@ -15,11 +15,10 @@ from scipy.stats import binom
 from jobs import TRAINING, call_here, hits, job, train_here
 from nvml import Clock
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
-from transformerbench.api import Runner
 from transformerbench.errors import UserError
 from transformerbench.experiments.finetune import trainer, worker
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
-from transformerbench.experiments.finetune.save import save_best
+from transformerbench.experiments.finetune.score import best_configuration
 from transformerbench.experiments.finetune.task import checkpoint_folder, delete_checkpoints
 from transformerbench.experiments.screen.baselines import score_baselines
 from transformerbench.measure import device as devices
@@ -355,35 +354,25 @@ def test_the_baselines_learn_on_the_models_folds(here, models, spaces):
     assert (hits(majority), hits(tfidf) >= 90) == (75, True)
 
 
-def test_the_saved_model_is_the_best_of_the_folds_that_the_job_waits_for(
-    run, models, in_this_process
-):
-    spec = job(models["bert"], labelled_rows(8), TRAINING | {"epochs": 1})
-    fold = train_here(spec)
-    poor, good, perfect = (
-        run.add(
-            "finetune",
-            fold.model_copy(update={"predicted": fold.truth[:right]}),
-            **spec.settings | {"batch_size": right, "max_length": 6},
-        )
-        for right in (2, 3, 4)
-    )
-    spec.settings = {"models": {"a": spec.model.model_dump(mode="json")}}
-    spec.inputs["tokens for a"] = spec.inputs.pop("tokens")
-    own = Entry(step="save", record=spec.record, settings={}, needs=[perfect], waits=[poor, good])
-    manifest = Manifest(
-        study={},
-        machine=run.machine,
-        threads=1,
-        models=[],
-        synthetic_datasets=[],
-        entries=[*run.entries, own],
-    )
-    write_text(MANIFEST, manifest.model_dump_json())
-    saved = save_best(spec, Progress())
-    assert (saved.status, saved.fold_record, saved.train_rows) == ("ok", good, 8)
-    runner = Runner(saved.folder, task="classification", device="cpu", max_length=5)
-    assert (runner.labels, runner(["w1 w2 w3 w4 w5"]).shape) == (["no", "yes"], (1, 2))
+def test_the_check_takes_the_best_fold_that_it_waits_for_by_the_studys_metric(run, models):
+    truth = [0] * 90 + [1] * 10
+    predictions = {
+        "one class": [0] * 100,
+        "accurate": [0] * 95 + [1] * 5,
+        "balanced": [0] * 84 + [1] * 16,
+        "not waited for": truth,
+    }
+    for number, predicted in enumerate(predictions.values()):
+        run.fold(1, truth, predicted)
+        run.entries[-1].settings["batch_size"] = number
+    records = dict(zip(predictions, (entry.record for entry in run.entries), strict=True))
+    for metric, best in (("accuracy", "accurate"), ("f1", "balanced")):
+        spec = job(models["bert"], labelled_rows(8), {"metric": metric})
+        own = Entry(step="score", record=spec.record, settings={}, waits=[*records.values()][:3])
+        nothing = {"study": {}, "threads": 1, "models": [], "synthetic_datasets": []}
+        manifest = Manifest(**nothing, machine=run.machine, entries=[*run.entries, own])
+        write_text(MANIFEST, manifest.model_dump_json())
+        assert best_configuration(spec).record == records[best]
 
 
 def test_training_never_resumes_from_a_checkpoint_on_other_tokens(here, models):

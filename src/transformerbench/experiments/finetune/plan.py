@@ -70,9 +70,10 @@ FOLD = Step(
         *("finetune", "finetune_summary", "finetune_tests", "published", "curves"),
         *("confusion", "class_scores", "predictions", "saved", "choices"),
     ),
+    decides=True,
 )
 SAVE = Step("save", LIBRARIES, _saving_cost)
-SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",))
+SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",), decides=True)
 
 
 def add_jobs(plan: Plan) -> None:

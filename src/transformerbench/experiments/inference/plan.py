@@ -27,6 +27,7 @@ INFERENCE = Step(
     (*MODEL_LIBRARIES, "tokenizers"),
     _cost,
     tables=("inference", "comparisons", "latency", "recommendations", "choices"),
+    decides=True,
 )
 
 

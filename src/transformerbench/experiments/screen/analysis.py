@@ -151,8 +151,10 @@ def _findings(dataset: str, job: Screened, frozen: list[ScoredLinear]) -> Iterat
             f"{'' if job.rows == job.labelled_rows else ' of the sample'}."
         )
     if late := [model for model in job.models if model.needed_seconds]:
-        names = listing(f"{model.name} ({duration(model.needed_seconds)})" for model in late)
-        yield f"With more time in `screen.minutes`, it would go on to {names}. Those are estimates."
+        names = listing(
+            f"{model.name} (about {duration(model.needed_seconds)} more)" for model in late
+        )
+        yield f"With more time in screen.minutes, it would go on to {names}."
 
 
 def analyse_exports(manifest: Manifest) -> SectionResult:

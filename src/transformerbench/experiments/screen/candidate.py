@@ -56,9 +56,9 @@ class Candidate:
             return 0
         timed = [self] if self.vectors.measured.rows else others
         rates = [
-            measured.seconds / measured.rows * self.size.layers / each.size.layers
+            each.vectors.measured.row_seconds * self.size.layers / each.size.layers
             for each in timed
-            if (measured := each.vectors.measured).rows
+            if each.vectors.measured.rows
         ]
         return START_SECONDS + lacking * min(rates, default=0)
 

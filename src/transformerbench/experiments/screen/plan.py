@@ -51,9 +51,12 @@ BASELINES = Step(
     FITTERS,
     lambda job: text_cost(job, copies=20),
     tables=("floors", "choices", "thresholds", "learning_curve", "mislabelled", "winner_classes"),
+    decides=True,
 )
-SCREEN = Step("screen", LIBRARIES, _screening_cost, tables=("screen",))
-EXPORT = Step("export", (*LIBRARIES, *CLEANERS), _export_cost, tables=("test_scores",))
+SCREEN = Step("screen", LIBRARIES, _screening_cost, tables=("screen",), decides=True)
+EXPORT = Step(
+    "export", (*LIBRARIES, *CLEANERS), _export_cost, tables=("test_scores",), publishes=True
+)
 
 
 def add_jobs(plan: Plan) -> None:

@@ -39,6 +39,7 @@ class Measured(BaseModel):
 
     seconds: float = 0
     rows: int = 0
+    row_seconds: float = 0  # to expect of further rows
     latency_ms: float | None = None
     truncated_share: float | None = None  # of the first rows
     peak_mib: float | None = None

@@ -16,7 +16,7 @@ from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 
 TRIAL_ROWS = 32  # that show whether an encoder is too slow
-COUNTED_ROWS = 300  # that show how many rows are truncated
+COUNTED_ROWS = 300  # that show the rows' lengths
 
 
 def recipe_of(encoder: Encoder) -> Recipe:
@@ -49,16 +49,27 @@ def embed(request: Request) -> tuple[Array, Measured]:
         vectors, seconds = device.timer.once(partial(model, part, tick=tick))
         outputs.append(vectors)
         measured.seconds += seconds
-        if measured.seconds / measured.rows > request.slowest_row_seconds:
-            break
+        measured.row_seconds = measured.seconds / measured.rows
+        if measured.rows == TRIAL_ROWS and has_trial:
+            # One batch has far more padding than many, and its rows may be unusually long.
+            usual, tried = (_row_positions(model, t, encoder) for t in (texts[:COUNTED_ROWS], part))
+            measured.row_seconds *= usual / tried
+            if measured.row_seconds > request.slowest_row_seconds:
+                break
     if not all(np.isfinite(vectors).all() for vectors in outputs):
         raise UnsupportedModelError("its vectors are not finite")
-    if not before:
+    if measured.latency_ms is None:
         measured.latency_ms = latency_ms(model, texts, device.timer)
         measured.truncated_share = _truncated_share(model, texts[:COUNTED_ROWS], encoder.max_length)
     peaks = filter(None, [measured.peak_mib, device.peak_mib()])
     measured.engine, measured.peak_mib = model.engine_name, max(peaks, default=None)
     return np.concatenate(outputs), measured
+
+
+def _row_positions(model: TextModel, texts: list[Text], encoder: Encoder) -> float:
+    """The tokens and the padding that the engine computes for each of these texts."""
+    lengths = model.tokenizer.encode(texts, encoder.max_length).lengths.tolist()
+    return model.engine.positions(lengths) / len(texts)
 
 
 def _truncated_share(model: TextModel, texts: list[Text], max_length: int | None) -> float:

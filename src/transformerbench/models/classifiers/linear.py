@@ -41,7 +41,7 @@ def logistic_regression(
     model = LogisticRegression(C=c, solver="newton-cg")
     with warnings.catch_warnings():  # its line search complains once fp32 can improve no further
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "(?i).*line search")
+        warnings.filterwarnings("ignore", "(?i).*line.search")
         model.fit(features, labels, weights)
     sides = np.array([-0.5, 0.5]) if len(model.classes_) == 2 else np.ones(1)
     head = LinearHead(

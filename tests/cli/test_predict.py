@@ -1,0 +1,117 @@
+"""`predict`: every input row comes out, in order, with what the model says of it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tiny import labelled_rows, read_csv, save_table
+from transformerbench.api import Runner
+from transformerbench.cli import predict as predicting
+from transformerbench.cli.main import main
+from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
+from transformerbench.models.classifiers.tfidf import Tfidf
+
+
+def save_classifier(folder, texts=None, **columns):
+    """It says "yes" to a text that starts with w1, and "no" to one that starts with w0."""
+    Tfidf.fit(texts or [text for text, _ in labelled_rows(200)], [0, 1] * 100, 2, False).save(
+        folder
+    )
+    saved = SavedClassifier(
+        method="tfidf", labels=["no", "yes"], columns=Columns(**columns), threshold=0.7
+    )
+    (folder / SETTINGS_FILE).write_text(saved.model_dump_json())
+
+
+def predicted(table, *options, out="out.csv", model="model"):
+    main(["predict", str(model), str(table), "-o", out, *options])
+    return read_csv(table.parent / out) if out.endswith(".csv") else None
+
+
+@pytest.fixture
+def table(here, monkeypatch):
+    monkeypatch.setattr(predicting, "CHUNK_ROWS", 2)
+    save_classifier(here / "model", text=["text"])
+    rows = [("007", "w1\nw1", "yes"), ("8", "", "no"), ("", "", ""), ("9", " w0 é", "YES")]
+    return save_table(
+        here / "t.csv", [*rows, ("=1+1", "unknown words", "")], ["id", "Text", "truth"]
+    )
+
+
+def test_every_row_comes_out_in_order_with_its_own_cells(table, capsys):
+    rows = predicted(table, "--label", "truth")
+    assert list(rows[0]) == ["id", "Text", "truth", "predicted", "confidence"]
+    assert [(row["id"], row["Text"], row["predicted"]) for row in rows[:4]] == [
+        ("007", "w1\nw1", "yes"),
+        ("8", "", ""),
+        ("", "", ""),
+        ("9", " w0 é", "no"),
+    ]
+    assert (len(rows), rows[4]["id"]) == (5, "'=1+1")
+    assert float(rows[0]["confidence"]) == Runner("model").predict(["w1\nw1"])[0].confidence
+    said = capsys.readouterr().out
+    for words in ("5 rows", "text: 2 rows", "0.7 in 1 row", "50.0% on 2 labelled", "1 cell got"):
+        assert words in said
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "parquet"])
+def test_other_formats_keep_every_cell_as_it_is(table, ending):
+    expected = predicted(table)
+    predicted(table, out=f"out.{ending}")
+    if ending == "parquet":
+        rows = pd.read_parquet("out.parquet").to_dict("records")
+    else:
+        rows = list(map(json.loads, (table.parent / "out.jsonl").read_text().splitlines()))
+    assert [row["id"] for row in rows] == ["007", "8", "", "9", "=1+1"]
+    assert (rows[3]["predicted"], rows[3]["confidence"]) == ("no", float(expected[3]["confidence"]))
+
+
+def test_its_own_output_can_be_labelled_again(table):
+    predicted(table, out="first.csv")
+    (first, *_) = predicted(table.parent / "first.csv")
+    assert list(first)[3:] == ["input_predicted", "input_confidence", "predicted", "confidence"]
+
+
+def test_a_whole_row_is_made_of_the_training_columns_in_their_order(here):
+    save_classifier(here / "model", ["a: w0, b: w1", "a: w1, b: w0"] * 100, whole_row=["a", "b"])
+    table = save_table(here / "t.csv", [("w0", "7", "w1"), ("w1", "8", "w0")], ["B", "id", "a"])
+    assert [row["predicted"] for row in predicted(table)] == ["yes", "no"]
+
+
+def test_a_model_of_a_file_without_a_header_reads_the_first_row_too(here):
+    save_classifier(here / "model", text=["1"], header=False)
+    (table := here / "t.txt").write_text("w1\nw0 w5 w6\n")
+    assert [row["predicted"] for row in predicted(table)] == ["yes", "no"]
+
+
+def test_an_embedding_model_gives_a_vector_for_each_row(table, models):
+    for out in ("out.npy", "out.csv"):
+        rows = predicted(table, "--text", "Text", out=out, model=models["bert"])
+    vectors, run = np.load("out.npy"), Runner(models["bert"], task="embeddings")
+    assert vectors[[0, 3]] == pytest.approx(run(["w1\nw1", "w0 é"]), abs=1e-5)
+    assert (vectors.shape, np.isnan(vectors).all(1).tolist()) == ((5, 32), [0, 1, 1, 0, 0])
+    assert json.loads(rows[3]["embedding"]) == pytest.approx(vectors[3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["model", "t.csv", "-o", "t.csv"], "the input itself"),
+        (["model", "t.csv", "-o", "out.xlsx"], "must end in one of"),
+        (["model", "t.csv", "-o", "out.npy"], "must end in one of"),
+        (["./modle", "t.csv", "-o", "out.csv"], "Did you mean .*model"),
+        (["model", "other.csv", "-o", "out.csv"], r"trained on \['text'\], and --text names"),
+        (["model", "broken.csv", "-o", "out.csv"], "line 302: this row has 3"),
+    ],
+)
+def test_a_wrong_command_gets_a_message_and_leaves_an_earlier_output_alone(
+    table, arguments, message
+):
+    save_table(table.parent / "other.csv", labelled_rows(5), ["body", "label"])
+    save_table(table.parent / "broken.csv", [*labelled_rows(300), ("a", "b", "c")])
+    (out := table.parent / "out.csv").write_text("Earlier.")
+    with pytest.raises(SystemExit, match=message):
+        main(["predict", *arguments])
+    assert (out.read_text(), list(table.parent.glob(".*"))) == ("Earlier.", [])

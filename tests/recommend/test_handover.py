@@ -1,0 +1,94 @@
+"""The threshold, the suspect rows and the learning curve, on records whose answers are known."""
+
+import pytest
+
+from transformerbench.models.classifiers.records import Baselines, LinearFold, Speed
+
+ROWS = 1000
+TRUTH = [0, 1] * (ROWS // 2)
+
+
+def fold(wrong, train_rows=800, confidence=()):
+    predicted = [label ^ (row in wrong) for row, label in enumerate(TRUTH)]
+    rows = {"held_out": range(ROWS), "clusters": range(ROWS), "truth": TRUTH}
+    return LinearFold(
+        **rows, predicted=predicted, confidence=confidence, train_rows=train_rows, train_seconds=2
+    )
+
+
+def answered(run, wrong_on_half=range(100), **study):
+    """Of 800 sure rows, 8 are wrong. So are 12 of 100 fairly sure ones, and 60 of 100 unsure."""
+    wrong = {*range(8), *range(800, 812), *range(900, 960)}
+    confidence = [0.99] * 800 + [0.8] * 100 + [0.55] * 100
+    baselines = Baselines(
+        classes=["x", "y"],
+        folds={"TF-IDF": [fold(wrong, confidence=confidence)]},
+        texts={3: "the fourth text"},
+        labelled_rows=1800,
+        speed=Speed(rows_per_s=900, latency_ms=0.5, peak_mib=100),
+        curve=[[fold(wrong | set(wrong_on_half), 400)]],
+    )
+    run.add("floors", baselines, None, device=None)
+    run.study = study
+    tables = run.finish()
+    (answer,) = run.aggregated.summary.answers
+    return tables, answer, {claim.topic: claim.text for claim in answer.claims}
+
+
+@pytest.mark.parametrize(
+    ("target", "coverage", "accuracy"),
+    [(0.9, 1, 0.92), (0.97, 0.9, 880 / 900), (0.99, 0.8, 0.99), (0.995, None, None)],
+)
+def test_the_threshold_answers_the_most_rows_that_reach_the_target(run, target, coverage, accuracy):
+    tables, _, claims = answered(run, target_accuracy=target)
+    assert [row["coverage"] for row in tables["thresholds"]] == [1, 0.9, 0.8]
+    chosen = [(row["coverage"], row["accuracy"]) for row in tables["thresholds"] if row["chosen"]]
+    assert chosen == ([(coverage, accuracy)] if coverage else [])
+    assert ("No threshold" in claims["Unsure rows"]) == (not coverage)
+
+
+def test_the_surest_disagreements_come_first_among_the_suspects(run):
+    tables, _, _ = answered(run)
+    suspects = tables["mislabelled"]
+    assert [row["row"] for row in suspects] == [*range(1, 9), *range(801, 813)]
+    assert [suspects[3][key] for key in ("label", "predicted", "text")] == [
+        *("y", "x", "the fourth text")
+    ]
+    assert suspects[0]["confidence"] == pytest.approx(0.99, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("wrong_on_half", "finding", "gain"),
+    [(range(48), "would help", "+4.00"), (range(9), "would add little", "+0.100")],
+)
+def test_the_last_doubling_says_whether_more_labels_would_help(run, wrong_on_half, finding, gain):
+    tables, _, claims = answered(run, wrong_on_half)
+    assert claims["More labels"].startswith(f"More labels {finding}.")
+    assert f"from 400 to 800 training rows gave {gain} points" in claims["More labels"]
+    assert [row["train_rows"] for row in tables["learning_curve"]] == [400, 800]
+
+
+def test_tfidf_is_a_choice_with_its_own_time_and_scores_by_class(run):
+    tables, answer, _ = answered(run, price_per_hour=3600)
+    known = {"accuracy": 0.92, "seconds": 2 * 1800 / 800 + 2, "cost": 6.5, "latency_ms": 0.5}
+    assert {key: answer.values[key] for key in known} == pytest.approx(known)
+    assert answer.verdict == (
+        "Use TF-IDF with logistic regression, which is right on 92.0% of held-out rows."
+    )
+    assert [(row["label"], row["rows"], row["recall"]) for row in tables["winner_classes"]] == [
+        ("x", 500, 0.92),
+        ("y", 500, 0.92),
+    ]
+
+
+@pytest.mark.parametrize(("metric", "winner"), [("auto", "finds"), ("accuracy", "misses")])
+def test_imbalanced_classes_are_ranked_by_f1_unless_the_study_says_otherwise(run, metric, winner):
+    truth = [0] * 950 + [1] * 50
+    models = {"one class": 0, "misses": 15, "finds": 100}
+    for model, complaints in models.items():
+        for number in (1, 2):
+            run.fold(number, truth, [0] * (1000 - complaints) + [1] * complaints, model)
+    run.study = {"metric": metric}
+    assert [row["model"] for row in run.finish()["choices"]] == [
+        *sorted(["finds", "misses"], key=winner.__ne__)
+    ]

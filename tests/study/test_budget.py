@@ -1,0 +1,94 @@
+"""How `init` shares its minutes, and the keys of a study that looks for a classifier."""
+
+import pytest
+from pydantic import ValidationError
+
+from transformerbench.data.classes import ClassSize, check_classes
+from transformerbench.experiments.registry import STUDY_SCHEMA
+from transformerbench.study.budget import Workload, share_minutes
+from transformerbench.study.encoders import curated_encoders
+
+DATASET = {"path": "d.csv", "label": "l"}
+
+
+def workload(rows, tokens=15, rare_share=0.5, flops=150e9):
+    rare = round(rows * rare_share)
+    classes = {"a": ClassSize(rows - rare, rows - rare), "b": ClassSize(rare, rare)}
+    return Workload(classes, 4 * tokens, [tokens], 0, flops)
+
+
+@pytest.mark.parametrize("minutes", [5, 10, 60])
+@pytest.mark.parametrize(("rows", "tokens"), [(300, 15), (10_000, 15), (3000, 400), (200_000, 60)])
+def test_the_shares_stay_within_the_minutes_and_the_sample_suits_the_folds(minutes, rows, tokens):
+    work = workload(rows, tokens, rare_share=0.02)
+    budget = share_minutes(minutes, work)
+    assert budget.screen_minutes + (budget.finetune_minutes or 0) <= minutes - 1.5
+    check_classes(work.classes, budget.folds, budget.max_rows)
+
+
+def test_the_minutes_that_it_names_do_what_it_says():
+    work = workload(20_000, 200)
+    short = share_minutes(10, work)
+    assert (short.max_rows < 20_000, short.finetune_minutes) == (True, None)
+    assert share_minutes(short.minutes_for_all_rows, work).max_rows is None
+    work = workload(5000)
+    assert share_minutes(share_minutes(5, work).minutes_for_finetuning, work).finetune_minutes
+
+
+def test_a_gpu_gets_all_rows_and_fine_tuning_where_a_cpu_does_not():
+    cpu, gpu = (share_minutes(10, workload(20_000, 100, flops=f)) for f in (150e9, 8e12))
+    assert [(bool(b.max_rows), bool(b.finetune_minutes)) for b in (cpu, gpu)] == [(1, 0), (0, 1)]
+
+
+def test_one_split_is_taken_only_where_it_is_precise():
+    works = [workload(10_000), workload(40_000), workload(40_000, rare_share=0.001)]
+    assert [share_minutes(60, work).holdout for work in works] == [False, True, False]
+
+
+def test_screening_and_fine_tuning_share_their_folds():
+    given = {"screen": {"max_rows": 500}, "finetune": {"from_screen": 1, "folds": 3}}
+    study = STUDY_SCHEMA.model_validate({"datasets": [DATASET], **given})
+    expected = {"folds": 3, "holdout": False, "max_rows": 500}
+    assert study.screen.splitting() == study.finetune.splitting() == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"screen": {"folds": 3}, "finetune": {"folds": 4}}, "different `folds`"),
+        ({"finetune": {"from_screen": 1}}, "needs the section `screen`"),
+        ({"screen": {}, "finetune": {"minutes": 5}}, "Set `from_screen`"),
+        ({"finetune": {"head": "probe", "strategies": "ddp"}}, "trains on one process"),
+        ({"inference": {}, "datasets": [DATASET | {"test": "t.csv"}]}, "would not be scored"),
+        (
+            {"screen": {}, "inference": {"from_screen": 1}, "datasets": [DATASET, "e.csv"]},
+            "'e' is not screened",
+        ),
+    ],
+)
+def test_keys_that_do_not_fit_together_are_refused(given, message):
+    with pytest.raises(ValidationError, match=message):
+        STUDY_SCHEMA.model_validate({"models": ["m"], "datasets": [DATASET]} | given)
+
+
+@pytest.mark.parametrize(
+    ("test", "encoding"),
+    [("t.csv", "cp1251"), ("t.json", None), ({"path": "t.csv", "encoding": "utf-8"}, "utf-8")],
+)
+def test_a_test_file_has_the_datasets_columns_and_only_a_like_files_format(test, encoding):
+    dataset = DATASET | {
+        "text": "t",
+        "group": "g",
+        "encoding": "cp1251",
+        "skip_rows": 2,
+        "test": test,
+    }
+    (entry,) = STUDY_SCHEMA.model_validate({"datasets": [dataset], "screen": {}}).datasets
+    reading = entry.test_table().reading()
+    assert (reading.columns, reading.encoding, reading.skip_rows) == (["t", "l"], encoding, [])
+
+
+def test_the_curated_list_follows_the_language():
+    assert not any(encoder.multilingual for encoder in curated_encoders("english"))
+    flags = [encoder.multilingual for encoder in curated_encoders("multilingual")]
+    assert (flags[0], flags[-1], len(flags)) == (True, False, len(curated_encoders()))
