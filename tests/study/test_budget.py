@@ -36,7 +36,7 @@ def test_the_minutes_that_it_names_do_what_it_says():
 
 
 def test_a_gpu_gets_all_rows_and_fine_tuning_where_a_cpu_does_not():
-    cpu, gpu = (share_minutes(10, workload(20_000, 100, flops=f)) for f in (150e9, 8e12))
+    cpu, gpu = (share_minutes(15, workload(20_000, 200, flops=f)) for f in (150e9, 20e12))
     assert [(bool(b.max_rows), bool(b.finetune_minutes)) for b in (cpu, gpu)] == [(1, 0), (0, 1)]
 
 

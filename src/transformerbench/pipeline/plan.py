@@ -250,12 +250,13 @@ class Plan:
         entries = [entry for entry in own if self.jobs[entry.record.stem].step.decides]
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
+        priced = [name for name, section in self.study.sections().items() if section.has_prices()]
         settings = {
             "dataset": dataset,
             "metric": manifest.metrics[dataset],
             "saves_fine_tuned": saves_fine_tuned,
             "study": files.digest([*map(manifest.study.get, keys), *weighing]),
-            "prices": manifest.study.get("frontier", {}).get("gpus"),
+            "prices": files.digest([manifest.study[name] for name in priced]),
         }
         waits = [self.jobs[entry.record.stem] for entry in entries]
         job = self._winners[dataset] = self.add(
