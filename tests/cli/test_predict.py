@@ -86,6 +86,11 @@ def test_a_model_of_a_file_without_a_header_reads_the_first_row_too(here):
     assert [row["predicted"] for row in predicted(table)] == ["yes", "no"]
 
 
+def test_an_empty_cell_of_a_single_column_keeps_its_row(table):
+    table.write_text('text\nw1 w1\n""\nw0 w0\n\n')
+    assert [row["predicted"] for row in predicted(table)] == ["yes", "", "no"]
+
+
 def test_an_embedding_model_gives_a_vector_for_each_row(table, models):
     for out in ("out.npy", "out.csv"):
         rows = predicted(table, "--text", "Text", out=out, model=models["bert"])

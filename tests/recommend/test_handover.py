@@ -89,6 +89,8 @@ def test_imbalanced_classes_are_ranked_by_f1_unless_the_study_says_otherwise(run
         for number in (1, 2):
             run.fold(number, truth, [0] * (1000 - complaints) + [1] * complaints, model)
     run.study = {"metric": metric}
-    assert [row["model"] for row in run.finish()["choices"]] == [
+    tables = run.finish()
+    assert [row["model"] for row in tables["finetune_summary"] if row["best"]] == [winner]
+    assert [row["model"] for row in tables["choices"]] == [
         *sorted(["finds", "misses"], key=winner.__ne__)
     ]

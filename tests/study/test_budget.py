@@ -35,6 +35,12 @@ def test_the_minutes_that_it_names_do_what_it_says():
     assert share_minutes(share_minutes(5, work).minutes_for_finetuning, work).finetune_minutes
 
 
+def test_a_rare_class_that_breaks_the_budget_is_blamed():
+    usual, rare = (share_minutes(10, workload(100_000, 75, s, 80e9)) for s in (0.1, 0.00005))
+    assert (usual.overrun_minutes, rare.rare_class_overruns) == (None, True)
+    assert rare.overrun_minutes > 100_000 * 75 * 21e6 / 80e9 / 60
+
+
 def test_a_gpu_gets_all_rows_and_fine_tuning_where_a_cpu_does_not():
     cpu, gpu = (share_minutes(15, workload(20_000, 200, flops=f)) for f in (150e9, 20e12))
     assert [(bool(b.max_rows), bool(b.finetune_minutes)) for b in (cpu, gpu)] == [(1, 0), (0, 1)]

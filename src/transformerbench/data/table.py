@@ -247,7 +247,7 @@ class SourceTable:
             elif self.grid.columns:  # a record without values is a row, unlike an empty line
                 self.empty_records += 1
                 self._empty.append(number)
-            elif len(cells) > 1:
+            elif cells:
                 self._empty.append(number)
 
     def _take_header(self, reading: ReadOptions, ending: str) -> list[str]:

@@ -210,7 +210,7 @@ def fetch_models(due: list[Job]) -> None:
         pin.fetch(weights)
     for pin in (pin for job in due for pin in job.spec.candidates.values() if not pin.finalist):
         with suppress(UserError, OSError):  # the job goes on without it, and says so
-            pin.fetch(weights=True)
+            pin.for_task("embeddings").fetch(weights=True)
 
 
 def environment_of(root: Path, launch: Launch) -> Path:

@@ -188,6 +188,8 @@ def _waits(spec: Spec) -> list[Path]:
 
 def _provisional(result: BaseModel, machine: Machine, first: TelemetrySample) -> Message | None:
     """Running out of memory would happen again only if other programs did not hold much of it."""
+    if own := getattr(result, "provisional", None):
+        return str(own)
     reasons = [each.reason for each in _outcomes(result) if each.status == "out_of_memory"]
     if reasons and getattr(result, "other_gpu_processes", None):
         return "it ran out of memory while other programs used the GPU"

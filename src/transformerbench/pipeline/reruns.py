@@ -61,7 +61,8 @@ def _check_files(job: Job, checksums: Checksums) -> Rerun | None:
     if damaged := checksums.damaged(job.record):
         return Rerun(f"{damaged[0]} is damaged", damaged=tuple(damaged), same_output=True)
     for path in written_files(job.record, stored):
-        if not path.exists() and not _beside(job, path).name.endswith(MAY_BE_MISSING):
+        spared = _beside(job, path).name.endswith(MAY_BE_MISSING) and not job.step.publishes
+        if not (path.exists() or spared):
             return Rerun(f"{path} is gone")
     return Rerun(stored.provisional) if stored.provisional else None
 

@@ -112,7 +112,7 @@ def grid_cells(job: Job) -> int:
 
 def model_size(job: Job) -> ModelSize:
     """Of its model or, if it has none, of the largest that it chooses among or reads from."""
-    pins = _own_models(job) or [other.spec.model for _, other in job.reads if other.spec.model]
+    pins = _own_models(job) or [pin for _, other in job.reads for pin in _own_models(other)]
     return max(map(size_of, pins), key=lambda size: size.layers, default=ModelSize(0, 0, 0))
 
 

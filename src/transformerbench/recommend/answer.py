@@ -17,6 +17,7 @@ from transformerbench.recommend.choices import (
 )
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
+from transformerbench.recommend.training_claim import on_training
 from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
 from transformerbench.reporting.tables import SectionResult, TableRow, table_of
@@ -165,7 +166,7 @@ def _answer(
         answer.meets_requirements = not chosen.misses
         answer.claims.append(claims.on_requirements(choices, checked, manifest))
     if training:
-        answer.claims.append(claims.on_training(training, evidence, manifest))
+        answer.claims.append(on_training(training, evidence, manifest))
     elif evidence.configurations:  # fine-tuning was tried, and every configuration failed
         answer.meets_requirements = False if required else None
         text = "No configuration has a score, so the accuracy is unknown."

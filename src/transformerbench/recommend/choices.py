@@ -120,8 +120,10 @@ def _trained_choices(
         own = [row for row in timed if where(row) == where(same[0])]
         for training in same:
             # Only fine-tuned folds are scored as served.
-            checked = {} if isinstance(training, ScoredLinear) else scores
-            safe = [row for row in own if _is_safe(row, checked.get(row.output_key))]
+            checked, possible = scores, own
+            if isinstance(training, ScoredLinear):
+                checked, possible = {}, [row for row in own if not row.max_length]
+            safe = [row for row in possible if _is_safe(row, checked.get(row.output_key))]
             if not safe:
                 choices.append(Choice(training, None))
             for serving in safe:

@@ -3,23 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from transformerbench.measure.statistics import Estimate, paired_speedup, verdict
-from transformerbench.models.classifiers.records import TFIDF
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
 from transformerbench.recommend.accuracy import (
     TIE,
-    VERDICT_WORDS,
-    AccuracyTest,
-    against_the_best,
-    paired_lead,
 )
 from transformerbench.recommend.choices import LIMITS, Choice, Requirements
 from transformerbench.recommend.evidence import Evidence, ProfileVerdict, only
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow, where
+from transformerbench.recommend.inference_rows import InferenceRow, TimedRow, where
 from transformerbench.recommend.training_rows import (
     PooledScores,
-    ScoredBaseline,
     ScoredConfiguration,
     ScoredLinear,
 )
@@ -34,7 +28,6 @@ from transformerbench.reporting.wording import (
     signed,
 )
 
-SUSPICIOUS_ACCURACY = 0.99  # it suggests that the label is in the text
 SPEED_WORDS = {
     "faster": "",
     "slower": "",
@@ -105,107 +98,12 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
     return Claim(topic="Requirements", text=text, evidence="choices", warnings=warnings)
 
 
-def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest) -> Claim:
-    text = (
-        f"{row.model} on {_place(row, manifest)} ({training_words(row)}): {percent(row.accuracy)} "
-        f"accuracy ({percent(row.accuracy_low)} to {percent(row.accuracy_high)}) and macro F1 "
-        f"{figure(row.f1)} on held-out rows, from {counted(row.train_rows, 'row')} per fold. "
-        f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
-    )
-    others = [
-        other
-        for other in only(ScoredConfiguration, evidence.configurations)
-        if other is not row and other.machine == row.machine
-    ]
-    others += [other for other in evidence.linear if other is not row]
-    plain_settings = row.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
-    for plain in others:
-        if where(plain) == where(row) and plain.settings == plain_settings:
-            ours, theirs = ([fold.train_seconds for fold in r.by_fold] for r in (row, plain))
-            text += f" It trains {_as_fast(paired_speedup(ours, theirs), 'the stock Trainer')}."
-    baselines = only(ScoredBaseline, evidence.baselines)
-    if any(other.method == "tfidf" for other in evidence.linear):  # then it is among the others
-        baselines = [baseline for baseline in baselines if baseline.floor != TFIDF]
-    if best_rival := _best_rival(row, others, baselines):
-        rival, test = best_rival
-        text += (
-            f" It {VERDICT_WORDS[test.verdict]} {rival.model} ({training_words(rival)}), at "
-            f"{score_words(rival)}."
-        )
-    if row.method == "frozen" or any(other.method == "frozen" for other in others):
-        text += _fine_tuning_gain([row, *others])
-    warnings = [
-        *_data_warnings(row, evidence, manifest),
-        *_missing(evidence.configurations, "configuration"),
-        *_training_warnings(row, baselines, manifest, has_rivals=bool(best_rival)),
-    ]
-    if isinstance(row, ScoredLinear):
-        return Claim(topic="Train", text=text, evidence="choices", warnings=warnings)
-    return Claim(
-        topic="Train", text=text, evidence="finetune", machine=row.machine, warnings=warnings
-    )
-
-
 def score_words(row: PooledScores) -> str:
     return percent(row.accuracy) if row.metric == "accuracy" else f"macro F1 {figure(row.f1)}"
 
 
 def points(lead: float, low: float, high: float) -> str:
     return f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
-
-
-def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
-    """The best fine-tuned model against the same encoder frozen, or else the best frozen one."""
-    rows = sorted(rows, key=lambda row: -getattr(row, row.metric))
-    if not (tuned := next((row for row in rows if row.method == "fine-tuned"), None)):
-        return ""
-    frozen = [row for row in rows if row.method == "frozen"]
-    plain = next((row for row in frozen if row.model == tuned.model), frozen[0])
-    lead, low, high, _ = paired_lead(tuned, plain, tuned.metric)
-    return (
-        f" Fine-tuning {tuned.model} gives {points(lead, low, high)} of "
-        f"{METRIC_WORDS[tuned.metric]} over {plain.model} frozen."
-    )
-
-
-def _best_rival(
-    row: ScoredConfiguration, others: list[ScoredConfiguration], baselines: list[ScoredBaseline]
-) -> tuple[ScoredConfiguration, AccuracyTest] | None:
-    # The baselines are tested too, so that p is corrected as it is in finetune_tests.csv.
-    tests = against_the_best(row, [*others, *baselines], row.metric)
-    rivals = [pair for pair in zip(others, tests, strict=False) if pair[0].recipe != row.recipe]
-    return max(rivals, key=lambda pair: getattr(pair[0], row.metric), default=None)
-
-
-def _training_warnings(
-    row: ScoredConfiguration, baselines: list[ScoredBaseline], manifest: Manifest, has_rivals: bool
-) -> Iterator[str]:
-    if any(model.random_weights and model.name == row.model for model in manifest.models):
-        yield "random weights"
-    if truncated := sum(fold.cut_rows or 0 for fold in row.by_fold):
-        share = truncated / sum(fold.train_rows for fold in row.by_fold)
-        yield f"its length limit truncates {percent(share)} of the rows"
-    if isinstance(row, ScoredLinear) and row.truncated_share:
-        yield f"its length limit truncates about {percent(row.truncated_share)} of the rows"
-    if row.used_rows < row.labelled_rows:
-        yield (
-            f"these are the scores of a sample of {row.used_rows:,} rows, and not of a model that "
-            f"is trained on all {row.labelled_rows:,}"
-        )
-    if row.collapsed:
-        yield "a fold collapsed to one class"
-    if row.diverged:
-        yield "a fold diverged"
-    if has_rivals:
-        yield "the score is a little optimistic, because the same folds chose it"
-    if baselines:
-        best = max(baselines, key=lambda baseline: getattr(baseline, row.metric))
-        if getattr(best, row.metric) >= getattr(row, row.metric):
-            yield f"the {best.floor} baseline reaches {score_words(best)} with no transformer"
-        if max(getattr(each, row.metric) for each in (best, row)) >= SUSPICIOUS_ACCURACY:
-            yield "a score this high may be leakage: check that the label is not in the text"
-    if any(map(busy, row.by_fold)):
-        yield BUSY_WARNING
 
 
 def nothing_to_serve(machine: str | None) -> Claim:
@@ -231,16 +129,16 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     if own_head and timed_on.truncated_share != trained_on.truncated_share:
         warnings.append("timed with the recipe's length limit, which the classifier does not have")
     if not chosen.training:  # otherwise the claim on training has named the model and its data
-        text = f"{row.model} on {_place(row, manifest)} with {text}"
-        warnings += _data_warnings(row, evidence, manifest)
+        text = f"{row.model} on {place(row, manifest)} with {text}"
+        warnings += data_warnings(row, evidence, manifest)
         here = [
             r for r in timed if r.eligible and (r.machine, r.device) == (row.machine, row.device)
         ]
         if lead := speed.lead_of(row, here):
             gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
-            text += f" It runs {_as_fast(gain, lead.baseline)}."
+            text += f" It runs {as_fast(gain, lead.baseline)}."
             warnings.append("chosen by speed alone")
-    warnings += [*_missing(evidence.inference, "setting"), *_timing_warnings(row)]
+    warnings += [*missing(evidence.inference, "setting"), *_timing_warnings(row)]
     return Claim(
         topic="Serve", text=text, evidence="inference", machine=row.machine, warnings=warnings
     )
@@ -266,7 +164,7 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
         text += ", which is the plain padded loop"
     elif baseline:
         gain = paired_speedup(row.medians, baseline.medians)
-        text += f", or {_as_fast(gain, 'the plain padded loop')}"
+        text += f", or {as_fast(gain, 'the plain padded loop')}"
     if row.agreement is not None:
         text += f", at {speed.agreement_words(row)}"
     text += f". All {counted(row.file_rows, 'row')} take an estimated {duration(row.file_seconds)}."
@@ -339,16 +237,16 @@ def on_the_bottleneck(chosen: Choice, profiles: list[ProfileVerdict]) -> Claim |
     )
 
 
-def _place(row: JobRow, manifest: Manifest) -> str:
+def place(row: JobRow, manifest: Manifest) -> str:
     return f"{row.machine} ({row.device})" if manifest.named else str(row.device)
 
 
-def _as_fast(gain: Estimate, baseline: str) -> str:
+def as_fast(gain: Estimate, baseline: str) -> str:
     times = f"{figure(gain.value)} times{interval(gain.low, gain.high)}"
     return f"{times} as fast as {baseline}{SPEED_WORDS[verdict(gain)]}"
 
 
-def _data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
+def data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
     if row.dataset in manifest.synthetic_datasets:
         yield "synthetic data"
     task = row.task if isinstance(row, TimedRow) else ""
@@ -360,6 +258,6 @@ def _data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Itera
         yield f"the model's length limit truncates {percent(share)} of rows"
 
 
-def _missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:
+def missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:
     if count := sum(row.status != "ok" for row in rows):
         yield f"no result for {counted(count, noun)}"

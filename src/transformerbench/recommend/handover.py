@@ -136,7 +136,7 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
         curve = each.curve if isinstance(each, ScoredLinear) else []
         handover.rows += (CurveRow.of(each, point) for point in (*curve, each))
     if curved:
-        best = max(curved, key=lambda each: (each is row, getattr(each, each.metric)))
+        best = max(curved, key=lambda each: (each is row, each.merit))
         handover.claims.append(_on_more_labels(best, is_winner=best is row))
     if handover.folder and exported:
         handover.claims.append(_on_use(handover.folder, exported, row))

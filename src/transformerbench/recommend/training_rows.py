@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.measure.ranking import Merit
 from transformerbench.models.classifiers.records import Method, Speed
 from transformerbench.reporting.tables import JobRow, TableRow, hidden
 
@@ -170,6 +171,10 @@ class PooledScores(PooledColumns):
     accuracy_low: float
     accuracy_high: float
 
+    @property
+    def merit(self) -> Merit:
+        return Merit(self.learned, getattr(self, self.metric))
+
 
 @dataclass(kw_only=True)
 class ConfigurationRow(PooledColumns, TrainingRow):
@@ -183,6 +188,7 @@ class ConfigurationRow(PooledColumns, TrainingRow):
     peak_mib: float | None = None
     gpu_energy_j: float | None = None
     cpu_energy_j: float | None = None
+    best: bool = False
     efficient: bool | None = None
     engine_chosen: str | None = None
     collapsed: bool | None = None

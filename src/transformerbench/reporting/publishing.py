@@ -15,6 +15,8 @@ def publish_models(aggregated: Aggregated) -> None:
     for entry in aggregated.manifest.entries:
         if not (entry.publishes and entry.dataset):
             continue
+        if entry.left_out or not entry.record.exists():  # a job failed, so nothing is decided
+            continue
         source, folder = entry.record.with_suffix(files.MODEL), files.model_folder(entry.dataset)
         wanted = entry.dataset in saved
         if wanted and (_holds(folder, source) or not source.exists()):

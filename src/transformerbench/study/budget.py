@@ -75,7 +75,8 @@ class Budget:
     # The `--minutes` that would also allow these.
     minutes_for_all_rows: int
     minutes_for_finetuning: int
-    too_short: bool  # even the least that gives an answer may take longer
+    overrun_minutes: int | None  # what it will take, if even the least needs longer than it has
+    rare_class_overruns: bool  # that is because each fold needs a row of the rarest class
 
 
 def cpu_flops_per_s() -> float:
@@ -97,7 +98,7 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
     left = 60 * minutes * (1 - SPARE_SHARE) - fixed
     if times_engines := left > 6 * INFERENCE_SECONDS:
         left, fixed = left - INFERENCE_SECONDS, fixed + INFERENCE_SECONDS
-    rows = _affordable_rows(work, folds, left)
+    rows, sampled_folds = _affordable_rows(work, folds, left), folds
     holdout = _holdout_is_precise(work, rows, folds)
     fits = 1 if holdout else folds
     baselines = 2 * fits * work.tfidf_seconds(rows)  # with their learning curve
@@ -121,6 +122,8 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
         total = fixed + seconds + INFERENCE_SECONDS * (not times_engines)
         return max(math.floor(minutes) + 1, math.ceil(total / 60 / (1 - SPARE_SHARE)))
 
+    least = max(LEAST_SCREEN_SECONDS, _least_seconds(work, rows, sampled_folds, TINY))
+    overrun = math.ceil((fixed - baselines + least) / 60)
     whole_screen = with_test * _screening_seconds(work, rows, fits)
     return Budget(
         folds=folds,
@@ -133,7 +136,8 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
         explains=explains,
         minutes_for_all_rows=minutes_for(_least_seconds(work, work.rows, folds, TINY) / 0.7),
         minutes_for_finetuning=minutes_for(whole_screen + _tuning(work, rows, min(folds, fewest))),
-        too_short=left < LEAST_SCREEN_SECONDS,
+        overrun_minutes=overrun if overrun > minutes else None,
+        rare_class_overruns=rows == min(work.rows, _fewest_rows(work, sampled_folds)),
     )
 
 
@@ -153,12 +157,15 @@ def _affordable_rows(work: Workload, folds: int, seconds: float) -> int:
     """All rows if any encoder gets through them, and else a sample that leaves a choice of two."""
     if _least_seconds(work, work.rows, folds, TINY) <= 0.7 * seconds:
         return work.rows
-    # The sample keeps the classes in proportion, and each fold needs a row of the rarest.
-    least = math.ceil(folds * work.rows / min(size.rows for size in work.classes.values()))
     rows = work.rows
     while rows > 200 and _least_seconds(work, rows, folds, SMALL) > 0.55 * seconds:
         rows = int(float(f"{0.9 * rows:.2g}"))
-    return min(work.rows, max(rows, least))
+    return min(work.rows, max(rows, _fewest_rows(work, folds)))
+
+
+def _fewest_rows(work: Workload, folds: int) -> int:
+    """The sample keeps the classes in proportion, and each fold needs a row of the rarest."""
+    return math.ceil(folds * work.rows / min(size.rows for size in work.classes.values()))
 
 
 def _screening_seconds(work: Workload, rows: int, fits: int) -> float:

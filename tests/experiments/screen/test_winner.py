@@ -12,13 +12,14 @@ from sentence_transformers import SentenceTransformer
 from transformers import pipeline
 
 from classifiers import answer_of, long_or_short, project_on
-from project import REPORT
+from project import REPORT, planned
 from recipes import dense, save_recipe
 from tiny import DEVICES, labelled_rows, read_csv, save_table, shared
 from transformerbench.api import Runner, UserError
 from transformerbench.cli.main import main
 from transformerbench.experiments.screen import config
 from transformerbench.models.source import ModelPin
+from transformerbench.pipeline.dispatch import Launch, fetch_models
 from transformerbench.pipeline.files import model_folder
 from transformerbench.study import lock
 from transformerbench.study.encoders import Encoder
@@ -122,6 +123,28 @@ def test_a_winner_that_was_moved_away_is_copied_again(project):
     saved(project).rename(project.top / "deployed")
     assert project.execute() == {"aggregate: tables and findings"}
     assert Runner(saved(project), device="cpu").labels == ["long", "short"]
+
+
+def test_a_failed_job_leaves_the_earlier_winner_and_says_so(project):
+    (project.folder / "gpt2" / "model.safetensors").write_bytes(b"damaged")
+    others = {"screen": {"folds": 3, "models": "bert"}, "inference": {"models": "gpt2"}}
+    project.study(**project.given | others | {"models": ["bert", "gpt2"]})
+    project.execute(fails=True)
+    assert answer_of(project)["saved_model"] is None
+    assert (
+        "still holds the winner of an earlier run" in (project.results / "summary.json").read_text()
+    )
+    assert Runner(project.results / "models" / "d", device="cpu").labels == ["long", "short"]
+
+
+def test_a_frozen_encoder_is_never_served_with_shorter_rows_than_it_was_scored_on(project):
+    inference = {"engines": "packed", "max_lengths": [4], "max_rows": 8, "repeats": 1}
+    project.study(**project.given | {"inference": inference})
+    project.execute()
+    assert "max_length" not in answer_of(project)["code"]
+    assert "export: d (cpu)" not in project.due()
+    shutil.rmtree(next(project.results.glob("runs/*/export/*.model")))
+    assert "export: d (cpu)" in project.due()
 
 
 def test_shuffled_labels_give_nothing_was_learned_and_take_the_old_model_away(project):
@@ -247,6 +270,32 @@ def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch
     summary = json.loads((project.results / "summary.json").read_text())
     assert sum("could not be downloaded" in each["text"] for each in summary["warnings"]) == 2
     assert (summary["complete"], answer_of(project)["model"]) == (True, "here")
+    del curated[0]
+    project.execute()
+    assert answer_of(project)["model"] == "TF-IDF"
+    assert "no encoder could be downloaded" in project.explained()
+
+
+def test_a_cluster_gets_each_candidates_recipe_and_every_machine_the_finalist(project, monkeypatch):
+    shutil.rmtree(project.folder / "gpt2")
+    save_recipe(project.folder / "gpt2")
+    machines = [{"name": "small"}, {"name": "large", "device": "cuda"}]
+    inference = {"from_screen": 1}
+    project.study(
+        **project.given | {"models": "gpt2", "machines": machines, "inference": inference}
+    )
+    monkeypatch.chdir(project.folder)
+    jobs, fetched = list(planned(Launch(cluster=True)).plan.jobs.values()), []
+    monkeypatch.setattr(ModelPin, "fetch", lambda pin, weights: fetched.append(pin.follows_recipe))
+    fetch_models(jobs)
+    assert fetched == [True]
+    timed = [(job.step.name, job.spec.target.machine) for job in jobs if job.spec.target]
+    assert timed == [
+        ("screen", "large"),
+        ("inference", "small"),
+        ("inference", "large"),
+        ("export", "large"),
+    ]
 
 
 @pytest.mark.parametrize("name", ["../x", "a/b", "..", ".hidden", "-rf", "$(x)", "a\nb", "好" * 99])

@@ -80,13 +80,13 @@ def analyse(manifest: Manifest) -> SectionResult:
     result = SectionResult()
     tests, cells, by_class = [], [], []
     for scored in grouped(only(ScoredConfiguration, configurations), lambda row: row.dataset):
-        best = max(scored, key=lambda row: row.accuracy)
+        best = next(row for row in scored if row.best)
         own_baselines = [b for b in only(ScoredBaseline, baselines) if b.dataset == best.dataset]
         rivals = [row for row in scored if row is not best]
-        own_tests = against_the_best(best, [*rivals, *own_baselines])
+        own_tests = against_the_best(best, [*rivals, *own_baselines], best.metric)
         own_published = [row for row in published if row.dataset == best.dataset]
         result.findings += findings.findings(scored, own_baselines, own_tests, own_published)
-        tests += own_tests
+        tests += against_the_best(best, [*rivals, *own_baselines])
         cells += [cell for row in scored for cell in confusion(row)]
         by_class += [score for row in scored for score in class_scores(row)]
     result.findings += [_saved_finding(row, manifest) for row in saved if row.status == "ok"]

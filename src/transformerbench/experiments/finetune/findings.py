@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from transformerbench.experiments.finetune.folds import PublishedRow
 from transformerbench.pipeline.manifest import grid_words
 from transformerbench.recommend.accuracy import VERDICT_WORDS, AccuracyTest
+from transformerbench.recommend.claims import score_words
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.training_rows import (
     FoldRow,
@@ -30,8 +31,8 @@ def findings(
     tests: Sequence[AccuracyTest],
     published: Sequence[PublishedRow],
 ) -> Iterator[str]:
-    """The findings on one dataset. `tests` compare its most accurate configuration."""
-    best = max(scored, key=lambda row: row.accuracy)
+    """The findings on one dataset. `tests` compare its best configuration, by the metric."""
+    best = next(row for row in scored if row.best)
     folds = f"Each of {best.folds} folds" if best.folds != 1 else "One hold-out split"
     text = (
         f"Fine-tuned on {best.dataset}, {named(best)} reached {percent(best.accuracy)} accuracy "
@@ -46,9 +47,9 @@ def findings(
         )
     verdicts = {test.against_floor: test.verdict for test in tests}
     for same in grouped(baselines, lambda baseline: verdicts[baseline.floor]):
-        names = listing(f"the {b.floor} baseline ({percent(b.accuracy)})" for b in same)
+        names = listing(f"the {b.floor} baseline ({score_words(b)})" for b in same)
         text += f" On the same folds it {VERDICT_WORDS[verdicts[same[0].floor]]} {names}."
-    if higher := [baseline.floor for baseline in baselines if baseline.accuracy > best.accuracy]:
+    if higher := [b.floor for b in baselines if b.merit.score > best.merit.score]:
         text += f" It scored below the {listing(higher)} baseline, which costs next to nothing."
     if best.folds == 2:
         text += " A test over two folds can show almost nothing, so use five."

@@ -150,6 +150,7 @@ def by_configuration(folds: list[FoldRow]) -> list[list[FoldRow]]:
 def configuration_rows(folds: list[FoldRow], manifest: Manifest) -> list[ConfigurationRow]:
     rows = [_configuration_row(same, manifest) for same in by_configuration(folds)]
     for scored in grouped(only(ScoredConfiguration, rows), lambda row: row.dataset):
+        max(scored, key=lambda row: row.merit).best = True
         best = -1.0
         for row in sorted(scored, key=lambda row: (row.train_seconds, -row.accuracy)):
             row.efficient = row.accuracy > best and not (row.collapsed or row.diverged)

@@ -13,6 +13,7 @@ from transformerbench.models.classifiers.records import (
     Screened,
     ScreenedModel,
 )
+from transformerbench.pipeline.files import model_folder
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.recommend.claims import score_words
 from transformerbench.recommend.evidence import ExportRow
@@ -159,7 +160,9 @@ def _findings(dataset: str, job: Screened, frozen: list[ScoredLinear]) -> Iterat
 
 def analyse_exports(manifest: Manifest) -> SectionResult:
     rows, warnings = [], []
-    for _, shared, job in job_results(manifest, "export", Exported):
+    for entry, shared, job in job_results(manifest, "export", Exported):
+        if not job and entry.dataset and (folder := model_folder(entry.dataset)).exists():
+            warnings.append(f"{folder} still holds the winner of an earlier run.")
         row = ExportRow.of(shared, job or {})
         if job and job.status == "ok":
             row.result = job

@@ -21,6 +21,7 @@ from transformerbench.study.datasets import DatasetSettings
 
 FITTERS = ("numpy", "safetensors", "scikit-learn", "scipy", "threadpoolctl")
 LIBRARIES = (*MODEL_LIBRARIES, *FITTERS, "sentencepiece", "tokenizers")
+TEST_SHARE = 0.3  # the size of a test file is not in the plan, so this is assumed
 FINISHING_SHARE = 0.5  # of the candidates' rows, since some are dropped on a sample
 
 
@@ -38,12 +39,15 @@ def _screening_cost(job: Job) -> Cost:
 
 
 def _export_cost(job: Job) -> Cost:
-    cost, text = model_cost(job, 2, 10), text_cost(job, copies=20)
-    return Cost(
-        cost.seconds + text.seconds,
-        cost.memory_mb + text.memory_mb,
-        8 * model_size(job).parameters,
-    )
+    """Should the largest encoder win, it embeds what the screen left out, and any test file."""
+    settings, size = job.spec.settings, model_size(job)
+    sample = min(job.rows, settings["splitting"]["max_rows"] or job.rows)
+    rows = 0.0 if settings["time_limited"] else job.rows - sample
+    rows += TEST_SHARE * job.rows * ("test" in job.spec.inputs)
+    cost = model_cost(job, 3, rows * job.row_tokens(settings["max_length"]) * token_seconds(job))
+    text, vectors_mb = text_cost(job, copies=20), 4 * job.rows * size.width / 1e6
+    memory_mb = cost.memory_mb + text.memory_mb + 3 * vectors_mb
+    return Cost(cost.seconds + text.seconds, memory_mb, 8 * size.parameters)
 
 
 BASELINES = Step(

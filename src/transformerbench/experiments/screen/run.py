@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from transformerbench.data.corpus import Corpus
 from transformerbench.data.splits import stratified_order
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 from transformerbench.experiments.screen.candidate import Candidate, Problem
 from transformerbench.experiments.screen.selection import Selection
 from transformerbench.experiments.screen.vectors import Encoder, Vectors
@@ -30,6 +30,7 @@ class _Embedder:
         self._seconds = 60 * (spec.settings["minutes"] or math.inf)
         self._end = time.monotonic() + self._seconds
         self.candidates: list[Candidate] = []
+        self.downloads_failed = False
 
     def seconds_left(self) -> float:
         return self._end - time.monotonic()
@@ -53,7 +54,9 @@ class _Embedder:
             folder = pin.fetch(weights=True)
         except Exception as error:  # the hub's client has changed its HTTP library, and its errors
             cause = str(error) if isinstance(error, UserError) else type(error).__name__
-            result.status, result.reason = "skipped", f"it could not be downloaded ({cause})"
+            result.status = "skipped"
+            result.reason = f"it could not be downloaded ({cause}); --forcerun screen tries again"
+            self.downloads_failed = True
             return None
         finally:
             self._end += time.monotonic() - start
@@ -91,7 +94,11 @@ def screen(spec: Spec, progress: Progress) -> Screened:
             for name in settings["order"]
         ]
         ranked = Selection(problem, embedder.candidates, embedder, embedder.seconds_left).run()
+    # Trying again costs all that follows the screen, so it is automatic only if none ran.
+    has_none = embedder.downloads_failed and not any(each.result.folds for each in ranked)
+    why: Message = "no encoder could be downloaded"
     return Screened(
+        provisional=why if has_none else None,
         classes=corpus.classes,
         rows=len(rows),
         labelled_rows=len(corpus.labelled),

@@ -79,6 +79,7 @@ class Screened(BaseModel):
     rows: int  # in all folds together
     labelled_rows: int
     models: list[ScreenedModel]  # the best first
+    provisional: str | None = None  # why the next run should try again
 
     def finalist(self, rank: int, most_epoch_seconds: float | None) -> ScreenedModel | None:
         """If too few train in time, the quickest of the others follow."""
