@@ -87,8 +87,8 @@ def test_a_model_of_a_file_without_a_header_reads_the_first_row_too(here):
 
 
 def test_an_empty_cell_of_a_single_column_keeps_its_row(table):
-    table.write_text('text\nw1 w1\n""\nw0 w0\n\n')
-    assert [row["predicted"] for row in predicted(table)] == ["yes", "", "no"]
+    table.write_text('message\nw1 w1\n""\nw0 w0\n\n')
+    assert [row["predicted"] for row in predicted(table, "--header", "true")] == ["yes", "", "no"]
 
 
 def test_an_embedding_model_gives_a_vector_for_each_row(table, models):

@@ -66,6 +66,6 @@ def test_calibration_finds_how_overconfident_a_model_is():
     assert (found.slope, found.intercept) == pytest.approx((0.5, -0.3), abs=0.05)
 
 
-def test_a_few_right_rows_give_no_certainty():
+def test_without_errors_to_learn_from_the_probability_stays_as_it_is():
     found = fit_calibration([0.6, 1.0] * 4, [1] * 8)
-    assert calibrated(found, [0.6, 1.0]) == pytest.approx([0.9, 0.9], abs=1e-3)
+    assert calibrated(found, [0.6, 1.0]) == pytest.approx([0.6, 1.0], abs=1e-3)

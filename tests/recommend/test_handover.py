@@ -47,10 +47,10 @@ def test_the_threshold_answers_the_most_rows_that_reach_the_target(run, target, 
     assert ("No threshold" in claims["Unsure rows"]) == (not coverage)
 
 
-def test_the_surest_disagreements_come_first_among_the_suspects(run):
+def test_only_disagreements_of_the_usual_confidence_are_suspects(run):
     tables, _, _ = answered(run)
     suspects = tables["mislabelled"]
-    assert [row["row"] for row in suspects] == [*range(1, 9), *range(801, 813)]
+    assert [row["row"] for row in suspects] == [*range(1, 9)]
     assert [suspects[3][key] for key in ("label", "predicted", "text")] == [
         *("y", "x", "the fourth text")
     ]
@@ -73,7 +73,8 @@ def test_tfidf_is_a_choice_with_its_own_time_and_scores_by_class(run):
     known = {"accuracy": 0.92, "seconds": 2 * 1800 / 800 + 2, "cost": 6.5, "latency_ms": 0.5}
     assert {key: answer.values[key] for key in known} == pytest.approx(known)
     assert answer.verdict == (
-        "Use TF-IDF with logistic regression, which is right on 92.0% of held-out rows."
+        "Use TF-IDF with logistic regression, which is right on 92.0% of held-out rows, against "
+        "50.0% for always answering 'x'."
     )
     assert [(row["label"], row["rows"], row["recall"]) for row in tables["winner_classes"]] == [
         ("x", 500, 0.92),
@@ -94,3 +95,21 @@ def test_imbalanced_classes_are_ranked_by_f1_unless_the_study_says_otherwise(run
     assert [row["model"] for row in tables["choices"]] == [
         *sorted(["finds", "misses"], key=winner.__ne__)
     ]
+
+
+def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
+    truth, predicted = [0] * 950 + [1] * 50, [0] * 985 + [1] * 15
+    rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
+    missing = LinearFold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
+    speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
+    record = Baselines(
+        classes=["ok", "bad"], folds={"TF-IDF": [missing]}, texts={}, labelled_rows=9, speed=speed
+    )
+    run.add("floors", record, None, device=None)
+    run.study = {"target_accuracy": 0.96}
+    assert run.finish()["mislabelled"] == []
+    (answer,) = run.aggregated.summary.answers
+    assert "96.5% of held-out rows (macro F1 0.722), against 95.0%" in answer.verdict
+    warnings = {claim.topic: claim.warnings for claim in answer.claims}
+    assert warnings["Train"][0] == "it finds only 30.0% of the rows of 'bad'"
+    assert "only 30.0% of the answered rows of 'bad'" in warnings["Unsure rows"][0]

@@ -187,17 +187,18 @@ def _about_the_plan(budget: Budget, minutes: float, prepared: Prepared) -> Itera
     rows = f"a sample of {budget.max_rows:,} rows" if budget.max_rows else "all labelled rows"
     split = "one hold-out split" if budget.holdout else f"{budget.folds} folds"
     tuning = ", and fine-tunes one of them" if budget.finetune_minutes else ""
-    time = f"about {budget.overrun_minutes}" if budget.overrun_minutes else f"{minutes:g}"
-    yield f"In {time} minutes it scores TF-IDF and frozen encoders{tuning}: {rows}, {split}."
+    asked = f"{minutes:g} minute{'s' * (minutes != 1)}"
+    time = f"about {budget.overrun_minutes} minutes" if budget.overrun_minutes else asked
+    yield f"In {time} it scores TF-IDF and frozen encoders{tuning}: {rows}, {split}."
     rarest = min(prepared.labels, key=prepared.labels.__getitem__)
     if budget.overrun_minutes and budget.rare_class_overruns:
         yield (
-            f"That is over the {minutes:g} minutes, because each fold needs a row of the class "
+            f"That is over {asked}, because each fold needs a row of the class "
             f"{rarest!r}, which has only {prepared.labels[rarest]:,}. Merge or remove it to allow "
             "a smaller sample."
         )
     elif budget.overrun_minutes:
-        yield f"That is over the {minutes:g} minutes, but it is the least that gives an answer."
+        yield f"That is over {asked}, but it is the least that gives an answer."
     more = []
     if budget.max_rows:
         more.append(f"--minutes {budget.minutes_for_all_rows} would use all the rows")

@@ -71,6 +71,8 @@ def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool
         notes.append(
             f"The input's own {' and '.join(added)} are kept, with input_ before the name."
         )
+    if any("`" in note for note in notes):
+        notes.append("Give such a key as an option here, as in --no-header or --encoding cp1252.")
     print(printable("\n".join([f"Wrote {counted(counts.rows, 'row')} to {output}.", *notes])))
 
 
@@ -114,6 +116,8 @@ def _as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:
 def _text_maker(
     table: SourceTable, reading: ReadOptions, trained: Columns
 ) -> Callable[[list[str]], Text]:
+    if len(table.columns) == 1 and reading.text is trained.text and len(trained.text or []) == 1:
+        reading = replace(reading, text=table.columns)  # whatever it is called
     try:
         if reading.text or not trained.whole_row:
             return text_maker(table, reading, row_positions(table, reading))
@@ -200,5 +204,5 @@ def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[s
     if escaped:
         yield (
             f"{counted(escaped, 'cell')} got a leading apostrophe, so that a spreadsheet shows "
-            "them as text. A .jsonl or .parquet file keeps every cell as it is."
+            "them as text. A .jsonl or .parquet file gets no apostrophes."
         )

@@ -2,7 +2,7 @@
 
 import re
 
-FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)[-=+@\t\r]")  # a label such as -1 is none
+FORMULA = re.compile(r"(?![-+]\d+([.,]\d+)*\Z)[-=+@\t\r]")  # a number such as -1 is none
 
 
 def as_text(cell: str) -> str:

@@ -111,6 +111,8 @@ def write_text(path: Path, text: str) -> None:
 
 def put_model(scratch: Path, folder: Path) -> None:
     """An earlier model is kept, since it may be deployed, or hold a user's own files."""
+    for path in scratch.rglob("*.safetensors"):  # that library lets only the owner read them
+        path.chmod(scratch.stat().st_mode & 0o666)
     if folder.exists():
         folder.rename(folder.with_suffix(f".replaced-{time.time_ns()}{MODEL}"))
     scratch.rename(folder)

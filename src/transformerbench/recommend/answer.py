@@ -109,13 +109,7 @@ def _hand_over(
     found = handover.hand_over(chosen, evidence, manifest)
     answer.verdict, answer.saved_model = verdict(chosen, found.test), found.folder
     answer.claims += found.claims
-    if found.folder:
-        prepared = (
-            e for e in manifest.entries if (e.step, e.dataset) == ("prepare", answer.dataset)
-        )
-        paired = any("text_pair" in entry.settings.get("reading", {}) for entry in prepared)
-        own_code = any(note.remote_code for note in manifest.models if note.name == answer.model)
-        answer.code = handover.saved_model_code(found.folder, chosen, paired, own_code)
+    answer.code = found.code
     return found.rows
 
 

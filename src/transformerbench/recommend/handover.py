@@ -7,9 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from transformerbench.data.examples import Text
 from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.statistics import wilson
-from transformerbench.models.classifiers.records import Exported, TestPredictions, Winner
+from transformerbench.models.classifiers.records import (
+    Calibration,
+    Exported,
+    TestPredictions,
+    Winner,
+)
 from transformerbench.pipeline.files import model_folder
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Claim
@@ -18,6 +24,7 @@ from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.claims import METRIC_WORDS, points
 from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.scores import ScoresOfClass, by_class, metrics
+from transformerbench.recommend.training_claim import cautions
 from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.unsure import Confidence, SuspectRow, ThresholdRow
 from transformerbench.reporting.tables import TableRow
@@ -25,6 +32,7 @@ from transformerbench.reporting.wording import counted, listing, percent
 from transformerbench.study.schema import Study
 
 SECTION = "classifier"
+LOW_CLASS_ACCURACY = 0.75
 SMALL_GAIN = 0.01  # from twice the labels
 
 
@@ -69,6 +77,7 @@ class TestScoreRow(_OfModel):
     threshold: float | None = None
     coverage: float | None = None
     answered_accuracy: float | None = None
+    majority_accuracy: float = math.nan
 
 
 TABLES: dict[str, type[TableRow]] = {
@@ -86,6 +95,7 @@ class Handover:
     claims: list[Claim] = field(default_factory=list)
     test: TestScoreRow | None = None
     folder: str | None = None
+    code: str | None = None
 
 
 def _confidence(row: ScoredConfiguration, manifest: Manifest) -> Confidence:
@@ -103,6 +113,8 @@ def winner_of(row: ScoredConfiguration, manifest: Manifest) -> Winner | None:
         **{key: getattr(row, key) for key in ("method", "model", "metric", "accuracy", "f1")},
         base=f"{note.source} at {note.revision}" if note else None,
         licence=note.licence if note else None,
+        majority_share=row.majority_share,
+        cautions=[*cautions(row), *_threshold_cautions(confidence)],
         train_rows=row.train_rows,
         held_out_rows=row.held_out_rows,
         calibration=confidence.calibration,
@@ -140,6 +152,8 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
         handover.claims.append(_on_more_labels(best, is_winner=best is row))
     if handover.folder and exported:
         handover.claims.append(_on_use(handover.folder, exported, row))
+        own_code = any(note.remote_code for note in manifest.models if note.name == row.model)
+        handover.code = _code(handover.folder, chosen, exported.example, own_code)
     return handover
 
 
@@ -155,6 +169,7 @@ def _test_row(row: ScoredConfiguration, exported: Exported, test: TestPrediction
         accuracy_without_overlap=None if seen.all() else float(right[~seen].mean()),
         unknown_label_rows=sum(label >= len(exported.classes) for label in test.truth),
         threshold=exported.winner.threshold,
+        majority_accuracy=test.truth.count(row.commonest) / len(right),
     )
     rows = effective_rows(right.tolist(), test.clusters)
     found.accuracy_low, found.accuracy_high = wilson(found.accuracy, rows)
@@ -206,13 +221,21 @@ def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
                 f" On the test file it answers {percent(test.coverage)}, and "
                 f"{percent(test.answered_accuracy)} of those are right."
             )
-    return Claim(topic="Unsure rows", text=text, evidence=SECTION)
+    warnings = list(_threshold_cautions(confidence))
+    return Claim(topic="Unsure rows", text=text, evidence=SECTION, warnings=warnings)
+
+
+def _threshold_cautions(confidence: Confidence) -> Iterator[str]:
+    if confidence.calibration == Calibration():
+        yield "the held-out rows have too few errors to calibrate the confidence"
+    if (least := confidence.least_right_class()) and least[1] < LOW_CLASS_ACCURACY:
+        yield f"only {percent(least[1])} of the answered rows of {least[0]!r} get that label"
 
 
 def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
     half = row.curve[-1]
     lead, low, high, _ = paired_lead(row, half, row.metric)
-    if high < SMALL_GAIN:
+    if min(high, 1 - row.merit.score) < SMALL_GAIN:
         finding = "More labels would add little"
     elif low > 0:
         finding = "More labels would help"
@@ -241,7 +264,7 @@ def predict_command(folder: str) -> str:
     return f"transformerbench predict {shlex.quote(folder)} new.csv -o labelled.csv"
 
 
-def saved_model_code(folder: str, chosen: Choice, paired: bool, remote_code: bool) -> str:
+def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
     """Python that runs the saved model as recommended. Every value is a literal."""
     options: dict[str, object] = {"trust_remote_code": remote_code}
     if serving := chosen.serving:
@@ -250,10 +273,9 @@ def saved_model_code(folder: str, chosen: Choice, paired: bool, remote_code: boo
     elif isinstance(chosen.training, ScoredLinear):
         options["engine"] = chosen.training.speed.engine
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]
-    texts = [("A text", "Its partner")] if paired else ["A first text", "A second text"]
     return (
         "from transformerbench.api import Runner\n\n"
         f"run = Runner({', '.join(arguments)})\n"
-        f"for label, confidence in run.predict({texts}):\n"
+        f"for label, confidence in run.predict({[example]}):\n"
         "    print(label, confidence)"
     )

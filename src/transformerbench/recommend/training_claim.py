@@ -25,6 +25,7 @@ from transformerbench.recommend.claims import (
 )
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
+from transformerbench.recommend.scores import by_class
 from transformerbench.recommend.training_rows import (
     ScoredBaseline,
     ScoredConfiguration,
@@ -39,6 +40,8 @@ from transformerbench.reporting.wording import (
 )
 
 SUSPICIOUS_ACCURACY = 0.99  # it suggests that the label is in the text
+LEAKAGE = "a score this high may be leakage: check that the label is not in the text"
+LOW_RECALL = 0.5
 
 
 def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest) -> Claim:
@@ -71,6 +74,7 @@ def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest
     if row.method == "frozen" or any(other.method == "frozen" for other in others):
         text += _fine_tuning_gain([row, *others])
     warnings = [
+        *cautions(row),
         *data_warnings(row, evidence, manifest),
         *missing(evidence.configurations, "configuration"),
         *_training_warnings(row, baselines, manifest, has_rivals=bool(best_rival)),
@@ -80,6 +84,16 @@ def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest
     return Claim(
         topic="Train", text=text, evidence="finetune", machine=row.machine, warnings=warnings
     )
+
+
+def cautions(row: ScoredConfiguration) -> Iterator[str]:
+    """What anyone who deploys it must know. The model card has these too."""
+    if row.merit.score >= SUSPICIOUS_ACCURACY:
+        yield LEAKAGE
+    scores = (each for each in by_class(row.truth, row.predicted, row.classes) if each.rows)
+    weakest = min(scores, key=lambda each: each.recall)
+    if row.learned and weakest.recall < LOW_RECALL:
+        yield f"it finds only {percent(weakest.recall)} of the rows of {weakest.label!r}"
 
 
 def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
@@ -130,7 +144,7 @@ def _training_warnings(
         best = max(baselines, key=lambda baseline: baseline.merit.score)
         if best.merit.score >= row.merit.score:
             yield f"the {best.floor} baseline reaches {score_words(best)} with no transformer"
-        if max(best.merit.score, row.merit.score) >= SUSPICIOUS_ACCURACY:
-            yield "a score this high may be leakage: check that the label is not in the text"
+        if best.merit.score >= SUSPICIOUS_ACCURACY > row.merit.score:
+            yield LEAKAGE
     if any(map(busy, row.by_fold)):
         yield BUSY_WARNING

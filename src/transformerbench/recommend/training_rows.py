@@ -1,5 +1,6 @@
 """The rows of the fine-tuning tables. `evidence` explains the subclasses for rows that are `ok`."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -170,6 +171,11 @@ class PooledScores(PooledColumns):
     f1: float
     accuracy_low: float
     accuracy_high: float
+
+    @property
+    def commonest(self) -> int:
+        """The majority class."""
+        return Counter(self.truth).most_common(1)[0][0]
 
     @property
     def merit(self) -> Merit:

@@ -11,6 +11,8 @@ from transformerbench.reporting.tables import TableRow
 
 DIGITS = 4  # of a threshold, so that it can be typed
 FEWEST_ANSWERED = 30  # an accuracy from fewer rows sets no threshold
+FEWEST_OF_CLASS = 10  # answered rows, from which a class is judged
+ROUNDING = 1e-9
 CURVE_POINTS = 100
 MOST_SUSPECTS = 200
 
@@ -73,10 +75,33 @@ class Confidence:
         kept = {each.threshold for each in by_percent.values()}
         return [each for each in self._all if each.chosen or each.threshold in kept]
 
-    def suspects(self, texts: dict[int, str]) -> list[SuspectRow]:
-        """The held-out rows that it gives another label, and more likely rightly than not."""
+    def least_right_class(self) -> tuple[str, float] | None:
+        """The class whose answered rows are right least often, and how often they are."""
         row = self._row
-        wrong = np.flatnonzero(np.logical_not(row.correct) & (self._values > 0.5))
+        if not self.chosen:
+            return None
+        answered = self._values >= self.chosen.threshold
+        truth, right = np.array(row.truth)[answered], np.array(row.correct)[answered]
+        rows, hits = np.bincount(truth), np.bincount(truth, right)
+        shares = {
+            row.classes[i]: hits[i] / rows[i] for i in np.flatnonzero(rows >= FEWEST_OF_CLASS)
+        }
+        return min(shares.items(), key=lambda item: item[1], default=None)
+
+    def suspects(self, texts: dict[int, str]) -> list[SuspectRow]:
+        """The rows that it gives another label as surely as it usually gives that label rightly.
+
+        Where it gets most of a class wrong, the fault is more likely the model's than the labels'.
+        """
+        row, classes = self._row, len(self._row.classes)
+        truth, predicted, right = (
+            np.array(each) for each in (row.truth, row.predicted, row.correct)
+        )
+        hits = np.bincount(truth, right, classes)
+        usual = np.bincount(truth, right * self._values, classes) / np.maximum(hits, 1)
+        is_known = 2 * hits >= np.bincount(truth, minlength=classes)
+        is_sure = self._values >= np.maximum(usual[predicted] - ROUNDING, 0.5)
+        wrong = np.flatnonzero((right == 0) & is_sure & is_known[truth])
         surest = wrong[np.argsort(-self._values[wrong], kind="stable")][:MOST_SUSPECTS]
         return [
             SuspectRow(

@@ -1,7 +1,5 @@
 """The answer in one sentence."""
 
-from collections import Counter
-
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.handover import TestScoreRow
 from transformerbench.recommend.training_rows import ScoredConfiguration
@@ -18,8 +16,8 @@ def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
             f"{lead} {chosen.row.model} with the {chosen.serving.engine} engine, which runs "
             f"{figure(chosen.serving.rows_per_s)} rows a second."
         )
+    commonest = row.classes[row.commonest]
     if not row.learned:
-        commonest = row.classes[Counter(row.truth).most_common(1)[0][0]]
         return (
             f"Do not deploy a classifier: nothing was learned, since no model is shown to beat "
             f"always answering {commonest!r}."
@@ -29,7 +27,11 @@ def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
     if not test and row.used_rows < row.labelled_rows:
         rows += " when it is trained on a sample"
     score = f" (macro F1 {figure(f1)})" if row.metric == "f1" else ""
-    return f"{lead} {_named(row)}, which is right on {percent(accuracy)} of {rows}{score}."
+    majority = test.majority_accuracy if test else row.majority_share
+    return (
+        f"{lead} {_named(row)}, which is right on {percent(accuracy)} of {rows}{score}, against "
+        f"{percent(majority)} for always answering {commonest!r}."
+    )
 
 
 def _named(row: ScoredConfiguration) -> str:

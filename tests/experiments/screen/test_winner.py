@@ -77,6 +77,7 @@ def test_the_saved_encoder_runs_without_us_and_holds_no_pickle(finished):
     folder = saved(finished)
     endings = {path.suffix for path in folder.rglob("*") if path.is_file()}
     assert endings == {".json", ".safetensors", ".md"}
+    assert len({path.stat().st_mode for path in folder.rglob("*.*")}) == 1
     run = Runner(folder, device="cpu")
     assert run([text.upper() for text in TEXTS]) == pytest.approx(run(TEXTS))  # it cleans them
     theirs = SentenceTransformer(str(folder), device="cpu").encode(TEXTS)
@@ -92,7 +93,7 @@ def test_the_code_of_the_report_and_of_the_model_card_runs(finished, monkeypatch
     card = (saved(finished) / "README.md").read_text().replace("MODEL", "results/models/d")
     for block in [code, *re.findall(r"```python\n(.*?)```", card, re.DOTALL)]:
         exec(block)
-    assert re.findall("^short", capsys.readouterr().out, re.MULTILINE) == ["short"] * 4
+    assert re.findall("^short", capsys.readouterr().out, re.MULTILINE) == ["short"] * 3
 
 
 def test_a_test_file_is_never_used_to_choose(project):

@@ -145,12 +145,9 @@ def _screen_row(shared: JobRow, model: ScreenedModel) -> ScreenRow:
 
 def _findings(dataset: str, job: Screened, frozen: list[ScoredLinear]) -> Iterator[str]:
     if frozen:
-        tried = sum(model.rows > 0 for model in job.models)
-        yield (
-            f"Of {counted(tried, 'frozen encoder')} on {dataset}, {frozen[0].model} scored best: "
-            f"{score_words(frozen[0])}. {len(frozen)} of them ran on all {job.rows:,} rows"
-            f"{'' if job.rows == job.labelled_rows else ' of the sample'}."
-        )
+        tried, best = sum(model.rows > 0 for model in job.models), frozen[0]
+        among = f"the best of {tried} frozen encoders" if tried > 1 else "the only frozen encoder"
+        yield f"On {dataset}, {best.model} was {among} that ran, at {score_words(best)}."
     if late := [model for model in job.models if model.needed_seconds]:
         names = listing(
             f"{model.name} (about {duration(model.needed_seconds)} more)" for model in late

@@ -22,14 +22,12 @@ To label a table, with this folder's path in place of `MODEL`:
 transformerbench predict MODEL new.csv -o labelled.csv
 ```
 
-In Python:
-
-```python
+In Python:"""
+RUNNER = """\
 from transformerbench.api import Runner
 
 for label, confidence in Runner("MODEL").predict([{text}]):
-    print(label, confidence)
-```"""
+    print(label, confidence)"""
 SENTENCE_TRANSFORMERS = """\
 import json
 from sentence_transformers import SentenceTransformer
@@ -51,7 +49,7 @@ Those libraries give the raw probability `p` of the likeliest class. The calibra
 def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
     winner = result.winner
     assert winner
-    text = '("A text", "Its partner")' if saved.columns.text_pair else '"A new text"'
+    text = repr(result.example)
     about = {"labels": saved.labels, "columns": saved.columns.model_dump(exclude_defaults=True)}
     if winner.base:
         about |= {"pretrained model": winner.base, "its licence": winner.licence or "see its page"}
@@ -65,14 +63,18 @@ def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
         _block("json", json.dumps(about, indent=2, ensure_ascii=False)),
         "## Scores",
         _scores(result, winner),
+        f"Always answering the commonest class is right on {winner.majority_share:.1%} of the "
+        "held-out rows.",
         _threshold(winner),
+        *(_block("text", f"Warning: {caution}.") for caution in winner.cautions),
         "## Use",
-        WITH_US.format(text=text),
+        WITH_US,
+        _block("python", RUNNER.format(text=text)),
     ]
     if winner.method != "tfidf":
         code = SENTENCE_TRANSFORMERS if (folder / MODULES_FILE).exists() else TRANSFORMERS
         if saved.columns.text_pair and code == TRANSFORMERS:
-            text = '{"text": "A text", "text_pair": "Its partner"}'
+            text = repr(dict(zip(("text", "text_pair"), result.example, strict=True)))
         cleaning = ", after you have cleaned the texts as above" if saved.cleaning else ""
         parts += [f"Without transformerbench{cleaning}:", _block("python", code.format(text=text))]
         parts.append(CALIBRATION)
@@ -111,6 +113,8 @@ def _threshold(winner: Winner) -> str:
     target = f"{100 * winner.target_accuracy:g}%"
     if winner.threshold is None:
         return f"No threshold on the confidence gave an accuracy of {target}."
+    if not winner.threshold:
+        return f"It reached an accuracy of {target} without leaving any held-out row unanswered."
     return (
         f"For an accuracy of {target}, accept a label only if its confidence is at least "
         f"{winner.threshold:g}. That answered {winner.coverage:.1%} of the held-out rows."

@@ -58,6 +58,7 @@ def export(spec: Spec, progress: Progress) -> Exported:
         rows = _write_model(spec, winner, corpus, scratch, progress)
         (scratch / SETTINGS_FILE).write_text(saved.model_dump_json(indent=2) + "\n", "utf-8")
         result = Exported(winner=winner, classes=corpus.classes, train_rows=len(rows))
+        result.example = saved.columns.example()
         checked = corpus.texts(_of_every_class(corpus, rows))
         test = Examples.load(spec.inputs["test"]) if "test" in spec.inputs else Examples([], [])
         labelled = [i for i, label in enumerate(test.labels) if label is not None]

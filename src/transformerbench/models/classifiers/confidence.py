@@ -10,6 +10,7 @@ from scipy import special
 from transformerbench.models.classifiers.records import Calibration
 
 DIGITS = 8  # of a stored probability; many lie very close to 1
+FEWEST_ERRORS = 5  # fewer would give every text, however odd, the same high confidence
 SMALLEST_SLOPE = 1e-6
 
 
@@ -33,6 +34,8 @@ def fit_calibration(probabilities: Sequence[float], correct: Sequence[int]) -> C
     from scipy.optimize import minimize  # slow to import, and predicting does without it
 
     x, right = _log_odds(probabilities), np.asarray(correct, bool)
+    if (~right).sum() < FEWEST_ERRORS:
+        return Calibration()
     target = np.where(right, (right.sum() + 1) / (right.sum() + 2), 1 / ((~right).sum() + 2))
 
     def loss(line: NDArray[np.float64]) -> tuple[float, list[float]]:

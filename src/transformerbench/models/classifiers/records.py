@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from transformerbench.data.examples import Text
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.records import Outcome
 
@@ -106,6 +107,8 @@ class Winner(BaseModel):
     metric: str
     accuracy: float
     f1: float
+    majority_share: float
+    cautions: list[str]
     train_rows: int  # of one fold
     held_out_rows: int
     calibration: Calibration
@@ -143,4 +146,5 @@ class Exported(Outcome):
     folder: Path | None = None
     classes: list[str] = []
     train_rows: int | None = None
+    example: Text = ""  # of a text in the form that it takes
     test: TestPredictions | None = None

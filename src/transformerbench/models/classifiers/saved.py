@@ -30,6 +30,11 @@ class Columns(BaseModel):
     whole_row: list[str] = []  # in place of `text`
     header: bool = True
 
+    def example(self) -> Text:
+        cells = [f"{name}: ..." if self.header else "..." for name in self.whole_row]
+        first = ", ".join(cells) or "A new text"
+        return (first, "Its partner") if self.text_pair else first
+
 
 class SavedClassifier(BaseModel):
     format_version: int = FORMAT_VERSION
