@@ -35,7 +35,7 @@ READING_SECONDS = 2e-6  # for each character of the file
 TFIDF_SECONDS, TFIDF_CLASS_SECONDS = 5e-7, 5e-8  # of one fit, for each character (and class)
 HEAD_SECONDS = 5e-6  # of one fit, for each row and class
 LEAST_SCREEN_SECONDS = 20
-TRAINING_PASSES = 20  # that a little over three epochs cost, in forward passes
+TRAINING_PASSES = 17  # that a little over three epochs cost, in forward passes
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_a_time_limit_is_shared_by_the_folds_and_passes_over_slow_models():
         for rate in (60, 200, 600)
     ]
     screened = Screened(classes=[], rows=1000, labelled_rows=1000, models=models)
-    limits = (None, 50, 20, 1)  # their epochs take 100, 30 and 10 seconds
+    limits = (None, 50, 20, 1)  # their epochs take 83, 25 and 8 seconds
     assert [screened.finalist(1, limit).name for limit in limits] == ["60", "200", "600", "600"]
 
 
