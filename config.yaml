@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=study.schema.json
-# This is the default study, which shows every experiment on small samples. Each experiment has
+# This is the default study, which shows the experiments on small samples. Each experiment has
 # a section. Remove a section to skip it, or remove a key to use its default. Relative paths
 # start from the folder that you run in.
 
@@ -23,9 +23,8 @@ datasets:
 # A section runs on all models and datasets, unless it names some under `models` and `datasets`.
 # Its other lists form a grid, and every combination of their values is measured.
 
-# Score a linear head on each frozen model, and save the best classifier of the whole study.
-screen:
-  models: [distilbert]  # add `curated: english` to try good sentence encoders too
+# To score a linear head on good sentence encoders, and save the best classifier, add:
+# screen: {curated: english, minutes: 2}
 
 # Measure how fast each model turns texts into vectors.
 inference:
@@ -64,6 +63,7 @@ finetune:
   learning_rates: [5.0e-5]
   epochs: [3]
   folds: 3
+  save: false  # set it to true to train the best classifier on all rows and save it
 
 # State your requirements, and the report recommends the cheapest choice that meets them all:
 # requirements: {min_accuracy: 75%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 600}

@@ -9,6 +9,7 @@ datasets:
   - {name: shows, path: datasets/synthetic_shows.csv, text: description}
   - {name: reviews, path: datasets/synthetic_reviews.csv, text: text, label: label}
 
+screen: {}
 inference: {dtypes: [fp32, int8]}
 profile: {}
 finetune: {learning_rates: [5.0e-4], epochs: [6], folds: 3}

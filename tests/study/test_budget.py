@@ -41,6 +41,11 @@ def test_a_rare_class_that_breaks_the_budget_is_blamed():
     assert rare.overrun_minutes > 100_000 * 75 * 21e6 / 80e9 / 60
 
 
+def test_a_long_budget_is_not_left_unused_for_want_of_a_third_epoch():
+    budget = share_minutes(40, workload(10_000, flops=80e9))
+    assert budget.finetune_minutes > budget.screen_minutes > 5
+
+
 def test_a_gpu_gets_all_rows_and_fine_tuning_where_a_cpu_does_not():
     cpu, gpu = (share_minutes(15, workload(20_000, 200, flops=f)) for f in (150e9, 20e12))
     assert [(bool(b.max_rows), bool(b.finetune_minutes)) for b in (cpu, gpu)] == [(1, 0), (0, 1)]

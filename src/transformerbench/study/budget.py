@@ -35,7 +35,8 @@ READING_SECONDS = 2e-6  # for each character of the file
 TFIDF_SECONDS, TFIDF_CLASS_SECONDS = 5e-7, 5e-8  # of one fit, for each character (and class)
 HEAD_SECONDS = 5e-6  # of one fit, for each row and class
 LEAST_SCREEN_SECONDS = 20
-TRAINING_PASSES = 17  # that a little over three epochs cost, in forward passes
+TRAINING_PASSES, LEAST_TRAINING_PASSES = 17, 12  # that three and two epochs cost, with the probe
+MOST_IDLE_SECONDS = 600  # rather than leave more unused, a short fine-tuning shortens the screen
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,11 @@ class Budget:
 
 
 def cpu_flops_per_s() -> float:
-    """What an encoder can reach here, from a moment of matrix multiplication."""
+    """What an encoder can reach here, from the quickest of a few matrix multiplications."""
     size = 1024
     matrix = np.ones((size, size), np.float32)
     (seconds,) = Timer().in_turns([lambda: matrix @ matrix], enough=0.3)
-    return ENGINE_EFFICIENCY * 2 * size**3 / float(np.median(seconds))
+    return ENGINE_EFFICIENCY * 2 * size**3 / min(seconds)
 
 
 def share_minutes(minutes: float, work: Workload) -> Budget:
@@ -108,7 +109,11 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
     screen = with_test * _screening_seconds(work, rows, fits)
     fewest = FEWER_FOLDS if rows >= ROWS_FOR_FEWER_FOLDS and not holdout else folds
     options = [n for n in (folds, min(folds, fewest)) if screen + _tuning(work, rows, n) <= left]
-    finetune = None
+    finetune, fewest = None, min(folds, fewest)
+    if not options and left - screen > MOST_IDLE_SECONDS:
+        rest = left - _tuning(work, rows, fewest, LEAST_TRAINING_PASSES)
+        if rest >= screen / 2:
+            options, screen = [fewest], min(screen, rest)
     if options:
         folds = options[0]
         explains = screen + _tuning(work, rows, folds) + EXPLAINING_SECONDS <= left
@@ -135,7 +140,7 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
         times_engines=times_engines,
         explains=explains,
         minutes_for_all_rows=minutes_for(_least_seconds(work, work.rows, folds, TINY) / 0.7),
-        minutes_for_finetuning=minutes_for(whole_screen + _tuning(work, rows, min(folds, fewest))),
+        minutes_for_finetuning=minutes_for(whole_screen + _tuning(work, rows, fewest)),
         overrun_minutes=overrun if overrun > minutes else None,
         rare_class_overruns=rows == min(work.rows, _fewest_rows(work, sampled_folds)),
     )
@@ -180,7 +185,7 @@ def _starting(work: Workload, rows: int, folds: int) -> float:
     return jobs * (TRAINING_JOB_SECONDS + work.head_seconds(rows))
 
 
-def _tuning(work: Workload, rows: int, folds: int) -> float:
+def _tuning(work: Workload, rows: int, folds: int, each: int = TRAINING_PASSES) -> float:
     """The least in which fine-tuning is worth trying, on the smallest encoder."""
     passes = 2 if _holdout_is_precise(work, rows, folds) else folds
-    return _starting(work, rows, folds) + passes * TRAINING_PASSES * work.pass_seconds(rows, TINY)
+    return _starting(work, rows, folds) + passes * each * work.pass_seconds(rows, TINY)

@@ -20,6 +20,7 @@ from transformerbench.models.sizes import ModelSize
 # Tuning and fitting a fold's head, for each row, dimension and class. Measured on two cores.
 HEAD_SECONDS = 1e-8
 FEWEST_CLASSES = 8  # with fewer, reading the vectors takes most of that time
+SIZE_POWER = 0.85  # larger models run more efficiently, so time grows more slowly than size
 NOT_SCORED = Merit(False, -math.inf)
 START_SECONDS = 3.0  # to start a worker and load a model
 
@@ -56,7 +57,7 @@ class Candidate:
             return 0
         timed = [self] if self.vectors.measured.rows else others
         rates = [
-            each.vectors.measured.row_seconds * self.size.layers / each.size.layers
+            each.vectors.measured.row_seconds * (self.size.layers / each.size.layers) ** SIZE_POWER
             for each in timed
             if each.vectors.measured.rows
         ]
