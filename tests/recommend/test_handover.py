@@ -2,7 +2,14 @@
 
 import pytest
 
-from transformerbench.models.classifiers.records import Baselines, LinearFold, Speed
+from transformerbench.models.classifiers.records import (
+    Baselines,
+    LinearFold,
+    Screened,
+    ScreenedModel,
+    Speed,
+)
+from transformerbench.models.source import ModelPin
 
 ROWS = 1000
 TRUTH = [0, 1] * (ROWS // 2)
@@ -113,3 +120,18 @@ def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
     warnings = {claim.topic: claim.warnings for claim in answer.claims}
     assert warnings["Train"][0] == "it finds only 30.0% of the rows of 'bad'"
     assert "only 30.0% of the answered rows of 'bad'" in warnings["Unsure rows"][0]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "method"),
+    [(range(50, 145), "frozen"), (range(92), "fine-tuned"), (range(50, 135), "fine-tuned")],
+    ids=["a small lead by luck", "a small lead that is shown", "a lead of over a point"],
+)
+def test_fine_tuning_must_earn_its_place_against_a_frozen_encoder(run, wrong, method):
+    pin = ModelPin(repository="a", folder=None, revision="r", random_weights=False)
+    speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
+    frozen = ScreenedModel(name="a", pin=pin, rows=ROWS, speed=speed, folds=[fold(range(100))])
+    screened = Screened(classes=["x", "y"], rows=ROWS, labelled_rows=ROWS, models=[frozen])
+    run.add("screen", screened, None)
+    run.fold(1, TRUTH, fold(wrong).predicted)
+    assert run.finish()["choices"][0]["method"] == method

@@ -185,9 +185,11 @@ def ranked(choices: list[Choice], required: Requirements) -> list[Choice]:
     # Without a minimum, the score comes first: the best recipe wins, or a cheaper one that ties.
     least = min(map(_standing, choices))
     closest = [choice for choice in choices if _standing(choice) == least]
-    best = max(closest, key=lambda choice: choice.merit)
+    best = _best(closest)
     assert best.training
     trainings = list({id(c.training): c.training for c in closest if c.training}.values())
+    if best.training.method == "frozen":
+        trainings = [training for training in trainings if training.method != "fine-tuned"]
     tests = against_the_best(best.training, trainings, best.training.metric)
     pairs = zip(trainings, tests, strict=True)
     tied = {best.recipe} | {training.recipe for training, test in pairs if test.verdict == "tie"}
@@ -198,6 +200,24 @@ def ranked(choices: list[Choice], required: Requirements) -> list[Choice]:
         return _standing(choice), not as_good, 0 if as_good else behind, _expense(choice)
 
     return sorted(choices, key=order)
+
+
+def _best(choices: list[Choice]) -> Choice:
+    """Fine-tuning must earn its place against a frozen encoder.
+
+    Its saved model is a new training run, which can turn out worse than the folds did. A frozen
+    encoder's head has no such chance in it.
+    """
+    best = max(choices, key=lambda choice: choice.merit)
+    frozen = [
+        choice for choice in choices if choice.training and choice.training.method == "frozen"
+    ]
+    steady = max(frozen, key=lambda choice: choice.merit, default=best)
+    assert best.training and steady.training
+    if best.training.method != "fine-tuned" or best.merit.score - steady.merit.score > TIE:
+        return best
+    (test,) = against_the_best(best.training, [steady.training], best.training.metric)
+    return best if test.difference_low > 0 else steady
 
 
 def _standing(choice: Choice) -> tuple[bool, int, float]:

@@ -79,6 +79,8 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
     kind = "cheapest" if chosen.values["cost"] is not None else "quickest"
     if chosen.training and not required.keys() & {"min_accuracy", "min_f1"}:
         best = "most accurate" if chosen.training.metric == "accuracy" else "best by macro F1"
+        if chosen.training.method == "frozen":  # a fine-tuned one may be ahead, and quicker too
+            kind = "frozen encoder"
         is_best = chosen.merit == max(choice.merit for choice in meeting)
         kind = best if is_best else f"{kind} within a point of the {best}"
     text = (
