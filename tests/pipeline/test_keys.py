@@ -57,6 +57,7 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
                 imported.add(node.module.split(".")[0])
     imported -= {"onnx", "onnxruntime", "cuda"}  # in the settings of the jobs that use them
     imported -= {"peft"}  # in the key of a job whose model is an adapter
+    imported -= {"simplemma"} if step == "export" else set()  # in its settings, if it lemmatizes
     others = imported - sys.stdlib_module_names - {"transformerbench", "compression", "backports"}
     needed = {re.sub("[_.]", "-", distributions[name][0].lower()) for name in others}
     assert needed - PLUMBING <= set(KEYED[step])

@@ -335,8 +335,9 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     subprocess.run(report, cwd="elsewhere", check=True)
     results = Path("elsewhere/results")
     assert json.loads((results / "summary.json").read_text())["complete"]
-    assert "random weights" in " ".join(
-        PdfReader(results / "report.pdf").pages[0].extract_text().split()
-    )
-    for name in ("inference", "generation", "profiles", "finetune", "served", "probes", "saxpy"):
+    pages = PdfReader(results / "report.pdf").pages
+    opening = " ".join(word for page in pages[:3] for word in page.extract_text().split())
+    assert "The weights of bert-random are random" in opening.replace("- ", "-")
+    names = ("inference", "generation", "profiles", "finetune", "served", "probes", "saxpy")
+    for name in (*names, "screen"):
         assert "ok" in {row["status"] for row in read_csv(results / "tables" / f"{name}.csv")}

@@ -6,7 +6,8 @@ from pathlib import Path
 from transformerbench.experiments.screen.config import ScreenSection
 from transformerbench.models.sizes import size_of
 from transformerbench.pipeline import files
-from transformerbench.pipeline.plan import CLEANERS, Experiment, Plan
+from transformerbench.pipeline.keys import library_versions
+from transformerbench.pipeline.plan import WORDS, Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
     Cost,
@@ -59,7 +60,11 @@ BASELINES = Step(
 )
 SCREEN = Step("screen", LIBRARIES, _screening_cost, tables=("screen",), decides=True)
 EXPORT = Step(
-    "export", (*LIBRARIES, *CLEANERS), _export_cost, tables=("test_scores",), publishes=True
+    "export",
+    (*LIBRARIES, *WORDS, "pystemmer"),
+    _export_cost,
+    tables=("test_scores",),
+    publishes=True,
 )
 
 
@@ -108,6 +113,8 @@ def add_exports(plan: Plan) -> None:
             "max_length": screening.get("max_length"),
             "remote_code": any(model.trust_remote_code for model in plan.study.models),
         }
+        if cleaning and cleaning.lemmatize:  # the GPU bundle goes without this large library
+            settings["lemmatizer"] = library_versions(["simplemma"])
         inputs = _export_inputs(plan, dataset)
         plan.add(
             EXPORT, settings=settings, dataset=dataset.name, target=plan.best_target, inputs=inputs
