@@ -337,7 +337,7 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     assert json.loads((results / "summary.json").read_text())["complete"]
     pages = PdfReader(results / "report.pdf").pages
     opening = " ".join(word for page in pages[:3] for word in page.extract_text().split())
-    assert "The weights of bert-random are random" in opening.replace("- ", "-")
+    assert "The weights of bert-random and gpt2-random are random" in opening.replace("- ", "-")
     names = ("inference", "generation", "profiles", "finetune", "served", "probes", "saxpy")
     for name in (*names, "screen"):
         assert "ok" in {row["status"] for row in read_csv(results / "tables" / f"{name}.csv")}

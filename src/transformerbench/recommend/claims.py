@@ -105,6 +105,7 @@ def score_words(row: PooledScores) -> str:
 
 
 def points(lead: float, low: float, high: float) -> str:
+    low, high = max(low, -1), min(high, 1)
     return f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
 
 
