@@ -20,6 +20,11 @@ class Split(NamedTuple):
     held_out: list[int]
     clusters: list[int]  # for each held-out row, a number shared by the rows that it stays with
 
+    @property
+    def rows(self) -> list[int]:
+        """Both sides together, which are the same for every fold."""
+        return sorted(self.train + self.held_out)
+
 
 def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int) -> list[Split]:
     """The splits depend on the examples and the seed alone, so all models share them."""

@@ -34,8 +34,7 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
     best = next(entry for entry in awaited_folds(spec) if entry.record == wanted)
     settings, rows = FoldJob.model_validate(settings_to_repeat(best)), corpus.labelled
     if settings.most_seconds:  # the time allows only for the rows of the folds
-        split = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[0]
-        rows = sorted(split.train + split.held_out)
+        rows = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[0].rows
     saved.engine, saved.fold_record, saved.train_rows = settings.engine, best.record, len(rows)
     tokens, pin = spec.inputs[f"tokens for {best.model}"], spec.candidates[str(best.model)]
     job = spec.model_copy(update={"model": looked_up(pin), "inputs": {"tokens": tokens}})

@@ -86,7 +86,7 @@ def _write_model(
     assert spec.target
     settings, imbalanced, classes = spec.settings, winner.metric == "f1", len(corpus.classes)
     split = corpus.splits(**settings["splitting"], seed=spec.target.seed)[0]
-    rows, sample = corpus.labelled, sorted(split.train + split.held_out)
+    rows, sample = corpus.labelled, split.rows
     if winner.method == "tfidf":
         Tfidf.fit(corpus.texts(rows), corpus.truth(rows), classes, imbalanced).save(folder)
         return rows

@@ -76,7 +76,7 @@ def screen(spec: Spec, progress: Progress) -> Screened:
     assert target
     corpus = Corpus(spec.inputs["examples"])
     splits = corpus.splits(settings["folds"], settings["max_rows"], target.seed)
-    rows = sorted(splits[0].train + splits[0].held_out)
+    rows = splits[0].rows
     order = [rows[i] for i in stratified_order(corpus.truth(rows), target.seed)]
     problem = Problem(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
     examples = file_sha256(spec.inputs["examples"])

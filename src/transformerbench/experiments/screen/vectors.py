@@ -74,10 +74,6 @@ class Vectors:
             self.measured, self._array = measured, array
             self._places = {position: place for place, position in enumerate(positions)}
 
-    @property
-    def width(self) -> int:
-        return int(self._array.shape[1])
-
     def __getitem__(self, positions: Sequence[int]) -> Array:
         return self._array[[self._places[position] for position in positions]]
 

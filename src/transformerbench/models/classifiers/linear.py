@@ -52,10 +52,6 @@ def logistic_regression(
     return head
 
 
-def unit_length(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-
-
 def fit_head(
     vectors: Array, labels: Sequence[int], classes: int, imbalanced: bool, c: float
 ) -> LinearHead:
