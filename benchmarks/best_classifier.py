@@ -41,39 +41,52 @@ CASES = {
 }
 
 
-def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:
-    """Prints its figures, and returns whether each target holds."""
+def command(folder: Path, *words: object) -> None:
+    with (folder / "output.txt").open("a", encoding="utf-8") as log:
+        subprocess.run([*COMMAND, *map(str, words)], cwd=folder, stdout=log, stderr=log, check=True)
 
-    def command(*words: object) -> None:
-        with (folder / "output.txt").open("a", encoding="utf-8") as log:
-            subprocess.run(
-                [*COMMAND, *map(str, words)], cwd=folder, stdout=log, stderr=log, check=True
-            )
 
-    def table(name: str) -> pd.DataFrame:
-        return pd.read_csv(folder / "results" / "tables" / f"{name}.csv")
+def table(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_csv(folder / "results" / "tables" / f"{name}.csv")
 
+
+def init_and_run(folder: Path, *options: object) -> tuple[float, dict]:
+    """Prints the verdict and the choices. Returns the minutes that it took, and the answer."""
     start = time.monotonic()
-    test = ["--test", data / case.test] if case.test else []
-    command("init", data / case.table, "--minutes", case.minutes, *test)
-    command("run")
+    command(folder, "init", *options)
+    command(folder, "run")
     minutes = (time.monotonic() - start) / 60
     (answer,) = json.loads((folder / "results" / "summary.json").read_bytes())["answers"]
     print(f"{minutes:.1f} minutes. {answer['verdict']}")
-    choices = table("choices").drop_duplicates(["model", "method"])
-    print(choices[["model", "method", "training", "accuracy", "f1"]].to_string(index=False))
+    choices = table(folder, "choices").drop_duplicates(["model", "method"]).dropna(axis=1)
+    shown = ["model", "method", "training", "accuracy", "f1", "f1_micro", "spearman", "rmse"]
+    print(choices.filter(shown).to_string(index=False), flush=True)
+    return minutes, answer
+
+
+def download_encoders() -> None:
+    for encoder in curated_encoders():
+        with suppress(UserError):
+            pin = pin_model(ModelSettings(source=encoder.source), {})
+            pin.for_task("embeddings").fetch(weights=True)
+
+
+def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:
+    """Prints its figures, and returns whether each target holds."""
+    test = ["--test", data / case.test] if case.test else []
+    minutes, answer = init_and_run(folder, data / case.table, "--minutes", case.minutes, *test)
     accuracy, metric = answer["values"]["accuracy"], answer["metric"]
-    tfidf = table("floors").set_index("floor").loc["TF-IDF"]
+    tfidf = table(folder, "floors").set_index("floor").loc["TF-IDF"]
     targets = {
         f"it ends within {case.minutes} minutes": minutes <= case.minutes,
         "a model is saved": bool(answer["saved_model"]),
         "it scores at least as well as TF-IDF": answer["values"][metric] >= tfidf[metric],
     }
     if case.test:
-        command("predict", answer["saved_model"], data / case.test, "-o", "predicted.csv")
+        command(folder, "predict", answer["saved_model"], data / case.test, "-o", "predicted.csv")
         rows = pd.read_csv(folder / "predicted.csv")
         right = rows["predicted"] == rows["category"]
-        accuracy, reported = right.mean(), table("test_scores").iloc[0]
+        accuracy, reported = right.mean(), table(folder, "test_scores").iloc[0]
         answered = rows["confidence"] >= reported["threshold"]
         print(
             f"Test file: {accuracy:.2%}. At the threshold of {reported['threshold']}, "
@@ -98,10 +111,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--keep", type=Path, help="a folder in which to keep each case's results")
     given = parser.parse_args()
-    for encoder in curated_encoders():
-        with suppress(UserError):
-            pin = pin_model(ModelSettings(source=encoder.source), {})
-            pin.for_task("embeddings").fetch(weights=True)
+    download_encoders()
     missed, tested = [], {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.cases:

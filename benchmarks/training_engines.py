@@ -15,13 +15,12 @@ from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
-from transformerbench.data.corpus import Corpus
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Trained
-from transformerbench.experiments.finetune.task import Task, labelled
 from transformerbench.experiments.finetune.trainer import train
+from transformerbench.experiments.finetune.training import Training, labelled
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.exclusive import claim
@@ -34,6 +33,7 @@ from transformerbench.pipeline.spec import Target
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
+from transformerbench.tasks.corpus import Corpus
 
 SHORT = {"max_rows": 640, "folds": 4, "batch_size": 16, "max_length": 512}
 LONG = {"max_rows": 150, "folds": 3, "batch_size": 4, "max_length": 256}
@@ -43,12 +43,14 @@ LEAST_SPEEDUP = {False: {"padded": 1.7, "grouped": 1.15}, True: {"padded": 1.0, 
 Outcome = tuple[float, float | None, float]  # seconds, peak MiB and accuracy
 
 
-def stock(context: WorkerContext, task: Task, name: str) -> Outcome:
-    target, settings = context.target, task.settings
+def stock(context: WorkerContext, training: Training, name: str) -> Outcome:
+    target, settings = context.target, training.settings
     device, tokenizer = Device(target.device, target.threads), Tokenizer(context.folder)
-    model = load_classifier(context.folder, False, target.seed, target.device, task.classes)
+    model = load_classifier(
+        context.folder, False, target.seed, target.device, training.task.outputs
+    )
     rows, held_out = [], []
-    for subset, examples in ((task.train, rows), (task.held_out, held_out)):
+    for subset, examples in ((training.train, rows), (training.held_out, held_out)):
         truncated = tokenizer.truncate(subset.rows, subset.texts, settings.max_length)
         for row, label in zip(truncated, subset.labels, strict=True):
             examples.append({"input_ids": row.tolist(), "labels": label})
@@ -57,7 +59,7 @@ def stock(context: WorkerContext, task: Task, name: str) -> Outcome:
     model(**first).loss.backward()  # warms up, as ours does
     model.zero_grad()
     arguments = TrainingArguments(
-        str(task.checkpoints),
+        str(training.checkpoints),
         per_device_train_batch_size=settings.batch_size,
         learning_rate=settings.learning_rate,
         num_train_epochs=1,
@@ -74,10 +76,10 @@ def stock(context: WorkerContext, task: Task, name: str) -> Outcome:
     return seconds, peak, float((scored.predictions.argmax(1) == scored.label_ids).mean())
 
 
-def packed(context: WorkerContext, task: Task, _: str) -> Outcome:
-    result = Trained(train_rows=len(task.train.rows))
-    _, logits = train(context, task, result, Progress())
-    accuracy = float((logits.argmax(1).numpy() == task.held_out.labels).mean())
+def packed(context: WorkerContext, training: Training, _: str) -> Outcome:
+    result = Trained(train_rows=len(training.train.rows))
+    _, logits = train(context, training, result, Progress())
+    accuracy = float((logits.argmax(1).numpy() == training.held_out.labels).mean())
     return result.course.train_seconds, result.course.peak_mib, accuracy
 
 
@@ -105,11 +107,11 @@ def main() -> None:
         context = WorkerContext(target, folder, False, tokens)
         for lead, split in enumerate(corpus.splits(settings.folds, settings.max_rows, 0)):
             subsets = [labelled(corpus, tokens, rows) for rows in (split.train, split.held_out)]
-            task = Task(settings, len(corpus.classes), *subsets, Path(scratch, "checkpoints"))
+            training = Training(settings, corpus.task, *subsets, Path(scratch, "checkpoints"))
             for turn in range(len(names)):
                 name = names[(lead + turn) % len(names)]
                 spent, peak, accuracy = workers.call(
-                    "stock" if name in STOCK else name, context, task, name
+                    "stock" if name in STOCK else name, context, training, name
                 )
                 seconds[name].append(spent)
                 peaks[name].append(peak or 0)

@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from transformerbench.data.examples import Text
+from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.errors import UnsupportedModelError, UserError, suggest
 from transformerbench.measure.device import lacking
 from transformerbench.models.classifiers.loading import open_saved
-from transformerbench.models.classifiers.saved import Prediction, SavedClassifier, saved_classifier
+from transformerbench.models.classifiers.pairs import PairModel
+from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
 from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.models.engine import Options
 from transformerbench.models.engines import ENGINES, FASTEST_FIRST
@@ -26,6 +27,7 @@ from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
+from transformerbench.tasks.kinds import TASKS
 
 __all__ = ["Runner", "UnsupportedModelError", "UserError"]
 
@@ -57,7 +59,7 @@ def _check_count(name: str, count: object) -> None:
         raise UserError(f"{name}: {count!r} is not a whole number above 0.")
 
 
-def _checked_texts(texts: Iterable[Any]) -> Iterator[Text]:
+def _checked_texts(texts: Iterable[Any], needs_pairs: bool) -> Iterator[Text]:
     for index, given in enumerate(texts):
         listed = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim)
         parts = tuple(given) if listed and len(given) == 2 else (given,)
@@ -65,6 +67,8 @@ def _checked_texts(texts: Iterable[Any]) -> Iterator[Text]:
             raise UserError(
                 f"texts[{index}] is {given!r:.200}, which is not text or a pair of texts."
             )
+        if needs_pairs and len(parts) == 1:
+            raise UserError(f"texts[{index}] is one text. {PAIRS_NEEDED}")
         yield parts if len(parts) == 2 else parts[0]
 
 
@@ -77,12 +81,15 @@ def _open_checkpoint(named: dict[str, Any], task: str, how: HowToRun) -> TextMod
     return TextModel(folder, task, read_recipe(folder) if pin.follows_recipe else NO_RECIPE, how)
 
 
-def _plain_classifier(model: TextModel | Tfidf) -> SavedClassifier:
-    """For a checkpoint with a head, whose confidence has not been calibrated."""
+def _plain_classifier(model: object) -> SavedClassifier:
+    """For a checkpoint with a head, whose confidence and thresholds have not been tuned."""
     assert isinstance(model, TextModel)
-    names = model.engine.model.config.id2label or {}
-    labels = [str(name) for _, name in sorted(names.items())]
-    return SavedClassifier(method="fine-tuned", labels=labels)
+    config = model.engine.model.config
+    labels = [str(name) for _, name in sorted((config.id2label or {}).items())]
+    kinds = {task.problem_type: kind for kind, task in TASKS.items()}
+    kind = kinds.get(str(config.problem_type), "class")
+    kind = "number" if len(labels) == 1 and kind == "class" else kind
+    return SavedClassifier(method="fine-tuned", label_kind=kind, labels=labels)
 
 
 class Runner:
@@ -147,10 +154,13 @@ class Runner:
             else:
                 named = {"source": str(model), "revision": revision, "weights": weights}
                 self._model = _open_checkpoint(named, task, how)
-        self.engine = "tfidf" if isinstance(self._model, Tfidf) else self._model.engine_name
+        inner = self._model.encoder if isinstance(self._model, PairModel) else self._model
+        self.engine = "tfidf" if isinstance(inner, Tfidf) else inner.engine_name
+        self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
         self._clean = saved.cleaner() if saved and saved.cleaning else None
         self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
         self.labels = self._classifier.labels if self._classifier else None
+        self.label_kind = self._classifier.label_kind if self._classifier else None
         self.threshold = self._classifier.threshold if self._classifier else None
 
     def __call__(
@@ -162,24 +172,22 @@ class Runner:
         if hasattr(texts, "columns"):  # going through a table would give its columns' names
             raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
         if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
-            for _ in _checked_texts(texts):
+            for _ in _checked_texts(texts, self._needs_pairs):
                 pass
-        checked = _checked_texts(texts)
+        checked = _checked_texts(texts, self._needs_pairs)
         cleaned = map(self._clean, checked) if self._clean else checked
         if isinstance(self._model, Tfidf):
             return self._model(cleaned)
         total = len(texts) if isinstance(texts, Sized) else None
         with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
+            if isinstance(self._model, PairModel):
+                return self._model(cleaned, progress.update)
             return self._model(cleaned, prompt_name, progress.update)
 
-    def predict(self, texts: Iterable[Text]) -> list[Prediction]:
-        """Each text's `label`, and the `confidence` that it is right."""
+    def predict(self, texts: Iterable[Text]) -> list[Any]:
+        """For each text: its `label` with its `confidence`, a list of labels, or a number."""
         if not self._classifier:
             raise UserError("This Runner gives vectors. For labels, pass task='classification'.")
-        config = self._model.engine.model.config if isinstance(self._model, TextModel) else None
-        several = config and config.problem_type == "multi_label_classification"
-        if several or len(self._classifier.labels) < 2:
-            raise UserError(
-                "This model gives scores and not one label. Call the Runner itself to get them."
-            )
+        if self.label_kind == "number" and self._classifier.labels[1:]:
+            raise UserError("This model gives several scores. Call the Runner itself to get them.")
         return self._classifier.predictions(self(texts))

@@ -12,13 +12,13 @@ from transformerbench.cli import predict as predicting
 from transformerbench.cli.main import main
 from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.tasks.single_label import SingleLabel
 
 
 def save_classifier(folder, texts=None, **columns):
     """It says "yes" to a text that starts with w1, and "no" to one that starts with w0."""
-    Tfidf.fit(texts or [text for text, _ in labelled_rows(200)], [0, 1] * 100, 2, False).save(
-        folder
-    )
+    texts = texts or [text for text, _ in labelled_rows(200)]
+    Tfidf.fit(texts, [0, 1] * 100, SingleLabel(["no", "yes"]), False)[0].save(folder)
     saved = SavedClassifier(
         method="tfidf", labels=["no", "yes"], columns=Columns(**columns), threshold=0.7
     )

@@ -5,11 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from transformerbench.data import splits as splitting
 from transformerbench.data.classes import ClassSize, check_classes, label_trouble, quotas
 from transformerbench.data.examples import Examples
-from transformerbench.data.splits import split_folds
 from transformerbench.data.tokens import Tokens, save_tokens
 from transformerbench.errors import UserError
+
+
+def split_folds(examples, *how):
+    strata = {i: "ab".index(label) for i, label in enumerate(examples.labels) if label}
+    return splitting.split_folds(examples, strata, *how)
+
 
 SKEWED = Examples([f"text {i}" for i in range(100)], ["a"] * 60 + ["b"] * 30 + [None] * 10)
 
@@ -72,7 +78,7 @@ def test_equal_texts_stay_together_and_every_row_is_held_out_once(extra, folds, 
 
 
 def test_quotas_go_to_the_largest_remainders():
-    sizes = {"a": ClassSize(50, 50), "b": ClassSize(33, 33), "c": ClassSize(17, 17)}
+    sizes = {"a": 50, "b": 33, "c": 17}
     assert quotas(sizes, 10) == {"a": 5, "b": 3, "c": 2}
     assert quotas(sizes, 1000) == {"a": 50, "b": 33, "c": 17}
 
@@ -85,12 +91,35 @@ def test_quotas_go_to_the_largest_remainders():
         ({f"{i / 7:.2f}": (1, 1) for i in range(8)}, None, "continuous numbers"),
         ({f"{i / 7:.2f}": (9, 9) for i in range(30)}, None, "continuous numbers"),
         ({str(i * 37): (1, 1) for i in range(30)}, None, "30 values from 0 to 1073"),
-        ({"a": (90, 90), "b": (10, 10)}, 20, "holds 2 of class 'b'"),
+        ({"a": (90, 90), "b": (10, 10)}, 10, "holds 1 of class 'b'"),
     ],
 )
 def test_classes_that_cannot_fill_the_folds_are_explained(sizes, max_rows, message):
     with pytest.raises(UserError, match=message):
         check_classes({label: ClassSize(*size) for label, size in sizes.items()}, 3, max_rows)
+
+
+def test_a_small_class_gets_a_row_for_each_fold_of_a_sample():
+    assert quotas({"a": 9000, "b": 993, "c": 6, "d": 1}, 100, 5) == {
+        "a": 84,
+        "b": 10,
+        "c": 5,
+        "d": 1,
+    }
+
+
+def test_a_few_rare_classes_stop_nothing_and_no_advice_goes_below_two_folds():
+    check_classes({"a": ClassSize(50, 50), "b": ClassSize(50, 50), "c": ClassSize(1, 1)}, 5, None)
+    for texts, advice in ((1, "label more rows.$"), (3, "`folds: 3` would also do")):
+        with pytest.raises(UserError, match=advice):
+            check_classes({"a": ClassSize(50, 50), "b": ClassSize(texts, texts)}, 5, None)
+
+
+def test_a_pair_and_its_mirror_image_stay_in_one_fold():
+    pairs = [(f"one {i}", f"other {i}") for i in range(20)]
+    texts = pairs + [(second.upper(), first) for first, second in pairs]
+    for split in split_folds(Examples(texts, ["a", "b"] * 20), 4, None, 0):
+        assert [i + 20 for i in split.held_out[:5]] == split.held_out[5:]
 
 
 def test_ratings_and_numbered_classes_are_not_taken_for_continuous_numbers():

@@ -10,8 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from tiny import labelled_rows
 from transformerbench.errors import UserError
 from transformerbench.models.classifiers.confidence import calibrated, fit_calibration
-from transformerbench.models.classifiers.linear import fit_head, tune_c
+from transformerbench.models.classifiers.linear import HeadFitter
 from transformerbench.models.classifiers.tfidf import WEIGHTS_FILE, Tfidf
+from transformerbench.tasks.single_label import SingleLabel
+
+TWO = SingleLabel("ab")
 
 
 def vectors_of(labels, signal, width=20):
@@ -25,7 +28,7 @@ def vectors_of(labels, signal, width=20):
 def test_a_head_gives_the_probabilities_of_scikit_learns_pipeline(present):
     labels = present * 100
     vectors = vectors_of(labels, 0.3)
-    head = fit_head(vectors, labels, max(present) + 1, False, 0.1)
+    head = HeadFitter(SingleLabel("abc"[: max(present) + 1])).fit(vectors, labels, 0.1)
     theirs = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, tol=1e-8))
     expected = theirs.fit(vectors.astype(float), labels).predict_proba(vectors)
     assert softmax(head.logits(vectors), 1)[:, present] == pytest.approx(expected, abs=2e-3)
@@ -37,20 +40,21 @@ def test_the_penalty_is_tuned_to_the_data():
     # Only the small difference between two dimensions tells the classes apart.
     subtle = vectors_of(labels, 0, width=10)
     subtle[:, 1] = subtle[:, 0] + 0.2 * np.array(labels)
-    assert tune_c(noise, labels, 2, False, 0) <= 0.01 < tune_c(subtle, labels, 2, False, 0)
+    assert HeadFitter(TWO).tune_c(noise, labels) <= 0.01 < HeadFitter(TWO).tune_c(subtle, labels)
 
 
 def test_with_imbalanced_classes_the_rare_one_is_still_predicted():
     labels = [0] * 570 + [1] * 30
     vectors = vectors_of(labels, 0.25)
-    found = [fit_head(vectors, labels, 2, on, 0.01).logits(vectors).argmax(1) for on in (0, 1)]
+    heads = [HeadFitter(TWO, on).fit(vectors, labels, 0.01) for on in (False, True)]
+    found = [head.logits(vectors).argmax(1) for head in heads]
     assert found[0].sum() == 0 < found[1][570:].sum()
 
 
 @pytest.mark.parametrize("spaces", [" ", ""])
 def test_saved_tfidf_gives_the_same_logits_and_holds_no_pickle(tmp_path, spaces):
     texts = [text.replace(" ", spaces) + "é好" * 4 for text, _ in labelled_rows(60)]
-    model = Tfidf.fit(texts, [0, 1] * 30, 2, imbalanced=False)
+    model, _ = Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)
     model.save(folder := tmp_path / "model")
     assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
     assert np.array_equal(Tfidf.load(folder)(texts), model(texts))

@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from transformerbench.data.classes import ClassSize, check_classes
+from transformerbench.data.classes import ClassSize, LabelCounts, check_classes
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.study.budget import Workload, share_minutes
 from transformerbench.study.encoders import curated_encoders
@@ -11,10 +11,10 @@ from transformerbench.study.encoders import curated_encoders
 DATASET = {"path": "d.csv", "label": "l"}
 
 
-def workload(rows, tokens=15, rare_share=0.5, flops=150e9):
+def workload(rows, tokens=15, rare_share=0.5, flops=150e9, paired=False):
     rare = round(rows * rare_share)
     classes = {"a": ClassSize(rows - rare, rows - rare), "b": ClassSize(rare, rare)}
-    return Workload(classes, 4 * tokens, [tokens], 0, flops)
+    return Workload(LabelCounts("class", rows, 2, classes), 4 * tokens, [tokens], 0, flops, paired)
 
 
 @pytest.mark.parametrize("minutes", [5, 10, 60])
@@ -23,7 +23,7 @@ def test_the_shares_stay_within_the_minutes_and_the_sample_suits_the_folds(minut
     work = workload(rows, tokens, rare_share=0.02)
     budget = share_minutes(minutes, work)
     assert budget.screen_minutes + (budget.finetune_minutes or 0) <= minutes - 1.5
-    check_classes(work.classes, budget.folds, budget.max_rows)
+    check_classes(work.labels.classes, budget.folds, budget.max_rows)
 
 
 def test_the_minutes_that_it_names_do_what_it_says():
@@ -35,10 +35,17 @@ def test_the_minutes_that_it_names_do_what_it_says():
     assert share_minutes(share_minutes(5, work).minutes_for_finetuning, work).finetune_minutes
 
 
-def test_a_rare_class_that_breaks_the_budget_is_blamed():
-    usual, rare = (share_minutes(10, workload(100_000, 75, s, 80e9)) for s in (0.1, 0.00005))
-    assert (usual.overrun_minutes, rare.rare_class_overruns) == (None, True)
-    assert rare.overrun_minutes > 100_000 * 75 * 21e6 / 80e9 / 60
+def test_a_rare_class_does_not_break_the_budget():
+    budget = share_minutes(10, work := workload(100_000, 75, 0.00005, 80e9))
+    assert (budget.overrun_minutes, budget.max_rows < 10_000) == (None, True)
+    check_classes(work.labels.classes, budget.folds, budget.max_rows)
+
+
+def test_pairs_are_fine_tuned_before_they_get_larger_encoders_or_more_folds():
+    single, pairs = (share_minutes(30, workload(4000, 60, paired=on)) for on in (False, True))
+    assert (single.finetune_minutes, single.holdout, pairs.holdout) == (None, False, True)
+    assert 28 > pairs.finetune_minutes + pairs.screen_minutes > 4 * pairs.screen_minutes
+    assert not share_minutes(30, workload(4000, 60, flops=20e12, paired=True)).holdout
 
 
 def test_a_long_budget_is_not_left_unused_for_want_of_a_third_epoch():

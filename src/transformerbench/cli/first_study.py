@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from transformerbench.data.records import Prepared
 from transformerbench.study.budget import Budget
 from transformerbench.study.sizing import Sizes
 
@@ -28,7 +29,8 @@ device: auto  # or cpu, cuda, mps, or a list to compare them
 seed: 0  # decides samples, folds and new weights
 
 # `text` is a column, a list of columns, or left out for the whole row. `text_pair` names the
-# second text of a pair.
+# second text of a pair. `label_kind` is class, multi (several labels a row) or number, and
+# `unlabelled` lists the labels whose rows are left out.
 datasets:
   - {dataset}
     # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}"""
@@ -46,10 +48,15 @@ screen:
   minutes: {budget.screen_minutes:g}  # encoders that would take longer are left out
   folds: {budget.folds}
   holdout: {holdout}  # true scores only the first fold, which is enough for a large file
-  max_rows: {max_rows}  # of {labelled:,} with a label
-
+  max_rows: {max_rows}  # of {labelled:,} with a label"""
+METRICS = {
+    "class": """\
 metric: auto  # macro F1 if the classes are imbalanced, and else accuracy
-target_accuracy: 97%  # the report gives the confidence threshold that reaches it"""
+target_accuracy: 97%  # the report gives the confidence threshold that reaches it""",
+    "multi": "metric: f1  # macro F1; f1_micro gives the common labels more weight",
+    "number": "metric: spearman  # or pearson, or rmse",
+}
+SCORE_LIMITS = {"class": "min_accuracy: 85%", "multi": "min_f1: 0.5", "number": "min_spearman: 0.8"}
 FINETUNE = """\
 # Fine-tune the best encoder that can be trained in time, starting from its linear head.
 finetune:
@@ -95,9 +102,10 @@ def start(keys: Mapping[str, Any], minutes: float, device: str, labelled: bool) 
 
 
 def for_classifying(
-    budget: Budget, sizes: Sizes, english: bool, rows: int, labelled: int
+    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared
 ) -> Iterator[str]:
     """The sections for which there is no time are there as comments."""
+    rows, labelled, kind = prepared.rows, prepared.labelled_rows, prepared.label_kind
     yield SCREEN.format(
         budget=budget,
         language="english" if english else "multilingual",
@@ -105,6 +113,7 @@ def for_classifying(
         max_rows=budget.max_rows or "all",
         labelled=labelled,
     )
+    yield METRICS[kind]
     many = (budget.max_rows or labelled) >= ROWS_FOR_LARGER_BATCHES
     finetune = FINETUNE.format(
         minutes=budget.finetune_minutes or budget.minutes_for_finetuning,
@@ -118,7 +127,7 @@ def for_classifying(
     yield _unless_short_of_time(inference, budget.times_engines)
     yield _unless_short_of_time(PROFILE.format(**shared, engine="padded"), budget.explains)
     yield _unless_short_of_time(FRONTIER.format(**shared, measure="false"), budget.explains)
-    yield REQUIREMENTS
+    yield REQUIREMENTS.replace(SCORE_LIMITS["class"], SCORE_LIMITS[kind])
 
 
 def for_timing(

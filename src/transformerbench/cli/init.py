@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from transformerbench.cli import first_study
+from transformerbench.cli import columns, first_study
 from transformerbench.data.describing import Sample
 from transformerbench.data.examples import joined
 from transformerbench.data.fetching import is_address
-from transformerbench.data.labels import counted_classes
 from transformerbench.data.languages import UNKNOWN, detect_languages
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import Proposal, propose
@@ -91,8 +90,11 @@ def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = Fals
     path, name = locate(dataset)
     proposal = propose(path, dataset.reading(), name)
     text = dataset.text[0] if dataset.text and not dataset.text[1:] else dataset.text
-    keys: dict[str, Any] = {"path": dataset.path, "text": None, "label": None, **given}
-    keys |= {"text": text or proposal.text, "label": proposal.label}
+    keys: dict[str, Any] = dict.fromkeys(("path", "text", "text_pair", "label", "label_kind"))
+    keys |= {**given, "text": text or proposal.text, "label": proposal.label}
+    keys["text_pair"] = dataset.text_pair or proposal.text_pair
+    if proposal.label_kind != "class":
+        keys["label_kind"] = proposal.label_kind
     keys = {key: value for key, value in keys.items() if value is not None}
     sample = Sample()
     reading = load_dataset(keys).reading()
@@ -107,11 +109,12 @@ def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = Fals
     test_rows = _test_rows(load_dataset(keys), why_not)
     if proposal.label:
         work = Workload(
-            counted_classes(prepared),
+            prepared.label_counts(),
             prepared.mean_characters,
             [row_tokens(len(text)) for text in sample.texts],
             test_rows,
             FLOPS_PER_S.get(device) or cpu_flops_per_s(),
+            paired=bool(reading.text_pair),
         )
         try:
             budget = share_minutes(minutes, work)
@@ -124,8 +127,7 @@ def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = Fals
     timing_minutes, english = TIMING_MINUTES if budget else minutes, _is_english(sample)
     sizes = size_study(prepared.rows, prepared.mean_characters, device, threads, timing_minutes)
     if budget:
-        labelled = sum(prepared.labels.values())
-        sections = first_study.for_classifying(budget, sizes, english, prepared.rows, labelled)
+        sections = first_study.for_classifying(budget, sizes, english, prepared)
     else:
         given_to = (sizes, english, prepared.rows, minutes, device == "cuda")
         sections = first_study.for_timing(why_not, *given_to)
@@ -133,10 +135,11 @@ def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = Fals
     _write_study("\n\n".join([start, *sections]) + "\n", cluster)
 
     lines = [f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}."]
-    lines += _about_columns(keys, dataset, proposal, prepared)
+    lines += _about_columns(keys, prepared)
     lines += [f"  test:  {test_rows:,} labelled rows"] if test_rows else []
-    lines += _about_the_plan(budget, minutes, prepared) if budget else [why_not]
-    lines += prepared.notes
+    lines += columns.about_choices(dataset.reading(), proposal)
+    lines += _about_the_plan(budget, minutes) if budget else [why_not]
+    lines += [*prepared.notes, *columns.about_labels(dataset.reading(), prepared)]
     lines.append(
         "Check the columns." if cluster else "Check the columns. Next: transformerbench run"
     )
@@ -159,7 +162,7 @@ def _test_rows(dataset: DatasetSettings, why_no_label: str) -> int:
         check_test_file(pin_table(dataset, ".", None), test)
     except UserError as error:
         raise UserError(f"--test: {error}") from None
-    return sum(size.rows for size in test.classes.values())
+    return test.labels.rows
 
 
 def _why_no_label(proposal: Proposal) -> str:
@@ -169,35 +172,22 @@ def _why_no_label(proposal: Proposal) -> str:
     )
 
 
-def _about_columns(
-    keys: Mapping[str, Any], given: DatasetSettings, proposal: Proposal, prepared: Prepared
-) -> Iterator[str]:
+def _about_columns(keys: Mapping[str, Any], prepared: Prepared) -> Iterator[str]:
     yield f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row"
-    if given.text_pair:
-        yield f"  paired with: {given.text_pair!r}"
-    if proposal.label:
-        yield f"  label: {proposal.label!r}, with {len(prepared.labels):,} class(es)"
-    if proposal.passed_over:
-        yield f"Too few or too many values to be the label: {proposal.passed_over}."
-    if proposal.label and proposal.other_labels and not given.label:
-        yield f"Other columns that could be the label: {proposal.other_labels[:8]}."
+    if "text_pair" in keys:
+        yield f"  paired with: {keys['text_pair']!r}"
+    if "label" in keys:
+        yield f"  label: {keys['label']!r}, with {columns.labels_in_words(prepared)}"
 
 
-def _about_the_plan(budget: Budget, minutes: float, prepared: Prepared) -> Iterator[str]:
+def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:
     rows = f"a sample of {budget.max_rows:,} rows" if budget.max_rows else "all labelled rows"
     split = "one hold-out split" if budget.holdout else f"{budget.folds} folds"
     tuning = ", and fine-tunes one of them" if budget.finetune_minutes else ""
     asked = f"{minutes:g} minute{'s' * (minutes != 1)}"
     time = f"about {budget.overrun_minutes} minutes" if budget.overrun_minutes else asked
     yield f"In {time} it scores TF-IDF and frozen encoders{tuning}: {rows}, {split}."
-    rarest = min(prepared.labels, key=prepared.labels.__getitem__)
-    if budget.overrun_minutes and budget.rare_class_overruns:
-        yield (
-            f"That is over {asked}, because each fold needs a row of the class "
-            f"{rarest!r}, which has only {prepared.labels[rarest]:,}. Merge or remove it to allow "
-            "a smaller sample."
-        )
-    elif budget.overrun_minutes:
+    if budget.overrun_minutes:
         yield f"That is over {asked}, but it is the least that gives an answer."
     more = []
     if budget.max_rows:

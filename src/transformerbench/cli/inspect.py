@@ -5,35 +5,47 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from transformerbench.cli import columns
 from transformerbench.cli.terminal import show_fact
-from transformerbench.data.classes import text_identity
+from transformerbench.data.classes import unordered_identity
 from transformerbench.data.examples import Text, parts
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import propose
+from transformerbench.data.reading import ReadOptions
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 
 EXAMPLES = 5
 LISTED = 20
 SHOWN_CHARACTERS = 240
+NOT_SHOWN = {"distinct_texts", "mean_characters", "row_columns", "labelled_rows", "distinct_labels"}
+LIKELY = ("text", "text_pair", "label", "label_kind")
 
 
 def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     dataset = load_dataset(keys)
-    (path, name), reading = locate(dataset), dataset.reading()
+    (path, name), given = locate(dataset), dataset.reading()
+    proposal = propose(path, given, name)
+    if given.label and proposal.label_kind != "class":
+        dataset = load_dataset({**keys, "label_kind": proposal.label_kind})
+    reading = dataset.reading()
     texts: list[Text] = []
     identities: set[int] = set()
 
     def keep_first(text: Text) -> None:
         if dataset.test:
-            identities.add(hash(text_identity(text)))
+            identities.add(hash(unordered_identity(text)))
         if len(texts) < EXAMPLES:
             texts.append(text)
 
     prepared, labels = stream_examples(path, reading, keep_first, name)
-    found = prepared.model_dump(exclude={"distinct_texts", "mean_characters", "row_columns"})
+    found = prepared.model_dump(exclude=NOT_SHOWN)
+    found["likely"] = {key: getattr(proposal, key) for key in LIKELY}
     found["examples"] = [
-        {**dict(zip(("text", "text_pair"), parts(text), strict=False)), "label": label}
+        {
+            **dict(zip(("text", "text_pair"), parts(text), strict=False)),
+            "label": _as_json(label, reading),
+        }
         for text, label in zip(texts, labels, strict=False)
     ]
     if test := dataset.test_table():
@@ -42,7 +54,7 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         stream_examples(
             test_path,
             test.reading(),
-            lambda text: seen.append(hash(text_identity(text)) in identities),
+            lambda text: seen.append(hash(unordered_identity(text)) in identities),
             test_name,
         )
         found["test"] = {"rows": len(seen), "overlap_rows": sum(seen)}
@@ -50,10 +62,14 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         print(json.dumps(found))
         return
     facts = _facts(name, found)
-    if not (reading.text and reading.label):
-        proposal = propose(path, reading, name)
-        likely = {"text": proposal.text, "label": None if reading.label else proposal.label}
-        facts["Likely"] = "; ".join(f"{key} {value!r}" for key, value in likely.items() if value)
+    if reading.kind != "class":
+        facts["Labels"] = ": ".join(
+            filter(None, [columns.labels_in_words(prepared), facts["Labels"]])
+        )
+    likely = {
+        k: v for k, v in found["likely"].items() if v and v != "class" and not getattr(given, k)
+    }
+    facts["Likely"] = "; ".join(f"{key} {value!r}" for key, value in likely.items())
     if test:
         facts["Test"] = "{rows:,} rows, {overlap_rows:,} of them in this file too".format_map(
             found["test"]
@@ -64,11 +80,17 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     print()
     for number, example in enumerate(found["examples"], 1):
         text, label = _shortened(example["text"]), example["label"]
-        show_fact(f"Example {number}", f"[{label}] {text}" if label else text)
+        label = ", ".join(label) if isinstance(label, list) else label
+        show_fact(f"Example {number}", text if label is None else f"[{label}] {text}")
         if "text_pair" in example:
             show_fact("  with", _shortened(example["text_pair"]))
-    for note in prepared.notes:
+    notes = [*columns.about_choices(given, proposal), *prepared.notes]
+    for note in columns.with_hint([*notes, *columns.about_labels(given, prepared)]):
         show_fact("Note", note)
+
+
+def _as_json(label: str | None, reading: ReadOptions) -> object:
+    return label if label is None or reading.kind == "class" else json.loads(label)
 
 
 def _shortened(text: str) -> str:

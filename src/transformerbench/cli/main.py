@@ -14,9 +14,14 @@ from transformerbench.errors import UserError, printable
 from transformerbench.pipeline.files import PACKAGE, WORKFLOW
 from transformerbench.study.sizing import USUAL_MINUTES
 
+REPEATED_OPTIONS = {
+    "text": ("C", "the text's column, by name or by position from 1; repeat it for several"),
+    "label": ("C", "the column of labels; repeat it for several columns of 0 and 1"),
+    "unlabelled": ("VALUE", 'a label that means "no label", such as -1; repeat it for several'),
+}
 READING_OPTIONS = {
     "text_pair": ("C", "the column of each pair's second text"),
-    "label": ("C", "the column of labels"),
+    "label_kind": ("KIND", "class (one a row), multi (several labels a row) or number"),
     "group": ("C", "the column whose rows stay in one fold"),
     "header": ("ROW", "the header's row number, or true to take the first row"),
     "encoding": ("NAME", "the text encoding, such as cp1251"),
@@ -65,9 +70,9 @@ def command_line() -> argparse.ArgumentParser:
         commands.add_parser(
             "predict",
             help="label a table's rows with a saved classifier, or embed them",
-            description="Add `predicted` and `confidence` to every row of FILE or, with an "
-            "embedding model, write each row's vector. By default it reads the columns that the "
-            "model was trained on.",
+            description="Add `predicted`, and for classes `confidence`, to every row of FILE or, "
+            "with an embedding model, write each row's vector. By default it reads the "
+            "columns that the model was trained on.",
             allow_abbrev=False,
         )
     )
@@ -126,12 +131,8 @@ def command_line() -> argparse.ArgumentParser:
 
 
 def _add_reading_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--text",
-        action="append",
-        metavar="C",
-        help="the text's column, by name or by position from 1; repeat it for several",
-    )
+    for key, (value, meaning) in REPEATED_OPTIONS.items():
+        parser.add_argument(f"--{key}", action="append", metavar=value, help=meaning)
     for key, (value, meaning) in READING_OPTIONS.items():
         parser.add_argument(f"--{key.replace('_', '-')}", metavar=value, help=meaning)
     parser.add_argument(
@@ -182,7 +183,7 @@ def _minutes(typed: str) -> float:
 
 def _given_keys(given: argparse.Namespace) -> dict[str, Any]:
     """The dataset's entry that the arguments spell out."""
-    names = ("path", "text", *READING_OPTIONS, "skip_rows", "test")
+    names = ("path", *REPEATED_OPTIONS, *READING_OPTIONS, "skip_rows", "test")
     keys = {key: getattr(given, key, None) for key in names}
     return {key: value for key, value in keys.items() if value is not None}
 

@@ -12,6 +12,14 @@ from transformerbench.data.spreadsheets import as_text
 from transformerbench.errors import UserError
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".parquet", ".npy")
+VECTORS = "vectors"
+# The columns that each kind of label adds.
+ADDED = {
+    "class": ["predicted", "confidence"],
+    "multi": ["predicted"],
+    "number": ["predicted"],
+    VECTORS: ["embedding"],
+}
 Rows = list[list[Any]]  # the input's cells as text, and then what was computed, or `None`
 
 
@@ -21,13 +29,14 @@ def check_ending(path: Path, vectors: bool = True) -> None:
         raise UserError(f"-o {path}: the name must end in one of {', '.join(allowed)}.")
 
 
-def write_table(path: Path, ending: str, columns: list[str], chunks: Iterable[Rows]) -> int:
+def write_table(path: Path, ending: str, kept: list[str], kind: str, chunks: Iterable[Rows]) -> int:
     """Returns how many cells got an apostrophe, so that a spreadsheet does not run them."""
+    columns = [*kept, *ADDED[kind]]
     if ending in (".csv", ".tsv"):
         return _write_delimited(path, "," if ending == ".csv" else "\t", columns, chunks)
     names = _distinct(columns)
     if ending == ".parquet":
-        _write_parquet(path, names, chunks)
+        _write_parquet(path, names, kind, chunks)
         return 0
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for row in (row for rows in chunks for row in rows):
@@ -41,7 +50,7 @@ def _write_delimited(path: Path, separator: str, columns: list[str], chunks: Ite
     def cell(value: object) -> object:
         nonlocal escaped
         if not isinstance(value, str):
-            return json.dumps(value) if isinstance(value, list) else value
+            return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
         escaped += (text := as_text(value)) != value
         return text
 
@@ -52,12 +61,17 @@ def _write_delimited(path: Path, separator: str, columns: list[str], chunks: Ite
     return escaped
 
 
-def _write_parquet(path: Path, names: list[str], chunks: Iterable[Rows]) -> None:
+def _write_parquet(path: Path, names: list[str], kind: str, chunks: Iterable[Rows]) -> None:
     import pyarrow as pa  # slow to import
     from pyarrow.parquet import ParquetWriter
 
-    computed = {"confidence": pa.float64(), "embedding": pa.list_(pa.float32())}
-    types = [pa.string()] * (len(names) - 1) + [computed[names[-1]]]
+    computed = {
+        "class": [pa.string(), pa.float64()],
+        "multi": [pa.list_(pa.string())],
+        "number": [pa.float64()],
+        VECTORS: [pa.list_(pa.float32())],
+    }[kind]
+    types = [pa.string()] * (len(names) - len(computed)) + computed
     schema = pa.schema(zip(names, types, strict=True))
     with ParquetWriter(path, schema) as writer:
         for rows in chunks:

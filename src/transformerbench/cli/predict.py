@@ -1,19 +1,29 @@
 """`transformerbench predict`: a saved classifier's labels, or vectors, for each row of a table."""
 
+import json
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from transformerbench.cli.outputs import Rows, check_ending, write_table, write_vectors
+from transformerbench.cli.columns import with_hint
+from transformerbench.cli.outputs import (
+    ADDED,
+    VECTORS,
+    Rows,
+    check_ending,
+    write_table,
+    write_vectors,
+)
 from transformerbench.data.examples import Text, parts
-from transformerbench.data.labels import label_identity
-from transformerbench.data.preparing import composed, row_positions, text_maker
+from transformerbench.data.labels import LabelReader, Typed
+from transformerbench.data.preparing import row_positions, text_maker
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.table import SourceTable, open_table
@@ -21,10 +31,13 @@ from transformerbench.errors import UnsupportedModelError, UserError, printable
 from transformerbench.models.classifiers.saved import Columns, saved_classifier
 from transformerbench.models.recipe import read_json
 from transformerbench.pipeline.files import replacing
-from transformerbench.reporting.wording import counted, percent
+from transformerbench.recommend.score_words import one_score
+from transformerbench.recommend.training_rows import ScoreColumns
+from transformerbench.reporting.wording import counted, listing
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 from transformerbench.study.pins import config_folder
+from transformerbench.tasks.kinds import TASKS, with_new_labels
 
 if TYPE_CHECKING:
     from transformerbench.api import Runner
@@ -38,8 +51,7 @@ class _Counts:
     rows: int = 0
     without_text: int = 0
     unsure: int = 0
-    labelled: int = 0
-    right: int = 0
+    labelled: list[tuple[Typed, Any]] = field(default_factory=list)  # as typed, and as predicted
 
 
 def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool) -> None:
@@ -54,25 +66,34 @@ def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool
     trained = saved.columns if saved else _proposed(path, dataset.reading(), name)
     reading = _as_trained(dataset.reading(), trained)
     counts, ending = _Counts(), output.suffix.lower()
-    added = ["predicted", "confidence"] if classifies else ["embedding"]
     with open_table(path, reading, name) as table, replacing(output) as scratch:
         text_of = _text_maker(table, reading, trained)
-        label_at = table.position(reading.label) if reading.label else None
+        for column in reading.label_columns:
+            table.position(column)  # a wrong name need not wait for the model
         run = _open(model, classifies, remote_code)
-        chunks = _computed(table, text_of, label_at, run, counts)
+        kind = run.label_kind or VECTORS
+        if run.label_kind and reading.label and reading.kind not in ("class", kind):
+            raise UserError(
+                f"The labels are read as {reading.kind!r}, but the model's are {kind!r}."
+            )
+        label_reader = LabelReader(table, replace(reading, label_kind=run.label_kind))
+        chunks = _computed(table, text_of, label_reader, run, counts)
+        kept = [f"input_{cell}" if cell in ADDED[kind] else cell for cell in table.header_cells]
         if ending == ".npy":
             escaped = 0
             write_vectors(scratch, run([]).shape[1], chunks)
         else:
-            kept = [f"input_{cell}" if cell in added else cell for cell in table.header_cells]
-            escaped = write_table(scratch, ending, [*kept, *added], chunks)
+            escaped = write_table(scratch, ending, kept, kind, chunks)
     notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
     if ending != ".npy" and kept != table.header_cells:
-        notes.append(
-            f"The input's own {' and '.join(added)} are kept, with input_ before the name."
-        )
-    if any("`" in note for note in notes):
-        notes.append("Give such a key as an option here, as in --no-header or --encoding cp1252.")
+        own = " and ".join(ADDED[kind])
+        notes.append(f"The input's own {own} are kept, with input_ before the name.")
+    if counts.labelled:
+        try:
+            notes += _scores(counts, label_reader, run)
+        except UserError as error:  # the predictions are written, and are worth having
+            notes.append(f"The labels cannot be scored: {error}")
+    notes = with_hint(notes)
     print(printable("\n".join([f"Wrote {counted(counts.rows, 'row')} to {output}.", *notes])))
 
 
@@ -97,10 +118,15 @@ def _open(model: str, classifies: bool, remote_code: bool) -> "Runner":
 
 def _proposed(path: Path, reading: ReadOptions, name: str) -> Columns:
     """For a model that says nothing of its columns."""
-    if reading.text or not (text := propose(path, reading, name).text):
+    if reading.text or not (found := propose(path, reading, name)).text:
         return Columns()
-    print(printable(f"The text is the column {text!r}. --text names another."), file=sys.stderr)
-    return Columns(text=[text])
+    assert found.text
+    pair = f", paired with {found.text_pair!r}" if found.text_pair else ""
+    print(
+        printable(f"The text is the column {found.text!r}{pair}. --text names another."),
+        file=sys.stderr,
+    )
+    return Columns(text=[found.text], text_pair=found.text_pair)
 
 
 def _as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:
@@ -141,7 +167,7 @@ def _place(table: SourceTable, column: str) -> int:
 def _computed(
     table: SourceTable,
     text_of: Callable[[list[str]], Text],
-    label_at: int | None,
+    label_reader: LabelReader,
     run: "Runner",
     counts: _Counts,
 ) -> Iterator[Rows]:
@@ -149,16 +175,21 @@ def _computed(
     with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
         for rows in _chunks(table):
             texts = {i: text for i, row in enumerate(rows) if all(parts(text := text_of(row)))}
-            found: dict[int, Any]
-            if run.labels:
+            if run.label_kind == "class":
                 found = dict(zip(texts, run.predict(texts.values()), strict=True))
-                _count(counts, found, rows, label_at, run.threshold)
+                counts.unsure += sum(each[1] < (run.threshold or 0) for each in found.values())
             else:
-                found = {i: [v.tolist()] for i, v in zip(texts, run(texts.values()), strict=True)}
+                given = (
+                    run.predict(texts.values()) if run.label_kind else run(texts.values()).tolist()
+                )
+                found = {i: [each] for i, each in zip(texts, given, strict=True)}
+            for i, (predicted, *_) in found.items() if run.label_kind else []:
+                if (typed := label_reader.typed(rows[i])) is not None:
+                    counts.labelled.append((typed, predicted))
             counts.rows += len(rows)
             counts.without_text += len(rows) - len(texts)
             progress.update(len(rows))
-            nothing = [None] * (2 if run.labels else 1)
+            nothing = [None] * len(ADDED[run.label_kind or VECTORS])
             yield [[*row, *found.get(i, nothing)] for i, row in enumerate(rows)]
 
 
@@ -174,18 +205,17 @@ def _chunks(table: SourceTable) -> Iterator[list[list[str]]]:
         yield rows
 
 
-def _count(
-    counts: _Counts,
-    found: Mapping[int, tuple[str, float]],
-    rows: list[list[str]],
-    label_at: int | None,
-    threshold: float | None,
-) -> None:
-    for place, (label, confidence) in found.items():
-        counts.unsure += confidence < (threshold or 0)
-        if label_at is not None and (truth := label_identity(composed(rows[place][label_at]))):
-            counts.labelled += 1
-            counts.right += truth == label_identity(label)
+def _scores(counts: _Counts, label_reader: LabelReader, run: "Runner") -> list[str]:
+    assert run.label_kind
+    meanings = label_reader.meanings(Counter(typed for typed, _ in counts.labelled))
+    if not (rows := [(meanings.labels[t], p) for t, p in counts.labelled if t in meanings.labels]):
+        return []
+    known = TASKS[run.label_kind](run.labels or [])
+    task, truth = with_new_labels(known, [label for label, _ in rows])
+    predicted = known.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
+    scores = ScoreColumns.of(task.scores(truth, predicted))
+    words = listing(one_score(task.kind, metric, scores) for metric in task.shown)
+    return [*meanings.notes, f"It scores {words} on {counted(len(rows), 'labelled row')}."]
 
 
 def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[str]:
@@ -195,11 +225,6 @@ def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[s
         yield (
             f"The confidence is below the model's threshold of {threshold:g} in "
             f"{counted(counts.unsure, 'row')}."
-        )
-    if counts.labelled:
-        yield (
-            f"The accuracy is {percent(counts.right / counts.labelled)} on "
-            f"{counted(counts.labelled, 'labelled row')}."
         )
     if escaped:
         yield (

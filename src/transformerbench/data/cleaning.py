@@ -8,14 +8,14 @@ import regex
 
 from transformerbench.data.examples import (
     Text,
+    ending,
     joined,
     parts,
-    stored_groups,
+    stored_ending,
     stored_labels,
     stored_texts,
     writing_examples,
 )
-from transformerbench.data.labels import Tally
 from transformerbench.data.languages import (
     UNSPACED,
     WORD,
@@ -26,6 +26,7 @@ from transformerbench.data.languages import (
     word_identity,
 )
 from transformerbench.data.records import Cleaned
+from transformerbench.data.tally import Tally
 from transformerbench.errors import UserError
 from transformerbench.pipeline.files import EXAMPLES
 from transformerbench.pipeline.progress import Progress
@@ -115,8 +116,8 @@ def _lemmatizer(code: str) -> Callable[[str], str] | None:
 
 def clean(spec: Spec, progress: Progress) -> Cleaned:
     source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
-    labels, tally = stored_labels(source), Tally()
-    groups, kept_groups = stored_groups(source), []
+    labels, (groups, kind) = stored_labels(source), stored_ending(source)
+    tally, kept_groups = Tally(kind), []
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
         for row, raw in enumerate(stored_texts(source)):
             progress.tick(row / len(labels), "cleaning")
@@ -129,7 +130,7 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
                 kept_groups += groups[row : row + 1]
         if not tally.rows:
             raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
-        counts, kept, _ = tally.finish()
+        counts, kept = tally.finish()
         write(kept)
-        write({"groups": kept_groups})
+        write(ending(kept_groups, kind))
     return Cleaned(**counts.model_dump(), emptied_rows=len(labels) - counts.rows)

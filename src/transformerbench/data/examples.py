@@ -2,21 +2,25 @@
 
 The file has each text on a line, as a JSON string, or as two with a tab between them for a pair.
 All labels follow as one JSON list. So it is written and read as a stream, although a label's
-spelling is settled by the last row. A JSON object with each row's group may come last.
+spelling is settled by the last row. A JSON object comes last, with each row's group and, unless the
+labels are classes, their kind.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from transformerbench.data.reading import LabelKind
+from transformerbench.errors import Message, UserError
 from transformerbench.pipeline.files import replacing
 
 Text = str | tuple[str, str]  # one text, or a pair
 Labels = list[str | None]
-Write = Callable[[Text | Labels | dict[str, Labels]], object]
+Write = Callable[[Text | Labels | dict[str, Any]], object]
+PAIRS_NEEDED: Message = "This model takes pairs of texts, as in [(first, second)]."
 ROW_OVERHEAD = 10  # a tokenizer needs as much memory for a row as for this many characters
 
 
@@ -25,15 +29,26 @@ def parts(text: Text) -> tuple[str, ...]:
 
 
 def joined(text: Text) -> str:
-    """For what reads a pair as one text: counts of words, TF-IDF and the search for duplicates."""
+    """For what reads a pair as one text: counts of words, and the search for duplicates."""
     return text if isinstance(text, str) else "\n".join(text)
 
 
+def sides(pairs: Sequence[Text]) -> tuple[list[str], list[str]]:
+    """All first texts, and all second ones."""
+    if any(isinstance(pair, str) for pair in pairs):
+        raise UserError(PAIRS_NEEDED)
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def ending(groups: Labels, kind: LabelKind) -> dict[str, Any]:
+    return {"groups": groups, **({} if kind == "class" else {"label_kind": kind})}
+
+
 def line_writer(take: Callable[[bytes], object]) -> Write:
-    """Call it with each text, then the labels, and last any groups. `take` gets the bytes."""
+    """Call it with each text, then the labels, and last the `ending`. `take` gets the bytes."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
 
-    def write(value: Text | Labels | dict[str, Labels]) -> None:
+    def write(value: Text | Labels | dict[str, Any]) -> None:
         line = "\t".join(map(encode, value)) if isinstance(value, tuple) else encode(value)
         take(f"{line}\n".encode())
 
@@ -65,12 +80,11 @@ def stored_labels(path: Path) -> Labels:
         return list(json.loads(next(line for line in file if line.startswith(b"["))))
 
 
-def stored_groups(path: Path) -> Labels:
-    """Empty unless the dataset names a `group` column."""
+def stored_ending(path: Path) -> tuple[Labels, LabelKind]:
+    """The groups, which are empty unless the dataset names that column, and the labels' kind."""
     with path.open("rb") as file:
-        return next(
-            (list(json.loads(line)["groups"]) for line in file if line.startswith(b"{")), []
-        )
+        found: dict[str, Any] = next((json.loads(x) for x in file if x.startswith(b"{")), {})
+    return found.get("groups", []), found.get("label_kind", "class")
 
 
 def in_chunks(texts: Iterable[Text], characters: int) -> Iterator[list[Text]]:
@@ -91,14 +105,15 @@ class Examples:
     texts: list[Text]
     labels: Labels  # one for each text
     groups: Labels = field(default_factory=list)  # likewise, or none at all
+    label_kind: LabelKind = "class"
 
     def save(self, path: Path) -> None:
         with writing_examples(path) as write:
             for text in self.texts:
                 write(text)
             write(self.labels)
-            write({"groups": self.groups})
+            write(ending(self.groups, self.label_kind))
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(list(stored_texts(path)), stored_labels(path), stored_groups(path))
+        return cls(list(stored_texts(path)), stored_labels(path), *stored_ending(path))

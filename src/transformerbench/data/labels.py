@@ -1,28 +1,155 @@
-"""Labels as typed, the classes that they stand for, and counting a dataset's rows."""
+"""From a column's cells as typed to each row's label.
 
-import re
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
-from hashlib import blake2b
+A label is stored as text: a class by its name, several labels as a JSON list, and a number as
+Python writes it.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from transformerbench.data.classes import ClassSize, text_identity
-from transformerbench.data.examples import Labels
-from transformerbench.data.records import Counts
-from transformerbench.data.values import trimmed
-from transformerbench.errors import UserError, suggest
+from transformerbench.data.classes import label_trouble
+from transformerbench.data.formats.grid import ListCell
+from transformerbench.data.label_lists import as_key, holds_lists, marked_labels, split_lists
+from transformerbench.data.label_numbers import as_number, read_numbers
+from transformerbench.data.reading import LabelKind, ReadOptions
+from transformerbench.data.spellings import (
+    identity_among,
+    label_identity,
+    merge_spellings,
+    missing_markers,
+    visible,
+)
+from transformerbench.data.table import SourceTable
+from transformerbench.data.values import composed
+from transformerbench.errors import Message, UserError, suggest
 
-LISTED_MERGES = 5
+# A cell, the items of a file's own list, or the cells of several 0/1 columns.
+Typed = str | tuple[str, ...]
 
-DIGEST_BYTES = 16  # so many that no two texts share one by chance
+
+@dataclass
+class Meanings:
+    labels: dict[Typed, str]  # what is not here leaves its row unlabelled
+    notes: list[Message] = field(default_factory=list)
 
 
-def label_identity(label: str) -> str:
-    """The same for labels that differ only in case or spacing, or as 1 and 1.0 do."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text_identity(trimmed(label)))
+class LabelReader:
+    """Takes each row's label as typed. Only the whole column shows what each one means."""
+
+    def __init__(self, table: SourceTable, reading: ReadOptions) -> None:
+        self._table, self._reading = table, reading
+        self.positions = list(map(table.position, reading.label_columns))
+        self._unlabelled = set(map(label_identity, reading.unlabelled or []))
+
+    def typed(self, row: list[str]) -> Typed | None:
+        cells = [row[position] for position in self.positions]
+        if cells[1:]:
+            return tuple(cells)
+        if cells and isinstance(cells[0], ListCell) and self._reading.kind == "multi":
+            return tuple(map(composed, cells[0].items))
+        return composed(cells[0]) if cells and visible(cells[0]) else None
+
+    def meanings(self, uses: Mapping[Typed, int]) -> Meanings:
+        """From how often each was typed."""
+        kept = {typed: rows for typed, rows in uses.items() if not self._is_left_out(typed)}
+        read = {"class": self._classes, "multi": self._lists, "number": self._numbers}
+        try:
+            return read[self._reading.kind](kept)
+        except UserError as error:
+            raise UserError(f"{self._table.name}: {error}") from None
+
+    def _is_left_out(self, typed: Typed) -> bool:
+        cells = [typed] if isinstance(typed, str) else typed if self.positions[1:] else []
+        return any(label_identity(cell) in self._unlabelled for cell in cells)
+
+    def _classes(self, uses: Mapping[Any, int]) -> Meanings:
+        found = likely_kind(uses)
+        label_of, notes = merge_spellings(uses, decimal_comma=found != "multi")
+        rows: Counter[str] = Counter()
+        for typed, count in uses.items():
+            rows[label_of[typed]] += count
+        if found == "multi" and not self._reading.label_kind:
+            notes = [
+                "The label column holds lists of labels, and each whole list counts as one class. "
+                "To predict each label by itself, set `label_kind: multi`."
+            ]
+        elif self.positions and (trouble := label_trouble(rows)):
+            notes = [f"The label column {trouble}"]
+        return Meanings(dict(label_of.items()), [*notes, *self._marker_notes(rows)])
+
+    def _lists(self, uses: Mapping[Any, int]) -> Meanings:
+        lists: Mapping[Any, Sequence[str] | None]
+        if self.positions[1:]:
+            lists = marked_labels(uses, [self._table.columns[i] for i in self.positions])
+        else:
+            own = {typed: typed for typed in uses if isinstance(typed, tuple)}
+            lists = own | split_lists([typed for typed in uses if isinstance(typed, str)])
+        kept, items = {}, Counter[str]()
+        for typed, labels in lists.items():
+            wanted = [each for each in labels or [] if label_identity(each) not in self._unlabelled]
+            if labels is not None and (wanted or not labels):
+                kept[typed] = wanted
+                items.update(dict.fromkeys(wanted, uses[typed]))
+        label_of, notes = merge_spellings(items)
+        if all(len(labels) < 2 for labels in kept.values()):
+            notes.append(
+                "No row has several labels. Separate them with commas, or write a JSON list. For "
+                "one class a row, set `label_kind: class`."
+            )
+        stored: dict[Any, str] = {
+            typed: json.dumps(sorted({label_of[each] for each in labels}), ensure_ascii=False)
+            for typed, labels in kept.items()
+        }
+        return Meanings(stored, [*notes, *self._marker_notes(items)])
+
+    def _numbers(self, uses: Mapping[Any, int]) -> Meanings:
+        values, notes = read_numbers(uses)
+        known = {typed: value for typed, value in values.items() if value is not None}
+        negative = {typed: uses[typed] for typed, value in known.items() if value < 0}
+        if len({known[typed] for typed in negative}) == 1 < len(known) - len(negative):
+            notes += self._unlabelled_notes(
+                {typed: rows for typed, rows in negative.items() if known[typed] in (-1, -99, -999)}
+            )
+        return Meanings({typed: repr(value + 0.0) for typed, value in known.items()}, notes)
+
+    def _marker_notes(self, rows: Mapping[str, int]) -> Iterator[Message]:
+        return self._unlabelled_notes({label: rows[label] for label in missing_markers(rows)})
+
+    def _unlabelled_notes(self, rows: Mapping[str, int]) -> Iterator[Message]:
+        if rows and self._reading.unlabelled != []:
+            yield (
+                f"{sum(rows.values()):,} row(s) have the label {' or '.join(map(repr, rows))}, "
+                f"which is learned like any other. If it means no label, set {as_key(rows)} to "
+                "leave them out."
+            )
+
+
+def likely_kind(rows: Mapping[str, int]) -> LabelKind:
+    """What a column holds, from how often each of its cells occurs."""
+    if holds_lists(rows):
+        return "multi"
+    merged = Counter[str]()
+    for cell, count in rows.items():
+        merged[label_identity(cell)] += count
+    return "number" if len(merged) > 1 and label_trouble(merged) else "class"
+
+
+def could_be_numbers(classes: Collection[str]) -> bool:
+    """As ratings could. Two classes gain nothing from it."""
+    return len(classes) > 2 and all(as_number(label) is not None for label in classes)
+
+
+def names_in(kind: LabelKind) -> Callable[[str], list[str]]:
+    """Gives the classes that a stored label holds."""
+    read: dict[str, Callable[[str], list[str]]] = {
+        "class": lambda label: [label],
+        "multi": json.loads,
+        "number": lambda _: [],
+    }
+    return read[kind]
 
 
 def positive_class(typed: str, classes: Collection[str]) -> str:
@@ -30,74 +157,8 @@ def positive_class(typed: str, classes: Collection[str]) -> str:
         raise UserError(
             f"`positive` is for two classes, but there are {len(classes)}. Leave it out."
         )
+    identity = identity_among(classes)
     for label in classes:
-        if label_identity(label) == label_identity(typed):
+        if identity(label) == identity(typed):
             return label
     raise UserError(f"`positive` is {typed!r}, which is no class. {suggest(typed, classes)}")
-
-
-def merge_spellings(typed: Mapping[str, int]) -> tuple[dict[str, str], list[str]]:
-    """From how often each spelling occurs: the class of each, and notes on those that merge."""
-    spellings = defaultdict(list)
-    for label in sorted(typed, key=lambda label: -typed[label]):
-        spellings[label_identity(label)].append(label)
-    merged = [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
-    notes = [f"The labels {same} count as one." for same in merged[:LISTED_MERGES]]
-    if len(merged) > LISTED_MERGES:
-        notes.append(f"{len(merged) - LISTED_MERGES:,} more labels have several spellings.")
-    return {label: trimmed(same[0]) for same in spellings.values() for label in same}, notes
-
-
-def _digest(text: str) -> bytes:
-    return blake2b(text.encode(), digest_size=DIGEST_BYTES).digest()
-
-
-def _numbered(digests: bytearray) -> NDArray[np.intp]:
-    """Equal digests get equal numbers, from 0."""
-    return np.unique(np.frombuffer(digests, f"S{DIGEST_BYTES}"), return_inverse=True)[1]
-
-
-class Tally:
-    def __init__(self) -> None:
-        self.rows = self._words = self._characters = 0
-        self._texts, self._labelled_texts = bytearray(), bytearray()
-        self._spellings: dict[str | None, int] = {None: 0}
-        self._spelling_of_row = array("I")
-
-    def add(self, text: str, typed_label: str | None) -> None:
-        self.rows += 1
-        self._words += len(text.split())
-        self._characters += len(text)
-        self._texts += _digest(text)
-        self._spelling_of_row.append(self._spellings.setdefault(typed_label, len(self._spellings)))
-        if typed_label is not None:
-            self._labelled_texts += _digest(text_identity(text))
-
-    def finish(self) -> tuple[Counts, Labels, list[str]]:
-        """The counts, each row's class, and notes on the labels that were merged."""
-        uses = Counter(self._spelling_of_row)
-        class_of, notes = merge_spellings({s: uses[i] for s, i in self._spellings.items() if s})
-        by_spelling = [class_of.get(spelling or "") for spelling in self._spellings]
-        labels = [by_spelling[spelling] for spelling in self._spelling_of_row]
-
-        rows_of = dict(sorted(Counter(filter(None, labels)).items()))
-        numbers = {label: number for number, label in enumerate(rows_of)}
-        classes = np.array([numbers[label] for label in labels if label], np.int64)
-        texts, base = _numbered(self._labelled_texts), max(len(numbers), 1)
-        text_of_pair, class_of_pair = np.divmod(np.unique(texts * base + classes), base)
-        conflicting = np.bincount(text_of_pair) > 1
-        counts = Counts(
-            rows=self.rows,
-            duplicates=self.rows - int(_numbered(self._texts).max()) - 1,
-            mean_words=self._words / self.rows,
-            mean_characters=self._characters / self.rows,
-            labels=rows_of,
-            distinct_texts=dict(zip(rows_of, np.bincount(class_of_pair).tolist(), strict=True)),
-            conflicting_texts=int(conflicting.sum()),
-            conflicting_rows=int(conflicting[texts].sum()),
-        )
-        return counts, labels, notes
-
-
-def counted_classes(counts: Counts) -> dict[str, ClassSize]:
-    return {c: ClassSize(rows, counts.distinct_texts[c]) for c, rows in counts.labels.items()}

@@ -1,25 +1,26 @@
 """From a table's rows to texts and labels, and the `prepare` job."""
 
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from transformerbench.data.classes import label_trouble
 from transformerbench.data.examples import (
     Examples,
     Labels,
     Text,
     Write,
+    ending,
     joined,
     parts,
     writing_examples,
 )
-from transformerbench.data.labels import Tally, label_identity
+from transformerbench.data.labels import LabelReader
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Prepared
+from transformerbench.data.spellings import label_identity
 from transformerbench.data.table import SourceTable, open_table
-from transformerbench.data.values import trimmed
-from transformerbench.errors import UserError
+from transformerbench.data.tally import Tally
+from transformerbench.data.values import composed, trimmed
+from transformerbench.errors import Message, UserError
 from transformerbench.pipeline.files import EXAMPLES, file_sha256
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
@@ -36,11 +37,11 @@ def stream_examples(
 
     Each row's group, if the dataset names that column, is added to `groups`.
     """
-    tally, without_text = Tally(), 0
+    tally, without_text = Tally(reading.kind), 0
     with open_table(path, reading, name) as table:
-        label_at = table.position(reading.label) if reading.label else None
+        label_reader = LabelReader(table, reading)
         group_at = table.position(reading.group) if reading.group else None
-        if group_at is not None and group_at == label_at:
+        if group_at in label_reader.positions:
             raise UserError(
                 f"{table.name}: {reading.group!r} cannot be both the label and the group."
             )
@@ -48,20 +49,20 @@ def stream_examples(
         text_of = text_maker(table, reading, whole_row)
         for row in table:
             if all(parts(text := text_of(row))):
-                label = "" if label_at is None else row[label_at]
-                tally.add(joined(text), composed(label) if trimmed(label) else None)
+                tally.add(joined(text), label_reader.typed(row))
                 take(text)
                 if groups is not None and group_at is not None:
-                    groups.append(label_identity(composed(row[group_at])) or None)
+                    groups.append(label_identity(row[group_at], decimal_comma=False) or None)
             else:
                 without_text += 1
     if not tally.rows:
         keys = "`text` and `text_pair`" if reading.text_pair else "`text`"
         raise UserError(f"{table.name} has no row with text. Check the dataset's {keys}.")
 
-    counts, labels, notes = tally.finish()
-    if reading.label and (trouble := label_trouble(counts.labels)):
-        notes.append(f"The label column {trouble}")
+    uses = tally.uses()
+    meanings = label_reader.meanings(uses)
+    counts, labels = tally.finish(meanings.labels)
+    notes = [*meanings.notes, *_notes(table, reading, tally.rows - sum(uses.values()))]
     prepared = Prepared(
         **counts.model_dump(),
         rows_without_text=without_text + table.empty_records,
@@ -79,11 +80,27 @@ def stream_examples(
     return prepared, labels
 
 
+def _notes(table: SourceTable, reading: ReadOptions, empty_labels: int) -> Iterator[Message]:
+    taken = set(map(table.position, reading.columns))
+    if not reading.text and set(table.index_columns) - taken:
+        yield "The row numbers at the start of each row are not part of its text."
+    if reading.label and empty_labels and table.grid.hides_merges:
+        yield (
+            f"{empty_labels:,} row(s) have no label. If labels are in merged cells, save the "
+            "workbook as .xlsx, since this format does not show them."
+        )
+    if reading.label and empty_labels and reading.kind == "multi":
+        yield (
+            f"{empty_labels:,} row(s) with an empty cell count as unlabelled. If no label applies "
+            "to them, write [] there, so that the model learns that too."
+        )
+
+
 def read_examples(path: Path, reading: ReadOptions) -> tuple[Examples, Prepared]:
     texts: list[Text] = []
     groups: Labels = []
     prepared, labels = stream_examples(path, reading, texts.append, groups=groups)
-    return Examples(texts, labels, groups), prepared
+    return Examples(texts, labels, groups, reading.kind), prepared
 
 
 def write_examples(
@@ -92,18 +109,14 @@ def write_examples(
     groups: Labels = []
     prepared, labels = stream_examples(path, reading, write, name, groups)
     write(labels)
-    write({"groups": groups})
+    write(ending(groups, reading.kind))
     return prepared
-
-
-def composed(text: str) -> str:
-    """macOS may store an accent apart from its letter. It is the same text, but other tokens."""
-    return unicodedata.normalize("NFC", text)
 
 
 def row_positions(table: SourceTable, reading: ReadOptions) -> dict[int, str]:
     """The names of the columns that make up the text where `reading` names none, by position."""
-    taken = set(map(table.position, reading.columns))
+    # In a file that is sorted by label, a row's number would give its label away.
+    taken = {*map(table.position, reading.columns), *table.index_columns}
     return {} if reading.text else {i: c for i, c in enumerate(table.columns) if i not in taken}
 
 
@@ -112,8 +125,9 @@ def text_maker(
 ) -> Callable[[list[str]], Text]:
     chosen = [table.position(column) for column in reading.text or []]
     pair_at = table.position(reading.text_pair) if reading.text_pair else None
-    if reading.label and table.position(reading.label) in (*chosen, pair_at):
-        raise UserError(f"{table.name}: {reading.label!r} cannot be both the label and the text.")
+    for label in reading.label_columns:
+        if table.position(label) in (*chosen, pair_at):
+            raise UserError(f"{table.name}: {label!r} cannot be both the label and the text.")
     if pair_at in chosen:
         raise UserError(f"{table.name}: {reading.text_pair!r} cannot be both texts of a pair.")
     names = [(i, f"{name}: " if table.has_header else "") for i, name in whole_row.items()]

@@ -1,42 +1,55 @@
-"""Which columns are likely to be the text and the label."""
+"""Which columns are likely to be the text, its pair and the label, and what kind that is."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
-from transformerbench.data.classes import label_trouble
+from transformerbench.data.formats.grid import ListCell
 from transformerbench.data.header import LABEL_NAMES, TEXT_NAMES, name_parts
-from transformerbench.data.labels import label_identity
-from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.label_lists import MARKS, MOST_LABELS
+from transformerbench.data.label_numbers import as_number
+from transformerbench.data.labels import likely_kind
+from transformerbench.data.reading import LabelKind, ReadOptions, fold
+from transformerbench.data.spellings import label_identity
 from transformerbench.data.table import open_table
 from transformerbench.data.values import is_number, trimmed, words_in
 
 # A file may be sorted by label, so beyond its first rows it is thinned out and not truncated.
 WHOLE_ROWS = 10_000
 THINNED_TO = 47
-SEEN_CHARACTERS = 200
+SEEN_CHARACTERS = 400
 PROSE_WORDS = 3
 MOST_CLASSES = 300
+FEWEST_MARK_COLUMNS = 3
+ALIKE_TIMES = 2  # unnamed texts are a pair if neither is so much longer, unlike title and body
 NO_LABELS = {
-    "split",
-    "set",
-    "fold",
-    "lang",
-    "language",
-    "source",
-    "pred",
-    "predicted",
-    "prediction",
+    *("split", "set", "fold", "lang", "language", "source"),
+    *("pred", "predicted", "prediction"),
 }
+TARGET_NAMES = (*LABEL_NAMES, "tags", "tag", "emotions", "emotion", "score", "similarity")
+ID_NAMES = {"id", "idx", "index", "uid", "guid", "uuid", "qid"}
+PAIR_NAMES = {
+    "premise": {"hypothesis"},
+    "question": {"answer", "sentence", "passage", "context"},
+    "query": {"passage", "document", "doc"},
+    "claim": {"evidence"},
+}
+PAIR_MARKS = {("1", "2"), ("0", "1"), ("a", "b"), ("left", "right"), ("first", "second")}
 
 
 @dataclass(frozen=True)
 class Proposal:
     text: str | None  # `None` for the whole row
-    label: str | None
+    text_pair: str | None
+    label: str | list[str] | None
+    label_kind: LabelKind | None  # `None` without a label
+    other_texts: list[str]
     other_labels: list[str]
-    passed_over: list[str]  # columns that are named like a label, but hold no classes
+    passed_over: list[str]  # columns that are named like a label, but hold none
 
 
 @dataclass(eq=False)
@@ -44,10 +57,35 @@ class _Column:
     name: str
     address: str  # its name where that is unique, and else its position
     values: Counter[str] = field(default_factory=Counter)
+    items: set[str] = field(default_factory=set)  # of the file's own lists, where one has several
 
+    def add(self, cell: str) -> None:
+        if text := trimmed(cell):
+            self.values[text[:SEEN_CHARACTERS]] += 1
+        if isinstance(cell, ListCell) and cell.items[1:]:
+            self.items.update(cell.items)
+
+    @cached_property
     def words(self) -> float:
         said = sum(words_in(v) * n for v, n in self.values.items() if not is_number(v))
         return said / max(self.values.total(), 1)
+
+    @property
+    def is_varied_prose(self) -> bool:
+        return self.words >= PROSE_WORDS and 4 * len(self.values) > self.values.total()
+
+    @cached_property
+    def kind(self) -> LabelKind:
+        return "multi" if 0 < len(self.items) <= MOST_LABELS else likely_kind(self.values)
+
+    @property
+    def is_id(self) -> bool:
+        if ID_NAMES & {part.strip("#0123456789") for part in name_parts(self.name)}:
+            return self.rank(TARGET_NAMES) == math.inf
+        if self.rank(TARGET_NAMES) < math.inf or 2 * len(self.values) <= self.values.total():
+            return False
+        numbers = (number for number in map(as_number, self.values) if number is not None)
+        return self.kind != "multi" and self.words <= 1 and all(n.is_integer() for n in numbers)
 
     def rank(self, names: tuple[str, ...]) -> float:
         """Lower for a likelier name. `Review text` is less likely than `text`."""
@@ -67,44 +105,107 @@ def propose(path: Path, reading: ReadOptions, name: str | None = None) -> Propos
             for position, c in enumerate(table.columns, 1)
         ]
         taken, rows = set(map(table.position, reading.columns)), 0
+        given = [columns[table.position(label)] for label in reading.label_columns]
         for count, row in enumerate(table):
             if count < WHOLE_ROWS or count % THINNED_TO == 0:
                 rows += 1
-                for column, cell in zip(columns, map(trimmed, row), strict=True):
-                    if cell:
-                        column.values[cell[:SEEN_CHARACTERS]] += 1
-    free = [c for i, c in enumerate(columns) if i not in taken and c.values]
+                for column, cell in zip(columns, row, strict=True):
+                    column.add(cell)
+    unused = taken | set(table.index_columns)
+    free = [c for i, c in enumerate(columns) if i not in unused and c.values]
     dense = [c for c in free if 2 * c.values.total() >= rows]
-    texts = [c for c in free if c in dense or c.rank(TEXT_NAMES) < math.inf]
-    text = None if reading.text else _text(texts, len(dense) + len(taken))
-    named = [c for c in free if c is not text and c.rank(LABEL_NAMES) < math.inf]
-    others = [c for c in dense if c is not text and c not in named]
-    labels = [c for c in named + others if _holds_classes(c) and len(columns) > 1]
-    labels.sort(key=lambda c: (bool(NO_LABELS & set(name_parts(c.name))), c.rank(LABEL_NAMES)))
-    label = reading.label
-    if labels and not label and not NO_LABELS & set(name_parts(labels[0].name)):
-        label = labels[0].address if labels[0] in named or len(named + others) == 1 else None
+    text, pair = None, None
+    if not (reading.text or reading.text_pair):
+        text, pair = _pair([c for c in dense if c.words >= PROSE_WORDS], table.has_header)
+    if not (reading.text or text):
+        texts = [c for c in free if c in dense or c.rank(TEXT_NAMES) < math.inf]
+        texts = [c for c in texts if c.rank(TARGET_NAMES) == math.inf or c.kind != "multi"]
+        text = _text(texts, len(dense) + len(taken))
+    rest = [c for c in free if c not in (text, pair)] if columns[1:] else []
+    named = [c for c in rest if c.rank(TARGET_NAMES) < math.inf]
+    others = [c for c in rest if c in dense and c not in named and not c.is_id]
+    labels = [c for c in named + others if _holds_labels(c, reading.label_kind)]
+    labels.sort(key=lambda c: (bool(NO_LABELS & set(name_parts(c.name))), c.rank(TARGET_NAMES)))
+    marks = [c for c in rest if _holds_marks(c)]
+    chosen = given or _label(labels, named, others, marks, reading.label_kind)
+    kind = reading.label_kind or ("multi" if chosen[1:] else chosen[0].kind if chosen else None)
+    addresses = [c.address for c in chosen]
     return Proposal(
         text=text.address if text else None,
-        label=label,
-        other_labels=[c.address for c in labels if c.address != label],
-        passed_over=[] if reading.label else [c.address for c in named if c not in labels],
+        text_pair=pair.address if pair else None,
+        label=reading.label or (addresses if chosen[1:] else next(iter(addresses), None)),
+        label_kind=kind if chosen else None,
+        other_texts=[c.address for c in rest if c.is_varied_prose and c not in chosen],
+        other_labels=[c.address for c in labels if c not in chosen],
+        passed_over=[] if given else [c.address for c in named if c not in labels + chosen],
     )
 
 
 def _text(columns: list[_Column], width: int) -> _Column | None:
     """Prose, which varies from row to row, under the likeliest name or else the longest."""
-    prose = [c for c in columns if c.words() >= PROSE_WORDS]
-    varied = [c for c in prose if 4 * len(c.values) > c.values.total()]
-    named = [c for c in columns if c.rank(TEXT_NAMES) < math.inf and c.words() > 0]
-    candidates = [c for c in columns if c in varied or (c in named and c in prose)]
+    prose = [c for c in columns if c.words >= PROSE_WORDS]
+    named = [c for c in columns if c.rank(TEXT_NAMES) < math.inf and c.words > 0]
+    candidates = [c for c in columns if c.is_varied_prose or (c in named and c in prose)]
     candidates = candidates or [c for c in named if c.rank(TEXT_NAMES) < len(TEXT_NAMES)]
     candidates = candidates or (columns if width == 1 else prose if width == 2 else [])
-    return min(candidates, key=lambda c: (c.rank(TEXT_NAMES), -c.words()), default=None)
+    return min(candidates, key=lambda c: (c.rank(TEXT_NAMES), -c.words), default=None)
 
 
-def _holds_classes(column: _Column) -> bool:
-    classes = Counter(map(label_identity, column.values.elements()))
-    named = column.rank(LABEL_NAMES) < math.inf
-    most = classes.total() - 1 if named else classes.total() / 2
-    return len(classes) <= min(MOST_CLASSES, max(most, 2)) and not label_trouble(classes)
+def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Column | None]:
+    if not has_header:
+        varied = [c for c in prose if c.is_varied_prose and c.kind == "class"]
+        words = [c.words for c in varied]
+        alike = len(varied) == 2 and max(words) < ALIKE_TIMES * min(words)
+        return (varied[0], varied[1]) if alike else (None, None)
+    for one, other in combinations(prose, 2):
+        for first, second in ((one, other), (other, one)):
+            if _named_as_pair(first.name, second.name):
+                return first, second
+    return None, None
+
+
+def _named_as_pair(first: str, second: str) -> bool:
+    """As `sentence1` and `sentence2` are, or `premise` and `hypothesis`."""
+    one, other = (re.findall(r"[^\W\d_]+|\d+", " ".join(name_parts(n))) for n in (first, second))
+    differing = [(a, b) for a, b in zip(one, other, strict=False) if a != b]
+    if len(one) != len(other) or len(differing) != 1:
+        return False
+    return differing[0] in PAIR_MARKS or differing[0][1] in PAIR_NAMES.get(differing[0][0], ())
+
+
+def _label(
+    labels: list[_Column],
+    named: list[_Column],
+    others: list[_Column],
+    marks: list[_Column],
+    kind: LabelKind | None,
+) -> list[_Column]:
+    """One that is named like a label, several columns of 0 and 1, or the only one there is."""
+    likely = [c for c in labels if not NO_LABELS & set(name_parts(c.name))][:1]
+    if likely and likely[0] in named and not (likely[0] in marks and kind == "multi"):
+        # Beside other columns, a score is as likely to be a model's or a count of votes.
+        unclear = likely[0].rank(LABEL_NAMES) == math.inf and likely[0].kind == "number"
+        if not (unclear and any(c.kind == "class" and c in others for c in labels[1:])) or kind:
+            return likely
+    mostly_marks = len(marks) >= FEWEST_MARK_COLUMNS and 2 * len(marks) > len(named + others)
+    if marks[1:] and (kind == "multi" or (mostly_marks and not kind)):
+        return marks
+    alone = len(named + others) == 1 or (kind in ("multi", "number") and len(labels) == 1)
+    return likely if alone else []
+
+
+def _holds_marks(column: _Column) -> bool:
+    few = len(column.values) <= len(MARKS)
+    found = {MARKS.get(label_identity(value)) for value in column.values} if few else {None}
+    return True in found and None not in found
+
+
+def _holds_labels(column: _Column, kind: LabelKind | None) -> bool:
+    if kind == "number":
+        numbers = sum(rows for cell, rows in column.values.items() if as_number(cell) is not None)
+        return len(column.values) > 1 and numbers >= 0.9 * column.values.total()
+    if column.kind != "class":
+        return kind in (None, column.kind)
+    classes = len(set(map(label_identity, column.values)))
+    rows, named = column.values.total(), column.rank(TARGET_NAMES) < math.inf
+    return 2 <= classes <= min(MOST_CLASSES, max(rows - 1 if named else rows / 2, 2))

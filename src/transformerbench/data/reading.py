@@ -2,6 +2,9 @@
 
 import unicodedata
 from dataclasses import dataclass, field
+from typing import Literal
+
+LabelKind = Literal["class", "multi", "number"]
 
 GIB = 2**30
 
@@ -24,7 +27,7 @@ def gib(size: int) -> str:
 @dataclass(frozen=True)
 class ReadOptions:
     text: list[str] | None = None  # without it, the text is the whole row
-    label: str | None = None
+    label: str | list[str] | None = None  # several columns hold 0 or 1
     group: str | None = None  # rows that share its value stay in one fold
     header: bool | int | None = None  # whether there is one, or the number of its row
     skip_rows: list[int] = field(default_factory=list)
@@ -34,10 +37,21 @@ class ReadOptions:
     sheet: str | None = None
     file: str | None = None  # within an archive
     text_pair: str | None = None  # the column of each pair's second text
+    label_kind: LabelKind | None = None
+    unlabelled: list[str] | None = None  # the labels that mean "no label"
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def kind(self) -> LabelKind:
+        return self.label_kind or ("multi" if self.label_columns[1:] else "class")
 
     @property
     def columns(self) -> list[str]:
-        return [*(self.text or []), *filter(None, [self.text_pair, self.label, self.group])]
+        others = [self.text_pair, *self.label_columns, self.group]
+        return [*(self.text or []), *filter(None, others)]
 
     @property
     def names(self) -> set[str]:

@@ -2,9 +2,21 @@
 
 from pydantic import BaseModel
 
+from transformerbench.data.classes import ClassSize, LabelCounts
+from transformerbench.data.reading import LabelKind
+
 UNDETERMINED = "undetermined"
 
 PADDING_BATCH = 32
+
+
+class NumberSpread(BaseModel):
+    """Of a numeric target."""
+
+    least: float
+    mean: float
+    most: float
+    deviation: float
 
 
 class Counts(BaseModel):
@@ -17,6 +29,15 @@ class Counts(BaseModel):
     distinct_texts: dict[str, int]  # of each class
     conflicting_texts: int  # those with more than one label
     conflicting_rows: int
+    label_kind: LabelKind = "class"
+    numbers: NumberSpread | None = None
+    # The first release has neither of these.
+    labelled_rows: int = 0
+    distinct_labels: int = 0  # classes, lists of labels, or numbers
+
+    def label_counts(self) -> LabelCounts:
+        sizes = {c: ClassSize(rows, self.distinct_texts[c]) for c, rows in self.labels.items()}
+        return LabelCounts(self.label_kind, self.labelled_rows, self.distinct_labels, sizes)
 
 
 class Prepared(Counts):

@@ -1,14 +1,14 @@
-"""Stratified folds that keep equal texts, and rows of one group, on the same side."""
+"""Stratified folds that keep equal texts, mirrored pairs and the rows of a group together."""
 
+import warnings
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
-from sklearn.model_selection import StratifiedGroupKFold
 
-from transformerbench.data.classes import class_sizes, quotas, text_identity
+from transformerbench.data.classes import quotas, unordered_identity
 from transformerbench.data.examples import Examples
 from transformerbench.errors import Message, UserError
 
@@ -26,16 +26,20 @@ class Split(NamedTuple):
         return sorted(self.train + self.held_out)
 
 
-def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int) -> list[Split]:
-    """The splits depend on the examples and the seed alone, so all models share them."""
-    room = quotas(class_sizes(examples), max_rows)
+def split_folds(
+    examples: Examples, strata: Mapping[int, int], folds: int, max_rows: int | None, seed: int
+) -> list[Split]:
+    """`strata` has, for each labelled position, the stratum that is spread evenly over the folds.
+
+    The splits depend on the examples and the seed alone, so all models share them.
+    """
+    room = quotas(dict(sorted(Counter(strata.values()).items())), max_rows, folds)
     chosen = []
     for position in np.random.default_rng(seed).permutation(len(examples.texts)).tolist():
-        label = examples.labels[position]
-        if label is not None and room[label]:
-            room[label] -= 1
+        if position in strata and room[strata[position]]:
+            room[strata[position]] -= 1
             chosen.append(position)
-    clusters, labels = _clusters(examples, chosen), [examples.labels[i] for i in chosen]
+    clusters, labels = _clusters(examples, chosen), [strata[i] for i in chosen]
     splits = (
         [
             Split(
@@ -43,7 +47,7 @@ def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int)
                 sorted(chosen[i] for i in held_out),
                 [clusters[i] for i in sorted(held_out, key=chosen.__getitem__)],
             )
-            for train, held_out in StratifiedGroupKFold(folds).split(chosen, labels, clusters)
+            for train, held_out in _stratified(labels, clusters, folds)
         ]
         if len(set(clusters)) >= folds
         else []
@@ -52,13 +56,23 @@ def split_folds(examples: Examples, folds: int, max_rows: int | None, seed: int)
     if not splits or not all(split.train and split.held_out for split in splits):
         raise UserError(
             f"The {len(chosen)} rows hold too few {units} for {folds} folds. "
-            "Raise `max_rows` or lower `folds`."
+            f"Use more rows{', or fewer `folds`' if folds > 2 else ''}."
         )
     if any(len({examples.labels[i] for i in split.train}) < 2 for split in splits):
         raise UserError(
-            f"A fold would train on one class, since the others lie in too few {units}."
+            f"A fold would train on one class or value, since the others lie in too few {units}."
         )
     return splits
+
+
+def _stratified(strata: list[int], clusters: list[int], folds: int) -> list[tuple[Any, Any]]:
+    from sklearn.model_selection import StratifiedGroupKFold  # planning need not wait for it
+
+    if max(Counter(strata).values()) < folds:
+        strata = [0] * len(strata)
+    with warnings.catch_warnings():  # the report names the rare classes
+        warnings.filterwarnings("ignore", "The least populated class")
+        return list(StratifiedGroupKFold(folds).split(strata, strata, clusters))
 
 
 def stratified_order(labels: Sequence[int], seed: int) -> list[int]:
@@ -80,7 +94,8 @@ def _clusters(examples: Examples, chosen: list[int]) -> list[int]:
     linked = DisjointSet(range(len(chosen)))
     first: dict[tuple[str, str], int] = {}
     for row, position in enumerate(chosen):
-        linked.merge(row, first.setdefault(("text", text_identity(examples.texts[position])), row))
+        text = unordered_identity(examples.texts[position])
+        linked.merge(row, first.setdefault(("text", text), row))
         if examples.groups and (group := examples.groups[position]):
             linked.merge(row, first.setdefault(("group", group), row))
     numbers: dict[int, int] = {}

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from transformerbench.data.formats.choosing import read_grid
@@ -28,6 +28,8 @@ RULE = re.compile(r"[-=:+ ]*[-=]{3}[-=:+ ]*")
 LISTED_ROWS = 10
 LONGEST_NAME = 100
 BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+
+INDEX_NAME = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # as pandas writes it, and reads it again
 
 HEAD_ROWS = 200
 
@@ -197,6 +199,18 @@ class SourceTable:
     def used_columns(self) -> list[str]:
         """Without those that have neither a name nor a value."""
         return [name for i, name in enumerate(self.columns) if self._unnamed.get(i, 1)]
+
+    @property
+    def index_columns(self) -> list[int]:
+        """The positions of the row numbers that pandas and R write ahead of the named columns."""
+
+        def is_index(position: int) -> bool:
+            cells = [trimmed(row[position]) for _, row in self._head if position < len(row)]
+            numbered = sum(map(str.isdecimal, cells)) >= 0.9 * len(cells)
+            unnamed = INDEX_NAME.fullmatch(self._header[position])
+            return bool(unnamed) and numbered and 2 * len(set(cells)) > len(cells)
+
+        return list(takewhile(is_index, range(len(self._header) - 1))) if self.has_header else []
 
     @property
     def header_cells(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 
 NUMBER = re.compile(r"[-+$€£]?\.?\d[-\d.,:/ \u00a0]*(?:[eE][-+]?\d+|%)?")  # or a date
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -12,6 +13,11 @@ PADDING = string.whitespace + "\0\x1a\ufeff"
 
 def trimmed(cell: str) -> str:
     return cell.strip(PADDING).strip()
+
+
+def composed(text: str) -> str:
+    """macOS may store an accent apart from its letter. It is the same text, but other tokens."""
+    return unicodedata.normalize("NFC", text)
 
 
 def is_number(cell: str) -> bool:

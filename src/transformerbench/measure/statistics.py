@@ -83,6 +83,24 @@ def wilson(share: float, rows: float) -> tuple[float, float]:
     return float(centre - margin) if share else 0.0, float(centre + margin) if share < 1 else 1.0
 
 
+def bounded_interval(score: float, error: float, rows: float, lowest: float) -> tuple[float, float]:
+    """For a score of at most 1. It is taken on a scale that stretches the ends, as Fisher's is.
+
+    A score at an end shows no scatter, so there it allows for three rows that would differ.
+    """
+    margin = float(special.stdtrit(max(rows - 1, 1), 0.975)) * error
+    if not lowest + 1e-9 < score < 1 - 1e-9 or not margin:
+        return max(lowest, score - 3 / rows), min(1.0, score + 3 / rows)
+    if np.isinf(lowest):
+        ends = 1 - (1 - score) * np.exp(np.array([1, -1]) * min(margin / (1 - score), 50))
+        return float(ends[0]), float(ends[1])
+    span = 1 - lowest
+    share = (score - lowest) / span
+    reach = np.array([-1, 1]) * margin / span / (share * (1 - share))
+    ends = lowest + span * special.expit(special.logit(share) + reach)
+    return float(ends[0]), float(ends[1])
+
+
 def fold_difference(
     values: Sequence[float], held_out_ratio: float, least_variance: float = 0
 ) -> tuple[float, float, float, float]:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from transformerbench.data.classes import metric_for
 from transformerbench.data.fetching import public_form
 from transformerbench.data.labels import positive_class
 from transformerbench.pipeline import files
@@ -10,6 +9,7 @@ from transformerbench.pipeline.manifest import Manifest, ModelNote
 from transformerbench.study.encoders import curated_encoders
 from transformerbench.study.lock import Lock
 from transformerbench.study.schema import Study
+from transformerbench.tasks.kinds import metric_for
 
 
 def describe_study(study: Study, lock: Lock, root: Path) -> Manifest:
@@ -27,10 +27,11 @@ def describe_study(study: Study, lock: Lock, root: Path) -> Manifest:
         models=_model_notes(study, lock),
         unavailable=lock.unavailable,
         metrics={
-            name: metric_for(study.metric, [size.rows for size in pin.classes.values()])
+            name: metric_for(study.metric, pin.labels)
             for name, pin in lock.datasets.items()
-            if pin.classes
+            if pin.labels.rows
         },
+        label_kinds={name: pin.labels.kind for name, pin in lock.datasets.items()},
         synthetic_datasets=[
             dataset.name
             for dataset in study.datasets
@@ -38,7 +39,9 @@ def describe_study(study: Study, lock: Lock, root: Path) -> Manifest:
             or lock.datasets[dataset.name].sha256 in samples.values()
         ],
         positives={
-            dataset.name: positive_class(dataset.positive, lock.datasets[dataset.name].classes)
+            dataset.name: positive_class(
+                dataset.positive, lock.datasets[dataset.name].labels.classes
+            )
             for dataset in study.datasets
             if dataset.positive
         },

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.data.reading import LabelKind
 from transformerbench.models.source import Finalist
 from transformerbench.pipeline.records import FORMAT_VERSION, Machine, Outcome
 
@@ -106,12 +107,20 @@ class Manifest(BaseModel):
     synthetic_datasets: list[str]
     unavailable: dict[str, str] = {}  # the sources of curated encoders that could not be had
     metrics: dict[str, str] = {}  # by which each dataset's classifiers are ranked
+    label_kinds: dict[str, LabelKind] = {}  # the first release knows only classes
     positives: dict[str, str] = {}  # the class that a dataset names for its binary scores
     traces_from_here: list[str] = []
     min_agreement: float = 0.99  # under which nothing lossy is recommended
     epochs: EpochPlan | None = None
     whole_gpu_peaks: bool = False  # the first release's peaks on CUDA count only live tensors
     entries: list[Entry]
+
+    def label_kind(self, dataset: str | None) -> LabelKind:
+        return self.label_kinds.get(dataset or "", "class")
+
+    def is_paired(self, dataset: str | None) -> bool:
+        prepared = (e for e in self.entries if (e.step, e.dataset) == ("prepare", dataset))
+        return any("text_pair" in entry.settings.get("reading", {}) for entry in prepared)
 
     @property
     def machine_name(self) -> str:

@@ -339,8 +339,9 @@ class Plan:
             "ending": ending_of(pin.path.name),
             "reading": asdict(table.reading()),
         }
-        if not table.text_pair:  # so that `compare` matches the dataset in older results
-            del settings["reading"]["text_pair"]
+        for key in ("text_pair", "label_kind", "unlabelled"):
+            if settings["reading"][key] is None:  # so that `compare` matches it in older results
+                del settings["reading"][key]
         job = self.add(step, dataset=dataset, settings=settings, source=pin.path)
         return self._data_file(job, files.EXAMPLES, pin.examples_sha256)
 

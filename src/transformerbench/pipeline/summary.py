@@ -34,6 +34,7 @@ class Answer(BaseModel):
     code: str | None = None  # Python that runs the saved model
     method: str | None = None
     metric: str | None = None
+    label_kind: str | None = None
     machine: str | None = None
     device: str | None = None
     model: str | None = None

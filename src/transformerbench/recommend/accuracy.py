@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from transformerbench.measure.clusters import effective_rows
-from transformerbench.measure.ranking import row_influences
 from transformerbench.measure.statistics import fold_difference, holm
 from transformerbench.recommend.training_rows import (
     PooledScores,
@@ -17,7 +16,7 @@ from transformerbench.recommend.training_rows import (
 )
 from transformerbench.reporting.tables import TableRow
 
-TIE = 0.01  # accuracies that are shown to lie this close together are a tie
+TIE = 0.01  # scores that are shown to lie this close together are a tie
 SIGNIFICANCE = 0.05
 VERDICT_WORDS = {
     "better": "is shown to beat",
@@ -36,6 +35,7 @@ class AccuracyTest(TableRow):
     configuration: int | None = None
     against_configuration: int | None = None
     against_floor: str | None = None
+    metric: str = "accuracy"
     difference: float = math.nan
     difference_low: float = math.nan
     difference_high: float = math.nan
@@ -62,8 +62,8 @@ def paired_lead(
 ) -> tuple[float, float, float, float]:
     """On the same held-out rows: the lead, its interval, and the p-value of its being 0."""
     pairs = zip(ours.by_fold, theirs.by_fold, strict=True)
-    by_fold = [getattr(one, metric) - getattr(other, metric) for one, other in pairs]
-    by_row = np.subtract(*(row_influences(metric, r.truth, r.predicted) for r in (ours, theirs)))
+    by_fold = [one.score_by(metric) - other.score_by(metric) for one, other in pairs]
+    by_row = np.subtract(*(r.task.influences(metric, r.truth, r.predicted) for r in (ours, theirs)))
     rows = effective_rows(by_row.tolist(), ours.clusters)
     # McNemar's variance, assuming that the two differ on at least one row.
     least_variance = max(float(by_row.var()), 1 / rows) / rows
@@ -80,9 +80,10 @@ def _paired_test(
         configuration=best.configuration,
         against_configuration=None if isinstance(other, ScoredBaseline) else other.configuration,
         against_floor=other.floor if isinstance(other, ScoredBaseline) else None,
+        metric=metric,
         difference=lead,
-        difference_low=max(-1, low),
-        difference_high=min(1, high),
+        difference_low=min(lead, max(-1, low)),
+        difference_high=max(lead, min(1, high)),
         p=p,
     )
 

@@ -17,15 +17,17 @@ from transformerbench.recommend.choices import (
 )
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
+from transformerbench.recommend.on_test_file import TestScoreRow
 from transformerbench.recommend.training_claim import on_training
-from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
+from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
 from transformerbench.reporting.tables import SectionResult, TableRow, table_of
 from transformerbench.simulator.catalogue import reported_gpu
+from transformerbench.tasks.task import varies
 
 
 @dataclass(kw_only=True)
-class ChoiceRow(TableRow):
+class ChoiceRow(ScoreColumns):
     """A row of choices.csv."""
 
     machine: str | None = None
@@ -36,8 +38,6 @@ class ChoiceRow(TableRow):
     method: str | None = None
     training: str | None = None
     serving: str | None = None
-    accuracy: float | None = None
-    f1: float | None = None
     latency_ms: float | None = None
     memory_mib: float | None = None
     training_memory_mib: float | None = None
@@ -75,7 +75,7 @@ def decide(
     if all_evidence.inference or all_evidence.configurations or all_evidence.baselines:
         result.tables["choices"] = table_of(ChoiceRow, rows)
     for name, kind in handover.TABLES.items():
-        if all_evidence.exports if kind is handover.TestScoreRow else all_evidence.baselines:
+        if all_evidence.exports if kind is TestScoreRow else all_evidence.baselines:
             result.tables[name] = table_of(kind, only(kind, details))
     return answers, result
 
@@ -94,7 +94,7 @@ def decision(
     to_train = winner = best(evidence)
     if saves_fine_tuned and not (winner and winner.method == "fine-tuned"):
         to_train = best(replace(evidence, linear=[]))
-    trains = to_train and to_train.method == "fine-tuned" and len(set(to_train.predicted)) > 1
+    trains = to_train and to_train.method == "fine-tuned" and varies(to_train.predicted)
     wanted = to_train and trains and (to_train.learned or saves_fine_tuned)
     return Decision(
         winner=handover.winner_of(winner, manifest) if winner else None,
@@ -149,6 +149,7 @@ def _answer(
         learned=training.learned if training else None,
         method=training.method if training else None,
         metric=training.metric if training else None,
+        label_kind=training.label_kind if training else None,
         machine=chosen.row.machine,
         device=chosen.row.device,
         model=chosen.row.model,
@@ -156,7 +157,7 @@ def _answer(
         serving=serving.settings if serving else None,
         values=chosen.values,
     )
-    if checked := applicable(required, bool(training)):
+    if checked := applicable(required, training):
         answer.meets_requirements = not chosen.misses
         answer.claims.append(claims.on_requirements(choices, checked, manifest))
     if training:

@@ -9,7 +9,7 @@ from transformerbench.measure.ranking import Merit
 from transformerbench.recommend.accuracy import TIE, against_the_best
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow, TimedRow, where
-from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
+from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure, percent
 
@@ -28,6 +28,8 @@ class Limit(NamedTuple):
 LIMITS = {
     "min_accuracy": Limit("accuracy", "accuracy", percent),
     "min_f1": Limit("f1", "F1", figure),
+    "min_spearman": Limit("spearman", "Spearman", figure),
+    "max_rmse": Limit("rmse", "RMSE", figure),
     "max_latency_ms": Limit("latency_ms", "latency", lambda ms: duration(ms / 1e3)),
     "max_memory_mib": Limit("memory_mib", "memory", lambda mib: f"{mib:,.0f} MiB"),
     "max_training_memory_mib": Limit(
@@ -36,7 +38,7 @@ LIMITS = {
     "max_seconds": Limit("seconds", "time", duration),
     "max_cost": Limit("cost", "cost", figure),
 }
-NEEDS_TRAINING = ("min_accuracy", "min_f1", "max_training_memory_mib")
+SCORE_LIMITS = {"min_accuracy", "min_f1", "min_spearman", "max_rmse"}
 
 
 @dataclass(eq=False)
@@ -56,24 +58,19 @@ class Choice:
         return row
 
     @property
-    def accuracy(self) -> float:
-        """As served. Only a choice with training has one."""
-        accuracy = self.values["accuracy"]
-        assert accuracy is not None
-        return accuracy
+    def scores(self) -> ScoreColumns:
+        """As served."""
+        return ScoreColumns.of(self.values)
 
     @property
     def merit(self) -> Merit:
         """As served, by the dataset's metric. Only a choice with training has one."""
         assert self.training
-        score = self.values[self.training.metric]
-        assert score is not None
-        return Merit(self.training.learned, score)
+        return Merit(self.training.learned, self.scores.score_by(self.training.metric))
 
-    @property
-    def accuracy_lost(self) -> float:
+    def lost(self, metric: str) -> float:
         """Through its serving setting."""
-        return self.training.accuracy - self.accuracy if self.training else 0
+        return self.training.score_by(metric) - self.scores.score_by(metric) if self.training else 0
 
     @property
     def recipe(self) -> tuple[object, ...]:
@@ -104,9 +101,11 @@ def choices_of(evidence: Evidence, prices: Prices, required: Requirements) -> li
             choice.values["latency_ms"] = screened.latency_ms
         elif timed:  # the other choices pay for serving, so this one must not look cheaper
             choice.values |= {"seconds": None, "cost": None}
-        choice.misses = misses(choice.values, applicable(required, bool(trained)))
+        choice.misses = misses(choice.values, applicable(required, choice.training))
         if choice.training and not choice.training.learned:  # then no requirement counts as met
-            choice.misses = dict.fromkeys(required, 0.0) | choice.misses
+            choice.misses = (
+                dict.fromkeys(applicable(required, choice.training), 0.0) | choice.misses
+            )
     return choices
 
 
@@ -123,6 +122,7 @@ def _trained_choices(
             checked, possible = scores, own
             if isinstance(training, ScoredLinear):
                 checked, possible = {}, [row for row in own if not row.max_length]
+                possible = [] if training.paired else possible  # inference joins a pair's texts
             safe = [row for row in possible if _is_safe(row, checked.get(row.output_key))]
             if not safe:
                 choices.append(Choice(training, None))
@@ -142,6 +142,7 @@ def _is_safe(serving: TimedRow, score: ServedRow | None) -> bool:
 def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
     training, serving, scored = choice.training, choice.serving, choice.scored
     values: dict[str, float | None] = dict.fromkeys(limit.quantity for limit in LIMITS.values())
+    values |= ScoreColumns().scores
     values["memory_mib"] = (serving or choice.row).peak_mib
     seconds = paid_seconds = serving.file_seconds if serving else 0
     if isinstance(training, ScoredLinear) and not serving:
@@ -150,17 +151,22 @@ def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
         seconds += training.file_seconds
         paid_seconds += training.file_seconds * training.devices_billed
         values["training_memory_mib"] = training.peak_mib
-        values["accuracy"], values["f1"] = training.accuracy, training.f1
-        if scored:  # a gain on one fold is luck, but a loss may be real
-            values["accuracy"] = training.accuracy - max(0, scored.fold_accuracy - scored.accuracy)
-            values["f1"] = training.f1 - max(0, scored.fold_f1 - scored.f1)
+        values |= training.scores
+        for name, score in training.scores.items():
+            if scored and score is not None:  # a gain on one fold is luck, but a loss may be real
+                change = scored.score_by(name) - scored.as_trained.score_by(name)
+                values[name] = score + (max(0, change) if name == "rmse" else min(0, change))
     values["seconds"] = seconds
     values["cost"] = None if price is None else price * paid_seconds / 3600
     return values
 
 
-def applicable(required: Requirements, trained: bool) -> Requirements:
-    return {key: limit for key, limit in required.items() if trained or key not in NEEDS_TRAINING}
+def applicable(required: Requirements, training: ScoredConfiguration | None) -> Requirements:
+    """Without the limits on scores that the dataset's task does not have."""
+    own = training.task.shown if training else ()
+    lacking = {key for key in SCORE_LIMITS if LIMITS[key].quantity not in own}
+    lacking |= set() if training else {"max_training_memory_mib"}
+    return {key: limit for key, limit in required.items() if key not in lacking}
 
 
 def misses(values: Mapping[str, float | None], required: Requirements) -> dict[str, float]:
@@ -180,7 +186,7 @@ def ranked(choices: list[Choice], required: Requirements) -> list[Choice]:
     """The winner comes first. Page one, `save` and `export` all take it from here."""
     if not choices or not choices[0].training:
         return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
-    if "min_accuracy" in required or "min_f1" in required:
+    if SCORE_LIMITS & applicable(required, choices[0].training).keys():
         return sorted(choices, key=lambda choice: (_standing(choice), _expense(choice)))
     # Without a minimum, the score comes first: the best recipe wins, or a cheaper one that ties.
     least = min(map(_standing, choices))

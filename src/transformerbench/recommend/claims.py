@@ -9,11 +9,11 @@ from transformerbench.recommend import speed
 from transformerbench.recommend.accuracy import (
     TIE,
 )
-from transformerbench.recommend.choices import LIMITS, Choice, Requirements
+from transformerbench.recommend.choices import LIMITS, SCORE_LIMITS, Choice, Requirements
 from transformerbench.recommend.evidence import Evidence, ProfileVerdict, only
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow, where
+from transformerbench.recommend.score_words import one_score, shown_score
 from transformerbench.recommend.training_rows import (
-    PooledScores,
     ScoredConfiguration,
     ScoredLinear,
 )
@@ -25,8 +25,8 @@ from transformerbench.reporting.wording import (
     interval,
     listing,
     percent,
-    signed,
 )
+from transformerbench.tasks.wording import WORDS, score_name
 
 SPEED_WORDS = {
     "faster": "",
@@ -38,15 +38,15 @@ WHY_UNKNOWN = {
     "max_cost": ": its device has no price",
     "max_latency_ms": ": raise `inference.requests`",
 }
-METHOD_WORDS = {"tfidf": "logistic regression", "frozen": "frozen, with a linear head"}
 PLAIN_HEAD = ("fine-tuned", "new")  # such a classifier follows no recipe
-METRIC_WORDS = {"accuracy": "accuracy", "f1": "macro F1"}
 BUSY_WARNING = "other programs ran at the same time"
 
 
 def training_words(row: ScoredConfiguration) -> str:
     if row.method != "fine-tuned":
-        return METHOD_WORDS[row.method]
+        return (
+            WORDS[row.label_kind].linear if row.method == "tfidf" else "frozen, with a linear head"
+        )
     return ", ".join(grid_words(row.settings))
 
 
@@ -77,8 +77,9 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         )
         return Claim(topic="Requirements", text=text, evidence="choices")
     kind = "cheapest" if chosen.values["cost"] is not None else "quickest"
-    if chosen.training and not required.keys() & {"min_accuracy", "min_f1"}:
-        best = "most accurate" if chosen.training.metric == "accuracy" else "best by macro F1"
+    if chosen.training and not required.keys() & SCORE_LIMITS:
+        metric = score_name(chosen.training.label_kind, chosen.training.metric)
+        best = "most accurate" if metric == "accuracy" else f"best by {metric}"
         if chosen.training.method == "frozen":  # a fine-tuned one may be ahead, and quicker too
             kind = "frozen encoder"
         is_best = chosen.merit == max(choice.merit for choice in meeting)
@@ -88,9 +89,12 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         f"{kind}: {listing(map(against, required))}."
     )
     warnings = []
-    minimum = required.get("min_accuracy", 0)
-    if chosen.training and chosen.training.accuracy_low - chosen.accuracy_lost < minimum:
-        warnings.append("the accuracy's interval reaches below the minimum")
+    if row := chosen.training:
+        for score, low in {"accuracy": row.accuracy_low, row.metric: row.score_low}.items():
+            minimum = required.get(f"min_{score}")
+            if minimum and low is not None and low - chosen.lost(score) < minimum:
+                name = score_name(row.label_kind, score)
+                warnings.append(f"the {name}'s interval reaches below the minimum")
     limits_memory = required.keys() & {"max_memory_mib", "max_training_memory_mib"}
     if limits_memory and chosen.row.device == "cuda" and not manifest.whole_gpu_peaks:
         warnings.append(
@@ -98,15 +102,6 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
             "run the study again"
         )
     return Claim(topic="Requirements", text=text, evidence="choices", warnings=warnings)
-
-
-def score_words(row: PooledScores) -> str:
-    return percent(row.accuracy) if row.metric == "accuracy" else f"macro F1 {figure(row.f1)}"
-
-
-def points(lead: float, low: float, high: float) -> str:
-    low, high = max(low, -1), min(high, 1)
-    return f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
 
 
 def nothing_to_serve(machine: str | None) -> Claim:
@@ -194,20 +189,23 @@ def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     if not (row := chosen.scored):
         text = "No fine-tuned fold has been scored with this setting."
         return Claim(topic="Check", text=text, evidence="choices", source=None)
-    score = (
-        f"a fine-tuned fold scores {percent(row.accuracy)} on its "
-        f"{counted(row.held_out_rows, 'held-out row')}"
-    )
-    if row.accuracy == row.fold_accuracy:
-        text = f"This setting does not change accuracy: {score} with and without it"
+    kind, metric = training.label_kind, training.task.metrics[0]
+    served, trained = (shown_score(each.scores[metric], metric) for each in (row, row.as_trained))
+    named = served if metric == "accuracy" else one_score(kind, metric, row)
+    score = f"a fine-tuned fold scores {named} on its {counted(row.held_out_rows, 'held-out row')}"
+    if row.scores[metric] == row.as_trained.scores[metric]:
+        name = score_name(kind, metric)
+        text = f"This setting does not change {name}: {score} with and without it"
     else:
-        text = f"With this setting, {score}, against {percent(row.fold_accuracy)} without it"
-    text += f", and {percent(row.same_labels)} of its predictions stay the same."
+        text = f"With this setting, {score}, against {trained} without it"
+    if row.same_labels is not None:
+        text += f", and {percent(row.same_labels)} of its predictions stay the same"
+    text += "."
     warnings = []
     if row.trained != training_words(training):
         warnings.append(f"that fold has another configuration ({row.trained})")
-    if chosen.accuracy_lost > TIE:
-        warnings.append(f"this setting loses {figure(100 * chosen.accuracy_lost)} points")
+    if chosen.lost(metric) > TIE:
+        warnings.append(f"this setting loses {figure(100 * chosen.lost(metric))} points")
     return Claim(
         topic="Check", text=text, evidence="served", machine=row.machine, warnings=warnings
     )

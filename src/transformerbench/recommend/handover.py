@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from transformerbench.data.examples import Text
-from transformerbench.measure.clusters import effective_rows
-from transformerbench.measure.statistics import wilson
+from transformerbench.data.tokens import sampled
 from transformerbench.models.classifiers.records import (
     Calibration,
     Exported,
-    TestPredictions,
     Winner,
 )
 from transformerbench.pipeline.files import model_folder
@@ -21,63 +19,49 @@ from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.accuracy import paired_lead
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.claims import METRIC_WORDS, points
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.scores import ScoresOfClass, by_class, metrics
+from transformerbench.recommend.on_test_file import SECTION, TestScoreRow, score_test_file
+from transformerbench.recommend.score_words import gain_words
+from transformerbench.recommend.scores import ScoresOfClass, by_class
 from transformerbench.recommend.training_claim import cautions
-from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
+from transformerbench.recommend.training_rows import (
+    OfModel,
+    RankedColumns,
+    ScoredConfiguration,
+    ScoredLinear,
+)
 from transformerbench.recommend.unsure import Confidence, SuspectRow, ThresholdRow
 from transformerbench.reporting.tables import TableRow
-from transformerbench.reporting.wording import counted, listing, percent
+from transformerbench.reporting.wording import percent
 from transformerbench.study.schema import Study
+from transformerbench.tasks.wording import WORDS
 
-SECTION = "classifier"
+MOST_VALUES, LARGEST_ERRORS = 5000, 50
 LOW_CLASS_ACCURACY = 0.75
 SMALL_GAIN = 0.01  # from twice the labels
 
 
 @dataclass(kw_only=True)
-class _OfModel(TableRow):
-    dataset: str | None = None
-    model: str | None = None
-    method: str | None = None
-
-
-@dataclass(kw_only=True)
-class WinnerClassRow(ScoresOfClass, _OfModel):
+class WinnerClassRow(ScoresOfClass, OfModel):
     """A row of winner_classes.csv."""
 
 
 @dataclass(kw_only=True)
-class CurveRow(_OfModel):
-    """A row of learning_curve.csv."""
+class WinnerValueRow(OfModel):
+    """A row of winner_values.csv."""
 
-    train_rows: int = 0
-    accuracy: float = math.nan
-    accuracy_low: float = math.nan
-    accuracy_high: float = math.nan
-    f1: float = math.nan
+    row: int = 0  # among the dataset's examples, from 1
+    label: float = math.nan
+    predicted: float = math.nan
 
 
 @dataclass(kw_only=True)
-class TestScoreRow(_OfModel):
-    """A row of test_scores.csv."""
+class CurveRow(RankedColumns, OfModel):
+    """A row of learning_curve.csv."""
 
-    rows: int = 0
-    train_rows: int | None = None
-    accuracy: float = math.nan
-    accuracy_low: float = math.nan
-    accuracy_high: float = math.nan
-    precision: float = math.nan
-    recall: float = math.nan
-    f1: float = math.nan
-    overlap_rows: int = 0
-    accuracy_without_overlap: float | None = None
-    unknown_label_rows: int = 0
-    threshold: float | None = None
-    coverage: float | None = None
-    answered_accuracy: float | None = None
-    majority_accuracy: float = math.nan
+    train_rows: int = 0
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
 
 
 TABLES: dict[str, type[TableRow]] = {
@@ -86,6 +70,7 @@ TABLES: dict[str, type[TableRow]] = {
     "learning_curve": CurveRow,
     "mislabelled": SuspectRow,
     "winner_classes": WinnerClassRow,
+    "winner_values": WinnerValueRow,
 }
 
 
@@ -106,39 +91,42 @@ def _confidence(row: ScoredConfiguration, manifest: Manifest) -> Confidence:
 def winner_of(row: ScoredConfiguration, manifest: Manifest) -> Winner | None:
     if not row.learned:
         return None
-    confidence = _confidence(row, manifest)
     notes = (note for note in manifest.models if note.name == row.model and row.method != "tfidf")
-    note, chosen = next(notes, None), confidence.chosen
-    return Winner(
-        **{key: getattr(row, key) for key in ("method", "model", "metric", "accuracy", "f1")},
+    note = next(notes, None)
+    winner = Winner(
+        **{key: getattr(row, key) for key in ("method", "model", "metric", "scores")},
         base=f"{note.source} at {note.revision}" if note else None,
         licence=note.licence if note else None,
-        majority_share=row.majority_share,
-        cautions=[*cautions(row), *_threshold_cautions(confidence)],
+        baseline_scores=row.constant_scores.scores,
+        cautions=list(cautions(row)),
         train_rows=row.train_rows,
         held_out_rows=row.held_out_rows,
-        calibration=confidence.calibration,
-        target_accuracy=confidence.target_accuracy,
-        threshold=chosen.threshold if chosen else None,
-        coverage=chosen.coverage if chosen else None,
     )
+    if row.confidence:
+        confidence = _confidence(row, manifest)
+        winner.cautions += _threshold_cautions(confidence)
+        winner.calibration = confidence.calibration
+        winner.target_accuracy = confidence.target_accuracy
+        if chosen := confidence.chosen:
+            winner.threshold, winner.coverage = chosen.threshold, chosen.coverage
+    return winner
 
 
 def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handover:
     row, handover = chosen.training, Handover()
     if not (row and row.learned and evidence.baselines):
         return handover
-    handover.rows += (
-        WinnerClassRow.of(row, scores) for scores in by_class(row.truth, row.predicted, row.classes)
-    )
+    handover.rows += (WinnerClassRow.of(row, scores) for scores in by_class(row))
+    if not row.classes:
+        handover.rows += _values(row, evidence.baselines[0].texts)
     exported = next((each.result for each in evidence.exports if each.result), None)
     if exported and exported.winner and exported.folder and row.dataset:
         if (exported.winner.method, exported.winner.model) == (row.method, row.model):
             handover.folder = model_folder(row.dataset).as_posix()
         if handover.folder and exported.test:
-            handover.test = _test_row(row, exported, exported.test)
+            handover.test, claim = score_test_file(row, exported, exported.test)
             handover.rows.append(handover.test)
-            handover.claims.append(_on_the_test(handover.test, exported.test, exported))
+            handover.claims.append(claim)
     if row.confidence:
         confidence = _confidence(row, manifest)
         handover.rows += confidence.thresholds() + confidence.suspects(evidence.baselines[0].texts)
@@ -157,52 +145,18 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
     return handover
 
 
-def _test_row(row: ScoredConfiguration, exported: Exported, test: TestPredictions) -> TestScoreRow:
-    assert exported.winner
-    right, seen = np.equal(test.truth, test.predicted), np.array(test.seen)
-    found = TestScoreRow.of(
-        _OfModel.of(row),
-        metrics(test.truth, test.predicted, test.labels, None),
-        rows=len(right),
-        train_rows=exported.train_rows,
-        overlap_rows=int(seen.sum()),
-        accuracy_without_overlap=None if seen.all() else float(right[~seen].mean()),
-        unknown_label_rows=sum(label >= len(exported.classes) for label in test.truth),
-        threshold=exported.winner.threshold,
-        majority_accuracy=test.truth.count(row.commonest) / len(right),
-    )
-    rows = effective_rows(right.tolist(), test.clusters)
-    found.accuracy_low, found.accuracy_high = wilson(found.accuracy, rows)
-    if found.threshold is not None:
-        answered = np.array(test.confidence) >= found.threshold
-        found.coverage = float(answered.mean())
-        found.answered_accuracy = float(right[answered].mean()) if answered.any() else None
-    return found
+def _values(row: ScoredConfiguration, texts: dict[int, str]) -> list[TableRow]:
+    """For a number: a sample of its predictions, and its largest errors."""
 
+    def cells(i: int) -> dict[str, object]:
+        own = {"row": row.held_out[i] + 1, "label": row.truth[i], "predicted": row.predicted[i]}
+        return own | {"text": texts.get(row.held_out[i])}
 
-def _on_the_test(row: TestScoreRow, test: TestPredictions, exported: Exported) -> Claim:
-    text = (
-        f"The saved model scores {percent(row.accuracy)} ({percent(row.accuracy_low)} to "
-        f"{percent(row.accuracy_high)}) and macro F1 {row.f1:.3f} on the test file's "
-        f"{counted(row.rows, 'row')}, which had no part in choosing it."
-    )
-    warnings = list(_test_warnings(row, test.labels[len(exported.classes) :]))
-    return Claim(topic="Test", text=text, evidence=SECTION, warnings=warnings)
-
-
-def _test_warnings(row: TestScoreRow, unknown: list[str]) -> Iterator[str]:
-    if row.accuracy_without_overlap is None:
-        yield "every test text is in the training rows too, so this score says nothing"
-    elif row.overlap_rows:
-        yield (
-            f"the training rows hold {row.overlap_rows:,} of its texts too, and the others "
-            f"score {percent(row.accuracy_without_overlap)}"
-        )
-    if unknown:
-        yield (
-            f"labels that no training row has ({listing(map(repr, unknown))}) count as errors in "
-            f"{counted(row.unknown_label_rows, 'row')}"
-        )
+    worst = np.argsort(-abs(np.subtract(row.truth, row.predicted)), kind="stable")
+    return [
+        *(WinnerValueRow.of(row, cells(i)) for i in sampled(len(row.truth), MOST_VALUES, 0)),
+        *(SuspectRow.of(cells(i), dataset=row.dataset) for i in worst[:LARGEST_ERRORS].tolist()),
+    ]
 
 
 def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
@@ -246,7 +200,7 @@ def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
     whom = "" if is_winner else f" {row.model}{' frozen' if row.method == 'frozen' else ''}"
     text = (
         f"{finding}. Going from {half.train_rows:,} to {row.train_rows:,} training rows "
-        f"gave{whom} {points(lead, low, high)} of {METRIC_WORDS[row.metric]}."
+        f"gave{whom} {gain_words(row, lead, low, high)}."
     )
     return Claim(topic="More labels", text=text, evidence=SECTION)
 
@@ -273,9 +227,8 @@ def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
     elif isinstance(chosen.training, ScoredLinear):
         options["engine"] = chosen.training.speed.engine
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]
+    assert chosen.training
+    usage = WORDS[chosen.training.label_kind].usage.format(f"run.predict({[example]})")
     return (
-        "from transformerbench.api import Runner\n\n"
-        f"run = Runner({', '.join(arguments)})\n"
-        f"for label, confidence in run.predict({[example]}):\n"
-        "    print(label, confidence)"
+        f"from transformerbench.api import Runner\n\nrun = Runner({', '.join(arguments)})\n{usage}"
     )

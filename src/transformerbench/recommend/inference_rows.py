@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.recommend.training_rows import ScoreColumns
 from transformerbench.reporting.tables import JobRow, hidden
 
 PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
@@ -121,24 +122,27 @@ class LatencyRow(ServingRow):
 
 
 @dataclass(kw_only=True)
-class ServedRow(ServingRow):
+class ServedRow(ScoreColumns, ServingRow):
     """A row of served.csv: the scores of a fine-tuned fold under one inference setting."""
 
     task: str = hidden("classification")
     threads: int | None = hidden()
     trained: str | None = None  # the fold's configuration; `None` if it could not be trained
     held_out_rows: int | None = None
-    accuracy: float | None = None
-    f1: float | None = None
     fold_accuracy: float | None = None  # as the training loop scored it
     fold_f1: float | None = None
+    fold_f1_micro: float | None = None
+    fold_spearman: float | None = None
+    fold_pearson: float | None = None
+    fold_rmse: float | None = None
+    fold_r2: float | None = None
     same_labels: float | None = None
+
+    @property
+    def as_trained(self) -> ScoreColumns:
+        return ScoreColumns.of({name: getattr(self, f"fold_{name}") for name in self.scores})
 
 
 @dataclass(kw_only=True)
 class ScoredServing(ServedRow):
     held_out_rows: int
-    accuracy: float
-    f1: float
-    fold_accuracy: float
-    fold_f1: float

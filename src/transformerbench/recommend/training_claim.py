@@ -14,17 +14,15 @@ from transformerbench.recommend.accuracy import (
 )
 from transformerbench.recommend.claims import (
     BUSY_WARNING,
-    METRIC_WORDS,
     as_fast,
     data_warnings,
     missing,
     place,
-    points,
-    score_words,
     training_words,
 )
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
+from transformerbench.recommend.score_words import all_scores, gain_words, score_words
 from transformerbench.recommend.scores import by_class
 from transformerbench.recommend.training_rows import (
     ScoredBaseline,
@@ -35,7 +33,6 @@ from transformerbench.reporting.tables import busy
 from transformerbench.reporting.wording import (
     counted,
     duration,
-    figure,
     percent,
 )
 
@@ -46,9 +43,9 @@ LOW_RECALL = 0.5
 
 def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest) -> Claim:
     text = (
-        f"{row.model} on {place(row, manifest)} ({training_words(row)}): {percent(row.accuracy)} "
-        f"accuracy ({percent(row.accuracy_low)} to {percent(row.accuracy_high)}) and macro F1 "
-        f"{figure(row.f1)} on held-out rows, from {counted(row.train_rows, 'row')} per fold. "
+        f"{row.model} on {place(row, manifest)} ({training_words(row)}): "
+        f"{all_scores(row.label_kind, row)} on held-out rows, from "
+        f"{counted(row.train_rows, 'row')} per fold. "
         f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
     )
     others = [
@@ -90,9 +87,9 @@ def cautions(row: ScoredConfiguration) -> Iterator[str]:
     """What anyone who deploys it must know. The model card has these too."""
     if row.merit.score >= SUSPICIOUS_ACCURACY:
         yield LEAKAGE
-    scores = (each for each in by_class(row.truth, row.predicted, row.classes) if each.rows)
-    weakest = min(scores, key=lambda each: each.recall)
-    if row.learned and weakest.recall < LOW_RECALL:
+    scores = (each for each in by_class(row) if each.rows)
+    weakest = min(scores, key=lambda each: each.recall, default=None)
+    if row.learned and weakest and weakest.recall < LOW_RECALL:
         yield f"it finds only {percent(weakest.recall)} of the rows of {weakest.label!r}"
 
 
@@ -103,11 +100,8 @@ def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
         return ""
     frozen = [row for row in rows if row.method == "frozen"]
     plain = next((row for row in frozen if row.model == tuned.model), frozen[0])
-    lead, low, high, _ = paired_lead(tuned, plain, tuned.metric)
-    return (
-        f" Fine-tuning {tuned.model} gives {points(lead, low, high)} of "
-        f"{METRIC_WORDS[tuned.metric]} over {plain.model} frozen."
-    )
+    gain = gain_words(tuned, *paired_lead(tuned, plain, tuned.metric)[:3])
+    return f" Fine-tuning {tuned.model} gives {gain} over {plain.model} frozen."
 
 
 def _best_rival(
@@ -135,7 +129,7 @@ def _training_warnings(
             f"is trained on all {row.labelled_rows:,}"
         )
     if row.collapsed:
-        yield "a fold collapsed to one class"
+        yield "a fold collapsed to one answer"
     if row.diverged:
         yield "a fold diverged"
     if has_rivals:

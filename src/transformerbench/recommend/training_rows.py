@@ -1,12 +1,52 @@
 """The rows of the fine-tuning tables. `evidence` explains the subclasses for rows that are `ok`."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.data.reading import LabelKind
 from transformerbench.measure.ranking import Merit
 from transformerbench.models.classifiers.records import Method, Speed
 from transformerbench.reporting.tables import JobRow, TableRow, hidden
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.task import Task
+
+
+@dataclass(kw_only=True)
+class ScoreColumns(TableRow):
+    """The main scores of every task. A row has those of its own."""
+
+    accuracy: float | None = None
+    f1: float | None = None
+    f1_micro: float | None = None
+    spearman: float | None = None
+    pearson: float | None = None
+    rmse: float | None = None
+    r2: float | None = None
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ScoreColumns.__annotations__}
+
+    def score_by(self, metric: str) -> float:
+        """A constant prediction has no correlation, and ranks as if that were 0."""
+        return self.scores[metric] or 0.0
+
+
+@dataclass(kw_only=True)
+class RankedColumns(ScoreColumns):
+    """With the score that ranks the dataset's models, and its interval."""
+
+    metric: str = "accuracy"
+    score: float | None = None
+    score_low: float | None = None
+    score_high: float | None = None
+
+
+@dataclass(kw_only=True)
+class OfModel(TableRow):
+    dataset: str | None = None
+    model: str | None = None
+    method: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -54,7 +94,7 @@ class TrainingRow(JobRow):
 
 
 @dataclass(kw_only=True)
-class FoldRow(TrainingRow):
+class FoldRow(ScoreColumns, TrainingRow):
     """A row of finetune.csv."""
 
     fold: int | None = None
@@ -62,10 +102,8 @@ class FoldRow(TrainingRow):
     train_rows: int | None = None
     held_out_rows: int | None = None
     train_seconds: float | None = None
-    accuracy: float | None = None
     precision: float | None = None
     recall: float | None = None
-    f1: float | None = None
     loss: float | None = None
     positive: str | None = None
     precision_binary: float | None = None
@@ -101,11 +139,12 @@ class FoldRow(TrainingRow):
     max_rows: int | None = hidden()
     # From its record.
     labelled_rows: int | None = hidden()
+    label_kind: LabelKind = hidden("class")
     classes: list[str] = hidden([])
     unseen: list[str] = hidden([])
     held_out: list[int] = hidden([])
-    truth: list[int] = hidden([])
-    predicted: list[int] = hidden([])
+    truth: list[Any] = hidden([])
+    predicted: list[Any] = hidden([])
     clusters: list[int] = hidden([])
     confidence: list[float] = hidden([])
     step_losses: list[float | None] = hidden([])
@@ -113,17 +152,19 @@ class FoldRow(TrainingRow):
     emulated: str | None = hidden()
     padding_matters: bool = hidden(False)
 
+    @property
+    def task(self) -> Task:
+        return TASKS[self.label_kind](self.classes)
+
 
 @dataclass(kw_only=True)
 class ScoredFold(FoldRow):
     train_rows: int
     train_seconds: float
-    accuracy: float
-    f1: float
 
 
 @dataclass(kw_only=True)
-class PooledColumns(TableRow):
+class PooledColumns(RankedColumns):
     """The scores of all folds' predictions together. Training rows and times are per fold."""
 
     folds: int | None = None
@@ -133,10 +174,8 @@ class PooledColumns(TableRow):
     train_seconds: float | None = None
     train_seconds_low: float | None = None
     train_seconds_high: float | None = None
-    accuracy: float | None = None
     precision: float | None = None
     recall: float | None = None
-    f1: float | None = None
     positive: str | None = None
     precision_binary: float | None = None
     recall_binary: float | None = None
@@ -151,15 +190,19 @@ class PooledColumns(TableRow):
     f1_mean_high: float | None = None
     by_fold: list[ScoredFold] = hidden([])
     classes: list[str] = hidden([])
-    metric: str = hidden("accuracy")  # by which the dataset's classifiers are ranked
-    learned: bool = hidden(False)  # it is shown to beat the majority class
+    label_kind: LabelKind = "class"
+    learned: bool = hidden(False)  # it is shown to beat the baseline that ignores the text
     # Each of these has one value for each held-out row.
     held_out: list[int] = hidden([])
     confidence: list[float] = hidden([])
-    truth: list[int] = hidden([])
-    predicted: list[int] = hidden([])
+    truth: list[Any] = hidden([])
+    predicted: list[Any] = hidden([])
     clusters: list[int] = hidden([])
     correct: list[int] = hidden([])
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.label_kind](self.classes)
 
 
 @dataclass(kw_only=True)
@@ -167,19 +210,19 @@ class PooledScores(PooledColumns):
     train_rows: int
     held_out_rows: int
     train_seconds: float
-    accuracy: float
-    f1: float
-    accuracy_low: float
-    accuracy_high: float
 
     @property
-    def commonest(self) -> int:
-        """The majority class."""
-        return Counter(self.truth).most_common(1)[0][0]
+    def constant(self) -> Any:
+        """The best answer that ignores the text."""
+        return self.task.constant(self.truth)
+
+    @property
+    def constant_scores(self) -> ScoreColumns:
+        return ScoreColumns.of(self.task.scores(self.truth, [self.constant] * len(self.truth)))
 
     @property
     def merit(self) -> Merit:
-        return Merit(self.learned, getattr(self, self.metric))
+        return Merit(self.learned, self.score_by(self.metric))
 
 
 @dataclass(kw_only=True)
@@ -208,7 +251,6 @@ class ScoredConfiguration(PooledScores, ConfigurationRow):
     device: str
     model: str
     labelled_rows: int
-    majority_share: float
     method: Method = hidden("fine-tuned")
 
     @property
@@ -232,6 +274,7 @@ class ScoredLinear(ScoredConfiguration):
     """TF-IDF, or a frozen encoder with its head. Its `train_seconds` include the embedding."""
 
     speed: Speed = hidden()
+    paired: bool = hidden(False)  # it reads each text of a pair by itself
     truncated_share: float | None = None
     curve: list[PooledScores] = hidden([])  # on fewer training rows, the fewest first
 

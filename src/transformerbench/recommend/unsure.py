@@ -35,9 +35,9 @@ class SuspectRow(TableRow):
 
     dataset: str | None = None
     row: int = 0  # among the dataset's examples, from 1
-    label: str = ""
-    predicted: str = ""
-    confidence: float = math.nan
+    label: str | float = ""
+    predicted: str | float = ""
+    confidence: float | None = None
     text: str | None = None
 
 

@@ -1,11 +1,15 @@
 """The answer in one sentence."""
 
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.handover import TestScoreRow
+from transformerbench.recommend.on_test_file import TestScoreRow
+from transformerbench.recommend.score_words import one_score
 from transformerbench.recommend.training_rows import ScoredConfiguration
 from transformerbench.reporting.wording import figure, percent
+from transformerbench.tasks.wording import WORDS, answer_words
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
+# The score that a sentence sets against the baseline's, where it is not the one that ranks.
+AGAINST_CONSTANT = {"number": "rmse"}
 
 
 def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
@@ -16,27 +20,31 @@ def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
             f"{lead} {chosen.row.model} with the {chosen.serving.engine} engine, which runs "
             f"{figure(chosen.serving.rows_per_s)} rows a second."
         )
-    commonest = row.classes[row.commonest]
+    always, kind = f"always answering {answer_words(row.task, row.constant)}", row.label_kind
     if not row.learned:
         return (
-            f"Do not deploy a classifier: nothing was learned, since no model is shown to beat "
-            f"always answering {commonest!r}."
+            f"Do not deploy a {'model' if kind == 'number' else 'classifier'}: nothing was "
+            f"learned, since no model is shown to beat {always}."
         )
-    accuracy, f1 = (test.accuracy, test.f1) if test else (chosen.accuracy, chosen.values["f1"])
+    own, constant = (test, test.constant_scores) if test else (chosen.scores, row.constant_scores)
     rows = "the test file" if test else "held-out rows"
     if not test and row.used_rows < row.labelled_rows:
         rows += " when it is trained on a sample"
-    score = f" (macro F1 {figure(f1)})" if row.metric == "f1" else ""
-    majority = test.majority_accuracy if test else row.majority_share
-    return (
-        f"{lead} {_named(row)}, which is right on {percent(accuracy)} of {rows}{score}, against "
-        f"{percent(majority)} for always answering {commonest!r}."
-    )
+    if kind == "class":
+        score = f" (macro F1 {figure(own.f1)})" if row.metric == "f1" else ""
+        found = f"is right on {percent(own.accuracy)} of {rows}{score}"
+        against = percent(constant.accuracy)
+    else:
+        compared = AGAINST_CONSTANT.get(kind, row.metric)
+        scores = (one_score(kind, each, own) for each in dict.fromkeys([row.metric, compared]))
+        found = f"reaches {' and '.join(scores)} on {rows}"
+        against = one_score(kind, compared, constant)
+    return f"{lead} {_named(row)}, which {found}, against {against} for {always}."
 
 
 def _named(row: ScoredConfiguration) -> str:
     return {
-        "tfidf": "TF-IDF with logistic regression",
+        "tfidf": f"TF-IDF with {WORDS[row.label_kind].linear}",
         "frozen": f"{row.model} with a linear head",
         "fine-tuned": f"{row.model}, fine-tuned",
     }[row.method]

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from transformerbench.recommend.handover import CurveRow
+from transformerbench.recommend.handover import CurveRow, WinnerClassRow, WinnerValueRow
 from transformerbench.recommend.unsure import FEWEST_ANSWERED, ThresholdRow
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
 from transformerbench.reporting.tables import grouped
@@ -38,19 +38,48 @@ def coverage(rows: Sequence[ThresholdRow], colour: str) -> str:
 
 
 @matplotlib.rc_context(STYLE)
-def learning_curve(rows: Sequence[CurveRow], metric: str, colours: Mapping[str, str]) -> str:
+def learning_curve(rows: Sequence[CurveRow], title: str, colours: Mapping[str, str]) -> str:
     axes = _axes()
     for line in grouped(rows, lambda row: (row.model, row.method)):
-        sizes, scores = [row.train_rows for row in line], [getattr(row, metric) for row in line]
+        sizes, scores = [row.train_rows for row in line], [row.score_by(row.metric) for row in line]
         (marker, size), colour = MARKERS[str(line[0].method)], colours[str(line[0].model)]
         axes.plot(sizes, scores, marker=marker, ms=size, color=colour)
-    sizes = [row.train_rows for row in rows]
-    axes.set(xscale="log", xlabel="Training rows", xlim=(min(sizes) / 1.3, max(sizes) * 1.3))
-    axes.set_ylabel("Accuracy" if metric == "accuracy" else "Macro F1")
+    axes.set(xlabel="Training rows", ylabel=title)
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    if metric == "accuracy":
+    _count_rows(axes, [row.train_rows for row in rows])
+    if rows[0].metric == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return address(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def predicted_against_true(rows: Sequence[WinnerValueRow], colour: str) -> str:
+    axes = _axes()
+    truth, predicted = [row.label for row in rows], [row.predicted for row in rows]
+    opacity = min(0.7, max(0.12, 12 / len(rows) ** 0.5))
+    # As one image, since thousands of points would make the PDF slow to open.
+    axes.plot(truth, predicted, "o", color=colour, ms=2.5, mew=0, alpha=opacity, rasterized=True)
+    ends = [min(truth), max(truth)]
+    axes.plot(ends, ends, color=INK, lw=0.8)
+    axes.set(xlabel="True value", ylabel="Predicted value")
+    axes.locator_params(nbins=5)
+    return address(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def f1_against_rows(rows: Sequence[WinnerClassRow], colour: str) -> str:
+    """A point for each label."""
+    axes, seen = _axes(), [row for row in rows if row.rows]
+    sizes = [row.rows for row in seen]
+    axes.plot(sizes, [row.f1 for row in seen], "o", color=colour, ms=4, alpha=0.8, clip_on=False)
+    axes.set(xlabel="Held-out rows with the label", ylabel="F1 of the label", ylim=(0, 1))
+    _count_rows(axes, sizes)
+    return address(axes)
+
+
+def _count_rows(axes: Axes, sizes: Sequence[int]) -> None:
+    axes.set(xscale="log", xlim=(min(sizes) / 1.3, max(sizes) * 1.3))
+    steps = (1, 2, 5) if max(sizes) < 50 * min(sizes) else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=30))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())

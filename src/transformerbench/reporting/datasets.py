@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
+from transformerbench.data.classes import rare_notes
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
 from transformerbench.measure.statistics import counted_median
 from transformerbench.pipeline.manifest import Manifest
@@ -33,6 +34,11 @@ class DatasetRow(JobRow):
     median_words: float | None = None
     max_words: int | None = None
     classes: int | None = None
+    label_kind: str | None = None
+    label_min: float | None = None
+    label_mean: float | None = None
+    label_max: float | None = None
+    label_std: float | None = None
     conflicting_texts: int | None = None
     conflicting_rows: int | None = None
     rows_without_text: int | None = None
@@ -123,7 +129,7 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
         if prepared:
             labels += [
                 LabelRow(dataset=job.dataset, label=label, rows=rows, share=share)
-                for label, rows, share in _shares(prepared.labels)
+                for label, rows, share in _shares(prepared.labels, prepared.labelled_rows)
             ]
             warnings += _about(job, _preparation_notes(prepared))
 
@@ -185,7 +191,10 @@ def _dataset_row(job: JobRow, prepared: Prepared | None, manifest: Manifest) -> 
     row = DatasetRow.of(job, prepared or {}, synthetic=job.dataset in manifest.synthetic_datasets)
     row.classes = len(row.labels) or None
     if row.rows_without_label is None:  # without a label column, nothing can conflict
-        row.conflicting_texts = row.conflicting_rows = None
+        row.conflicting_texts = row.conflicting_rows = row.label_kind = None
+    if numbers := prepared.numbers if prepared else None:
+        row.label_min, row.label_mean, row.label_max = numbers.least, numbers.mean, numbers.most
+        row.label_std = numbers.deviation
     return row
 
 
@@ -214,9 +223,9 @@ def _length_rows(job: JobRow, unit: str, lengths: Mapping[int, int]) -> list[Len
     ]
 
 
-def _shares(counts: Mapping[str, int]) -> list[tuple[str, int, float]]:
+def _shares(counts: Mapping[str, int], total: int = 0) -> list[tuple[str, int, float]]:
     """Each name with its count and its share, the commonest first."""
-    total = sum(counts.values())
+    total = total or sum(counts.values())
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     return [(name, count, count / total) for name, count in ordered]
 
@@ -245,8 +254,10 @@ def _preparation_notes(prepared: Prepared) -> Iterator[str]:
     yield from prepared.notes
     if prepared.rows_without_text:
         yield f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}."
+    if prepared.labelled_rows:  # the first release refused rare classes
+        yield from rare_notes(prepared.label_counts().classes)
     if unlabelled := prepared.rows_without_label:
-        yield f"Left out of fine-tuning for lack of a label: {counted(unlabelled, 'row')}."
+        yield f"Left out of training for lack of a label: {counted(unlabelled, 'row')}."
     if prepared.conflicting_texts:
         yield (
             f"Labels conflict for {counted(prepared.conflicting_texts, 'text')}, in "

@@ -124,7 +124,7 @@ def _width(text: str) -> int:
 def address(axes: Axes) -> str:
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     assert figure
-    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.savefig(svg, format="svg", dpi=300, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 

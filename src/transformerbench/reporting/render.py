@@ -18,6 +18,7 @@ from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
 from transformerbench.recommend import handover
 from transformerbench.recommend.answer import ChoiceRow
+from transformerbench.recommend.score_words import shown_score
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting import (
     classifier_figures,
@@ -28,6 +29,8 @@ from transformerbench.reporting import (
     wording,
 )
 from transformerbench.reporting.tables import ReportSection, grouped
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.wording import score_heading, score_name
 
 # The type of the rows of each table that belongs to no section.
 SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
@@ -84,6 +87,7 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "signed": wording.signed,
         "shortened": wording.shortened,
         "whole": _whole,
+        "shown_score": shown_score,
         "setting": setting,
         "rounded": lambda value: _whole(None if value is None else round(value)),
         "sharing": _sharing,
@@ -110,6 +114,13 @@ def render_html(
 ) -> str:
     manifest = aggregated.manifest
     environment = _environment(templates, [model.name for model in manifest.models])
+    environment.globals |= {
+        "task_of": lambda dataset: TASKS[manifest.label_kind(dataset)],
+        "score_name": lambda dataset, metric: score_name(manifest.label_kind(dataset), metric),
+        "score_heading": lambda dataset, metric: score_heading(
+            manifest.label_kind(dataset), metric
+        ),
+    }
     # `at` ends the ids of a machine's sections, and `on` their titles.
     views = [
         dict(view)

@@ -6,15 +6,19 @@ and `finetune` keep to their shares by the speeds that they measure.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from transformerbench.data.classes import ClassSize, check_classes, metric_for
+from transformerbench.data.classes import TOP_UP_SHARE, LabelCounts, usual_classes
+from transformerbench.errors import UserError
 from transformerbench.measure.timer import Timer
 from transformerbench.models.sizes import ModelSize
 from transformerbench.study.sizing import CHARACTERS_PER_TOKEN
+from transformerbench.tasks.kinds import TASKS, head_work, metric_for
 
 TINY, SMALL, BASE = ModelSize(384, 6, 0), ModelSize(384, 12, 0), ModelSize(768, 12, 0)
 TINY_LIMIT = 256  # tokens
@@ -23,6 +27,7 @@ MOST_FOLDS, FEWER_FOLDS = 5, 3
 ROWS_FOR_FEWER_FOLDS = 3000
 # With fewer held-out rows, chance would decide between encoders that lie a point apart.
 ROWS_FOR_HOLDOUT, CLASS_ROWS_FOR_HOLDOUT = 5000, 50
+ROWS_FOR_PAIR_HOLDOUT = 500  # fine-tuning gains several points there, which fewer rows show
 
 # In seconds. Most of these go to starting processes and importing libraries.
 SPARE_SHARE = 0.1
@@ -41,26 +46,48 @@ MOST_IDLE_SECONDS = 600  # rather than leave more unused, a short fine-tuning sh
 
 @dataclass(frozen=True)
 class Workload:
-    classes: Mapping[str, ClassSize]
+    labels: LabelCounts
     mean_characters: float
     tokens: list[float]  # of each row of a sample, up to the longest that a model takes
     test_rows: int
     flops_per_s: float
+    paired: bool = False
 
     @property
     def rows(self) -> int:
-        return sum(size.rows for size in self.classes.values())
+        return self.labels.rows
+
+    @property
+    def rarest_rows(self) -> int:
+        """Of a class, leaving out those that are too rare to learn. A number has none."""
+        return min(
+            (size.rows for size in usual_classes(self.labels.classes).values()), default=self.rows
+        )
+
+    @property
+    def head_work(self) -> int:
+        return head_work(TASKS[self.labels.kind](list(self.labels.classes)), self.paired)
 
     def pass_seconds(self, rows: int, size: ModelSize) -> float:
         tokens = np.minimum(self.tokens, TINY_LIMIT if size is TINY else math.inf).mean()
         return float(rows * tokens * 2 * size.layers / self.flops_per_s)
 
     def tfidf_seconds(self, rows: int) -> float:
-        each = TFIDF_SECONDS + TFIDF_CLASS_SECONDS * len(self.classes)
+        each = TFIDF_SECONDS + TFIDF_CLASS_SECONDS * len(self.labels.classes)
         return rows * max(self.mean_characters, CHARACTERS_PER_TOKEN) * each
 
     def head_seconds(self, rows: int) -> float:
-        return HEAD_SECONDS * rows * max(len(self.classes), 8)
+        return HEAD_SECONDS * rows * self.head_work
+
+
+class _Split(NamedTuple):
+    rows: int
+    folds: int
+    holdout: bool
+
+    @property
+    def fits(self) -> int:
+        return 1 if self.holdout else self.folds
 
 
 @dataclass(frozen=True)
@@ -77,7 +104,6 @@ class Budget:
     minutes_for_all_rows: int
     minutes_for_finetuning: int
     overrun_minutes: int | None  # what it will take, if even the least needs longer than it has
-    rare_class_overruns: bool  # that is because each fold needs a row of the rarest class
 
 
 def cpu_flops_per_s() -> float:
@@ -89,65 +115,74 @@ def cpu_flops_per_s() -> float:
 
 
 def share_minutes(minutes: float, work: Workload) -> Budget:
-    """Raises `UserError` if the classes allow no classifier."""
-    folds = min(
-        MOST_FOLDS, max(2, min((c.distinct_texts for c in work.classes.values()), default=0))
-    )
-    check_classes(work.classes, folds, None)
+    """Raises `UserError` if the labels allow no model."""
+    folds = _most_folds(work.labels)
     fixed = ALWAYS_SECONDS + READING_SECONDS * work.rows * work.mean_characters
     fixed += work.tfidf_seconds(work.rows)  # should it win, it is trained on all rows
     left = 60 * minutes * (1 - SPARE_SHARE) - fixed
     if times_engines := left > 6 * INFERENCE_SECONDS:
         left, fixed = left - INFERENCE_SECONDS, fixed + INFERENCE_SECONDS
-    rows, sampled_folds = _affordable_rows(work, folds, left), folds
-    holdout = _holdout_is_precise(work, rows, folds)
-    fits = 1 if holdout else folds
-    baselines = 2 * fits * work.tfidf_seconds(rows)  # with their learning curve
+    rows = _affordable_rows(work, folds, left)
+    split = _Split(rows, folds, _holdout_is_precise(work, rows, folds))
+    fewer = split
+    if rows >= ROWS_FOR_FEWER_FOLDS and not split.holdout:
+        fewer = split._replace(folds=min(folds, FEWER_FOLDS))
+    baselines = 2 * split.fits * work.tfidf_seconds(rows)  # with their learning curve
     left, fixed = left - baselines, fixed + baselines
     # Scoring the test file takes its share of the winner's time, which is most of the screen's.
     with_test = 1 + 0.6 * work.test_rows / rows
-    screen = with_test * _screening_seconds(work, rows, fits)
-    fewest = FEWER_FOLDS if rows >= ROWS_FOR_FEWER_FOLDS and not holdout else folds
-    options = [n for n in (folds, min(folds, fewest)) if screen + _tuning(work, rows, n) <= left]
-    finetune, fewest = None, min(folds, fewest)
-    if not options and left - screen > MOST_IDLE_SECONDS:
-        rest = left - _tuning(work, rows, fewest, LEAST_TRAINING_PASSES)
+    screen = with_test * _screening_seconds(work, split, (SMALL, BASE))
+    needs = screen + _tuning(work, fewer)
+    tuned = next((each for each in (split, fewer) if screen + _tuning(work, each) <= left), None)
+    if work.paired:
+        tuned, screen, needs = _for_pairs(work, split, fewer, left)
+    elif not tuned and left - screen > MOST_IDLE_SECONDS:
+        rest = left - _tuning(work, fewer, LEAST_TRAINING_PASSES)
         if rest >= screen / 2:
-            options, screen = [fewest], min(screen, rest)
-    if options:
-        folds = options[0]
-        explains = screen + _tuning(work, rows, folds) + EXPLAINING_SECONDS <= left
-        finetune = left - screen - explains * EXPLAINING_SECONDS - _starting(work, rows, folds)
+            tuned, screen = fewer, min(screen, rest)
+    finetune = None
+    if tuned:
+        split, size = tuned, SMALL if work.paired else TINY
+        explains = screen + _tuning(work, split, size=size) + EXPLAINING_SECONDS <= left
+        finetune = left - screen - explains * EXPLAINING_SECONDS - _starting(work, split)
         finetune /= 1 + work.test_rows / rows / TRAINING_PASSES
     else:
-        explains = screen + EXPLAINING_SECONDS <= left
+        whole = with_test * _screening_seconds(work, split, (SMALL, BASE))
+        explains = whole + EXPLAINING_SECONDS <= left
         screen = left - explains * EXPLAINING_SECONDS
 
     def minutes_for(seconds: float) -> int:
         total = fixed + seconds + INFERENCE_SECONDS * (not times_engines)
         return max(math.floor(minutes) + 1, math.ceil(total / 60 / (1 - SPARE_SHARE)))
 
-    least = max(LEAST_SCREEN_SECONDS, _least_seconds(work, rows, sampled_folds, TINY))
+    least = max(LEAST_SCREEN_SECONDS, _least_seconds(work, rows, folds, TINY))
     overrun = math.ceil((fixed - baselines + least) / 60)
-    whole_screen = with_test * _screening_seconds(work, rows, fits)
     return Budget(
-        folds=folds,
-        holdout=holdout,
+        folds=split.folds,
+        holdout=split.holdout,
         max_rows=rows if rows < work.rows else None,
-        imbalanced=metric_for("auto", [size.rows for size in work.classes.values()]) == "f1",
+        imbalanced=metric_for("auto", work.labels) == "f1",
         screen_minutes=round(max(screen / with_test, LEAST_SCREEN_SECONDS) / 60, 1),
         finetune_minutes=None if finetune is None else max(0.1, round(finetune / 60, 1)),
         times_engines=times_engines,
         explains=explains,
-        minutes_for_all_rows=minutes_for(_least_seconds(work, work.rows, folds, TINY) / 0.7),
-        minutes_for_finetuning=minutes_for(whole_screen + _tuning(work, rows, fewest)),
+        minutes_for_all_rows=minutes_for(_least_seconds(work, work.rows, split.folds, TINY) / 0.7),
+        minutes_for_finetuning=minutes_for(needs),
         overrun_minutes=overrun if overrun > minutes else None,
-        rare_class_overruns=rows == min(work.rows, _fewest_rows(work, sampled_folds)),
     )
 
 
+def _most_folds(labels: LabelCounts) -> int:
+    for folds in range(MOST_FOLDS, 2, -1):
+        with suppress(UserError):
+            TASKS[labels.kind].check(labels, folds, None)
+            return folds
+    TASKS[labels.kind].check(labels, 2, None)
+    return 2
+
+
 def _holdout_is_precise(work: Workload, rows: int, folds: int) -> bool:
-    rarest = min(size.rows for size in work.classes.values()) * rows / work.rows
+    rarest = work.rarest_rows * rows / work.rows
     return rows / folds >= ROWS_FOR_HOLDOUT and rarest / folds >= CLASS_ROWS_FOR_HOLDOUT
 
 
@@ -169,23 +204,50 @@ def _affordable_rows(work: Workload, folds: int, seconds: float) -> int:
 
 
 def _fewest_rows(work: Workload, folds: int) -> int:
-    """The sample keeps the classes in proportion, and each fold needs a row of the rarest."""
-    return math.ceil(folds * work.rows / min(size.rows for size in work.classes.values()))
+    """With which each fold has a row of each class, in proportion or else topped up."""
+    sizes = [size.rows for size in work.labels.classes.values()]
+    in_proportion = folds * work.rows / min(sizes, default=work.rows)
+    return math.ceil(min(in_proportion, folds * len(sizes) / TOP_UP_SHARE))
 
 
-def _screening_seconds(work: Workload, rows: int, fits: int) -> float:
-    """If two small and two base encoders are scored in full."""
-    embedding = 2 * (work.pass_seconds(rows, SMALL) + work.pass_seconds(rows, BASE))
-    return SAMPLING_SECONDS + embedding + 5 * fits * work.head_seconds(rows)
+def _for_pairs(
+    work: Workload, split: _Split, fewer: _Split, left: float
+) -> tuple[_Split | None, float, float]:
+    """How to fine-tune if at all, the screen's seconds, and the least that both need.
+
+    Only a fine-tuned model reads a pair's texts together. That gains far more than a larger frozen
+    encoder does, so it comes before the larger encoders, and before more folds.
+    """
+    splits = [split, fewer]
+    if split.rows / split.folds >= ROWS_FOR_PAIR_HOLDOUT:
+        splits.append(split._replace(holdout=True))
+    plans: list[tuple[_Split, Sequence[ModelSize], ModelSize, int]] = [
+        (split, (SMALL, BASE), BASE, TRAINING_PASSES)
+    ]
+    plans += [(each, (SMALL,), SMALL, TRAINING_PASSES) for each in splits]
+    plans += [(splits[-1], (SMALL,), size, LEAST_TRAINING_PASSES) for size in (SMALL, TINY)]
+    for each, screened, size, passes in plans:
+        screen = _screening_seconds(work, each, screened)
+        if (needs := screen + _tuning(work, each, passes, size)) <= left:
+            return each, screen, needs
+    return None, screen, needs
 
 
-def _starting(work: Workload, rows: int, folds: int) -> float:
+def _screening_seconds(work: Workload, split: _Split, sizes: Sequence[ModelSize]) -> float:
+    """If two encoders of each size are scored in full."""
+    embedding = 2 * sum(work.pass_seconds(split.rows, size) for size in sizes)
+    fits = (2 * len(sizes) + 1) * split.fits
+    return SAMPLING_SECONDS + embedding + fits * work.head_seconds(split.rows)
+
+
+def _starting(work: Workload, split: _Split) -> float:
     """Of fine-tuning's jobs: the choice of engine, the folds, and the saved model."""
-    jobs = 2 + (1 if _holdout_is_precise(work, rows, folds) else folds)
-    return jobs * (TRAINING_JOB_SECONDS + work.head_seconds(rows))
+    return (2 + split.fits) * (TRAINING_JOB_SECONDS + work.head_seconds(split.rows))
 
 
-def _tuning(work: Workload, rows: int, folds: int, each: int = TRAINING_PASSES) -> float:
-    """The least in which fine-tuning is worth trying, on the smallest encoder."""
-    passes = 2 if _holdout_is_precise(work, rows, folds) else folds
-    return _starting(work, rows, folds) + passes * each * work.pass_seconds(rows, TINY)
+def _tuning(
+    work: Workload, split: _Split, each: int = TRAINING_PASSES, size: ModelSize = TINY
+) -> float:
+    """By default, the least in which fine-tuning is worth trying, on the smallest encoder."""
+    passes = 2 if split.holdout else split.folds
+    return _starting(work, split) + passes * each * work.pass_seconds(split.rows, size)

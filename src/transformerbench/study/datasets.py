@@ -10,15 +10,16 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, field_validat
 from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
 from transformerbench.data.languages import language_code
-from transformerbench.data.reading import ReadOptions
+from transformerbench.data.reading import LabelKind, ReadOptions
 from transformerbench.data.unpacking import ending_of, inner_name
 from transformerbench.errors import suggest
-from transformerbench.study.settings import Axis, Settings, Text, as_list
+from transformerbench.study.settings import AnyCase, Axis, Settings, Text, as_list
 
 Language = Annotated[Text, AfterValidator(language_code)]
 Listed = BeforeValidator(lambda value: [] if value is None else as_list(value))
 JustPath = BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)
-COLUMN_KEYS = ("text", "text_pair", "label")
+OneOrSeveral = BeforeValidator(lambda v: v[0] if isinstance(v, list) and len(v) == 1 else v)
+COLUMN_KEYS = ("text", "text_pair", "label", "label_kind", "unlabelled")
 FORMAT_KEYS = ("header", "encoding", "separator", "quote", "sheet")
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False, "none": False}
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "none": ""}
@@ -48,7 +49,9 @@ class TableSettings(Settings):
     sha256: Text | None = None
     text: Axis[Text] | None = None
     text_pair: Text | None = None
-    label: Text | None = None
+    label: Annotated[Text | Axis[Text] | None, OneOrSeveral] = None
+    label_kind: Annotated[LabelKind, AnyCase] | None = None
+    unlabelled: Annotated[list[Text], BeforeValidator(as_list)] | None = None
     header: bool | int | None = None
     skip_rows: Annotated[list[PositiveInt], Listed] = []
     encoding: Text | None = None
@@ -104,6 +107,15 @@ class TableSettings(Settings):
             raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
         return "" if quote and len(quote) > 1 else quote
 
+    @model_validator(mode="after")
+    def _columns_suit_the_kind(self) -> Self:
+        if isinstance(self.label, list) and self.label_kind not in (None, "multi"):
+            raise ValueError(
+                f"several `label` columns hold 0 or 1 for several labels. `label_kind: "
+                f"{self.label_kind}` takes one column."
+            )
+        return self
+
     def reading(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include={field.name for field in fields(ReadOptions)}))
 
@@ -114,6 +126,17 @@ class DatasetSettings(TableSettings):
     group: Text | None = None
     clean: CleanSettings | None = None
     test: Annotated[TableSettings | None, JustPath] = None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        kind = self.reading().kind
+        if self.positive and kind != "class":
+            raise ValueError(f"`positive` is for two classes, and not for `label_kind: {kind}`.")
+        if self.test and self.test.label_kind not in (None, kind):
+            raise ValueError("`test` must have the dataset's `label_kind`.")
+        if self.test and isinstance(self.test.label, list) and kind != "multi":
+            raise ValueError("`test.label` names several columns, but the dataset has one label.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -130,6 +153,8 @@ class DatasetSettings(TableSettings):
         endings = {ending_of(file_name(table.path)) for table in (self, self.test)}
         inherited = {*COLUMN_KEYS, *(FORMAT_KEYS if len(endings) == 1 else ())}
         own = self.test.model_dump(exclude_unset=True)
+        if isinstance(self.label, list):  # the test file may hold its labels in one column
+            own["label_kind"] = "multi"
         return self.test.model_copy(update=self.model_dump(include=inherited) | own)
 
     def cleaning(self) -> Cleaning | None:

@@ -12,10 +12,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from transformerbench.data import preparing
-from transformerbench.data.classes import ClassSize
+from transformerbench.data.classes import LabelCounts
 from transformerbench.data.examples import line_writer
 from transformerbench.data.fetching import check_sha256, fetched, is_address, public_form
-from transformerbench.data.labels import counted_classes, label_identity, positive_class
+from transformerbench.data.labels import positive_class
+from transformerbench.data.spellings import identity_among
 from transformerbench.data.unpacking import check_size, ending_of
 from transformerbench.errors import UserError, local_file
 from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda
@@ -28,6 +29,8 @@ from transformerbench.study.datasets import TableSettings
 from transformerbench.study.loading import refusal
 from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import MachineSettings, ModelSettings, Study
+from transformerbench.study.settings import ClassifierSection
+from transformerbench.tasks.kinds import TASKS, suits
 
 CLUSTER = "cluster"  # the machine of a study that is submitted and names none
 CLUSTER_THREADS = 2
@@ -84,7 +87,7 @@ class DatasetPin(BaseModel):
     examples_sha256: str = ""  # of the file that `prepare` will write; later jobs are keyed on it
     rows: int
     mean_characters: float
-    classes: dict[str, ClassSize]
+    labels: LabelCounts = LabelCounts("class", 0, 0, {})  # the first release has none
     # The columns that make up the text, if that is the whole row.
     row_columns: list[str] = []
     header: bool = True
@@ -163,7 +166,7 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
             lock.datasets[dataset.name] = pin_table(dataset, study.data_folder, known)
         if dataset.positive and (pin := lock.datasets.get(dataset.name)):
             with checking(f"dataset {dataset.name!r}"):
-                positive_class(dataset.positive, pin.classes)
+                positive_class(dataset.positive, pin.labels.classes)
         if (test := dataset.test_table()) and (pin := lock.datasets.get(dataset.name)):
             with checking(f"the test file of {dataset.name!r}"):
                 known = before.tests.get(dataset.name)
@@ -175,12 +178,24 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
             lock.traces[trace.name] = TracePin(path=path, sha256=file_sha256(path))
     for step, section in study.sections().items():
         for dataset in study.datasets_of(section):
-            if pin := lock.datasets.get(dataset.name):
+            if isinstance(section, ClassifierSection) and (pin := lock.datasets.get(dataset.name)):
                 with checking(f"{step} on {dataset.name!r}"):
-                    section.check(pin.classes)
+                    TASKS[pin.labels.kind].check(pin.labels, section.folds, section.max_rows)
+    problems += _unsuited_scores(study)
     if problems:
         raise refusal(problems)
     return lock
+
+
+def _unsuited_scores(study: Study) -> Iterator[str]:
+    kinds = {each.reading().kind for each in study.datasets if study.classifier_sections(each)}
+    if kinds and study.metric != "auto" and not any(suits(study.metric, kind) for kind in kinds):
+        yield f"metric: no dataset's `label_kind` has the score {study.metric!r}. Leave it out."
+    scores = {score for task in TASKS.values() for score in task.shown}
+    scores -= {score for kind in kinds for score in TASKS[kind].shown}
+    for key in study.requirements.model_dump(exclude_none=True) if study.requirements else []:
+        if key.partition("_")[2] in scores:
+            yield f"requirements.{key}: no dataset's `label_kind` has that score. Leave it out."
 
 
 def _pin_suggested(study: Study, lock: Lock, before: Lock) -> None:
@@ -212,10 +227,14 @@ def _pin_suggested(study: Study, lock: Lock, before: Lock) -> None:
 def check_test_file(train: DatasetPin, test: DatasetPin) -> None:
     if test.examples_sha256 == train.examples_sha256:
         raise UserError("it holds the training rows themselves. Name a file of other rows.")
-    if not set(map(label_identity, test.classes)) & set(map(label_identity, train.classes)):
+    if not test.labels.rows:
+        raise UserError("none of its rows has a label. Name its `label` column.")
+    known, own = list(train.labels.classes), list(test.labels.classes)
+    identity = identity_among(known)
+    if known and not set(map(identity, own)) & set(map(identity, known)):
         raise UserError(
-            f"none of its labels, such as {list(test.classes)[:3]}, is among the training file's, "
-            f"such as {list(train.classes)[:3]}. Spell them alike, or name its `label` column."
+            f"none of its labels, such as {own[:3]}, is among the training file's, such as "
+            f"{known[:3]}. Spell them alike, or name its `label` column."
         )
     if test.row_columns != train.row_columns:
         raise UserError(
@@ -252,7 +271,7 @@ def pin_table(dataset: TableSettings, folder: str, known: DatasetPin | None) -> 
         examples_sha256=examples.hexdigest(),
         rows=prepared.rows,
         mean_characters=prepared.mean_characters,
-        classes=counted_classes(prepared),
+        labels=prepared.label_counts(),
         row_columns=prepared.row_columns,
         header=prepared.header,
     )

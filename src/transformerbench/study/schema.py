@@ -34,6 +34,7 @@ from transformerbench.study.settings import (
 )
 
 Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
+Metric = Literal["auto", "accuracy", "f1", "f1_micro", "spearman", "pearson", "rmse"]
 
 SectionType = TypeVar("SectionType", bound=Section)
 
@@ -45,7 +46,7 @@ SCREEN = "screen"  # the section whose best models others can take
 # Pydantic does not know what the validators also take.
 WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^auto$"}
 WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
-WORDS |= dict.fromkeys(("target_accuracy", "warmup"), "%$")
+WORDS |= dict.fromkeys(("target_accuracy", "warmup", "min_spearman"), "%$")
 
 
 def checked_gpu_model(model: str) -> str:
@@ -98,6 +99,8 @@ class MachineSettings(Settings):
 class Requirements(Settings):
     min_accuracy: Share | None = None
     min_f1: Share | None = None
+    min_spearman: Share | None = None
+    max_rmse: PositiveFloat | None = None
     max_latency_ms: PositiveFloat | None = None
     max_memory_mib: PositiveFloat | None = None
     max_training_memory_mib: PositiveFloat | None = None
@@ -146,7 +149,7 @@ class Study(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     data_folder: Text = "."
     price_per_hour: NonNegativeFloat | None = None
-    metric: Annotated[Literal["auto", "accuracy", "f1"], AnyCase] = "auto"
+    metric: Annotated[Metric, AnyCase] = "auto"
     target_accuracy: Share = 0.97
     requirements: Requirements | None = None
     models: Annotated[list[ModelSettings], Field(min_length=1), BeforeValidator(as_list)] = []

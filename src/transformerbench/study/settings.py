@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -14,8 +13,6 @@ from pydantic import (
     PositiveInt,
     StringConstraints,
 )
-
-from transformerbench.data.classes import ClassSize, check_classes
 
 Item = TypeVar("Item")
 
@@ -80,9 +77,6 @@ class Section(Settings):
         """The settings of each job on one model, dataset and device."""
         return [self.model_dump(mode="json", exclude={"models", "datasets", "from_screen"})]
 
-    def check(self, classes: Mapping[str, ClassSize]) -> None:
-        """Raise `UserError` if a dataset with these classes does not suit it."""
-
     def check_datasets(self, names: list[str]) -> None:
         """Raise `ValueError` if it does not suit the datasets that it runs on."""
 
@@ -126,6 +120,3 @@ class ClassifierSection(Splitting, Section):
 
     def splitting(self) -> dict[str, Any]:
         return self.model_dump(include=set(Splitting.model_fields))
-
-    def check(self, classes: Mapping[str, ClassSize]) -> None:
-        check_classes(classes, self.folds, self.max_rows)

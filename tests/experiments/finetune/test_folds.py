@@ -19,7 +19,7 @@ from transformerbench.errors import UserError
 from transformerbench.experiments.finetune import trainer, worker
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
 from transformerbench.experiments.finetune.score import best_configuration
-from transformerbench.experiments.finetune.task import checkpoint_folder, delete_checkpoints
+from transformerbench.experiments.finetune.training import checkpoint_folder, delete_checkpoints
 from transformerbench.experiments.screen.baselines import score_baselines
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device

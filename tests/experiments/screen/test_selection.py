@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tiny import labelled_rows
-from transformerbench.data.corpus import Corpus
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import stratified_order
 from transformerbench.experiments.screen.candidate import Candidate, Problem
@@ -18,6 +17,7 @@ from transformerbench.models.sizes import ModelSize
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Target
+from transformerbench.tasks.corpus import Corpus
 
 ROWS = 2000
 PIN = ModelPin(repository="x", folder=None, revision="r", random_weights=False)

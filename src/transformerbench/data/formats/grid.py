@@ -12,6 +12,12 @@ Rows = Generator[Numbered, None, None]
 HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji that was cut in two
 
 
+class ListCell(str):
+    """A file's own list, as text. Its `items` may hold commas themselves."""
+
+    items: list[str]
+
+
 @dataclass
 class Grid:
     """Rows under the numbers that the user's editor shows, before any header is looked for."""
@@ -23,6 +29,7 @@ class Grid:
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
+    hides_merges: bool = False  # it may have merged cells, which its reader cannot see
     notes: list[str] = field(default_factory=list)
 
 
@@ -42,7 +49,10 @@ def as_text(value: object) -> str:
         case bytes():
             return value.decode("utf-8", "replace")
         case list() | tuple():
-            return ", ".join(filter(None, map(as_text, value)))
+            items = list(filter(None, map(as_text, value)))
+            cell = ListCell(", ".join(items))
+            cell.items = items
+            return cell
         case dict():
             return ", ".join(f"{name}: {cell}" for name, cell in flattened(value).items() if cell)
         case _:

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
+from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
         raise UserError(f"{name} is empty.")
     sheet = _main_sheet(sheets, reading, name)
     grid = Grid("workbook", _rows(sheet), "row", sheet=sheet.name)
+    grid.hides_merges = sheet.merged_cell_ranges is None
     if len(sheets) > 1:
         grid.notes.append(
             f"Of its {len(sheets)} sheets, {sheet.name!r} is read. For another, set `sheet`."
@@ -59,6 +61,18 @@ def _main_sheet(sheets: list[CalamineSheet], reading: ReadOptions, name: str) ->
 
 
 def _rows(sheet: CalamineSheet) -> Rows:
+    """A cell that is merged downwards has its value in each of its rows that holds anything."""
     # Rows come from the top of the sheet, and columns from the first that is in use.
-    for number, values in enumerate(sheet.iter_rows(), 1):
-        yield number, [str(v).upper() if isinstance(v, bool) else as_text(v) for v in values]
+    starts, first_column = defaultdict(list), (sheet.start or (0, 0))[1]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        starts[top].append((left - first_column, bottom))
+    merged: dict[int, tuple[str, int]] = {}  # by column: the value, and its last row
+    for index, values in enumerate(sheet.iter_rows()):
+        cells = [str(v).upper() if isinstance(v, bool) else as_text(v) for v in values]
+        for column, bottom in starts.get(index, []):
+            if 0 <= column < len(cells):
+                merged[column] = cells[column], bottom
+        for column, (value, bottom) in merged.items() if any(cells) else []:
+            if index <= bottom:
+                cells[column] = value
+        yield index + 1, cells

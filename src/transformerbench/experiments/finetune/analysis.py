@@ -1,9 +1,12 @@
 """Fine-tuning's tables, and what each inference setting does to a fine-tuned fold's scores."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from operator import eq
 from statistics import fmean
+from typing import Any
 
 from transformerbench.experiments.finetune import findings
 from transformerbench.experiments.finetune.folds import (
@@ -18,13 +21,14 @@ from transformerbench.experiments.finetune.folds import (
     confusion,
     curve,
     fold_rows,
+    tested_metric,
 )
 from transformerbench.experiments.finetune.records import Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
-from transformerbench.recommend.scores import baseline_rows, metrics
+from transformerbench.recommend.scores import baseline_rows, metrics, task_of
 from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
@@ -54,8 +58,8 @@ Texts = dict[int, str]  # how each held-out text starts, by its position in the 
 class PredictionRow(DetailRow):
     fold: int | None = None
     row: int = 0  # among the dataset's examples, from 1
-    label: str = ""
-    predicted: str = ""
+    label: str | float = ""
+    predicted: str | float = ""
     confidence: float | None = None
     text: str | None = None
 
@@ -86,7 +90,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         own_tests = against_the_best(best, [*rivals, *own_baselines], best.metric)
         own_published = [row for row in published if row.dataset == best.dataset]
         result.findings += findings.findings(scored, own_baselines, own_tests, own_published)
-        tests += against_the_best(best, [*rivals, *own_baselines])
+        tests += against_the_best(best, [*rivals, *own_baselines], tested_metric(best))
         cells += [cell for row in scored for cell in confusion(row)]
         by_class += [score for row in scored for score in class_scores(row)]
     result.findings += [_saved_finding(row, manifest) for row in saved if row.status == "ok"]
@@ -111,7 +115,8 @@ def analyse(manifest: Manifest) -> SectionResult:
 
 def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
     # A fold that failed has held-out rows but no predictions.
-    rows = zip(fold.held_out, fold.truth, fold.predicted, fold.confidence, strict=False)
+    confidences = chain(fold.confidence, repeat(None))
+    rows = zip(fold.held_out, fold.truth, fold.predicted, confidences, strict=False)
     for position, truth, predicted, confidence in rows:
         yield PredictionRow(
             machine=fold.machine,
@@ -120,11 +125,15 @@ def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
             configuration=fold.configuration,
             fold=fold.fold,
             row=position + 1,
-            label=fold.classes[truth],
-            predicted=fold.classes[predicted],
+            label=_cell(fold.task.named(truth)),
+            predicted=_cell(fold.task.named(predicted)),
             confidence=confidence,
             text=texts.get(position),
         )
+
+
+def _cell(label: Any) -> Any:
+    return json.dumps(label, ensure_ascii=False) if isinstance(label, list) else label
 
 
 def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
@@ -175,16 +184,17 @@ def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:
                 shared.status, shared.reason = job.status, job.reason
             yield from (ServedRow.of(shared, setting) for setting in entry.settings["servings"])
             continue
-        as_trained = metrics(fold.truth, fold.predicted, fold.classes, None)
+        task = task_of(manifest, entry.dataset, fold.classes)
+        as_trained = metrics(task, fold.truth, fold.predicted).scores
+        fold_scores = {f"fold_{name}": score for name, score in as_trained.items()}
         settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
         for serving in job.servings:
-            row = ServedRow.of(shared, serving, held_out_rows=len(fold.truth))
+            row = ServedRow.of(shared, serving, fold_scores, held_out_rows=len(fold.truth))
             row.trained = ", ".join(grid_words(settings | {"engine": fold.engine} | fold.chosen))
-            row.fold_accuracy, row.fold_f1 = as_trained.accuracy, as_trained.f1
             if serving.status == "ok":
-                as_served = metrics(fold.truth, serving.predicted, fold.classes, None)
-                row = ScoredServing.of(row, as_served)
-                row.same_labels = fmean(map(eq, serving.predicted, fold.predicted))
+                row = ScoredServing.of(row, metrics(task, fold.truth, serving.predicted))
+                if task.labels:
+                    row.same_labels = fmean(map(eq, serving.predicted, fold.predicted))
             yield row
 
 

@@ -44,6 +44,7 @@ AXES = {
 PLAIN: dict[str, list[Any]] = {"learning_rates": [5e-5], "epochs": [2]}
 WARMUP = 0.1
 FEWEST_EPOCHS = 3  # of the automatic recipe
+LEAST_EPOCHS = 2  # that an encoder must have time for, or else a quicker one is fine-tuned
 PROBE_EPOCHS = 0.3  # fitting the linear probe, and scoring, cost as much as this
 ALONE = {"strategy": "single", "processes": 1}
 
@@ -89,6 +90,8 @@ class FinetuneSection(ClassifierSection, FinalistSection):
     measures = (
         "min_accuracy",
         "min_f1",
+        "min_spearman",
+        "max_rmse",
         "max_training_memory_mib",
         "max_memory_mib",
         "max_seconds",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import (
     LogLocator,
@@ -13,7 +14,7 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow
+from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow, tested_metric
 from transformerbench.pipeline.manifest import grid_words
 from transformerbench.recommend.training_rows import (
     BaselineRow,
@@ -24,6 +25,7 @@ from transformerbench.recommend.training_rows import (
 )
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
 from transformerbench.reporting.tables import grouped
+from transformerbench.tasks.wording import score_heading
 
 MOST_NUMBERED = 24  # with more configurations, only the efficient ones are numbered
 CURVES_ACROSS = 4
@@ -60,35 +62,46 @@ def trade_off(
     published: Sequence[PublishedRow],
     colours: Mapping[str, str],
 ) -> str:
-    """Accuracy against training time."""
+    """The score against training time."""
+    metric = tested_metric(scored[0])
     axes = Figure(figsize=(WIDTH_INCHES, 2.3)).add_axes((0.09, 0.17, 0.71, 0.8))
     efficient = sorted((row for row in scored if row.efficient), key=lambda row: row.train_seconds)
     axes.step(
         [row.train_seconds for row in efficient],
-        [row.accuracy for row in efficient],
+        [row.score_by(metric) for row in efficient],
         where="post",
         color="#999999",
         lw=0.8,
     )
     for row in scored:
-        at, colour = (row.train_seconds, row.accuracy), colours[row.model]
-        axes.plot([at[0]] * 2, [row.accuracy_low, row.accuracy_high], color=colour, lw=0.8)
+        at, colour = (row.train_seconds, row.score_by(metric)), colours[row.model]
+        ends = (
+            (row.accuracy_low, row.accuracy_high)
+            if metric == "accuracy"
+            else (row.score_low, row.score_high)
+        )
+        axes.plot([at[0]] * 2, np.array(ends, float), color=colour, lw=0.8)
         axes.plot(*at, "o", color=colour, markerfacecolor=colour if row.efficient else "white")
         if row.efficient or len(scored) <= MOST_NUMBERED:
             axes.annotate(str(row.configuration), at, xytext=(5, 2), textcoords="offset points")
     for baseline, style in zip(baselines, (":", "--"), strict=False):
-        axes.axhline(baseline.accuracy, color=INK, linestyle=style, lw=0.9, label=baseline.floor)
-    for number, score in enumerate(published):
+        axes.axhline(
+            baseline.score_by(metric), color=INK, linestyle=style, lw=0.9, label=baseline.floor
+        )
+    for number, score in enumerate(published if metric == "accuracy" else []):
         label = None if number else "published"
         axes.axhline(score.accuracy, color="#999999", linestyle="-.", lw=0.9, label=label)
     seconds = [row.train_seconds for row in scored]
     axes.set(xscale="log", xlim=(min(seconds) / 1.7, max(seconds) * 1.7))
-    axes.set(xlabel="Training time of a fold, s", ylabel="Accuracy")
+    axes.set(
+        xlabel="Training time of a fold, s", ylabel=score_heading(scored[0].label_kind, metric)
+    )
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if metric == "accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(color="#eeeeee")
     if baselines or published:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

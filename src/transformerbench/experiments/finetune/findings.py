@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from transformerbench.experiments.finetune.folds import PublishedRow
+from transformerbench.experiments.finetune.folds import PublishedRow, tested_metric
 from transformerbench.pipeline.manifest import grid_words
 from transformerbench.recommend.accuracy import VERDICT_WORDS, AccuracyTest
-from transformerbench.recommend.claims import score_words
 from transformerbench.recommend.evidence import only
+from transformerbench.recommend.score_words import all_scores, score_words
 from transformerbench.recommend.training_rows import (
     FoldRow,
     ScoredBaseline,
@@ -16,7 +16,7 @@ from transformerbench.recommend.training_rows import (
     TrainingRow,
 )
 from transformerbench.reporting.tables import cell, disturbed, grouped, subject, unfinished
-from transformerbench.reporting.wording import counted, duration, figure, listing, percent
+from transformerbench.reporting.wording import counted, duration, listing, percent
 
 NOTABLY_QUICKER = 0.8  # of the best's time; drift alone can give a smaller saving
 
@@ -35,9 +35,8 @@ def findings(
     best = next(row for row in scored if row.best)
     folds = f"Each of {best.folds} folds" if best.folds != 1 else "One hold-out split"
     text = (
-        f"Fine-tuned on {best.dataset}, {named(best)} reached {percent(best.accuracy)} accuracy "
-        f"({percent(best.accuracy_low)} to {percent(best.accuracy_high)}) and a macro F1 of "
-        f"{figure(best.f1)}. {folds} trained on about "
+        f"Fine-tuned on {best.dataset}, {named(best)} reached "
+        f"{all_scores(best.label_kind, best)}. {folds} trained on about "
         f"{counted(best.train_rows, 'row')}, in {duration(best.train_seconds)}."
     )
     if best.used_rows < best.labelled_rows:
@@ -77,18 +76,22 @@ def _among_rivals(
     sound = [
         row
         for row in scored
-        if row.efficient
-        and row.configuration not in beaten
-        and row.accuracy_low > row.majority_share
+        if row.efficient and row.configuration not in beaten and _beats_constant(row)
     ]
     quickest = min(sound, key=lambda row: row.train_seconds, default=best)
     if quickest.train_seconds <= NOTABLY_QUICKER * best.train_seconds:
         text += (
             f" The quickest that is not shown to be worse is {named(quickest)}, with "
-            f"{percent(quickest.accuracy)} from {counted(quickest.train_rows, 'row')} in "
+            f"{score_words(quickest)} from {counted(quickest.train_rows, 'row')} in "
             f"{duration(quickest.train_seconds)}."
         )
     return text
+
+
+def _beats_constant(row: ScoredConfiguration) -> bool:
+    metric = tested_metric(row)
+    low = row.accuracy_low if metric == "accuracy" else row.score_low
+    return low is not None and low > row.constant_scores.score_by(metric)
 
 
 def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
@@ -103,7 +106,7 @@ def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
         )
     if names := listing(cell(fold) for fold in scored if fold.collapsed):
         yield (
-            f"A fold of {names} predicted one class for every row. Try more rows or epochs, or "
+            f"A fold of {names} gave every row the same answer. Try more rows or epochs, or "
             "another learning rate."
         )
     if names := listing(cell(fold) for fold in scored if fold.diverged):

@@ -26,6 +26,7 @@ from transformerbench.reporting.telemetry import (
     summarise_telemetry,
     total_energy,
 )
+from transformerbench.tasks.task import varies
 
 CURVE_POINTS = 40
 # Training has diverged if its loss ends this many times above both its start and a blind guess.
@@ -86,6 +87,7 @@ def fold_rows(manifest: Manifest) -> list[FoldRow]:
 
 def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | None) -> FoldRow:
     row = FoldRow.of(shared, entry.settings, threads=manifest.threads)
+    row.label_kind = manifest.label_kind(entry.dataset)
     row.requested_engine = entry.settings["engine"]
     # A finalist may turn out to be a model that the study lists as well.
     rank = entry.finalist and entry.finalist.rank
@@ -113,9 +115,9 @@ def _fold_row(manifest: Manifest, entry: Entry, shared: JobRow, fold: Fold | Non
             row.tokens_per_s = fold.train_tokens * (row.epochs or 0) / history.train_seconds
     if fold.status != "ok":
         return row
-    row.collapsed = len(set(fold.predicted)) == 1 < len(set(fold.truth))
+    row.collapsed = varies(fold.truth) and not varies(fold.predicted)
     positive = manifest.positives.get(entry.dataset or "")
-    return ScoredFold.of(row, metrics(fold.truth, fold.predicted, fold.classes, positive))
+    return ScoredFold.of(row, metrics(row.task, fold.truth, fold.predicted, positive))
 
 
 def _diverged(fold: FoldRow) -> bool | None:
@@ -124,7 +126,7 @@ def _diverged(fold: FoldRow) -> bool | None:
     if not (finite := [loss for loss in fold.step_losses if loss is not None]):
         return None
     end = fmean(finite[-max(3, len(finite) // 10) :])
-    return end > DIVERGED * max(finite[0], math.log(len(fold.classes)))
+    return end > DIVERGED * max(finite[0], fold.task.blind_loss)
 
 
 def curve(fold: FoldRow) -> Iterator[CurvePoint]:
@@ -147,15 +149,20 @@ def by_configuration(folds: list[FoldRow]) -> list[list[FoldRow]]:
     return grouped(folds, lambda fold: (fold.dataset, fold.configuration))
 
 
+def tested_metric(row: ConfigurationRow) -> str:
+    """Of `efficient` and finetune_tests.csv. For classes, those public columns mean accuracy."""
+    return "accuracy" if row.label_kind == "class" else row.metric
+
+
 def configuration_rows(folds: list[FoldRow], manifest: Manifest) -> list[ConfigurationRow]:
     rows = [_configuration_row(same, manifest) for same in by_configuration(folds)]
     for scored in grouped(only(ScoredConfiguration, rows), lambda row: row.dataset):
         max(scored, key=lambda row: row.merit).best = True
-        best = -1.0
-        for row in sorted(scored, key=lambda row: (row.train_seconds, -row.accuracy)):
-            row.efficient = row.accuracy > best and not (row.collapsed or row.diverged)
+        best, metric = -math.inf, tested_metric(scored[0])
+        for row in sorted(scored, key=lambda row: (row.train_seconds, -row.score_by(metric))):
+            row.efficient = row.score_by(metric) > best and not (row.collapsed or row.diverged)
             if row.efficient:
-                best = row.accuracy
+                best = row.score_by(metric)
     return rows
 
 
@@ -175,7 +182,7 @@ def _configuration_row(folds: list[FoldRow], manifest: Manifest) -> Configuratio
         pooled,
         reason=None,
         labelled_rows=first.labelled_rows,
-        majority_share=max(Counter(pooled.truth).values()) / pooled.held_out_rows,
+        majority_share=pooled.constant_scores.accuracy,
         loss=_combined([fold.loss for fold in folds], lambda losses: fmean(losses, weights)),
         evaluate_seconds=_combined([fold.evaluate_seconds for fold in folds]),
         tokens_per_s=_combined([fold.tokens_per_s for fold in folds]),
@@ -196,12 +203,13 @@ def _combined(
 
 
 def class_scores(row: ScoredConfiguration) -> list[ClassScore]:
-    scores = by_class(row.truth, row.predicted, row.classes)
-    return [ClassScore.of(score, DetailRow.of(row)) for score in scores]
+    return [ClassScore.of(score, DetailRow.of(row)) for score in by_class(row)]
 
 
 def confusion(row: ScoredConfiguration) -> list[ConfusionCell]:
-    """The cells of the confusion matrix that are not empty."""
+    """The cells of the confusion matrix that are not empty. Only classes have one."""
+    if row.label_kind != "class":
+        return []
     counts = Counter(zip(row.truth, row.predicted, strict=True))
     return [
         ConfusionCell.of(row, label=row.classes[truth], predicted=row.classes[predicted], rows=rows)

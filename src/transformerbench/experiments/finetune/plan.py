@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from transformerbench.experiments.finetune.config import (
-    FEWEST_EPOCHS,
+    LEAST_EPOCHS,
     PROBE_EPOCHS,
     FinetuneSection,
     StepSettings,
@@ -80,7 +80,7 @@ def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(FinetuneSection)):
         return
     grid, task = section.jobs(), "embeddings" if section.head_kind == "probe" else ""
-    seconds = section.most_seconds and section.most_seconds / (FEWEST_EPOCHS + PROBE_EPOCHS)
+    seconds = section.most_seconds and section.most_seconds / (LEAST_EPOCHS + PROBE_EPOCHS)
     subjects = list(plan.subjects(section, lambda _: task, seconds))
     pins = {subject.model: plan.pins[subject.model].for_task(task) for subject in subjects}
     folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]

@@ -1,6 +1,7 @@
 """What fine-tuning stores: folds with their predictions, and the saved model."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -25,6 +26,7 @@ class Trained(Outcome):
     engine: str | None = None  # the one that ran, where the study leaves the choice open
     chosen: dict[str, int | float] = {}  # likewise, the learning rate and the epochs
     train_rows: int
+    thresholds: list[float] = []  # of each label, where a row can have several
     train_tokens: int | None = None  # in one epoch, without padding
     cut_rows: int | None = None  # training rows that `max_length` truncated
     emulated: str | None = None  # why its dtype would have been skipped, had the study not insisted
@@ -39,7 +41,7 @@ class Fold(Trained, Scored):
     classes: list[str]
     labelled_rows: int  # in the whole file
     unseen: list[str] = []  # held-out classes of which it trained on no row
-    loss: float | None = None  # mean cross-entropy over the held-out rows
+    loss: float | None = None  # the mean over the held-out rows
 
 
 class EngineChoice(BaseModel):
@@ -62,7 +64,7 @@ class Serving(Outcome):
     dtype: str
     attention: str
     max_length: int | None
-    predicted: list[int] = []
+    predicted: list[Any] = []
 
 
 class Served(Outcome):

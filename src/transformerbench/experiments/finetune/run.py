@@ -3,7 +3,7 @@
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune.config import StepSettings
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
-from transformerbench.experiments.finetune.task import Task, checkpoint_folder, plan_fold
+from transformerbench.experiments.finetune.training import Training, checkpoint_folder, plan_fold
 from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
 from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.pipeline.progress import Progress
@@ -31,33 +31,33 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
     with checkpoint_folder(spec) as checkpoints:
         chosen = spec.inputs.get("choice")
         engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
-        fold, task = plan_fold(spec, spec.settings | engine, checkpoints)
+        fold, training = plan_fold(spec, spec.settings | engine, checkpoints)
         with worker_context(spec, progress) as context:
             fold.other_gpu_processes = context.other_gpu_processes
             workers = Workers(WORKER, context.target.device)
             try:
-                if task.settings.processes == 1:
-                    fold = workers.call("train_fold", context, task, fold, progress)
+                if training.settings.processes == 1:
+                    fold = workers.call("train_fold", context, training, fold, progress)
                 else:
-                    fold = _train_distributed(workers, context, task, fold, progress)
+                    fold = _train_distributed(workers, context, training, fold, progress)
             except KilledForMemoryError as error:
                 fold.status, fold.reason = "out_of_memory", str(error)
     return fold
 
 
 def _train_distributed(
-    workers: Workers, context: WorkerContext, task: Task, fold: Fold, progress: Progress
+    workers: Workers, context: WorkerContext, training: Training, fold: Fold, progress: Progress
 ) -> Fold:
     # Both import torch, which a fold on one process is spared.
     from transformerbench.measure.benchmark import recording_status
     from transformerbench.measure.ranks import call_ranks
 
-    count = task.settings.processes
+    count = training.settings.processes
     with recording_status(fold):
         if lack := too_few_devices(context.target, count):
             raise UnsupportedModelError(lack)
         each = context.with_threads(context.target.threads // count)
-        folds = call_ranks(workers, count, "score_fold", each, task, fold, progress)
+        folds = call_ranks(workers, count, "score_fold", each, training, fold, progress)
         fold = Fold.model_validate(folds[0])
         assert fold.course
         fold.course.peak_mib = max(each.course.peak_mib for each in folds)

@@ -1,11 +1,10 @@
 """Fine-tuning the configuration that `winner` chose on all labelled rows, to keep."""
 
-from transformerbench.data.corpus import Corpus
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Saved
-from transformerbench.experiments.finetune.task import (
+from transformerbench.experiments.finetune.training import (
     Labelled,
-    Task,
+    Training,
     awaited_folds,
     checkpoint_folder,
     labelled,
@@ -18,6 +17,7 @@ from transformerbench.pipeline.files import MODEL
 from transformerbench.pipeline.finalists import looked_up
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
+from transformerbench.tasks.corpus import Corpus
 
 WORKER = "transformerbench.experiments.finetune.save_worker"
 
@@ -42,9 +42,9 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
         # By configuration, since folds that are measured again may name another.
         own = checkpoints / best.record.stem
         train = labelled(corpus, tokens, rows)
-        task = Task(settings, len(corpus.classes), train, Labelled([], [], []), own)
+        training = Training(settings, corpus.task, train, Labelled([], [], []), own)
         saved.folder = spec.record.with_suffix(MODEL)
         done: Saved = Workers(WORKER, context.target.device).call(
-            "train_and_save", context, task, corpus.classes, saved, progress
+            "train_and_save", context, training, saved, progress
         )
     return done

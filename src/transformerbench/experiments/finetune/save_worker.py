@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from transformerbench.experiments.finetune.records import Saved
-from transformerbench.experiments.finetune.task import Task
 from transformerbench.experiments.finetune.trainer import DIVERGED, open_tokenizer, train
+from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.models.classifiers.sentence_folder import save_with_head
@@ -13,32 +13,37 @@ from transformerbench.models.training.padded import TrainingEngine
 from transformerbench.models.training.pooled import PooledEngine
 from transformerbench.pipeline.files import put_model
 from transformerbench.pipeline.progress import Progress
+from transformerbench.tasks.task import Task
 
 
 def train_and_save(
-    context: WorkerContext, task: Task, classes: list[str], saved: Saved, progress: Progress
+    context: WorkerContext, training: Training, saved: Saved, progress: Progress
 ) -> Saved:
     assert saved.folder
     with recording_status(saved):
-        engine, _ = train(context, task, saved, progress)
+        engine, _ = train(context, training, saved, progress)
         if not all(parameter.isfinite().all() for parameter in engine.parameters()):
             saved.status, saved.reason = "failed", DIVERGED
             return saved
-        tokenizer, scratch = open_tokenizer(context, task.settings), task.checkpoints / "model"
-        limit = tokenizer.limit_with(task.settings.max_length)
+        tokenizer, scratch = (
+            open_tokenizer(context, training.settings),
+            training.checkpoints / "model",
+        )
+        limit = tokenizer.limit_with(training.settings.max_length)
         if isinstance(engine, PooledEngine):
             head = engine.head.state_dict()
             save_with_head(scratch, engine.model, tokenizer, engine.projection, head, limit)
         else:
-            _save_classifier(scratch, engine, tokenizer.tokenizer, classes, limit)
+            _save_classifier(scratch, engine, tokenizer.tokenizer, training.task, limit)
         put_model(scratch, saved.folder)
     return saved
 
 
 def _save_classifier(
-    folder: Path, engine: TrainingEngine, tokenizer: Any, classes: list[str], limit: int | None
+    folder: Path, engine: TrainingEngine, tokenizer: Any, task: Task, limit: int | None
 ) -> None:
-    model = engine.model
+    model, classes = engine.model, task.labels or ["value"]
+    model.config.update({"problem_type": task.problem_type})
     model.config.id2label = dict(enumerate(classes))
     model.config.label2id = {label: number for number, label in enumerate(classes)}
     # So that `truncation=True` and batches treat a text as training did.

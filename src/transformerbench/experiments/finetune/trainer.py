@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
 
-from transformerbench.data.classes import class_weights
 from transformerbench.data.examples import Text
+from transformerbench.data.splits import stratified_order
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.errors import Message
 from transformerbench.experiments.finetune.config import FoldJob, StepSettings
 from transformerbench.experiments.finetune.records import Trained, TrainingHistory
-from transformerbench.experiments.finetune.task import (
+from transformerbench.experiments.finetune.training import (
     HISTORY_FILE,
     Labelled,
-    Task,
+    Training,
     delete_checkpoints,
     last_checkpoint,
 )
@@ -29,12 +30,13 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.telemetry import Telemetry
-from transformerbench.models.classifiers.linear import fit_head, tune_c
+from transformerbench.models.classifiers.linear import HeadFitter
 from transformerbench.models.classifiers.sentence_folder import for_classifying
 from transformerbench.models.loading import enable_checkpointing, load_classifier, load_encoder
 from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
+from transformerbench.models.training.objective import Objective
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
 from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
 from transformerbench.models.training.sharding import DistributedTrainingEngine
@@ -44,6 +46,7 @@ from transformerbench.pipeline.progress import Progress
 DIVERGED: Message = "training diverged; lower the learning rate"
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
+THRESHOLD_ROWS = 5000  # of the training rows, on which thresholds are tuned
 
 
 class MetricsCallback(TrainerCallback):
@@ -60,20 +63,20 @@ class MetricsCallback(TrainerCallback):
             )
             self.history.resumes += 1
         self.saves, self._saved_at = True, self.history.train_seconds
-        self.class_weights: torch.Tensor | None = None
         self._batch_losses: list[torch.Tensor] = []
         self._losses: list[torch.Tensor] = []  # left on the device, so that no step waits for it
         self._since: float | None = None
         self._running, self._load = ExitStack(), OtherLoad()
 
     def loss(
-        self, logits: torch.Tensor, labels: torch.Tensor, num_items_in_batch: Any
+        self,
+        objective: Objective,
+        logits: torch.Tensor,
+        rows: torch.Tensor,
+        num_items_in_batch: Any,
     ) -> torch.Tensor:
         """A row's weight in its step does not depend on how the step is split into batches."""
-        total = torch.nn.functional.cross_entropy(
-            logits, labels, self.class_weights, reduction="sum"
-        )
-        loss = total / num_items_in_batch
+        loss = objective.training_loss(logits, rows) / num_items_in_batch
         self._batch_losses.append(loss.detach().clone())
         return torch.as_tensor(loss)
 
@@ -217,25 +220,29 @@ class _Epochs(TrainerCallback):
         return self.order[index]
 
     def collate(self, chosen: list[int]) -> dict[str, Any]:
-        labels = torch.tensor([self.train.labels[i] for i in chosen])
+        """The Trainer divides the loss by the number of labels, so it gets one for each row."""
+        labels = torch.tensor(chosen)
         return {"batch": Batch([self.train.rows[i] for i in chosen]), "labels": labels}
 
 
 def train(
-    context: WorkerContext, task: Task, result: Trained, progress: Progress
+    context: WorkerContext, training: Training, result: Trained, progress: Progress
 ) -> tuple[TrainingEngine, torch.Tensor | None]:
     """Records the costs in `result`. Returns the training engine, and any held-out logits."""
-    settings = task.settings
+    settings, task = training.settings, training.task
     device = open_device(context, settings)
     result.emulated = device.lacks(settings.dtype)
-    rows = truncate(context, settings, task.train.rows, task.train.texts)
-    held_out = truncate(context, settings, task.held_out.rows, task.held_out.texts)
+    rows = truncate(context, settings, training.train.rows, training.train.texts)
+    held_out = truncate(context, settings, training.held_out.rows, training.held_out.texts)
     result.train_tokens = sum(map(len, rows))
-    result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, task.train.rows, strict=True))
+    result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, training.train.rows, strict=True))
     model, result.load_seconds = device.timer.once(
-        lambda: open_classifier(context, settings, task.classes)
+        lambda: open_classifier(context, settings, task.outputs)
     )
-    engine = training_engine(settings.engine, model, context, settings, rows, task.classes)
+    engine = training_engine(settings.engine, model, context, settings, rows, task.outputs)
+    objective = Objective(
+        task, training.train.labels, settings.class_weights, engine.output_layer()
+    )
     result.padding_matters = engine.padding_side is None
     device.allow_tf32(settings.dtype == "tf32")  # only now, since the engine's checks need fp32
     classifier: Classifier = engine
@@ -244,9 +251,9 @@ def train(
     def score() -> float:
         nonlocal logits
         logits = classifier.predict(held_out, settings.batch_size, settings.engine != "padded")
-        return torch.nn.functional.cross_entropy(logits, torch.tensor(task.held_out.labels)).item()
+        return objective.mean_loss(logits, training.held_out.labels)
 
-    epochs = _Epochs(task.train._replace(rows=rows), settings, context.target.seed)
+    epochs = _Epochs(training.train._replace(rows=rows), settings, context.target.seed)
     used = np.unique(token_ids(np.concatenate([*rows, *held_out])))
     with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
@@ -256,39 +263,59 @@ def train(
             classifier = DistributedTrainingEngine(engine, settings.strategy)
         engine.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
         metrics = MetricsCallback(
-            device, task.checkpoints, Progress() if rank else progress, score if held_out else None
+            device,
+            training.checkpoints,
+            Progress() if rank else progress,
+            score if held_out else None,
         )
         metrics.saves = settings.processes == 1
-        if settings.class_weights:
-            weights = class_weights(task.train.labels, task.classes)
-            metrics.class_weights = torch.tensor(weights, device=model.device)
         if isinstance(engine, PooledEngine) and not metrics.checkpoint:
             progress.report(0, "fitting the linear probe")
             metrics.start()  # it is part of the training's cost
-            _start_from_probe(engine, rows, task, context.target.seed)
+            _start_from_probe(engine, objective, rows, training, context.target.seed)
             metrics.stop()
         trainer = Trainer(
             classifier,
-            _arguments(context, settings, task.checkpoints, rank, len(rows)),
+            _arguments(context, settings, training.checkpoints, rank, len(rows)),
             epochs.collate,
             epochs,
-            compute_loss_func=metrics.loss,
+            compute_loss_func=partial(metrics.loss, objective),
             callbacks=[epochs, metrics],
         )
         try:
             trainer.train(str(metrics.checkpoint) if metrics.checkpoint else None)
+            if task.has_thresholds:
+                metrics.start()
+                result.thresholds = _tune_thresholds(
+                    classifier, rows, training, context.target.seed
+                )
         finally:
             metrics.stop()
     result.course = metrics.history
-    return engine, logits
+    if settings.processes == 1:  # otherwise nothing keeps the model
+        objective.restore_units()
+    return engine, None if logits is None else objective.in_units(logits)
 
 
-def _start_from_probe(engine: PooledEngine, rows: list[Row], task: Task, seed: int) -> None:
+def _tune_thresholds(
+    classifier: Classifier, rows: list[Row], training: Training, seed: int
+) -> list[float]:
+    task, truth = training.task, training.train.labels
+    chosen = stratified_order(task.strata(truth), seed)[:THRESHOLD_ROWS]
+    logits = classifier.predict([rows[i] for i in chosen], training.settings.batch_size, True)
+    return task.tune_thresholds(logits.numpy(), [truth[i] for i in chosen])
+
+
+def _start_from_probe(
+    engine: PooledEngine, objective: Objective, rows: list[Row], training: Training, seed: int
+) -> None:
     """Training then starts from the frozen encoder's score, with no large, random gradients."""
-    vectors = engine.embed(rows, task.settings.batch_size)
-    given = (vectors, task.train.labels, task.classes, task.settings.class_weights)
-    head = fit_head(*given, tune_c(*given, seed))
-    engine.head.load_state_dict({k: torch.from_numpy(v) for k, v in head._asdict().items()})
+    vectors = engine.embed(rows, training.settings.batch_size)
+    fitter, truth = (
+        HeadFitter(training.task, training.settings.class_weights, seed),
+        training.train.labels,
+    )
+    objective.start_from(*fitter.fit(vectors, truth, fitter.tune_c(vectors, truth)))
 
 
 def _arguments(

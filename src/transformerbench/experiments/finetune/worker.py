@@ -2,12 +2,9 @@
 
 from functools import partial
 
-import torch
-
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.finetune.config import StepSettings
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
-from transformerbench.experiments.finetune.task import Task
 from transformerbench.experiments.finetune.trainer import (
     DIVERGED,
     open_classifier,
@@ -16,9 +13,9 @@ from transformerbench.experiments.finetune.trainer import (
     training_engine,
     truncate,
 )
+from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.classifiers.confidence import top_class
 from transformerbench.models.training.padded import CLASSES, TrainingEngine, backward_pass
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
@@ -64,18 +61,19 @@ def _pass(engine: TrainingEngine, rows: list[Row]) -> None:
     engine.zero_grad()
 
 
-def train_fold(context: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+def train_fold(context: WorkerContext, training: Training, fold: Fold, progress: Progress) -> Fold:
     with recording_status(fold):
-        score_fold(context, task, fold, progress)
+        score_fold(context, training, fold, progress)
     return fold
 
 
-def score_fold(context: WorkerContext, task: Task, fold: Fold, progress: Progress) -> Fold:
+def score_fold(context: WorkerContext, training: Training, fold: Fold, progress: Progress) -> Fold:
     """Raises what `train_fold` records, since a process of several must not end quietly."""
-    _, logits = train(context, task, fold, progress)
+    _, logits = train(context, training, fold, progress)
     if logits is not None and logits.isfinite().all():
-        fold.predicted, fold.confidence = top_class(logits.numpy())
-        fold.loss = torch.nn.functional.cross_entropy(logits, torch.tensor(fold.truth)).item()
+        fold.predicted, fold.confidence = training.task.decode(logits.numpy(), fold.thresholds)
+        assert fold.course
+        fold.loss = fold.course.held_out_losses[-1]
     else:
         fold.status, fold.reason = "failed", DIVERGED
     return fold

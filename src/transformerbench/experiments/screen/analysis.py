@@ -1,6 +1,5 @@
 """The screen's table, and the linear classifiers and saved models that the answer weighs."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,10 +14,10 @@ from transformerbench.models.classifiers.records import (
 )
 from transformerbench.pipeline.files import model_folder
 from transformerbench.pipeline.manifest import Manifest
-from transformerbench.recommend.claims import score_words
 from transformerbench.recommend.evidence import ExportRow
+from transformerbench.recommend.score_words import score_words
 from transformerbench.recommend.scores import baseline_rows, pool_linear
-from transformerbench.recommend.training_rows import BaselineRow, ScoredLinear
+from transformerbench.recommend.training_rows import BaselineRow, ScoreColumns, ScoredLinear
 from transformerbench.reporting.tables import (
     JobRow,
     ReportSection,
@@ -28,17 +27,16 @@ from transformerbench.reporting.tables import (
     unfinished,
 )
 from transformerbench.reporting.wording import counted, duration, listing
+from transformerbench.tasks.task import varies
 
 NOT_DOWNLOADED = "it could not be downloaded"
 
 
 @dataclass(kw_only=True)
-class ScreenRow(JobRow):
+class ScreenRow(ScoreColumns, JobRow):
     """A row of screen.csv."""
 
     rows: int | None = None
-    accuracy: float | None = None
-    f1: float | None = None
     embed_seconds: float | None = None
     engine: str | None = None
     rows_per_s: float | None = None
@@ -61,8 +59,8 @@ def _linear(
     row = ScoredLinear.of(
         shared,
         scores,
-        majority_share=max(Counter(scores.truth).values()) / scores.held_out_rows,
-        collapsed=len(set(scores.predicted)) == 1,
+        paired=manifest.is_paired(shared.dataset),
+        collapsed=not varies(scores.predicted),
         curve=[pool_linear(point, classes, manifest, shared.dataset) for point in curve],
         **own,
     )
@@ -136,7 +134,9 @@ def _frozen(
 
 
 def _screen_row(shared: JobRow, model: ScreenedModel) -> ScreenRow:
-    row = ScreenRow.of(shared, model, model.speed or {}, model=model.name, rows=model.rows or None)
+    row = ScreenRow.of(
+        shared, model, model.scores, model.speed or {}, model=model.name, rows=model.rows or None
+    )
     if model.status == "ok" and not model.folds:
         why = "the time was up" if model.needed_seconds else "it was clearly behind on a sample"
         row.status, row.reason = "dropped", why

@@ -8,18 +8,19 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from transformerbench.data.corpus import Corpus
 from transformerbench.data.splits import Split
-from transformerbench.experiments.screen.validation import Fit, Logits, learning_curve, score_fold
+from transformerbench.experiments.screen.validation import Fit, Fitted, learning_curve, score_fold
 from transformerbench.experiments.screen.vectors import Vectors
-from transformerbench.measure.ranking import Merit, merit, pooled, score_of
-from transformerbench.models.classifiers.linear import USUAL_C, fit_head, row_losses, tune_c
+from transformerbench.measure.ranking import Merit, merit, pooled
+from transformerbench.models.classifiers.linear import HeadFitter
 from transformerbench.models.classifiers.records import ScreenedModel
 from transformerbench.models.sizes import ModelSize
+from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.kinds import head_work
+from transformerbench.tasks.task import Values, varies
 
 # Tuning and fitting a fold's head, for each row, dimension and class. Measured on two cores.
 HEAD_SECONDS = 1e-8
-FEWEST_CLASSES = 8  # with fewer, reading the vectors takes most of that time
 SIZE_POWER = 0.85  # larger models run more efficiently, so time grows more slowly than size
 NOT_SCORED = Merit(False, -math.inf)
 START_SECONDS = 3.0  # to start a worker and load a model
@@ -35,6 +36,10 @@ class Problem:
     order: list[int]  # the folds' rows, so that every start is a stratified sample
     metric: str
     seed: int
+
+    @property
+    def fitter(self) -> HeadFitter:
+        return HeadFitter(self.corpus.task, self.metric == "f1", self.seed, self.corpus.paired)
 
     @property
     def scored_splits(self) -> list[Split]:
@@ -66,32 +71,34 @@ class Candidate:
     @property
     def fitting_seconds(self) -> float:
         problem = self.problem
-        classes = max(FEWEST_CLASSES, len(problem.corpus.classes))
-        folds = len(problem.scored_splits)
-        return HEAD_SECONDS * folds * len(problem.order) * self.size.width * classes
+        work = head_work(problem.corpus.task, problem.corpus.paired)
+        rows = len(problem.scored_splits) * len(problem.order)
+        return HEAD_SECONDS * rows * self.size.width * work
 
     def score_sample(self, rows: int) -> None:
         """Cross-validation within the first `rows` rows, with a head that is not tuned."""
         problem, sample = self.problem, set(self.problem.order[:rows])
-        logits, truth, clusters = [], [], []
+        corpus, fitter = problem.corpus, problem.fitter
+        outputs, truth, clusters, predicted = [], [], [], []
         for split in problem.splits:
             train = [i for i in split.train if i in sample]
             cluster_of = dict(zip(split.held_out, split.clusters, strict=True))
             held_out = [i for i in split.held_out if i in sample]
-            if held_out and len(set(problem.corpus.truth(train))) > 1:
-                logits.append(self._fit(USUAL_C, train)(held_out))
-                truth += problem.corpus.truth(held_out)
+            if held_out and varies(corpus.truth(train)):
+                fitted = self._fit(fitter.usual_c, train)
+                outputs.append(fitted.outputs(held_out))
+                predicted += corpus.task.decode(outputs[-1], fitted.thresholds).predicted
+                truth += corpus.truth(held_out)
                 clusters += [cluster_of[i] for i in held_out]
         if truth:
-            self.losses = row_losses(np.concatenate(logits), truth)
-            self._note(rows, truth, np.concatenate(logits).argmax(1).tolist(), clusters)
+            self.losses = corpus.task.row_losses(np.concatenate(outputs), truth)
+            self._note(rows, truth, predicted, clusters)
 
     def score_folds(self) -> None:
         problem, corpus = self.problem, self.problem.corpus
 
-        def fit_tuned(train: Sequence[int]) -> Logits:
-            given = (self.vectors[train], corpus.truth(train), len(corpus.classes))
-            self._c_values.append(tune_c(*given, problem.metric == "f1", problem.seed))
+        def fit_tuned(train: Sequence[int]) -> Fitted:
+            self._c_values.append(problem.fitter.tune_c(self.vectors[train], corpus.truth(train)))
             return self._fit(self._c_values[-1], train)
 
         folds = [score_fold(problem.corpus, split, fit_tuned) for split in problem.scored_splits]
@@ -105,17 +112,16 @@ class Candidate:
             problem.corpus, problem.scored_splits, fits, problem.seed
         )
 
-    def _fit(self, c: float, train: Sequence[int]) -> Logits:
-        corpus, imbalanced = self.problem.corpus, self.problem.metric == "f1"
-        head = fit_head(
-            self.vectors[train], corpus.truth(train), len(corpus.classes), imbalanced, c
-        )
-        return lambda held_out: head.logits(self.vectors[held_out])
+    def _fit(self, c: float, train: Sequence[int]) -> Fitted:
+        fitter, given = self.problem.fitter, (self.vectors[train], self.problem.corpus.truth(train))
+        head = fitter.fit(*given, c)
+        return Fitted(lambda rows: head.logits(self.vectors[rows]), fitter.thresholds(*given, c))
 
-    def _note(self, rows: int, truth: list[int], predicted: list[int], clusters: list[int]) -> None:
-        self.merit = merit(self.problem.metric, truth, predicted, clusters)
+    def _note(self, rows: int, truth: Values, predicted: Values, clusters: list[int]) -> None:
+        task = self.problem.corpus.task
+        self.merit = merit(task, self.problem.metric, truth, predicted, clusters)
         result, measured = self.result, self.vectors.measured
         result.rows, result.embed_seconds = rows, measured.seconds * rows / measured.rows
-        result.accuracy, result.f1 = (score_of(m, truth, predicted) for m in ("accuracy", "f1"))
+        result.scores = task.scores(truth, predicted)
         result.speed, result.truncated_share = measured.speed(), measured.truncated_share
         result.vectors = self.vectors.path

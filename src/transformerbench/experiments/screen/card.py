@@ -4,14 +4,18 @@ import json
 import re
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
-from transformerbench.measure.ranking import score_of
-from transformerbench.models.classifiers.records import Exported, Winner
+from transformerbench.data.examples import parts
+from transformerbench.models.classifiers.records import Exported, Scores, Winner
 from transformerbench.models.classifiers.saved import SavedClassifier
 from transformerbench.models.recipe import MODULES_FILE
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.wording import WORDS, score_heading
 
+FORMS = {"accuracy": ".1%", "rmse": ",.4g"}
 METHODS = {
-    "tfidf": "TF-IDF with logistic regression",
+    "tfidf": "TF-IDF with {}",
     "frozen": "a frozen encoder with a linear head",
     "fine-tuned": "a fine-tuned transformer",
 }
@@ -23,67 +27,113 @@ transformerbench predict MODEL new.csv -o labelled.csv
 ```
 
 In Python:"""
-RUNNER = """\
-from transformerbench.api import Runner
-
-for label, confidence in Runner("MODEL").predict([{text}]):
-    print(label, confidence)"""
+RUNNER = "from transformerbench.api import Runner\n\n"
+SETTINGS = """\
+with open("MODEL/classifier.json", encoding="utf-8") as file:
+    saved = json.load(file)
+"""
 SENTENCE_TRANSFORMERS = """\
 import json
+import numpy as np
 from sentence_transformers import SentenceTransformer
 
-with open("MODEL/classifier.json", encoding="utf-8") as file:
-    labels = json.load(file)["labels"]
-logits = SentenceTransformer("MODEL").encode([{text}])
-print(labels[logits[0].argmax()])"""
-TRANSFORMERS = """\
-from transformers import pipeline
+{settings}outputs = SentenceTransformer("MODEL").encode([{text}])[0]
+"""
+PAIR_HEAD = """\
+import json
+import numpy as np
+from safetensors.numpy import load_file
+from sentence_transformers import SentenceTransformer
 
-classify = pipeline("text-classification", model="MODEL")
-print(classify([{text}], truncation=True))"""
+{settings}head = load_file("MODEL/pair_head.safetensors")
+u, v = SentenceTransformer("MODEL").encode([{parts}])
+outputs = head["weight"] @ np.hstack([u, v, abs(u - v), u * v, u @ v]) + head["bias"]
+"""
+TRANSFORMERS = """\
+import json
+import numpy as np
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+{settings}tokenizer = AutoTokenizer.from_pretrained("MODEL")
+model = AutoModelForSequenceClassification.from_pretrained("MODEL")
+inputs = tokenizer({parts}, truncation=True, return_tensors="pt")
+outputs = model(**inputs).logits[0].detach().numpy()
+"""
+
+
+class Kind(NamedTuple):
+    title: str
+    decoding: str  # code that prints the answer from `outputs`
+    limits: str
+
+
+KINDS = {
+    "class": Kind(
+        "A text classifier",
+        'print(saved["labels"][np.argmax(outputs)])',
+        "It always gives one of its labels, also for a text that fits none.",
+    ),
+    "multi": Kind(
+        "A multi-label text classifier",
+        'given = 1 / (1 + np.exp(-outputs)) >= saved["label_thresholds"]\n'
+        'print([label for label, yes in zip(saved["labels"], given) if yes])',
+        "Each label has its own threshold, so a text can get several labels or none.",
+    ),
+    "number": Kind(
+        "A text regression model",
+        "print(np.float64(outputs[0]))",
+        "A prediction can lie outside the range of the training labels.",
+    ),
+}
 CALIBRATION = """\
-Those libraries give the raw probability `p` of the likeliest class. The calibrated confidence is
-`sigmoid(slope * logit(p) + intercept)`, with the two numbers from `classifier.json`."""
+The softmax of `outputs` gives the raw probability `p` of the likeliest class. The calibrated
+confidence is `sigmoid(slope * logit(p) + intercept)`, with the two numbers from
+`classifier.json`."""
 
 
 def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
-    winner = result.winner
+    winner, kind, words = result.winner, KINDS[saved.label_kind], WORDS[saved.label_kind]
     assert winner
-    text = repr(result.example)
-    about = {"labels": saved.labels, "columns": saved.columns.model_dump(exclude_defaults=True)}
+    about: dict[str, object] = {"labels": saved.labels} if saved.labels else {}
+    about["columns"] = saved.columns.model_dump(exclude_defaults=True)
     if winner.base:
         about |= {"pretrained model": winner.base, "its licence": winner.licence or "see its page"}
     if saved.cleaning:
         about["cleaning"] = {key: value for key, value in asdict(saved.cleaning).items() if value}
-    parts = [
+    sections = [
         "---\npipeline_tag: text-classification\n---",
-        "# A text classifier",
-        f"It is {METHODS[winner.method]}, trained by transformerbench on {result.train_rows:,} "
-        f"rows in {len(saved.labels):,} classes.",
+        f"# {kind.title}",
+        f"It is {METHODS[winner.method].format(words.linear)}, trained by transformerbench on "
+        f"{result.train_rows:,} rows.",
         _block("json", json.dumps(about, indent=2, ensure_ascii=False)),
         "## Scores",
-        _scores(result, winner),
-        f"Always answering the commonest class is right on {winner.majority_share:.1%} of the "
-        "held-out rows.",
-        _threshold(winner),
+        _scores(result, winner, saved),
+        *_threshold(winner),
         *(_block("text", f"Warning: {caution}.") for caution in winner.cautions),
         "## Use",
         WITH_US,
-        _block("python", RUNNER.format(text=text)),
+        _block(
+            "python", RUNNER + words.usage.format(f'Runner("MODEL").predict({[result.example]})')
+        ),
     ]
     if winner.method != "tfidf":
         code = SENTENCE_TRANSFORMERS if (folder / MODULES_FILE).exists() else TRANSFORMERS
-        if saved.columns.text_pair and code == TRANSFORMERS:
-            text = repr(dict(zip(("text", "text_pair"), result.example, strict=True)))
+        code = (
+            PAIR_HEAD if winner.method == "frozen" and saved.columns.text_pair else code
+        ).format(
+            settings=SETTINGS if saved.labels else "",
+            text=repr(result.example),
+            parts=", ".join(map(repr, parts(result.example))),
+        )
         cleaning = ", after you have cleaned the texts as above" if saved.cleaning else ""
-        parts += [f"Without transformerbench{cleaning}:", _block("python", code.format(text=text))]
-        parts.append(CALIBRATION)
-    parts += [
+        code = code if saved.labels else code.removeprefix("import json\n")
+        sections += [f"Without transformerbench{cleaning}:", _block("python", code + kind.decoding)]
+        sections += [CALIBRATION] if winner.target_accuracy is not None else []
+    sections += [
         "## Limits",
-        "The scores and the threshold hold for texts like those it was trained on. It always "
-        "gives one of its labels, also for a text that fits none.",
+        f"The scores hold for texts like those it was trained on. {kind.limits}",
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(sections) + "\n"
 
 
 def _block(language: str, text: str) -> str:
@@ -91,31 +141,46 @@ def _block(language: str, text: str) -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _scores(result: Exported, winner: Winner) -> str:
-    lines = ["| Scored on | Trained on | Accuracy | Macro F1 |", "|---|---|---|---|"]
-    lines.append(
-        f"| {winner.held_out_rows:,} held-out rows, which also chose it "
-        f"| {winner.train_rows:,} rows per fold | {winner.accuracy:.1%} | {winner.f1:.3f} |"
-    )
-    if test := result.test:
-        accuracy, f1 = (score_of(m, test.truth, test.predicted) for m in ("accuracy", "f1"))
-        overlap = f", {sum(test.seen):,} of them also in training" if any(test.seen) else ""
-        lines.append(
-            f"| {len(test.truth):,} rows of the test file{overlap} "
-            f"| {result.train_rows:,} rows (this model) | {accuracy:.1%} | {f1:.3f} |"
+def _scores(result: Exported, winner: Winner, saved: SavedClassifier) -> str:
+    shown = saved.task.shown
+
+    def line(scored_on: str, trained_on: str, scores: Scores) -> str:
+        cells = (
+            "–" if scores[m] is None else format(scores[m], FORMS.get(m, ".3f")) for m in shown
         )
+        return f"| {' | '.join([scored_on, trained_on, *cells])} |"
+
+    headings = [score_heading(saved.label_kind, metric) for metric in shown]
+    held_out = f"{winner.held_out_rows:,} held-out rows"
+    lines = [
+        f"| Scored on | Trained on | {' | '.join(headings)} |",
+        "|---|---|" + "---|" * len(shown),
+        line(
+            f"{held_out}, which also chose it",
+            f"{winner.train_rows:,} rows per fold",
+            winner.scores,
+        ),
+        line(held_out, f"nothing: it gives the {saved.task.baseline}", winner.baseline_scores),
+    ]
+    if test := result.test:
+        scores = TASKS[saved.label_kind](test.labels).scores(test.truth, test.predicted)
+        overlap = f", {sum(test.seen):,} of them also in training" if any(test.seen) else ""
+        scored_on = f"{len(test.truth):,} rows of the test file{overlap}"
+        lines.append(line(scored_on, f"{result.train_rows:,} rows (this model)", scores))
     else:
         lines += ["", "The folds' models were scored, and not this one: there was no test file."]
     return "\n".join(lines)
 
 
-def _threshold(winner: Winner) -> str:
+def _threshold(winner: Winner) -> list[str]:
+    if winner.target_accuracy is None:
+        return []
     target = f"{100 * winner.target_accuracy:g}%"
     if winner.threshold is None:
-        return f"No threshold on the confidence gave an accuracy of {target}."
+        return [f"No threshold on the confidence gave an accuracy of {target}."]
     if not winner.threshold:
-        return f"It reached an accuracy of {target} without leaving any held-out row unanswered."
-    return (
+        return [f"It reached an accuracy of {target} without leaving any held-out row unanswered."]
+    return [
         f"For an accuracy of {target}, accept a label only if its confidence is at least "
         f"{winner.threshold:g}. That answered {winner.coverage:.1%} of the held-out rows."
-    )
+    ]

@@ -12,6 +12,8 @@ class ScreenSection(ClassifierSection):
     measures = (
         "min_accuracy",
         "min_f1",
+        "min_spearman",
+        "max_rmse",
         "max_latency_ms",
         "max_training_memory_mib",
         "max_memory_mib",

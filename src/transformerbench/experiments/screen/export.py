@@ -2,23 +2,21 @@
 
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from transformerbench.data.classes import text_identity
-from transformerbench.data.corpus import Corpus
+from transformerbench.data.classes import unordered_identity
 from transformerbench.data.examples import Examples, Text
-from transformerbench.data.labels import label_identity
 from transformerbench.errors import UserError
 from transformerbench.experiments.screen.card import model_card
 from transformerbench.experiments.screen.vectors import Encoder, Vectors
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.linear import Array, fit_head, tune_c
+from transformerbench.models.classifiers.linear import HeadFitter
 from transformerbench.models.classifiers.records import (
     Decision,
     Exported,
@@ -33,6 +31,10 @@ from transformerbench.pipeline.files import MODEL, PARTIAL, put_model
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
+from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.kinds import with_new_labels
+from transformerbench.tasks.solvers import Array
+from transformerbench.tasks.task import varies
 
 WORKER = "transformerbench.experiments.screen.export_worker"
 CHECKED_ROWS = 24  # on which the saved folder is tried
@@ -45,7 +47,9 @@ def export(spec: Spec, progress: Progress) -> Exported:
         return Exported(status="skipped", reason="nothing was learned")
     corpus, folder = Corpus(spec.inputs["examples"]), spec.record.with_suffix(MODEL)
     saved = SavedClassifier.model_validate(
-        winner.model_dump() | spec.settings["input"] | {"labels": corpus.classes}
+        winner.model_dump()
+        | spec.settings["input"]
+        | {"labels": corpus.classes, "label_kind": corpus.task.kind}
     )
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -55,22 +59,22 @@ def export(spec: Spec, progress: Progress) -> Exported:
     ):
         scratch = Path(outer, "model")
         progress.report(0, f"training {winner.model} on all rows")
-        rows = _write_model(spec, winner, corpus, scratch, progress)
+        rows, saved.label_thresholds = _write_model(spec, winner, corpus, scratch, progress)
         (scratch / SETTINGS_FILE).write_text(saved.model_dump_json(indent=2) + "\n", "utf-8")
         result = Exported(winner=winner, classes=corpus.classes, train_rows=len(rows))
         result.example = saved.columns.example()
-        checked = corpus.texts(_of_every_class(corpus, rows))
+        checked = corpus.texts(_of_every_stratum(corpus, rows))
         test = Examples.load(spec.inputs["test"]) if "test" in spec.inputs else Examples([], [])
         labelled = [i for i, label in enumerate(test.labels) if label is not None]
         texts = list(map(saved.cleaner(), (test.texts[i] for i in labelled)))
         progress.report(0.5, "scoring the saved model")
         tried, logits = _run(spec, saved, scratch, [checked, texts])
-        if len(set(tried.argmax(1))) == 1:
+        if not varies(saved.decode(tried).predicted):
             result.status = "failed"
-            result.reason = f"trained on all rows, {winner.model} predicts only one class"
+            result.reason = f"trained on all rows, {winner.model} gives every text the same answer"
             return result
         if labelled:
-            seen = set(map(text_identity, corpus.texts(rows)))
+            seen = set(map(unordered_identity, corpus.texts(rows)))
             truth = [str(test.labels[i]) for i in labelled]
             result.test = _test_predictions(saved, texts, truth, logits, seen)
         (scratch / "README.md").write_text(model_card(result, saved, scratch), "utf-8")
@@ -81,22 +85,23 @@ def export(spec: Spec, progress: Progress) -> Exported:
 
 def _write_model(
     spec: Spec, winner: Winner, corpus: Corpus, folder: Path, progress: Progress
-) -> list[int]:
-    """Returns the rows that it was trained on."""
+) -> tuple[list[int], list[float]]:
+    """Returns the rows that it was trained on, and any thresholds."""
     assert spec.target
-    settings, imbalanced, classes = spec.settings, winner.metric == "f1", len(corpus.classes)
+    settings, imbalanced, task = spec.settings, winner.metric == "f1", corpus.task
     split = corpus.splits(**settings["splitting"], seed=spec.target.seed)[0]
     rows, sample = corpus.labelled, split.rows
     if winner.method == "tfidf":
-        Tfidf.fit(corpus.texts(rows), corpus.truth(rows), classes, imbalanced).save(folder)
-        return rows
+        tfidf, thresholds = Tfidf.fit(corpus.texts(rows), corpus.truth(rows), task, imbalanced)
+        tfidf.save(folder)
+        return rows, thresholds
     if winner.method == "fine-tuned":
         trained = read_record(spec.inputs["save"], SavedFolder).result
         if not (trained.status == "ok" and trained.folder and trained.folder.exists()):
             why = trained.reason or "its folder has been moved"
             raise UserError(f"The fine-tuned model is not there: {why}. Use --forcerun save.")
         shutil.copytree(trained.folder, folder)
-        return rows if trained.train_rows == len(rows) else sample
+        return rows if trained.train_rows == len(rows) else sample, trained.thresholds
     screened = read_record(spec.inputs["screen"], Screened).result
     model = next(each for each in screened.models if each.name == winner.model)
     assert model.vectors
@@ -104,10 +109,12 @@ def _write_model(
     encoder = Encoder(pin, pin.fetch(weights=True), spec.target, settings["max_length"])
     vectors = Vectors(corpus, model.vectors)
     vectors.embed(encoder, rows, progress, name=model.name)
-    given = (vectors[rows], corpus.truth(rows), classes, imbalanced)
-    head = fit_head(*given, tune_c(*given, spec.target.seed))
-    Workers(WORKER, spec.target.device).call("save_frozen", encoder, head, folder)
-    return rows
+    fitter = HeadFitter(task, imbalanced, spec.target.seed, corpus.paired)
+    given = (vectors[rows], corpus.truth(rows))
+    c = fitter.tune_c(*given)
+    head = fitter.fit(*given, c)
+    Workers(WORKER, spec.target.device).call("save_frozen", encoder, head, corpus.paired, folder)
+    return rows, fitter.thresholds(*given, c)
 
 
 def _run(spec: Spec, saved: SavedClassifier, folder: Path, sets: list[list[Text]]) -> list[Array]:
@@ -119,28 +126,27 @@ def _run(spec: Spec, saved: SavedClassifier, folder: Path, sets: list[list[Text]
     return list(Workers(WORKER, spec.target.device).call("run_saved", *given))
 
 
-def _of_every_class(corpus: Corpus, rows: Sequence[int]) -> list[int]:
-    by_class: list[list[int]] = [[] for _ in corpus.classes]
-    for row, label in zip(rows, corpus.truth(rows), strict=True):
-        by_class[label].append(row)
-    in_turns = (row for turn in zip_longest(*by_class) for row in turn if row is not None)
+def _of_every_stratum(corpus: Corpus, rows: Sequence[int]) -> list[int]:
+    by_stratum = defaultdict(list)
+    for row, stratum in zip(rows, corpus.task.strata(corpus.truth(rows)), strict=True):
+        by_stratum[stratum].append(row)
+    largest_first = sorted(by_stratum.values(), key=len, reverse=True)
+    in_turns = (row for turn in zip_longest(*largest_first) for row in turn if row is not None)
     return [row for row, _ in zip(in_turns, range(CHECKED_ROWS), strict=False)]
 
 
 def _test_predictions(
-    saved: SavedClassifier, texts: list[Text], truth: list[str], logits: Array, seen: set[str]
+    saved: SavedClassifier, texts: list[Text], stored: list[str], outputs: Array, seen: set[str]
 ) -> TestPredictions:
-    labels = {label_identity(label): label for label in [*truth, *saved.labels]}
-    known = set(saved.labels)
-    names = [*saved.labels, *sorted(set(labels.values()) - known)]
-    numbers = {label_identity(name): number for number, name in enumerate(names)}
-    identities = list(map(text_identity, texts))
+    task, truth = with_new_labels(saved.task, stored)
+    identities = list(map(unordered_identity, texts))
     clusters = {identity: number for number, identity in enumerate(identities)}
+    predicted, confidence = saved.decode(outputs)
     return TestPredictions(
-        labels=names,
-        truth=[numbers[label_identity(label)] for label in truth],
-        predicted=np.argmax(logits, 1).tolist(),
-        confidence=[prediction.confidence for prediction in saved.predictions(logits)],
+        labels=list(task.labels),
+        truth=list(truth),
+        predicted=predicted,
+        confidence=confidence,
         seen=[identity in seen for identity in identities],
         clusters=[clusters[identity] for identity in identities],
     )

@@ -8,8 +8,8 @@ from transformerbench.data.examples import Text
 from transformerbench.experiments.screen.vectors import Encoder
 from transformerbench.experiments.screen.worker import recipe_of
 from transformerbench.measure.device import Device
-from transformerbench.models.classifiers.linear import Array, LinearHead
 from transformerbench.models.classifiers.loading import open_saved
+from transformerbench.models.classifiers.pairs import save_pair_head
 from transformerbench.models.classifiers.saved import SavedClassifier
 from transformerbench.models.classifiers.sentence_folder import save_with_head
 from transformerbench.models.loading import load_encoder
@@ -17,9 +17,10 @@ from transformerbench.models.pooling import load_projection
 from transformerbench.models.text_model import HowToRun
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.spec import Target
+from transformerbench.tasks.solvers import Array, LinearHead
 
 
-def save_frozen(encoder: Encoder, head: LinearHead, folder: Path) -> None:
+def save_frozen(encoder: Encoder, head: LinearHead, paired: bool, folder: Path) -> None:
     pin, recipe = encoder.pin, recipe_of(encoder)
     weights = pin.random_weights, encoder.target.seed, "cpu"
     projection = load_projection(recipe, *weights)
@@ -29,9 +30,11 @@ def save_frozen(encoder: Encoder, head: LinearHead, folder: Path) -> None:
         load_encoder(encoder.folder, *weights, pin.remote_code),
         Tokenizer(encoder.folder, pin.remote_code, recipe),
         projection,
-        {name: torch.from_numpy(array) for name, array in head._asdict().items()},
+        None if paired else {name: torch.from_numpy(a) for name, a in head._asdict().items()},
         encoder.max_length,
     )
+    if paired:
+        save_pair_head(folder, head)
 
 
 def run_saved(

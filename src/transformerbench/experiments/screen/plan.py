@@ -55,7 +55,15 @@ BASELINES = Step(
     "floors",
     FITTERS,
     lambda job: text_cost(job, copies=20),
-    tables=("floors", "choices", "thresholds", "learning_curve", "mislabelled", "winner_classes"),
+    tables=(
+        "floors",
+        "choices",
+        "thresholds",
+        "learning_curve",
+        "mislabelled",
+        "winner_classes",
+        "winner_values",
+    ),
     decides=True,
 )
 SCREEN = Step("screen", LIBRARIES, _screening_cost, tables=("screen",), decides=True)

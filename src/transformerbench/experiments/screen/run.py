@@ -6,8 +6,6 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from transformerbench.data.corpus import Corpus
-from transformerbench.data.splits import stratified_order
 from transformerbench.errors import Message, UserError
 from transformerbench.experiments.screen.candidate import Candidate, Problem
 from transformerbench.experiments.screen.selection import Selection
@@ -20,6 +18,7 @@ from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.files import digest, file_sha256
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
+from transformerbench.tasks.corpus import Corpus
 
 
 class _Embedder:
@@ -77,7 +76,7 @@ def screen(spec: Spec, progress: Progress) -> Screened:
     corpus = Corpus(spec.inputs["examples"])
     splits = corpus.splits(settings["folds"], settings["max_rows"], target.seed)
     rows = splits[0].rows
-    order = [rows[i] for i in stratified_order(corpus.truth(rows), target.seed)]
+    order = corpus.shuffled(rows, target.seed)
     problem = Problem(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
     examples = file_sha256(spec.inputs["examples"])
     # scikit-learn's OpenMP threads would spin while BLAS needs the cores.

@@ -2,31 +2,40 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from transformerbench.data.corpus import Corpus
-from transformerbench.data.splits import Split, stratified_order
+from transformerbench.data.splits import Split
 from transformerbench.measure.timer import Timer
-from transformerbench.models.classifiers.confidence import top_class
-from transformerbench.models.classifiers.linear import Array
 from transformerbench.models.classifiers.records import LinearFold
+from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.solvers import Array
+from transformerbench.tasks.task import Decoded, varies
 
 CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 FEWEST_PER_CLASS = 2  # on average, in a point of the learning curve
 
-# Both take positions among the examples. The second trains on them, and gives the first.
-Logits = Callable[[Sequence[int]], Array]
-Fit = Callable[[Sequence[int]], Logits]
+
+class Fitted(NamedTuple):
+    outputs: Callable[[Sequence[int]], Array]  # for positions among the examples
+    thresholds: list[float]
+
+
+Fit = Callable[[Sequence[int]], Fitted]  # trains on positions among the examples
 
 
 def score_fold(corpus: Corpus, split: Split, fit: Fit) -> LinearFold:
-    logits, seconds = Timer().once(partial(fit, split.train))
-    predicted, confidence = top_class(logits(split.held_out))
+    fitted, seconds = Timer().once(partial(fit, split.train))
+    decoded = corpus.task.decode(fitted.outputs(split.held_out), fitted.thresholds)
+    return linear_fold(corpus, split, decoded, seconds)
+
+
+def linear_fold(corpus: Corpus, split: Split, decoded: Decoded, seconds: float) -> LinearFold:
     return LinearFold(
         held_out=split.held_out,
         truth=corpus.truth(split.held_out),
         clusters=split.clusters,
-        predicted=predicted,
-        confidence=confidence,
+        predicted=decoded.predicted,
+        confidence=decoded.confidence,
         train_rows=len(split.train),
         train_seconds=seconds,
     )
@@ -37,12 +46,17 @@ def learning_curve(
 ) -> list[list[LinearFold]]:
     """For each share of the training rows, the same folds. `fits` has one for each fold."""
     fewest = min(len(split.train) for split in splits)
-    shares = [s for s in CURVE_SHARES if s * fewest >= FEWEST_PER_CLASS * len(corpus.classes)]
+    orders = [corpus.shuffled(split.train, seed) for split in splits]
+    shares = [
+        share
+        for share in CURVE_SHARES
+        if share * fewest >= FEWEST_PER_CLASS * max(corpus.task.outputs, 2)
+        and all(varies(corpus.truth(order[: round(share * len(order))])) for order in orders)
+    ]
     curve: list[list[LinearFold]] = [[] for _ in shares]
-    for split, fit in zip(splits, fits, strict=True):
-        order = stratified_order(corpus.truth(split.train), seed)
+    for split, order, fit in zip(splits, orders, fits, strict=True):
         for share, point in zip(shares, curve, strict=True):
-            train = [split.train[i] for i in order[: round(share * len(order))]]
+            train = order[: round(share * len(order))]
             fold = score_fold(corpus, split._replace(train=train), fit)
             point.append(fold.model_copy(update={"held_out": [], "confidence": []}))
     return curve

@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from transformerbench.data.corpus import Corpus
 from transformerbench.data.examples import Text
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.linear import Array
+from transformerbench.models.classifiers.linear import pair_features
 from transformerbench.models.classifiers.records import Speed
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.files import replacing
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Target
+from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.solvers import Array
 
 WORKER = "transformerbench.experiments.screen.worker"
 SAVED_ROWS = 50_000  # that a killed job loses at most
@@ -75,7 +76,9 @@ class Vectors:
             self._places = {position: place for place, position in enumerate(positions)}
 
     def __getitem__(self, positions: Sequence[int]) -> Array:
-        return self._array[[self._places[position] for position in positions]]
+        """As a head takes them."""
+        vectors = self._array[[self._places[position] for position in positions]]
+        return pair_features(*np.hsplit(vectors, 2)) if self._corpus.paired else vectors
 
     def lacking(self, positions: Sequence[int]) -> list[int]:
         return [position for position in positions if position not in self._places]

@@ -5,15 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from transformerbench.data.examples import Text
+from transformerbench.data.examples import Text, parts
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.screen.speed import latency_ms
 from transformerbench.experiments.screen.vectors import Encoder, Measured, Request
 from transformerbench.measure.device import Device
-from transformerbench.models.classifiers.linear import Array
+from transformerbench.models.classifiers.pairs import embed_apart
 from transformerbench.models.classifiers.sentence_folder import for_classifying
 from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
+from transformerbench.tasks.solvers import Array
 
 TRIAL_ROWS = 32  # that show whether an encoder is too slow
 COUNTED_ROWS = 300  # that show the rows' lengths
@@ -37,17 +38,19 @@ def embed(request: Request) -> tuple[Array, Measured]:
         seed=target.seed,
     )
     model = TextModel(encoder.folder, "embeddings", recipe_of(encoder), how)
-    before, outputs = measured.rows, []
+    before, outputs, done = measured.rows, [], 0.0
 
-    def tick(rows: int) -> None:
-        measured.rows += rows
-        done = f"{measured.rows - before:,} of {len(texts):,}"
-        request.progress.tick(request.fraction, f"embedding with {request.name}, {done} rows")
+    def tick(rows: float) -> None:
+        nonlocal done
+        done += rows
+        counts = f"{done:,.0f} of {len(texts):,}"
+        request.progress.tick(request.fraction, f"embedding with {request.name}, {counts} rows")
 
     has_trial = not before and math.isfinite(request.slowest_row_seconds)
     for part in filter(None, [texts[:TRIAL_ROWS], texts[TRIAL_ROWS:]] if has_trial else [texts]):
-        vectors, seconds = device.timer.once(partial(model, part, tick=tick))
+        vectors, seconds = device.timer.once(partial(embed_apart, model, part, tick))
         outputs.append(vectors)
+        measured.rows += len(part)
         measured.seconds += seconds
         measured.row_seconds = measured.seconds / measured.rows
         if measured.rows == TRIAL_ROWS and has_trial:
@@ -59,7 +62,7 @@ def embed(request: Request) -> tuple[Array, Measured]:
     if not all(np.isfinite(vectors).all() for vectors in outputs):
         raise UnsupportedModelError("its vectors are not finite")
     if measured.latency_ms is None:
-        measured.latency_ms = latency_ms(model, texts, device.timer)
+        measured.latency_ms = latency_ms(partial(embed_apart, model), texts, device.timer)
         measured.truncated_share = _truncated_share(model, texts[:COUNTED_ROWS], encoder.max_length)
     peaks = filter(None, [measured.peak_mib, device.peak_mib()])
     measured.engine, measured.peak_mib = model.engine_name, max(peaks, default=None)
@@ -68,11 +71,14 @@ def embed(request: Request) -> tuple[Array, Measured]:
 
 def _row_positions(model: TextModel, texts: list[Text], encoder: Encoder) -> float:
     """The tokens and the padding that the engine computes for each of these texts."""
-    lengths = model.tokenizer.encode(texts, encoder.max_length).lengths.tolist()
+    each = [part for text in texts for part in parts(text)]
+    lengths = model.tokenizer.encode(each, encoder.max_length).lengths.tolist()
     return model.engine.positions(lengths) / len(texts)
 
 
 def _truncated_share(model: TextModel, texts: list[Text], max_length: int | None) -> float:
-    tokenizer = model.tokenizer
-    lengths = np.array(tokenizer.untruncated_lengths(texts, tokenizer.encode(texts)))
-    return float(np.mean(lengths > (tokenizer.limit_with(max_length) or math.inf)))
+    tokenizer, each = model.tokenizer, [part for text in texts for part in parts(text)]
+    lengths = np.reshape(
+        tokenizer.untruncated_lengths(each, tokenizer.encode(each)), (len(texts), -1)
+    )
+    return float(np.mean(lengths.max(1) > (tokenizer.limit_with(max_length) or math.inf)))

@@ -1,23 +1,16 @@
-"""From logits to a label, and to the probability that this label is right."""
+"""From a class's probability to the probability that this class is right."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from transformerbench.models.classifiers.records import Calibration
+from transformerbench.tasks.single_label import DIGITS
 
-DIGITS = 8  # of a stored probability; many lie very close to 1
 FEWEST_ERRORS = 5  # fewer would give every text, however odd, the same high confidence
 SMALLEST_SLOPE = 1e-6
-
-
-def top_class(logits: NDArray[Any]) -> tuple[list[int], list[float]]:
-    """Each row's likeliest class, and its probability."""
-    probabilities = special.softmax(logits.astype(np.float64), axis=1)
-    return logits.argmax(1).tolist(), probabilities.max(1).round(DIGITS).tolist()
 
 
 def _log_odds(probabilities: ArrayLike) -> NDArray[np.float64]:

@@ -1,102 +1,102 @@
-"""A linear head on an encoder's vectors: logistic regression with a tuned L2 penalty."""
+"""A linear head on an encoder's vectors, with a tuned L2 penalty."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from scipy import sparse
 
-from transformerbench.data.classes import class_weights
 from transformerbench.data.splits import stratified_order
+from transformerbench.tasks.solvers import Array, LinearHead
+from transformerbench.tasks.task import Task, Values, varies
 
-Array = NDArray[np.float32]
-
-C_VALUES = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # scikit-learn's inverse penalty
-USUAL_C = 0.01
+# scikit-learn's inverse penalty
+C_VALUES = (0.00003, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+USUAL_C, USUAL_PAIR_C = 0.01, 0.0003
 TUNING_ROWS = 3000  # the best C hardly depends on the number of rows
-NEVER = -1e4  # the logit of a class that no training row has
 # Fully balanced weights would predict the rare classes too often for the best F1.
 WEIGHT_POWER = 0.5
+THRESHOLD_FOLDS = 3
 
 
-class LinearHead(NamedTuple):
-    weight: Array  # (classes, features)
-    bias: Array
-
-    def logits(self, features: Any) -> Array:
-        return np.asarray(features @ self.weight.T + self.bias, np.float32)
-
-
-def logistic_regression(
-    features: Any, labels: Sequence[int], classes: int, c: float, weight_power: float = 0
-) -> LinearHead:
-    """It has a row for every class, also with two classes, or with one that `labels` lacks."""
-    weights = np.array(class_weights(labels, classes, weight_power), np.float32)[list(labels)]
-    model = LogisticRegression(C=c, solver="newton-cg")
-    with warnings.catch_warnings():  # its line search complains once fp32 can improve no further
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "(?i).*line.search")
-        model.fit(features, labels, weights)
-    sides = np.array([-0.5, 0.5]) if len(model.classes_) == 2 else np.ones(1)
-    head = LinearHead(
-        np.zeros((classes, features.shape[1]), np.float32), np.full(classes, NEVER, np.float32)
-    )
-    head.weight[model.classes_] = model.coef_ * sides[:, None]
-    head.bias[model.classes_] = model.intercept_ * sides
-    return head
+def pair_features(first: Any, second: Any) -> Any:
+    """From the two texts' unit vectors: each by itself, how they differ, and last their cosine."""
+    is_sparse = sparse.issparse(first)
+    product = first.multiply(second) if is_sparse else first * second
+    blocks = [
+        first,
+        second,
+        abs(first - second),
+        product,
+        np.asarray(product.sum(1)).reshape(-1, 1),
+    ]
+    return sparse.hstack(blocks, "csr") if is_sparse else np.hstack(blocks)
 
 
-def fit_head(
-    vectors: Array, labels: Sequence[int], classes: int, imbalanced: bool, c: float
-) -> LinearHead:
-    """It is fitted on standardised vectors, and takes them as they are."""
-    mean, deviation = vectors.mean(0), vectors.std(0)
-    # Some dimensions hardly vary, and standardising them would magnify rounding errors.
-    scale = deviation.clip(max(0.1 * float(np.median(deviation)), 1e-6))
-    power = WEIGHT_POWER if imbalanced else 0
-    head = logistic_regression((vectors - mean) / scale, labels, classes, c, power)
-    weight = head.weight / scale
-    return LinearHead(weight, head.bias - weight @ mean)
+def out_of_fold_thresholds(
+    task: Task, features: Any, truth: Values, fit: Callable[[Any, Values], LinearHead], seed: int
+) -> list[float]:
+    """From these training rows alone. A head is too sure of the rows that it was fitted on."""
+    if not task.has_thresholds:
+        return []
+    order = np.array(stratified_order(task.strata(truth), seed))
+    outputs = np.zeros((len(truth), task.outputs), np.float32)
+    for judging in np.array_split(order, min(THRESHOLD_FOLDS, len(order))):
+        train = np.setdiff1d(order, judging)
+        if len(train):
+            head = fit(features[train], [truth[i] for i in train])
+            outputs[judging] = head.logits(features[judging])
+    return task.tune_thresholds(outputs, truth)
 
 
-def tune_c(
-    vectors: Array, labels: Sequence[int], classes: int, imbalanced: bool, seed: int
-) -> float:
-    """From these rows alone: a quarter of them judges heads that are fitted on the rest."""
-    order = np.array(stratified_order(labels, seed)[: max(TUNING_ROWS, 40 * classes)])
-    cut = max(classes, 3 * len(order) // 4)
-    train, judging, known = order[:cut], order[cut:], np.array(labels)
-    if len(set(known[judging])) < 2:
-        return USUAL_C
+@dataclass(frozen=True)
+class HeadFitter:
+    task: Task
+    imbalanced: bool = False
+    seed: int = 0
+    paired: bool = False  # the vectors are `pair_features`
 
-    @cache
-    def loss(place: int) -> float:
-        c = C_VALUES[place]
-        head = fit_head(vectors[train], known[train].tolist(), classes, imbalanced, c)
-        return float(row_losses(head.logits(vectors[judging]), known[judging]).mean())
+    @property
+    def usual_c(self) -> float:
+        return USUAL_PAIR_C if self.paired else USUAL_C
 
-    best = C_VALUES.index(USUAL_C)
-    for step in (1, -1):
-        while 0 <= best + step < len(C_VALUES) and loss(best + step) < loss(best):
-            best += step
-    return C_VALUES[best]
+    def fit(self, vectors: Array, truth: Values, c: float) -> LinearHead:
+        """It is fitted on standardised vectors, and takes them as they are."""
+        mean, deviation = vectors.mean(0), vectors.std(0)
+        # Some dimensions hardly vary, and standardising them would magnify rounding errors.
+        scale = deviation.clip(max(0.1 * float(np.median(deviation)), 1e-6))
+        if self.paired:  # the cosine is penalised as little as a whole vector, for want of rows
+            scale[-1] /= (len(scale) / 4) ** 0.5
+        power = WEIGHT_POWER if self.imbalanced else 0
+        head = self.task.fit_linear((vectors - mean) / scale, truth, c, power)
+        weight = head.weight / scale
+        return LinearHead(weight, head.bias - weight @ mean)
 
+    def thresholds(self, vectors: Array, truth: Values, c: float) -> list[float]:
+        return out_of_fold_thresholds(
+            self.task, vectors, truth, lambda some, own: self.fit(some, own, c), self.seed
+        )
 
-def row_losses(logits: Array, truth: Sequence[int] | NDArray[Any]) -> NDArray[np.float64]:
-    """Cross-entropy at the best temperature, since the confidence is calibrated later anyway.
+    def tune_c(self, vectors: Array, truth: Values) -> float:
+        """From these rows alone: a quarter of them judges heads that are fitted on the rest."""
+        task = self.task
+        order = stratified_order(task.strata(truth), self.seed)
+        order = order[: max(TUNING_ROWS, 40 * task.outputs)]
+        cut = max(task.outputs, 3 * len(order) // 4)
+        train, judging = order[:cut], order[cut:]
+        known, hidden = [truth[i] for i in train], [truth[i] for i in judging]
+        if not (varies(known) and varies(hidden)):
+            return self.usual_c
 
-    It ranks models as accuracy does, but with far less noise.
-    """
-    rows, worst = np.arange(len(logits)), -np.log(1e-4 / logits.shape[1])
+        @cache
+        def loss(place: int) -> float:
+            head = self.fit(vectors[train], known, C_VALUES[place])
+            return float(task.row_losses(head.logits(vectors[judging]), hidden).mean())
 
-    def losses(log_scale: float) -> NDArray[np.float64]:
-        chosen = log_softmax(logits * np.exp(log_scale), axis=1)[rows, truth]
-        return np.asarray(np.minimum(-chosen, worst), np.float64)
-
-    return losses(minimize_scalar(lambda at: losses(at).mean(), bounds=(-3, 4)).x)
+        best = C_VALUES.index(self.usual_c)
+        for step in (1, -1):
+            while 0 <= best + step < len(C_VALUES) and loss(best + step) < loss(best):
+                best += step
+        return C_VALUES[best]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from transformerbench.errors import UserError
+from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
@@ -12,7 +13,7 @@ from transformerbench.models.text_model import HowToRun, TextModel
 
 def open_saved(
     folder: Path, saved: SavedClassifier, how: HowToRun, task: str = "classification"
-) -> TextModel | Tfidf:
+) -> TextModel | Tfidf | PairModel:
     """It takes texts that have been cleaned."""
     if saved.method == "tfidf":
         if task != "classification":
@@ -21,6 +22,9 @@ def open_saved(
     recipe = read_recipe(folder)
     if recipe is NO_RECIPE or task == "representations":
         return TextModel(folder, task, NO_RECIPE, how)
+    if saved.method == "frozen" and saved.columns.text_pair:  # its head is not in the recipe
+        encoder = TextModel(folder, "embeddings", recipe, how)
+        return encoder if task == "embeddings" else PairModel(encoder, folder)
     if task == "embeddings":  # the recipe's last layer is the head
         recipe = replace(recipe, layers=recipe.layers[:-1])
     return TextModel(folder, "embeddings", recipe, how)

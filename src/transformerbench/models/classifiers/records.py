@@ -1,7 +1,7 @@
 """What the jobs that train, choose and save classifiers tell one another."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -10,17 +10,22 @@ from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.records import Outcome
 
 Method = Literal["tfidf", "frozen", "fine-tuned"]
-TFIDF, MAJORITY = "TF-IDF", "majority class"
+TFIDF = "TF-IDF"
 # A training step takes three times the arithmetic of a forward pass, and runs less efficiently.
 TRAINING_PASSES = {"packed": 5.0, "padded": 10.0}
 LEAST_ROW_SECONDS = 0.002  # a GPU waits for the host in each of its small steps
 
 
+Scores = dict[str, float | None]  # by the tables' column names
+
+
 class Scored(BaseModel):
     held_out: list[int]  # positions among the dataset's examples, from 0
-    truth: list[int]  # indices into the classes, one for each held-out row
+    truth: list[
+        Any
+    ]  # for each held-out row: an index into the classes, a list of such, or a number
     clusters: list[int]  # likewise; equal texts and rows of one group share a number
-    predicted: list[int] = []
+    predicted: list[Any] = []
     confidence: list[float] = []  # the probability of each predicted class, before calibration
 
 
@@ -57,8 +62,7 @@ class ScreenedModel(Outcome):
     pin: ModelPin
     rows: int = 0  # that it was scored within
     embed_seconds: float | None = None
-    accuracy: float | None = None
-    f1: float | None = None
+    scores: Scores = {}
     truncated_share: float | None = None
     speed: Speed | None = None
     needed_seconds: float | None = (
@@ -105,16 +109,16 @@ class Winner(BaseModel):
     base: str | None = None  # the source and revision of the pretrained model
     licence: str | None = None  # of that model, if it is a curated one
     metric: str
-    accuracy: float
-    f1: float
-    majority_share: float
+    scores: Scores
+    baseline_scores: Scores  # of the model that ignores the text
     cautions: list[str]
     train_rows: int  # of one fold
     held_out_rows: int
-    calibration: Calibration
-    target_accuracy: float
-    threshold: float | None  # `None` if no threshold reaches the target
-    coverage: float | None  # the share of rows at or above it
+    # The rest is only for classes.
+    calibration: Calibration = Calibration()
+    target_accuracy: float | None = None
+    threshold: float | None = None  # `None` if no threshold reaches the target
+    coverage: float | None = None  # the share of rows at or above it
 
 
 class Decision(BaseModel):
@@ -128,15 +132,16 @@ class SavedFolder(Outcome):
 
     train_rows: int
     folder: Path | None = None
+    thresholds: list[float] = []
 
 
 class TestPredictions(BaseModel):
     """Each list has one value for each labelled row of the test file."""
 
     labels: list[str]  # the model's classes, and then any that only the test file has
-    truth: list[int]
-    predicted: list[int]
-    confidence: list[float]  # calibrated
+    truth: list[Any]
+    predicted: list[Any]
+    confidence: list[float]  # calibrated; only classes have one
     seen: list[bool]  # whether the model was trained on the same text
     clusters: list[int]  # equal texts share a number
 

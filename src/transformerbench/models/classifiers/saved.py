@@ -9,10 +9,13 @@ from pydantic import BaseModel
 
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import Text
+from transformerbench.data.reading import LabelKind
 from transformerbench.errors import DamagedFileError, UserError
-from transformerbench.models.classifiers.confidence import calibrated, top_class
+from transformerbench.models.classifiers.confidence import calibrated
 from transformerbench.models.classifiers.records import Calibration, Method
 from transformerbench.pipeline.records import FORMAT_VERSION, read_stored
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.task import Decoded, Task
 
 SETTINGS_FILE = "classifier.json"
 
@@ -39,7 +42,9 @@ class Columns(BaseModel):
 class SavedClassifier(BaseModel):
     format_version: int = FORMAT_VERSION
     method: Method
+    label_kind: LabelKind = "class"
     labels: list[str]
+    label_thresholds: list[float] = []  # the probability from which each of several labels is given
     columns: Columns = Columns()
     cleaning: Cleaning | None = None
     calibration: Calibration = Calibration()
@@ -55,10 +60,19 @@ class SavedClassifier(BaseModel):
 
         return lambda text: one(text) if isinstance(text, str) else (one(text[0]), one(text[1]))
 
-    def predictions(self, logits: NDArray[Any]) -> list[Prediction]:
-        classes, probabilities = top_class(logits)
-        confidences = calibrated(self.calibration, probabilities).tolist()
-        return [Prediction(self.labels[i], c) for i, c in zip(classes, confidences, strict=True)]
+    @property
+    def task(self) -> Task:
+        return TASKS[self.label_kind](self.labels)
+
+    def decode(self, outputs: NDArray[Any]) -> Decoded:
+        predicted, probabilities = self.task.decode(outputs, self.label_thresholds)
+        return Decoded(predicted, calibrated(self.calibration, probabilities).tolist())
+
+    def predictions(self, outputs: NDArray[Any]) -> list[Any]:
+        """For each row: a `Prediction`, a list of labels, or a number."""
+        predicted, confidence = self.decode(outputs)
+        named = list(map(self.task.named, predicted))
+        return list(map(Prediction, named, confidence)) if confidence else named
 
 
 def saved_classifier(folder: Path) -> SavedClassifier | None:

@@ -32,10 +32,10 @@ def save_with_head(
     encoder: PreTrainedModel,
     tokenizer: Tokenizer,
     projection: Projection,
-    head: dict[str, torch.Tensor],
+    head: dict[str, torch.Tensor] | None,
     max_length: int | None,
 ) -> None:
-    """`tokenizer` has the recipe of `for_classifying`, and `head` a `weight` and a `bias`.
+    """`tokenizer` has the recipe of `for_classifying`, and any `head` a `weight` and a `bias`.
 
     The modules have their first names and settings, which every release can read.
     """
@@ -60,20 +60,18 @@ def save_with_head(
     if tuple(POOLING_SWITCHES[switch] for switch, on in pooling.items() if on) != recipe.pooling:
         pooling = {"pooling_mode": list(recipe.pooling)}  # type: ignore[dict-item]
     width = {"word_embedding_dimension": text_config.hidden_size}
-    classes, features = head["weight"].shape
-    dense = {"in_features": features, "out_features": classes, "bias": True}
     modules = [
         ("Pooling", width | pooling | {"include_prompt": recipe.pools_prompt}, {}),
         *(
             (layer.kind, layer.settings, module.state_dict())
             for layer, module in zip(recipe.layers, projection.layers, strict=True)
         ),
-        (
-            "Dense",
-            dense | {"activation_function": "torch.nn.modules.linear.Identity"},
-            {f"linear.{name}": tensor for name, tensor in head.items()},
-        ),
     ]
+    if head:
+        outputs, features = head["weight"].shape
+        dense: dict[str, Any] = {"in_features": features, "out_features": outputs, "bias": True}
+        dense["activation_function"] = "torch.nn.modules.linear.Identity"
+        modules.append(("Dense", dense, {f"linear.{name}": t for name, t in head.items()}))
     listed = [_listing(0, "Transformer", "")]
     for place, (kind, settings, weights) in enumerate(modules, 1):
         own = folder / f"{place}_{kind}"

@@ -82,6 +82,11 @@ class TrainingEngine(Classifier):
         """Around all use. `vocabulary` has every id that will occur, where that is known."""
         yield
 
+    def output_layer(self) -> torch.nn.Linear:
+        body = set(self.model.base_model.modules())
+        linear = (each for each in self.modules() if isinstance(each, torch.nn.Linear))
+        return [layer for layer in linear if layer not in body][-1]
+
     def forward(self, batch: Batch) -> torch.Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
             return self.logits(batch.rows).float()
@@ -96,7 +101,7 @@ def backward_pass(engine: TrainingEngine, rows: Sequence[Row]) -> torch.Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
     logits = engine(Batch(rows))
     loss = torch.nn.functional.cross_entropy(
-        logits, torch.arange(len(rows), device=logits.device) % CLASSES
+        logits, torch.arange(len(rows), device=logits.device) % logits.shape[1]
     )
     loss.backward()
     return loss.detach()

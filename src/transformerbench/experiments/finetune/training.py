@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformerbench.data.corpus import Corpus
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import Row, Tokens
 from transformerbench.errors import UserError
@@ -21,6 +20,8 @@ from transformerbench.pipeline.integrity import checksums_of_inputs
 from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import read_record, read_stored
 from transformerbench.pipeline.spec import Spec
+from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.task import Task
 
 HISTORY_FILE = "history.json"  # written last, so a checkpoint that has it is complete
 
@@ -53,13 +54,13 @@ def delete_checkpoints(folder: Path) -> None:
 
 class Labelled(NamedTuple):
     rows: list[Row]
-    labels: list[int]
+    labels: list[Any]
     texts: list[Text]  # from which a row is tokenized again under a shorter limit
 
 
-class Task(NamedTuple):
+class Training(NamedTuple):
     settings: FoldJob
-    classes: int
+    task: Task
     train: Labelled
     held_out: Labelled
     checkpoints: Path
@@ -70,7 +71,7 @@ def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled
     return Labelled(rows, corpus.truth(positions), corpus.texts(positions))
 
 
-def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Task]:
+def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Training]:
     assert spec.target and spec.model
     corpus = Corpus(spec.inputs["examples"])
     split = corpus.splits(given["folds"], given["max_rows"], spec.target.seed)[given["fold"] - 1]
@@ -87,9 +88,9 @@ def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fol
         held_out=split.held_out,
         truth=held_out.labels,
         clusters=split.clusters,
-        unseen=[corpus.classes[i] for i in sorted(set(held_out.labels) - set(train.labels))],
+        unseen=corpus.task.unseen(train.labels, held_out.labels),
     )
-    return fold, Task(settings, len(corpus.classes), train, held_out, checkpoints)
+    return fold, Training(settings, corpus.task, train, held_out, checkpoints)
 
 
 def awaited_folds(spec: Spec) -> list[Entry]:

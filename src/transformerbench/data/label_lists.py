@@ -1,0 +1,119 @@
+"""Several labels for a row: as a list in one cell, or as a column of 0 and 1 for each label."""
+
+import ast
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from transformerbench.data.spellings import label_identity, plain_width, visible
+from transformerbench.errors import UserError
+
+SEPARATORS = ("|", "\n", ";", ",", "、", "،")  # a label may hold any that come later
+BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
+QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)["]""")
+THOUSANDS = re.compile(r"\W*\d{1,3}([.,]\d{3})+([.,]\d+)?\W*")
+MOST_LABELS = 1000  # of a column that is taken for lists without being told
+LEAST_LIST_SHARE = 0.01  # of its rows; fewer are slips
+KNOWN_SHARE = 0.8
+MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True)
+MARKS |= dict.fromkeys(("0", "false", "no", "n"), False)
+
+
+def _literal(cell: str) -> list[str] | None:
+    """A list as JSON, Python, NumPy or PostgreSQL writes it."""
+    if not BRACKETED.fullmatch(cell):
+        return None
+    inside = cell[1:-1].strip()
+    if QUOTED.search(inside) and not QUOTED.sub("", inside).strip():  # NumPy has no commas
+        cell = f"[{', '.join(found[0] for found in QUOTED.finditer(inside))}]"
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            with warnings.catch_warnings(action="ignore"):
+                parsed = parse(cell)
+            if isinstance(parsed, list | tuple | set):
+                return [str(item) for item in parsed if item is not None]
+    if re.search(r"[\[\](){}]", inside) or cell.startswith("("):
+        return None
+    numbers = re.fullmatch(r"[\d\s.]*", inside)
+    return [item.strip().strip("'\"") for item in re.split(r"\s+" if numbers else ",", inside)]
+
+
+def _pieces(text: str, separator: str) -> list[str]:
+    """A separator within round brackets is part of a label."""
+    wide = chr(ord(separator) + 0xFEE0) if "!" <= separator <= "~" else ""
+    split = re.split(rf"[{re.escape(separator)}{wide}](?![^()]*\))", text)
+    return [piece.strip() for piece in split if visible(piece)]
+
+
+def split_lists(cells: Collection[str], on_spaces: bool = True) -> dict[str, list[str]]:
+    """The labels in each cell of a column.
+
+    The column's first separator always splits. Another splits a label only into labels that occur
+    by themselves, so that `arts, crafts; music` holds two.
+    """
+    literals = {cell: _literal(visible(cell)) for cell in cells}
+    plain = [cell for cell in cells if literals[cell] is None]
+    used = [s for s in SEPARATORS if any(s in plain_width(cell.strip()) for cell in plain)]
+    lists = {cell: _pieces(cell, used[0]) if used else [cell] for cell in plain}
+    for separator in used[1:] if used else [" "] * on_spaces:
+        known = {label_identity(label) for labels in lists.values() for label in labels}
+        for cell, labels in lists.items():
+            lists[cell] = []
+            for label in labels:
+                pieces = _pieces(label, separator)
+                splits = all(label_identity(piece) in known for piece in pieces)
+                lists[cell] += pieces if splits else [label]
+    return lists | {
+        cell: list(filter(visible, items)) for cell, items in literals.items() if items is not None
+    }
+
+
+def holds_lists(rows: Mapping[str, int]) -> bool:
+    """Whether cells with these counts combine a few labels in many ways."""
+    lists = split_lists(rows, on_spaces=False)
+    several = {cell: list(map(label_identity, each)) for cell, each in lists.items() if each[1:]}
+    if not several or sum(rows[cell] for cell in several) < LEAST_LIST_SHARE * sum(rows.values()):
+        return False
+    uses = Counter(label for each in lists.values() for label in set(map(label_identity, each)))
+    if len(uses) > MOST_LABELS or all(map(THOUSANDS.fullmatch, several)):
+        return False
+    if all(BRACKETED.fullmatch(visible(cell)) for cell in several):
+        return True
+    # In `Austin, TX` or `3,75`, what comes last never comes first.
+    first = {label_identity(each[0]) for each in lists.values() if each}
+    later = [label for each in several.values() for label in each[1:]]
+    if sum(label in first for label in later) < KNOWN_SHARE * len(later):
+        return False
+    if all(re.fullmatch(r"-?\d+,\d+", visible(cell)) for cell in several):
+        repeats = any(whole == decimals for whole, decimals in several.values())
+        return not (repeats or set(later) <= {"0", "5"})
+    return True
+
+
+def marked_labels(
+    rows: Collection[Sequence[str]], columns: Sequence[str]
+) -> dict[Sequence[str], list[str] | None]:
+    """The labels that each row of 0/1 cells marks, or `None` if nobody has filled it in."""
+    marks = {row: [MARKS.get(label_identity(cell)) for cell in row] for row in rows}
+    for row, found in marks.items():
+        for column, cell, mark in zip(columns, row, found, strict=True):
+            if mark is None and visible(cell):
+                raise UserError(
+                    f"the label column {column!r} holds {cell[:40]!r}, which is neither 0 nor 1. "
+                    f"If that means no label, set {as_key([cell])}."
+                )
+    has_zeros = any(False in found for found in marks.values())
+    return {
+        row: None
+        if has_zeros and set(found) == {None}
+        else [column for column, mark in zip(columns, found, strict=True) if mark]
+        for row, found in marks.items()
+    }
+
+
+def as_key(labels: Collection[str]) -> str:
+    """The line of a study that leaves these labels out."""
+    return f"`unlabelled: {json.dumps([label[:60] for label in labels], ensure_ascii=False)}`"

@@ -1,0 +1,1 @@
+"""What is predicted: a class, several labels, or a number. Each is described once, as a `Task`."""

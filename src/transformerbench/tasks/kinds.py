@@ -1,0 +1,49 @@
+"""The task of each `label_kind`, and the metric that ranks its models."""
+
+from collections.abc import Sequence
+
+from transformerbench.data.classes import LabelCounts
+from transformerbench.data.labels import names_in
+from transformerbench.data.reading import LabelKind
+from transformerbench.data.spellings import identity_among
+from transformerbench.tasks.multi_label import MultiLabel
+from transformerbench.tasks.regression import Regression
+from transformerbench.tasks.single_label import SingleLabel
+from transformerbench.tasks.task import Task, Values
+
+TASKS: dict[LabelKind, type[Task]] = {t.kind: t for t in (SingleLabel, MultiLabel, Regression)}
+RANKED_AS = {"rmse": "r2"}
+FEWEST_OUTPUTS = 8  # with fewer, reading the vectors takes most of a fit's time
+THRESHOLD_FITS = 4  # thresholds are tuned on folds within the training rows
+PAIR_BLOCKS = 4  # a pair's features are so many vectors wide
+
+
+def suits(metric: str, kind: LabelKind) -> bool:
+    return RANKED_AS.get(metric, metric) in TASKS[kind].metrics
+
+
+def metric_for(asked: str, counts: LabelCounts) -> str:
+    """A study's metric holds for the datasets that it suits."""
+    if suits(asked, counts.kind):
+        return RANKED_AS.get(asked, asked)
+    return TASKS[counts.kind].default_metric(counts)
+
+
+def head_work(task: Task, paired: bool) -> int:
+    """What fitting a linear head costs, as the number of classes that would cost as much."""
+    fits = THRESHOLD_FITS if task.has_thresholds else 1
+    return max(FEWEST_OUTPUTS, task.outputs) * fits * (PAIR_BLOCKS if paired else 1)
+
+
+def with_new_labels(task: Task, stored: Sequence[str]) -> tuple[Task, Values]:
+    """The truth of another file's rows, and a task that also has the labels that only they have."""
+    names = sorted({name for label in set(stored) for name in names_in(task.kind)(label)})
+    identity = identity_among(task.labels)
+    numbers = {identity(label): number for number, label in enumerate(task.labels)}
+    labels, own = list(task.labels), {}
+    for name in names:
+        if name not in task.labels and identity(name) not in numbers:
+            numbers[identity(name)] = len(labels)
+            labels.append(name)
+        own[name] = task.labels.index(name) if name in task.labels else numbers[identity(name)]
+    return type(task)(labels), type(task)(labels, own).encode(stored)

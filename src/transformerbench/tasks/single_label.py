@@ -1,0 +1,123 @@
+"""One class for each row."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transformerbench.data.classes import LabelCounts, check_classes, class_weights, usual_classes
+from transformerbench.tasks.solvers import LinearHead, logistic_regression
+from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
+
+IMBALANCE = 2  # the largest class of a balanced dataset is at most so many times the smallest
+DIGITS = 8  # of a stored probability; many lie very close to 1
+
+
+class SingleLabel(Task):
+    kind, problem_type, baseline = "class", "single_label_classification", "majority class"
+    metrics = shown = ("accuracy", "f1")
+
+    @classmethod
+    def default_metric(cls, counts: LabelCounts) -> str:
+        """With imbalanced classes, accuracy would reward a model for ignoring the small ones."""
+        rows = [size.rows for size in usual_classes(counts.classes).values()]
+        return "f1" if max(rows) > IMBALANCE * min(rows) else "accuracy"
+
+    def encode(self, stored: Sequence[str]) -> list[Any]:
+        numbers = self._numbers()
+        return [numbers[label] for label in stored]
+
+    def named(self, value: Any) -> Any:
+        return self.labels[value]
+
+    @classmethod
+    def check(cls, counts: LabelCounts, folds: int, max_rows: int | None) -> None:
+        check_classes(counts.classes, folds, max_rows)
+
+    def strata(self, truth: Values) -> list[int]:
+        return list(truth)
+
+    def unseen(self, train: Values, held_out: Values) -> list[str]:
+        return [self.labels[i] for i in sorted(set(held_out) - set(train))]
+
+    def fit_linear(self, features: Any, truth: Values, c: float, weight_power: float) -> LinearHead:
+        return logistic_regression(features, truth, self.outputs, c, weight_power)
+
+    def row_losses(self, outputs: Outputs, truth: Values) -> Floats:
+        """Cross-entropy at the best temperature, since the confidence is calibrated later."""
+        from scipy.optimize import minimize_scalar
+        from scipy.special import log_softmax
+
+        rows, worst = np.arange(len(outputs)), -np.log(1e-4 / self.outputs)
+
+        def losses(log_scale: float) -> Floats:
+            chosen = log_softmax(outputs * np.exp(log_scale), axis=1)[rows, list(truth)]
+            return np.asarray(np.minimum(-chosen, worst), np.float64)
+
+        return losses(minimize_scalar(lambda at: losses(at).mean(), bounds=(-3, 4)).x)
+
+    def targets(self, truth: Values) -> NDArray[Any]:
+        return np.array(truth, np.int64)
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        losses = -outputs.log_softmax(1).gather(1, targets[:, None])[:, 0]
+        return (losses if weights is None else losses * weights[targets]).sum()
+
+    @property
+    def blind_loss(self) -> float:
+        return math.log(self.outputs)
+
+    def weights(self, truth: Values) -> list[float] | None:
+        return class_weights(truth, self.outputs)
+
+    def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded:
+        odds = np.exp(outputs.astype(np.float64) - outputs.max(1, keepdims=True))
+        return Decoded(outputs.argmax(1).tolist(), (1 / odds.sum(1)).round(DIGITS).tolist())
+
+    def constant(self, truth: Values) -> Any:
+        return Counter(truth).most_common(1)[0][0]
+
+    def scores(self, truth: Values, predicted: Values) -> dict[str, float | None]:
+        """Macro averages are over the classes that occur or are predicted."""
+        from sklearn.metrics import precision_recall_fscore_support
+
+        labels, guesses = np.asarray(truth), np.asarray(predicted)
+        macro = precision_recall_fscore_support(labels, guesses, average="macro", zero_division=0)
+        named = zip(("precision", "recall", "f1"), map(float, macro[:3]), strict=True)
+        return {"accuracy": float(np.mean(labels == guesses)), **dict(named)}
+
+    def by_label(self, truth: Values, predicted: Values) -> list[LabelScores]:
+        return self._label_scores(np.asarray(truth), np.asarray(predicted))
+
+    def influences(self, metric: str, truth: Values, predicted: Values) -> Floats:
+        """For macro F1 this is the delta method."""
+        labels, guesses = np.asarray(truth), np.asarray(predicted)
+        if metric == "accuracy":
+            return np.asarray(labels == guesses, float)
+        hits, actual, said = _counts(truth, predicted)
+        both = np.maximum(actual + said, 1)
+        slope = 2 * hits / both**2
+        gains = 2 * (labels == guesses) / both[labels] - slope[labels] - slope[guesses]
+        return np.asarray(gains * len(labels) / np.count_nonzero(actual + said))
+
+    def above_chance(self, truth: Values, predicted: Values) -> float:
+        """The test of Cohen's kappa, with a continuity correction.
+
+        Macro F1 alone would not do: random guesses beat the majority class on it.
+        """
+        (hits, actual, said), rows = _counts(truth, predicted), len(truth)
+        p, q = actual / rows, said / rows
+        chance = float(p @ q)
+        variance = rows * (chance + chance**2 - float((p * q) @ (p + q)))
+        return float((hits.sum() - rows * chance - 1) / variance**0.5) if variance > 1e-9 else 0.0
+
+
+def _counts(truth: Values, predicted: Values) -> Floats:
+    """For each class: its right predictions, its rows, and all its predictions."""
+    labels, guesses = np.asarray(truth), np.asarray(predicted)
+    classes = max(labels.max(), guesses.max()) + 1
+    counted = (labels[labels == guesses], labels, guesses)
+    return np.array([np.bincount(each, minlength=classes) for each in counted], float)

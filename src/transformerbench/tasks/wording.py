@@ -1,0 +1,52 @@
+"""What each task's scores and methods are called, in the report, the model card and `predict`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from transformerbench.data.reading import LabelKind
+from transformerbench.errors import Message
+from transformerbench.tasks.task import Task
+
+SCORE_NAMES: dict[str, Message] = {
+    "accuracy": "accuracy",
+    "f1": "macro F1",
+    "f1_micro": "micro F1",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "rmse": "RMSE",
+    "r2": "R²",
+}
+
+
+class Words(NamedTuple):
+    linear: str  # its linear model
+    usage: str  # prints what `Runner.predict` gives, which stands in for the braces
+    score_names: Mapping[str, str]
+
+
+WORDS: dict[LabelKind, Words] = {
+    "class": Words(
+        "logistic regression",
+        "for label, confidence in {}:\n    print(label, confidence)",
+        SCORE_NAMES,
+    ),
+    "multi": Words(
+        "logistic regression",
+        "for labels in {}:\n    print(labels)",
+        SCORE_NAMES | {"accuracy": "exact match"},
+    ),
+    "number": Words("ridge regression", "for value in {}:\n    print(value)", SCORE_NAMES),
+}
+
+
+def score_name(kind: LabelKind, metric: str) -> Message:
+    return WORDS[kind].score_names[metric]
+
+
+def score_heading(kind: LabelKind, metric: str) -> Message:
+    name = score_name(kind, metric)
+    return name[0].upper() + name[1:]
+
+
+def answer_words(task: Task, value: Any) -> Message:
+    return f"{float(f'{value:.3g}'):,.10g}" if isinstance(value, float) else repr(task.named(value))
