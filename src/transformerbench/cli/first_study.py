@@ -47,7 +47,7 @@ screen:
   curated: {language}
   minutes: {budget.screen_minutes:g}  # encoders that would take longer are left out
   folds: {budget.folds}
-  holdout: {holdout}  # true scores only the first fold, which is enough for a large file
+  holdout: {holdout}  # true scores only the first fold, which saves time on a large file
   max_rows: {max_rows}  # of {labelled:,} with a label"""
 METRICS = {
     "class": """\
@@ -118,7 +118,7 @@ def for_classifying(
     finetune = FINETUNE.format(
         minutes=budget.finetune_minutes or budget.minutes_for_finetuning,
         batch_size=sizes.batch_size if many else sizes.training_batch_size,
-        weights=as_yaml(budget.imbalanced),
+        weights=as_yaml(budget.weighs_classes),
     )
     yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
     # Not every encoder can be packed.

@@ -18,12 +18,14 @@ from transformerbench.errors import UserError
 from transformerbench.measure.timer import Timer
 from transformerbench.models.sizes import ModelSize
 from transformerbench.study.sizing import CHARACTERS_PER_TOKEN
-from transformerbench.tasks.kinds import TASKS, head_work, metric_for
+from transformerbench.tasks.kinds import TASKS, head_work
 
 TINY, SMALL, BASE = ModelSize(384, 6, 0), ModelSize(384, 12, 0), ModelSize(768, 12, 0)
 TINY_LIMIT = 256  # tokens
 ENGINE_EFFICIENCY = 0.7  # against one large matrix multiplication
 MOST_FOLDS, FEWER_FOLDS = 5, 3
+# Fine-tuning weighs the classes if the largest is over so many times the rarest.
+WEIGHTED_TIMES = 4
 ROWS_FOR_FEWER_FOLDS = 3000
 # With fewer held-out rows, chance would decide between encoders that lie a point apart.
 ROWS_FOR_HOLDOUT, CLASS_ROWS_FOR_HOLDOUT = 5000, 50
@@ -95,7 +97,7 @@ class Budget:
     folds: int
     holdout: bool
     max_rows: int | None
-    imbalanced: bool
+    weighs_classes: bool
     screen_minutes: float
     finetune_minutes: float | None  # `None` if there is no time for it
     times_engines: bool
@@ -157,11 +159,12 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
 
     least = max(LEAST_SCREEN_SECONDS, _least_seconds(work, rows, folds, TINY))
     overrun = math.ceil((fixed - baselines + least) / 60)
+    largest = max((size.rows for size in work.labels.classes.values()), default=0)
     return Budget(
         folds=split.folds,
         holdout=split.holdout,
         max_rows=rows if rows < work.rows else None,
-        imbalanced=metric_for("auto", work.labels) == "f1",
+        weighs_classes=work.labels.kind == "class" and largest > WEIGHTED_TIMES * work.rarest_rows,
         screen_minutes=round(max(screen / with_test, LEAST_SCREEN_SECONDS) / 60, 1),
         finetune_minutes=None if finetune is None else max(0.1, round(finetune / 60, 1)),
         times_engines=times_engines,
