@@ -127,6 +127,7 @@ def test_a_pandas_index_is_no_part_of_a_whole_row(here, saves):
         ['["b", "A"]', '["a"]', "[]", '["a", "a"]'],
         ["['b', 'a']", "['a']", "[]", "('a',)"],
         ["['b' 'a']", "['a']", "[]", "{a}"],
+        ["[b; a]", "{'a': 1, 'b': 0}", "{}", "[a]"],
         ["b,a", "a", "[]", "a,"],
         ["b ; a", " a", "[]", "A"],
         ["b|a", "a", "[]", "a"],
@@ -154,6 +155,13 @@ def test_a_comma_can_be_part_of_a_label(read, here):
 def test_unlabelled_takes_a_label_out_of_the_lists(read):
     labels, _ = read(["a, odd", "odd", "a, b"], label_kind="multi", unlabelled=["odd"])
     assert labels == [["a"], None, ["a", "b"]]
+    assert read(["1,0", "2"], label_kind="multi", unlabelled=["1"])[0] == [["0"], ["2"]]
+
+
+@pytest.mark.parametrize("cells", [["[0, 1, 0]", "[1, 0, 1]"], ["[0. 1. 0.]", "[1. 0. 1.]"]])
+def test_a_vector_of_marks_names_its_labels_by_place(read, cells):
+    labels, notes = read(cells, label_kind="multi")
+    assert (labels, "by their places" in notes) == ([["1"], ["0", "2"]], True)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +199,7 @@ def test_lists_that_are_read_as_classes_get_a_warning_and_stay_apart(read):
         (["3,8", "1,234", "1.234,5", "-2"], [3.8, 1.234, 1234.5, -2]),
         (["3.8", "1,234", "1.234", "1e3"], [3.8, 1234, 1.234, 1000]),
         (["1 234,50 €", "\u22125 €", "NA", "\uff17"], [1234.5, -5, None, 7]),
+        (["0,125", "1", "2,250"], [0.125, 1, 2.25]),
         (["45%", "0.45", "$1,234,567"], [0.45, 0.45, 1234567]),
     ],
 )
@@ -209,6 +218,10 @@ def test_any_amount_comes_back(cents, marks):
 def test_a_number_that_is_unclear_gets_a_note_and_a_word_is_refused(read):
     assert "'1,234' is read as 1234" in read(["1,234", "950"], label_kind="number")[1]
     assert '`unlabelled: ["-1"]`' in read(["1.5", "2", "3", "-1"], label_kind="number")[1]
+    assert "'€1.200' is read as 1.2" in read(["€1.200", "€950"], label_kind="number")[1]
+    assert "'3.800' is read as 3800" in read(["3.800", "2,5"], label_kind="number")[1]
+    assert "but '75' as 75" in read(["50%", "75"], label_kind="number")[1]
+    assert read(["3.800", "2.125", "5"], label_kind="number")[1] == ""
     for wrong in ("good", "inf", "2024-01-02"):
         with pytest.raises(UserError, match=f"t.csv: the label '{wrong}' is not a number"):
             read(["1", wrong], label_kind="number")
@@ -219,6 +232,8 @@ def test_a_number_that_is_unclear_gets_a_note_and_a_word_is_refused(read):
     [
         (["joy", "joy, love", "love", "anger"], "multi"),
         (["4", "4,27", "27", "2", "2,4"], "multi"),
+        (["joy", "anger", "anger,sad", "joy,surprise"], "multi"),
+        (["Toys, Games", "Games", "Books"], "class"),
         (["Austin, TX", "Dallas, TX", "Reno, NV"], "class"),
         (["1", "1,0", "2,0", "0"], "class"),
         (["1", "2", "3", "4", "5"], "class"),
@@ -254,6 +269,11 @@ COLUMNS = {
         (None, "a,tags,id", ("1", None, "2", "multi")),
         ("text,when", "a,id", ("text", None, None, None)),
         ("text,label,score", "a,class,score", ("text", None, "label", "class")),
+        ("text,label_score,my_label", "a,score,class", ("text", None, "my_label", "class")),
+        ("text,spam,score", "a,class,score", ("text", None, None, None)),
+        ("text,note1,note2,label", "long,a,b,class", ("text", None, "label", "class")),
+        ("text,dept_id", "a,class", ("text", None, "dept_id", "class")),
+        ("text,label_a,label_b", "a,mark,mark", ("text", None, ["label_a", "label_b"], "multi")),
         ("id,text,p,q,r", "id,a,mark,mark,mark", ("text", None, ["p", "q", "r"], "multi")),
     ],
 )
@@ -306,7 +326,7 @@ def test_the_public_cases_give_their_right_results(name, unlabelled, classes, la
     reading = ReadOptions(label=label, unlabelled=unlabelled)
     _, prepared = read_examples(shared(f"labels/{name}"), reading)
     assert (len(prepared.labels), prepared.labelled_rows) == (classes, labelled)
-    assert len(prepared.row_columns) == 1
+    assert "column 1" not in prepared.row_columns
 
 
 @pytest.mark.parametrize(

@@ -166,3 +166,5 @@ def test_another_files_labels_are_matched_by_their_spelling():
     assert (task.labels, truth) == (["False", "True", "maybe"], [1, 0, 1, 2])
     task, truth = with_new_labels(MULTI, ['["B", "z"]', "[]"])
     assert (task.labels[4:], truth) == (["z"], [[1, 4], []])
+    task, truth = with_new_labels(MultiLabel(["a, b", "c"]), ['["a", "b", "c"]'])
+    assert (task.labels, truth) == (["a, b", "c"], [[0, 1]])

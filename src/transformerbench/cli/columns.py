@@ -27,7 +27,7 @@ def about_choices(given: ReadOptions, proposal: Proposal) -> Iterator[str]:
             f"{proposal.text!r} and {proposal.text_pair!r} are taken for a pair of texts. To use "
             "one alone, name it with --text."
         )
-    elif proposal.other_texts and not given.text_pair and not (given.text or [])[1:]:
+    if proposal.other_texts and not given.text_pair and not (given.text or [])[1:]:
         yield (
             f"Other columns of text: {proposal.other_texts[:LISTED]}. --text-pair makes one the "
             "second text of a pair, and a second --text joins it to the first."

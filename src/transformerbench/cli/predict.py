@@ -63,7 +63,7 @@ def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool
     saved = saved_classifier(Path(os.path.expanduser(model)))  # noqa: PTH111
     classifies = bool(saved) or _has_head(model, remote_code)
     check_ending(output, vectors=not classifies)
-    trained = saved.columns if saved else _proposed(path, dataset.reading(), name)
+    trained = saved.columns if saved else _proposed(path, dataset.reading(), name, classifies)
     reading = _as_trained(dataset.reading(), trained)
     counts, ending = _Counts(), output.suffix.lower()
     with open_table(path, reading, name) as table, replacing(output) as scratch:
@@ -116,17 +116,15 @@ def _open(model: str, classifies: bool, remote_code: bool) -> "Runner":
         raise UserError(f"{model} cannot be run: {error}.") from None
 
 
-def _proposed(path: Path, reading: ReadOptions, name: str) -> Columns:
+def _proposed(path: Path, reading: ReadOptions, name: str, classifies: bool) -> Columns:
     """For a model that says nothing of its columns."""
     if reading.text or not (found := propose(path, reading, name)).text:
         return Columns()
     assert found.text
-    pair = f", paired with {found.text_pair!r}" if found.text_pair else ""
-    print(
-        printable(f"The text is the column {found.text!r}{pair}. --text names another."),
-        file=sys.stderr,
-    )
-    return Columns(text=[found.text], text_pair=found.text_pair)
+    pair = found.text_pair if classifies else None
+    said = f"The text is the column {found.text!r}" + (f", paired with {pair!r}" if pair else "")
+    print(printable(f"{said}. --text names another."), file=sys.stderr)
+    return Columns(text=[found.text], text_pair=pair)
 
 
 def _as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:

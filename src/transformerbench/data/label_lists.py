@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from transformerbench.data.spellings import label_identity, plain_width, visible
 from transformerbench.errors import UserError
@@ -16,7 +17,7 @@ BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*\)", re.DOTALL)
 QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)["]""")
 THOUSANDS = re.compile(r"\W*\d{1,3}([.,]\d{3})+([.,]\d+)?\W*")
 MOST_LABELS = 1000  # of a column that is taken for lists without being told
-LEAST_LIST_SHARE = 0.01  # of its rows; fewer are slips
+LEAST_LIST_SHARE, LEAST_LIST_ROWS = 0.01, 3  # fewer are slips
 KNOWN_SHARE = 0.8
 MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True)
 MARKS |= dict.fromkeys(("0", "false", "no", "n"), False)
@@ -29,16 +30,20 @@ def _literal(cell: str) -> list[str] | None:
     inside = cell[1:-1].strip()
     if QUOTED.search(inside) and not QUOTED.sub("", inside).strip():  # NumPy has no commas
         cell = f"[{', '.join(found[0] for found in QUOTED.finditer(inside))}]"
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (partial(json.loads, parse_float=str), ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             with warnings.catch_warnings(action="ignore"):
                 parsed = parse(cell)
             if isinstance(parsed, list | tuple | set):
                 return [str(item) for item in parsed if item is not None]
+            if isinstance(parsed, dict):
+                return [
+                    str(k) for k, mark in parsed.items() if MARKS.get(label_identity(str(mark)))
+                ]
     if re.search(r"[\[\](){}]", inside) or cell.startswith("("):
         return None
-    numbers = re.fullmatch(r"[\d\s.]*", inside)
-    return [item.strip().strip("'\"") for item in re.split(r"\s+" if numbers else ",", inside)]
+    separator = r"\s+" if re.fullmatch(r"[\d\s.]*", inside) else "[,;|]"
+    return [item.strip().strip("'\"") for item in re.split(separator, inside)]
 
 
 def _pieces(text: str, separator: str) -> list[str]:
@@ -75,22 +80,46 @@ def holds_lists(rows: Mapping[str, int]) -> bool:
     """Whether cells with these counts combine a few labels in many ways."""
     lists = split_lists(rows, on_spaces=False)
     several = {cell: list(map(label_identity, each)) for cell, each in lists.items() if each[1:]}
-    if not several or sum(rows[cell] for cell in several) < LEAST_LIST_SHARE * sum(rows.values()):
+    least = max(LEAST_LIST_ROWS, LEAST_LIST_SHARE * sum(rows.values()))
+    if sum(rows[cell] for cell in several) < least:
         return False
     uses = Counter(label for each in lists.values() for label in set(map(label_identity, each)))
     if len(uses) > MOST_LABELS or all(map(THOUSANDS.fullmatch, several)):
         return False
     if all(BRACKETED.fullmatch(visible(cell)) for cell in several):
         return True
-    # In `Austin, TX` or `3,75`, what comes last never comes first.
     first = {label_identity(each[0]) for each in lists.values() if each}
     later = [label for each in several.values() for label in each[1:]]
-    if sum(label in first for label in later) < KNOWN_SHARE * len(later):
-        return False
-    if all(re.fullmatch(r"-?\d+,\d+", visible(cell)) for cell in several):
+    recur = sum(label in first for label in later) >= KNOWN_SHARE * len(later)
+    if all(re.fullmatch(r"-?\d+,\d+", visible(cell)) for cell in several):  # or decimals
         repeats = any(whole == decimals for whole, decimals in several.values())
-        return not (repeats or set(later) <= {"0", "5"})
-    return True
+        return recur and not (repeats or set(later) <= {"0", "5"})
+    # In `Austin, TX`, the first part never stands alone, and the last never comes first.
+    alone = {label_identity(each[0]) for each in lists.values() if len(each) == 1}
+    extend = sum(each[0] in alone for each in several.values()) >= KNOWN_SHARE * len(several)
+    return (recur or extend) if len(several) > 1 else (recur and extend)
+
+
+def are_vectors(lists: Collection[Sequence[str]]) -> bool:
+    """Whether each list has a 0 or a 1 for every label, as in `[0, 1, 0]`."""
+    items = {label_identity(item.removesuffix(".")) for each in lists for item in each}
+    lengths = set(map(len, lists))
+    return len(lengths) == 1 and min(lengths) > 1 and items <= {"0", "1", "true", "false"}
+
+
+def marked_places(vector: Sequence[str]) -> list[str]:
+    return [
+        str(i) for i, item in enumerate(vector) if MARKS[label_identity(item.removesuffix("."))]
+    ]
+
+
+def rejoined(labels: list[str], known: Collection[str]) -> list[str]:
+    """A file that has no `;` splits `arts, crafts`, which the training file shows to be one."""
+    for whole in known:
+        pieces = [piece.strip() for piece in re.split("[,;]", whole)]
+        if pieces[1:] and set(pieces) <= set(labels) and not set(pieces) <= set(known):
+            labels = [whole, *(label for label in labels if label not in pieces)]
+    return labels
 
 
 def marked_labels(

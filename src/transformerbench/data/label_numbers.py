@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from transformerbench.data.label_lists import as_key
 from transformerbench.data.spellings import NO_LABEL, plain_width, visible
@@ -13,7 +13,7 @@ SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be over a thousand, or not
 FORMS = {
     mark: re.compile(
-        rf"[-+]?(?:\d*|\d{{1,3}}(?:{re.escape(other)}\d{{2,3}})*{re.escape(other)}\d{{3}})"
+        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:{re.escape(other)}\d{{2,3}})*{re.escape(other)}\d{{3}})"
         rf"(?:{re.escape(mark)}\d*)?(?:[eE][-+]?\d+)?"
     )
     for mark, other in (".,", ",.")
@@ -61,13 +61,32 @@ def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[
         cell: comma if point is None or (commas and not points and comma is not None) else point
         for cell, (point, comma) in readings.items()
     }
-    notes: list[Message] = []
-    unclear = [cell for cell in cells if EITHER_WAY.fullmatch(_digits(cell))]
-    if commas == points and (with_comma := [cell for cell in unclear if "," in cell]):
-        notes.append(
-            f"The label {with_comma[0]!r} is read as {values[with_comma[0]]:g}. If its comma marks "
-            "the decimals, write a point instead."
-        )
+    notes = list(_doubts({c: v for c, v in values.items() if v is not None}, commas, points))
     if missing:
         notes.append(f"Rows with the label {' or '.join(map(repr, missing))} count as unlabelled.")
     return values, notes
+
+
+def _doubts(values: Mapping[str, float], commas: bool, points: bool) -> Iterator[Message]:
+    """`commas` and `points` are whether any cell shows that mark to be the decimal one."""
+    unclear = [cell for cell in values if EITHER_WAY.fullmatch(_digits(cell))]
+    whole = [abs(value) for cell, value in values.items() if _digits(cell).lstrip("+-").isdecimal()]
+    is_large = max(whole, default=0) >= 100 or CURRENCY.search("".join(unclear))
+    for cell in unclear:
+        # Decimal points are the usual reading, so only a sign of large amounts puts one in doubt.
+        in_doubt = commas == points if "," in cell else not points and (commas or is_large)
+        if in_doubt:
+            yield (
+                f"The label {cell!r} is read as {values[cell]:g}. If that is wrong, write the "
+                "numbers with a decimal point and without a mark for thousands."
+            )
+            break
+    percentages = [cell for cell in values if plain_width(visible(cell)).endswith("%")]
+    bare = [
+        cell for cell, value in values.items() if abs(value) > 1 and "%" not in plain_width(cell)
+    ]
+    if percentages and bare:
+        yield (
+            f"The label {percentages[0]!r} is read as {values[percentages[0]]:g}, but {bare[0]!r} "
+            f"as {values[bare[0]]:g}. Write all with a percent sign, or none."
+        )

@@ -8,11 +8,19 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from transformerbench.data.classes import label_trouble
 from transformerbench.data.formats.grid import ListCell
-from transformerbench.data.label_lists import as_key, holds_lists, marked_labels, split_lists
+from transformerbench.data.label_lists import (
+    are_vectors,
+    as_key,
+    holds_lists,
+    marked_labels,
+    marked_places,
+    split_lists,
+)
 from transformerbench.data.label_numbers import as_number, read_numbers
 from transformerbench.data.reading import LabelKind, ReadOptions
 from transformerbench.data.spellings import (
@@ -42,7 +50,8 @@ class LabelReader:
     def __init__(self, table: SourceTable, reading: ReadOptions) -> None:
         self._table, self._reading = table, reading
         self.positions = list(map(table.position, reading.label_columns))
-        self._unlabelled = set(map(label_identity, reading.unlabelled or []))
+        self._identity = partial(label_identity, decimal_comma=reading.kind != "multi")
+        self._unlabelled = set(map(self._identity, reading.unlabelled or []))
 
     def typed(self, row: list[str]) -> Typed | None:
         cells = [row[position] for position in self.positions]
@@ -63,7 +72,7 @@ class LabelReader:
 
     def _is_left_out(self, typed: Typed) -> bool:
         cells = [typed] if isinstance(typed, str) else typed if self.positions[1:] else []
-        return any(label_identity(cell) in self._unlabelled for cell in cells)
+        return any(self._identity(cell) in self._unlabelled for cell in cells)
 
     def _classes(self, uses: Mapping[Any, int]) -> Meanings:
         found = likely_kind(uses)
@@ -82,19 +91,26 @@ class LabelReader:
 
     def _lists(self, uses: Mapping[Any, int]) -> Meanings:
         lists: Mapping[Any, Sequence[str] | None]
+        notes: list[Message] = []
         if self.positions[1:]:
             lists = marked_labels(uses, [self._table.columns[i] for i in self.positions])
         else:
             own = {typed: typed for typed in uses if isinstance(typed, tuple)}
-            lists = own | split_lists([typed for typed in uses if isinstance(typed, str)])
+            lists = split = own | split_lists([typed for typed in uses if isinstance(typed, str)])
+            if are_vectors(split.values()):
+                lists = {typed: marked_places(vector) for typed, vector in split.items()}
+                notes.append(
+                    "Each list has a 0 or 1 for every label, so the labels are named by their "
+                    "places, from 0."
+                )
         kept, items = {}, Counter[str]()
         for typed, labels in lists.items():
-            wanted = [each for each in labels or [] if label_identity(each) not in self._unlabelled]
+            wanted = [each for each in labels or [] if self._identity(each) not in self._unlabelled]
             if labels is not None and (wanted or not labels):
                 kept[typed] = wanted
                 items.update(dict.fromkeys(wanted, uses[typed]))
-        label_of, notes = merge_spellings(items)
-        if all(len(labels) < 2 for labels in kept.values()):
+        label_of, merges = merge_spellings(items)
+        if not (notes or self.positions[1:]) and all(len(labels) < 2 for labels in kept.values()):
             notes.append(
                 "No row has several labels. Separate them with commas, or write a JSON list. For "
                 "one class a row, set `label_kind: class`."
@@ -103,7 +119,7 @@ class LabelReader:
             typed: json.dumps(sorted({label_of[each] for each in labels}), ensure_ascii=False)
             for typed, labels in kept.items()
         }
-        return Meanings(stored, [*notes, *self._marker_notes(items)])
+        return Meanings(stored, [*notes, *merges, *self._marker_notes(items)])
 
     def _numbers(self, uses: Mapping[Any, int]) -> Meanings:
         values, notes = read_numbers(uses)

@@ -28,13 +28,13 @@ FEWEST_MARK_COLUMNS = 3
 ALIKE_TIMES = 2  # unnamed texts are a pair if neither is so much longer, unlike title and body
 NO_LABELS = {
     *("split", "set", "fold", "lang", "language", "source"),
-    *("pred", "predicted", "prediction"),
+    *("pred", "predicted", "prediction", "confidence", "conf", "prob", "probability"),
 }
 TARGET_NAMES = (*LABEL_NAMES, "tags", "tag", "emotions", "emotion", "score", "similarity")
 ID_NAMES = {"id", "idx", "index", "uid", "guid", "uuid", "qid"}
 PAIR_NAMES = {
     "premise": {"hypothesis"},
-    "question": {"answer", "sentence", "passage", "context"},
+    "question": {"sentence", "passage", "context"},
     "query": {"passage", "document", "doc"},
     "claim": {"evidence"},
 }
@@ -57,13 +57,15 @@ class _Column:
     name: str
     address: str  # its name where that is unique, and else its position
     values: Counter[str] = field(default_factory=Counter)
-    items: set[str] = field(default_factory=set)  # of the file's own lists, where one has several
+    items: set[str] = field(
+        default_factory=set
+    )  # of the file's own lists, where one has several or none
 
     def add(self, cell: str) -> None:
         if text := trimmed(cell):
             self.values[text[:SEEN_CHARACTERS]] += 1
-        if isinstance(cell, ListCell) and cell.items[1:]:
-            self.items.update(cell.items)
+        if isinstance(cell, ListCell) and len(cell.items) != 1:
+            self.items.update(cell.items or [""])
 
     @cached_property
     def words(self) -> float:
@@ -80,9 +82,10 @@ class _Column:
 
     @property
     def is_id(self) -> bool:
-        if ID_NAMES & {part.strip("#0123456789") for part in name_parts(self.name)}:
-            return self.rank(TARGET_NAMES) == math.inf
-        if self.rank(TARGET_NAMES) < math.inf or 2 * len(self.values) <= self.values.total():
+        named = ID_NAMES & {part.strip("#0123456789") for part in name_parts(self.name)}
+        if named and len(self.values) > MOST_CLASSES:
+            return True
+        if 2 * len(self.values) <= self.values.total():
             return False
         numbers = (number for number in map(as_number, self.values) if number is not None)
         return self.kind != "multi" and self.words <= 1 and all(n.is_integer() for n in numbers)
@@ -125,7 +128,7 @@ def propose(path: Path, reading: ReadOptions, name: str | None = None) -> Propos
     named = [c for c in rest if c.rank(TARGET_NAMES) < math.inf]
     others = [c for c in rest if c in dense and c not in named and not c.is_id]
     labels = [c for c in named + others if _holds_labels(c, reading.label_kind)]
-    labels.sort(key=lambda c: (bool(NO_LABELS & set(name_parts(c.name))), c.rank(TARGET_NAMES)))
+    labels.sort(key=_unlikeliness)
     marks = [c for c in rest if _holds_marks(c)]
     chosen = given or _label(labels, named, others, marks, reading.label_kind)
     kind = reading.label_kind or ("multi" if chosen[1:] else chosen[0].kind if chosen else None)
@@ -139,6 +142,12 @@ def propose(path: Path, reading: ReadOptions, name: str | None = None) -> Propos
         other_labels=[c.address for c in labels if c not in chosen],
         passed_over=[] if given else [c.address for c in named if c not in labels + chosen],
     )
+
+
+def _unlikeliness(column: _Column) -> tuple[bool, bool, bool, float]:
+    """As a label. Beside a class, a number is more often a model's score or a count of votes."""
+    rank, derived = column.rank(TARGET_NAMES), bool(NO_LABELS & set(name_parts(column.name)))
+    return derived, rank == math.inf, column.kind == "number", rank
 
 
 def _text(columns: list[_Column], width: int) -> _Column | None:
@@ -157,9 +166,10 @@ def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Colu
         words = [c.words for c in varied]
         alike = len(varied) == 2 and max(words) < ALIKE_TIMES * min(words)
         return (varied[0], varied[1]) if alike else (None, None)
+    texts = {c for c in prose if c.rank(TEXT_NAMES) < len(TEXT_NAMES)}
     for one, other in combinations(prose, 2):
         for first, second in ((one, other), (other, one)):
-            if _named_as_pair(first.name, second.name):
+            if _named_as_pair(first.name, second.name) and texts <= {first, second}:
                 return first, second
     return None, None
 
@@ -182,10 +192,12 @@ def _label(
 ) -> list[_Column]:
     """One that is named like a label, several columns of 0 and 1, or the only one there is."""
     likely = [c for c in labels if not NO_LABELS & set(name_parts(c.name))][:1]
+    named_marks = [c for c in marks if c in named]
+    if named_marks[1:] and likely and likely[0] in marks and kind in (None, "multi"):
+        return named_marks if len(name_parts(likely[0].name)) > 1 else likely
     if likely and likely[0] in named and not (likely[0] in marks and kind == "multi"):
-        # Beside other columns, a score is as likely to be a model's or a count of votes.
-        unclear = likely[0].rank(LABEL_NAMES) == math.inf and likely[0].kind == "number"
-        if not (unclear and any(c.kind == "class" and c in others for c in labels[1:])) or kind:
+        is_score = {"score", "similarity"} & set(name_parts(likely[0].name))
+        if kind or not (is_score and any(c.kind == "class" for c in labels[1:])):
             return likely
     mostly_marks = len(marks) >= FEWEST_MARK_COLUMNS and 2 * len(marks) > len(named + others)
     if marks[1:] and (kind == "multi" or (mostly_marks and not kind)):

@@ -4,8 +4,8 @@ from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.on_test_file import TestScoreRow
 from transformerbench.recommend.score_words import one_score
 from transformerbench.recommend.training_rows import ScoredConfiguration
-from transformerbench.reporting.wording import figure, percent
-from transformerbench.tasks.wording import WORDS, answer_words
+from transformerbench.reporting.wording import beside, figure, percent
+from transformerbench.tasks.wording import WORDS
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
 # The score that a sentence sets against the baseline's, where it is not the one that ranks.
@@ -20,7 +20,7 @@ def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
             f"{lead} {chosen.row.model} with the {chosen.serving.engine} engine, which runs "
             f"{figure(chosen.serving.rows_per_s)} rows a second."
         )
-    always, kind = f"always answering {answer_words(row.task, row.constant)}", row.label_kind
+    always, kind = f"always answering {_constant_words(row)}", row.label_kind
     if not row.learned:
         return (
             f"Do not deploy a {'model' if kind == 'number' else 'classifier'}: nothing was "
@@ -40,6 +40,12 @@ def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
         found = f"reaches {' and '.join(scores)} on {rows}"
         against = one_score(kind, compared, constant)
     return f"{lead} {_named(row)}, which {found}, against {against} for {always}."
+
+
+def _constant_words(row: ScoredConfiguration) -> str:
+    if not row.classes:
+        return beside(row.constant, row.constant_scores.rmse)
+    return "no label" if row.constant == [] else repr(row.task.named(row.constant))
 
 
 def _named(row: ScoredConfiguration) -> str:

@@ -80,6 +80,7 @@ def _environment(templates: Path, models: list[str]) -> Environment:
     )
     environment.filters |= {
         "figure": wording.figure,
+        "beside": wording.beside,
         "percent": wording.percent,
         "duration": wording.duration,
         "counted": wording.counted,

@@ -19,6 +19,12 @@ def figure(value: float | None) -> str:
     return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
 
 
+def beside(value: float, spread: float | None) -> str:
+    """To the digit at which `spread` has its third, so that 2015 and 2019 do not read alike."""
+    decimals = max(0, 2 - math.floor(math.log10(spread))) if spread else 2
+    return f"{value:,.{decimals}f}"
+
+
 def interval(low: float | None, high: float | None) -> str:
     """To follow a figure."""
     return "" if low is None else f" ({figure(low)} to {figure(high)})"

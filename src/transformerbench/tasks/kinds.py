@@ -1,8 +1,10 @@
 """The task of each `label_kind`, and the metric that ranks its models."""
 
+import json
 from collections.abc import Sequence
 
 from transformerbench.data.classes import LabelCounts
+from transformerbench.data.label_lists import rejoined
 from transformerbench.data.labels import names_in
 from transformerbench.data.reading import LabelKind
 from transformerbench.data.spellings import identity_among
@@ -37,6 +39,8 @@ def head_work(task: Task, paired: bool) -> int:
 
 def with_new_labels(task: Task, stored: Sequence[str]) -> tuple[Task, Values]:
     """The truth of another file's rows, and a task that also has the labels that only they have."""
+    if task.kind == "multi" and any("," in label or ";" in label for label in task.labels):
+        stored = [json.dumps(rejoined(json.loads(each), task.labels)) for each in stored]
     names = sorted({name for label in set(stored) for name in names_in(task.kind)(label)})
     identity = identity_among(task.labels)
     numbers = {identity(label): number for number, label in enumerate(task.labels)}

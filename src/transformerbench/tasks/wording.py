@@ -1,11 +1,10 @@
 """What each task's scores and methods are called, in the report, the model card and `predict`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transformerbench.data.reading import LabelKind
 from transformerbench.errors import Message
-from transformerbench.tasks.task import Task
 
 SCORE_NAMES: dict[str, Message] = {
     "accuracy": "accuracy",
@@ -46,7 +45,3 @@ def score_name(kind: LabelKind, metric: str) -> Message:
 def score_heading(kind: LabelKind, metric: str) -> Message:
     name = score_name(kind, metric)
     return name[0].upper() + name[1:]
-
-
-def answer_words(task: Task, value: Any) -> Message:
-    return f"{float(f'{value:.3g}'):,.10g}" if isinstance(value, float) else repr(task.named(value))
