@@ -52,7 +52,13 @@ def test_every_row_comes_out_in_order_with_its_own_cells(table, capsys):
     assert (len(rows), rows[4]["id"]) == (5, "'=1+1")
     assert float(rows[0]["confidence"]) == Runner("model").predict(["w1\nw1"])[0].confidence
     said = capsys.readouterr().out
-    for words in ("5 rows", "text: 2 rows", "0.7 in 1 row", "50.0% on 2 labelled", "1 cell got"):
+    for words in (
+        "5 rows",
+        "text: 2 rows",
+        "0.7 in 1 row",
+        "50.0% accuracy and macro F1 0.333 on 2 labelled",
+        "1 cell got",
+    ):
         assert words in said
 
 

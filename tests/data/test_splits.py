@@ -12,9 +12,9 @@ from transformerbench.data.tokens import Tokens, save_tokens
 from transformerbench.errors import UserError
 
 
-def split_folds(examples, *how):
+def split_folds(examples, *how, **more):
     strata = {i: "ab".index(label) for i, label in enumerate(examples.labels) if label}
-    return splitting.split_folds(examples, strata, *how)
+    return splitting.split_folds(examples, strata, *how, **more)
 
 
 SKEWED = Examples([f"text {i}" for i in range(100)], ["a"] * 60 + ["b"] * 30 + [None] * 10)

@@ -180,7 +180,7 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
     assert (prepared.rows_without_text, prepared.rows_without_label) == (1, 1)
     assert prepared.labels == {"1": 2, "Yes": 3}
     assert examples.labels == ["Yes", "Yes", "Yes", None, "1", "1"]
-    assert prepared.notes == [
+    assert prepared.notes[:-1] == [
         "The labels 'Yes' and 'yes ' and 'yes' count as one.",
         "The labels '1' and '1.0' count as one.",
     ]

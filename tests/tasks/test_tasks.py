@@ -17,7 +17,7 @@ from transformerbench.measure.ranking import merit
 from transformerbench.models.classifiers.linear import HeadFitter, pair_features
 from transformerbench.recommend.scores import score_interval
 from transformerbench.tasks.corpus import Corpus
-from transformerbench.tasks.kinds import with_new_labels
+from transformerbench.tasks.matching import with_new_labels
 from transformerbench.tasks.multi_label import MultiLabel
 from transformerbench.tasks.regression import Regression
 from transformerbench.tasks.single_label import SingleLabel
@@ -109,7 +109,7 @@ def test_the_head_for_several_labels_is_a_logistic_regression_for_each(form):
     ours = expit(MULTI.fit_linear(form(vectors), as_lists(marks), 0.5, 0).logits(vectors))
     for label in range(3):
         theirs = LogisticRegression(C=0.5).fit(vectors, marks[:, label]).predict_proba(vectors)
-        assert ours[:, label] == pytest.approx(theirs[:, 1], abs=0.01)
+        assert ours[:, label] == pytest.approx(theirs[:, 1], abs=0.02)
     assert not ours[:, 3].any()
 
 

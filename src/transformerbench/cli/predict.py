@@ -21,8 +21,8 @@ from transformerbench.cli.outputs import (
     write_table,
     write_vectors,
 )
-from transformerbench.data.examples import Text, parts
-from transformerbench.data.labels import LabelReader, Typed
+from transformerbench.data.examples import Text, Typed, parts
+from transformerbench.data.labels import LabelReader
 from transformerbench.data.preparing import row_positions, text_maker
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
@@ -37,7 +37,8 @@ from transformerbench.reporting.wording import counted, listing
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 from transformerbench.study.pins import config_folder
-from transformerbench.tasks.kinds import TASKS, with_new_labels
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.matching import with_new_labels
 
 if TYPE_CHECKING:
     from transformerbench.api import Runner

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from transformerbench.data.examples import Text, joined, parts
-from transformerbench.data.label_lists import as_key
 from transformerbench.data.label_numbers import as_number
 from transformerbench.data.reading import LabelKind
+from transformerbench.data.spellings import as_key
 from transformerbench.errors import Message, UserError
 
 Key = TypeVar("Key")

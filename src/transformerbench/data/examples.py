@@ -19,6 +19,8 @@ from transformerbench.pipeline.files import replacing
 
 Text = str | tuple[str, str]  # one text, or a pair
 Labels = list[str | None]
+# A label before it is read: a cell, the items of a file's own list, or several 0/1 cells.
+Typed = str | tuple[str, ...]
 Write = Callable[[Text | Labels | dict[str, Any]], object]
 PAIRS_NEEDED: Message = "This model takes pairs of texts, as in [(first, second)]."
 ROW_OVERHEAD = 10  # a tokenizer needs as much memory for a row as for this many characters
@@ -38,6 +40,16 @@ def sides(pairs: Sequence[Text]) -> tuple[list[str], list[str]]:
     if any(isinstance(pair, str) for pair in pairs):
         raise UserError(PAIRS_NEEDED)
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def names_in(kind: LabelKind) -> Callable[[str], list[str]]:
+    """Gives the classes that a stored label holds."""
+    read: dict[str, Callable[[str], list[str]]] = {
+        "class": lambda label: [label],
+        "multi": json.loads,
+        "number": lambda _: [],
+    }
+    return read[kind]
 
 
 def ending(groups: Labels, kind: LabelKind) -> dict[str, Any]:

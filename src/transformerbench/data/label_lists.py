@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from transformerbench.data.spellings import label_identity, plain_width, visible
+from transformerbench.data.spellings import as_key, label_identity, plain_width, visible
 from transformerbench.errors import UserError
 
 SEPARATORS = ("|", "\n", ";", ",", "、", "،")  # a label may hold any that come later
@@ -113,15 +113,6 @@ def marked_places(vector: Sequence[str]) -> list[str]:
     ]
 
 
-def rejoined(labels: list[str], known: Collection[str]) -> list[str]:
-    """A file that has no `;` splits `arts, crafts`, which the training file shows to be one."""
-    for whole in known:
-        pieces = [piece.strip() for piece in re.split("[,;]", whole)]
-        if pieces[1:] and set(pieces) <= set(labels) and not set(pieces) <= set(known):
-            labels = [whole, *(label for label in labels if label not in pieces)]
-    return labels
-
-
 def marked_labels(
     rows: Collection[Sequence[str]], columns: Sequence[str]
 ) -> dict[Sequence[str], list[str] | None]:
@@ -141,8 +132,3 @@ def marked_labels(
         else [column for column, mark in zip(columns, found, strict=True) if mark]
         for row, found in marks.items()
     }
-
-
-def as_key(labels: Collection[str]) -> str:
-    """The line of a study that leaves these labels out."""
-    return f"`unlabelled: {json.dumps([label[:60] for label in labels], ensure_ascii=False)}`"

@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from transformerbench.data.label_lists import as_key
-from transformerbench.data.spellings import NO_LABEL, plain_width, visible
+from transformerbench.data.spellings import NO_LABEL, as_key, plain_width, visible
 from transformerbench.errors import Message, UserError
 
 CURRENCY = re.compile(r"[$€£¥₹₽₱₩]")

@@ -6,16 +6,16 @@ Python writes it.
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from transformerbench.data.classes import label_trouble
+from transformerbench.data.examples import Typed
 from transformerbench.data.formats.grid import ListCell
 from transformerbench.data.label_lists import (
     are_vectors,
-    as_key,
     holds_lists,
     marked_labels,
     marked_places,
@@ -24,6 +24,7 @@ from transformerbench.data.label_lists import (
 from transformerbench.data.label_numbers import as_number, read_numbers
 from transformerbench.data.reading import LabelKind, ReadOptions
 from transformerbench.data.spellings import (
+    as_key,
     identity_among,
     label_identity,
     merge_spellings,
@@ -33,9 +34,6 @@ from transformerbench.data.spellings import (
 from transformerbench.data.table import SourceTable
 from transformerbench.data.values import composed
 from transformerbench.errors import Message, UserError, suggest
-
-# A cell, the items of a file's own list, or the cells of several 0/1 columns.
-Typed = str | tuple[str, ...]
 
 
 @dataclass
@@ -85,7 +83,7 @@ class LabelReader:
                 "The label column holds lists of labels, and each whole list counts as one class. "
                 "To predict each label by itself, set `label_kind: multi`."
             ]
-        elif self.positions and (trouble := label_trouble(rows)):
+        elif len(rows) > 1 and (trouble := label_trouble(rows)):
             notes = [f"The label column {trouble}"]
         return Meanings(dict(label_of.items()), [*notes, *self._marker_notes(rows)])
 
@@ -156,16 +154,6 @@ def likely_kind(rows: Mapping[str, int]) -> LabelKind:
 def could_be_numbers(classes: Collection[str]) -> bool:
     """As ratings could. Two classes gain nothing from it."""
     return len(classes) > 2 and all(as_number(label) is not None for label in classes)
-
-
-def names_in(kind: LabelKind) -> Callable[[str], list[str]]:
-    """Gives the classes that a stored label holds."""
-    read: dict[str, Callable[[str], list[str]]] = {
-        "class": lambda label: [label],
-        "multi": json.loads,
-        "number": lambda _: [],
-    }
-    return read[kind]
 
 
 def positive_class(typed: str, classes: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from transformerbench.data.classes import label_trouble
 from transformerbench.data.examples import (
     Examples,
     Labels,
@@ -63,6 +64,8 @@ def stream_examples(
     meanings = label_reader.meanings(uses)
     counts, labels = tally.finish(meanings.labels)
     notes = [*meanings.notes, *_notes(table, reading, tally.rows - sum(uses.values()))]
+    if reading.label and reading.kind == "class" and len(counts.labels) < 2:
+        notes.append(f"The label column {label_trouble(counts.labels)}")
     prepared = Prepared(
         **counts.model_dump(),
         rows_without_text=without_text + table.empty_records,

@@ -1,5 +1,6 @@
 """Which labels are one label, spelt in several ways, and which only look as if they were."""
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -129,3 +130,8 @@ def missing_markers(rows: Mapping[str, int]) -> list[str]:
         if not (usual and set(others) == {"0", "1"}):
             markers.add("-1")
     return [label for label in rows if label_identity(label) in markers]
+
+
+def as_key(labels: Collection[str]) -> str:
+    """The line of a study that leaves these labels out."""
+    return f"`unlabelled: {json.dumps([label[:60] for label in labels], ensure_ascii=False)}`"

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.classes import text_identity
-from transformerbench.data.examples import Labels
-from transformerbench.data.labels import Typed, names_in
+from transformerbench.data.examples import Labels, Typed, names_in
 from transformerbench.data.reading import LabelKind
 from transformerbench.data.records import Counts, NumberSpread
 

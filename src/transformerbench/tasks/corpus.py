@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from transformerbench.data.classes import LabelCounts, class_sizes
-from transformerbench.data.examples import Examples, Text
-from transformerbench.data.labels import names_in
+from transformerbench.data.examples import Examples, Text, names_in
 from transformerbench.data.splits import Split, split_folds, stratified_order
 from transformerbench.tasks.kinds import TASKS
 

@@ -1,17 +1,11 @@
 """The task of each `label_kind`, and the metric that ranks its models."""
 
-import json
-from collections.abc import Sequence
-
 from transformerbench.data.classes import LabelCounts
-from transformerbench.data.label_lists import rejoined
-from transformerbench.data.labels import names_in
 from transformerbench.data.reading import LabelKind
-from transformerbench.data.spellings import identity_among
 from transformerbench.tasks.multi_label import MultiLabel
 from transformerbench.tasks.regression import Regression
 from transformerbench.tasks.single_label import SingleLabel
-from transformerbench.tasks.task import Task, Values
+from transformerbench.tasks.task import Task
 
 TASKS: dict[LabelKind, type[Task]] = {t.kind: t for t in (SingleLabel, MultiLabel, Regression)}
 RANKED_AS = {"rmse": "r2"}
@@ -35,19 +29,3 @@ def head_work(task: Task, paired: bool) -> int:
     """What fitting a linear head costs, as the number of classes that would cost as much."""
     fits = THRESHOLD_FITS if task.has_thresholds else 1
     return max(FEWEST_OUTPUTS, task.outputs) * fits * (PAIR_BLOCKS if paired else 1)
-
-
-def with_new_labels(task: Task, stored: Sequence[str]) -> tuple[Task, Values]:
-    """The truth of another file's rows, and a task that also has the labels that only they have."""
-    if task.kind == "multi" and any("," in label or ";" in label for label in task.labels):
-        stored = [json.dumps(rejoined(json.loads(each), task.labels)) for each in stored]
-    names = sorted({name for label in set(stored) for name in names_in(task.kind)(label)})
-    identity = identity_among(task.labels)
-    numbers = {identity(label): number for number, label in enumerate(task.labels)}
-    labels, own = list(task.labels), {}
-    for name in names:
-        if name not in task.labels and identity(name) not in numbers:
-            numbers[identity(name)] = len(labels)
-            labels.append(name)
-        own[name] = task.labels.index(name) if name in task.labels else numbers[identity(name)]
-    return type(task)(labels), type(task)(labels, own).encode(stored)

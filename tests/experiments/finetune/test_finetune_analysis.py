@@ -51,7 +51,7 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
     assert (
         "is not shown to differ from the majority class baseline (macro F1 0.429)" in run.findings
     )
-    assert "predicted one class" in run.warnings
+    assert "gave every row the same answer" in run.warnings
     assert "(diverged)" in run.html
     assert not run.aggregated.tables["finetune_summary"].records()[0]["efficient"]
 

@@ -56,7 +56,7 @@ def test_a_time_limit_is_shared_by_the_folds_and_passes_over_slow_models():
         for rate in (60, 200, 600)
     ]
     screened = Screened(classes=[], rows=1000, labelled_rows=1000, models=models)
-    limits = (None, 50, 20, 1)  # their epochs take 83, 25 and 8 seconds
+    limits = (None, 50, 20, 1)  # their epochs take 75, 23 and 8 seconds
     assert [screened.finalist(1, limit).name for limit in limits] == ["60", "200", "600", "600"]
 
 
@@ -75,10 +75,11 @@ def test_class_weights_make_the_loss_the_mean_over_the_classes(here, models, mon
     rows = [(text, "ab"[i % 4 == 0]) for i, (text, _) in enumerate(labelled_rows(32))]
     seen, real = [], trainer.MetricsCallback.loss
 
-    def loss(self, logits, labels, **more):
+    def loss(self, objective, logits, rows, **more):
+        labels = objective._targets[rows]
         each = torch.nn.functional.cross_entropy(logits.detach(), labels, reduction="none")
         seen.append(float(each[labels == 0].mean() + each[labels == 1].mean()) / 2)
-        return real(self, logits, labels, **more)
+        return real(self, objective, logits, rows, **more)
 
     monkeypatch.setattr(trainer.MetricsCallback, "loss", loss)
     fold = train_here(job(models["bert"], rows, TRAINING), class_weights=True, epochs=2)

@@ -78,7 +78,7 @@ def test_a_weak_encoder_is_dropped_on_a_sample_but_the_quickest_stays(screen):
         ("weak", 300),
     ]
     # Two normal classes that lie four deviations apart can be told apart 97.7% of the time.
-    assert found["good"].accuracy == pytest.approx(0.977, abs=0.01)
+    assert found["good"].scores["accuracy"] == pytest.approx(0.977, abs=0.01)
     assert (found["good"].embed_seconds, found["weak"].embed_seconds) == pytest.approx((30, 3))
     assert found["good"].speed.rows_per_s == pytest.approx(ROWS / 30)
     assert len(screen.embedded) == 2 * ROWS + 300

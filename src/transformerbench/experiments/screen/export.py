@@ -32,7 +32,7 @@ from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
 from transformerbench.tasks.corpus import Corpus
-from transformerbench.tasks.kinds import with_new_labels
+from transformerbench.tasks.matching import with_new_labels
 from transformerbench.tasks.solvers import Array
 from transformerbench.tasks.task import varies
 

@@ -12,7 +12,7 @@ from transformerbench.pipeline.records import Outcome
 Method = Literal["tfidf", "frozen", "fine-tuned"]
 TFIDF = "TF-IDF"
 # A training step takes three times the arithmetic of a forward pass, and runs less efficiently.
-TRAINING_PASSES = {"packed": 5.0, "padded": 10.0}
+TRAINING_PASSES = {"packed": 4.5, "padded": 10.0}
 LEAST_ROW_SECONDS = 0.002  # a GPU waits for the host in each of its small steps
 
 
