@@ -127,7 +127,7 @@ def test_init_writes_a_study_that_passes_every_check(here, models):
 def test_init_explains_a_label_that_cannot_be_learnt_and_follows_the_language(here, capsys):
     rows = [(f"Ang mga bata ay naglalaro sa bahay bilang {i}", i / 7) for i in range(40)]
     save_table(here / "t.csv", rows)
-    main(["init", "t.csv", "--label", "label"])
+    main(["init", "t.csv", "--label", "label", "--label-kind", "class"])
     assert "continuous numbers" in capsys.readouterr().out
     study = load_study(STUDY_SCHEMA)
     assert study.finetune is None

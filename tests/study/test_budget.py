@@ -45,6 +45,7 @@ def test_pairs_are_fine_tuned_before_they_get_larger_encoders_or_more_folds():
     single, pairs = (share_minutes(30, workload(4000, 60, paired=on)) for on in (False, True))
     assert (single.finetune_minutes, single.holdout, pairs.holdout) == (None, False, True)
     assert 28 > pairs.finetune_minutes + pairs.screen_minutes > 4 * pairs.screen_minutes
+    assert share_minutes(30, workload(4000, 60, flops=90e9, paired=True)).finetune_minutes > 15
     assert not share_minutes(30, workload(4000, 60, flops=20e12, paired=True)).holdout
 
 

@@ -63,12 +63,16 @@ def merge_spellings(
     for label in sorted(typed, key=lambda label: -typed[label]):
         spellings[identity(label)].append(label)
     merged = [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]
-    notes: list[Message] = [f"The labels {same} count as one." for same in merged[:LISTED]]
-    if len(merged) > LISTED:
-        notes.append(f"{len(merged) - LISTED:,} more labels have several spellings.")
     label_of = {label: _name(same) for same in spellings.values() for label in same}
     rows = {label_of[same[0]]: sum(typed[label] for label in same) for same in spellings.values()}
-    return label_of, notes + _lookalike_notes(rows)
+    return label_of, [*_merge_notes(merged), *_lookalike_notes(rows)]
+
+
+def _merge_notes(merged: list[str]) -> Iterator[Message]:
+    for same in merged[:LISTED]:
+        yield f"The labels {same} count as one."
+    if merged[LISTED:]:
+        yield f"{len(merged) - LISTED:,} more labels have several spellings."
 
 
 def _name(spellings: list[str]) -> str:

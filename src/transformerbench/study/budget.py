@@ -43,6 +43,7 @@ TFIDF_SECONDS, TFIDF_CLASS_SECONDS = 5e-7, 5e-8  # of one fit, for each characte
 HEAD_SECONDS = 5e-6  # of one fit, for each row and class
 LEAST_SCREEN_SECONDS = 20
 TRAINING_PASSES, LEAST_TRAINING_PASSES = 17, 12  # that three and two epochs cost, with the probe
+ONE_EPOCH_PASSES = 7
 MOST_IDLE_SECONDS = 600  # rather than leave more unused, a short fine-tuning shortens the screen
 
 
@@ -228,7 +229,8 @@ def _for_pairs(
         (split, (SMALL, BASE), BASE, TRAINING_PASSES)
     ]
     plans += [(each, (SMALL,), SMALL, TRAINING_PASSES) for each in splits]
-    plans += [(splits[-1], (SMALL,), size, LEAST_TRAINING_PASSES) for size in (SMALL, TINY)]
+    # These estimates are rough. The measured speeds then choose the encoder and the epochs.
+    plans.append((splits[-1], (SMALL,), TINY, ONE_EPOCH_PASSES))
     for each, screened, size, passes in plans:
         screen = _screening_seconds(work, each, screened)
         if (needs := screen + _tuning(work, each, passes, size)) <= left:
