@@ -21,7 +21,8 @@ MEASURING = [*(step for step in OWNERS if step not in ("trace", "export")), "cei
 NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
     "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
-    "|majority class|commonest labels|mean value|least populated|tokens for |the study$|the study, and |the budget$|spilled into"
+    "|majority class|commonest labels|mean value|least populated"
+    "|tokens for |the study$|the study, and |the budget$|spilled into"
 )
 # These fetch, lock, store or watch, and no result depends on their version.
 PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "psutil", "pydantic"}
@@ -91,6 +92,7 @@ def same_digest(before, after):
         'fold.status, fold.reason = "failed", "TEXT"',
         'hint = "TEXT" if near else ""',
         'DIVERGED: Message = "TEXT"',
+        'def notes() -> Iterator[Message]:\n  yield "TEXT"',
         'def lacks(dtype) -> Message | None:\n  return "TEXT" if dtype == "tf32" else None',
     ],
 )

@@ -92,7 +92,7 @@ def usual_classes(sizes: Mapping[str, ClassSize], least: int = RARE_TEXTS) -> di
 
 def rare_notes(sizes: Mapping[str, ClassSize]) -> list[Message]:
     rare = rare_classes(sizes)
-    some = f" the first {LISTED} of" if rare[LISTED:] else ""
+    some: Message = f" the first {LISTED} of" if rare[LISTED:] else ""
     note: Message = (
         f"{len(rare):,} of the {len(sizes):,} labels have fewer than {RARE_TEXTS} distinct texts, "
         "which is too few to learn from, and lowers the macro F1. To leave"
@@ -130,9 +130,9 @@ def check_classes(sizes: Mapping[str, ClassSize], folds: int, max_rows: int | No
         fewest = min(sizes[label].distinct_texts for label in small)
         advice = "Check that `label` names a column of categories, or label more rows."
         if len(sizes) - len(small) >= 2:
-            advice += f" You can leave classes out, as in {as_key(small[:3])}."
+            advice = advice + f" You can leave classes out, as in {as_key(small[:3])}."
         if fewest >= 2:
-            advice += f" `folds: {fewest}` would also do."
+            advice = advice + f" `folds: {fewest}` would also do."
         raise UserError(
             f"{len(small)} of its {len(sizes)} classes, such as {small[0]!r}, have fewer distinct "
             f"texts than the {folds} folds. {advice}"

@@ -62,7 +62,8 @@ def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[
     }
     notes = list(_doubts({c: v for c, v in values.items() if v is not None}, commas, points))
     if missing:
-        notes.append(f"Rows with the label {' or '.join(map(repr, missing))} count as unlabelled.")
+        message = f"Rows with the label {' or '.join(map(repr, missing))} count as unlabelled."
+        notes.append(message)
     return values, notes
 
 

@@ -4,7 +4,7 @@ A message is text that is only shown to people:
 
 - the arguments of an exception, of `print`, of an assertion, and of a progress report;
 - text that is given to a name in `MESSAGE_NAMES`, such as an outcome's `reason`;
-- text that is given to a name, or returned by a function, whose type is `Message`.
+- text that is given to a name, or returned or yielded by a function, whose type is `Message`.
 
 Where a result stores a message, the values that it shows are still part of the digest.
 """
@@ -142,7 +142,7 @@ def without_messages(tree: ast.Module) -> tuple[ast.Module, list[str]]:
                 node.value = _blanked(value, kept)
         if isinstance(node, ast.FunctionDef) and node.returns and _is_message(node.returns):
             for inner in ast.walk(node):
-                if isinstance(inner, ast.Return) and inner.value:
+                if isinstance(inner, ast.Return | ast.Yield) and inner.value:
                     inner.value = _blanked(inner.value, kept)
     return tree, kept
 

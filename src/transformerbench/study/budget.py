@@ -254,5 +254,5 @@ def _tuning(
     work: Workload, split: _Split, each: int = TRAINING_PASSES, size: ModelSize = TINY
 ) -> float:
     """By default, the least in which fine-tuning is worth trying, on the smallest encoder."""
-    passes = 2 if split.holdout else split.folds
+    passes = 1 - 1 / split.folds if split.holdout else split.folds  # a hold-out's model is kept
     return _starting(work, split) + passes * each * work.pass_seconds(split.rows, size)

@@ -46,6 +46,7 @@ def test_small_models_get_higher_rates_and_small_files_more_epochs():
 def test_a_time_limit_is_shared_by_the_folds_and_passes_over_slow_models():
     section = FinetuneSection(from_screen=1, minutes=6, folds=3)
     assert section.most_seconds == 120  # three folds of two thirds, and once all rows
+    assert FinetuneSection(from_screen=1, minutes=6, folds=3, holdout=True).most_seconds == 540
     pin = ModelPin(repository="x", folder=None, revision="r", random_weights=False)
     models = [
         ScreenedModel(

@@ -218,6 +218,9 @@ def test_the_best_encoder_is_fine_tuned_from_its_head_and_timed(tmp_path, models
     assert "Fine-tuning bert gives" in answer_of(project)["claims"]["Train"]["text"]
     assert accuracy_of_predict(project)[0] == float(project.table("test_scores")[0]["accuracy"])
     tuned = project.folder / project.table("saved")[0]["folder"]
+    (kept,) = project.results.glob("runs/*/finetune/*.model/model.safetensors")
+    assert (tuned / kept.name).read_bytes() == kept.read_bytes()  # it is not trained again
+    assert project.table("saved")[0]["train_rows"] == fold["train_rows"] == "240"
     theirs = SentenceTransformer(str(tuned), device="cpu").encode(TEXTS)
     assert theirs == pytest.approx(Runner(tuned, task="embeddings")(TEXTS), abs=1e-3)
     assert np.mean(theirs.argmax(1) == [label == "short" for _, label in TEST]) > 0.8

@@ -76,6 +76,11 @@ class FoldJob(StepSettings):
     # What all its epochs may take, were each of them over the rows of all folds.
     most_seconds: float | None = None
 
+    @property
+    def keeps_weights(self) -> bool:
+        """Where time is short, a hold-out split's model is saved, and not trained once more."""
+        return bool(self.holdout and self.most_seconds and self.processes == 1)
+
 
 class Published(Settings):
     name: Text
@@ -156,11 +161,12 @@ class FinetuneSection(ClassifierSection, FinalistSection):
 
     @property
     def most_seconds(self) -> float | None:
-        """As in `FoldJob`. Each configuration trains on its folds, and the best on all rows."""
+        """As in `FoldJob`. Each configuration trains on its folds, and the best may train again."""
         if not self.minutes:
             return None
         configurations = (self.from_screen or 1) * self.cells() / self._trained_folds
-        passes = configurations * self._trained_folds * (self.folds - 1) / self.folds + 1
+        passes = configurations * self._trained_folds * (self.folds - 1) / self.folds
+        passes += not (self.holdout and self._parallel_configs() == [ALONE])
         return 60 * self.minutes / passes
 
     @property

@@ -14,6 +14,7 @@ HIGHEST_RATE = 5e-4
 # A new head must be learnt first, which a head from the linear probe has been.
 ENOUGH_STEPS = {"new": 600, "probe": 300}
 MOST_EPOCHS = 10
+SPARE_EPOCHS = 4  # where a time limit leaves room for more than the rule asks
 
 
 def learning_rate(size: ModelSize) -> float:
@@ -38,5 +39,5 @@ def choose_hyperparameters(
     count = epochs(settings, rows)
     if model.finalist and (seconds := settings["most_seconds"]):
         affordable = seconds / screened_model(model.finalist).epoch_seconds(rows) - PROBE_EPOCHS
-        count = max(1, min(int(affordable), max(count, 2 * FEWEST_EPOCHS)))
+        count = max(1, min(int(affordable), max(count, SPARE_EPOCHS)))
     return {"learning_rate": learning_rate(size_of(model)), "epochs": count}

@@ -8,6 +8,7 @@ from transformerbench.experiments.finetune.config import (
     LEAST_EPOCHS,
     PROBE_EPOCHS,
     FinetuneSection,
+    FoldJob,
     StepSettings,
 )
 from transformerbench.experiments.finetune.hyperparameters import epochs
@@ -38,7 +39,12 @@ def _training_seconds(fold: Job, max_rows: int | None) -> float:
 
 def _fold_cost(job: Job) -> Cost:
     seconds = _training_seconds(job, job.spec.settings["max_rows"])
-    return model_cost(job, 1, seconds, trains=True, processes=job.spec.settings["processes"])
+    cost = model_cost(job, 1, seconds, trains=True, processes=job.spec.settings["processes"])
+    return cost._replace(disk_bytes=4 * model_size(job).parameters) if _keeps_weights(job) else cost
+
+
+def _keeps_weights(fold: Job) -> bool:
+    return FoldJob.model_construct(**fold.spec.settings).keeps_weights
 
 
 def _choosing_cost(job: Job) -> Cost:
@@ -51,7 +57,8 @@ def _folds_of(job: Job) -> list[Job]:
 
 
 def _saving_cost(job: Job) -> Cost:
-    seconds = max(_training_seconds(fold, None) for fold in _folds_of(job))
+    again = (fold for fold in _folds_of(job) if not _keeps_weights(fold))
+    seconds = max((_training_seconds(fold, None) for fold in again), default=0)
     cost = model_cost(job, 1, seconds, trains=True)
     return cost._replace(disk_bytes=4 * model_size(job).parameters)
 

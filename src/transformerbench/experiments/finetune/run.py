@@ -6,6 +6,7 @@ from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.experiments.finetune.training import Training, checkpoint_folder, plan_fold
 from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
 from transformerbench.measure.worker import KilledForMemoryError, Workers
+from transformerbench.pipeline.files import MODEL
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
@@ -32,6 +33,8 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
         chosen = spec.inputs.get("choice")
         engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
         fold, training = plan_fold(spec, spec.settings | engine, checkpoints)
+        if training.settings.keeps_weights:
+            training = training._replace(keep_in=spec.record.with_suffix(MODEL))
         with worker_context(spec, progress) as context:
             fold.other_gpu_processes = context.other_gpu_processes
             workers = Workers(WORKER, context.target.device)

@@ -1,7 +1,9 @@
 """Fine-tuning the configuration that `winner` chose on all labelled rows, to keep."""
 
+import shutil
+
 from transformerbench.experiments.finetune.config import FoldJob
-from transformerbench.experiments.finetune.records import Saved
+from transformerbench.experiments.finetune.records import Fold, Saved
 from transformerbench.experiments.finetune.training import (
     Labelled,
     Training,
@@ -13,9 +15,10 @@ from transformerbench.experiments.finetune.training import (
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
 from transformerbench.models.classifiers.records import Decision
-from transformerbench.pipeline.files import MODEL
+from transformerbench.pipeline.files import MODEL, put_model
 from transformerbench.pipeline.finalists import looked_up
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
 from transformerbench.tasks.corpus import Corpus
 
@@ -34,8 +37,17 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
     best = next(entry for entry in awaited_folds(spec) if entry.record == wanted)
     settings, rows = FoldJob.model_validate(settings_to_repeat(best)), corpus.labelled
     if settings.most_seconds:  # the time allows only for the rows of the folds
-        rows = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[0].rows
+        split = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[0]
+        rows = split.train if settings.keeps_weights else split.rows
     saved.engine, saved.fold_record, saved.train_rows = settings.engine, best.record, len(rows)
+    saved.folder, kept = spec.record.with_suffix(MODEL), best.record.with_suffix(MODEL)
+    if settings.keeps_weights and kept.exists():
+        fold = read_record(best.record, Fold).result
+        saved.thresholds, saved.course = fold.thresholds, fold.course
+        with checkpoint_folder(spec) as scratch:
+            shutil.copytree(kept, scratch / "model", dirs_exist_ok=True)
+            put_model(scratch / "model", saved.folder)
+        return saved
     tokens, pin = spec.inputs[f"tokens for {best.model}"], spec.candidates[str(best.model)]
     job = spec.model_copy(update={"model": looked_up(pin), "inputs": {"tokens": tokens}})
     with checkpoint_folder(spec) as checkpoints, worker_context(job, progress) as context:
@@ -43,7 +55,6 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
         own = checkpoints / best.record.stem
         train = labelled(corpus, tokens, rows)
         training = Training(settings, corpus.task, train, Labelled([], [], []), own)
-        saved.folder = spec.record.with_suffix(MODEL)
         done: Saved = Workers(WORKER, context.target.device).call(
             "train_and_save", context, training, saved, progress
         )

@@ -25,18 +25,21 @@ def train_and_save(
         if not all(parameter.isfinite().all() for parameter in engine.parameters()):
             saved.status, saved.reason = "failed", DIVERGED
             return saved
-        tokenizer, scratch = (
-            open_tokenizer(context, training.settings),
-            training.checkpoints / "model",
-        )
-        limit = tokenizer.limit_with(training.settings.max_length)
-        if isinstance(engine, PooledEngine):
-            head = engine.head.state_dict()
-            save_with_head(scratch, engine.model, tokenizer, engine.projection, head, limit)
-        else:
-            _save_classifier(scratch, engine, tokenizer.tokenizer, training.task, limit)
-        put_model(scratch, saved.folder)
+        write_model(context, training, engine, saved.folder)
     return saved
+
+
+def write_model(
+    context: WorkerContext, training: Training, engine: TrainingEngine, folder: Path
+) -> None:
+    tokenizer, scratch = open_tokenizer(context, training.settings), training.checkpoints / "model"
+    limit = tokenizer.limit_with(training.settings.max_length)
+    if isinstance(engine, PooledEngine):
+        head = engine.head.state_dict()
+        save_with_head(scratch, engine.model, tokenizer, engine.projection, head, limit)
+    else:
+        _save_classifier(scratch, engine, tokenizer.tokenizer, training.task, limit)
+    put_model(scratch, folder)
 
 
 def _save_classifier(

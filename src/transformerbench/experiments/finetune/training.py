@@ -64,6 +64,7 @@ class Training(NamedTuple):
     train: Labelled
     held_out: Labelled
     checkpoints: Path
+    keep_in: Path | None = None  # the folder for the weights of a fold that keeps them
 
 
 def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled:

@@ -5,6 +5,7 @@ from functools import partial
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.finetune.config import StepSettings
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
+from transformerbench.experiments.finetune.save_worker import write_model
 from transformerbench.experiments.finetune.trainer import (
     DIVERGED,
     open_classifier,
@@ -69,11 +70,13 @@ def train_fold(context: WorkerContext, training: Training, fold: Fold, progress:
 
 def score_fold(context: WorkerContext, training: Training, fold: Fold, progress: Progress) -> Fold:
     """Raises what `train_fold` records, since a process of several must not end quietly."""
-    _, logits = train(context, training, fold, progress)
+    engine, logits = train(context, training, fold, progress)
     if logits is not None and logits.isfinite().all():
         fold.predicted, fold.confidence = training.task.decode(logits.numpy(), fold.thresholds)
         assert fold.course
         fold.loss = fold.course.held_out_losses[-1]
+        if training.keep_in:
+            write_model(context, training, engine, training.keep_in)
     else:
         fold.status, fold.reason = "failed", DIVERGED
     return fold

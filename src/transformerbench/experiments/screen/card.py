@@ -168,7 +168,7 @@ def _scores(result: Exported, winner: Winner, saved: SavedClassifier) -> str:
         scored_on = f"{len(test.truth):,} rows of the test file{overlap}"
         lines.append(line(scored_on, f"{result.train_rows:,} rows (this model)", scores))
     else:
-        lines += ["", "The folds' models were scored, and not this one: there was no test file."]
+        lines += ["", "There was no test file, so no score is independent of the choice of model."]
     return "\n".join(lines)
 
 

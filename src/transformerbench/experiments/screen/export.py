@@ -101,7 +101,8 @@ def _write_model(
             why = trained.reason or "its folder has been moved"
             raise UserError(f"The fine-tuned model is not there: {why}. Use --forcerun save.")
         shutil.copytree(trained.folder, folder)
-        return rows if trained.train_rows == len(rows) else sample, trained.thresholds
+        used = next(each for each in (rows, sample, split.train) if len(each) == trained.train_rows)
+        return used, trained.thresholds
     screened = read_record(spec.inputs["screen"], Screened).result
     model = next(each for each in screened.models if each.name == winner.model)
     assert model.vectors
