@@ -1,6 +1,7 @@
 """`predict`: every input row comes out, in order, with what the model says of it."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from transformerbench.cli import predict as predicting
 from transformerbench.cli.main import main
 from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.tasks.multi_label import MultiLabel
 from transformerbench.tasks.single_label import SingleLabel
 
 
@@ -126,3 +128,25 @@ def test_a_wrong_command_gets_a_message_and_leaves_an_earlier_output_alone(
     with pytest.raises(SystemExit, match=message):
         main(["predict", *arguments])
     assert (out.read_text(), list(table.parent.glob(".*"))) == ("Earlier.", [])
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_several_labels_come_out_as_a_list(here, ending, capsys):
+    texts, task = ["w1 w2", "w1", "w2", "w3"], MultiLabel(["=é", "b, c"])
+    model, thresholds = Tfidf.fit(texts * 20, [[0, 1], [0], [1], []] * 20, task, False)
+    model.save(here / "model")
+    saved = SavedClassifier(
+        method="tfidf", label_kind="multi", labels=task.labels, label_thresholds=thresholds
+    )
+    (here / "model" / SETTINGS_FILE).write_text(
+        saved.model_copy(update={"columns": Columns(text=["text"])}).model_dump_json()
+    )
+    table = save_table(here / "t.csv", zip(texts, ["=É; b, c", "=é", "=é", "[]"], strict=True))
+    rows = predicted(table, "--label", "label", out=f"out.{ending}")
+    if ending == "csv":
+        found = [json.loads(row["predicted"]) for row in rows]
+    else:
+        read = pd.read_parquet if ending == "parquet" else partial(pd.read_json, lines=True)
+        found = list(map(list, read(f"out.{ending}")["predicted"]))
+    assert found == [["=é", "b, c"], ["=é"], ["b, c"], []]
+    assert "macro F1 0.733, micro F1 0.750 and 75.0% exact match" in capsys.readouterr().out

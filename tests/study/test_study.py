@@ -184,3 +184,21 @@ def test_a_hub_pin_moves_only_on_request(monkeypatch):
     assert commit("org/name") == "aaa"
     Path("results/study.lock.json").unlink()
     assert commit("org/name") == "bbb"
+
+
+@pytest.mark.parametrize(
+    ("keys", "more", "message"),
+    [
+        ({"label": ["a", "b"], "label_kind": "number"}, {}, "takes one column"),
+        ({"label_kind": "multi", "positive": "x"}, {}, "`positive` is for two classes"),
+        ({}, {"metric": "spearman"}, "has the score 'spearman'"),
+        ({}, {"requirements": {"max_rmse": 1}}, "max_rmse: no dataset"),
+        ({"label_kind": "number"}, {}, "the label 'no' is not a number"),
+    ],
+)
+def test_keys_that_do_not_suit_the_kind_of_label_are_refused(here, models, keys, more, message):
+    save_table(here / "t.csv", labelled_rows(20))
+    dataset = {"path": "t.csv", "text": "text", "label": "label"} | keys
+    given = {"models": [str(models["bert"])], "datasets": [dataset], "screen": {}} | more
+    with pytest.raises((UserError, ValueError), match=message):
+        resolve(STUDY_SCHEMA.model_validate(given))

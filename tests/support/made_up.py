@@ -46,6 +46,7 @@ CACHING_ENVIRONMENT = partial(jinja2.Environment, bytecode_cache=CompiledTemplat
 class Run:
     def __init__(self):
         self.entries, self.machine, self.study = [], MACHINE, {}
+        self.metrics = {}
         self.named, self.name, self.node, self.torch = {}, None, MACHINE, "1"
 
     def on(self, name, node=MACHINE):
@@ -145,6 +146,7 @@ class Run:
             named=self.named,
             models=notes,
             synthetic_datasets=[],
+            metrics=self.metrics,
             whole_gpu_peaks=whole_gpu_peaks,
             entries=self.entries,
         )

@@ -118,7 +118,7 @@ def assert_handed_over(project, kind, method, monkeypatch, capsys):
         pytest.param("keywords", "tfidf", marks=pytest.mark.slow),
         ("number", "frozen"),
         ("pairs", "frozen"),
-        ("similarity", "tfidf"),
+        pytest.param("similarity", "tfidf", marks=pytest.mark.slow),
     ],
 )
 def test_a_linear_model_is_handed_over(tmp_path, models, kind, method, monkeypatch, capsys):
@@ -147,7 +147,7 @@ def test_a_linear_model_is_handed_over(tmp_path, models, kind, method, monkeypat
     ("kind", "settings"),
     [
         ("multi", {"head": "new"}),
-        ("number", {"head": "probe"}),
+        pytest.param("number", {"head": "probe"}, marks=pytest.mark.slow),
         pytest.param("multi", {"head": "probe", "engines": ["sorted"]}, marks=pytest.mark.slow),
         pytest.param("number", {"head": "new", "engines": ["padded"]}, marks=pytest.mark.slow),
         pytest.param("pairs", {"head": "new", "epochs": [12]}, marks=pytest.mark.slow),

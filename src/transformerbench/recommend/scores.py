@@ -152,7 +152,8 @@ def baseline_rows(manifest: Manifest) -> list[BaselineRow]:
     rows = []
     for entry, shared, job in job_results(manifest, "floors", Baselines):
         if not job:
-            rows.append(BaselineRow.of(shared))
+            kind, metric = manifest.label_kind(entry.dataset), entry.settings.get("metric", "")
+            rows.append(BaselineRow.of(shared, label_kind=kind, metric=metric))
             continue
         for name, folds in job.folds.items():
             scores = pool_linear(folds, job.classes, manifest, entry.dataset)

@@ -23,7 +23,8 @@ DIGITS = 6  # of a threshold
 
 class MultiLabel(Task):
     kind, problem_type, baseline = "multi", "multi_label_classification", "commonest labels"
-    metrics = shown = ("f1", "f1_micro", "accuracy")
+    metrics = ("f1", "f1_micro")  # not the exact match, since the thresholds are tuned for F1
+    shown = (*metrics, "accuracy")
     has_thresholds = True
 
     def encode(self, stored: Sequence[str]) -> list[Any]:

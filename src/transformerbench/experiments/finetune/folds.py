@@ -173,6 +173,7 @@ def _configuration_row(folds: list[FoldRow], manifest: Manifest) -> Configuratio
     )
     # A score without the folds that went wrong would flatter the configuration.
     if bad := next((fold for fold in folds if fold.status != "ok"), None):
+        row.label_kind, row.metric = first.label_kind, manifest.metrics.get(str(row.dataset), "")
         row.status, row.reason = bad.status, f"fold {bad.fold}: {bad.reason}"
         return row
     pooled = pool(only(ScoredFold, folds), manifest, first.dataset)
