@@ -1,5 +1,7 @@
 """How `init` shares its minutes, and the keys of a study that looks for a classifier."""
 
+from dataclasses import replace
+
 import pytest
 from pydantic import ValidationError
 
@@ -46,6 +48,8 @@ def test_pairs_are_fine_tuned_before_they_get_larger_encoders_or_more_folds():
     assert (single.finetune_minutes, single.holdout, pairs.holdout) == (None, False, True)
     assert 28 > pairs.finetune_minutes + pairs.screen_minutes > 4 * pairs.screen_minutes
     assert share_minutes(30, workload(4000, 60, flops=90e9, paired=True)).finetune_minutes > 15
+    scored = replace(workload(4000, 60, paired=True), labels=LabelCounts("number", 4000, 50, {}))
+    assert share_minutes(30, scored).screen_minutes > 3 * pairs.screen_minutes
     assert not share_minutes(30, workload(4000, 60, flops=20e12, paired=True)).holdout
 
 

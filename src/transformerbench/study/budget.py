@@ -61,6 +61,11 @@ class Workload:
         return self.labels.rows
 
     @property
+    def tunes_first(self) -> bool:
+        """On pairs, but not for a score: sentence encoders are trained to score similarity."""
+        return self.paired and self.labels.kind != "number"
+
+    @property
     def rarest_rows(self) -> int:
         """Of a class, leaving out those that are too rare to learn. A number has none."""
         return min(
@@ -137,7 +142,7 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
     screen = with_test * _screening_seconds(work, split, (SMALL, BASE))
     needs = screen + _tuning(work, fewer)
     tuned = next((each for each in (split, fewer) if screen + _tuning(work, each) <= left), None)
-    if work.paired:
+    if work.tunes_first:
         tuned, screen, needs = _for_pairs(work, split, fewer, left)
     elif not tuned and left - screen > MOST_IDLE_SECONDS:
         rest = left - _tuning(work, fewer, LEAST_TRAINING_PASSES)
@@ -145,7 +150,7 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
             tuned, screen = fewer, min(screen, rest)
     finetune = None
     if tuned:
-        split, size = tuned, SMALL if work.paired else TINY
+        split, size = tuned, SMALL if work.tunes_first else TINY
         explains = screen + _tuning(work, split, size=size) + EXPLAINING_SECONDS <= left
         finetune = left - screen - explains * EXPLAINING_SECONDS - _starting(work, split)
         finetune /= 1 + work.test_rows / rows / TRAINING_PASSES
