@@ -84,6 +84,7 @@ def trade_off(
         axes.plot(*at, "o", color=colour, markerfacecolor=colour if row.efficient else "white")
         if row.efficient or len(scored) <= MOST_NUMBERED:
             axes.annotate(str(row.configuration), at, xytext=(5, 2), textcoords="offset points")
+    baselines = [row for row in baselines if row.scores[metric] is not None]
     for baseline, style in zip(baselines, (":", "--"), strict=False):
         axes.axhline(
             baseline.score_by(metric), color=INK, linestyle=style, lw=0.9, label=baseline.floor
