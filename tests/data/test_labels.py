@@ -141,8 +141,20 @@ def test_every_way_to_write_a_list_gives_the_same_labels(read, cells):
 
 
 def test_a_comma_can_be_part_of_a_label(read, here):
-    cells = ["arts, crafts; music", "music; film", "film, music", "sport (indoor; outdoor)"]
-    expected = [["arts, crafts", "music"], ["film", "music"], ["film", "music"], cells[3:]]
+    cells = [
+        "arts, crafts; music",
+        "music; film",
+        "film / music",
+        "film, music",
+        "sport (indoor; outdoor)",
+    ]
+    expected = [
+        ["arts, crafts", "music"],
+        ["film", "music"],
+        ["film", "music"],
+        ["film", "music"],
+        cells[4:],
+    ]
     assert read(cells, label_kind="multi")[0] == expected
     frame = pd.DataFrame({"text": ["x", "y", "z"], "label": [["arts, crafts"], [], None]})
     frame.to_parquet(here / "t.parquet")
@@ -169,6 +181,7 @@ def test_a_vector_of_marks_names_its_labels_by_place(read, cells):
     [
         ([("1", "1"), ("0", "1.0"), ("0", "0"), ("", "")], None),
         ([("TRUE", "yes"), ("false", "Yes"), ("false", "no"), ("-1", "-1")], None),
+        ([("WAHR", "ja"), ("FALSCH", "Ja"), ("FALSCH", "nein"), ("", "")], None),
         ([("x", "X"), ("", "x"), ("", ""), ("", "")], "[]"),
     ],
 )

@@ -55,5 +55,5 @@ def about_labels(given: ReadOptions, prepared: Prepared) -> Iterator[str]:
 
 def with_hint(notes: Sequence[str]) -> list[str]:
     """Notes name a study's keys, which a command takes as options."""
-    hint = "Give such a key as an option here, as in --no-header or --unlabelled=NA."
+    hint = "The keys in backticks above are options here, such as --no-header or --unlabelled=NA."
     return [*notes, hint] if any("`" in note for note in notes) else list(notes)

@@ -157,7 +157,13 @@ def _test_rows(dataset: DatasetSettings, why_no_label: str) -> int:
         return 0
     if not dataset.label:
         raise UserError(f"--test scores a classifier. {why_no_label}")
-    test = pin_table(table, ".", None)
+    try:
+        test = pin_table(table, ".", None)
+    except UserError as error:
+        raise UserError(
+            f"--test: {error} If it is laid out in another way, leave --test out, and add it to "
+            f"{DEFAULT_STUDY} as in `test: {{path: test.csv, label: tags}}`."
+        ) from None
     try:
         check_test_file(pin_table(dataset, ".", None), test)
     except UserError as error:
@@ -178,6 +184,9 @@ def _about_columns(keys: Mapping[str, Any], prepared: Prepared) -> Iterator[str]
         yield f"  paired with: {keys['text_pair']!r}"
     if "label" in keys:
         yield f"  label: {keys['label']!r}, with {columns.labels_in_words(prepared)}"
+    if prepared.label_kind == "multi":
+        ranked = sorted(prepared.labels.items(), key=lambda item: item[1])[: columns.LISTED]
+        yield f"  the rarest: {', '.join(f'{label!r} {rows:,}' for label, rows in ranked)}"
 
 
 def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:

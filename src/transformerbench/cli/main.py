@@ -281,7 +281,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.stdout.flush()
         except OSError:
             _discard_output()
-        sys.exit(printable(str(error)))
+        has_options = given.command in ("init", "inspect") and "`unlabelled:" in str(error)
+        sys.exit(printable(str(error)) + " Here that is --unlabelled=VALUE." * has_options)
 
 
 def _discard_output() -> None:

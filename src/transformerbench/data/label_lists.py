@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from transformerbench.data.spellings import as_key, label_identity, plain_width, visible
+from transformerbench.data.spellings import ANSWERS, as_key, label_identity, plain_width, visible
 from transformerbench.errors import UserError
 
 SEPARATORS = ("|", "\n", ";", ",", "、", "،")  # a label may hold any that come later
@@ -19,8 +19,8 @@ THOUSANDS = re.compile(r"\W*\d{1,3}([.,]\d{3})+([.,]\d+)?\W*")
 MOST_LABELS = 1000  # of a column that is taken for lists without being told
 LEAST_LIST_SHARE, LEAST_LIST_ROWS = 0.01, 3  # fewer are slips
 KNOWN_SHARE = 0.8
-MARKS = dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True)
-MARKS |= dict.fromkeys(("0", "false", "no", "n"), False)
+MARKS = dict.fromkeys(("1", "y", "x", "✓", "✔"), True) | dict.fromkeys(("0", "n"), False)
+MARKS |= {word: mark == "1" for word, mark in ANSWERS.items()}
 
 
 def _literal(cell: str) -> list[str] | None:
@@ -63,7 +63,7 @@ def split_lists(cells: Collection[str], on_spaces: bool = True) -> dict[str, lis
     plain = [cell for cell in cells if literals[cell] is None]
     used = [s for s in SEPARATORS if any(s in plain_width(cell.strip()) for cell in plain)]
     lists = {cell: _pieces(cell, used[0]) if used else [cell] for cell in plain}
-    for separator in used[1:] if used else [" "] * on_spaces:
+    for separator in [*used[1:], "/"] if used else [" "] * on_spaces:
         known = {label_identity(label) for labels in lists.values() for label in labels}
         for cell, labels in lists.items():
             lists[cell] = []
@@ -123,7 +123,8 @@ def marked_labels(
             if mark is None and visible(cell):
                 raise UserError(
                     f"the label column {column!r} holds {cell[:40]!r}, which is neither 0 nor 1. "
-                    f"If that means no label, set {as_key([cell])}."
+                    "Write 0 and 1, true and false, or yes and no. Only if it means that nobody "
+                    f"has labelled the row, set {as_key([cell])}."
                 )
     has_zeros = any(False in found for found in marks.values())
     return {

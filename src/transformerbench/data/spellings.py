@@ -19,9 +19,12 @@ OTHER_WIDTH = re.compile(r"[\uff00-\uffef]+")
 # Three digits after a comma may be thousands.
 DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d{1,2})$")
 WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
-TRUTHS = {"true": "1", "false": "0"}
-ANSWERS = TRUTHS | {"yes": "1", "no": "0"}
-NO_LABEL = {"-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unlabelled", "unlabeled"}
+# As Excel writes them in its commonest languages.
+TRUTHS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), "1")
+TRUTHS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), "0")
+ANSWERS = TRUTHS | dict.fromkeys(("yes", "ja", "oui", "sí", "si", "sim"), "1")
+ANSWERS |= dict.fromkeys(("no", "nein", "non", "não", "nee"), "0")
+NO_LABEL = {"-", "?", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "null", "unlabelled", "unlabeled"}
 LISTED = 5
 MOST_COMPARED = 1000  # labels, since each is compared with each
 RARER_TIMES = 4  # a typing error is at least so much rarer than the right spelling

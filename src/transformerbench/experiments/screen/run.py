@@ -67,7 +67,8 @@ class _Embedder:
         shares = [each.result.rows / len(each.problem.order) for each in self.candidates]
         done = sum(size * share for size, share in zip(sizes, shares, strict=True)) / sum(sizes)
         spent = 1 - self.seconds_left() / self._seconds if math.isfinite(self._seconds) else 0
-        return min(0.99, max(done, spent))
+        fraction = max(done, spent)  # a tiny one would foretell days
+        return min(0.99, fraction) if fraction >= 0.01 else 0
 
 
 def screen(spec: Spec, progress: Progress) -> Screened:
