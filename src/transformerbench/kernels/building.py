@@ -79,9 +79,11 @@ def flags_here() -> list[str]:
     return [*FLAGS, "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
 
 
-def build(command: Sequence[str], flags: Sequence[str], library: Path) -> None:
-    files = [str(path) for path in sources() if path.suffix == ".c"]
-    whole = [*command, *flags, "-shared", "-fPIC", *files, "-lm", "-o", str(library)]
+def build(
+    command: Sequence[str], flags: Sequence[str], library: Path, files: Sequence[Path] = ()
+) -> None:
+    compiled = [str(path) for path in files or sources() if path.suffix == ".c"]
+    whole = [*command, *flags, "-shared", "-fPIC", *compiled, "-lm", "-o", str(library)]
     done = subprocess.run(whole, capture_output=True, text=True, check=False)
     if done.returncode:
         raise BuildError(done.stderr)

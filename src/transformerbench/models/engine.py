@@ -19,6 +19,7 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.models.lengths import longest_batched, restoring
 from transformerbench.models.pooled import Pooled, classifies, padded_inputs
+from transformerbench.models.tokenizing import Tokenizer
 
 
 @contextmanager
@@ -33,6 +34,18 @@ def precision(dtype: str) -> Iterator[None]:
         matmul.fp32_precision = before
 
 
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if changed := count not in (None, before):
+        torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        if changed:
+            torch.set_num_threads(before)
+
+
 @dataclass(frozen=True)
 class Options:
     dtype: str = "fp32"
@@ -42,6 +55,7 @@ class Options:
     cache: Path | None = None  # a folder in which an export can be kept for this model
     pooling: tuple[str, ...] = ("mean",)
     projection: torch.nn.Module | None = None  # follows the pooling, on the model's device
+    tokenizer: Tokenizer | None = None  # for the texts on which `native` calibrates int8
 
 
 class Engine(ABC):
@@ -54,16 +68,16 @@ class Engine(ABC):
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
         batches = self.batches([len(row) for row in rows])
         batches = [part for batch in batches for part in self._alike(batch, rows)]
-        outputs, done = torch.empty(0), 0
-        with self._running():
+        options, outputs, done = self.options, torch.empty(0), 0
+        with using_threads(options.threads), torch.inference_mode(), precision(options.dtype):
             for output in self._each([[rows[i] for i in batch] for batch in batches]):
                 if not done:  # many small outputs that are kept would fragment the heap
                     outputs = output.new_empty(len(rows), output.shape[1], dtype=torch.float32)
                 outputs[done : done + len(output)] = output
                 done += len(output)
                 tick(len(output))
-            if self.options.projection:
-                outputs = self.options.projection(outputs.to(self.model.device))
+            if options.projection:
+                outputs = options.projection(outputs.to(self.model.device))
         order = torch.tensor([index for batch in batches for index in batch])
         return outputs.cpu()[order.argsort()]  # the only wait for the device
 
@@ -104,18 +118,6 @@ class Engine(ABC):
         rest = [index for index, length in enumerate(lengths) if not self.runs_alone(length)]
         groups = self.group([lengths[index] for index in rest])
         return alone + [[rest[place] for place in group] for group in groups]
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        if changed := self.options.threads not in (None, before):
-            torch.set_num_threads(self.options.threads or before)
-        try:
-            with torch.inference_mode(), precision(self.options.dtype):
-                yield
-        finally:
-            if changed:
-                torch.set_num_threads(before)
 
     @property
     @abstractmethod

@@ -13,6 +13,7 @@ from transformerbench.models.agreement import LOGIT_TOLERANCE, ROW_TOLERANCE, Ma
 from transformerbench.models.engine import Engine, Options
 from transformerbench.models.exported import Exported
 from transformerbench.models.lengths import PROBE_TOKENS, longest_batched
+from transformerbench.models.native import Native
 from transformerbench.models.packed import Packed
 from transformerbench.models.padded import Compiled, Padded, Single, Sorted
 from transformerbench.models.tokenizing import Tokenizer
@@ -23,12 +24,15 @@ ENGINES: dict[str, type[Engine]] = {
     "padded": Padded,
     "sorted": Sorted,
     "packed": Packed,
+    "native": Native,
     "compiled": Compiled,
     "onnxruntime": Exported,
 }
 # What `auto` tries, from the fastest. Compiling or exporting would take longer than most jobs.
 FASTEST_FIRST = ("packed", "sorted", "single")
 STOCK = ("single", "padded", "sorted")  # in fp32, these run the model as it was loaded
+# These need no check of batching. `native` takes only models that it knows to keep rows apart.
+UNBATCHED = ("single", "native")
 SHORT_PROBES = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
 
 
@@ -61,7 +65,7 @@ class Probe:
 
     def check_batching(self, model: PreTrainedModel, name: str) -> None:
         """For any dtype. It is asked of the fp32 model, since rounding could hide the answer."""
-        if name != "single":
+        if name not in UNBATCHED:
             stand_in: Packed | Padded = (Packed if name == "packed" else Padded)(
                 model, 2, self.options
             )

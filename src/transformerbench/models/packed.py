@@ -61,15 +61,7 @@ class Packed(Engine):
         return TOKEN_BUDGET[self.model.device.type]
 
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
-        batches: list[list[int]] = []
-        tokens = 0
-        for index in by_length(lengths):
-            tokens += lengths[index]
-            if not batches or len(batches[-1]) == self.batch_size or tokens > self.budget:
-                batches.append([])
-                tokens = lengths[index]
-            batches[-1].append(index)
-        return batches
+        return packed_groups(lengths, self.batch_size, self.budget)
 
     def computed(self, lengths: Sequence[int]) -> int:
         return sum(lengths)
@@ -111,7 +103,19 @@ class Packed(Engine):
             return whole.index_put_((owner, column), values)
 
         output.last_hidden_state = padded(hidden_states, 0)
-        return _head(model, output, padded(ids, padding_id(model)), padded(torch.ones_like(ids), 0))
+        return head_logits(model, output, padded(ids, padding_id(model)), padded(torch.ones_like(ids), 0))
+
+
+def packed_groups(lengths: Sequence[int], most_rows: int, most_tokens: int) -> list[list[int]]:
+    batches: list[list[int]] = []
+    tokens = 0
+    for index in by_length(lengths):
+        tokens += lengths[index]
+        if not batches or len(batches[-1]) == most_rows or tokens > most_tokens:
+            batches.append([])
+            tokens = lengths[index]
+        batches[-1].append(index)
+    return batches
 
 
 def _to_device(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:
@@ -122,7 +126,7 @@ def _to_device(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, .
     return tuple(joined.to(device).split([len(array) for array in arrays]))
 
 
-def _head(
+def head_logits(
     model: PreTrainedModel, output: Any, ids: torch.Tensor, mask: torch.Tensor
 ) -> torch.Tensor:
     """The model's own head, on hidden states that are padded again, whichever of them it reads."""

@@ -51,7 +51,7 @@ class TextModel:
         weights = how.random_weights, how.seed, how.device
         load = partial(load_for, task, folder, *weights, how.remote_code)
         projection = load_projection(recipe, *weights)
-        options = replace(how.options, alone=True, pooling=recipe.pooling, projection=projection)
+        options = replace(how.options, alone=True, pooling=recipe.pooling, projection=projection, tokenizer=self.tokenizer)
         self.engine_name, self.engine, self._width = open_engine(
             how.engines, load, self.tokenizer, how.batch_size, options, how.max_length
         )

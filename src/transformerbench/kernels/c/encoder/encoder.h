@@ -1,0 +1,87 @@
+// The forward pass of a BERT-style encoder. It is built for one dtype: BITS is 32, 16 or 8.
+//
+// kernels/encoder.py mirrors the public structs. kernels/encoder_weights.py pads every size with
+// zeros, so that no loop here has a remainder. The order of every sum is fixed by the model alone.
+// A row's output therefore depends neither on its batch nor on the number of threads.
+#pragma once
+
+#include <stdbool.h>
+
+#include "instructions.h"
+
+#define GROUP 128                  // inputs that are multiplied in one go; in int8 they share a scale
+#define STRIP 64                   // outputs that are computed in one go
+#define PER_WORD (32 / BITS)       // numbers in a word of 32 bits
+#define WORDS (GROUP / PER_WORD)   // of a group
+#define PANEL (PANEL_VECTORS * LANES)  // the outputs of a strip that fit in the registers
+#define BLOCK ((WORDS + (BITS == 8)) * PANEL)  // words for one group and panel
+#define QUERIES (3 * LANES)        // that attend in one go
+
+typedef struct {
+    long groups, strips;
+    // (strips, groups, panels, WORDS, PANEL). In int8, each block starts with one more row, which
+    // takes INPUT_OFFSET out of its sums.
+    const uint32_t *words;
+    const float *bias;                      // (outputs), divided by the scales
+    const float *scales;                    // (outputs); only in int8
+    const float *input_gain, *input_shift;  // (inputs); only in int8, where they smooth the inputs
+} Linear;
+
+typedef struct {
+    const float *gain, *bias;
+} Norm;
+
+typedef struct {
+    Linear qkv;  // for each head, its queries, keys and values. The queries are scaled for 2^x.
+    Linear out, up, down;
+    Norm after_attention, after_feedforward;
+} Layer;
+
+typedef struct {
+    long depth, width, heads, head_size;
+    long heads_together;  // the fewest whose queries, keys and values fill whole strips
+    long vocabulary, positions, segments;
+    float epsilon;
+    const float *word_table, *position_table, *segment_table;  // (entries, width), not padded
+    const float *distance_bias;  // MPNet's, or NULL: (heads, 2 * positions + QUERIES)
+    Norm after_embedding;
+    const Layer *layers;
+} Encoder;
+
+typedef enum { EVERY_TOKEN, FIRST_TOKEN, MEAN } Output;
+
+typedef struct {
+    long rows;
+    const int32_t *starts;                             // of each row, and the end of the last
+    const int32_t *ids, *positions, *segments, *pooled;  // of each token
+    long output;
+    float *outputs;  // (tokens, width) for EVERY_TOKEN, and else (rows, width)
+} Batch;
+
+// The inputs of a linear layer, in its dtype.
+typedef struct {
+    uint32_t *words;  // (groups, tokens, WORDS)
+    float *scales;    // (groups, tokens); only in int8
+    long tokens;
+} Inputs;
+
+INLINE Inputs from_token(Inputs in, long token) {
+    return (Inputs){in.words + token * WORDS, in.scales + token, in.tokens};
+}
+
+// `values` are GROUP of the inputs of `m`, for each of `tokens` tokens.
+void convert_inputs(Inputs to, const Linear *m, long group, const float *values, long stride, long tokens);
+// These three take one strip of `m`, or for the GELU the strips of one group. `sums` is scratch.
+void project(float *out, long stride, Inputs in, long tokens, const Linear *m, long strip);
+void project_and_add(float *hidden, long stride, Inputs in, long tokens, const Linear *m, long strip, float *sums);
+void project_and_gelu(Inputs to, const Linear *next, Inputs in, long tokens, const Linear *m, long group, float *sums);
+
+typedef struct {
+    const float *qkv;  // (tokens, stride), with SPARE_TOKENS more that may be read
+    long stride, size, tokens;
+    const float *distance_bias;  // at a distance of 0, or NULL
+} Head;
+
+#define SPARE_TOKENS 8
+// `scratch` holds (size + tokens + SPARE_TOKENS, QUERIES).
+void attend(float *out, long stride, const Head *head, long queries, float *scratch);

@@ -1,0 +1,278 @@
+// The loop over the layers, its memory, and how the threads share a batch.
+//
+// A batch is cut into chunks of whole rows, small enough for a core's cache. Where there are enough
+// of them, each thread takes chunks of its own, and never waits. Otherwise the threads work on each
+// chunk as a team: each reads its share of the weights, and all wait after every step.
+#include <math.h>
+#include <omp.h>
+#include <stdlib.h>
+
+#include "encoder.h"
+
+#ifndef CHUNK_TOKENS
+#define CHUNK_TOKENS 128
+#endif
+#ifndef FEWEST_TOKENS_ALONE
+#define FEWEST_TOKENS_ALONE 32  // with fewer, a thread would wait for the weights
+#endif
+#define MOST_IMBALANCE 1.1
+
+typedef struct {
+    float *hidden, *context;  // (tokens, their width)
+    Inputs narrow, wide;
+    float *sums, *scores;  // these two are never shared with a team
+} Buffers;
+
+typedef struct {
+    long threads, tokens;
+    Buffers buffers[];  // of each thread
+} Workspace;
+
+typedef struct {
+    const Encoder *model;
+    Buffers memory;
+    long rank, size;  // in the team
+} Worker;
+
+INLINE long greatest(long a, long b) { return a > b ? a : b; }
+
+// A stride is one vector more than its width, since a power of two would use few of the cache's sets.
+INLINE long hidden_stride(const Encoder *e) { return pieces(e->width, GROUP) * GROUP + LANES; }
+INLINE long context_stride(const Encoder *e) { return e->heads * e->head_size + LANES; }
+INLINE long qkv_stride(const Encoder *e) { return 3 * e->heads_together * e->head_size + LANES; }
+
+#define EACH_OWN(i, count, w) \
+    for (long i = (count) * (w)->rank / (w)->size, end = (count) * ((w)->rank + 1) / (w)->size; i < end; i++)
+
+static void wait_for_team(const Worker *w) {
+    if (w->size > 1) {
+#pragma omp barrier
+    }
+}
+
+static void normalise(float *values, const Norm *norm, const Encoder *e) {
+    const long whole = e->width / LANES * LANES;
+    Floats sums = {0}, squares = {0};
+    for (long i = 0; i < e->width; i += LANES) sums += load(values + i);
+    const float mean = sum_lanes(sums) / e->width;
+    for (long i = 0; i < whole; i += LANES) squares += (load(values + i) - mean) * (load(values + i) - mean);
+    float total = sum_lanes(squares);
+    for (long i = whole; i < e->width; i++) total += (values[i] - mean) * (values[i] - mean);
+    const float scale = 1 / sqrtf(total / e->width + e->epsilon);
+    for (long i = 0; i < e->width; i += LANES)
+        store(values + i, (load(values + i) - mean) * scale * load(norm->gain + i) + load(norm->bias + i));
+}
+
+// Makes `values` the inputs of `next`, after a layer norm in place if there is one.
+static void pass_on(const Worker *w, float *values, long stride, long tokens, const Norm *norm, const Linear *next) {
+    const long end = tokens * (w->rank + 1) / w->size;
+    for (long first = tokens * w->rank / w->size; first < end; first += LANES) {
+        const long count = least(LANES, end - first);
+        for (long t = first; norm && t < first + count; t++) normalise(values + t * stride, norm, w->model);
+        for (long group = 0; next && group < next->groups; group++)
+            convert_inputs(from_token(w->memory.narrow, first), next, group, values + first * stride + group * GROUP, stride, count);
+    }
+    wait_for_team(w);
+}
+
+static void embed(const Worker *w, const Batch *batch, long first, long tokens) {
+    const Encoder *e = w->model;
+    EACH_OWN(t, tokens, w) {
+        const float *word = e->word_table + batch->ids[first + t] * e->width;
+        const float *position = e->position_table + batch->positions[first + t] * e->width;
+        const float *segment = e->segment_table + batch->segments[first + t] * e->width;
+        float *hidden = w->memory.hidden + t * hidden_stride(e);
+        memset(hidden + e->width, 0, sizeof(float) * (hidden_stride(e) - e->width));
+        for (long i = 0, left = e->width; left > 0; i += LANES, left -= LANES)
+            store(hidden + i, load_some(word + i, left) + load_some(segment + i, left) + load_some(position + i, left));
+    }
+}
+
+// A few heads at a time, so that their queries, keys and values never leave the cache.
+static void attention(const Worker *w, const Linear *qkv, const int32_t *starts, long rows, bool first_only) {
+    const Encoder *e = w->model;
+    const long tokens = starts[rows] - starts[0], stride = qkv_stride(e), strips = stride / STRIP;
+    EACH_OWN(part, e->heads / e->heads_together, w) {
+        for (long s = 0; s < strips; s++)
+            project(w->memory.sums + s * STRIP, stride, w->memory.narrow, tokens, qkv, part * strips + s);
+        for (long row = 0; row < rows; row++)
+            for (long own = 0, h = part * e->heads_together; own < e->heads_together; own++, h++) {
+                const long start = starts[row] - starts[0], length = starts[row + 1] - starts[row];
+                const float *bias = e->distance_bias ? e->distance_bias + h * (2 * e->positions + QUERIES) + e->positions : NULL;
+                const Head head = {w->memory.sums + start * stride + 3 * own * e->head_size, stride, e->head_size, length, bias};
+                float *out = w->memory.context + (first_only ? row : start) * context_stride(e) + h * e->head_size;
+                attend(out, context_stride(e), &head, first_only ? 1 : length, w->memory.scores);
+            }
+    }
+    wait_for_team(w);
+}
+
+// The rest of a layer, which treats each token alone.
+static void feed_forward(const Worker *w, const Layer *layer, long first, long tokens) {
+    const Buffers *b = &w->memory;
+    const long stride = hidden_stride(w->model);
+    float *hidden = b->hidden + first * stride;
+    pass_on(w, b->context + first * context_stride(w->model), context_stride(w->model), tokens, NULL, &layer->out);
+    EACH_OWN(s, layer->out.strips, w) project_and_add(hidden, stride, b->narrow, tokens, &layer->out, s, b->sums);
+    wait_for_team(w);
+    pass_on(w, hidden, stride, tokens, &layer->after_attention, &layer->up);
+    EACH_OWN(g, layer->down.groups, w) project_and_gelu(b->wide, &layer->down, b->narrow, tokens, &layer->up, g, b->sums);
+    wait_for_team(w);
+    EACH_OWN(s, layer->down.strips, w) project_and_add(hidden, stride, b->wide, tokens, &layer->down, s, b->sums);
+    wait_for_team(w);
+}
+
+static void write_outputs(const Worker *w, const Batch *batch, long first, long rows) {
+    const long width = w->model->width, stride = hidden_stride(w->model);
+    EACH_OWN(r, rows, w) {
+        const long start = batch->starts[first + r], length = batch->starts[first + r + 1] - start;
+        const float *hidden = w->memory.hidden + (batch->output == FIRST_TOKEN ? r : start - batch->starts[first]) * stride;
+        float *out = batch->outputs + (batch->output == EVERY_TOKEN ? start : first + r) * width;
+        if (batch->output != MEAN) {
+            for (long t = 0; t < (batch->output == EVERY_TOKEN ? length : 1); t++)
+                memcpy(out + t * width, hidden + t * stride, sizeof(float) * width);
+            continue;
+        }
+        for (long i = 0; i < width; i += LANES) {
+            Floats sums = {0};
+            long count = 0;
+            for (long t = 0; t < length; t++)
+                if (batch->pooled[start + t]) sums += load(hidden + t * stride + i), count++;
+            store_some(out + i, sums / (float)greatest(count, 1), width - i);
+        }
+    }
+    wait_for_team(w);
+}
+
+static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
+    const Encoder *e = w.model;
+    const int32_t *starts = batch->starts + first;
+    const long stride = hidden_stride(e);
+    long tokens = starts[rows] - starts[0];
+    const Norm *norm = &e->after_embedding;
+    embed(&w, batch, starts[0], tokens);
+    for (const Layer *layer = e->layers; layer < e->layers + e->depth; norm = &layer++->after_feedforward) {
+        const bool first_only = batch->output == FIRST_TOKEN && layer == e->layers + e->depth - 1;
+        w.memory.narrow.tokens = tokens;
+        pass_on(&w, w.memory.hidden, stride, tokens, norm, &layer->qkv);
+        attention(&w, &layer->qkv, starts, rows, first_only);
+        for (long r = 1; first_only && w.rank == 0 && r < rows; r++)
+            memmove(w.memory.hidden + r * stride, w.memory.hidden + (starts[r] - starts[0]) * stride, sizeof(float) * stride);
+        tokens = first_only ? rows : tokens;
+        for (long parts = pieces(tokens, CHUNK_TOKENS + CHUNK_TOKENS / 2), part = 0; part < parts; part++) {
+            const long start = tokens * part / parts, count = tokens * (part + 1) / parts - start;
+            w.memory.narrow.tokens = w.memory.wide.tokens = count;
+            feed_forward(&w, layer, start, count);
+        }
+    }
+    pass_on(&w, w.memory.hidden, stride, tokens, norm, NULL);
+    write_outputs(&w, batch, first, rows);
+}
+
+// The first row of chunk `n`, of `chunks` that have about as many tokens each. A chunk may be empty.
+static long chunk_start(const Batch *batch, long n, long chunks) {
+    const long goal = batch->starts[batch->rows] * n / chunks;
+    long low = 0, high = batch->rows;
+    while (low < high) {  // the first row whose middle lies beyond the goal
+        const long row = (low + high) / 2;
+        if ((long)batch->starts[row] + batch->starts[row + 1] > 2 * goal) high = row;
+        else low = row + 1;
+    }
+    return low;
+}
+
+static long chunk_tokens(const Batch *batch, long n, long chunks) {
+    return batch->starts[chunk_start(batch, n + 1, chunks)] - batch->starts[chunk_start(batch, n, chunks)];
+}
+
+// Whether the threads would finish at about the same time, if each took the next chunk when free.
+static bool is_balanced(const Batch *batch, long chunks, long threads) {
+    long loads[threads], most = 0;
+    memset(loads, 0, sizeof loads);
+    for (long n = 0; n < chunks; n++) {
+        long idlest = 0;
+        for (long t = 1; t < threads; t++) idlest = loads[t] < loads[idlest] ? t : idlest;
+        most = greatest(most, loads[idlest] += chunk_tokens(batch, n, chunks));
+    }
+    return most * threads <= MOST_IMBALANCE * batch->starts[batch->rows];
+}
+
+static bool within(const int32_t *values, long count, long limit) {
+    for (long i = 0; i < count; i++)
+        if (values[i] < 0 || values[i] >= limit) return false;
+    return true;
+}
+
+static bool fits(const Encoder *e, const Workspace *space, const Batch *batch) {
+    for (long row = 0; row < batch->rows; row++) {
+        const long length = batch->starts[row + 1] - batch->starts[row];
+        if (length < 1 || length > e->positions || length + CHUNK_TOKENS > space->tokens) return false;
+    }
+    const long tokens = batch->starts[batch->rows];
+    return within(batch->ids, tokens, e->vocabulary) && within(batch->positions, tokens, e->positions) &&
+           within(batch->segments, tokens, e->segments);
+}
+
+// False if a row is empty or too long, or an index is outside its table.
+bool encoder_forward(const Encoder *e, const Workspace *space, const Batch *batch) {
+    if (!fits(e, space, batch)) return false;
+    const long tokens = batch->starts[batch->rows], threads = space->threads;
+    const long rounds = pieces(tokens, CHUNK_TOKENS * threads);
+    const bool alone = tokens >= FEWEST_TOKENS_ALONE * threads && is_balanced(batch, rounds * threads, threads);
+    const long chunks = alone ? rounds * threads : pieces(tokens, CHUNK_TOKENS);
+    long taken = 0;
+#pragma omp parallel num_threads(threads)
+    {
+        const long rank = omp_get_thread_num();
+        const Buffers own = space->buffers[rank];
+        Worker w = {e, alone ? own : space->buffers[0], alone ? 0 : rank, alone ? 1 : omp_get_num_threads()};
+        w.memory.sums = own.sums, w.memory.scores = own.scores;
+        for (long turn = 0;; turn++) {
+            const long n = alone ? __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED) : turn;
+            if (n >= chunks) break;
+            const long first = chunk_start(batch, n, chunks), rows = chunk_start(batch, n + 1, chunks) - first;
+            if (rows) run_chunk(w, batch, first, rows);
+        }
+    }
+    return true;
+}
+
+// Pages that are never used take no memory.
+static void *words(long count, bool *enough) {
+    void *memory = aligned_alloc(64, pieces(count, 16) * 64);
+    *enough = *enough && memory;
+    return memory;
+}
+
+void workspace_close(Workspace *space) {
+    for (Buffers *b = space->buffers; b < space->buffers + space->threads; b++) {
+        void *all[] = {b->hidden, b->context, b->narrow.words, b->narrow.scales, b->wide.words, b->wide.scales, b->sums, b->scores};
+        for (size_t i = 0; i < sizeof all / sizeof *all; i++) free(all[i]);
+    }
+    free(space);
+}
+
+// For batches of any size, whose rows have up to `longest` tokens. NULL if memory ran out.
+Workspace *workspace_open(const Encoder *e, long threads, long longest) {
+    Workspace *space = malloc(sizeof(Workspace) + threads * sizeof(Buffers));
+    if (!space) return NULL;
+    const long tokens = CHUNK_TOKENS + longest, part = CHUNK_TOKENS + CHUNK_TOKENS / 2;
+    const long narrow = greatest(e->layers->qkv.groups, e->layers->out.groups) * tokens, wide = e->layers->down.groups * part;
+    bool enough = true;
+    space->threads = threads, space->tokens = tokens;
+    for (long t = 0; t < threads; t++)
+        space->buffers[t] = (Buffers){
+            .hidden = words(tokens * hidden_stride(e), &enough),
+            .context = words(tokens * context_stride(e), &enough),
+            .narrow = {words(narrow * WORDS, &enough), words(narrow, &enough), 0},
+            .wide = {words(wide * WORDS, &enough), words(wide, &enough), 0},
+            .sums = words((tokens + SPARE_TOKENS) * greatest(qkv_stride(e), GROUP + LANES), &enough),
+            .scores = words((e->head_size + longest + SPARE_TOKENS) * QUERIES, &enough),
+        };
+    if (enough) return space;
+    workspace_close(space);
+    return NULL;
+}
+
+// What the layout of the weights depends on, in the order of kernels/encoder.py's `Geometry`.
+const long encoder_geometry[] = {BITS, GROUP, STRIP, PANEL, LANES, QUERIES, INPUT_OFFSET};

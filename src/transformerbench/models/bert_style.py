@@ -1,0 +1,102 @@
+"""Which models the encoder in C can run, and where each of them keeps its weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.kernels.encoder_weights import (
+    Affine,
+    EncoderWeights,
+    InputRange,
+    LayerWeights,
+)
+
+# The modules of a layer, in the order of `LayerWeights`.
+BERT = (
+    *("attention.self.query", "attention.self.key", "attention.self.value"),
+    *("attention.output.dense", "attention.output.LayerNorm"),
+    *("intermediate.dense", "output.dense", "output.LayerNorm"),
+)
+DISTILBERT = (
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    *("attention.out_lin", "sa_layer_norm"),
+    *("ffn.lin1", "ffn.lin2", "output_layer_norm"),
+)
+MPNET = (
+    *("attention.attn.q", "attention.attn.k", "attention.attn.v"),
+    *("attention.attn.o", "attention.LayerNorm"),
+    *("intermediate.dense", "output.dense", "output.LayerNorm"),
+)
+MODULES = {
+    **dict.fromkeys(("bert", "camembert", "roberta", "xlm-roberta"), BERT),
+    "distilbert": DISTILBERT,
+    "mpnet": MPNET,
+}
+
+
+def check_bert_style(model: PreTrainedModel) -> None:
+    config, kind = model.config, model.config.model_type
+    if kind not in MODULES:
+        raise UnsupportedModelError(f"the native engine runs BERT-style encoders, and not {kind}")
+    if not type(model).__module__.startswith("transformers.models."):
+        raise UnsupportedModelError("the native engine cannot run a model's own code")
+    needed = {
+        "activation" if kind == "distilbert" else "hidden_act": "gelu",
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
+    }
+    for name, value in needed.items():
+        if (found := getattr(config, name, None)) not in (value, None):
+            raise UnsupportedModelError(f"the native engine lacks `{name}: {found}`")
+    if not layer_modules(model):
+        raise UnsupportedModelError("the model has no layers")
+
+
+def layer_modules(model: PreTrainedModel) -> torch.nn.ModuleList:
+    body: Any = model.base_model
+    stack = body.transformer if model.config.model_type == "distilbert" else body.encoder
+    layers: torch.nn.ModuleList = stack.layer
+    return layers
+
+
+def parts_of(model: PreTrainedModel, layer: torch.nn.Module) -> list[torch.nn.Module]:
+    return [layer.get_submodule(name) for name in MODULES[model.config.model_type]]
+
+
+def layer_weights(
+    model: PreTrainedModel, layer: torch.nn.Module, ranges: Mapping[torch.nn.Module, InputRange]
+) -> LayerWeights:
+    return LayerWeights(*(_affine(part, ranges.get(part)) for part in parts_of(model, layer)))
+
+
+def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
+    body: Any = model.base_model
+    embeddings, layers = body.embeddings, layer_modules(model)
+    words, positions = embeddings.word_embeddings.weight, embeddings.position_embeddings.weight
+    segments = getattr(embeddings, "token_type_embeddings", None)
+    return EncoderWeights(
+        depth=len(layers),
+        heads=model.config.num_attention_heads,
+        wide=len(layer_weights(model, layers[0], {}).up.bias),
+        epsilon=embeddings.LayerNorm.eps,
+        words=words,
+        positions=positions,
+        segments=segments.weight if segments else torch.zeros(1, words.shape[1]),
+        after_embedding=_affine(embeddings.LayerNorm),
+        distance_bias=_distance_bias(body, len(positions)),
+    )
+
+
+def _affine(module: Any, input_range: InputRange | None = None) -> Affine:
+    return Affine(module.weight.detach(), module.bias.detach(), input_range)
+
+
+def _distance_bias(body: Any, positions: int) -> torch.Tensor | None:
+    if body.config.model_type != "mpnet":
+        return None
+    key_less_query = positions - torch.arange(2 * positions)
+    buckets = body.encoder.relative_position_bucket(key_less_query)
+    return torch.as_tensor(body.encoder.relative_attention_bias.weight).detach()[buckets].T
