@@ -1,122 +1,66 @@
-"""Our engines against sentence-transformers, ONNX Runtime and CTranslate2, on a CPU.
+"""Our engines against OpenVINO, ONNX Runtime, CTranslate2 and sentence-transformers, on a CPU.
 
     pip install -r envs/requirements-peers.txt
-    python benchmarks/peers.py short.csv:text:256 long.csv:article:32
+    python benchmarks/peers.py short.csv:text:128 long.csv:article:8
 
-Each table is FILE:COLUMN:ROWS. Every engine goes from texts to BERT-base's mean hidden states,
-on the same threads and at its own best batch size. Exits with 1 if a target is missed.
+Each table is FILE:COLUMN:ROWS, and MiniLM gets four times as many rows. Every library goes from
+texts to mean hidden states, on the same threads and at its own best batch size. The libraries take
+turns, and are compared by their medians. Exits with 1 if a target is missed.
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-import ctranslate2
 import numpy as np
 import onnx
-import onnxruntime
 import torch
-from sentence_transformers import SentenceTransformer
-from transformers import AutoModel, AutoTokenizer
 
-from transformerbench.api import Runner
+from peer_libraries import CALIBRATION_ROWS, LIMIT, OUR_ENGINES, PEERS, Entrant, Libraries, session_of
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
-from transformerbench.data.tokens import sampled
-from transformerbench.measure.statistics import paired_speedup
+from transformerbench.measure.device import lacking
 from transformerbench.measure.timer import Timer
-from transformerbench.models.agreement import cosines, relative_error
+from transformerbench.models.agreement import cosines
+from transformerbench.models.exported import int8_sums_overflow
 from transformerbench.models.matmul import FloatLinear
-from transformerbench.models.padded import Pooled
+from transformerbench.models.reference import Reference
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.pins import pin_model
+from transformerbench.study.schema import ModelSettings
 
-MODEL = "google-bert/bert-base-uncased"
-WIDTH, WIDE, LAYERS, LIMIT = 768, 3072, 12, 512
-SIZES = {"short": [8, 16, 32, 64], "long": [1, 2, 4]}
-OURS = {"fp32": "packed", "int8": "packed int8"}
-FP32_PEERS = ["sentence-transformers", "ONNX Runtime", "CTranslate2"]
-# Against sentence-transformers, and against the fastest fp32 peer.
-TARGETS = {"short": (1.4, 1.1), "long": (0, 0.95)}
-PEAK_TARGET = 0.85
+# The multiple of the rows that each model gets, and the speed-up asked of a single request.
+MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": (4, 2.0),
+    "google-bert/bert-base-uncased": (1, 1.5),
+}
+SIZES = {"short": [8, 16, 32, 64], "long": [1, 2, 4], "single": [1]}
+OUR_SIZES = {"short": [32, 256], "long": [32], "single": [1]}
+REQUESTS = 32  # of different short texts, in each round
+INT8_TARGET, COSINE_TARGET, PEAK_TARGET = 1.3, 0.997, 0.85
+WIDTH, WIDE = 768, 3072  # of the matrix multiplication that measures the peak
 BURST_SECONDS = 0.2
 SETTLE_SECONDS = 0.1  # for another library's threads to stop spinning
 
-Embed = Callable[[list[str], int], np.ndarray]
+Probes = dict[tuple[str, int], Callable[[], object]]  # by library and number of tokens
+Check = tuple[str, float, float]  # what is compared, its value, and the least that passes
 
 
-def in_sorted_batches(run: Callable[[dict], np.ndarray]) -> Embed:
-    """What a careful user writes around a library that takes token ids."""
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-
-    def embed(texts: list[str], size: int) -> np.ndarray:
-        rows = tokenizer(texts, truncation=True, max_length=LIMIT)["input_ids"]
-        order = np.argsort([-len(row) for row in rows], kind="stable")
-        batches = (order[start : start + size] for start in range(0, len(order), size))
-        return np.concatenate([run([rows[i] for i in batch]) for batch in batches])[order.argsort()]
-
-    return embed
-
-
-def session_of(path: Path, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options)
-
-
-def onnx_runtime(folder: Path, threads: int) -> Embed:
-    example = {name: torch.ones(2, 8, dtype=torch.long) for name in ("input_ids", "attention_mask")}
-    shapes = dict.fromkeys(example, dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC))
-    model = Pooled(AutoModel.from_pretrained(MODEL))
-    torch.onnx.export(
-        model, f=folder / "m.onnx", kwargs=example, dynamic_shapes=shapes, verbose=False
-    )
-    session = session_of(folder / "m.onnx", threads)
-
-    def run(rows: list[list[int]]) -> np.ndarray:
-        ids = np.array([row + [0] * (len(rows[0]) - len(row)) for row in rows])
-        return session.run(None, {"input_ids": ids, "attention_mask": (ids > 0).astype(int)})[0]
-
-    return in_sorted_batches(run)
-
-
-def ctranslate(folder: Path, threads: int, dtype: str) -> Embed:
-    if not (folder / "ct2").exists():
-        ctranslate2.converters.TransformersConverter(MODEL).convert(str(folder / "ct2"))
-    encoder = ctranslate2.Encoder(str(folder / "ct2"), compute_type=dtype, intra_threads=threads)
-
-    def run(rows: list[list[int]]) -> np.ndarray:
-        hidden = np.asarray(encoder.forward_batch(rows).last_hidden_state)
-        return np.stack([own[: len(row)].mean(0) for own, row in zip(hidden, rows, strict=True)])
-
-    return in_sorted_batches(run)
-
-
-def ours(dtype: str, threads: int) -> Embed:
-    runner = Runner(MODEL, dtype=dtype, device="cpu", threads=threads)
-
-    def embed(texts: list[str], size: int) -> np.ndarray:
-        runner._model.engine.batch_size = size
-        return runner(texts)
-
-    return embed
-
-
-def load_engines(folder: Path, threads: int) -> dict[str, Embed]:
-    sentences = SentenceTransformer(MODEL, device="cpu")
-    return {
-        "sentence-transformers": lambda texts, size: sentences.encode(texts, batch_size=size),
-        "ONNX Runtime": onnx_runtime(folder, threads),
-        "CTranslate2": ctranslate(folder, threads, "float32"),
-        "CTranslate2 int8": ctranslate(folder, threads, "int8"),
-        **{name: ours(dtype, threads) for dtype, name in OURS.items()},
-    }
+@dataclass
+class Timed:
+    entrant: Entrant
+    setting: str
+    work: Callable[[], np.ndarray]
+    cosine: float
+    seconds: list[float] = field(default_factory=list)
 
 
 def matmuls(folder: Path, threads: int, tokens: int) -> dict[str, Callable[[], object]]:
@@ -150,75 +94,133 @@ def burst_flops_per_s(work: Callable[[], object], tokens: int) -> float:
     return 2 * tokens * WIDTH * WIDE * calls / seconds
 
 
-def useful_flops(texts: list[str]) -> int:
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    rows = tokenizer(texts, truncation=True, max_length=LIMIT)["input_ids"]
-    token = 2 * (4 * WIDTH**2 + 2 * WIDTH * WIDE)
-    return LAYERS * sum(n * token + 4 * n * n * WIDTH for n in map(len, rows))
+def useful_flops(libraries: Libraries, texts: list[str]) -> int:
+    config = libraries.pooled.model.config
+    width, lengths = config.hidden_size, map(len, libraries.tokenize(texts))
+    token = 2 * (4 * width**2 + 2 * width * config.intermediate_size)
+    return config.num_hidden_layers * sum(n * token + 4 * n * n * width for n in lengths)
 
 
-def benchmark(
-    kind: str, texts: list[str], embeds: dict[str, Embed], probes: dict, rounds: int
-) -> bool:
-    passes, outputs = {}, {}
-    for name, embed in embeds.items():
-        embed(texts[:4], 2)
-        sizes = [*SIZES[kind], 256] if name in OURS.values() else SIZES[kind]
-        tried = {size: Timer().once(partial(embed, texts, size)) for size in sizes}
-        size = min(tried, key=lambda size: tried[size][1])
-        passes[name], outputs[name] = partial(embed, texts, size), tried[size][0]
-    names, times, peaks = list(passes), {name: [] for name in passes}, {}
+def at_its_best(entrant: Entrant, kind: str, texts: list[str], expected: np.ndarray) -> Timed:
+    def singly(embed: Callable[..., np.ndarray], texts: list[str], size: int) -> np.ndarray:
+        return np.concatenate([embed([text], size) for text in texts])
+
+    tried = []
+    for way, embed in entrant.ways.items():
+        run = partial(singly, embed) if kind == "single" else embed
+        for size in (OUR_SIZES if entrant.library in OUR_ENGINES else SIZES)[kind]:
+            work = partial(run, texts, size)
+            cosine = cosines(work(), expected).mean()  # this also warms up each batch's shape
+            timed = Timed(entrant, ", ".join(filter(None, [str(size), way])), work, cosine)
+            tried.append((seconds_of(work), timed))
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def take_turns(timed: list[Timed], probes: Probes, rounds: int) -> dict[str, list[float]]:
+    """Returns each library's best matrix FLOP/s in each round."""
+    peaks: dict[str, list[float]] = {library: [0] * rounds for library, _ in probes}
     for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            times[name].append(seconds_of(passes[name]))
+        for each in timed if turn % 2 else reversed(timed):
+            each.seconds.append(seconds_of(each.work))
         for (library, tokens), work in probes.items():
-            peaks[library] = max(peaks.get(library, 0), burst_flops_per_s(work, tokens))
+            peaks[library][turn] = max(peaks[library][turn], burst_flops_per_s(work, tokens))
+    return peaks
 
-    flops, plain = useful_flops(texts), outputs["sentence-transformers"]
-    print(f"\n{kind}: {len(texts)} rows, {flops / 1e9:,.0f} useful GFLOP, {rounds} rounds")
-    print("| Engine | Batch | Pass, s | Relative error | Cosine |\n|---|---|---|---|---|")
-    for name, output in outputs.items():
-        cells = [passes[name].args[1], f"{statistics.median(times[name]):.2f}"]
-        cells += [f"{relative_error(output, plain):.1e}", f"{cosines(output, plain).mean():.4f}"]
-        print("|", " | ".join(map(str, [name, *cells])), "|")
-    fastest = min(FP32_PEERS, key=lambda name: statistics.median(times[name]))
-    comparisons = [
-        (OURS["fp32"], FP32_PEERS[0], TARGETS[kind][0]),
-        (OURS["fp32"], fastest, TARGETS[kind][1]),
-    ]
-    met = []
-    for own, peer, target in [*comparisons, (OURS["int8"], "CTranslate2 int8", 1)]:
-        gain, low, high = paired_speedup(times[own], times[peer])
-        met.append(gain >= target)
-        print(f"{own} against {peer}: {gain:.2f} ({low:.2f} to {high:.2f}); target {target}")
-    share = flops / min(times[OURS["fp32"]]) / max(peaks.values())
-    typical = flops / statistics.median(times[OURS["fp32"]]) / max(peaks.values())
-    print("Best GFLOP/s:", {library: round(best / 1e9) for library, best in peaks.items()})
-    print(f"packed's best pass is at {share:.1%} of the peak, and its median at {typical:.1%}")
-    return all(met) and share >= PEAK_TARGET
+
+def fastest(timed: list[Timed], ours: bool, dtype: str | None) -> Timed:
+    own = [t for t in timed if (t.entrant.library in OUR_ENGINES) == ours]
+    return min(
+        (t for t in own if dtype in (None, t.entrant.dtype)), key=lambda t: median(t.seconds)
+    )
+
+
+def speedup(timed: list[Timed], dtype: str | None, target: float) -> Check:
+    own, peer = fastest(timed, True, dtype), fastest(timed, False, dtype)
+    ratio = median(peer.seconds) / median(own.seconds)
+    return f"{own.entrant.name} against {peer.entrant.name}", ratio, target
+
+
+def checks(kind: str, timed: list[Timed], request_target: float, vnni: bool) -> Iterator[Check]:
+    if kind == "single":
+        yield speedup(timed, None, request_target)
+        return
+    for dtype in dict.fromkeys(t.entrant.dtype for t in timed if t.entrant.library not in OUR_ENGINES):
+        yield speedup(timed, dtype, INT8_TARGET if (dtype, kind, vnni) == ("int8", "short", True) else 1)
+    own = fastest(timed, True, "int8")
+    yield f"{own.entrant.name}, cosine", own.cosine, COSINE_TARGET
+
+
+def share_of_peak(timed: list[Timed], flops: int, peaks: dict[str, list[float]]) -> Check:
+    own, library = fastest(timed, True, "fp32"), max(peaks, key=lambda name: median(peaks[name]))
+    peak, highest = median(peaks[library]), max(map(max, peaks.values()))
+    print(f"Matrix peak: {peak / 1e9:.0f} GFLOP/s by {library}; best burst {highest / 1e9:.0f}")
+    print(f"The best pass reached {flops / min(own.seconds) / highest:.1%} of that burst")
+    return f"{own.entrant.name}, share of the peak", flops / median(own.seconds) / peak, PEAK_TARGET
+
+
+def show(kind: str, timed: list[Timed]) -> None:
+    unit, scale = ("Request, ms", 1e3 / REQUESTS) if kind == "single" else ("Pass, s", 1)
+    print(f"| Library | Batch | {unit} | Range | Cosine |\n|---|---|---|---|---|")
+    for each in timed:
+        low, middle, high = (f"{scale * pick(each.seconds):.3g}" for pick in (min, median, max))
+        print(f"| {each.entrant.name} | {each.setting} | {middle} | {low} to {high} | {each.cosine:.4f} |")
+
+
+def shuffled_texts(table: str) -> tuple[list[str], int]:
+    path, column, rows = table.rsplit(":", 2)
+    texts = read_examples(Path(path), ReadOptions(text=[column]))[0].texts
+    return [texts[i] for i in np.random.default_rng(0).permutation(len(texts))], int(rows)
+
+
+def benchmark(model: str, folder: Path, given: argparse.Namespace) -> Iterator[Check]:
+    (multiple, request_target), threads = MODELS[model], torch.get_num_threads()
+    (short, short_rows), (long, long_rows) = map(shuffled_texts, (given.short, given.long))
+    texts = {"short": short[: multiple * short_rows], "long": long[: multiple * long_rows]}
+    texts["single"] = short[:REQUESTS]
+    calibration = short[-CALIBRATION_ROWS * 4 // 5 :] + long[-CALIBRATION_ROWS // 5 :]
+    dtypes = [dtype for dtype in given.dtypes if not lacking("cpu", dtype)]
+    libraries = Libraries(model, folder, threads, dtypes, calibration)
+    entrants = [each for name in [*given.peers, "ours"] for each in getattr(libraries, name)()]
+    entrants = [each for dtype in dtypes for each in entrants if each.dtype == dtype]
+    plain = Reference(pin_model(ModelSettings(source=model), {}).fetch(weights=True), False, "cpu")
+    probes = {
+        (library, tokens): work
+        for tokens in ((256, 1024) if "fp32" in dtypes else ())
+        for library, work in matmuls(folder, threads, tokens).items()
+    }
+    for kind, chosen in texts.items():
+        expected, flops = plain.outputs(chosen, LIMIT), useful_flops(libraries, chosen)
+        timed = [at_its_best(entrant, kind, chosen, expected) for entrant in entrants]
+        peaks = take_turns(timed, probes if kind == "short" else {}, given.rounds)
+        print(f"\n{model}, {kind}: {len(chosen)} rows, {flops / 1e9:,.0f} useful GFLOP")
+        show(kind, timed)
+        yield from checks(kind, timed, request_target, not (given.no_vnni or int8_sums_overflow()))
+        if peaks:
+            yield share_of_peak(timed, flops, peaks)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for kind in SIZES:
+    for kind in ("short", "long"):
         parser.add_argument(kind, metavar="FILE:COLUMN:ROWS")
-    parser.add_argument("--rounds", type=int, default=5)
-    given, threads, met = parser.parse_args(), resolve_threads("auto"), []
-    torch.set_num_threads(threads)
-    with tempfile.TemporaryDirectory() as name, torch.no_grad():
-        embeds = load_engines(Path(name), threads)
-        probes = {
-            (library, tokens): work
-            for tokens in (256, 1024)
-            for library, work in matmuls(Path(name), threads, tokens).items()
-        }
-        for kind in SIZES:
-            path, column, rows = getattr(given, kind).rsplit(":", 2)
-            texts = read_examples(Path(path), ReadOptions(text=[column]))[0].texts
-            chosen = [texts[index] for index in sampled(len(texts), int(rows), 0)]
-            met.append(benchmark(kind, chosen, embeds, probes, given.rounds))
-    if not all(met):
-        sys.exit("A target was missed.")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--only-int8", dest="dtypes", action="store_const", const=["int8"], default=["fp32", "bf16", "int8"])
+    parser.add_argument("--no-vnni", action="store_true", help="if you have switched VNNI off")
+    given, missed = parser.parse_args(), 0
+    torch.set_num_threads(resolve_threads("auto"))
+    warnings.simplefilter("ignore")
+    if lacking("cpu", "bf16"):
+        print("This processor lacks bf16, so its target is not checked.")
+    for model in given.models:
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            for name, value, target in benchmark(model, Path(folder), given):
+                missed += value < target
+                verdict = "MISSED" if value < target else "met"
+                print(f"{name}: {value:.4g}; target {target}, {verdict}", flush=True)
+    if missed:
+        sys.exit(f"Targets missed: {missed}.")
 
 
 if __name__ == "__main__":

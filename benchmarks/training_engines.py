@@ -3,14 +3,15 @@
     python benchmarks/training_engines.py path/to/sentiment_sentences.csv
     python benchmarks/training_engines.py path/to/newsgroups_sample.csv --long
 
-Each fold is a round, in which the three train for an epoch in turns, each in a fresh process. The
-stock Trainer runs as its manual has it, with none of this project's training code. Exits with 1 if
-a target is missed.
+Each fold is a round, in which they train for an epoch in turns, each in a fresh process. The
+stock Trainer runs as its manual has it, with none of this project's training code. On a CPU that
+has bf16, `packed` also trains in that. Exits with 1 if a target is missed.
 """
 
 import argparse
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
@@ -22,7 +23,7 @@ from transformerbench.experiments.finetune.records import Trained
 from transformerbench.experiments.finetune.trainer import train
 from transformerbench.experiments.finetune.training import Training, labelled
 from transformerbench.measure.context import WorkerContext
-from transformerbench.measure.device import Device
+from transformerbench.measure.device import Device, lacking
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.statistics import fold_difference, geometric_mean, paired_speedup
 from transformerbench.measure.worker import Workers
@@ -37,8 +38,10 @@ from transformerbench.tasks.corpus import Corpus
 
 SHORT = {"max_rows": 640, "folds": 4, "batch_size": 16, "max_length": 512}
 LONG = {"max_rows": 150, "folds": 3, "batch_size": 4, "max_length": 256}
+BF16 = "packed in bf16"
 STOCK = {"padded": "random", "grouped": "group_by_length"}
-LEAST_SPEEDUP = {False: {"padded": 1.7, "grouped": 1.15}, True: {"padded": 1.0, "grouped": 1.0}}
+LEAST_SPEEDUP = {False: {"padded": 2.9, "grouped": 1.15}, True: {"padded": 1.0, "grouped": 1.0}}
+BF16_SPEEDUP = 3.7  # over the padded Trainer in fp32, on short rows
 
 Outcome = tuple[float, float | None, float]  # seconds, peak MiB and accuracy
 
@@ -76,7 +79,10 @@ def stock(context: WorkerContext, training: Training, name: str) -> Outcome:
     return seconds, peak, float((scored.predictions.argmax(1) == scored.label_ids).mean())
 
 
-def packed(context: WorkerContext, training: Training, _: str) -> Outcome:
+def packed(context: WorkerContext, training: Training, name: str) -> Outcome:
+    if name == BF16:
+        settings = training.settings.model_copy(update={"dtype": "bf16"})
+        training = replace(training, settings=settings)
     result = Trained(train_rows=len(training.train.rows))
     _, logits = train(context, training, result, Progress())
     accuracy = float((logits.argmax(1).numpy() == training.held_out.labels).mean())
@@ -95,7 +101,8 @@ def main() -> None:
     sizes, threads = LONG if given.long else SHORT, resolve_threads("auto")
     settings = FoldJob(engine="packed", dtype="fp32", learning_rate=5e-5, epochs=1, fold=1, **sizes)
     folder = pin_model(ModelSettings(source=given.model), {}).fetch(weights=True)
-    names = ["packed", *STOCK]
+    has_bf16 = given.device == "cpu" and not lacking("cpu", "bf16")
+    names = ["packed", *STOCK, *([BF16] if has_bf16 else [])]
     seconds, peaks, accuracies = ({name: [] for name in names} for _ in range(3))
     with tempfile.TemporaryDirectory() as scratch, claim(given.device, threads, Progress()):
         stored, tokens = Path(scratch, "examples"), Path(scratch, "tokens")
@@ -111,7 +118,7 @@ def main() -> None:
             for turn in range(len(names)):
                 name = names[(lead + turn) % len(names)]
                 spent, peak, accuracy = workers.call(
-                    "stock" if name in STOCK else name, context, training, name
+                    "stock" if name in STOCK else "packed", context, training, name
                 )
                 seconds[name].append(spent)
                 peaks[name].append(peak or 0)
@@ -141,6 +148,11 @@ def main() -> None:
             missed.append(f"{least} times {name}")
         if not behind <= 0 <= ahead:
             missed.append(f"the accuracy of {name}")
+    if has_bf16:
+        speedup, low, high = paired_speedup(seconds[BF16], seconds["padded"])
+        print(f"{BF16} against padded: {speedup:.2f} times as fast ({low:.2f} to {high:.2f})")
+        if speedup < BF16_SPEEDUP and not given.long:
+            missed.append(f"{BF16_SPEEDUP} times padded in bf16")
     if missed:
         sys.exit(f"Missed: {', '.join(missed)}.")
 

@@ -148,4 +148,4 @@ def test_onnx_runtimes_int8_needs_no_onednn(bert, monkeypatch):
 )
 def test_onnx_runtime_gets_seven_bit_weights_only_on_x86_without_vnni(monkeypatch, cpu, seven_bits):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
-    assert exported._int8_sums_overflow() == seven_bits
+    assert exported.int8_sums_overflow() == seven_bits

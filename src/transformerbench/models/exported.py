@@ -92,7 +92,7 @@ class Exported(Sorted):
                 f"the model cannot be exported to ONNX ({cause})"
             ) from error
         if dtype == "int8":
-            _quantize(graph, folder / GRAPH)
+            quantize(graph, folder / GRAPH)
         return folder
 
     def prepare(self, rows: Sequence[Row]) -> None:
@@ -109,13 +109,13 @@ class Exported(Sorted):
         return super().plainly(rows).cpu()  # where the session's outputs are
 
 
-def _int8_sums_overflow() -> bool:
+def int8_sums_overflow() -> bool:
     """On x86 without VNNI, pairs of terms are summed in 16 bits, so weights must keep to 7 bits."""
     cpu = torch.cpu.get_capabilities()
     return cpu["architecture"] == "x86_64" and not any(map(cpu.get, VNNI))
 
 
-def _quantize(source: Path, target: Path) -> None:
+def quantize(source: Path, target: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
@@ -127,6 +127,6 @@ def _quantize(source: Path, target: Path) -> None:
         target,
         op_types_to_quantize=["MatMul"],
         per_channel=True,
-        reduce_range=_int8_sums_overflow(),
+        reduce_range=int8_sums_overflow(),
         use_external_data_format=True,
     )

@@ -35,6 +35,7 @@ from transformerbench.models.classifiers.sentence_folder import for_classifying
 from transformerbench.models.loading import enable_checkpointing, load_classifier, load_encoder
 from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.training.clipping import clip_in_next_step
 from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
 from transformerbench.models.training.objective import Objective
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
@@ -282,6 +283,8 @@ def train(
             compute_loss_func=partial(metrics.loss, objective),
             callbacks=[epochs, metrics],
         )
+        if engine.clips_in_step and settings.processes == 1:
+            trainer.accelerator.clip_grad_norm_ = partial(_clip, trainer)
         try:
             trainer.train(str(metrics.checkpoint) if metrics.checkpoint else None)
             if task.has_thresholds:
@@ -295,6 +298,11 @@ def train(
     if settings.processes == 1:  # otherwise nothing keeps the model
         objective.restore_units()
     return engine, None if logits is None else objective.in_units(logits)
+
+
+def _clip(trainer: Trainer, _: object, most: float) -> torch.Tensor:
+    wrapped: Any = trainer.optimizer
+    return clip_in_next_step(wrapped.optimizer, most)
 
 
 def _tune_thresholds(

@@ -23,6 +23,7 @@ from transformerbench.models.batching import (
 )
 from transformerbench.models.config import first_position
 from transformerbench.models.training.layout import ATTENTION, Layout, quick_dropout
+from transformerbench.models.training.linear import gains_from_onednn, quick_linear
 from transformerbench.models.training.padded import TrainingEngine
 
 FOR_ALL_TOKENS = re.compile(r"key|value|[kv]_(lin|proj)|kv|c_attn|in_proj", re.IGNORECASE)
@@ -72,11 +73,15 @@ def packing(model: PreTrainedModel, vocabulary: Row | None) -> Iterator[None]:
             for module in model.modules():
                 if type(module) is torch.nn.Dropout and module.p:
                     stack.enter_context(_forwarding(module, partial(_dropping, module)))
+                elif isinstance(module, torch.nn.Linear) and gains_from_onednn(module):
+                    stack.enter_context(_forwarding(module, partial(quick_linear, module)))
         yield
 
 
 class PackedTrainingEngine(TrainingEngine):
     """Lays rows end to end. The last layer computes only the tokens that the head reads."""
+
+    packs = True
 
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__(model, dtype, rows)
@@ -179,11 +184,13 @@ def _dropping(module: torch.nn.Dropout, values: torch.Tensor) -> torch.Tensor:
 
 @contextmanager
 def _forwarding(module: torch.nn.Module, forward: Callable[..., torch.Tensor]) -> Iterator[None]:
-    module.forward = forward
+    earlier, module.forward = vars(module).get("forward"), forward
     try:
         yield
     finally:
         del module.forward
+        if earlier:
+            module.forward = earlier
 
 
 TRAINING_ENGINES: dict[str, type[TrainingEngine]] = {

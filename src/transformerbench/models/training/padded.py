@@ -14,6 +14,7 @@ from transformerbench.errors import UserError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
 from transformerbench.models.batching import pad, unequal_pair
 from transformerbench.models.loading import HALVES
+from transformerbench.models.training.clipping import clip_in_next_step
 
 CLASSES = 2
 LEARNING_RATE = 5e-5
@@ -72,10 +73,16 @@ class Classifier(torch.nn.Module):
 class TrainingEngine(Classifier):
     """Pads each batch to its longest row. Weights stay in fp32 under mixed precision."""
 
+    packs = False
+
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__()
         self.model, self.mixed = model, HALVES.get(dtype)
         self.padding_side = safe_padding_side(model, rows)
+
+    @property
+    def clips_in_step(self) -> bool:
+        return self.packs and self.model.device.type == "cpu"
 
     @contextmanager
     def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
@@ -117,7 +124,10 @@ class TrainingStep:
     def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
         loss = backward_pass(self.engine, rows)
         with record_function("Optimizer.clip"):  # named as torch names the optimizer's own work
-            torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
+            if self.engine.clips_in_step:
+                clip_in_next_step(self.optimizer, CLIP_NORM)
+            else:
+                torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss

@@ -23,8 +23,6 @@ from transformerbench.models.training.padded import Batch, Classifier, TrainingE
 class PooledEngine(TrainingEngine):
     """Pads each batch to its longest row. `model` has no head of its own."""
 
-    packs = False
-
     def __init__(
         self,
         model: PreTrainedModel,

@@ -1,4 +1,4 @@
-// The forward pass of a BERT-style encoder. It is built for one dtype: BITS is 32, 16 or 8.
+// The forward pass of a BERT-style encoder.
 //
 // kernels/encoder.py mirrors the public structs. kernels/encoder_weights.py pads every size with
 // zeros, so that no loop here has a remainder. The order of every sum is fixed by the model alone.
@@ -7,21 +7,14 @@
 
 #include <stdbool.h>
 
-#include "instructions.h"
+#include "tile.h"
 
-#define GROUP 128                  // inputs that are multiplied in one go; in int8 they share a scale
-#define STRIP 64                   // outputs that are computed in one go
-#define PER_WORD (32 / BITS)       // numbers in a word of 32 bits
-#define WORDS (GROUP / PER_WORD)   // of a group
-#define PANEL (PANEL_VECTORS * LANES)  // the outputs of a strip that fit in the registers
 #define BLOCK ((WORDS + (BITS == 8)) * PANEL)  // words for one group and panel
 #define QUERIES (3 * LANES)        // that attend in one go
 
 typedef struct {
     long groups, strips;
-    // (strips, groups, panels, WORDS, PANEL). In int8, each block starts with one more row, which
-    // takes INPUT_OFFSET out of its sums.
-    const uint32_t *words;
+    const uint32_t *words;                  // (strips, groups, panels, BLOCK), as a Tile reads them
     const float *bias;                      // (outputs), divided by the scales
     const float *scales;                    // (outputs); only in int8
     const float *input_gain, *input_shift;  // (inputs); only in int8, where they smooth the inputs

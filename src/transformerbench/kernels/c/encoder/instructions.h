@@ -55,25 +55,24 @@ INLINE Words load_words(const uint32_t *from) {
 
 INLINE void store(void *to, Floats values) { memcpy(to, &values, sizeof values); }
 
-// Adds to each lane the dot product of the numbers in its two words. GCC copies the sums from
-// register to register around the intrinsics for this, so x86 gets the instructions themselves.
+// Adds to each lane the dot product of the numbers in its two words.
 INLINE Sums dot(Sums sums, Words inputs, Words weights) {
 #if BITS == 32
     sums += (Floats)inputs * (Floats)weights;
 #elif BITS == 16 && defined(__AVX512BF16__)
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+    sums = _mm512_dpbf16_ps(sums, (__m512bh)inputs, (__m512bh)weights);
 #elif BITS == 16 && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
     sums = (Floats)vbfdotq_f32((float32x4_t)sums, (bfloat16x8_t)inputs, (bfloat16x8_t)weights);
 #elif BITS == 16
     sums += (Floats)(inputs << 16) * (Floats)(weights << 16);
     sums += (Floats)(inputs & 0xffff0000) * (Floats)(weights & 0xffff0000);
 #elif defined(__AVX512VNNI__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+    sums = (Ints)_mm512_dpbusd_epi32((Register)sums, (Register)inputs, (Register)weights);
 #elif defined(VNNI)
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+    sums = (Ints)_mm256_dpbusd_avx_epi32((Register)sums, (Register)inputs, (Register)weights);
 #elif defined(PAIRS_OF_BYTES)
     Ints terms = (Ints)X86(madd_epi16)(X86(maddubs_epi16)((Register)inputs, (Register)weights), X86(set1_epi16)(1));
-    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(terms));
+    sums += terms;
 #elif defined(__ARM_FEATURE_DOTPROD)
     sums = (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)inputs, (int8x16_t)weights);
 #else

@@ -1,14 +1,11 @@
 // Linear layers: converting their inputs, the matrix multiplication, and what is fused after it.
 //
-// The tile is that of tiled.c, on words that hold one, two or four numbers. Number i of a word
-// comes from vector i of its group, so converting needs no shuffle. The weights are in that order.
+// Number i of a word comes from vector i of its group, so converting needs no shuffle. The weights
+// are in that order too.
 #include "encoder.h"
 
-#define TILE_TOKENS 6
 #define VECTORS (GROUP / LANES)  // of a group
-#ifndef AHEAD
-#define AHEAD (2 * BLOCK)
-#endif
+#define BLOCKS_AHEAD 2
 
 #if BITS == 8
 INLINE Floats smoothed(const Linear *m, long input, const float *values) {
@@ -40,71 +37,41 @@ void convert_inputs(Inputs to, const Linear *m, long group, const float *values,
     }
 }
 #else
+INLINE Floats in_bf16(Floats low, Floats high) {
+    return (Floats)(((Words)low + 0x8000) >> 16 | (((Words)high + 0x8000) & 0xffff0000));
+}
+
 void convert_inputs(Inputs to, const Linear *m, long group, const float *values, long stride, long tokens) {
     (void)m;
     for (long t = 0; t < tokens; t++)
         UNROLLED for (int w = 0; w < WORDS; w += LANES) {
             const float *from = values + t * stride + w * PER_WORD;
-            Words words = (Words)load(from);
-            if (BITS == 16) words = (words + 0x8000) >> 16 | (((Words)load(from + LANES) + 0x8000) & 0xffff0000);
-            store(to.words + (group * to.tokens + t) * WORDS + w, (Floats)words);
+            store(to.words + (group * to.tokens + t) * WORDS + w, BITS == 16 ? in_bf16(load(from), load(from + LANES)) : load(from));
         }
 }
 #endif
 
-typedef struct {
-    float *sums;
-    const float *before;  // what is added to them: the bias, or the sums of the earlier groups
-    long stride, stride_before;
-    const uint32_t *weights;
-    uintptr_t ahead;  // later weights, of which each step fetches `step` bytes
-    long step;
-} Tile;
-
-// `tokens` is a constant wherever this is inlined, so the loops over it vanish.
-INLINE void multiply_tile(const int tokens, Tile tile, Inputs in) {
-    Sums sums[TILE_TOKENS][PANEL_VECTORS];
-    UNROLLED for (int t = 0; t < tokens; t++)
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[t][v] = BITS == 8 ? (Sums)load_words(tile.weights + v * LANES)
-                                   : (Sums)load(tile.before + t * tile.stride_before + v * LANES);
-    const uint32_t *weights = tile.weights + (BITS == 8) * PANEL;
-    _Pragma("GCC unroll 2") for (long w = 0; w < WORDS; w++, weights += PANEL, tile.ahead += tile.step) {
-        __builtin_prefetch((const void *)tile.ahead, 0, 2);
-        __builtin_prefetch((const void *)(tile.ahead + tile.step / 2), 0, 2);
-        Words row[PANEL_VECTORS];
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) row[v] = load_words(weights + v * LANES);
-        UNROLLED for (int t = 0; t < tokens; t++) {
-            Words input = in.words[t * WORDS + w] + (Words){0};
-            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[t][v] = dot(sums[t][v], input, row[v]);
-        }
-    }
-    UNROLLED for (int t = 0; t < tokens; t++)
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            Floats sum = __builtin_convertvector(sums[t][v], Floats);
-            if (BITS == 8) sum = sum * in.scales[t] + load(tile.before + t * tile.stride_before + v * LANES);
-            store(tile.sums + t * tile.stride + v * LANES, sum);
-        }
-}
-
-// A block of weights stays in the first-level cache while all tokens pass over it.
+// A block of weights stays in the first-level cache while all tokens pass over it. Meanwhile, each
+// tile fetches its share of a later block from memory.
 static void multiply(float *sums, long stride, Inputs in, long tokens, const Linear *m, long strip) {
     // Tiles of nearly equal size, since a small last one would be slow.
-    const long tiles = pieces(tokens, TILE_TOKENS), small = tokens / tiles, larger_tiles = tokens % tiles;
-    const long step = pieces(sizeof(uint32_t) * BLOCK, tiles * WORDS);
-    const uint32_t *weights = m->words + strip * m->groups * (STRIP / PANEL) * BLOCK;
-    for (long group = 0; group < m->groups; group++, in = from_token(in, in.tokens))
-        for (long output = 0; output < STRIP; output += PANEL, weights += BLOCK)
+    const long tiles = pieces(tokens, TILE_TOKENS), fewest = tokens / tiles, fuller = tokens % tiles;
+    Tile tile = {.stride = stride, .step = pieces(sizeof(uint32_t) * BLOCK, tiles * WORDS)};
+    tile.weights = m->words + strip * m->groups * (STRIP / PANEL) * BLOCK;
+    for (long group = 0; group < m->groups; group++)
+        for (long output = 0; output < STRIP; output += PANEL, tile.weights += BLOCK) {
+            tile.stride_before = group ? stride : 0;
+            tile.ahead = (uintptr_t)tile.weights + sizeof(uint32_t) * BLOCKS_AHEAD * BLOCK;
             for (long n = 0, token = 0; n < tiles; n++) {
-                const long count = small + (n < larger_tiles);
-                float *own = sums + token * stride + output;
-                const float *before = group ? own : m->bias + strip * STRIP + output;
-                const uintptr_t ahead = (uintptr_t)weights + sizeof(uint32_t) * AHEAD + n * WORDS * step;
-                const Tile tile = {own, before, stride, group ? stride : 0, weights, ahead, step};
-                UNROLLED for (int size = TILE_TOKENS; size > 0; size--)
-                    if (size == count) multiply_tile(size, tile, from_token(in, token));
-                token += count;
+                const long count = fewest + (n < fuller);
+                const Inputs own = from_token(in, group * in.tokens + token);
+                tile.inputs = own.words, tile.scales = own.scales;
+                tile.sums = sums + token * stride + output;
+                tile.before = group ? tile.sums : m->bias + strip * STRIP + output;
+                TILES[count - 1](&tile);
+                token += count, tile.ahead += WORDS * tile.step;
             }
+        }
 }
 
 INLINE Floats scaled(const float *sums, const Linear *m, long output) {
