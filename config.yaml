@@ -29,8 +29,8 @@ datasets:
 # Measure how fast each model turns texts into vectors.
 inference:
   task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
-  engines: [padded, packed]  # also single, sorted, compiled and onnxruntime
-  dtypes: [fp32]  # also tf32, fp16, bf16 and int8
+  engines: [padded, packed, native]  # also single, sorted, compiled and onnxruntime
+  dtypes: auto  # those that the hardware has; or list any of fp32, tf32, fp16, bf16 and int8
   batch_sizes: [8]
   max_rows: 8  # a sample that suits two CPU cores; leave it out to time every row
   repeats: 3  # each repeat is a fresh process; more repeats give narrower intervals

@@ -116,7 +116,7 @@ def main() -> None:
         v: relative_error(logits, outputs["pytorch"][0]) for v, (logits, _) in outputs.items()
     }
     met += [errors[v] < 1e-4 and outputs[v][1] == outputs["pytorch"][1] for v in VERSIONS[:-1]]
-    ours, plain, count = perplexities(runners["int8"], model, prose(tokenizer))
+    ours, plain, count = perplexities(runners["int8"], model, prose(tokenizer.encode))
     met.append(abs(ours / plain - 1) < 0.02)
     print(f"Perplexity over {count:,} tokens: {ours:.2f} in int8, and {plain:.2f} in fp32.")
 

@@ -171,7 +171,9 @@ class Libraries:
                 "": partial(in_turn, one.create_infer_request()),
                 "a stream for each thread": partial(at_once, openvino.AsyncInferQueue(several)),
             }
-            yield Entrant("OpenVINO", dtype, {n: self.in_sorted_batches(w) for n, w in ways.items()})
+            yield Entrant(
+                "OpenVINO", dtype, {n: self.in_sorted_batches(w) for n, w in ways.items()}
+            )
 
     def ours(self) -> Iterator[Entrant]:
         def embed(runner: Runner, texts: list[str], size: int) -> np.ndarray:

@@ -24,7 +24,15 @@ import numpy as np
 import onnx
 import torch
 
-from peer_libraries import CALIBRATION_ROWS, LIMIT, OUR_ENGINES, PEERS, Entrant, Libraries, session_of
+from peer_libraries import (
+    CALIBRATION_ROWS,
+    LIMIT,
+    OUR_ENGINES,
+    PEERS,
+    Entrant,
+    Libraries,
+    session_of,
+)
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.measure.device import lacking
@@ -144,8 +152,12 @@ def checks(kind: str, timed: list[Timed], request_target: float, vnni: bool) -> 
     if kind == "single":
         yield speedup(timed, None, request_target)
         return
-    for dtype in dict.fromkeys(t.entrant.dtype for t in timed if t.entrant.library not in OUR_ENGINES):
-        yield speedup(timed, dtype, INT8_TARGET if (dtype, kind, vnni) == ("int8", "short", True) else 1)
+    for dtype in dict.fromkeys(
+        t.entrant.dtype for t in timed if t.entrant.library not in OUR_ENGINES
+    ):
+        yield speedup(
+            timed, dtype, INT8_TARGET if (dtype, kind, vnni) == ("int8", "short", True) else 1
+        )
     own = fastest(timed, True, "int8")
     yield f"{own.entrant.name}, cosine", own.cosine, COSINE_TARGET
 
@@ -163,7 +175,8 @@ def show(kind: str, timed: list[Timed]) -> None:
     print(f"| Library | Batch | {unit} | Range | Cosine |\n|---|---|---|---|---|")
     for each in timed:
         low, middle, high = (f"{scale * pick(each.seconds):.3g}" for pick in (min, median, max))
-        print(f"| {each.entrant.name} | {each.setting} | {middle} | {low} to {high} | {each.cosine:.4f} |")
+        cells = [each.entrant.name, each.setting, middle, f"{low} to {high}"]
+        print("|", " | ".join([*cells, f"{each.cosine:.4f}"]), "|")
 
 
 def shuffled_texts(table: str) -> tuple[list[str], int]:
@@ -206,7 +219,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--only-int8", dest="dtypes", action="store_const", const=["int8"], default=["fp32", "bf16", "int8"])
+    parser.add_argument(
+        "--only-int8",
+        dest="dtypes",
+        action="store_const",
+        const=["int8"],
+        default=["fp32", "bf16", "int8"],
+    )
     parser.add_argument("--no-vnni", action="store_true", help="if you have switched VNNI off")
     given, missed = parser.parse_args(), 0
     torch.set_num_threads(resolve_threads("auto"))

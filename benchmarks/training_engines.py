@@ -11,7 +11,6 @@ has bf16, `packed` also trains in that. Exits with 1 if a target is missed.
 import argparse
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
@@ -82,7 +81,7 @@ def stock(context: WorkerContext, training: Training, name: str) -> Outcome:
 def packed(context: WorkerContext, training: Training, name: str) -> Outcome:
     if name == BF16:
         settings = training.settings.model_copy(update={"dtype": "bf16"})
-        training = replace(training, settings=settings)
+        training = training._replace(settings=settings)
     result = Trained(train_rows=len(training.train.rows))
     _, logits = train(context, training, result, Progress())
     accuracy = float((logits.argmax(1).numpy() == training.held_out.labels).mean())

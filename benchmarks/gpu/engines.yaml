@@ -1,5 +1,5 @@
 # The engines that study.yaml leaves out, because compiling and exporting take minutes.
-# `onnxruntime` is skipped unless its GPU build is installed.
+# `onnxruntime` is skipped unless its GPU build is installed. `native` must be skipped on a GPU.
 
 device: cuda
 threads: 4
@@ -11,7 +11,7 @@ datasets:
   - {name: reviews, path: synthetic_reviews.csv, text: text}
 
 inference:
-  engines: [single, sorted, packed, compiled, onnxruntime]
+  engines: [single, sorted, packed, native, compiled, onnxruntime]
   dtypes: [fp16]
   batch_sizes: [128]
   max_rows: 512

@@ -22,7 +22,7 @@ from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
 from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, FASTEST_FIRST
+from transformerbench.models.engines import ENGINES
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.study.pins import pin_model
@@ -141,7 +141,7 @@ class Runner:
             raise UnsupportedModelError(lack)
         how = HowToRun(
             device,
-            FASTEST_FIRST if engine == "auto" else [engine],
+            [] if engine == "auto" else [engine],
             batch_size,
             int(max_length) if max_length else None,
             Options(dtype, attention, threads),

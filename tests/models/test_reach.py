@@ -18,6 +18,7 @@ SHARED = {
     "config",
     "loading",
     "pooling",
+    "private_ops",
     "sizes",
     "source",
     "tokenizing",

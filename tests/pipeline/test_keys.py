@@ -25,7 +25,7 @@ NO_MESSAGES = re.compile(
     "|tokens for |the study$|the study, and |the budget$|spilled into"
 )
 # These fetch, lock, store or watch, and no result depends on their version.
-PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "psutil", "pydantic"}
+PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "platformdirs", "psutil", "pydantic"}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def reached(step):
 
 @pytest.mark.parametrize("step", KEYED)
 def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
-    paths = reachable(script(step))
+    paths = {path for path in reachable(script(step)) if path.suffix == ".py"}
     if step in ("aggregate", "render", "winner"):  # they read the registry, and plan nothing
         paths = {path for path in paths if re.search("report|recomm|analysis|figures", str(path))}
         paths = {
@@ -122,10 +122,31 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
     left = {
         (path.relative_to(ROOT).as_posix().removeprefix("src/transformerbench/"), node.value)
         for path in set().union(*(reachable(script(step)) for step in MEASURING)) - UNKEYED
+        if path.suffix == ".py"
         for node in ast.walk(without_messages(ast.parse(path.read_bytes()))[0])
         if isinstance(node, ast.Constant) and re.search("[a-z]{2} [a-z]{2}", str(node.value))
     }
     assert {(path, text) for path, text in left if not NO_MESSAGES.search(text)} == set()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "reruns"),
+    [
+        ("kernels/c/encoder/attention.c", "EXPONENT -60", "EXPONENT -50", True),
+        ("kernels/c/vector.h", "#define LANES 8", "#define LANES 4", True),
+        ("models/calibration.txt", "No.", "Yes.", True),
+        ("kernels/c/encoder/attention.c", "// One head's", "// A head's", False),
+        ("kernels/c/tiled.c", "STREAMS 2", "STREAMS 4", False),
+    ],
+)
+def test_what_native_runs_is_in_the_key_of_inference_and_not_of_training(
+    monkeypatch, tmp_path, file, old, new, reruns
+):
+    steps = ("inference", "screen", "score", "finetune")
+    before = [code_digest(script(step)) for step in steps]
+    edit_code(monkeypatch, tmp_path, file, old, new)
+    changed = [code_digest(script(step)) != was for step, was in zip(steps, before, strict=True)]
+    assert changed == [reruns, reruns, reruns, False]
 
 
 def test_the_wording_of_the_report_is_in_its_key(monkeypatch, tmp_path):

@@ -68,7 +68,8 @@ INFERENCE = """\
 # How fast each engine turns rows into vectors.
 inference:
 {models}  task: embeddings  # by the model's sentence-transformers recipe, or else the mean
-  engines: [{engines}]
+  engines: [{engines}, native]  # native runs only on a CPU
+  dtypes: auto  # those that the hardware has; a lossy one is recommended only if it is faster
   batch_sizes: [{sizes.batch_size}]
   max_rows: {sizes.inference_rows}  # of {rows:,}
   repeats: 3  # fresh processes; more of them narrow the intervals"""

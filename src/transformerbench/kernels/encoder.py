@@ -87,9 +87,7 @@ class NativeEncoder:
     def __init__(
         self, library: ctypes.CDLL, weights: EncoderWeights, layers: Iterable[LayerWeights]
     ) -> None:
-        _declare(library)
-        numbers = (c_long * len(Geometry._fields)).in_dll(library, "encoder_geometry")
-        self._library, self._geometry = library, Geometry(*numbers)
+        self._library, self._geometry = library, _declare(library)
         self._kept: list[torch.Tensor] = []  # all that the structs point to
         self._idle: list[_Workspace] = []
         self.width = weights.words.shape[1]
@@ -179,7 +177,7 @@ class NativeEncoder:
         return self._kept[-1].data_ptr()
 
 
-def _declare(library: ctypes.CDLL) -> None:
+def _declare(library: ctypes.CDLL) -> Geometry:
     model = ctypes.POINTER(_Encoder)
     library.workspace_open.argtypes = [model, c_long, c_long]
     library.workspace_open.restype = c_void_p
@@ -187,3 +185,4 @@ def _declare(library: ctypes.CDLL) -> None:
     library.workspace_close.restype = None
     library.encoder_forward.argtypes = [model, c_void_p, ctypes.POINTER(_Batch)]
     library.encoder_forward.restype = c_bool
+    return Geometry(*(c_long * len(Geometry._fields)).in_dll(library, "encoder_geometry"))

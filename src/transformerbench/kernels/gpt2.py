@@ -6,7 +6,7 @@ All that could make the C code read out of bounds is refused here.
 import ctypes
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from pydoc_data.topics import topics
 from typing import Any
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 from transformers import DynamicCache
 
+from transformerbench.data.tokens import Tokens
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape, longs, pointers
-from transformerbench.models.tokenizing import Tokenizer
 
 Floats = NDArray[np.float32]
 LAYER_MODULES = ("ln_1", "ln_2", "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
@@ -140,11 +140,11 @@ class TorchGpt2:
         return chosen
 
 
-def prose(tokenizer: Tokenizer) -> list[int]:
+def prose(encode: Callable[[list[str]], Tokens]) -> list[int]:
     """The start of Python's reference on its types, which every installation has."""
     paragraphs = [" ".join(lines.split()) for lines in topics["types"].split("\n\n")]
     sentences = [text for text in paragraphs if len(text) > 100 and text.endswith(".")]
-    return list(tokenizer.encode(sentences).ids[:PERPLEXITY_TOKENS].tolist())
+    return list(encode(sentences).ids[:PERPLEXITY_TOKENS].tolist())
 
 
 @torch.inference_mode()

@@ -1,11 +1,13 @@
 """The inference engines by name, and whether each is exact for a model."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
+import torch
 from transformers import PreTrainedModel
 
 from transformerbench.errors import UnsupportedModelError, UserError, is_out_of_memory
@@ -29,11 +31,17 @@ ENGINES: dict[str, type[Engine]] = {
     "onnxruntime": Exported,
 }
 # What `auto` tries, from the fastest. Compiling or exporting would take longer than most jobs.
-FASTEST_FIRST = ("packed", "sorted", "single")
+FASTEST_FIRST = ("native", "packed", "sorted", "single")
 STOCK = ("single", "padded", "sorted")  # in fp32, these run the model as it was loaded
 # These need no check of batching. `native` takes only models that it knows to keep rows apart.
 UNBATCHED = ("single", "native")
 SHORT_PROBES = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
+
+
+def fastest_first(dtype: str) -> Sequence[str]:
+    """Only torch's libraries use a matrix unit: Intel's AMX for bf16, or Apple's."""
+    has_amx = dtype == "bf16" and torch.cpu.get_capabilities().get("amx_bf16")
+    return FASTEST_FIRST[1:] if has_amx or sys.platform == "darwin" else FASTEST_FIRST
 
 
 class Probe:

@@ -20,7 +20,7 @@ from transformerbench.models.batching import position_ids
 from transformerbench.models.calibration import input_ranges
 from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, Options
-from transformerbench.models.mapped import MappedWeights
+from transformerbench.models.mapped import MappedPages
 from transformerbench.models.packed import head_logits, packed_groups
 from transformerbench.models.pooled import classifies
 from transformerbench.models.pooling import pool_packed
@@ -33,9 +33,7 @@ _made: WeakKeyDictionary[PreTrainedModel, dict[str, NativeEncoder]] = WeakKeyDic
 class Native(Engine):
     """Creating it compiles the C code, if this machine has not done so before."""
 
-    def __init__(
-        self, model: PreTrainedModel, batch_size: int, options: Options = Options()
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, batch_size: int, options: Options) -> None:
         super().__init__(model, batch_size, options)
         if model.device.type != "cpu":
             raise UnsupportedModelError("the native engine runs only on a CPU")
@@ -63,7 +61,7 @@ class Native(Engine):
     def _layers(self) -> Iterator[LayerWeights]:
         """If no other engine needs the model, each layer is freed once it has been converted."""
         model, options, ranges = self.model, self.options, {}
-        layers, mapped = bert_style.layer_modules(model), MappedWeights()
+        layers, mapped = bert_style.layer_modules(model), MappedPages(model, options.alone)
         if options.dtype == "int8":
             assert options.tokenizer, "int8 is calibrated on texts"
             linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]

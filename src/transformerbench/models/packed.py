@@ -103,7 +103,9 @@ class Packed(Engine):
             return whole.index_put_((owner, column), values)
 
         output.last_hidden_state = padded(hidden_states, 0)
-        return head_logits(model, output, padded(ids, padding_id(model)), padded(torch.ones_like(ids), 0))
+        return head_logits(
+            model, output, padded(ids, padding_id(model)), padded(torch.ones_like(ids), 0)
+        )
 
 
 def packed_groups(lengths: Sequence[int], most_rows: int, most_tokens: int) -> list[list[int]]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from transformerbench.data.examples import Text, in_chunks
 from transformerbench.data.tokens import Row
 from transformerbench.models.engine import Options
-from transformerbench.models.engines import FASTEST_FIRST, open_engine
+from transformerbench.models.engines import fastest_first, open_engine
 from transformerbench.models.loading import load_for
 from transformerbench.models.pooling import load_projection
 from transformerbench.models.recipe import Recipe
@@ -35,7 +35,7 @@ def _release_free_memory() -> None:
 @dataclass(frozen=True)
 class HowToRun:
     device: str
-    engines: Sequence[str] = FASTEST_FIRST  # the first that is exact for the model is taken
+    engines: Sequence[str] = ()  # the first that is exact is taken; by default, from the fastest
     batch_size: int = 32
     max_length: int | None = None
     options: Options = field(default_factory=Options)
@@ -51,9 +51,16 @@ class TextModel:
         weights = how.random_weights, how.seed, how.device
         load = partial(load_for, task, folder, *weights, how.remote_code)
         projection = load_projection(recipe, *weights)
-        options = replace(how.options, alone=True, pooling=recipe.pooling, projection=projection, tokenizer=self.tokenizer)
+        options = replace(
+            how.options,
+            alone=True,
+            pooling=recipe.pooling,
+            projection=projection,
+            tokenizer=self.tokenizer,
+        )
+        names = how.engines or fastest_first(options.dtype)
         self.engine_name, self.engine, self._width = open_engine(
-            how.engines, load, self.tokenizer, how.batch_size, options, how.max_length
+            names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
 
     def __call__(

@@ -7,12 +7,15 @@ A message is text that is only shown to people:
 - text that is given to a name, or returned or yielded by a function, whose type is `Message`.
 
 Where a result stores a message, the values that it shows are still part of the digest.
+
+A module reaches a file that is not Python by naming it, as in "transformerbench/kernels/c/*.h".
 """
 
 import ast
 import hashlib
 import json
 import platform
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -76,6 +79,10 @@ def _version(name: str) -> str:
 @cache
 def _parsed(path: Path) -> Parsed:
     source = path.read_bytes()
+    if path.suffix != ".py":
+        text = re.sub(rb"//.*", b"", source) if path.suffix in (".c", ".h") else source
+        lines = [line.strip().hex() for line in text.splitlines() if line.strip()]
+        return Parsed(digest(lines), "", frozenset())
     key = hashlib.sha256(_parser() + source).hexdigest()
     syntax, messages, *names = _used[key] = _remembered().get(key) or _parse(source, path)
     return Parsed(syntax, messages, frozenset(file for name in names for file in _files(name)))
@@ -176,7 +183,9 @@ def _blanked(value: ast.expr, kept: list[str]) -> ast.expr:
 
 @cache
 def _files(dotted: str) -> list[Path]:
-    """The files that importing `dotted` runs."""
+    """The files that importing `dotted` runs, or that match it if it is a path."""
+    if dotted.startswith(f"{PACKAGE.name}/"):
+        return [path for path in PACKAGE.parent.glob(dotted) if path.is_file()]
     parts = dotted.split(".")
     names = (tuple(parts[:depth]) for depth in range(1, len(parts) + 1))
     return [path for name in names for path in _modules().get(name, [])]

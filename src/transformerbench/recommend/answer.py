@@ -167,7 +167,7 @@ def _answer(
         text = "No configuration has a score, so the accuracy is unknown."
         answer.claims.append(Claim(topic="Train", text=text, evidence="finetune", source=None))
     answer.claims.append(claims.on_serving(chosen, evidence, manifest))
-    if training and serving and training.method == "fine-tuned":
+    if training and serving and (training.method == "fine-tuned" or chosen.scored):
         answer.claims.append(claims.on_served_accuracy(training, chosen))
     if bottleneck := claims.on_the_bottleneck(chosen, evidence.profiles):
         answer.claims.append(bottleneck)

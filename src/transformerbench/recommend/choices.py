@@ -47,7 +47,7 @@ class Choice:
 
     training: ScoredConfiguration | None
     serving: TimedRow | None
-    scored: ScoredServing | None = None  # the serving setting, tried on a fine-tuned fold
+    scored: ScoredServing | None = None  # the serving setting, tried on a fold
     values: dict[str, float | None] = field(default_factory=dict)  # `None` if not measured
     misses: dict[str, float] = field(default_factory=dict)  # as a share of each limit
 
@@ -113,15 +113,14 @@ def _trained_choices(
     trained: list[ScoredConfiguration], timed: list[TimedRow], served: list[ServedRow]
 ) -> list[Choice]:
     """Each configuration with each safe serving setting of its model, or alone if there is none."""
-    scores = {row.output_key: row for row in served}
     choices = []
     for same in grouped(trained, where):
         own = [row for row in timed if where(row) == where(same[0])]
         for training in same:
-            # Only fine-tuned folds are scored as served.
-            checked, possible = scores, own
+            checked = {row.output_key: row for row in served if row.method == training.method}
+            possible = own
             if isinstance(training, ScoredLinear):
-                checked, possible = {}, [row for row in own if not row.max_length]
+                possible = [row for row in own if not row.max_length]
                 possible = [] if training.paired else possible  # inference joins a pair's texts
             safe = [row for row in possible if _is_safe(row, checked.get(row.output_key))]
             if not safe:
@@ -238,8 +237,12 @@ def _shortfall(choice: Choice) -> tuple[int, float]:
 
 
 def _expense(choice: Choice) -> tuple[float, ...]:
-    """Cost, if it is known, and then time. Training time orders those that were not served."""
+    """Cost, if it is known, and then time. Training time orders those that were not served.
+
+    A setting that changes the outputs for no proven gain comes after all others.
+    """
+    unproven = bool(choice.serving and not choice.serving.shown_faster)
     cost, seconds = choice.values["cost"], choice.values["seconds"]
     if seconds is None:
-        return math.inf, math.inf, choice.row.file_seconds
-    return math.inf if cost is None else cost, seconds, 0
+        return unproven, math.inf, math.inf, choice.row.file_seconds
+    return unproven, math.inf if cost is None else cost, seconds, 0

@@ -11,7 +11,7 @@ from transformerbench.recommend.accuracy import (
 )
 from transformerbench.recommend.choices import LIMITS, SCORE_LIMITS, Choice, Requirements
 from transformerbench.recommend.evidence import Evidence, ProfileVerdict, only
-from transformerbench.recommend.inference_rows import InferenceRow, TimedRow, where
+from transformerbench.recommend.inference_rows import FROZEN, InferenceRow, TimedRow, where
 from transformerbench.recommend.score_words import one_score, shown_score
 from transformerbench.recommend.training_rows import (
     ScoredConfiguration,
@@ -44,9 +44,7 @@ BUSY_WARNING = "other programs ran at the same time"
 
 def training_words(row: ScoredConfiguration) -> str:
     if row.method != "fine-tuned":
-        return (
-            WORDS[row.label_kind].linear if row.method == "tfidf" else "frozen, with a linear head"
-        )
+        return WORDS[row.label_kind].linear if row.method == "tfidf" else FROZEN
     return ", ".join(grid_words(row.settings))
 
 
@@ -130,16 +128,24 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
         text = f"{row.model} on {place(row, manifest)} with {text}"
         warnings += data_warnings(row, evidence, manifest)
         here = [
-            r for r in timed if r.eligible and (r.machine, r.device) == (row.machine, row.device)
+            r
+            for r in timed
+            if r.eligible and r.shown_faster and (r.machine, r.device) == (row.machine, row.device)
         ]
         if lead := speed.lead_of(row, here):
             gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
             text += f" It runs {as_fast(gain, lead.baseline)}."
             warnings.append("chosen by speed alone")
-    warnings += [*missing(evidence.inference, "setting"), *_timing_warnings(row)]
+    # That an engine does not take a rival model leaves no doubt about this one.
+    relevant = [r for r in evidence.inference if r.model == row.model or not _lacks_native(r)]
+    warnings += [*missing(relevant, "setting"), *_timing_warnings(row)]
     return Claim(
         topic="Serve", text=text, evidence="inference", machine=row.machine, warnings=warnings
     )
+
+
+def _lacks_native(row: InferenceRow) -> bool:
+    return (row.engine, row.status) == ("native", "skipped")
 
 
 def _linear_speed(row: ScoredLinear) -> Claim:
@@ -164,7 +170,7 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
         gain = paired_speedup(row.medians, baseline.medians)
         text += f", or {as_fast(gain, 'the plain padded loop')}"
     if row.agreement is not None:
-        text += f", at {speed.agreement_words(row)}"
+        text += f", at {speed.closeness_words(row)}"
     text += f". All {counted(row.file_rows, 'row')} take an estimated {duration(row.file_seconds)}."
     second = speed.close_second(row, [other for other in same_job if other.eligible])
     if second and second is not baseline:
@@ -192,7 +198,8 @@ def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     kind, metric = training.label_kind, training.task.metrics[0]
     served, trained = (shown_score(each.scores[metric], metric) for each in (row, row.as_trained))
     named = served if metric == "accuracy" else one_score(kind, metric, row)
-    score = f"a fine-tuned fold scores {named} on its {counted(row.held_out_rows, 'held-out row')}"
+    fold = "a fine-tuned fold" if row.method == "fine-tuned" else "a fold's head"
+    score = f"{fold} scores {named} on its {counted(row.held_out_rows, 'held-out row')}"
     if row.scores[metric] == row.as_trained.scores[metric]:
         name = score_name(kind, metric)
         text = f"This setting does not change {name}: {score} with and without it"

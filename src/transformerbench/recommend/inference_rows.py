@@ -6,6 +6,7 @@ from typing import Any
 from transformerbench.recommend.training_rows import ScoreColumns
 from transformerbench.reporting.tables import JobRow, hidden
 
+FROZEN = "frozen, with a linear head"  # how a screened encoder was trained
 PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
 
 
@@ -52,6 +53,8 @@ class InferenceRow(ServingRow):
     relative_error: float | None = None
     agreement: float | None = None  # `None` if the setting cannot change the outputs
     worst_agreement: float | None = None
+    neighbour_overlap: float | None = None
+    neighbours: int | None = None
     eligible: bool | None = None  # whether its agreement allows it to be recommended
     peak_mib: float | None = None
     padding_share: float | None = None
@@ -67,6 +70,7 @@ class InferenceRow(ServingRow):
     gpu_energy_j_per_1000_rows: float | None = None
     cpu_energy_j_per_1000_rows: float | None = None
     gpu_energy_source: str | None = None
+    shown_faster: bool = hidden(True)  # than every exact setting, if it changes the outputs
     medians: list[float] = hidden([])  # seconds of a pass, by process
     calibration_seconds: list[float] = hidden([])  # by process
     request_seconds: list[float] = hidden([])
@@ -123,10 +127,11 @@ class LatencyRow(ServingRow):
 
 @dataclass(kw_only=True)
 class ServedRow(ScoreColumns, ServingRow):
-    """A row of served.csv: the scores of a fine-tuned fold under one inference setting."""
+    """A row of served.csv: the scores of a fold under one inference setting."""
 
     task: str = hidden("classification")
     threads: int | None = hidden()
+    method: str = hidden("fine-tuned")
     trained: str | None = None  # the fold's configuration; `None` if it could not be trained
     held_out_rows: int | None = None
     fold_accuracy: float | None = None  # as the training loop scored it

@@ -40,6 +40,18 @@ def quickest(rows: Sequence[TimedRow]) -> TimedRow:
     return min(rows, key=lambda row: row.seconds)
 
 
+def quickest_exact(same_job: Sequence[TimedRow]) -> TimedRow | None:
+    exact = [row for row in same_job if row.agreement is None]
+    return quickest(exact) if exact else None
+
+
+def earns_its_loss(row: TimedRow, same_job: Sequence[TimedRow]) -> bool:
+    """A setting that changes the outputs must be shown to beat any that keeps them."""
+    if row.agreement is None or not (exact := quickest_exact(same_job)):
+        return True
+    return verdict(paired_speedup(row.medians, exact.medians)) == "faster"
+
+
 def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:
     """Each setting against the plain engine in fp32, with which it took turns.
 
@@ -143,3 +155,14 @@ def setting(row: ServingRow, rows: Sequence[ServingRow] = (), truncated: str = "
 def agreement_words(row: TimedRow | ComparisonRow) -> str:
     kind = "agreement of labels" if row.task == "classification" else "cosine similarity"
     return f"{percent(row.agreement)} {kind}"
+
+
+def closeness_words(row: TimedRow) -> str:
+    if row.neighbour_overlap is None or not row.neighbours:
+        return agreement_words(row)
+    nearest = (
+        "the nearest neighbours"
+        if row.neighbours == 1
+        else f"each row's {row.neighbours} nearest neighbours"
+    )
+    return f"{agreement_words(row)}, keeping {percent(row.neighbour_overlap)} of {nearest}"

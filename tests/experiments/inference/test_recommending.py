@@ -65,6 +65,24 @@ def test_a_lossy_setting_wins_only_from_the_threshold_on(here, agreement, winner
     assert [row["speedup"] for row in tables["comparisons"]] == pytest.approx([2, 4])
 
 
+@pytest.mark.parametrize(
+    ("medians", "winner"),
+    [([1.0, 1.1, 0.9], "int8"), ([0.5, 2.1, 1.9], "fp32"), ([1.98] * 3, "fp32")],
+)
+def test_a_lossy_setting_wins_only_if_it_is_shown_to_be_faster(here, medians, winner):
+    lossy = timed(1, engine="native", dtype="int8", agreement=0.999)
+    lossy.pass_seconds = [[seconds] for seconds in medians]
+    lossy.neighbour_overlap, lossy.neighbours = 0.965, 10
+    run, tables = benchmarked(timed(4), timed(2, engine="native"), lossy)
+    assert [row["dtype"] for row in tables["recommendations"]] == [winner]
+    assert run.aggregated.summary.answers[0].serving["dtype"] == winner
+    assert ("not shown to be faster than the best" in run.warnings) == (winner == "fp32")
+    said = "keeping 96.5% of each row's 10 nearest neighbours"
+    assert (said in run.findings) == (winner == "int8")
+    assert tables["inference"][2]["neighbour_overlap"] == 0.965
+    assert "<td>96.5%</td>" in run.html
+
+
 def test_a_lossy_setting_alone_leaves_nothing_to_recommend(here):
     run, tables = benchmarked(timed(1, dtype="int8", agreement=0.5))
     assert (tables["recommendations"], run.findings) == ([], "")

@@ -152,7 +152,7 @@ def test_real_weights_give_the_same_tokens_and_int8_keeps_the_perplexity(library
         check_against(model, runner := NativeGpt2(library, weights, version, 1), prompt, 1e-4)
         assert runner.decode(32) == expected
     small = NativeGpt2(library, weights, "int8", 1)
-    ours, plain, tokens = perplexities(small, model, prose(tokenizer))
+    ours, plain, tokens = perplexities(small, model, prose(tokenizer.encode))
     assert tokens >= 1500
     assert ours == pytest.approx(plain, rel=0.02)
     assert ours != plain

@@ -27,7 +27,7 @@ from transformerbench.experiments.finetune.records import Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
 from transformerbench.recommend.evidence import only
-from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
+from transformerbench.recommend.inference_rows import FROZEN, ScoredServing, ServedRow
 from transformerbench.recommend.scores import baseline_rows, metrics, task_of
 from transformerbench.recommend.training_rows import (
     BaselineRow,
@@ -179,18 +179,24 @@ def analyse_served(manifest: Manifest) -> SectionResult:
 
 def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:
     for entry, shared, job in job_results(manifest, "score", Served):
+        method = "frozen" if "frozen" in entry.settings else "fine-tuned"
+        if job and job.status == "ok" and not job.fold:
+            continue
         if not (job and job.status == "ok" and (fold := job.fold)):
             if job:
                 shared.status, shared.reason = job.status, job.reason
-            yield from (ServedRow.of(shared, setting) for setting in entry.settings["servings"])
+            yield from (ServedRow.of(shared, s, method=method) for s in entry.settings["servings"])
             continue
         task = task_of(manifest, entry.dataset, fold.classes)
         as_trained = metrics(task, fold.truth, fold.predicted).scores
         fold_scores = {f"fold_{name}": score for name, score in as_trained.items()}
-        settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
+        trained = FROZEN
+        if job.fold_record:
+            settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
+            trained = ", ".join(grid_words(settings | {"engine": fold.engine} | fold.chosen))
         for serving in job.servings:
             row = ServedRow.of(shared, serving, fold_scores, held_out_rows=len(fold.truth))
-            row.trained = ", ".join(grid_words(settings | {"engine": fold.engine} | fold.chosen))
+            row.method, row.trained = method, trained
             if serving.status == "ok":
                 row = ScoredServing.of(row, metrics(task, fold.truth, serving.predicted))
                 if task.labels:

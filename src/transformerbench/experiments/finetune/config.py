@@ -46,6 +46,8 @@ WARMUP = 0.1
 FEWEST_EPOCHS = 3  # of the automatic recipe
 LEAST_EPOCHS = 2  # that an encoder must have time for, or else a quicker one is fine-tuned
 PROBE_EPOCHS = 0.3  # fitting the linear probe, and scoring, cost as much as this
+# The most of a fold's held-out rows that each setting is scored on with a frozen encoder.
+FROZEN_TOKENS = 40_000
 ALONE = {"strategy": "single", "processes": 1}
 
 

@@ -1,10 +1,10 @@
 """Fine-tuning's jobs: the folds, and what is done with the best."""
 
 import math
-from itertools import product
 from typing import Any
 
 from transformerbench.experiments.finetune.config import (
+    FROZEN_TOKENS,
     LEAST_EPOCHS,
     PROBE_EPOCHS,
     FinetuneSection,
@@ -14,6 +14,7 @@ from transformerbench.experiments.finetune.config import (
 from transformerbench.experiments.finetune.hyperparameters import epochs
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.files import TO_TRAIN
+from transformerbench.pipeline.manifest import Entry
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -24,6 +25,7 @@ from transformerbench.pipeline.steps import (
     model_size,
     token_seconds,
 )
+from transformerbench.study.grid import inference_cells
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "scikit-learn", "scipy", "tokenizers")
 
@@ -64,6 +66,9 @@ def _saving_cost(job: Job) -> Cost:
 
 
 def _scoring_cost(job: Job) -> Cost:
+    if "frozen" in job.spec.settings:
+        passes = len(job.spec.settings["servings"]) * min(job.tokens() / 5, FROZEN_TOKENS)
+        return model_cost(job, 1, passes * token_seconds(job))
     seconds = (_training_seconds(fold, fold.spec.settings["max_rows"]) for fold in _folds_of(job))
     return model_cost(job, 1, max(seconds), trains=True)
 
@@ -84,6 +89,7 @@ SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",), decides=True
 
 
 def add_jobs(plan: Plan) -> None:
+    _add_frozen_scoring(plan)
     if not (section := plan.study.section(FinetuneSection)):
         return
     grid, task = section.jobs(), "embeddings" if section.head_kind == "probe" else ""
@@ -155,24 +161,50 @@ def _add_saving(
 
 def _add_scoring(plan: Plan, subject: Subject, pin: ModelPin, folds: list[Job]) -> None:
     """Where inference is timed too, each setting that may change an output is scored on a fold."""
-    for entry in plan.manifest.entries:
-        if (entry.step, entry.dataset, entry.model) != (
-            "inference",
-            subject.dataset,
-            subject.model,
-        ):
-            continue
-        if plan.jobs[entry.record.stem].spec.target == subject.target:
-            timed, keys = entry.settings, ("engine", "dtype", "attention", "max_length")
-            cells = product(*(timed[f"{key}s"] for key in keys))
-            settings = {
-                "servings": [dict(zip(keys, cell, strict=True)) for cell in cells],
-                "force_dtypes": timed["force_dtypes"],
-                "tools": timed["tools"],
-                "metric": plan.manifest.metrics[subject.dataset],
-            }
+    for entry, job in _inference_jobs(plan):
+        if (entry.dataset, entry.model, job.spec.target) == subject[:3]:
+            settings = _scoring_settings(plan, entry)
             plan.add(SCORE, settings=settings, pin=pin, waits=folds, **subject._asdict())
             return
+
+
+def _add_frozen_scoring(plan: Plan) -> None:
+    """Likewise for a screened encoder's head, which is served only on whole, single texts."""
+    for entry, job in _inference_jobs(plan):
+        assert entry.dataset and entry.model
+        screen, pin = plan.screens.get(entry.dataset), plan.pins[entry.model]
+        if not screen or plan.manifest.is_paired(entry.dataset):
+            continue
+        settings = _scoring_settings(plan, entry)
+        lossy = [s for s in settings["servings"] if s["dtype"] != "fp32" and not s["max_length"]]
+        if lossy and (pin.finalist or entry.model in screen.spec.settings["order"]):
+            frozen = {"name": entry.model, "max_length": screen.spec.settings["max_length"]}
+            plan.add(
+                SCORE,
+                settings=settings | {"servings": lossy, "frozen": frozen},
+                dataset=entry.dataset,
+                model=entry.model,
+                pin=pin.for_task("embeddings"),
+                target=job.spec.target,
+                inputs={"examples": plan.examples[entry.dataset], "screen": screen.record},
+            )
+
+
+def _inference_jobs(plan: Plan) -> list[tuple[Entry, Job]]:
+    entries = (entry for entry in plan.manifest.entries if entry.step == "inference")
+    return [(entry, plan.jobs[entry.record.stem]) for entry in entries]
+
+
+def _scoring_settings(plan: Plan, inference: Entry) -> dict[str, Any]:
+    assert inference.dataset
+    timed = inference.settings
+    return {
+        "servings": list(inference_cells(timed | {"threads": None, "batch_sizes": None})),
+        "force_dtypes": timed["force_dtypes"],
+        "automatic_dtypes": timed["dtypes"] == ["auto"],
+        "tools": timed["tools"],
+        "metric": plan.manifest.metrics[inference.dataset],
+    }
 
 
 EXPERIMENT = Experiment(

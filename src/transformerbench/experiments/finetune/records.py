@@ -58,7 +58,7 @@ class Saved(Trained):
 
 
 class Serving(Outcome):
-    """One way of running a fine-tuned fold on its held-out rows."""
+    """One way of running a fold on its held-out rows."""
 
     engine: str
     dtype: str
@@ -68,6 +68,7 @@ class Serving(Outcome):
 
 
 class Served(Outcome):
+    method: str = "fine-tuned"  # or "frozen", for a head of the screen
     fold_record: Path | None = None  # of the fold that was trained again
-    fold: Fold | None = None  # with the predictions of the training loop
+    fold: Fold | None = None  # with the predictions of the training loop, or of the screen
     servings: list[Serving] = []

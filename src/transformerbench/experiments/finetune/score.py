@@ -1,10 +1,13 @@
-"""Scoring every way of serving a model, with a fine-tuned fold on its held-out rows.
+"""Scoring every way of serving a model, with a fold on its held-out rows.
 
-Folds keep no weights, which would fill a disk. So the best first fold is trained again.
+Fine-tuned folds keep no weights, which would fill a disk. So the best first fold is trained again.
+The screen keeps the head of each encoder's first fold.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
+from transformerbench.data.examples import Text
 from transformerbench.experiments.finetune.records import Fold, Served, Serving
 from transformerbench.experiments.finetune.training import (
     awaited_folds,
@@ -15,14 +18,24 @@ from transformerbench.experiments.finetune.training import (
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.ranking import merit, pooled
 from transformerbench.measure.worker import Workers
+from transformerbench.models.classifiers.records import Screened
 from transformerbench.pipeline.files import digest
+from transformerbench.pipeline.finalists import screened_model
 from transformerbench.pipeline.manifest import Entry
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
 from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.task import Task
 
 WORKER = "transformerbench.experiments.finetune.score_worker"
+
+
+class FrozenHead(NamedTuple):
+    arrays: str
+    task: Task
+    texts: list[Text]  # that its fold held out
+    max_length: int | None
 
 
 def best_configuration(spec: Spec) -> Entry | None:
@@ -40,10 +53,39 @@ def best_configuration(spec: Spec) -> Entry | None:
 
 
 def score_servings(spec: Spec, progress: Progress) -> Served:
+    servings = [Serving.model_validate(each) for each in spec.settings["servings"]]
+    score = _score_frozen if "frozen" in spec.settings else _score_fine_tuned
+    served = score(spec, servings, progress)
+    if spec.settings["automatic_dtypes"]:  # the study did not ask for those that cannot run
+        served.servings = [each for each in served.servings if each.status != "skipped"]
+    return served
+
+
+def _score_frozen(spec: Spec, servings: list[Serving], progress: Progress) -> Served:
+    assert spec.model
+    screened, frozen = read_record(spec.inputs["screen"], Screened).result, spec.settings["frozen"]
+    name = screened_model(spec.model.finalist).name if spec.model.finalist else frozen["name"]
+    model = next(each for each in screened.models if each.name == name)
+    if not (model.folds and model.head):
+        return Served(method="frozen")  # the screen dropped it, so it is no choice
+    corpus = Corpus(spec.inputs["examples"])
+    fold = Fold(
+        **model.folds[0].model_dump(),
+        classes=screened.classes,
+        labelled_rows=screened.labelled_rows,
+    )
+    head = FrozenHead(model.head, corpus.task, corpus.texts(fold.held_out), frozen["max_length"])
+    with worker_context(spec, progress) as context:
+        served = Served(method="frozen", fold=fold, servings=servings)
+        given = (context, head, served, spec.settings["force_dtypes"], progress)
+        done: Served = Workers(WORKER, context.target.device).call("serve_frozen", *given)
+    return done
+
+
+def _score_fine_tuned(spec: Spec, servings: list[Serving], progress: Progress) -> Served:
     if not (best := best_configuration(spec)):
         return Served(status="skipped", reason="no configuration has a score")
     settings = settings_to_repeat(best)
-    servings = [Serving.model_validate(each) for each in spec.settings["servings"]]
     with checkpoint_folder(spec) as checkpoints, worker_context(spec, progress) as context:
         fold, training = plan_fold(spec, settings, checkpoints / best.record.stem)
         fold.chosen = read_record(best.record, Fold).result.chosen

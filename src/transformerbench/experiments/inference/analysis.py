@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from transformerbench.experiments.inference import findings
+from transformerbench.experiments.inference.config import STOCK_ENGINES
 from transformerbench.experiments.inference.records import Candidate, Inference, grid
 from transformerbench.measure.statistics import geometric_mean, process_medians
 from transformerbench.pipeline.manifest import Manifest, ModelNote
@@ -28,7 +29,6 @@ from transformerbench.reporting.tables import (
 )
 from transformerbench.reporting.telemetry import energy_of
 
-STOCK_ENGINES = ("single", "padded", "sorted")  # these need no setup
 FEWEST_BEYOND = 10  # a percentile is shown only with this many samples beyond it
 TEXTS = ["A first text", "A second text"]
 PAIRS = [("A text", "Its partner"), ("A query", "A passage")]
@@ -56,7 +56,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     comparisons, recommendations = [], []
     for on_device in grouped(timed, lambda row: row.device):
         for on_dataset in grouped(on_device, lambda row: row.dataset):
-            if eligible := [row for row in on_dataset if row.eligible]:
+            if eligible := [row for row in on_dataset if row.eligible and row.shown_faster]:
                 best = speed.quickest(eligible)
                 if lead := speed.lead_of(best, eligible):
                     comparisons.append(lead)
@@ -94,6 +94,7 @@ def _inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
         timed = only(TimedRow, rows)
         for row in timed:
             row.eligible = row.agreement is None or row.agreement >= manifest.min_agreement
+            row.shown_faster = speed.earns_its_loss(row, timed)
             row.pays_after_rows = _pays_after_rows(row, timed)
         yield from rows
 

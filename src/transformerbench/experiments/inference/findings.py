@@ -6,6 +6,7 @@ from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
 from transformerbench.recommend.speed import (
     ComparisonRow,
     agreement_words,
+    closeness_words,
     is_noisy,
     quickest,
     setting,
@@ -34,7 +35,7 @@ def winner(best: TimedRow, lead: ComparisonRow | None, second: TimedRow | None) 
     text += f"with {_setting(best, second)}"
     if second:
         text += f" ({_setting(second, best)} was not shown to be slower)"
-    text += ". " if best.agreement is None else f", at {agreement_words(best)}. "
+    text += ". " if best.agreement is None else f", at {closeness_words(best)}. "
     if best.pays_after_rows and best.pays_after_rows > best.file_rows:
         text += f"Its setup time pays off only after {counted(best.pays_after_rows, 'row')}. "
     if best.estimated_file_seconds is None:
@@ -99,12 +100,15 @@ def _verdicts(compared: list[ComparisonRow]) -> str:
 
 def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
     row = quickest(on_dataset)
-    if row.eligible:
+    if row.eligible and row.shown_faster:
         return []
-    return [
-        f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: its "
-        f"{agreement_words(row)} is under {percent(min_agreement)}."
-    ]
+    why = f"its {agreement_words(row)} is under {percent(min_agreement)}."
+    if row.eligible:
+        why = (
+            "it changes the outputs, and is not shown to be faster than the best setting that "
+            "keeps them. Raise inference.repeats to find out."
+        )
+    return [f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: {why}"]
 
 
 def drift(on_device: list[TimedRow]) -> list[str]:

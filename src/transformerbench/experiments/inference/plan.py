@@ -1,6 +1,7 @@
 """Inference's jobs: one for each model, dataset and device, with the whole grid in it."""
 
 from transformerbench.experiments.inference.config import InferenceSection
+from transformerbench.experiments.inference.records import grid
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
@@ -8,14 +9,14 @@ from transformerbench.pipeline.steps import (
     Cost,
     Job,
     Step,
-    grid_cells,
     model_cost,
     token_seconds,
 )
 
 
 def _cost(job: Job) -> Cost:
-    settings, cells = job.spec.settings, grid_cells(job)
+    settings = job.spec.settings
+    cells = len(grid(settings))
     passes = 2 + 1.5 * cells * (1 + settings["repeats"])
     seconds = passes * job.tokens(settings["max_rows"]) * token_seconds(job)
     cost = model_cost(job, 1 + cells + 2 * settings["repeats"], seconds)
@@ -44,7 +45,10 @@ def add_jobs(plan: Plan) -> None:
     for subject in plan.subjects(section, task_of):
         task = tasks[subject.model] = task_of(pins[subject.model])
         pin = pins[subject.model].for_task(task)
-        plan.add(INFERENCE, settings=settings | {"task": task}, pin=pin, **subject._asdict())
+        own = settings | {"task": task}
+        if section.dtypes == ["auto"]:
+            own["dtypes_by_engine"] = section.dtypes_by_engine(subject.target.device)
+        plan.add(INFERENCE, settings=own, pin=pin, **subject._asdict())
     for note in plan.manifest.models:
         if note.name in tasks:
             note.recipe_warning = _warning(pins[note.name], tasks[note.name])

@@ -1,22 +1,12 @@
 """The raw samples of an inference job."""
 
 from collections.abc import Mapping
-from itertools import product
 from typing import Any
 
 from pydantic import BaseModel
 
 from transformerbench.pipeline.records import Outcome, TelemetrySample
-
-# Each list of the section, and the field that holds its value in a candidate.
-AXES = {
-    "engines": "engine",
-    "dtypes": "dtype",
-    "attentions": "attention",
-    "threads": "threads",
-    "max_lengths": "max_length",
-    "batch_sizes": "batch_size",
-}
+from transformerbench.study.grid import inference_cells
 
 
 class Candidate(Outcome):
@@ -34,6 +24,9 @@ class Candidate(Outcome):
     # Only where the dtype or truncation may change outputs: the mean over rows, and the least.
     agreement: float | None = None
     worst_agreement: float | None = None
+    # Likewise, for vectors: the share of each row's `neighbours` nearest rows that stay so.
+    neighbour_overlap: float | None = None
+    neighbours: int | None = None
     peak_mib: float | None = None
     load_seconds: float | None = None
     setup_seconds: float | None = None  # converting, exporting or compiling, with nothing cached
@@ -53,11 +46,9 @@ class Candidate(Outcome):
 
 def grid(settings: Mapping[str, Any]) -> list[Candidate]:
     """`single` has one batch size, whatever the section lists."""
-    axes = {name: settings[key] for key, name in AXES.items() if settings.get(key)}
-    cells = (dict(zip(axes, cell, strict=True)) for cell in product(*axes.values()))
     candidates = (
         Candidate.model_validate(cell | ({"batch_size": 1} if cell["engine"] == "single" else {}))
-        for cell in cells
+        for cell in inference_cells(settings)
     )
     return list({(c.setting, c.batch_size): c for c in candidates}.values())
 

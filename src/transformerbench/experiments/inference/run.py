@@ -15,6 +15,7 @@ from transformerbench.measure.context import WorkerContext, worker_context
 from transformerbench.measure.worker import Workers
 from transformerbench.models import agreement
 from transformerbench.models.agreement import Matrix
+from transformerbench.models.neighbours import neighbour_overlap
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
 from transformerbench.pipeline.spec import Spec
@@ -32,18 +33,21 @@ class InferenceJob:
 class Expected(Outcome, arbitrary_types_allowed=True):
     outputs: dict[int | None, np.ndarray] = {}  # by `max_length`  # noqa: RUF012
     several_labels: bool = False
+    lacking_dtypes: list[str] = []  # of those that `auto` tries  # noqa: RUF012
 
 
 def measure_inference(spec: Spec, progress: Progress) -> Inference:
     settings = InferenceSection.model_validate(
-        {k: v for k, v in spec.settings.items() if k != "tools"}
+        {k: v for k, v in spec.settings.items() if k not in ("tools", "dtypes_by_engine")}
     )
-    candidates = grid(settings.model_dump())
+    candidates = grid(settings.model_dump() | spec.settings)
     reference_share = 1 / (1 + len(candidates) * (1 + settings.repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
         job = InferenceJob(context, settings, Path(cache))
         reference: Expected = workers.call("reference", job, progress, reference_share)
+        if settings.dtypes == ["auto"] and not settings.force_dtypes:
+            candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
         result = run_benchmark(
             with_outcome(candidates, reference),
             partial(_check, workers, job, reference, {}),
@@ -60,7 +64,7 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         rows=len(rows),
         tokens=sum(map(len, rows)),
         file_rows=len(context.stored_tokens().lengths),
-        candidates=result.cases,
+        candidates=_skipped_once(result.cases) if settings.dtypes == ["auto"] else result.cases,
         yardstick_seconds=[seconds for seconds in calibrations if seconds is not None],
         other_cores=[repeat.other_cores for repeat in result.repeats],
         other_gpu_processes=context.other_gpu_processes,
@@ -80,7 +84,7 @@ def _check(
     """
     (candidate,) = candidates
     way = candidate.engine == "packed", candidate.attention, candidate.max_length
-    if candidate.engine != "single":
+    if candidate.engine not in ("single", "native"):
         if way not in probed:
             probed[way] = workers.call("check_batching", job, candidate.model_copy())
         if probed[way].status != "ok":
@@ -107,6 +111,16 @@ def _judge(candidate: Candidate, output: Matrix, reference: Expected, logits: bo
         else:  # one logit is a score, and the rows' scores are compared together
             scores = agreement.cosines(*((m.T if logits else m) for m in (output, whole)))
         candidate.agreement, candidate.worst_agreement = float(scores.mean()), float(scores.min())
+        if not logits and (found := neighbour_overlap(output, whole)):
+            candidate.neighbour_overlap, candidate.neighbours = found
+
+
+def _skipped_once(candidates: list[Candidate]) -> list[Candidate]:
+    """An engine that cannot run the model at all says so in fp32 alone."""
+    skipped = {
+        (c.engine, c.reason) for c in candidates if (c.status, c.dtype) == ("skipped", "fp32")
+    }
+    return [c for c in candidates if c.dtype == "fp32" or (c.engine, c.reason) not in skipped]
 
 
 def _share_setups(candidates: list[Candidate]) -> None:

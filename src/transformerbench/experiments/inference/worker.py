@@ -9,6 +9,7 @@ import numpy as np
 from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
+from transformerbench.experiments.inference.config import USUAL_DTYPES
 from transformerbench.experiments.inference.records import Candidate
 from transformerbench.experiments.inference.run import Expected, InferenceJob
 from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
@@ -60,7 +61,10 @@ def _projection(job: InferenceJob) -> Projection | None:
 
 def _options(job: InferenceJob, candidate: Candidate, alone: bool) -> Options:
     given = (candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
-    return Options(*given, job.context.recipe().pooling, _projection(job))
+    tokenizer = (
+        _tokenizer(job) if (candidate.engine, candidate.dtype) == ("native", "int8") else None
+    )
+    return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
 
 
 def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
@@ -77,7 +81,8 @@ def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
 
     with recording_status(result):
         # Our own load comes first, since it says why a checkpoint cannot do the task.
-        tokenizer, own = _tokenizer(job), _open(job)[1]
+        tokenizer, (device, own, _) = _tokenizer(job), _open(job)
+        result.lacking_dtypes = [d for d in USUAL_DTYPES[device.kind] if device.lacks(d)]
         result.several_labels = own.config.problem_type == "multi_label_classification"
         classifies = job.settings.task == "classification"
         given = (context.folder, classifies, context.target.device, context.remote_code)

@@ -72,7 +72,7 @@ class _Versions:
         return NativeGpt2(self.library, self.weights, version, self.threads)
 
     def _perplexities(self, runner: NativeGpt2) -> tuple[float, float, int]:
-        return perplexities(runner, self.model, prose(self.tokenizer))
+        return perplexities(runner, self.model, prose(self.tokenizer.encode))
 
     def prompt(self, tokens: int) -> list[int]:
         return list(prompt_of(self.tokenizer, tokens)[0].tolist())

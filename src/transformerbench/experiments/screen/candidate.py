@@ -14,6 +14,7 @@ from transformerbench.experiments.screen.vectors import Vectors
 from transformerbench.measure.ranking import Merit, merit, pooled
 from transformerbench.models.classifiers.linear import HeadFitter
 from transformerbench.models.classifiers.records import ScreenedModel
+from transformerbench.models.classifiers.weights import arrays_as_text
 from transformerbench.models.sizes import ModelSize
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.kinds import head_work
@@ -99,7 +100,11 @@ class Candidate:
 
         def fit_tuned(train: Sequence[int]) -> Fitted:
             self._c_values.append(problem.fitter.tune_c(self.vectors[train], corpus.truth(train)))
-            return self._fit(self._c_values[-1], train)
+            fitted = self._fit(self._c_values[-1], train)
+            if fitted.head and not (self.result.head or corpus.paired):
+                arrays = fitted.head._asdict() | {"thresholds": np.array(fitted.thresholds)}
+                self.result.head = arrays_as_text(arrays)
+            return fitted
 
         folds = [score_fold(problem.corpus, split, fit_tuned) for split in problem.scored_splits]
         self.result.folds = folds
@@ -115,7 +120,8 @@ class Candidate:
     def _fit(self, c: float, train: Sequence[int]) -> Fitted:
         fitter, given = self.problem.fitter, (self.vectors[train], self.problem.corpus.truth(train))
         head = fitter.fit(*given, c)
-        return Fitted(lambda rows: head.logits(self.vectors[rows]), fitter.thresholds(*given, c))
+        thresholds = fitter.thresholds(*given, c)
+        return Fitted(lambda rows: head.logits(self.vectors[rows]), thresholds, head)
 
     def _note(self, rows: int, truth: Values, predicted: Values, clusters: list[int]) -> None:
         task = self.problem.corpus.task

@@ -8,7 +8,7 @@ from transformerbench.data.splits import Split
 from transformerbench.measure.timer import Timer
 from transformerbench.models.classifiers.records import LinearFold
 from transformerbench.tasks.corpus import Corpus
-from transformerbench.tasks.solvers import Array
+from transformerbench.tasks.solvers import Array, LinearHead
 from transformerbench.tasks.task import Decoded, varies
 
 CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
@@ -18,6 +18,7 @@ FEWEST_PER_CLASS = 2  # on average, in a point of the learning curve
 class Fitted(NamedTuple):
     outputs: Callable[[Sequence[int]], Array]  # for positions among the examples
     thresholds: list[float]
+    head: LinearHead | None = None  # if it takes an encoder's vectors
 
 
 Fit = Callable[[Sequence[int]], Fitted]  # trains on positions among the examples

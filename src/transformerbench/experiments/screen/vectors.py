@@ -45,6 +45,7 @@ class Measured(BaseModel):
     truncated_share: float | None = None  # of the first rows
     peak_mib: float | None = None
     engine: str | None = None
+    packs: bool = False
 
     def speed(self) -> Speed | None:
         if not self.rows or self.latency_ms is None:

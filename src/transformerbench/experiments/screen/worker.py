@@ -66,6 +66,7 @@ def embed(request: Request) -> tuple[Array, Measured]:
         measured.truncated_share = _truncated_share(model, texts[:COUNTED_ROWS], encoder.max_length)
     peaks = filter(None, [measured.peak_mib, device.peak_mib()])
     measured.engine, measured.peak_mib = model.engine_name, max(peaks, default=None)
+    measured.packs = model.engine_name == "native" and model.engine.model.is_backend_compatible()
     return np.concatenate(outputs), measured
 
 

@@ -13,6 +13,7 @@ Method = Literal["tfidf", "frozen", "fine-tuned"]
 TFIDF = "TF-IDF"
 # A training step takes three times the arithmetic of a forward pass, and runs less efficiently.
 TRAINING_PASSES = {"packed": 4.5, "padded": 10.0}
+NATIVE_SPEEDUP = 1.3  # of a forward pass, which training does not share
 LEAST_ROW_SECONDS = 0.002  # a GPU waits for the host in each of its small steps
 
 
@@ -43,6 +44,7 @@ class Speed(BaseModel):
     latency_ms: float  # the median for single rows
     peak_mib: float | None
     engine: str | None = None
+    packs: bool = False  # `packed` could have run it too, where the engine is `native`
 
 
 class Baselines(BaseModel):
@@ -71,11 +73,14 @@ class ScreenedModel(Outcome):
     vectors: Path | None = None  # a cache, which may have been deleted
     folds: list[LinearFold] = []
     curve: list[list[LinearFold]] = []  # only the best has one
+    head: str | None = None  # the first fold's, with its thresholds, as `arrays_as_text` writes it
 
     def epoch_seconds(self, rows: int) -> float:
         """An estimate for fine-tuning it on so many rows once."""
         assert self.speed
-        passes = TRAINING_PASSES["packed" if self.speed.engine == "packed" else "padded"]
+        engine = self.speed.engine
+        passes = TRAINING_PASSES["packed" if engine == "packed" or self.speed.packs else "padded"]
+        passes *= NATIVE_SPEEDUP if engine == "native" else 1
         return rows * max(passes / self.speed.rows_per_s, LEAST_ROW_SECONDS)
 
 

@@ -1,5 +1,6 @@
 """The arrays of a linear model, stored without pickling."""
 
+import base64
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,20 @@ from transformerbench.errors import UserError
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+    path.write_bytes(_as_bytes(arrays))
+
+
+def arrays_as_text(arrays: Mapping[str, Any]) -> str:
+    """For a record."""
+    return base64.b64encode(_as_bytes(arrays)).decode()
+
+
+def arrays_from_text(text: str) -> dict[str, Any]:
+    return dict(load(base64.b64decode(text)))
+
+
+def _as_bytes(arrays: Mapping[str, Any]) -> bytes:
+    return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -9,12 +9,9 @@
 
 #include "encoder.h"
 
-#ifndef CHUNK_TOKENS
-#define CHUNK_TOKENS 128
-#endif
-#ifndef FEWEST_TOKENS_ALONE
+#define CHUNK_TOKENS 96         // on average
+#define MOST_PART_TOKENS 128    // of a chunk, that go through the feed-forward layers together
 #define FEWEST_TOKENS_ALONE 32  // with fewer, a thread would wait for the weights
-#endif
 #define MOST_IMBALANCE 1.1
 
 typedef struct {
@@ -149,9 +146,9 @@ static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
     const int32_t *starts = batch->starts + first;
     const long stride = hidden_stride(e);
     long tokens = starts[rows] - starts[0];
-    const Norm *norm = &e->after_embedding;
+    const Norm *norm = &e->after_embedding;  // each is applied on the way into the next step
     embed(&w, batch, starts[0], tokens);
-    for (const Layer *layer = e->layers; layer < e->layers + e->depth; norm = &layer++->after_feedforward) {
+    for (const Layer *layer = e->layers; layer < e->layers + e->depth; layer++) {
         const bool first_only = batch->output == FIRST_TOKEN && layer == e->layers + e->depth - 1;
         w.memory.narrow.tokens = tokens;
         pass_on(&w, w.memory.hidden, stride, tokens, norm, &layer->qkv);
@@ -159,11 +156,12 @@ static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
         for (long r = 1; first_only && w.rank == 0 && r < rows; r++)
             memmove(w.memory.hidden + r * stride, w.memory.hidden + (starts[r] - starts[0]) * stride, sizeof(float) * stride);
         tokens = first_only ? rows : tokens;
-        for (long parts = pieces(tokens, CHUNK_TOKENS + CHUNK_TOKENS / 2), part = 0; part < parts; part++) {
+        for (long parts = pieces(tokens, MOST_PART_TOKENS), part = 0; part < parts; part++) {
             const long start = tokens * part / parts, count = tokens * (part + 1) / parts - start;
             w.memory.narrow.tokens = w.memory.wide.tokens = count;
             feed_forward(&w, layer, start, count);
         }
+        norm = &layer->after_feedforward;
     }
     pass_on(&w, w.memory.hidden, stride, tokens, norm, NULL);
     write_outputs(&w, batch, first, rows);
@@ -256,8 +254,9 @@ void workspace_close(Workspace *space) {
 Workspace *workspace_open(const Encoder *e, long threads, long longest) {
     Workspace *space = malloc(sizeof(Workspace) + threads * sizeof(Buffers));
     if (!space) return NULL;
-    const long tokens = CHUNK_TOKENS + longest, part = CHUNK_TOKENS + CHUNK_TOKENS / 2;
-    const long narrow = greatest(e->layers->qkv.groups, e->layers->out.groups) * tokens, wide = e->layers->down.groups * part;
+    const long tokens = CHUNK_TOKENS + longest;
+    const long narrow = greatest(e->layers->qkv.groups, e->layers->out.groups) * tokens;
+    const long wide = e->layers->down.groups * MOST_PART_TOKENS;
     bool enough = true;
     space->threads = threads, space->tokens = tokens;
     for (long t = 0; t < threads; t++)
@@ -274,5 +273,5 @@ Workspace *workspace_open(const Encoder *e, long threads, long longest) {
     return NULL;
 }
 
-// What the layout of the weights depends on, in the order of kernels/encoder.py's `Geometry`.
+// What the layout of the weights depends on, in the order of encoder_weights.py's `Geometry`.
 const long encoder_geometry[] = {BITS, GROUP, STRIP, PANEL, LANES, QUERIES, INPUT_OFFSET};
