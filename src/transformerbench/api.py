@@ -4,7 +4,7 @@ import os
 import random
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,15 @@ def _keeping_seeds() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+@contextmanager
+def _progress(total: int | None) -> Iterator[Callable[[int], object]]:
+    if total == 1:  # a bar would add a tenth to a small model's time
+        yield int
+        return
+    with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
+        yield progress.update
 
 
 def _check_count(name: str, count: object) -> None:
@@ -179,10 +188,10 @@ class Runner:
         if isinstance(self._model, Tfidf):
             return self._model(cleaned)
         total = len(texts) if isinstance(texts, Sized) else None
-        with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
+        with _progress(total) as tick:
             if isinstance(self._model, PairModel):
-                return self._model(cleaned, progress.update)
-            return self._model(cleaned, prompt_name, progress.update)
+                return self._model(cleaned, tick)
+            return self._model(cleaned, prompt_name, tick)
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
         """For each text: its `label` with its `confidence`, a list of labels, or a number."""

@@ -1,4 +1,4 @@
-"""The encoder's C code under the sanitizers, and for each instruction set that it has a path for."""
+"""The encoder's C code under the sanitizers, and for each instruction set that it knows."""
 
 import os
 import platform

@@ -32,32 +32,32 @@ class Output(IntEnum):
     MEAN = 2
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type]]:
-    return [(name, kind) for name in names.split()]
+def _fields(kind: type, *names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names]
 
 
 class _Linear(ctypes.Structure):
-    _fields_ = _fields(c_long, "groups strips") + _fields(
-        c_void_p, "words bias scales input_gain input_shift"
+    _fields_ = _fields(c_long, "groups", "strips") + _fields(
+        c_void_p, "words", "bias", "scales", "input_gain", "input_shift"
     )
 
 
 class _Norm(ctypes.Structure):
-    _fields_ = _fields(c_void_p, "gain bias")
+    _fields_ = _fields(c_void_p, "gain", "bias")
 
 
 class _Layer(ctypes.Structure):
-    _fields_ = _fields(_Linear, "qkv out up down") + _fields(
-        _Norm, "after_attention after_feedforward"
+    _fields_ = _fields(_Linear, "qkv", "out", "up", "down") + _fields(
+        _Norm, "after_attention", "after_feedforward"
     )
 
 
 class _Encoder(ctypes.Structure):
     _fields_ = (
-        *_fields(c_long, "depth width heads head_size heads_together"),
-        *_fields(c_long, "vocabulary positions segments"),
+        *_fields(c_long, "depth", "width", "heads", "head_size", "heads_together"),
+        *_fields(c_long, "vocabulary", "positions", "segments"),
         ("epsilon", c_float),
-        *_fields(c_void_p, "word_table position_table segment_table distance_bias"),
+        *_fields(c_void_p, "word_table", "position_table", "segment_table", "distance_bias"),
         ("after_embedding", _Norm),
         ("layers", ctypes.POINTER(_Layer)),
     )
@@ -66,7 +66,7 @@ class _Encoder(ctypes.Structure):
 class _Batch(ctypes.Structure):
     _fields_ = (
         ("rows", c_long),
-        *_fields(c_void_p, "starts ids positions segments pooled"),
+        *_fields(c_void_p, "starts", "ids", "positions", "segments", "pooled"),
         ("output", c_long),
         ("outputs", c_void_p),
     )

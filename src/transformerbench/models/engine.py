@@ -63,30 +63,35 @@ class Engine(ABC):
         self, model: PreTrainedModel, batch_size: int, options: Options = Options()
     ) -> None:
         self.model, self.batch_size, self.options = model, batch_size, options
+        # Transformers is slow to look these up, beside a small model's time for one row.
+        self.device, self._has_decoder = model.device, model.config.is_encoder_decoder
 
     def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> torch.Tensor:
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
         batches = self.batches([len(row) for row in rows])
         batches = [part for batch in batches for part in self._alike(batch, rows)]
-        options, outputs, done = self.options, torch.empty(0), 0
+        options, outputs, done = self.options, None, 0
         with using_threads(options.threads), torch.inference_mode(), precision(options.dtype):
             for output in self._each([[rows[i] for i in batch] for batch in batches]):
-                if not done:  # many small outputs that are kept would fragment the heap
-                    outputs = output.new_empty(len(rows), output.shape[1], dtype=torch.float32)
-                outputs[done : done + len(output)] = output
+                if len(batches) == 1:
+                    outputs = output.float()
+                else:
+                    if outputs is None:  # many small outputs that are kept would fragment the heap
+                        outputs = output.new_empty(len(rows), output.shape[1], dtype=torch.float32)
+                    outputs[done : done + len(output)] = output
                 done += len(output)
                 tick(len(output))
+            outputs = torch.empty(0) if outputs is None else outputs
             if options.projection:
-                outputs = options.projection(outputs.to(self.model.device))
-        order = torch.tensor([index for batch in batches for index in batch])
-        return outputs.cpu()[order.argsort()]  # the only wait for the device
+                outputs = options.projection(outputs.to(self.device))
+        order = np.argsort([index for batch in batches for index in batch])
+        return torch.from_numpy(outputs.cpu().numpy()[order])  # the only wait for the device
 
     def _alike(self, batch: list[int], rows: Sequence[Row]) -> Iterable[list[int]]:
         """BART's and T5's heads need as many end tokens in each row, and a text may hold one."""
-        config = self.model.config
-        if not (config.is_encoder_decoder and classifies(self.model)):
+        if not (self._has_decoder and classifies(self.model)):
             return [batch]
-        by_count = defaultdict(list)
+        config, by_count = self.model.config, defaultdict(list)
         for index in batch:
             by_count[np.count_nonzero(token_ids(rows[index]) == config.eos_token_id)].append(index)
         return by_count.values()

@@ -108,5 +108,6 @@ class Native(Engine):
         if self.options.pooling == ("cls",) and pooled[starts[:-1]].all():
             return encoded(Output.FIRST_TOKEN)
         owners = np.repeat(np.arange(len(rows)), np.diff(starts))
-        by_token = map(torch.from_numpy, (pooled, owners, np.arange(len(owners)) - starts[owners]))
+        columns = np.arange(len(owners)) - starts[owners]
+        by_token = (torch.from_numpy(pooled), torch.from_numpy(owners), torch.from_numpy(columns))
         return pool_packed(self.options.pooling, encoded(Output.EVERY_TOKEN), *by_token, len(rows))

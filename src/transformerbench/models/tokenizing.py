@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TokenizersBackend
 
 from transformerbench.data.examples import Text, joined
 from transformerbench.data.tokens import NOT_POOLED, SEGMENT_SHIFT, Row, Tokens, token_ids
@@ -37,6 +37,7 @@ class Tokenizer:
         # Without its files, a tokenizer still loads, and turns every word into "unknown".
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise UserError(f"{folder} holds no tokenizer. Save the tokenizer into it too.")
+        self._backend = _plain_backend(self.tokenizer)
         self.vocabulary = getattr(config, "vocab_size", None)
         self.adapted = (folder / ADAPTER_FOLDER).is_dir()  # an adapter may add to the vocabulary
         self.segments = has_segments(config) and "token_type_ids" in self.tokenizer("a")
@@ -126,6 +127,11 @@ class Tokenizer:
             if limit and limit < self.tokenizer.num_special_tokens_to_add(paired) + 1 + paired:
                 raise UserError(f"A length of {limit} leaves no room beside the special tokens.")
             prepared = [self.recipe.prepared(text, prompt) for text in same]
+            if self._backend:
+                for each in self._encode_directly(prepared, limit):
+                    ids.append(each.ids)
+                    segments.append(each.type_ids)
+                continue
             columns: Any = map(list, zip(*prepared, strict=True))
             encoded = self.tokenizer(
                 *columns,
@@ -138,3 +144,28 @@ class Tokenizer:
             ids += encoded["input_ids"]
             segments += encoded.get("token_type_ids", [])
         return ids, segments
+
+    def _encode_directly(self, prepared: list[list[str]], limit: int | None) -> list[Any]:
+        """Transformers' wrapper would take longer than a small model needs for one text."""
+        backend = self._backend
+        backend.no_padding()
+        if limit:
+            backend.enable_truncation(limit, direction=self.tokenizer.truncation_side)
+        else:
+            backend.no_truncation()
+        backend.encode_special_tokens = self.tokenizer.split_special_tokens
+        return list(
+            backend.encode_batch_fast([p[0] if len(p) == 1 else tuple(p) for p in prepared])
+        )
+
+
+def _plain_backend(tokenizer: Any) -> Any:
+    """Its Rust tokenizer, unless its class does something of its own around that."""
+    kind = type(tokenizer)
+    methods = ("__call__", "_encode_plus", "_convert_encoding", "set_truncation_and_padding")
+    plain = all(getattr(kind, m, None) is getattr(TokenizersBackend, m, False) for m in methods)
+    return (
+        tokenizer.backend_tokenizer
+        if plain and not hasattr(kind, "_switch_to_input_mode")
+        else None
+    )

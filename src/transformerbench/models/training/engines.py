@@ -22,6 +22,7 @@ from transformerbench.models.batching import (
     unequal_pair,
 )
 from transformerbench.models.config import first_position
+from transformerbench.models.training.heap import keeping_free_memory
 from transformerbench.models.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.models.training.linear import gains_from_onednn, quick_linear
 from transformerbench.models.training.padded import TrainingEngine
@@ -70,6 +71,7 @@ def packing(model: PreTrainedModel, vocabulary: Row | None) -> Iterator[None]:
         if vocabulary is not None:
             stack.enter_context(only_used_rows(model, vocabulary))
         if model.device.type == "cpu":
+            stack.enter_context(keeping_free_memory())
             for module in model.modules():
                 if type(module) is torch.nn.Dropout and module.p:
                     stack.enter_context(_forwarding(module, partial(_dropping, module)))

@@ -73,7 +73,7 @@ def quick_linear(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
     if len(rows) < LEAST_TOKENS or torch.is_autocast_enabled("cpu"):
         return by_default(inputs, layer.weight, layer.bias)
-    outputs: Tensor = _Linear.apply(rows, layer.weight, layer.bias, fastest_matmuls())
+    outputs: Tensor = _Linear.apply(rows, layer.weight, layer.bias, fastest_matmuls())  # type: ignore[no-untyped-call]
     return outputs.view(*inputs.shape[:-1], -1)
 
 
