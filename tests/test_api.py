@@ -152,6 +152,7 @@ def test_auto_loads_the_model_again_when_an_engine_has_spoilt_it(reranker, monke
         return engine.model
 
     monkeypatch.setattr(packed, "variant_for", spoiling)
+    monkeypatch.setattr("transformerbench.models.native.Native.prepare", spoiling)
     run = Runner(reranker, task="classification")
     assert run.engine == "sorted"
     assert worst_error(run(PAIRS), documented_outputs(reranker, PAIRS)) < 1e-5
@@ -178,7 +179,8 @@ def small_windows(monkeypatch):
 
 
 def test_texts_are_read_only_a_little_ahead_of_the_model(reranker, small_windows):
-    run, texts = Runner(reranker, batch_size=4), texts_of(*[1 + n % 7 for n in range(100)])
+    run = Runner(reranker, engine="packed", batch_size=4)
+    texts = texts_of(*[1 + n % 7 for n in range(100)])
     read, done, ahead = [], [], []
 
     def watch(_, __, output):
@@ -193,7 +195,7 @@ def test_texts_are_read_only_a_little_ahead_of_the_model(reranker, small_windows
 
 
 def test_a_bad_text_in_a_list_is_found_before_any_work(reranker, small_windows):
-    run, calls = Runner(reranker, batch_size=4), []
+    run, calls = Runner(reranker, engine="packed", batch_size=4), []
     run._model.engine.runs.register_forward_hook(lambda *_: calls.append(1))
     with pytest.raises(UserError, match=r"texts\[99\] is None"):
         run(["w1"] * 99 + [None])

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from transformers import AutoConfig
 
 from architectures import LIMIT, ROWS, WINDOW, documented_outputs, save_checkpoint, worst_error
 from transformerbench.api import Runner, UnsupportedModelError
+from transformerbench.kernels import building
 from transformerbench.models.reference import Reference
 
 TEXTS = [text for rows in ROWS.values() for text in rows]
@@ -112,6 +114,9 @@ def check(checkpoint, name, task, engine):
         assert worst_error(outputs_of(folder, task, engine)[0], expected) < 1e-4
 
 
+BERT_STYLE = ("bert", "camembert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+
+
 @pytest.mark.parametrize(("name", "task"), EACH)
 def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, name, task):
     for engine in ("single", "padded", "sorted", "packed"):
@@ -120,7 +125,8 @@ def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, 
     outputs, chosen = outputs_of(folder, task, "auto")
     assert worst_error(outputs, expected) < 1e-4
     exact = (e for e in ("packed", "sorted", "single") if not refusal_of(CASES[name], task, e))
-    assert chosen == next(exact)
+    in_c = building.compiler() and AutoConfig.from_pretrained(folder).model_type in BERT_STYLE
+    assert chosen == ("native" if in_c else next(exact))
 
 
 @pytest.mark.parametrize(("name", "task"), EACH)

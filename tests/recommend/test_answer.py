@@ -304,7 +304,7 @@ def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
     servings = [
         plain | {"engine": e, "max_length": n} for e in ("padded", "packed") for n in (None, 2)
     ]
-    settings = {"servings": servings, "force_dtypes": False}
+    settings = {"servings": servings, "force_dtypes": False, "automatic_dtypes": False}
     served = score.score_servings(spec.model_copy(update={"settings": settings}), Progress())
     assert served.fold.predicted == fold.predicted == fold.truth
     assert [each.predicted == fold.predicted for each in served.servings] == [True, False] * 2
