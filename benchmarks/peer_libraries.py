@@ -5,6 +5,7 @@ Each goes from texts to the mean of the last hidden states.
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from transformerbench.models.pooled import Pooled
 
 LIMIT = 512  # tokens
 CALIBRATION_ROWS = 50
+STREAMS = "a stream for each thread"
 OUR_ENGINES = ("native", "packed")
 
 Rows = list[list[int]]
@@ -60,7 +62,7 @@ class Libraries:
     folder: Path
     threads: int
     dtypes: list[str]
-    calibration: list[str]  # for NNCF; none of these texts is timed
+    calibration: list[str]  # for NNCF
 
     @cached_property
     def tokenizer(self) -> object:
@@ -114,18 +116,22 @@ class Libraries:
             yield Entrant("ONNX Runtime", dtype, {"": embed})
 
     def ctranslate2(self) -> Iterator[Entrant]:
-        def run(encoder: ctranslate2.Encoder, batches: list[Rows]) -> list[np.ndarray]:
-            means = []
-            for rows in batches:
-                hidden = np.asarray(encoder.forward_batch(rows).last_hidden_state)
-                means += [h[: len(row)].mean(0)[None] for h, row in zip(hidden, rows, strict=True)]
-            return means
+        def means(encoder: ctranslate2.Encoder, rows: Rows) -> np.ndarray:
+            hidden = np.asarray(encoder.forward_batch(rows).last_hidden_state)
+            return np.stack([h[: len(row)].mean(0) for h, row in zip(hidden, rows, strict=True)])
+
+        def way(kind: str, streams: int) -> Embed:
+            threads = {"inter_threads": streams, "intra_threads": self.threads // streams}
+            run = partial(means, ctranslate2.Encoder(folder, compute_type=kind, **threads))
+            each = ThreadPoolExecutor(streams).map if streams > 1 else map
+            return self.in_sorted_batches(lambda batches: list(each(run, batches)))
 
         folder = str(self.folder / "ctranslate2")
         ctranslate2.converters.TransformersConverter(self.model).convert(folder)
         for dtype, kind in {"fp32": "float32", "int8": "int8"}.items():
-            encoder = ctranslate2.Encoder(folder, compute_type=kind, intra_threads=self.threads)
-            yield Entrant("CTranslate2", dtype, {"": self.in_sorted_batches(partial(run, encoder))})
+            yield Entrant(
+                "CTranslate2", dtype, {"": way(kind, 1), STREAMS: way(kind, self.threads)}
+            )
 
     def openvino(self) -> Iterator[Entrant]:
         os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or both send usage statistics
@@ -169,7 +175,7 @@ class Libraries:
             )
             ways = {
                 "": partial(in_turn, one.create_infer_request()),
-                "a stream for each thread": partial(at_once, openvino.AsyncInferQueue(several)),
+                STREAMS: partial(at_once, openvino.AsyncInferQueue(several)),
             }
             yield Entrant(
                 "OpenVINO", dtype, {n: self.in_sorted_batches(w) for n, w in ways.items()}

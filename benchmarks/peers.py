@@ -190,6 +190,7 @@ def benchmark(model: str, folder: Path, given: argparse.Namespace) -> Iterator[C
     (short, short_rows), (long, long_rows) = map(shuffled_texts, (given.short, given.long))
     texts = {"short": short[: multiple * short_rows], "long": long[: multiple * long_rows]}
     texts["single"] = short[:REQUESTS]
+    # From the other end of each table, so that NNCF is not calibrated on the rows that it runs.
     calibration = short[-CALIBRATION_ROWS * 4 // 5 :] + long[-CALIBRATION_ROWS // 5 :]
     dtypes = [dtype for dtype in given.dtypes if not lacking("cpu", dtype)]
     libraries = Libraries(model, folder, threads, dtypes, calibration)

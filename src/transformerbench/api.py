@@ -55,7 +55,7 @@ def _keeping_seeds() -> Iterator[None]:
 
 
 @contextmanager
-def _progress(total: int | None) -> Iterator[Callable[[int], object]]:
+def _progress(total: int | None) -> Iterator[Callable[[float], object]]:
     if total == 1:  # a bar would add a tenth to a small model's time
         yield int
         return

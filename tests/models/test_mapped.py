@@ -1,5 +1,6 @@
 """One copy of the weights: a converted checkpoint's pages are given back, and nothing is lost."""
 
+import gc
 import sys
 
 import psutil
@@ -46,3 +47,18 @@ def test_releasing_loses_no_weight_even_one_that_was_changed_in_place(folder, ch
     MappedPages(model, alone=True).release()
     assert (resident_share(folder) < 0.1) != changed
     assert all(map(torch.equal, before, model.parameters()))
+
+
+def test_a_file_stays_mapped_for_as_long_as_its_pages_can_be_released(folder):
+    """Or releasing would wipe the memory that came to lie in its place."""
+
+    def is_mapped():
+        return any(each.path.startswith(str(folder)) for each in psutil.Process().memory_maps())
+
+    model = load_encoder(folder, False, 0, "cpu")
+    mapped = MappedPages(model, alone=True)
+    model.bfloat16()
+    gc.collect()
+    assert is_mapped()
+    del mapped
+    assert not is_mapped()

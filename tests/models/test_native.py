@@ -166,8 +166,8 @@ def test_it_is_refused_on_a_gpu(models):
 @pytest.mark.parametrize(
     ("compiler", "reason"),
     [
-        ("no-such-compiler", "no C compiler. Install one"),
-        ("false", "GCC or Clang with OpenMP"),
+        ("no-such-compiler", "no-such-compiler. is not there. To install one"),
+        ("false", "false. lacks OpenMP"),
         ("cc -Dsums=+", "does not compile.*error"),
     ],
 )
@@ -191,7 +191,10 @@ def test_it_compiles_once_for_each_processor_and_needs_no_home(
         return len(built)
 
     assert [builds_after_a_run(tmp_path / "a cache") for _ in range(2)] == [1, 1]
-    monkeypatch.setenv("CC", "cc -DANOTHER_INSTRUCTION_SET")
+    with monkeypatch.context() as without_compiler:
+        without_compiler.setenv("PATH", "")
+        assert builds_after_a_run(tmp_path / "a cache") == 1
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "another"})
     assert builds_after_a_run(tmp_path / "a cache") == 2
     (tmp_path / "a file").touch()
     assert builds_after_a_run(tmp_path / "a file") == 3

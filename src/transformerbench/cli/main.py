@@ -173,6 +173,8 @@ def _add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust-remote-code", action="store_true", help="run the Python code that the model brings"
     )
+    parser.add_argument("--engine", default="auto", help="as the report recommends, such as native")
+    parser.add_argument("--dtype", default="fp32", help="as the report recommends, such as int8")
 
 
 def _minutes(typed: str) -> float:
@@ -257,7 +259,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         elif given.command == "predict":
             from transformerbench.cli.predict import predict
 
-            predict(given.model, _given_keys(given), given.output, given.trust_remote_code)
+            how = given.trust_remote_code, given.engine, given.dtype
+            predict(given.model, _given_keys(given), given.output, *how)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
 

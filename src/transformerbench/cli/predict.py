@@ -55,7 +55,14 @@ class _Counts:
     labelled: list[tuple[Typed, Any]] = field(default_factory=list)  # as typed, and as predicted
 
 
-def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool) -> None:
+def predict(
+    model: str,
+    keys: Mapping[str, Any],
+    output: Path,
+    remote_code: bool,
+    engine: str = "auto",
+    dtype: str = "fp32",
+) -> None:
     check_ending(output)
     dataset = load_dataset(keys)
     path, name = locate(dataset)
@@ -71,7 +78,7 @@ def predict(model: str, keys: Mapping[str, Any], output: Path, remote_code: bool
         text_of = _text_maker(table, reading, trained)
         for column in reading.label_columns:
             table.position(column)  # a wrong name need not wait for the model
-        run = _open(model, classifies, remote_code)
+        run = _open(model, classifies, remote_code, engine, dtype)
         kind = run.label_kind or VECTORS
         if run.label_kind and reading.label and reading.kind not in ("class", kind):
             raise UserError(
@@ -105,14 +112,14 @@ def _has_head(model: str, remote_code: bool) -> bool:
     )
 
 
-def _open(model: str, classifies: bool, remote_code: bool) -> "Runner":
+def _open(model: str, classifies: bool, remote_code: bool, engine: str, dtype: str) -> "Runner":
     from transformerbench.api import (
         Runner,  # only now, since a wrong column need not wait for torch
     )
 
     task = "classification" if classifies else "embeddings"
     try:
-        return Runner(model, task=task, trust_remote_code=remote_code)
+        return Runner(model, task=task, engine=engine, dtype=dtype, trust_remote_code=remote_code)
     except UnsupportedModelError as error:
         raise UserError(f"{model} cannot be run: {error}.") from None
 

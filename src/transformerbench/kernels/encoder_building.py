@@ -1,11 +1,12 @@
-"""Compiling the encoder's C code once for each dtype, compiler and processor."""
+"""Compiling the encoder's C code once for each dtype and processor."""
 
 import ctypes
-import subprocess
+import os
 import tempfile
 from functools import cache
 from pathlib import Path
 
+import torch
 from platformdirs import user_cache_path
 
 from transformerbench.errors import Message, UnsupportedModelError
@@ -24,37 +25,27 @@ def sources() -> list[Path]:
 
 @cache
 def encoder_library(dtype: str) -> ctypes.CDLL:
-    if not (command := building.compiler()):
-        raise UnsupportedModelError(f"there is no C compiler. {_advice()}")
+    """A machine without a compiler can use what one with the same processor has built."""
     flags = [*building.flags_here(), f"-DBITS={BITS[dtype]}"]
-    # The macros name the compiler's version and this processor's instructions, so that machines of
-    # different kinds can share a home folder.
-    macros = subprocess.run(
-        [*command, *flags, "-dM", "-E", "-xc", "-"],
-        input="#include <omp.h>",
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if macros.returncode:
-        raise UnsupportedModelError(
-            f"the C compiler must be GCC or Clang with OpenMP ({_cause(macros.stderr)}). "
-            f"{_advice()}"
-        )
-    key = digest([command, flags, macros.stdout, *map(file_sha256, sources())])
+    # Machines of different kinds may share a home folder.
+    processor = {k: v for k, v in torch.cpu.get_capabilities().items() if not k.startswith("num_")}
+    key = digest([os.environ.get("CC", ""), flags, processor, *map(file_sha256, sources())])
     name = f"encoder-{dtype}-{key}.so"
     try:
-        return _open_or_build(command, flags, user_cache_path("transformerbench") / name)
+        return _open_or_build(flags, user_cache_path("transformerbench") / name)
     except OSError:  # in a container, the home folder is often read-only
         with tempfile.TemporaryDirectory() as folder:
             try:
-                return _open_or_build(command, flags, Path(folder, name))
+                return _open_or_build(flags, Path(folder, name))
             except OSError as error:
                 raise UnsupportedModelError(f"its C code cannot be loaded ({error})") from error
 
 
-def _open_or_build(command: list[str], flags: list[str], library: Path) -> ctypes.CDLL:
+def _open_or_build(flags: list[str], library: Path) -> ctypes.CDLL:
     if not library.exists():
+        command, found = building.compiler(), building.toolchain()
+        if not (command and found and found["openmp"]):
+            raise UnsupportedModelError(_lacking_compiler(bool(command)))
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             try:
@@ -67,8 +58,13 @@ def _open_or_build(command: list[str], flags: list[str], library: Path) -> ctype
     return ctypes.CDLL(str(library))
 
 
-def _advice() -> Message:
-    return f"Install one, and run again: {compiler_command()}"
+def _lacking_compiler(exists: bool) -> Message:
+    named = f"$CC ({os.environ['CC']})" if os.environ.get("CC") else "`cc`"
+    return (
+        f"it needs a C compiler with OpenMP, and {named} "
+        + ("lacks OpenMP" if exists else "is not there")
+        + f". To install one: {compiler_command()}"
+    )
 
 
 def _cause(output: str) -> str:

@@ -47,6 +47,7 @@ def check_bert_style(model: PreTrainedModel) -> None:
         "activation" if kind == "distilbert" else "hidden_act": "gelu",
         "position_embedding_type": "absolute",
         "is_decoder": False,
+        "chunk_size_feed_forward": 0,
     }
     for name, value in needed.items():
         if (found := getattr(config, name, None)) not in (value, None):

@@ -19,16 +19,19 @@ class MappedPages:
     """
 
     def __init__(self, model: torch.nn.Module, alone: bool) -> None:
-        weights = [weight.data_ptr() for weight in model.parameters() if weight.is_cpu]
-        looks = alone and weights and sys.platform == "linux"
-        self._spans = []
+        storages = [weight.untyped_storage() for weight in model.parameters() if weight.is_cpu]
+        looks = alone and storages and sys.platform == "linux"
+        # Each span holds on to a storage. Otherwise its file would be unmapped with the last weight
+        # that is converted, and `release` would wipe whatever took its place.
+        self._spans: list[tuple[int, int, torch.UntypedStorage]] = []
         for each in psutil.Process().memory_maps(grouped=False) if looks else []:
             start, end = (int(address, 16) for address in each.addr.split("-"))
-            unchanged_file = each.path.startswith("/") and not (each.anonymous or each.swap)
-            if unchanged_file and any(start <= address < end for address in weights):
-                self._spans.append((ctypes.c_void_p(start), ctypes.c_size_t(end - start)))
+            if each.path.startswith("/") and not (each.anonymous or each.swap):
+                inside = [storage for storage in storages if start <= storage.data_ptr() < end]
+                self._spans += [(start, end - start, storage) for storage in inside[:1]]
 
     def release(self) -> None:
         """Nothing is lost: a page that is needed again is read again from the file."""
-        for span in self._spans:
+        for start, size, _ in self._spans:
+            span = ctypes.c_void_p(start), ctypes.c_size_t(size)
             ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)

@@ -241,7 +241,7 @@ def _expense(choice: Choice) -> tuple[float, ...]:
 
     A setting that changes the outputs for no proven gain comes after all others.
     """
-    unproven = bool(choice.serving and not choice.serving.shown_faster)
+    unproven = bool(choice.serving and choice.serving.is_unproven)
     cost, seconds = choice.values["cost"], choice.values["seconds"]
     if seconds is None:
         return unproven, math.inf, math.inf, choice.row.file_seconds

@@ -118,7 +118,9 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
         text = f"Not timed for {chosen.row.model}. Add it and this dataset to `inference`."
         return Claim(topic="Serve", text=text, evidence="choices", source=None)
     timed = only(TimedRow, evidence.inference)
-    text = _serving_speed(row, [other for other in timed if where(other) == where(row)])
+    text = _serving_speed(
+        row, [other for other in timed if where(other) == where(row)], not chosen.training
+    )
     warnings: list[str] = []
     timed_on, trained_on = evidence.truncation(row.model, row.task), evidence.truncation(row.model)
     own_head = chosen.training and (chosen.training.method, chosen.training.head) == PLAIN_HEAD
@@ -130,7 +132,9 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
         here = [
             r
             for r in timed
-            if r.eligible and r.shown_faster and (r.machine, r.device) == (row.machine, row.device)
+            if r.eligible
+            and not r.is_unproven
+            and (r.machine, r.device) == (row.machine, row.device)
         ]
         if lead := speed.lead_of(row, here):
             gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
@@ -158,7 +162,7 @@ def _linear_speed(row: ScoredLinear) -> Claim:
     return Claim(topic="Serve", text=text, evidence="choices", warnings=["timed only once"])
 
 
-def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
+def _serving_speed(row: TimedRow, same_job: list[TimedRow], gives_vectors: bool) -> str:
     text = f"{serving_words(row, same_job)}: "
     text += f"{figure(row.rows_per_s)} rows/s{interval(*row.rows_per_s_interval)}"
     plain = [other for other in same_job if other.is_plain]
@@ -170,7 +174,9 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow]) -> str:
         gain = paired_speedup(row.medians, baseline.medians)
         text += f", or {as_fast(gain, 'the plain padded loop')}"
     if row.agreement is not None:
-        text += f", at {speed.closeness_words(row)}"
+        text += (
+            f", at {speed.closeness_words(row) if gives_vectors else speed.agreement_words(row)}"
+        )
     text += f". All {counted(row.file_rows, 'row')} take an estimated {duration(row.file_seconds)}."
     second = speed.close_second(row, [other for other in same_job if other.eligible])
     if second and second is not baseline:

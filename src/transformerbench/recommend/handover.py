@@ -2,8 +2,9 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.accuracy import paired_lead
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.inference_rows import TimedRow, engine_note
 from transformerbench.recommend.on_test_file import SECTION, TestScoreRow, score_test_file
 from transformerbench.recommend.score_words import gain_words
 from transformerbench.recommend.scores import ScoresOfClass, by_class
@@ -125,6 +127,8 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
             handover.folder = model_folder(row.dataset).as_posix()
         if handover.folder and exported.test:
             handover.test, claim = score_test_file(row, exported, exported.test)
+            if chosen.serving and chosen.serving.dtype != "fp32":
+                claim.warnings.append(f"scored in fp32, and not in {chosen.serving.dtype}")
             handover.rows.append(handover.test)
             handover.claims.append(claim)
     if row.confidence:
@@ -139,7 +143,7 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
         best = max(curved, key=lambda each: (each is row, each.merit))
         handover.claims.append(_on_more_labels(best, is_winner=best is row))
     if handover.folder and exported:
-        handover.claims.append(_on_use(handover.folder, exported, row))
+        handover.claims.append(_on_use(handover.folder, exported, row, chosen.serving))
         own_code = any(note.remote_code for note in manifest.models if note.name == row.model)
         handover.code = _code(handover.folder, chosen, exported.example, own_code)
     return handover
@@ -205,17 +209,24 @@ def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
     return Claim(topic="More labels", text=text, evidence=SECTION)
 
 
-def _on_use(folder: str, exported: Exported, row: ScoredConfiguration) -> Claim:
+def _on_use(
+    folder: str, exported: Exported, row: ScoredConfiguration, serving: TimedRow | None
+) -> Claim:
     rows = exported.train_rows or 0
     share = (
         f"all {rows:,}" if rows == row.labelled_rows else f"{rows:,} of the {row.labelled_rows:,}"
     )
-    text = f"It is saved, trained on {share} labelled rows: {predict_command(folder)}"
+    command = predict_command(folder, serving.settings if serving else None)
+    text = f"It is saved, trained on {share} labelled rows: {command}"
     return Claim(topic="Use", text=text, evidence=SECTION, source=None)
 
 
-def predict_command(folder: str) -> str:
-    return f"transformerbench predict {shlex.quote(folder)} new.csv -o labelled.csv"
+def predict_command(folder: str, serving: Mapping[str, Any] | None = None) -> str:
+    """In fp32, `predict` finds a fast engine by itself."""
+    command = f"transformerbench predict {shlex.quote(folder)} new.csv -o labelled.csv"
+    if serving and serving["dtype"] != "fp32":
+        command += f" --engine {serving['engine']} --dtype {serving['dtype']}"
+    return command
 
 
 def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
@@ -230,5 +241,6 @@ def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
     assert chosen.training
     usage = WORDS[chosen.training.label_kind].usage.format(f"run.predict({[example]})")
     return (
-        f"from transformerbench.api import Runner\n\nrun = Runner({', '.join(arguments)})\n{usage}"
+        "from transformerbench.api import Runner\n\n"
+        f"{engine_note(options.get('engine'))}run = Runner({', '.join(arguments)})\n{usage}"
     )

@@ -10,6 +10,11 @@ FROZEN = "frozen, with a linear head"  # how a screened encoder was trained
 PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
 
 
+def engine_note(engine: object) -> str:
+    """A line for the code that runs it."""
+    return "# native needs a C compiler when it first runs on a machine.\n" * (engine == "native")
+
+
 def where(row: JobRow) -> tuple[str | None, ...]:
     """Which model ran on which dataset, machine and device."""
     return row.machine, row.device, row.model, row.dataset
@@ -56,6 +61,7 @@ class InferenceRow(ServingRow):
     neighbour_overlap: float | None = None
     neighbours: int | None = None
     eligible: bool | None = None  # whether its agreement allows it to be recommended
+    shown_faster: bool | None = None  # than the best exact setting, if it changes the outputs
     peak_mib: float | None = None
     padding_share: float | None = None
     load_seconds: float | None = None
@@ -70,10 +76,14 @@ class InferenceRow(ServingRow):
     gpu_energy_j_per_1000_rows: float | None = None
     cpu_energy_j_per_1000_rows: float | None = None
     gpu_energy_source: str | None = None
-    shown_faster: bool = hidden(True)  # than every exact setting, if it changes the outputs
     medians: list[float] = hidden([])  # seconds of a pass, by process
     calibration_seconds: list[float] = hidden([])  # by process
     request_seconds: list[float] = hidden([])
+
+    @property
+    def is_unproven(self) -> bool:
+        """It changes the outputs, for no gain that has been shown."""
+        return self.shown_faster is not None and not self.shown_faster
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -131,7 +141,7 @@ class ServedRow(ScoreColumns, ServingRow):
 
     task: str = hidden("classification")
     threads: int | None = hidden()
-    method: str = hidden("fine-tuned")
+    method: str = "fine-tuned"
     trained: str | None = None  # the fold's configuration; `None` if it could not be trained
     held_out_rows: int | None = None
     fold_accuracy: float | None = None  # as the training loop scored it

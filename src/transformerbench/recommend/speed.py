@@ -40,16 +40,12 @@ def quickest(rows: Sequence[TimedRow]) -> TimedRow:
     return min(rows, key=lambda row: row.seconds)
 
 
-def quickest_exact(same_job: Sequence[TimedRow]) -> TimedRow | None:
-    exact = [row for row in same_job if row.agreement is None]
-    return quickest(exact) if exact else None
-
-
-def earns_its_loss(row: TimedRow, same_job: Sequence[TimedRow]) -> bool:
-    """A setting that changes the outputs must be shown to beat any that keeps them."""
-    if row.agreement is None or not (exact := quickest_exact(same_job)):
-        return True
-    return verdict(paired_speedup(row.medians, exact.medians)) == "faster"
+def shown_faster(row: TimedRow, same_job: Sequence[TimedRow]) -> bool | None:
+    """Whether a setting that changes the outputs beats the best that keeps them, if any does."""
+    exact = [other for other in same_job if other.agreement is None]
+    if row.agreement is None or not exact:
+        return None
+    return verdict(paired_speedup(row.medians, quickest(exact).medians)) == "faster"
 
 
 def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:

@@ -34,7 +34,7 @@ ROWS_FOR_PAIR_HOLDOUT = 500  # fine-tuning gains several points there, which few
 # In seconds. Most of these go to starting processes and importing libraries.
 SPARE_SHARE = 0.1
 ALWAYS_SECONDS = 70  # planning, the data, saving the winner, and the report
-INFERENCE_SECONDS = 55
+INFERENCE_SECONDS = 80  # with the check of the lower precisions
 EXPLAINING_SECONDS = 100  # the profile and the GPU predictions
 TRAINING_JOB_SECONDS = 20
 SAMPLING_SECONDS = 60  # of the screen's first rounds
@@ -128,7 +128,7 @@ def share_minutes(minutes: float, work: Workload) -> Budget:
     fixed = ALWAYS_SECONDS + READING_SECONDS * work.rows * work.mean_characters
     fixed += work.tfidf_seconds(work.rows)  # should it win, it is trained on all rows
     left = 60 * minutes * (1 - SPARE_SHARE) - fixed
-    if times_engines := left > 6 * INFERENCE_SECONDS:
+    if times_engines := left > 4 * INFERENCE_SECONDS:
         left, fixed = left - INFERENCE_SECONDS, fixed + INFERENCE_SECONDS
     rows = _affordable_rows(work, folds, left)
     split = _Split(rows, folds, _holdout_is_precise(work, rows, folds))

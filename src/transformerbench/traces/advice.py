@@ -68,7 +68,8 @@ def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
             said += ADVISERS[bound](diagnosis, portion)
     if padding_share >= NOTABLE and diagnosis.bound in (COMPUTE, MEMORY):
         said.insert(
-            0, f"Use the packed engine: {percent(padding_share)} of the positions are padding."
+            0,
+            f"Use an engine that packs rows: {percent(padding_share)} of the positions are padding.",
         )
     return said
 

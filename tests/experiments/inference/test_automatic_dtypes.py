@@ -5,8 +5,9 @@ from pydantic import ValidationError
 
 from classifiers import answer_of, long_or_short, project_on
 from jobs import take_few_samples
-from tiny import labelled_rows
+from tiny import labelled_rows, read_csv, save_table
 from transformerbench.api import Runner
+from transformerbench.cli.main import main
 from transformerbench.experiments.finetune import score_worker
 from transformerbench.experiments.inference import worker
 from transformerbench.experiments.inference.config import InferenceSection
@@ -83,6 +84,9 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     served = next(row for row in project.table("served") if row["dtype"] == "int8")
     assert (served["trained"], served["held_out_rows"]) == ("frozen, with a linear head", "100")
     assert answer["method"] == "frozen"
+    page = (project.results / "report.html").read_text()
+    assert "the head that was fitted in fp32" in page
+    assert "was trained again" not in page
     if breaks_the_head:
         assert float(served["same_labels"]) < 0.1
         assert answer["serving"]["dtype"] == "fp32"
@@ -93,3 +97,12 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     folder, texts = project.folder / answer["saved_model"], [text for text, _ in rows]
     plain, quick = (Runner(folder, dtype=dtype)(texts).argmax(1) for dtype in ("fp32", "int8"))
     assert (plain == quick).mean() > 0.95
+    command = answer["claims"]["Use"]["text"].partition("transformerbench ")[2].split()
+    assert command[-4:] == ["--engine", "native", "--dtype", "int8"]
+    monkeypatch.chdir(project.folder)
+    save_table(project.folder / "new.csv", rows)
+    main(command)
+    written = [float(row["confidence"]) for row in read_csv(project.folder / "labelled.csv")]
+    for dtype, same in {"int8": True, "fp32": False}.items():
+        own = [each.confidence for each in Runner(folder, dtype=dtype).predict(texts)]
+        assert (written == pytest.approx(own, abs=1e-4)) == same

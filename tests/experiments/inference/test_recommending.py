@@ -77,6 +77,8 @@ def test_a_lossy_setting_wins_only_if_it_is_shown_to_be_faster(here, medians, wi
     assert [row["dtype"] for row in tables["recommendations"]] == [winner]
     assert run.aggregated.summary.answers[0].serving["dtype"] == winner
     assert ("not shown to be faster than the best" in run.warnings) == (winner == "fp32")
+    assert ("its lead may be noise" in run.html) == (winner == "fp32")
+    assert [row["shown_faster"] for row in tables["inference"]] == [None, None, winner == "int8"]
     said = "keeping 96.5% of each row's 10 nearest neighbours"
     assert (said in run.findings) == (winner == "int8")
     assert tables["inference"][2]["neighbour_overlap"] == 0.965

@@ -14,7 +14,13 @@ from transformerbench.pipeline.manifest import Manifest, ModelNote
 from transformerbench.pipeline.records import Status
 from transformerbench.recommend import speed
 from transformerbench.recommend.evidence import only
-from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServingRow, TimedRow
+from transformerbench.recommend.inference_rows import (
+    InferenceRow,
+    LatencyRow,
+    ServingRow,
+    TimedRow,
+    engine_note,
+)
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (
@@ -56,7 +62,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     comparisons, recommendations = [], []
     for on_device in grouped(timed, lambda row: row.device):
         for on_dataset in grouped(on_device, lambda row: row.dataset):
-            if eligible := [row for row in on_dataset if row.eligible and row.shown_faster]:
+            if eligible := [row for row in on_dataset if row.eligible and not row.is_unproven]:
                 best = speed.quickest(eligible)
                 if lead := speed.lead_of(best, eligible):
                     comparisons.append(lead)
@@ -94,7 +100,7 @@ def _inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
         timed = only(TimedRow, rows)
         for row in timed:
             row.eligible = row.agreement is None or row.agreement >= manifest.min_agreement
-            row.shown_faster = speed.earns_its_loss(row, timed)
+            row.shown_faster = speed.shown_faster(row, timed)
             row.pays_after_rows = _pays_after_rows(row, timed)
         yield from rows
 
@@ -192,7 +198,7 @@ def runner_code(row: TimedRow, model: ModelNote, paired: bool = False) -> str:
     arguments = "".join(f"    {line},\n" for line in [repr(model.source), *lines] if line)
     return (
         "from transformerbench.api import Runner\n\n"
-        f"run = Runner(\n{arguments})\n"
+        f"{engine_note(row.engine)}run = Runner(\n{arguments})\n"
         f"outputs = run({PAIRS if paired else TEXTS})  # one row for each, in order"
     )
 

@@ -60,7 +60,8 @@ def gains(engines: list[ComparisonRow], models: list[ComparisonRow]) -> list[str
 def _engine_gain(compared: list[ComparisonRow]) -> str:
     first, output = compared[0], "the same output"
     if lossy := [row for row in compared if row.agreement is not None]:
-        output = f"at least {agreement_words(min(lossy, key=lambda row: row.agreement or 0))}"
+        output = agreement_words(min(lossy, key=lambda row: row.agreement or 0))
+        output = f"at least {output}" if lossy[1:] and output[0].isdigit() else output
     name = first.engine if first.dtype == "fp32" else f"{first.engine} in {first.dtype}"
     return (
         f"On {first.device}, {name} ran at {_speedup_range(compared)} times the speed of "
@@ -99,16 +100,21 @@ def _verdicts(compared: list[ComparisonRow]) -> str:
 
 
 def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
-    row = quickest(on_dataset)
-    if row.eligible and row.shown_faster:
-        return []
-    why = f"its {agreement_words(row)} is under {percent(min_agreement)}."
-    if row.eligible:
-        why = (
-            "it changes the outputs, and is not shown to be faster than the best setting that "
-            "keeps them. Raise inference.repeats to find out."
+    row, said = quickest(on_dataset), []
+    if not row.eligible:
+        said.append(
+            f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: its "
+            f"{agreement_words(row)} is under {percent(min_agreement)}."
         )
-    return [f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: {why}"]
+    by_model = grouped((row for row in on_dataset if row.eligible), lambda row: row.model)
+    if unproven := [best for best in map(quickest, by_model) if best.is_unproven]:
+        names = listing(f"{subject(best)} ({setting(best)})" for best in unproven)
+        said.append(
+            "A setting that changes the outputs came first, but is not shown to be faster than "
+            f"the best that keeps them, for {names}. So it is not recommended, or used to compare "
+            "models. Raise inference.repeats to find out."
+        )
+    return said
 
 
 def drift(on_device: list[TimedRow]) -> list[str]:

@@ -21,6 +21,7 @@ from transformerbench.models.agreement import Matrix
 from transformerbench.models.engine import Engine, Options
 from transformerbench.models.engines import ENGINES, Probe
 from transformerbench.models.loading import load_for
+from transformerbench.models.padded import Single
 from transformerbench.models.pooling import Projection, load_projection
 from transformerbench.models.reference import Reference
 from transformerbench.models.tokenizing import Tokenizer
@@ -100,6 +101,8 @@ def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matr
     with recording_failure(candidate):
         device, model, candidate.load_seconds = _open(job)
         device.require(candidate.dtype, job.settings.force_dtypes)
+        if device.kind == "cpu" and candidate.dtype != "fp32":
+            Single(model, 1)([min(rows, key=len)])  # `Runner`'s checks read the fp32 weights too
         engine = _engine(job, model, candidate, alone=True)
         _, candidate.setup_seconds = device.timer.once(partial(engine.prepare, rows))
         output, candidate.first_call_seconds = device.timer.once(partial(engine, rows[:size]))
