@@ -314,7 +314,7 @@ def test_a_verdict_has_its_share_of_the_peak_and_its_gain():
         pytest.approx(6 / 5.7),
     )
     said = " ".join(advice(found, padding_share=0.4))
-    assert said.startswith("Use an engine that packs rows: 40.0%")
+    assert said.startswith("Pack the rows: 40.0%")
     assert "Try tf32, whose peak on this device is 8.00 times" in said
     assert "aten::add and others that only pass over memory take 25.0%" in said
 

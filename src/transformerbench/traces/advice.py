@@ -69,7 +69,7 @@ def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
     if padding_share >= NOTABLE and diagnosis.bound in (COMPUTE, MEMORY):
         said.insert(
             0,
-            f"Use an engine that packs rows: {percent(padding_share)} of the positions are padding.",
+            f"Pack the rows: {percent(padding_share)} of the positions are padding.",
         )
     return said
 
