@@ -164,8 +164,5 @@ def _plain_backend(tokenizer: Any) -> Any:
     kind = type(tokenizer)
     methods = ("__call__", "_encode_plus", "_convert_encoding", "set_truncation_and_padding")
     plain = all(getattr(kind, m, None) is getattr(TokenizersBackend, m, False) for m in methods)
-    return (
-        tokenizer.backend_tokenizer
-        if plain and not hasattr(kind, "_switch_to_input_mode")
-        else None
-    )
+    switches_language = hasattr(kind, "_switch_to_input_mode")
+    return tokenizer.backend_tokenizer if plain and not switches_language else None

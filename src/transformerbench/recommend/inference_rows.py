@@ -12,7 +12,8 @@ PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
 
 def engine_note(engine: object) -> str:
     """A line for the code that runs it."""
-    return "# native needs a C compiler when it first runs on a machine.\n" * (engine == "native")
+    note = "# native needs a C compiler when it first runs on a machine.\n"
+    return note if engine == "native" else ""
 
 
 def where(row: JobRow) -> tuple[str | None, ...]:

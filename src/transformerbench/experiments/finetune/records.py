@@ -68,7 +68,6 @@ class Serving(Outcome):
 
 
 class Served(Outcome):
-    method: str = "fine-tuned"  # or "frozen", for a head of the screen
     fold_record: Path | None = None  # of the fold that was trained again
     fold: Fold | None = None  # with the predictions of the training loop, or of the screen
     servings: list[Serving] = []

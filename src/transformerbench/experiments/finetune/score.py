@@ -67,7 +67,7 @@ def _score_frozen(spec: Spec, servings: list[Serving], progress: Progress) -> Se
     name = screened_model(spec.model.finalist).name if spec.model.finalist else frozen["name"]
     model = next(each for each in screened.models if each.name == name)
     if not (model.folds and model.head):
-        return Served(method="frozen")  # the screen dropped it, so it is no choice
+        return Served()  # the screen dropped it, so it is no choice
     corpus = Corpus(spec.inputs["examples"])
     fold = Fold(
         **model.folds[0].model_dump(),
@@ -76,7 +76,7 @@ def _score_frozen(spec: Spec, servings: list[Serving], progress: Progress) -> Se
     )
     head = FrozenHead(model.head, corpus.task, corpus.texts(fold.held_out), frozen["max_length"])
     with worker_context(spec, progress) as context:
-        served = Served(method="frozen", fold=fold, servings=servings)
+        served = Served(fold=fold, servings=servings)
         given = (context, head, served, spec.settings["force_dtypes"], progress)
         done: Served = Workers(WORKER, context.target.device).call("serve_frozen", *given)
     return done

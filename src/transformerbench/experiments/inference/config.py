@@ -14,7 +14,7 @@ EngineName = Literal["single", "padded", "sorted", "packed", "native", "compiled
 Task = Literal["representations", "embeddings", "classification"]
 EXTRA = {"onnx", "onnxruntime", "onnxruntime-gpu", "onnxscript"}
 STOCK_ENGINES = ("single", "padded", "sorted")  # in fp32, they run the model as it was loaded
-# What `dtypes: auto` tries. On a GPU, int8 is slower than half precision without fused kernels.
+# What `dtypes: auto` tries. It leaves int8 out on a GPU, where we have no fused kernels for it.
 USUAL_DTYPES = {
     "cpu": ["fp32", "bf16", "int8"],
     "cuda": ["fp32", "fp16", "bf16"],

@@ -111,8 +111,8 @@ def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
         names = listing(f"{subject(best)} ({setting(best)})" for best in unproven)
         said.append(
             "A setting that changes the outputs came first, but is not shown to be faster than "
-            f"the best that keeps them, for {names}. So it is not recommended, or used to compare "
-            "models. Raise inference.repeats to find out."
+            f"the best that keeps them, for {names}. So its speed counts for nothing in the "
+            "answer. Raise inference.repeats to find out."
         )
     return said
 

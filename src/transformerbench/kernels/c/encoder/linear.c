@@ -29,6 +29,8 @@ void convert_inputs(Inputs to, const Linear *m, long group, const float *values,
         store_some(to.scales + place, scales, count);
         for (long t = 0; t < count; t++)
             UNROLLED for (int v = 0; v < VECTORS; v += 4) {
+                // Each term is a signed value plus ROUNDER's bits. This takes those out again, and
+                // shifts the values so that no byte borrows from the next.
                 Words bytes = -(Words)all(ROUNDER) * 0x01010101 + (INPUT_OFFSET ? INPUT_OFFSET : 128) * 0x01010101u;
                 UNROLLED for (int i = 0; i < 4; i++)
                     bytes += (Words)(smooth[t][v + i] * inverses[t] + ROUNDER) << 8 * i;
