@@ -52,7 +52,7 @@ MODELS = {
 }
 SIZES = {"short": [8, 16, 32, 64], "long": [1, 2, 4], "single": [1]}
 OUR_SIZES = {"short": [32, 256], "long": [32], "single": [1]}
-REQUESTS = 32  # of different short texts, in each round
+REQUESTS = 128  # of different short texts, one after another, in each round
 INT8_TARGET, COSINE_TARGET, PEAK_TARGET = 1.3, 0.997, 0.85
 WIDTH, WIDE = 768, 3072  # of the matrix multiplication that measures the peak
 BURST_SECONDS = 0.2
@@ -202,7 +202,8 @@ def benchmark(model: str, folder: Path, given: argparse.Namespace) -> Iterator[C
         for tokens in ((256, 1024) if "fp32" in dtypes else ())
         for library, work in matmuls(folder, threads, tokens).items()
     }
-    for kind, chosen in texts.items():
+    for kind in given.kinds:
+        chosen = texts[kind]
         expected, flops = plain.outputs(chosen, LIMIT), useful_flops(libraries, chosen)
         timed = [at_its_best(entrant, kind, chosen, expected) for entrant in entrants]
         peaks = take_turns(timed, probes if kind == "short" else {}, given.rounds)
@@ -219,6 +220,7 @@ def main() -> None:
         parser.add_argument(kind, metavar="FILE:COLUMN:ROWS")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--kinds", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument(
         "--only-int8",

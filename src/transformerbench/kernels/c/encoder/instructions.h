@@ -82,6 +82,12 @@ INLINE Sums dot(Sums sums, Words inputs, Words weights) {
     return sums;
 }
 
+INLINE void pause_briefly(void) {
+#if defined(__x86_64__)
+    _mm_pause();
+#endif
+}
+
 INLINE Floats larger(Floats a, Floats b) {
 #if defined(X86)
     return X86(max_ps)(a, b);
