@@ -1,4 +1,4 @@
-"""Predicted memory and time against published measurements, and the cost of a frontier.
+"""Predicted memory and time against published measurements, and the cost of a prediction.
 
 With --write, it also makes datasets/gpu_efficiencies.csv from the same measurements.
 """
@@ -7,87 +7,80 @@ import argparse
 import csv
 import math
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from scipy.optimize import minimize_scalar
 from torch._subclasses.fake_tensor import FakeTensorMode
-from transformers import AutoConfig
 
+import published
+from published import CONFIGS, FINE_TUNING, PAGES, Step, predictor, read
 from transformerbench.pipeline.files import GPU_EFFICIENCIES
-from transformerbench.simulator.catalogue import GpuSpec, find_gpu
+from transformerbench.reporting.tables import grouped
+from transformerbench.reporting.wording import listing
+from transformerbench.simulator.catalogue import find_gpu
+from transformerbench.simulator.efficiency import SAME_CORES, Calibration, chip
 from transformerbench.simulator.memory import MIB, memory_on
 from transformerbench.simulator.predictor import Predictor
-from transformerbench.simulator.recording import Recording
-from transformerbench.simulator.records import Workload
-from transformerbench.simulator.timing import HOST_SECONDS, Calibration, step_seconds
+from transformerbench.simulator.timing import HOST_SECONDS, step_seconds
 
-LARGE = {"hidden_size": 1024, "intermediate_size": 4096}
-LARGE |= {"num_hidden_layers": 24, "num_attention_heads": 16}
-CONFIGS = {
-    "bert": AutoConfig.for_model("bert"),
-    "bert-large": AutoConfig.for_model("bert", **LARGE),
-    "distilbert": AutoConfig.for_model("distilbert"),
-}
-PAGES = {
-    "bert_base_a100": ("bert", "A100 SXM 80GB"),
-    "distilbert_rtx2060": ("distilbert", "RTX 2060"),
-}
-BARE = Workload(optimizer="none", head="masked-lm", attention="eager")
-INFERENCE = Workload(mode="inference", optimizer="none", attention="eager")
-FINE_TUNING = Workload(attention="eager")
 EPOCH_SECONDS = {"K80": 447, "T4": 257, "P100": 136}  # Chris McCormick, July 2020
 GPU_BOUND = 1.4  # times the host's time; only such a step says much about the GPU
-
-Timing = tuple[Recording, float]
-
-
-@cache
-def predictor(model: str, workload: Workload) -> Predictor:
-    return Predictor(CONFIGS[model], workload)
-
-
-def recording_of(model: str, workload: Workload, gpu: GpuSpec, row: dict[str, str]) -> Recording:
-    length = int(row.get("seq_len") or row["max_len"])
-    return predictor(model, workload).recordings(gpu).at(int(row["batch_size"]), length)
+LARGE_BATCH = 3072  # tokens
+ATTENTIONS = ("eager", "sdpa")
+FIT_OPTIONS = (
+    "--lora 16 --weights nf4 --head causal-lm --gradient-checkpointing",
+    "--lora 16 --weights bf16 --head causal-lm --gpu l4",
+    "--gpu t4",
+    "--new-tokens 512 --weights bf16",
+)
+FIT_SECONDS = 30
 
 
-def read(folder: Path, name: str) -> list[dict[str, str]]:
-    with (folder / f"{name}.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def report(what: str, errors: Iterable[float], median: float = 0, worst: float = 0) -> bool:
+def report(
+    what: str, errors: Iterable[float], median: float = 0, worst: float = 0, inside: str = ""
+) -> bool:
     sizes = [abs(error) for error in errors]
     middle, most = statistics.median(sizes), max(sizes)
     met = middle <= (median or math.inf) and most <= (worst or math.inf)
-    targets = [
-        f"{name} {goal:.0%}" for name, goal in (("median", median), ("worst", worst)) if goal
-    ]
+    goals = (("median", median), ("worst", worst))
+    target = ", ".join(f"{name} {goal:.0%}" for name, goal in goals if goal)
     verdict = "" if met else " MISSED"
-    print(f"| {what} | {len(sizes)} | {middle:.1%} | {most:.1%} | {', '.join(targets)}{verdict} |")
+    print(f"| {what} | {len(sizes)} | {middle:.1%} | {most:.1%} | {inside} | {target}{verdict} |")
     return met
+
+
+def report_times(
+    what: str, tried: list[tuple[Step, list[Calibration]]], median: float = 0, inside: float = 0
+) -> bool:
+    """Each step comes with the calibrations that its prediction may use."""
+    ranges = [(step.seconds, *step.predicted(known)) for step, known in tried]
+    within = sum(low <= seconds <= high for seconds, _, low, high in ranges)
+    errors = [likely / seconds - 1 for seconds, likely, _, _ in ranges]
+    enough = within >= inside * len(ranges)
+    return report(what, errors, median, inside=f"{within}{'' if enough else ' MISSED'}") and enough
+
+
+def allocated_mb(step: Step) -> float:
+    return memory_on(step.recording, step.gpu).allocated_mib * MIB / 1e6
 
 
 def memory(folder: Path) -> list[bool]:
     met = []
     for name, (model, gpu_name) in PAGES.items():
-        for attention in ("eager", "sdpa"):
-            gpu, workload = find_gpu(gpu_name), BARE.but(dtype="fp16", attention=attention)
-            errors = (
-                memory_on(recording_of(model, workload, gpu, row), gpu).allocated_mib
-                / (float(row[f"{attention}_peak_mb"]) * 1e6 / MIB)
-                - 1
-                for row in read(folder, name)
-            )
+        for attention in ATTENTIONS:
+            steps = published.page(folder, name, attention)
+            errors = (allocated_mb(s) / float(s.cells[f"{attention}_peak_mb"]) - 1 for s in steps)
             met.append(report(f"Allocated: {model}, {gpu_name}, {attention}", errors, 0.04, 0.12))
     k80, fine_tuning = find_gpu("K80"), predictor("bert", FINE_TUNING)
+    at = fine_tuning.recordings(k80).at
     errors = (
-        memory_on(recording_of("bert", FINE_TUNING, k80, row), k80).used_mib
+        memory_on(at(int(row["batch_size"]), int(row["max_len"])), k80).used_mib
         / int(row["mem_use_mib"])
         - 1
         for row in read(folder, "k80_memory")
@@ -102,73 +95,121 @@ def memory(folder: Path) -> list[bool]:
     return [*met, report("Longest length, outside its bracket: bert, K80", outside, worst=0.07)]
 
 
-def calibrated(gpu: GpuSpec, workload: Workload, timings: list[Timing], source: str) -> Calibration:
-    timings = [(t, s) for t, s in timings if s > GPU_BOUND * HOST_SECONDS * len(t.kinds)]
+def large_models_memory(folder: Path) -> list[bool]:
+    training = [
+        1e6 * allocated_mb(step) / int(step.cells["peak_allocated_bytes"]) - 1
+        for step in published.mistral(folder)
+    ]
+    prefill, generation = [], []
+    for prompt, whole in zip(published.llama(folder), published.llama(folder, True), strict=True):
+        # That Transformers release copied all logits to fp32, and held the cache twice.
+        logits_mb = 4 * prompt.rows * prompt.length * CONFIGS["llama"].vocab_size / 1e6
+        cache_mb = memory_on(whole.recording, whole.gpu).cache_mib * MIB / 1e6
+        prefill.append(
+            (allocated_mb(prompt) + logits_mb) / int(prompt.cells["prefill_peak_mb"]) - 1
+        )
+        generation.append(
+            (allocated_mb(whole) + cache_mb) / int(whole.cells["generate_peak_mb"]) - 1
+        )
+    return [
+        report("Allocated: mistral training", training, median=0.08),
+        report("Allocated: llama prefill", prefill, median=0.05),
+        report("Allocated: llama generation", generation, worst=0.05),
+    ]
+
+
+def calibrate(steps: list[Step]) -> list[Calibration]:
+    """One share for each chip and kind of core, whatever the model and the attention."""
+
+    def cores(step: Step) -> tuple[object, ...]:
+        return chip(step.gpu), SAME_CORES.get(step.workload.dtype, step.workload.dtype)
+
+    bound = [s for s in steps if s.seconds > GPU_BOUND * HOST_SECONDS * len(s.recording.kinds)]
+    known = []
+    for same in grouped(bound, cores):
+        share, source = best_share(same), listing(step.source for step in same)
+        settings = {(s.gpu.name, s.workload.dtype, s.workload.attention): None for s in same}
+        known += [Calibration(*setting, share, source) for setting in settings]
+    return known
+
+
+def best_share(steps: list[Step]) -> float:
+    """Each source counts as much as any other, however many rows it has."""
+    by_source = [[(s, s.recording) for s in own] for own in grouped(steps, lambda s: s.source)]
 
     def misfit(share: float) -> float:
         shares = (share, share)  # each of these steps multiplies in one dtype only
-        guesses = [step_seconds(recording, gpu, workload.dtype, shares) for recording, _ in timings]
-        return float(np.square(np.log(guesses) - np.log([s for _, s in timings])).sum())
+        return sum(
+            statistics.fmean(
+                math.log(step_seconds(recording, s.gpu, s.workload.dtype, shares) / s.seconds) ** 2
+                for s, recording in own
+            )
+            for own in by_source
+        )
 
-    assert timings
-    share = round(minimize_scalar(misfit, bounds=(0.05, 1)).x, 3)
-    return Calibration(gpu.name, workload.dtype, workload.attention, share, source)
-
-
-def latencies(folder: Path, mode: str) -> dict[GpuSpec, list[Timing]]:
-    found: dict[GpuSpec, list[Timing]] = {}
-    for row in read(folder, "bert_large_latency"):
-        if row["mode"] == mode:
-            gpu = find_gpu(row["gpu"])
-            recording = recording_of("bert-large", INFERENCE if mode == "inf" else BARE, gpu, row)
-            found.setdefault(gpu, []).append((recording, float(row["e2e_ms"]) / 1e3))
-    return found
+    return round(minimize_scalar(misfit, bounds=(0.05, 1)).x, 3)
 
 
 def times(folder: Path) -> tuple[list[bool], list[Calibration]]:
-    known = [
-        calibrated(gpu, INFERENCE, timings, "NeuSight's BERT-large inference")
-        for gpu, timings in latencies(folder, "inf").items()
-    ]
-    training, fine_tuning = predictor("bert-large", BARE), predictor("bert", FINE_TUNING)
-    training.known = fine_tuning.known = list(known)
-    guessed = [
-        (training.seconds(gpu, recording), seconds)
-        for gpu, timings in latencies(folder, "train").items()
-        for recording, seconds in timings
-    ]
-    errors = [likely / seconds - 1 for (likely, _, _), seconds in guessed]
-    met = [report("Step: bert-large training, calibrated on inference", errors, median=0.12)]
-    for name, (model, gpu_name) in PAGES.items():
-        for attention in ("eager", "sdpa"):
-            gpu, workload = find_gpu(gpu_name), BARE.but(dtype="fp16", attention=attention)
-            rows = read(folder, name)
-            timings = [
-                (recording_of(model, workload, gpu, r), float(r[f"{attention}_s"])) for r in rows
-            ]
-            known.append(calibrated(gpu, workload, timings, f"Transformers' page on {model}"))
-            predictor(model, workload).known = list(known)
-            own = [(predictor(model, workload).seconds(gpu, t), s) for t, s in timings]
-            errors = [likely / seconds - 1 for (likely, _, _), seconds in own]
-            report(f"Step: {model}, {gpu_name}, {attention}, calibrated on these", errors)
-            guessed += own
-    inside = sum(low <= seconds <= high for (_, low, high), seconds in guessed)
-    print(f"\n{inside} of these {len(guessed)} steps lie within their predicted range.")
+    pages = {(n, a): published.page(folder, n, a) for n in PAGES for a in ATTENTIONS}
+    half, tf32 = published.guide(folder, "fp16"), published.guide(folder, "tf32")
+    large_models = {"mistral training": published.mistral(folder)}
+    large_models["llama prefill"] = published.llama(folder)
+    # The guide's smaller batches wait for hosts that are slower than we assume.
+    large = [step for step in half + tf32 if step.rows * step.length >= LARGE_BATCH]
+    steps = published.neusight(folder, "inf") + large
+    steps += [step for table in (*pages.values(), *large_models.values()) for step in table]
+    known = calibrate(steps)
+
+    def with_all(tried: list[Step]) -> list[tuple[Step, list[Calibration]]]:
+        return [(step, known) for step in tried]
+
+    training = with_all(published.neusight(folder, "train"))
+    met = [report_times("Step: bert-large training, calibrated on inference", training, 0.12)]
+    report_times(
+        "Step: NVIDIA's bert, fp32, not calibrated on", with_all(published.guide(folder, "fp32"))
+    )
+    for (name, attention), table in pages.items():
+        report_times(f"Step: {', '.join(PAGES[name])}, {attention}", with_all(table))
+    for name, table in large_models.items():
+        met.append(report_times(f"Step: {name}", with_all(table), 0.15))
+        others = calibrate([step for step in steps if step.source != table[0].source])
+        report_times(f"Step: {name}, that table left out", [(step, others) for step in table])
+    report_times("Whole generation: llama", with_all(published.llama(folder, True)))
+    report_times("Step: NVIDIA's bert, fp16, every batch", with_all(half))
+    left_out = []
+    for own in grouped((s for s in large if s in half), lambda s: s.gpu):
+        # Its other forms go too, and its measurements in every dtype.
+        others = calibrate([s for s in steps if not s.gpu.name.startswith(own[0].cells["gpu"])])
+        left_out += [(step, others) for step in own]
+    met.append(report_times("Step: NVIDIA's bert, fp16, GPU left out", left_out, 0.2, 0.9))
+    first, *others = published.lambda_labs(folder)
+    scale = first.seconds / first.predicted(known)[0]
+    errors = (scale * step.predicted(known)[0] / step.seconds - 1 for step in others)
+    report(f"Ratio to the {first.gpu.name}: Lambda's bert training, fp16", errors)
+    return [*met, never_beats_fused_code(half, known)], known
+
+
+def never_beats_fused_code(steps: list[Step], known: list[Calibration]) -> bool:
+    fused = [replace(step, workload=step.workload.but(attention="sdpa")) for step in steps]
+    least = min(1e3 * step.predicted(known)[0] / float(step.cells["ft_ms"]) for step in fused)
+    print(f"\nWith sdpa, a prediction takes at least {least:.2f} times NVIDIA's own fused code.")
+    return least >= 1
+
+
+def old_epochs(known: list[Calibration]) -> tuple[bool, list[Calibration]]:
+    """The K80 has no published step time. Its ratio to the P100 comes in only after the check."""
+    source = "a published epoch, against the P100's"
     steps = {
-        name: fine_tuning.seconds(gpu, fine_tuning.recordings(gpu).at(16, 128))[0]
-        for name, gpu in zip(EPOCH_SECONDS, map(find_gpu, EPOCH_SECONDS), strict=True)
+        n: Step(source, "bert", FINE_TUNING, find_gpu(n), 16, 128, 0, {}) for n in EPOCH_SECONDS
     }
-    for name, seconds in steps.items():
-        published = EPOCH_SECONDS[name] / EPOCH_SECONDS["P100"]
-        print(
-            f"{name}: {seconds / steps['P100']:.2f} times the P100's epoch; published "
-            f"{published:.2f}"
-        )
-    # The K80 has no published step time. Its ratio to the P100 comes in only after the check.
-    k80, seconds = find_gpu("K80"), steps["P100"] * EPOCH_SECONDS["K80"] / EPOCH_SECONDS["P100"]
-    timing = (fine_tuning.recordings(k80).at(16, 128), seconds)
-    known.append(calibrated(k80, FINE_TUNING, [timing], "a published epoch, against the P100's"))
-    return [*met, sorted(steps, key=steps.get) == sorted(steps, key=EPOCH_SECONDS.get)], known
+    seconds = {name: step.predicted(known)[0] for name, step in steps.items()}
+    ratios = {name: epoch / EPOCH_SECONDS["P100"] for name, epoch in EPOCH_SECONDS.items()}
+    for name in steps:
+        predicted = seconds[name] / seconds["P100"]
+        print(f"{name}: {predicted:.2f} times the P100's epoch; published {ratios[name]:.2f}")
+    k80 = replace(steps["K80"], seconds=ratios["K80"] * seconds["P100"])
+    return sorted(steps, key=seconds.get) == sorted(steps, key=ratios.get), calibrate([k80])
 
 
 def cost(folder: Path) -> bool:
@@ -193,6 +234,20 @@ def cost(folder: Path) -> bool:
     return statistics.median(ratios) <= 10
 
 
+def cost_of_fit() -> bool:
+    """The whole command for Mistral-7B, imports included."""
+    slowest = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        CONFIGS["mistral"].save_pretrained(folder)
+        command = [Path(sys.executable).with_name("transformerbench"), "fit", folder]
+        for options in FIT_OPTIONS:
+            start, shape = time.perf_counter(), ["--batch-size", "8", "--length", "2048"]
+            subprocess.run([*command, *shape, *options.split()], check=True, capture_output=True)
+            slowest = max(slowest, seconds := time.perf_counter() - start)
+            print(f"fit {options}: {seconds:.1f} s")
+    return slowest <= FIT_SECONDS
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -200,13 +255,14 @@ def main() -> None:
     )
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
-    print("| Quantity | Points | Median error | Worst | Target |\n|---|---|---|---|---|")
-    met = memory(given.folder)
+    print("| Quantity | Points | Median error | Worst | In range | Target |\n" + "|---" * 6 + "|")
+    met = memory(given.folder) + large_models_memory(given.folder)
     in_time, known = times(given.folder)
+    in_order, k80 = old_epochs(known)
     if given.write:
         with GPU_EFFICIENCIES.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows([Calibration._fields, *known])
-    if not all([*met, *in_time, cost(given.folder)]):
+            csv.writer(file, lineterminator="\n").writerows([Calibration._fields, *known, *k80])
+    if not all([*met, *in_time, in_order, cost(given.folder), cost_of_fit()]):
         sys.exit("A target was missed.")
 
 

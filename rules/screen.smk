@@ -17,6 +17,7 @@ use rule prepare as winner with:
         record=files.DATA / "winner/{key}.json",
         winner=files.DATA / "winner/{key}.winner",
         to_train=files.DATA / "winner/{key}.to-train",
+        to_serve=files.DATA / "winner/{key}.to-serve",
     log:
         files.LOGS / "winner/{key}.log",
 

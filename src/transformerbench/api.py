@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from transformerbench.data.examples import PAIRS_NEEDED, Text
-from transformerbench.errors import UnsupportedModelError, UserError, suggest
+from transformerbench.errors import UnsupportedModelError, UserError, check_count, suggest
 from transformerbench.measure.device import lacking
+from transformerbench.models.batcher import Batcher
 from transformerbench.models.classifiers.loading import open_saved
 from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
@@ -29,7 +30,7 @@ from transformerbench.study.pins import pin_model
 from transformerbench.study.schema import ModelSettings
 from transformerbench.tasks.kinds import TASKS
 
-__all__ = ["Runner", "UnsupportedModelError", "UserError"]
+__all__ = ["Batcher", "Runner", "UnsupportedModelError", "UserError"]
 
 CHOICES = {
     "task": ("representations", "embeddings", "classification"),
@@ -61,11 +62,6 @@ def _progress(total: int | None) -> Iterator[Callable[[float], object]]:
         return
     with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
         yield progress.update
-
-
-def _check_count(name: str, count: object) -> None:
-    if not (isinstance(count, int | np.integer) and count > 0):
-        raise UserError(f"{name}: {count!r} is not a whole number above 0.")
 
 
 def _checked_texts(texts: Iterable[Any], needs_pairs: bool) -> Iterator[Text]:
@@ -130,11 +126,11 @@ class Runner:
                 raise UserError(
                     f"{name}: {value!r} is not a choice. {suggest(str(value), CHOICES[name])}"
                 )
-        _check_count("batch_size", batch_size)
+        check_count("batch_size", batch_size)
         if max_length is not None:
-            _check_count("max_length", max_length)
+            check_count("max_length", max_length)
         if threads is not None:
-            _check_count("threads", threads)
+            check_count("threads", threads)
         if not isinstance(trust_remote_code, bool):
             raise UserError(f"trust_remote_code: {trust_remote_code!r} is neither True nor False.")
         if not str(model).strip():

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 
 # Marks text that is only shown to people. Rewording it changes no job's key; see pipeline/keys.py.
@@ -112,3 +113,8 @@ def local_file(typed: str, folder: str = ".") -> Path:
 def printable(text: str) -> str:
     """For a terminal, which would obey the control characters in a user's text."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def check_count(name: str, count: object) -> None:
+    if not (isinstance(count, Integral) and int(count) > 0):
+        raise UserError(f"{name}: {count!r} is not a whole number above 0.")

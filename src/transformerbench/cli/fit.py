@@ -1,87 +1,164 @@
-"""`transformerbench fit`: whether one setting fits on one GPU, and how long a step takes."""
+"""`transformerbench fit`: on which GPUs one setting fits, and how long a step takes there."""
 
 import argparse
 import json
+import sys
 from typing import Any
+
+import yaml
+from pydantic import ValidationError
 
 from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import UserError
 from transformerbench.measure.exclusive import hidden_gpus
 from transformerbench.measure.worker import Workers
-from transformerbench.reporting.wording import duration, percent
-from transformerbench.simulator.catalogue import GpuSpec, find_gpu
-from transformerbench.simulator.records import Fit, Workload
+from transformerbench.reporting.wording import duration, figure, percent
+from transformerbench.simulator.catalogue import GpuSpec, catalogue
+from transformerbench.simulator.records import (
+    Dtype,
+    Fit,
+    OnGpu,
+    Question,
+    Range,
+    Workload,
+    dtype_for,
+)
+from transformerbench.study.gpus import GpuSettings
 from transformerbench.study.pins import config_folder
 
-WORKER = "transformerbench.simulator.predictor"
+WORKER = "transformerbench.simulator.fitting"
 MEMORY_USES = {
     "weights_mib": "Weights",
     "gradients_mib": "Gradients",
     "optimizer_mib": "Optimizer state",
+    "cache_mib": "Key-value cache",
     "activations_mib": "Activations",
-    "overhead_mib": "Context, cache and workspaces",
+    "overhead_mib": "Context, cached blocks and workspaces",
 }
+OWN_GPU = "--gpu '{name: Mine, memory_gb: 24, gb_per_s: 600, fp32_tflops: 30, bf16_tflops: 120}'"
+NEARLY_FULL = 0.95
 
 
 def show_fit(given: argparse.Namespace) -> None:
-    gpu, workload = find_gpu(given.gpu), _workload(given)
+    if given.gpu is None:
+        _show_each(given)
+        return
+    gpu = _gpu(given.gpu)
+    workload = _workload(given, gpu)
     if lack := gpu.lacks(workload.dtype):
-        raise UserError(f"In the catalogue, {lack}. Choose another --dtype or --gpu.")
-    folder = config_folder(given.model, given.trust_remote_code)
-    with hidden_gpus():
-        fit: Fit = Workers(WORKER, "cpu").call(
-            "fit", folder, given.trust_remote_code, workload, gpu, given.batch_size, given.length
-        )
-    workload = workload.but(attention=fit.attention)
+        option = "--weights" if given.weights == workload.dtype else "--dtype"
+        raise UserError(f"In its figures, {lack}. Choose another {option} or --gpu.")
+    fit: Fit = _ask("fit", given, workload, gpu)
     if given.json:
-        print(json.dumps(_as_json(given, gpu, workload, fit), indent=2))
+        own = fit.model_dump(include={"longest_fit", "longest_searched", "changes"})
+        print(json.dumps(_as_json(given, fit) | own, indent=2))
     else:
-        _show(given, gpu, workload, fit)
+        _show_one(given, fit)
 
 
-def _workload(given: argparse.Namespace) -> Workload:
-    if given.inference and (given.optimizer not in (None, "none") or given.gradient_checkpointing):
+def _gpu(typed: str) -> GpuSpec:
+    """A name, or an entry as a study's list of GPUs has them."""
+    try:
+        entry = yaml.safe_load(f"{{{typed.strip().strip('{}')}}}") if ":" in typed else None
+        return GpuSettings.model_validate({"name": "GPU"} | entry if entry else typed).spec()
+    except yaml.YAMLError:
+        raise UserError(f"--gpu {typed!r} cannot be read. Write it as in {OWN_GPU}.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"{part}: " for part in first["loc"])
+        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise UserError(f"--gpu: {place}{reason}. An example is {OWN_GPU}.") from None
+
+
+def _workload(given: argparse.Namespace, gpu: GpuSpec | None = None) -> Workload:
+    inference = "--new-tokens" if given.new_tokens else "--inference" if given.inference else None
+    trains = given.optimizer not in (None, "none") or given.gradient_checkpointing or given.lora
+    if inference and trains:
         raise UserError(
-            "--inference cannot be combined with an optimizer or --gradient-checkpointing."
+            f"{inference} cannot be combined with an optimizer, --lora or --gradient-checkpointing."
         )
-    return Workload(
-        mode="inference" if given.inference else "training",
-        dtype=given.dtype,
+    if given.lora_modules is not None and not given.lora:
+        raise UserError("--lora-modules needs --lora, which gives the rank.")
+    if given.new_tokens and given.head not in (None, "causal-lm"):
+        raise UserError("--new-tokens needs --head causal-lm.")
+    half: Dtype = "fp16" if gpu and gpu.lacks("bf16") else "bf16"
+    usual = dtype_for(given.weights, half if given.weights == "nf4" else "fp32")
+    workload = Workload(
+        mode="inference" if inference else "training",
+        dtype=given.dtype or usual,
         attention="sdpa" if given.attention == "fused" else given.attention,
-        head=given.head,
-        optimizer="none" if given.inference else given.optimizer or "adamw",
+        head=given.head or ("causal-lm" if given.new_tokens else "classification"),
+        optimizer="none" if inference else given.optimizer or "adamw",
         gradient_checkpointing=given.gradient_checkpointing,
+        weights=given.weights,
+        lora_rank=given.lora,
+        lora_modules=given.lora_modules,
+        new_tokens=given.new_tokens,
     )
+    if conflict := workload.conflict():
+        advice = "Add --lora 16, or change --weights" if "LoRA" in conflict else "Leave --dtype out"
+        raise UserError(f"--weights: {conflict}. {advice}.")
+    return workload
 
 
-def _as_json(
-    given: argparse.Namespace, gpu: GpuSpec, workload: Workload, fit: Fit
-) -> dict[str, Any]:
+def _ask(function: str, given: argparse.Namespace, workload: Workload, where: object) -> Any:
+    folder = config_folder(given.model, given.trust_remote_code)
+    question = Question(folder, given.trust_remote_code, workload, given.batch_size, given.length)
+    print("Loading torch and Transformers...", file=sys.stderr, flush=True)
+    with hidden_gpus():
+        return Workers(WORKER, "cpu").call(function, question, where)
+
+
+def _as_json(given: argparse.Namespace, fit: OnGpu) -> dict[str, Any]:
+    times = {
+        name + end: value
+        for name in ("step_ms", "prefill_ms", "token_ms")
+        for end, value in zip(("", "_low", "_high"), getattr(fit, name) or [None] * 3, strict=True)
+    }
     return {
         "source": "predicted",
         "model": given.model,
-        "gpu": gpu.name,
+        "gpu": fit.gpu.name,
         "batch_size": given.batch_size,
         "length": given.length,
-        **workload.model_dump(exclude={"accumulates"}),
+        **fit.workload.model_dump(exclude={"accumulates"}),
+        "weights": fit.workload.held_in,
         **fit.memory.model_dump(),
-        "capacity_mib": gpu.capacity_mib,
-        **dict(zip(("step_ms", "step_ms_low", "step_ms_high"), fit.step_ms, strict=True)),
+        "capacity_mib": fit.gpu.capacity_mib,
+        **times,
         "efficiency": fit.efficiency.share,
         "efficiency_basis": fit.efficiency.basis,
         "efficiency_source": fit.efficiency.source,
-        **fit.model_dump(include={"longest_fit", "longest_searched", "changes", "notes"}),
+        "notes": fit.notes,
     }
 
 
-def _show(given: argparse.Namespace, gpu: GpuSpec, workload: Workload, fit: Fit) -> None:
-    memory, efficiency = fit.memory, fit.efficiency
-    show_fact("Predicted", f"{given.model} on the {gpu.name}; nothing here was measured")
+def _time(ms: Range, unit: str = "") -> str:
+    likely, low, high = (duration(each / 1e3) for each in ms)
+    return f"{likely}{unit} ({low} to {high})"
+
+
+def _show_step(given: argparse.Namespace, place: str, workload: Workload) -> None:
+    show_fact("Predicted", f"{given.model} on {place}; nothing here was measured")
     show_fact("Step", f"batch {given.batch_size:,}, length {given.length:,}, {workload.words()}")
+
+
+def _show_uses(fit: OnGpu) -> None:
+    used = fit.memory.used_mib
+    uses = {key: getattr(fit.memory, key) for key in MEMORY_USES}
+    if not fit.workload.new_tokens:
+        del uses["cache_mib"]
+    rows = [[MEMORY_USES[key], f"{mib:,.0f}", f"{mib / used:.0%}"] for key, mib in uses.items()]
+    show_table([f"At the peak on the {fit.gpu.name}", "MiB", "Share"], rows)
+
+
+def _show_one(given: argparse.Namespace, fit: Fit) -> None:
+    memory, efficiency = fit.memory, fit.efficiency
+    _show_step(given, f"the {fit.gpu.name}", fit.workload)
     verdict = "yes: it uses" if memory.fits else "no: it needs"
     show_fact(
         "Fits",
-        f"{verdict} {memory.used_mib:,.0f} of {gpu.capacity_mib:,.0f} MiB, with "
+        f"{verdict} {memory.used_mib:,.0f} of {fit.gpu.capacity_mib:,.0f} MiB, with "
         f"{memory.allocated_mib:,.0f} MiB in live tensors",
     )
     longest = (
@@ -90,9 +167,13 @@ def _show(given: argparse.Namespace, gpu: GpuSpec, workload: Workload, fit: Fit)
     if fit.longest_fit == fit.longest_searched:
         longest += ", which is the longest length that was searched"
     show_fact("Longest", longest)
-    likely, low, high = (duration(ms / 1e3) for ms in fit.step_ms)
-    time = f"{likely} per step ({low} to {high})"
+    time = _time(fit.step_ms, " in all" if fit.prefill_ms else " per step")
     show_fact("Time", time if memory.fits else f"{time}, if it fitted")
+    if fit.prefill_ms:
+        show_fact("Prefill", _time(fit.prefill_ms, " until the first new token"))
+    if fit.token_ms:
+        speed = f"{figure(1e3 * given.batch_size / fit.token_ms[0])} tokens/s for the batch"
+        show_fact("Decoding", f"{_time(fit.token_ms, ' for each later token')}, or {speed}")
     show_fact(
         "Efficiency",
         f"{percent(efficiency.share)} of the advertised FLOP/s, {efficiency.basis}: "
@@ -100,14 +181,65 @@ def _show(given: argparse.Namespace, gpu: GpuSpec, workload: Workload, fit: Fit)
     )
     for note in fit.notes:
         show_fact("Note", note)
-    uses = [(name, getattr(memory, key)) for key, name in MEMORY_USES.items()]
-    show_table(
-        ["At the peak", "MiB", "Share"],
-        [[name, f"{mib:,.0f}", f"{mib / memory.used_mib:.0%}"] for name, mib in uses],
-    )
+    _show_uses(fit)
     show_table(
         ["Each of these would fit; the smallest change is first", "MiB"],
         [[change.words, f"{change.used_mib:,.0f}"] for change in fit.changes],
     )
     if not (memory.fits or fit.changes):
         print("\nNo change of settings, and no single GPU of the catalogue, would make it fit.")
+
+
+def _show_each(given: argparse.Namespace) -> None:
+    """The whole catalogue, from the smallest GPU. Those on which it fits come first."""
+    workload, gpus = _workload(given), sorted(catalogue(), key=lambda gpu: gpu.size)
+    dtypes = {gpu: _workload(given, gpu).dtype for gpu in gpus}
+    lacking = [gpu.name for gpu in gpus if gpu.lacks(dtypes[gpu])]
+    dtypes = {gpu: dtype for gpu, dtype in dtypes.items() if gpu.name not in lacking}
+    fits: list[OnGpu] = _ask("fit_on_each", given, workload, dtypes)
+    fits.sort(key=lambda fit: not fit.memory.fits)
+    smallest = next((fit for fit in fits if fit.memory.fits and fit.gpu.is_supported), None)
+    if given.json:
+        found = {"source": "predicted", "smallest": smallest and smallest.gpu.name}
+        each = [_as_json(given, fit) for fit in fits]
+        print(json.dumps(found | {"gpus": each, "lacking_dtype": lacking}, indent=2))
+        return
+    shown = smallest or fits[-1]
+    _show_step(given, "each GPU of the catalogue", shown.workload)
+    show_fact("Smallest", _smallest_words(fits, smallest))
+    if lacking:
+        show_fact("Left out", f"{', '.join(lacking)}, which lack that dtype")
+    for note in shown.notes:
+        show_fact("Note", note)
+    show_table(
+        ["GPU", "Fits", "Live MiB", "Used MiB", "Of MiB", "Time", "Range", "Efficiency"],
+        [_ranked_row(fit, shown.workload.dtype) for fit in fits],
+    )
+    _show_uses(shown)
+
+
+def _smallest_words(fits: list[OnGpu], smallest: OnGpu | None) -> str:
+    if not smallest:
+        return "it fits on none. Name a GPU with --gpu, to see which changes would make it fit"
+    text = f"the {smallest.gpu.name}, at {_time(smallest.step_ms, ' per step')}"
+    if _is_tight(smallest):
+        text += ". It has little memory to spare"
+        roomy = (fit for fit in fits if fit.memory.fits and fit.gpu.is_supported)
+        if safer := next((fit for fit in roomy if not _is_tight(fit)), None):
+            text += f", so the {safer.gpu.name} is safer"
+    return text
+
+
+def _is_tight(fit: OnGpu) -> bool:
+    return fit.memory.used_mib > NEARLY_FULL * fit.gpu.capacity_mib
+
+
+def _ranked_row(fit: OnGpu, usual_dtype: str) -> list[str]:
+    likely, low, high = (duration(ms / 1e3) for ms in fit.step_ms)
+    dtype, memory = fit.workload.dtype, fit.memory
+    return [
+        fit.gpu.name + ("" if dtype == usual_dtype else f" ({dtype})"),
+        "no" if not memory.fits else "barely" if _is_tight(fit) else "yes",
+        *(f"{mib:,.0f}" for mib in (memory.allocated_mib, memory.used_mib, fit.gpu.capacity_mib)),
+        *([likely, f"{low} to {high}", fit.efficiency.basis] if memory.fits else [""] * 3),
+    ]

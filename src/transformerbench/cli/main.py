@@ -95,9 +95,9 @@ def command_line() -> argparse.ArgumentParser:
     _add_fit_options(
         commands.add_parser(
             "fit",
-            help="predict whether a setting fits on a GPU, and how long a step takes",
-            description="Predict whether a model's step fits on a GPU, and how long it takes. It "
-            "needs neither that GPU nor the model's weights.",
+            help="predict on which GPUs a setting fits, and how long a step takes",
+            description="Predict on which GPUs a model's step fits, and how long it takes. It "
+            "needs neither a GPU nor the model's weights.",
             allow_abbrev=False,
         )
     )
@@ -201,7 +201,12 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, type=str.lower, choices=choices, default=default, help=help)
 
     parser.add_argument("model", metavar="MODEL", help="a hub id, or a folder with a config.json")
-    parser.add_argument("--gpu", required=True, metavar="G", help="such as t4 or 'A100 80GB'")
+    parser.add_argument(
+        "--gpu",
+        metavar="G",
+        help="such as t4 or 'A100 80GB', or your own as '{memory_gb: 24, gb_per_s: 600, "
+        "fp32_tflops: 30, bf16_tflops: 120}' (default: rank the whole catalogue)",
+    )
     parser.add_argument(
         "--batch-size", required=True, type=_up_to(2**16), metavar="B", help="rows in a batch"
     )
@@ -212,12 +217,26 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         "--dtype",
         ["fp32", "tf32", "fp16", "bf16"],
         "fp16 and bf16 mean mixed precision with an optimizer, and half-precision weights "
-        "without one (default: fp32)",
-        "fp32",
+        "without one (default: fp32, or what --weights needs)",
+    )
+    choice("--weights", ["fp32", "bf16", "fp16", "nf4"], "their type in memory; nf4 has 4 bits")
+    parser.add_argument(
+        "--lora", type=_up_to(4096), metavar="RANK", help="train LoRA, and freeze the weights"
+    )
+    parser.add_argument(
+        "--lora-modules",
+        metavar="q_proj,v_proj",
+        help="the linear layers that get LoRA, or all-linear (default: peft's choice)",
+    )
+    parser.add_argument(
+        "--new-tokens",
+        type=_up_to(2**21),
+        metavar="N",
+        help="predict generating N tokens after prompts of --length, with a key-value cache",
     )
     choice("--attention", ["sdpa", "fused", "eager"], "fused means sdpa (default: sdpa)", "sdpa")
     heads = ["classification", "masked-lm", "causal-lm"]
-    choice("--head", heads, "the model's head (default: classification)", heads[0])
+    choice("--head", heads, "the model's head (default: classification)")
     choice(
         "--optimizer",
         ["adamw", "sgd", "none"],

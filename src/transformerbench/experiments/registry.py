@@ -11,6 +11,7 @@ PLANS = (
     "transformerbench.experiments.inference.plan",
     "transformerbench.experiments.generation.plan",
     "transformerbench.experiments.finetune.plan",
+    "transformerbench.experiments.serving.plan",
     "transformerbench.experiments.scaling.plan",
     "transformerbench.experiments.profile.plan",
     "transformerbench.experiments.frontier.plan",

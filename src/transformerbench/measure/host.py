@@ -73,9 +73,13 @@ def cpu_seconds(cores: Collection[int] | None = None) -> CpuSeconds:
 
 
 class OtherLoad:
-    """Watches the cores that this process may use, from the moment it is made."""
+    """Watches the cores that this process may use, from the moment it is made.
 
-    def __init__(self) -> None:
+    `workers` are the ids of processes whose work counts as its own.
+    """
+
+    def __init__(self, workers: Collection[int] = ()) -> None:
+        self._workers = workers
         self._start = time.perf_counter()
         self._others = self._others_seconds()
 
@@ -86,9 +90,9 @@ class OtherLoad:
             return None
         return max(0.0, (self._others_seconds() - self._others) / window)
 
-    @staticmethod
-    def _others_seconds() -> float:
-        siblings = (psutil.Process(int(pid)) for pid in os.environ.get(SIBLINGS, "").split())
+    def _others_seconds(self) -> float:
+        pids = [*self._workers, *map(int, os.environ.get(SIBLINGS, "").split())]
+        siblings = map(psutil.Process, pids)
         own = time.process_time() + sum(sum(each.cpu_times()[:2]) for each in siblings)
         return float(cpu_seconds(allowed_cores()).busy - own)
 

@@ -27,6 +27,7 @@ from transformerbench.measure.worker import (
     Workers,
     explain_death,
     kills_for_memory,
+    set_up,
     work,
 )
 
@@ -89,8 +90,8 @@ def _rank(workers: Workers, environment: dict[str, str], folder: Path, call: obj
         environment |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     try:
         # Without the launcher's variables, the Trainer takes this for a process on its own.
-        joining = Workers(__name__, workers.device)
-        return work(joining, environment, "in_group", (workers, folder, rank, size, call))
+        set_up(workers.device, environment)
+        return work(__name__, "in_group", (workers, folder, rank, size, call))
     except Exception as error:
         traceback.print_exc()
         if LOST_PEER.search(f"{error} {error.__cause__}"):

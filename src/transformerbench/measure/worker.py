@@ -6,9 +6,10 @@ import os
 import signal
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor, wait
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -39,6 +40,18 @@ class CudaStartedError(Exception):
 
 
 @dataclass(frozen=True)
+class KeptWorker:
+    """A process that keeps its state from one call to the next."""
+
+    module: str
+    pool: ProcessPoolExecutor
+    process: psutil.Process
+
+    def submit(self, function: str, *arguments: object) -> Future[Any]:
+        return self.pool.submit(work, self.module, function, arguments)
+
+
+@dataclass(frozen=True)
 class Workers:
     """Calls the functions of `module`, which is named so that this process needs no torch."""
 
@@ -46,21 +59,26 @@ class Workers:
     device: str
 
     def call(self, function: str, *arguments: object, most_mib: float | None = None) -> Any:
-        """A worker whose resident set passes `most_mib` is killed."""
+        """In a fresh process. One whose resident set passes `most_mib` is killed."""
+        with self.kept() as worker:
+            future = worker.submit(function, *arguments)
+            while most_mib is not None and not wait([future], WATCH_SECONDS).done:
+                _hold_to(worker.process, most_mib)
+            return future.result()
+
+    @contextmanager
+    def kept(self) -> Iterator[KeptWorker]:
         # A fork server pays for importing Transformers once. But no GPU runtime survives a
         # fork, and any library may start one while it is imported.
-        if sys.platform == "linux":
-            with suppress(CudaStartedError):
-                return self._call("forkserver", function, arguments, most_mib)
-        return self._call("spawn", function, arguments, most_mib)
+        with ExitStack() as stack:
+            worker = None
+            if sys.platform == "linux":
+                with suppress(CudaStartedError):
+                    worker = stack.enter_context(self._started("forkserver"))
+            yield worker or stack.enter_context(self._started("spawn"))
 
-    def _call(
-        self,
-        method: Literal["forkserver", "spawn"],
-        function: str,
-        arguments: object,
-        most_mib: float | None,
-    ) -> Any:
+    @contextmanager
+    def _started(self, method: Literal["forkserver", "spawn"]) -> Iterator[KeptWorker]:
         context = multiprocessing.get_context(method)
         context.set_forkserver_preload([self.module])
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
@@ -68,13 +86,9 @@ class Workers:
         process = None
         try:
             with ProcessPoolExecutor(1, context) as pool:
-                worker = psutil.Process(pool.submit(os.getpid).result())
-                children = {child.pid: child for child in multiprocessing.active_children()}
-                process = children.get(worker.pid)
-                future = pool.submit(work, self, dict(os.environ), function, arguments)
-                while most_mib is not None and not wait([future], WATCH_SECONDS).done:
-                    _hold_to(worker, most_mib)
-                return future.result()
+                pid = pool.submit(set_up, self.device, dict(os.environ)).result()
+                process = next((p for p in multiprocessing.active_children() if p.pid == pid), None)
+                yield KeptWorker(self.module, pool, psutil.Process(pid))
         except BrokenProcessPool as error:
             raise explain_death(kills, process.exitcode if process else None) from error
 
@@ -112,14 +126,19 @@ def kills_for_memory() -> list[str]:
     return [line for line in counts if line.startswith("oom_kill ")]
 
 
-def work(workers: Workers, environment: dict[str, str], function: str, arguments: Any) -> Any:
+def set_up(device: str, environment: dict[str, str]) -> int:
+    """The first thing that a worker does. Returns its id."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.clear()  # the fork server has the environment of its first call
     os.environ.update(environment)
-    if workers.device == "cuda" and _cuda_may_have_started():
+    if device == "cuda" and _cuda_may_have_started():
         raise CudaStartedError
+    return os.getpid()
+
+
+def work(module: str, function: str, arguments: Any) -> Any:
     try:
-        return getattr(importlib.import_module(workers.module), function)(*arguments)
+        return getattr(importlib.import_module(module), function)(*arguments)
     except Exception as error:
         raise_if_environment_fault(error)  # here, since an error's causes stay in its process
         raise

@@ -176,6 +176,13 @@ def name_padding(config: Any) -> None:
     config.pad_token_id = text.pad_token_id
 
 
+def layer_stack(model: PreTrainedModel) -> torch.nn.ModuleList | None:
+    """Its transformer layers, if they lie in one list."""
+    count = getattr(model.config, "num_hidden_layers", None)
+    stacks = [m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == count]
+    return stacks[0] if len(stacks) == 1 else None
+
+
 def enable_checkpointing(model: PreTrainedModel, **options: Any) -> None:
     if not model.supports_gradient_checkpointing:
         raise UnsupportedModelError(

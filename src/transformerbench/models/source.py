@@ -58,6 +58,10 @@ class ModelPin(BaseModel):
         count = len(self.recipe_modules)
         return None if not count else "classification" if count == 1 else "embeddings"
 
+    def usual_task(self) -> str:
+        embeds = self.finalist or (self.recipe_task == "embeddings" and not self.recipe_trouble())
+        return "embeddings" if embeds else "representations"
+
     def for_task(self, task: str) -> "ModelPin":
         """A classifier whose recipe cannot be followed still gives Transformers' logits."""
         if self.finalist:

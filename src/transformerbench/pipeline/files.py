@@ -47,8 +47,9 @@ MODEL = ".model"
 LIBRARY = ".so"
 WINNER = ".winner"  # which classifier to hand over
 TO_TRAIN = ".to-train"  # which configuration to fine-tune on all rows
+TO_SERVE = ".to-serve"  # which inference setting to serve with
 PARTIAL = ".partial"
-SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY, WINNER, TO_TRAIN)
+SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY, WINNER, TO_TRAIN, TO_SERVE)
 LOG_ENDINGS = (".log", ".progress", ".failure")
 
 
@@ -126,6 +127,11 @@ def file_sha256(path: Path) -> str:
 def digest(value: object) -> str:
     """Sixteen hex digits that stand for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def gpu_figures_digest() -> str:
+    """Of the catalogue and the efficiencies, on which every prediction depends."""
+    return digest([file_sha256(path) for path in (GPU_CATALOGUE, GPU_EFFICIENCIES)])
 
 
 def folder_lock() -> AbstractContextManager[object]:

@@ -20,6 +20,8 @@ GRID_WORDS = {
     "warmup": "warm-up {:.0%}",
     "head": "{} head",
     "class_weights": "class weights",
+    "lora_rank": "LoRA rank {}",
+    "weights": "{} weights",
     "dtype": "{}",
     "attention": "{} attention",
     "max_length": "length {}",
@@ -112,6 +114,7 @@ class Manifest(BaseModel):
     traces_from_here: list[str] = []
     min_agreement: float = 0.99  # under which nothing lossy is recommended
     epochs: EpochPlan | None = None
+    serving_prices: dict[str, float] = {}  # of an hour, by the GPUs that `serving` asks about
     whole_gpu_peaks: bool = False  # the first release's peaks on CUDA count only live tensors
     entries: list[Entry]
 

@@ -104,7 +104,7 @@ class Plan:
         self.pins = dict(lock.models)  # by name, with stand-ins for what `screen` will choose
         self.screens: dict[str, Job] = {}  # by dataset
         self._entered: set[tuple[str | None, ...]] = set()
-        self._winners: dict[str, Job] = {}  # by dataset
+        self._winners: dict[tuple[str, str | None], Job] = {}  # by dataset and model
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
         self._code: dict[tuple[str, bool], dict[str, Any]] = {}  # by step, and if with an adapter
@@ -238,31 +238,34 @@ class Plan:
             return None
         return self._read_table(PREPARE_TEST, dataset.name, table, self.lock.tests[dataset.name])
 
-    def winner(self, dataset: str, saves_fine_tuned: bool = False) -> Job:
+    def winner(self, dataset: str, saves_fine_tuned: bool = False, model: str | None = None) -> Job:
         """The job that decides what page one will recommend. Plan it after all that it weighs.
 
         The jobs that read its decision keep their results for as long as that stays the same.
+        With `model`, it decides only how that one is served.
         """
-        if dataset in self._winners:
-            return self._winners[dataset]
+        if (dataset, model) in self._winners:
+            return self._winners[dataset, model]
         manifest = self.manifest
         own = (entry for entry in manifest.entries if entry.dataset == dataset)
         entries = [entry for entry in own if self.jobs[entry.record.stem].step.decides]
+        entries = [entry for entry in entries if model in (None, entry.model)]
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
         priced = [name for name, section in self.study.sections().items() if section.has_prices()]
         settings = {
             "dataset": dataset,
-            "metric": manifest.metrics[dataset],
+            "metric": manifest.metrics.get(dataset),
+            "model": model,
             "saves_fine_tuned": saves_fine_tuned,
             "study": files.digest([*map(manifest.study.get, keys), *weighing]),
             "prices": files.digest([manifest.study[name] for name in priced]),
         }
         waits = [self.jobs[entry.record.stem] for entry in entries]
-        job = self._winners[dataset] = self.add(
+        job = self._winners[dataset, model] = self.add(
             WINNER, settings=settings, dataset=dataset, waits=waits
         )
-        for ending in (files.WINNER, files.TO_TRAIN):
+        for ending in (files.WINNER, files.TO_TRAIN, files.TO_SERVE):
             self._contents[job.record.with_suffix(ending)] = ending
         return job
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from transformerbench.models.classifiers.records import Decision
 from transformerbench.pipeline.manifest import Manifest
@@ -18,11 +19,12 @@ from transformerbench.recommend.choices import (
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
 from transformerbench.recommend.on_test_file import TestScoreRow
+from transformerbench.recommend.prices import gpu_name, price_of
+from transformerbench.recommend.traffic import add_traffic
 from transformerbench.recommend.training_claim import on_training
 from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
 from transformerbench.reporting.tables import SectionResult, TableRow, table_of
-from transformerbench.simulator.catalogue import reported_gpu
 from transformerbench.tasks.task import varies
 
 
@@ -51,7 +53,7 @@ def decide(
 ) -> tuple[list[Answer], SectionResult]:
     """`views` is the manifest narrowed to each machine, and `parts` are all their sections."""
     all_evidence = Evidence.of(parts)
-    gpu_names, prices = _hardware(manifest, views)
+    gpu_names, prices = _hardware(views)
     required: Requirements = manifest.study.get("requirements") or {}
     answers, rows, details = [], [], []
     for dataset in dict.fromkeys(entry.dataset for entry in manifest.entries if entry.dataset):
@@ -60,6 +62,8 @@ def decide(
         answer = _answer(dataset, choices, evidence, required, manifest)
         if choices:
             details += _hand_over(answer, choices[0], evidence, manifest)
+        if evidence.capacity:
+            add_traffic(answer, evidence.capacity)
         if answer.model:
             answer.claims += on_gpus(answer.model, choices, evidence, gpu_names, prices, required)
         else:  # without any measurement, predictions still say which GPU suits each model
@@ -84,7 +88,7 @@ def decision(
     manifest: Manifest, views: list[Manifest], parts: list[SectionResult], saves_fine_tuned: bool
 ) -> Decision:
     """What `decide` will recommend, from the sections of one dataset."""
-    evidence, (_, prices) = Evidence.of(parts), _hardware(manifest, views)
+    evidence, (_, prices) = Evidence.of(parts), _hardware(views)
     required: Requirements = manifest.study.get("requirements") or {}
 
     def best(among: Evidence) -> ScoredConfiguration | None:
@@ -96,10 +100,34 @@ def decision(
         to_train = best(replace(evidence, linear=[]))
     trains = to_train and to_train.method == "fine-tuned" and varies(to_train.predicted)
     wanted = to_train and trains and (to_train.learned or saves_fine_tuned)
+    choices = ranked(choices_of(evidence, prices, required), required)
     return Decision(
+        to_serve=_to_serve([choice for choice in choices if choice.recipe == choices[0].recipe]),
         winner=handover.winner_of(winner, manifest) if winner else None,
         to_train=Path(str(to_train.by_fold[0].record)) if to_train and wanted else None,
     )
+
+
+def serving_decision(
+    manifest: Manifest, views: list[Manifest], parts: list[SectionResult]
+) -> Decision:
+    """How `decide` would serve the one model that these sections have timed."""
+    evidence, (_, prices) = Evidence.of(parts), _hardware(views)
+    required: Requirements = manifest.study.get("requirements") or {}
+    choices = ranked(choices_of(evidence, prices, required), required)
+    if not any(choice.serving for choice in choices):  # other models' classifiers have hidden it
+        untrained = replace(evidence, configurations=[], linear=[])
+        choices = ranked(choices_of(untrained, prices, {}), {})
+    return Decision(to_serve=_to_serve(choices))
+
+
+def _to_serve(choices: list[Choice]) -> dict[str, dict[str, dict[str, Any]]]:
+    """The setting of the first choice on each machine and device."""
+    found: dict[str, dict[str, dict[str, Any]]] = {}
+    for row in filter(None, (choice.serving for choice in choices)):
+        options = {key: row.settings[key] for key in ("engine", "dtype", "attention", "max_length")}
+        found.setdefault(row.machine, {}).setdefault(row.device, options)
+    return found
 
 
 def _hand_over(
@@ -113,20 +141,15 @@ def _hand_over(
     return found.rows
 
 
-def _hardware(manifest: Manifest, views: list[Manifest]) -> tuple[dict[str, str], Prices]:
+def _hardware(views: list[Manifest]) -> tuple[dict[str, str], Prices]:
     """Each machine's GPU, and the price of an hour on each machine and device."""
-    by_machine = {m["name"]: m.get("price_per_hour") for m in manifest.study.get("machines", [])}
-    by_gpu = manifest.epochs.prices if manifest.epochs else {}
-    gpu_names, prices = {}, {}
-    for view in views:
-        name, gpu = view.machine_name, reported_gpu(view.machine.gpu)
-        gpu_names[name] = gpu.name if gpu else view.machine.gpu or name
-        for device in ("cpu", "cuda", "mps"):
-            gpu_price = by_gpu.get(gpu_names[name]) if device == "cuda" else None
-            known = (by_machine.get(name), manifest.study.get("price_per_hour"), gpu_price)
-            if (price := next((each for each in known if each is not None), None)) is not None:
-                prices[name, device] = price
-    return gpu_names, prices
+    prices = {
+        (view.machine_name, device): price
+        for view in views
+        for device in ("cpu", "cuda", "mps")
+        if (price := price_of(view, device)) is not None
+    }
+    return {view.machine_name: gpu_name(view) for view in views}, prices
 
 
 def _answer(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from transformerbench.models.classifiers.records import Exported
+from transformerbench.recommend.capacity import CapacityRow
 from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServedRow
 from transformerbench.recommend.training_rows import BaselineRow, ConfigurationRow, ScoredLinear
 from transformerbench.reporting.tables import JobRow, SectionResult, TableRow, grouped
@@ -38,6 +39,9 @@ class PredictedEpoch(TableRow):
     mode: str = ""
     engine: str = ""
     dtype: str = ""
+    lora_rank: int | None = None
+    weights: str | None = None
+    new_tokens: int | None = None
     batch_size: int = 0
     max_length: int = 0
     rows: int = 0
@@ -49,6 +53,14 @@ class PredictedEpoch(TableRow):
     basis: str | None = None
     cost: float | None = None
     status: str = "ok"
+
+
+@dataclass(kw_only=True)
+class GpuSize(TableRow):
+    """The columns of gpus.csv that a recommendation needs."""
+
+    gpu: str = ""
+    memory_gb: float = math.inf
 
 
 @dataclass(kw_only=True)
@@ -82,6 +94,8 @@ class Evidence:
     tokens: list[Truncation] = field(default_factory=list)
     epochs: list[PredictedEpoch] = field(default_factory=list)
     profiles: list[ProfileVerdict] = field(default_factory=list)
+    capacity: list[CapacityRow] = field(default_factory=list)
+    gpus: list[GpuSize] = field(default_factory=list)
 
     @classmethod
     def of(cls, sections: Sequence[SectionResult]) -> Self:
@@ -98,6 +112,8 @@ class Evidence:
             tokens=_from_table(Truncation, "tokens", sections),
             epochs=_from_table(PredictedEpoch, "epochs", sections),
             profiles=_from_table(ProfileVerdict, "profiles", sections),
+            capacity=only(CapacityRow, rows),
+            gpus=_from_table(GpuSize, "gpus", sections),
         )
 
     def about(self, dataset: str) -> "Evidence":
@@ -113,6 +129,8 @@ class Evidence:
             tokens=[row for row in self.tokens if row.dataset == dataset],
             epochs=[row for row in self.epochs if row.dataset == dataset],
             profiles=self.profiles,
+            capacity=[row for row in self.capacity if row.dataset == dataset],
+            gpus=self.gpus,
         )
 
     def truncation(self, model: str | None, task: str = "") -> Truncation:

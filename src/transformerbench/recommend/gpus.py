@@ -1,10 +1,12 @@
-"""Which of the study's GPUs to train and to serve on, by fit, time and cost."""
+"""The least hardware to train and to serve on: this machine, or the cheapest or smallest GPU."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import ne
 from typing import Literal
 
+from transformerbench.pipeline.manifest import grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
 from transformerbench.recommend.evidence import Evidence, PredictedEpoch
@@ -12,8 +14,10 @@ from transformerbench.recommend.inference_rows import TimedRow
 from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import counted, duration, figure, listing
+from transformerbench.simulator.catalogue import catalogue
 
 TOPICS = {"training": "GPU to train", "inference": "GPU to serve"}
+PATIENCE_SECONDS = 3600  # that a job may take, where the study sets no `max_seconds`
 
 
 @dataclass(kw_only=True)
@@ -32,6 +36,7 @@ class GpuOption:
     gpus: int = 1
     other_length: bool = False  # it was predicted at another length limit than the choice has
     assumed_efficiency: bool = False
+    memory_gb: float = math.inf
 
 
 def on_gpus(
@@ -51,6 +56,8 @@ def on_gpus(
         wanted = _row_for(mode, chosen)
         if mode == "training" and choices and not wanted:  # or nothing needs fine-tuning
             continue
+        if mode == "inference" and any(row.model == model for row in evidence.capacity):
+            continue  # the traffic decides
         options = [
             _measured(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
             for choice in best_by_machine
@@ -66,9 +73,24 @@ def on_gpus(
         ]
         for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
             options.append(_predicted(_most_alike(same, wanted), wanted, length_limit))
+        sizes = {gpu.name: gpu.memory_gb for gpu in catalogue()}
+        sizes |= {row.gpu: row.memory_gb for row in evidence.gpus}
+        for option in options:
+            option.memory_gb = sizes.get(option.gpu, math.inf)
         too_small = _too_small(epochs)
-        if options:
-            yield _claim(mode, options, too_small, maxima)
+        host = _without_gpu(mode, chosen, prices) if choices else None
+        if (
+            (options or too_small)
+            and host
+            and _is_enough(host, maxima)
+            and not _too_slow(mode, chosen)
+        ):
+            yield _no_gpu_needed(mode, host, options, maxima)
+        elif options:
+            claim = _claim(mode, options, too_small, maxima, has_one_machine=len(gpu_names) == 1)
+            if host:
+                claim.text += f" This machine takes {duration(host.seconds)}{_cost_words(host)}."
+            yield claim
         elif too_small:
             text = f"None: {model} is predicted not to fit on {too_small}."
             yield Claim(topic=TOPICS[mode], text=text, evidence="frontier", source="predicted")
@@ -78,6 +100,70 @@ def _row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None
     if mode != "training":
         return choice.serving
     return None if isinstance(choice.training, ScoredLinear) else choice.training
+
+
+def _without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
+    """The same work on the machine's CPU, if the choice was measured there."""
+    row, training = chosen.row, chosen.training
+    price = prices.get((row.machine, row.device))
+    if row.device == "cuda":
+        return None
+    if timed := _row_for(mode, chosen):
+        return _measured(timed, row.device, price)
+    if isinstance(training, ScoredLinear):
+        seconds = training.labelled_rows / training.speed.rows_per_s
+    elif training and training.evaluate_seconds:  # of one fold's held-out rows
+        scored = training.held_out_rows / (training.folds or 1)
+        seconds = training.evaluate_seconds * training.labelled_rows / scored
+    else:
+        return None
+    return GpuOption(
+        gpu=row.device,
+        source="measured",
+        work="all labelled rows",
+        setting="",
+        seconds=seconds,
+        seconds_low=seconds,
+        seconds_high=seconds,
+        cost=None if price is None else price * seconds / 3600,
+        machine=row.machine,
+    )
+
+
+def _is_enough(option: GpuOption, maxima: Requirements) -> bool:
+    """A cost that is not known rules nothing out."""
+    values = {"seconds": option.seconds, "cost": option.cost or 0}
+    return not misses(values, {"max_seconds": PATIENCE_SECONDS, **maxima})
+
+
+def _too_slow(mode: str, chosen: Choice) -> bool:
+    return mode == "inference" and 0 < chosen.misses.get("max_latency_ms", 0) < math.inf
+
+
+def _no_gpu_needed(
+    mode: str, host: GpuOption, options: list[GpuOption], maxima: Requirements
+) -> Claim:
+    text = f"None is needed: this machine takes {duration(host.seconds)} for {host.work}"
+    text += f"{_cost_words(host)}."
+    if options and (best := _least(options, maxima)).seconds < host.seconds:
+        kind = "smallest" if best.cost is None else "cheapest"
+        text += (
+            f" The {kind} GPU that would do, the {best.gpu}, takes {duration(best.seconds)}"
+            f"{_cost_words(best)} ({best.source})."
+        )
+    return Claim(topic=TOPICS[mode], text=text, evidence="choices")
+
+
+def _least(options: list[GpuOption], maxima: Requirements) -> GpuOption:
+    """The cheapest, or without prices the smallest that is enough. If none is, the quickest."""
+    if all(option.cost is None for option in options):
+        if enough := [option for option in options if _is_enough(option, maxima)]:
+            return min(enough, key=lambda option: (option.memory_gb, -option.seconds))
+        return min(options, key=lambda option: option.seconds)
+    meeting = [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
+    return min(
+        meeting or options, key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds)
+    )
 
 
 def _too_small(epochs: list[PredictedEpoch]) -> str:
@@ -90,7 +176,8 @@ def _too_small(epochs: list[PredictedEpoch]) -> str:
 
 
 def _setting(row: ScoredConfiguration | TimedRow | PredictedEpoch) -> str:
-    return f"{row.engine}, {row.dtype}, batch {row.batch_size}"
+    more = {name: getattr(row, name, None) for name in ("lora_rank", "weights")}
+    return ", ".join([f"{row.engine}, {row.dtype}, batch {row.batch_size}", *grid_words(more)])
 
 
 def _measured(row: ScoredConfiguration | TimedRow, gpu: str, price: float | None) -> GpuOption:
@@ -120,13 +207,17 @@ def _measured(row: ScoredConfiguration | TimedRow, gpu: str, price: float | None
 def _most_alike(
     epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
 ) -> PredictedEpoch:
-    """The prediction with the wanted dtype, then with the wanted batch size, then the quickest."""
+    """The prediction with the wanted LoRA, dtype, engine and batch size, and then the quickest."""
     if not wanted:
         return min(epochs, key=lambda epoch: epoch.seconds)
-    return min(
-        epochs,
-        key=lambda e: (e.dtype != wanted.dtype, e.batch_size != wanted.batch_size, e.seconds),
-    )
+    engine = "packed" if wanted.engine == "native" else wanted.engine
+    own = getattr(wanted, "lora_rank", None), wanted.dtype, engine, wanted.batch_size
+
+    def unlike(epoch: PredictedEpoch) -> tuple[list[bool], float]:
+        given = epoch.lora_rank, epoch.dtype, epoch.engine, epoch.batch_size
+        return list(map(ne, given, own)), epoch.seconds
+
+    return min(epochs, key=unlike)
 
 
 def _predicted(
@@ -138,6 +229,8 @@ def _predicted(
         epochs, rows = wanted.epochs or 1, wanted.labelled_rows
     scale = epochs * rows / epoch.rows
     work = "the whole file" if epoch.mode == "inference" else counted(epochs, "epoch")
+    if epoch.new_tokens:
+        work += f" with {counted(epoch.new_tokens, 'new token')} a row"
     if epoch.cut_rows:
         work += f" truncated at {counted(epoch.max_length, 'token')}"
     other_length = False
@@ -158,15 +251,25 @@ def _predicted(
     )
 
 
-def _claim(mode: str, options: list[GpuOption], too_small: str, maxima: Requirements) -> Claim:
+def _claim(
+    mode: str, options: list[GpuOption], too_small: str, maxima: Requirements, has_one_machine: bool
+) -> Claim:
     unpriced = "max_cost" in maxima and all(option.cost is None for option in options)
     if unpriced:
         maxima = {key: maximum for key, maximum in maxima.items() if key != "max_cost"}
     meeting = [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
-    best, *others = sorted(
-        meeting or options, key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds)
-    )
-    text = _comparison(best, others, quickest=min(options, key=lambda option: option.seconds))
+    least = _least(options, maxima)
+    here = [o for o in meeting if has_one_machine and o.machine and _is_enough(o, maxima)]
+    best = here[0] if here else least
+    text = _time_words(best)
+    if best is least:
+        others = [option for option in meeting or options if option is not best]
+        text += _comparison(best, others, quickest=min(options, key=lambda o: o.seconds))
+    else:
+        text += (
+            f" This machine is enough, and so would be the {least.gpu}: "
+            f"{duration(least.seconds)}{_cost_words(least)} ({least.source})."
+        )
     if too_small:
         text += f" It is predicted not to fit on {too_small}."
     warnings = []
@@ -178,10 +281,6 @@ def _claim(mode: str, options: list[GpuOption], too_small: str, maxima: Requirem
         warnings.append("predicted at another length than the choice's")
     if best.assumed_efficiency:
         warnings.append("the GPU's efficiency is assumed")
-    if len({option.source for option in options}) > 1:
-        warnings.append(
-            "predictions use the stock engines, so they understate the GPUs not measured"
-        )
     section = "frontier"
     if best.source == "measured":
         section = "finetune" if mode == "training" else "inference"
@@ -195,14 +294,20 @@ def _claim(mode: str, options: list[GpuOption], too_small: str, maxima: Requirem
     )
 
 
-def _comparison(best: GpuOption, others: list[GpuOption], quickest: GpuOption) -> str:
+def _time_words(best: GpuOption) -> str:
     text = f"The {best.gpu}: {duration(best.seconds)}"
     low, high = duration(best.seconds_low), duration(best.seconds_high)
     if low != high:
         text += f" ({low} to {high})"
-    text += f" for {best.work}{_cost_words(best)}, with {best.setting}."
+    return f"{text} for {best.work}{_cost_words(best)}, with {best.setting}."
+
+
+def _comparison(best: GpuOption, others: list[GpuOption], quickest: GpuOption) -> str:
+    text = ""
     if best.cost is not None and any(option.cost is not None for option in others):
         text += " It costs least."
+    elif best.cost is None and others and best is not quickest:
+        text += " It is the smallest that is quick enough."
     if close := [option.gpu for option in others if _overlap(best, option)]:
         text += f" Its range overlaps that of the {listing(close)}."
     if quickest.seconds < best.seconds:
@@ -219,10 +324,8 @@ def _cost_words(option: GpuOption) -> str:
 
 
 def _overlap(best: GpuOption, other: GpuOption) -> bool:
-    """Whether their intervals overlap: in cost if they were ranked by it, and otherwise in time."""
-    if best.cost is None:
-        return other.seconds_low <= best.seconds_high
-    if other.cost is None:
+    """Whether the ranges of their costs overlap."""
+    if best.cost is None or other.cost is None:
         return False
     lowest = other.seconds_low * (other.cost / other.seconds)
     return lowest <= best.seconds_high * (best.cost / best.seconds)

@@ -66,6 +66,7 @@ class TrainingRow(JobRow):
     warmup: float = 0
     head: str = "new"
     class_weights: bool = False
+    lora_rank: int | None = None
     configuration: int | None = None  # numbered from 1 within its dataset
 
     @property
@@ -85,6 +86,7 @@ class TrainingRow(JobRow):
             "warmup": self.warmup,
             "head": self.head,
             "class_weights": self.class_weights,
+            "lora_rank": self.lora_rank,
         }
 
     @property
@@ -111,6 +113,7 @@ class FoldRow(ScoreColumns, TrainingRow):
     f1_binary: float | None = None
     evaluate_seconds: float | None = None
     train_tokens: int | None = None
+    trained_parameters: int | None = None
     tokens_per_s: float | None = None
     cut_rows: int | None = None  # training rows that `max_length` truncated
     peak_mib: float | None = None
@@ -231,6 +234,7 @@ class ConfigurationRow(PooledColumns, TrainingRow):
 
     labelled_rows: int | None = None
     majority_share: float | None = None
+    trained_parameters: int | None = None
     loss: float | None = None
     evaluate_seconds: float | None = None
     tokens_per_s: float | None = None

@@ -8,7 +8,15 @@ import pandas as pd
 
 from transformerbench.data.spreadsheets import as_text
 from transformerbench.models.classifiers.records import Decision
-from transformerbench.pipeline.files import MANIFEST, SUMMARY, TABLES, TO_TRAIN, WINNER, write_text
+from transformerbench.pipeline.files import (
+    MANIFEST,
+    SUMMARY,
+    TABLES,
+    TO_SERVE,
+    TO_TRAIN,
+    WINNER,
+    write_text,
+)
 from transformerbench.pipeline.finalists import name_finalists
 from transformerbench.pipeline.integrity import leave_out_invalid
 from transformerbench.pipeline.manifest import Manifest
@@ -16,7 +24,7 @@ from transformerbench.pipeline.plan import Experiment
 from transformerbench.pipeline.records import read_stored
 from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.summary import Aggregated, ResultTable, Statement, Summary, View
-from transformerbench.recommend.answer import decide, decision
+from transformerbench.recommend.answer import decide, decision, serving_decision
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
 from transformerbench.reporting.publishing import publish_models
@@ -78,7 +86,7 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
 
 
 def choose_winner(sections: Sequence[ReportSection], spec: Spec) -> Decision:
-    """The `winner` job. Each of its two files changes only if the jobs that read it must run."""
+    """The `winner` job. Each of its files changes only if the jobs that read it must run."""
     manifest = read_stored(MANIFEST, Manifest)
     needs = next(set(entry.needs) for entry in manifest.entries if entry.record == spec.record)
     dataset = spec.settings["dataset"]
@@ -86,7 +94,11 @@ def choose_winner(sections: Sequence[ReportSection], spec: Spec) -> Decision:
     manifest = name_finalists(leave_out_invalid(manifest.model_copy(update={"entries": entries})))
     views = each_machine(manifest, records_of(manifest))
     parts = [result for view in views for result in _analysed(sections, view).values()]
-    found = decision(manifest, views, parts, spec.settings["saves_fine_tuned"])
+    if spec.settings.get("model"):
+        found = serving_decision(manifest, views, parts)
+    else:
+        found = decision(manifest, views, parts, spec.settings["saves_fine_tuned"])
+    write_text(spec.record.with_suffix(TO_SERVE), found.model_dump_json(include={"to_serve"}))
     write_text(spec.record.with_suffix(WINNER), found.model_dump_json(include={"winner"}))
     write_text(spec.record.with_suffix(TO_TRAIN), found.model_dump_json(include={"to_train"}))
     return found

@@ -14,6 +14,7 @@ OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another GPU
 SYNONYMS = {"mobile": "laptop"}
 USABLE_SHARE = 0.91  # of the advertised memory; the least in the catalogue, on GPUs with ECC
 USUAL_CONTEXT_MIB = 600
+OLDEST_SUPPORTED = 5  # compute capability
 
 
 class GpuSpec(BaseModel):
@@ -45,6 +46,16 @@ class GpuSpec(BaseModel):
     @property
     def context(self) -> float:
         return USUAL_CONTEXT_MIB if self.context_mib is None else self.context_mib
+
+    @property
+    def size(self) -> tuple[float, float, float]:
+        """Orders GPUs from the smallest: by their advertised memory, and then by their speed."""
+        return self.memory_gb, self.fp16_tflops or self.fp32_tflops, self.gb_per_s
+
+    @property
+    def is_supported(self) -> bool:
+        """By any current build of torch."""
+        return (self.capability or OLDEST_SUPPORTED) >= OLDEST_SUPPORTED
 
     def flops_per_s(self, dtype: str) -> float | None:
         tera: float | None = self.int8_tops if dtype == "int8" else getattr(self, f"{dtype}_tflops")
@@ -90,10 +101,7 @@ def find_gpu(typed: str) -> GpuSpec:
         similar = [gpu.name for gpu in catalogue() if _chip(gpu) in name_words(typed)]
         listed = ", ".join(gpu.name for gpu in catalogue())
         has: Message = f"the {similar[0]}, which is another GPU" if similar else f"these: {listed}"
-        raise UserError(
-            f"{typed!r} is not in the GPU catalogue. It has {has}. A study can describe a GPU "
-            "of its own under `frontier.gpus`."
-        )
+        raise UserError(f"{typed!r} is not in the GPU catalogue. It has {has}.")
     if found[1:]:
         names = [repr(gpu.name) for gpu in found]
         raise UserError(f"{typed!r} could be {' or '.join(names)}. Name one of them.")

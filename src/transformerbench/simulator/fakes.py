@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import (
     DynamicOutputShapeException,
     FakeTensor,
     FakeTensorMode,
+    in_kernel_invocation_manager,
 )
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -24,8 +25,14 @@ LARGEST_NEW_FLOATS = 64  # a draw for layer drop, or a table of dropout probabil
 NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
 # Of fake values, a model asks only whether all are finite or any is not.
 FINITENESS_ANSWERS = {aten.all.default: True, aten.any.default: False}
+PLAIN_VIEWS = {
+    *(aten.view.default, aten._unsafe_view.default, aten.t.default, aten.transpose.int),
+    *(aten.slice.Tensor, aten.expand.default, aten.unsqueeze.default, aten.detach.default),
+}
+Layout = tuple[torch.Size, tuple[int, ...], torch.dtype]  # with the strides
 # The best attention that a GPU has, or the CPU's own operators throughout.
 Kernels = Literal["cpu", "math", "efficient", "flash"]
+CPU = torch.device("cpu")
 HALVES = (torch.float16, torch.bfloat16)
 # What CUDA's autocast runs in fp32, and the CPU's leaves alone.
 IN_FP32 = {
@@ -49,6 +56,7 @@ class Fakes:
     def __init__(self) -> None:
         self.mode = FakeTensorMode()
         self._tainted: WeakSet[torch.UntypedStorage] = WeakSet()  # real, but written from fakes
+        self._layouts: dict[object, Layout] = {}  # of each call's output
 
     def like(self, tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and dtype is None:
@@ -74,11 +82,30 @@ class Fakes:
         if operator is aten.index.Tensor:
             args = (args[0], [places for index in args[1] for places in _as_places(index)])
         try:
-            return self._faked(operator, args, kwargs) if real else operator(*args, **kwargs)
+            return (
+                self._faked(operator, args, kwargs)
+                if real
+                else self._quickly(operator, args, kwargs)
+            )
         except NEEDS_VALUES as error:
             raise UnsupportedModelError(
                 f"the model's step depends on the values of its weights (in {operator})"
             ) from error
+
+    def _quickly(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """On fake tensors alone. torch's own dispatch and cache would take most of the time."""
+        if operator in PLAIN_VIEWS:
+            with in_kernel_invocation_manager(self.mode):
+                return FakeTensor(self.mode, operator(*args, **kwargs), CPU)
+        call = operator, _described(args), _described(tuple(kwargs.items()))
+        if layout := self._layouts.get(call):
+            shape, strides, dtype = layout
+            empty = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+            return FakeTensor(self.mode, empty, CPU)
+        output = operator(*args, **kwargs)
+        if isinstance(output, FakeTensor) and _is_new(output, [*args, *kwargs.values()]):
+            self._layouts[call] = _layout(output)
+        return output
 
     def _of_known(self, operator: Any, args: Any, kwargs: Any, has_inputs: bool) -> Any:
         if not (operator.is_view or operator._schema.is_mutable):
@@ -96,6 +123,26 @@ class Fakes:
         args, kwargs = tree_map_only(torch.Tensor, self.like, (args, kwargs))
         with self.mode:
             return operator(*args, **kwargs)
+
+
+def _layout(tensor: torch.Tensor) -> Layout:
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _described(value: Any) -> object:
+    """All of an argument that can decide an output's layout. `1` and `1.0` differ in that."""
+    if isinstance(value, torch.Tensor):
+        return _layout(value)
+    if isinstance(value, list | tuple):
+        return tuple(map(_described, value))
+    return type(value), value
+
+
+def _is_new(output: torch.Tensor, args: Any) -> bool:
+    """Whether it has a storage of its own, and fills that."""
+    storage = output.untyped_storage()
+    shared = any(tensor.untyped_storage() is storage for tensor in tensors_in(args))
+    return not shared and storage.nbytes() == output.numel() * output.element_size()
 
 
 def _as_places(index: torch.Tensor | None) -> list[torch.Tensor | None]:

@@ -97,19 +97,27 @@ class Allocator:
                 self.reserved -= size
 
 
+def room_bytes(gpu: GpuSpec) -> float:
+    return (gpu.capacity_mib - gpu.context) * MIB
+
+
 def fits(recording: Recording, gpu: GpuSpec) -> bool:
+    return _replay_within(recording, gpu) is not None
+
+
+def _replay_within(recording: Recording, gpu: GpuSpec) -> tuple[Allocator, list[int]] | None:
+    if recording.peak_bytes() > room_bytes(gpu):  # which is much quicker to tell
+        return None
     try:
-        _replay(recording, gpu, (gpu.capacity_mib - gpu.context) * MIB)
+        return _replay(recording, gpu, room_bytes(gpu))
     except AllocatorFullError:
-        return False
-    return True
+        return None
 
 
 def memory_on(recording: Recording, gpu: GpuSpec) -> Memory:
     """What does not fit is shown as it would be on a GPU without a limit."""
-    fitting = fits(recording, gpu)
-    room = (gpu.capacity_mib - gpu.context) * MIB if fitting else math.inf
-    allocator, changes = _replay(recording, gpu, room)
+    within = _replay_within(recording, gpu)
+    allocator, changes = within or _replay(recording, gpu, math.inf)
     allocated = np.cumsum(changes)
     events = np.array(recording.events[: allocated.argmax() + 1])
     blocks = np.maximum(events, ~events) % len(recording.roles)
@@ -117,13 +125,14 @@ def memory_on(recording: Recording, gpu: GpuSpec) -> Memory:
     by_role = np.bincount(recording.roles[blocks], asked, len(Role)) / MIB
     used = allocator.peak_reserved / MIB + gpu.context
     return Memory(
-        fits=fitting,
+        fits=within is not None,
         allocated_mib=allocated.max() / MIB,
         used_mib=used,
         weights_mib=by_role[Role.WEIGHTS],
         gradients_mib=by_role[Role.GRADIENTS],
         optimizer_mib=by_role[Role.OPTIMIZER],
         activations_mib=by_role[Role.ACTIVATIONS],
+        cache_mib=by_role[Role.CACHE],
         overhead_mib=used - by_role.sum(),  # with the blocks that the recording has at size 0
     )
 

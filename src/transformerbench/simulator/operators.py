@@ -22,9 +22,11 @@ PICKING = {
     *("embedding", "index", "index_select", "gather", "nll_loss_forward"),
     *("zeros_like", "ones_like", "new_zeros"),
 }
+ROW_WISE = {"_softmax", "_softmax_backward_data", "_log_softmax", "_log_softmax_backward_data"}
+SCALAR_BYTES = 4  # that an element counts for, in a kernel that does not vectorize
 # These first copy an input that is not contiguous.
 NEED_CONTIGUOUS = {
-    *("_softmax", "_softmax_backward_data", "_log_softmax", "_log_softmax_backward_data"),
+    *ROW_WISE,
     *("native_layer_norm", "native_layer_norm_backward", "embedding_dense_backward"),
 }
 
@@ -73,7 +75,8 @@ def arithmetic(operator: Any, name: str, args: Any, kwargs: Any, output: Any) ->
         pairs = math.prod(query.shape[:-1]) * key.shape[-2] / (2 if causal else 1)
         scoring, mixing = 2 * pairs * query.shape[-1], 2 * pairs * value.shape[-1]
         # The backward pass computes the scores again.
-        return Kind.ATTENTION, 3 * scoring + 2 * mixing if backward else scoring + mixing
+        kind = Kind.FLASH if "flash" in name else Kind.ATTENTION
+        return kind, 3 * scoring + 2 * mixing if backward else scoring + mixing
     if name == "_grouped_mm":  # each row meets the matrix of its own expert
         return Kind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
     if formula := flop_registry.get(operator.overloadpacket):
@@ -90,18 +93,38 @@ def _pitch(matrix: torch.Tensor) -> int:
     ) * matrix.element_size()
 
 
-def traffic(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> int:
-    """Every input is read once and every output is written once."""
+def traffic(
+    name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], multiplies: bool
+) -> int:
+    """Every input is read once and every output is written once.
+
+    A kernel that handles one element at a time gains nothing from half precision.
+    """
     if name in PICKING:
         inputs = [*inputs[1:], *outputs]
     elif name == "_fused_adamw_":  # weights, gradients and two moments in; all but gradients out
         return sum(map(_touched, inputs)) * 7 // 4
     elif name.startswith("_foreach") and name.endswith("_"):
         outputs = inputs if name == "_foreach_mul_" else inputs[: len(inputs) // 2]
-    return sum(map(_touched, inputs)) + sum(map(_touched, outputs))
+    tensors = [*inputs, *outputs]
+    least = 1 if multiplies or _vectorizes(name, tensors) else SCALAR_BYTES
+    return sum(_touched(tensor, least) for tensor in tensors)
 
 
-def _touched(tensor: torch.Tensor) -> int:
+def _vectorizes(name: str, tensors: list[torch.Tensor]) -> bool:
+    """An element-wise kernel loads several elements at once if all its tensors are laid alike."""
+    if name.startswith("_foreach"):
+        return True
+    layouts = {(tensor.shape, _strides(tensor)) for tensor in tensors if tensor.dim()}
+    return len(layouts) <= 1 and name not in ROW_WISE
+
+
+def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
+    return tuple(s for size, s in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+
+
+def _touched(tensor: torch.Tensor, least_bytes: int = 1) -> int:
     """What is broadcast comes from the cache."""
     sizes = (size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
-    return math.prod(sizes) * tensor.element_size()
+    size = tensor.element_size()
+    return math.prod(sizes) * (max(size, least_bytes) if tensor.is_floating_point() else size)

@@ -1,60 +1,74 @@
-"""One model's step on any GPU: its memory, longest length and time, and what would make it fit."""
+"""One model's step on any GPU: its memory, its longest length and its time."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
-from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
-import transformers
+import numpy as np
 
-from transformerbench.errors import Message, UnsupportedModelError, UserError
-from transformerbench.models.config import load_config, position_limit
-from transformerbench.simulator.catalogue import GpuSpec, catalogue
+from transformerbench.errors import Message, UnsupportedModelError
+from transformerbench.models.config import position_limit
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.efficiency import Calibration, calibrations, efficiency_of
 from transformerbench.simulator.fakes import Kernels
-from transformerbench.simulator.memory import MIB, bracket, fits, memory_on
-from transformerbench.simulator.recording import Recording, Recordings
-from transformerbench.simulator.records import Bracket, Change, Efficiency, Fit, Workload
-from transformerbench.simulator.timing import Calibration, calibrations, efficiency_of, step_seconds
-from transformerbench.simulator.tracing import Tracer
+from transformerbench.simulator.memory import MIB, bracket, fits, room_bytes
+from transformerbench.simulator.recording import Recording, Recordings, Stage
+from transformerbench.simulator.records import Bracket, Efficiency, Range, Workload
+from transformerbench.simulator.steps import runs_unmasked
+from transformerbench.simulator.timing import step_seconds
+from transformerbench.simulator.tracer import Tracer
 
 WITHOUT_LIMIT = 4096  # tokens searched where a model states no limit
 FIRST_EFFICIENT, FIRST_FLASH = 5, 8  # compute capabilities
 # By how much a range lets the GPU and the host be quicker or slower.
 GPU_SPREAD = {"calibrated": 1.2, "assumed": 1.5}
+TOKEN_SPREAD = 1.6  # a generated token waits for memory, for which nothing is calibrated
 HOST_SPREAD = 2.0
+OPTIMIZER_COPIES = {"adamw": 3, "sgd": 1, "none": 1}  # of each trained weight, with its gradient
 
 
 class Predictor:
+    """`own_rows` is as for `Recordings`."""
+
     def __init__(
-        self, config: Any, workload: Workload, longest: int | None = None, remote_code: bool = False
+        self,
+        config: Any,
+        workload: Workload,
+        longest: int | None = None,
+        remote_code: bool = False,
+        own_rows: Sequence[int] = (),
     ) -> None:
         self.config, self.workload, self.remote_code = config, workload, remote_code
-        self.limit = position_limit(config)
+        self.limit = longest_row(config, workload)
         self.longest = min(filter(None, (longest, self.limit)), default=WITHOUT_LIMIT)
         self.tracer = Tracer(config, workload, remote_code)
         self.attention = str(self.tracer.model.config._attn_implementation)
         self.known: Sequence[Calibration] = calibrations()
+        self._own_rows = own_rows
         self._recordings: dict[Kernels, Recordings] = {}
-        self._others: dict[Workload, Predictor] = {}
+        self._others: dict[Workload, Predictor] = {workload: self}
 
     def but(self, **changes: object) -> "Predictor":
         workload = self.workload.but(**changes)
         if workload not in self._others:
-            self._others[workload] = Predictor(
-                self.config, workload, self.longest, self.remote_code
-            )
+            other = Predictor(self.config, workload, self.longest, self.remote_code)
+            other.tracer.checked = self.tracer.checked  # its layers are the same
+            self._others[workload] = other
         return self._others[workload]
+
+    @property
+    def packs(self) -> bool:
+        """Whether the packed engines are likely to take the model."""
+        replaceable = self.attention == "sdpa" and self.tracer.model.is_backend_compatible()
+        classifies = self.workload.head == "classification"
+        return replaceable and classifies and not self.config.is_encoder_decoder
 
     def recordings(self, gpu: GpuSpec | None) -> Recordings:
         """`None` is the CPU."""
         kernels = self._kernels(gpu)
         if kernels not in self._recordings:
-            self._recordings[kernels] = Recordings(
-                partial(self.tracer.trace, kernels), self.longest
-            )
+            trace = partial(self.tracer.trace, kernels)
+            self._recordings[kernels] = Recordings(trace, self.longest, self._own_rows)
         return self._recordings[kernels]
 
     def _kernels(self, gpu: GpuSpec | None) -> Kernels:
@@ -66,6 +80,13 @@ class Predictor:
             return "math"
         return "flash" if capability >= FIRST_FLASH and self.workload.half else "efficient"
 
+    def may_fit(self, gpu: GpuSpec) -> bool:
+        """Whether the weights, their gradients and the optimizer fit. It needs no trace."""
+        weights, trained = self.tracer.weight_bytes()
+        copies = OPTIMIZER_COPIES[self.workload.optimizer] * (self.workload.mode == "training")
+        # A twentieth is spared, for weights that no loss reaches.
+        return weights + 0.95 * copies * trained <= room_bytes(gpu)
+
     def longest_in(self, gpu: GpuSpec | None, rows: int, room_mib: float) -> int:
         """The longest length whose live tensors alone stay within `room_mib`."""
         at = partial(self.recordings(gpu).at, rows)
@@ -74,6 +95,8 @@ class Predictor:
 
     def frontier(self, gpu: GpuSpec, rows: int, start: int | None = None) -> Bracket:
         """The answer agrees with whether `start` fits. Near the edge, fragments decide."""
+        if not self.may_fit(gpu):
+            return Bracket(batch_size=rows, longest_fit=0, shortest_failure=1)
         at = partial(self.recordings(gpu).at, rows)
         start = start or self.longest_in(gpu, rows, gpu.capacity_mib - gpu.context)
         fit, failure = bracket(lambda length: fits(at(length), gpu), start, self.longest)
@@ -82,157 +105,55 @@ class Predictor:
     def efficiency(self, gpu: GpuSpec) -> Efficiency:
         return efficiency_of(gpu, self.workload.dtype, self.attention, self.known)
 
-    def seconds(self, gpu: GpuSpec, recording: Recording) -> tuple[float, float, float]:
-        """A step's likely time, and the ends of its range."""
+    def seconds(self, gpu: GpuSpec, recording: Recording) -> Range:
+        """Of a step. In generation, that is the prompt and all new tokens."""
+        stages = self._stage_counts()
+        times = [self.stage_seconds(gpu, recording, stage) for stage in stages]
+        likely, low, high = np.dot(list(stages.values()), times).tolist()
+        return likely, low, high
+
+    def flops(self, recording: Recording) -> float:
+        counts = self._stage_counts().items()
+        return float(sum(count * recording.of_stage(stage).flops.sum() for stage, count in counts))
+
+    def stage_seconds(self, gpu: GpuSpec, recording: Recording, stage: Stage) -> Range:
         own = self.efficiency(gpu)
         shares = efficiency_of(gpu, "fp32", "eager", self.known).share, own.share
-        timed = partial(step_seconds, recording, gpu, self.workload.dtype, shares)
-        spread = GPU_SPREAD[own.basis]
+        timed = partial(step_seconds, recording.of_stage(stage), gpu, self.workload.dtype, shares)
+        spread = GPU_SPREAD[own.basis] if stage == Stage.STEP else TOKEN_SPREAD
         return timed(), timed(1 / spread, 1 / HOST_SPREAD), timed(spread, HOST_SPREAD)
 
+    def _stage_counts(self) -> dict[Stage, float]:
+        """The prompt gives the first new token. The others' cost grows evenly with the cache."""
+        later = (self.workload.new_tokens or 1) - 1
+        stages = [Stage.FIRST_TOKEN, Stage.LAST_TOKEN][:later]
+        return {Stage.STEP: 1.0} | {stage: later / len(stages) for stage in stages}
+
+    def as_run(self) -> Workload:
+        """With what the model decides: its attention, and the modules that get LoRA."""
+        modules = self.tracer.lora_modules if self.workload.lora_rank else ()
+        return self.workload.but(attention=self.attention, lora_modules=modules)
+
     def notes(self) -> list[Message]:
-        notes = []
-        if self.attention != self.workload.attention:
+        notes, workload = [], self.workload
+        if self.attention != workload.attention:
             message = f"{self.config.model_type} models have only {self.attention} attention"
             notes.append(message)
-        if getattr(self.config, "quantization_config", None):
+        if getattr(self.config, "quantization_config", None) and workload.weights != "nf4":
             message = "the checkpoint is quantized, but its weights are counted as if it were not"
+            notes.append(message)
+        if runs_unmasked(self.tracer.model, workload):
+            message = (
+                "on Ampere and later GPUs, a language model is taken to use flash attention; "
+                "padded rows under sdpa need more memory and time"
+            )
             notes.append(message)
         return notes
 
 
-def changes(
-    predictor: Predictor, gpu: GpuSpec, rows: int, length: int, may_truncate: bool = True
-) -> Iterator[Change]:
-    """The changes with which a step fits: first those that keep its results, last another GPU.
-
-    Several settings change together only where no one of them is enough.
-    """
-    at = predictor.recordings(gpu).at
-    alone = False
-    for change in _one_setting(predictor, gpu, rows, length):
-        alone = True
-        yield change
-    if not alone:
-        yield from islice(_several_settings(predictor, gpu, rows, length), 1)
-    if may_truncate and (shorter := predictor.frontier(gpu, rows, length).longest_fit):
-        used = memory_on(at(rows, shorter), gpu).used_mib
-        message = f"length {shorter:,}"
-        yield Change(words=message, used_mib=used)
-    for other in sorted(catalogue(), key=attrgetter("capacity_mib")):
-        if other.capacity_mib > gpu.capacity_mib and not other.lacks(predictor.workload.dtype):
-            memory = memory_on(predictor.recordings(other).at(rows, length), other)
-            if memory.fits:
-                message = f"the {other.name}"
-                yield Change(words=message, used_mib=memory.used_mib)
-                return
-
-
-def _leaner_settings(predictor: Predictor, gpu: GpuSpec) -> dict[str, object]:
-    """The settings that can still be made leaner, from the most harmless."""
-    workload, model = predictor.workload, predictor.tracer.model
-    leaner: dict[str, object] = {}
-    if workload.attention == "eager" and model._supports_sdpa:
-        leaner["attention"] = "sdpa"
-    can_checkpoint = workload.mode == "training" and model.supports_gradient_checkpointing
-    if can_checkpoint and not workload.gradient_checkpointing:
-        leaner["gradient_checkpointing"] = True
-    if not workload.half and (halves := [d for d in ("bf16", "fp16") if not gpu.lacks(d)]):
-        leaner["dtype"] = halves[0]
-    if workload.optimizes and workload.optimizer == "adamw":
-        leaner["optimizer"] = "sgd"
-    return leaner
-
-
-def _one_setting(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> Iterator[Change]:
-    leaner = _leaner_settings(predictor, gpu)
-    if "attention" in leaner:
-        yield from _if_fitting(
-            predictor, gpu, {"attention": leaner.pop("attention")}, rows, rows, length
-        )
-    at = predictor.recordings(gpu).at
-    for size in _divisors(rows)[1:]:
-        if not fits(at(size, length), gpu):
-            continue
-        if found := _if_fitting(predictor, gpu, {}, rows, size, length):
-            yield from found
-            break
-    for name, value in leaner.items():
-        yield from _if_fitting(predictor, gpu, {name: value}, rows, rows, length)
-
-
-def _several_settings(
-    predictor: Predictor, gpu: GpuSpec, rows: int, length: int
-) -> Iterator[Change]:
-    """Each setting is added to those before it, at the largest batch that it then allows."""
-    combined: dict[str, object] = {}
-    for name, value in _leaner_settings(predictor, gpu).items():
-        combined[name] = value
-        if any(_if_fitting(predictor, gpu, combined, rows, size, length) for size in {1, rows}):
-            for size in _divisors(rows):
-                yield from _if_fitting(predictor, gpu, combined, rows, size, length)
-
-
-def _if_fitting(
-    predictor: Predictor,
-    gpu: GpuSpec,
-    settings: dict[str, object],
-    rows: int,
-    size: int,
-    length: int,
-) -> list[Change]:
-    """The change, if it fits. `size` rows at a time make up a step of `rows`."""
-    accumulates = predictor.workload.optimizes and size < rows
-    other = predictor.but(**settings, accumulates=accumulates)
-    memory = memory_on(other.recordings(gpu).trace_or_interpolate(size, length), gpu)
-    if not memory.fits:
-        return []
-    words = [_setting_name(name, value) for name, value in settings.items()]
-    if size < rows:
-        message = f"batch {size}" + (f", accumulating {rows // size} times" if accumulates else "")
-        words.append(message)
-    return [Change(words=" + ".join(words), used_mib=memory.used_mib)]
-
-
-def _setting_name(setting: str, value: object) -> Message:
-    match setting:
-        case "attention":
-            return "fused attention"
-        case "gradient_checkpointing":
-            return "gradient checkpointing"
-        case "optimizer":
-            return "SGD"
-    return str(value)
-
-
-def _divisors(rows: int) -> list[int]:
-    return [size for size in range(rows, 0, -1) if rows % size == 0]
-
-
-def fit(
-    folder: Path, remote_code: bool, workload: Workload, gpu: GpuSpec, rows: int, length: int
-) -> Fit:
-    """The worker of `transformerbench fit`."""
-    transformers.logging.set_verbosity_error()
-    warnings.simplefilter("ignore")
-    config = load_config(folder, remote_code)
-    limit = position_limit(config)
-    if limit and length > limit:
-        raise UserError(f"The model takes at most {limit:,} tokens, but --length is {length:,}.")
-    try:
-        predictor = Predictor(config, workload, limit or max(length, WITHOUT_LIMIT), remote_code)
-        recording = predictor.recordings(gpu).at(rows, length)
-        memory = memory_on(recording, gpu)
-        likely, low, high = predictor.seconds(gpu, recording)
-        return Fit(
-            attention=predictor.attention,
-            memory=memory,
-            longest_fit=predictor.frontier(gpu, rows, length).longest_fit,
-            longest_searched=predictor.longest,
-            step_ms=(1e3 * likely, 1e3 * low, 1e3 * high),
-            efficiency=predictor.efficiency(gpu),
-            changes=[] if memory.fits else list(changes(predictor, gpu, rows, length)),
-            notes=predictor.notes(),
-        )
-    except UnsupportedModelError as error:
-        raise UserError(f"No prediction is possible: {error}.") from None
+def longest_row(config: Any, workload: Workload) -> int | None:
+    """The model's limit, less the tokens that it is to generate."""
+    limit, new = position_limit(config), workload.new_tokens or 0
+    if limit and new >= limit:
+        raise UnsupportedModelError(f"the model takes at most {limit:,} tokens, new ones included")
+    return limit and limit - new

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 AMOUNTS = ("sizes", "flops", "traffic", "summed")
 TILE = 32  # fused attention rounds some lengths up to this
-FEW_TRACES = 3
+FEW_TRACES = 4
 SLACK = (1e-3, 2048)  # as a share, and in bytes
 
 
@@ -23,13 +23,21 @@ class Role(IntEnum):
     # The sizes of these depend on the GPU, and are 0 in a recording.
     WORKSPACE = 4  # cuBLAS's
     PARTIAL_SUMS = 5
+    CACHE = 6  # generation's keys and values
 
 
 class Kind(IntEnum):
     TRAFFIC = 0  # it does little but move bytes
     MATMUL = 1
     UNALIGNED = 2  # a matmul with rows that tensor cores cannot load whole, as a vocabulary's
-    ATTENTION = 3  # fused
+    ATTENTION = 3  # fused, by the memory-efficient kernel
+    FLASH = 4  # fused, by flash attention
+
+
+class Stage(IntEnum):
+    STEP = 0  # or, in generation, the prompt
+    FIRST_TOKEN = 1  # the first that is fed back
+    LAST_TOKEN = 2
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,16 @@ class Recording:
     flops: NDArray[np.float64]
     traffic: NDArray[np.float64]  # bytes read and written
     summed: NDArray[np.float64]  # the rows and columns behind each block of partial sums
+    stages: NDArray[np.int64]  # by operator
 
     def same_structure(self, other: "Recording") -> bool:
         """Whether the two differ in nothing but amounts."""
         return self.events == other.events and np.array_equal(self.kinds, other.kinds)
+
+    def of_stage(self, stage: Stage) -> "Recording":
+        """With only that stage's operators."""
+        names = ("kinds", "halved", "flops", "traffic", "stages")
+        return replace(self, **{name: getattr(self, name)[self.stages == stage] for name in names})
 
     def peak_bytes(self) -> float:
         """Of live tensors, without any allocator's rounding."""
@@ -60,13 +74,18 @@ class Recordings:
 
     Sizes and FLOPs are usually linear in the rows and quadratic in the length, so a few traces give
     all others. One more trace checks that. Where the check fails, each shape is traced.
+
+    A caller who needs few batch sizes lists them as `own_rows`. Each then has traces of its own.
     """
 
-    def __init__(self, trace: Callable[[int, int], Recording], longest: int) -> None:
+    def __init__(
+        self, trace: Callable[[int, int], Recording], longest: int, own_rows: Sequence[int] = ()
+    ) -> None:
         self.trace = cache(trace)
+        self._own_rows = {1, *own_rows}  # torch copies less for a single row
         unit = longest // 4 // TILE * TILE or longest // 4
         self.lengths, self._short = (2 * unit, 3 * unit, 4 * unit), min(unit, TILE)
-        self._interpolates: dict[bool, bool] = {}
+        self._interpolates: dict[tuple[int, ...], bool] = {}
 
     def at(self, rows: int, length: int) -> Recording:
         return (
@@ -77,19 +96,23 @@ class Recordings:
 
     def trace_or_interpolate(self, rows: int, length: int) -> Recording:
         """For a caller who may ask only once: a few traces cost less than interpolating does."""
-        few = self.trace.cache_info().currsize < FEW_TRACES
+        few = rows == 1 or self.trace.cache_info().currsize < FEW_TRACES
         return self.trace(rows, length) if few else self.at(rows, length)
 
     def interpolates(self, rows: int) -> bool:
-        """A single row is a case of its own: torch copies less for it."""
-        alone = rows == 1
-        if alone not in self._interpolates:
-            self._interpolates[alone] = self._short > 1 and self._check(1 if alone else 5)
-        return self._interpolates[alone]
+        if (sizes := self._sizes(rows)) not in self._interpolates:
+            tried = rows if rows in self._own_rows else 5
+            self._interpolates[sizes] = self._short > 1 and self._check(tried)
+        return self._interpolates[sizes]
+
+    def _sizes(self, rows: int) -> tuple[int, ...]:
+        return (rows,) if rows in self._own_rows else (2, 3)
 
     def _check(self, rows: int) -> bool:
         real = self.trace(rows, self._short)
-        samples = (self.trace(size, length) for size in _sizes(rows) for length in self.lengths)
+        samples = (
+            self.trace(size, length) for size in self._sizes(rows) for length in self.lengths
+        )
         if not all(map(real.same_structure, samples)):
             return False
         guessed = self._interpolated(rows, self._short)
@@ -98,7 +121,7 @@ class Recordings:
     def _interpolated(self, rows: int, length: int) -> Recording:
         weighted = [
             (across * along, self.trace(size, sample))
-            for size, across in _lagrange(_sizes(rows), rows)
+            for size, across in _lagrange(self._sizes(rows), rows)
             for sample, along in _lagrange(self.lengths, length)
         ]
         amounts = {
@@ -108,10 +131,6 @@ class Recordings:
             for name in AMOUNTS
         }
         return replace(weighted[0][1], **amounts)
-
-
-def _sizes(rows: int) -> tuple[int, ...]:
-    return (1,) if rows == 1 else (2, 3)
 
 
 def _lagrange(known: Sequence[int], at: int) -> list[tuple[int, float]]:

@@ -1,19 +1,28 @@
 """The workload that is simulated, and what the simulator says about it."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from transformerbench.errors import Message
+from transformerbench.simulator.catalogue import GpuSpec
 
 Mode = Literal["training", "inference"]
 Dtype = Literal["fp32", "tf32", "fp16", "bf16"]
 Attention = Literal["sdpa", "eager"]
 Head = Literal["classification", "masked-lm", "causal-lm"]
 Optimizer = Literal["adamw", "sgd", "none"]
+Weights = Literal["fp32", "bf16", "fp16", "nf4"]
 OPTIMIZERS = {"adamw": "AdamW", "sgd": "SGD"}
 
+Range = tuple[float, float, float]  # likely, low and high
 Basis = Literal["calibrated", "assumed"]
+
+
+def _names(given: object) -> object:
+    """A table holds them between commas."""
+    return given.replace(",", " ").split() if isinstance(given, str) else given or ()
 
 
 class Workload(BaseModel):
@@ -26,6 +35,10 @@ class Workload(BaseModel):
     optimizer: Optimizer = "adamw"  # `none` in inference
     gradient_checkpointing: bool = False
     accumulates: bool = False  # gradients from earlier batches are there throughout
+    weights: Weights | None = None  # by default, `dtype` and the optimizer decide
+    lora_rank: int | None = None
+    lora_modules: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()  # or peft's choice
+    new_tokens: int | None = None  # that inference generates after each row
 
     @property
     def half(self) -> bool:
@@ -33,8 +46,34 @@ class Workload(BaseModel):
 
     @property
     def optimizes(self) -> bool:
-        """With an optimizer, half precision is mixed. Without one, the weights are halved."""
         return self.mode == "training" and self.optimizer != "none"
+
+    @property
+    def held_in(self) -> str:
+        """The weights' type. By default an optimizer gets fp32, and half precision is mixed."""
+        return self.weights or (self.dtype if self.half and not self.optimizes else "fp32")
+
+    @property
+    def loaded_in(self) -> str:
+        """The type of the weights that are not quantized. peft keeps them in fp32 for QLoRA."""
+        if self.weights == "nf4":
+            return "fp32" if self.mode == "training" else self.dtype
+        return self.held_in
+
+    @property
+    def autocasts(self) -> bool:
+        return self.half and (self.optimizes or self.loaded_in == "fp32")
+
+    def conflict(self) -> Message | None:
+        """Why its settings cannot be combined, if they cannot."""
+        if self.weights in ("bf16", "fp16") and self.dtype != self.weights:
+            return f"{self.weights} weights need the dtype {self.weights}"
+        if self.weights == "nf4" and not self.half:
+            return "nf4 weights need the dtype bf16 or fp16"
+        frozen = {"nf4": self.mode == "training", "fp16": self.optimizes}.get(self.held_in)
+        if frozen and not self.lora_rank:
+            return f"{self.weights} weights can be trained only with LoRA"
+        return None
 
     def words(self) -> Message:
         return (
@@ -43,21 +82,38 @@ class Workload(BaseModel):
         )
 
     def _task(self) -> Message:
+        if self.new_tokens:
+            return f"generating {self.new_tokens:,} token" + "s" * (self.new_tokens > 1)
+        if self.mode == "inference":
+            return "inference"
+        task = "training without an optimizer"
         if self.optimizes:
-            return "training with " + OPTIMIZERS[self.optimizer]
-        return "inference" if self.mode == "inference" else "training without an optimizer"
+            task = "training with " + OPTIMIZERS[self.optimizer]
+        if not self.lora_rank:
+            return task
+        modules = f" on {', '.join(self.lora_modules)}" if self.lora_modules else ""
+        return f"{task}, LoRA of rank {self.lora_rank}{modules}"
 
     def _precision(self) -> Message:
         if not self.half:
             return self.dtype
-        return f"mixed {self.dtype}" if self.optimizes else f"{self.dtype} weights"
+        if self.held_in == "nf4":
+            return f"nf4 weights with {self.dtype}"
+        return f"mixed {self.dtype}" if self.held_in == "fp32" else f"{self.dtype} weights"
 
     def but(self, **changes: object) -> "Workload":
         return self.model_copy(update=changes)
 
 
+def dtype_for(weights: Weights | None, dtype: Dtype) -> Dtype:
+    """The dtype in which such weights are multiplied, where `dtype` is only a wish."""
+    if weights == "nf4":
+        return dtype if dtype in ("fp16", "bf16") else "bf16"
+    return weights if weights in ("fp16", "bf16") else dtype
+
+
 class Memory(BaseModel):
-    """At the moment when live tensors peak. The five parts add up to `used_mib`."""
+    """At the moment when live tensors peak. The six parts add up to `used_mib`."""
 
     fits: bool
     allocated_mib: float  # live tensors, and cuBLAS's workspaces
@@ -67,6 +123,7 @@ class Memory(BaseModel):
     optimizer_mib: float
     activations_mib: float
     overhead_mib: float
+    cache_mib: float = 0  # generation's keys and values
 
 
 class Efficiency(BaseModel):
@@ -90,14 +147,40 @@ class Bracket(BaseModel):
     shortest_failure: int | None
 
 
-class Fit(BaseModel):
-    """One answer of `transformerbench fit`."""
+class Curve(BaseModel):
+    """A step's cost at one batch size, for each of a list of lengths."""
 
-    attention: str  # eager where the model has no other
+    batch_size: int
+    flops: list[float]
+    seconds: list[Range]
+
+
+class Question(NamedTuple):
+    """What `transformerbench fit` is asked."""
+
+    folder: Path
+    remote_code: bool
+    workload: Workload
+    rows: int
+    length: int
+
+
+class OnGpu(BaseModel):
+    """One step on one GPU."""
+
+    gpu: GpuSpec
+    workload: Workload  # as it ran, such as with eager attention if the model has no other
     memory: Memory
+    step_ms: Range
+    prefill_ms: Range | None  # of generation, until the first new token
+    token_ms: Range | None  # and the mean for each later one
+    efficiency: Efficiency
+    notes: list[str]
+
+
+class Fit(OnGpu):
+    """The answer of `transformerbench fit` for one GPU."""
+
     longest_fit: int
     longest_searched: int
-    step_ms: tuple[float, float, float]  # likely, low and high
-    efficiency: Efficiency
     changes: list[Change]  # each of which would fit, the smallest first
-    notes: list[str]

@@ -2,14 +2,20 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from inspect import signature
 from typing import Any, cast
 
 import torch
 import transformers
-from transformers import PreTrainedModel
+from transformers import AttentionInterface, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.batching import replaced_attention
 from transformerbench.models.loading import HALVES, enable_checkpointing, name_padding
+from transformerbench.models.training.lora import add_lora, linear_layers
+from transformerbench.simulator.quantized import hold_in_nf4
 from transformerbench.simulator.records import Workload
 
 HEADS = {
@@ -19,12 +25,19 @@ HEADS = {
 }
 LEARNING_RATE = 5e-5
 CLIP_NORM = 1.0
+# Transformers builds no mask for an attention that it does not know, as for flash attention.
+UNMASKED = "transformerbench_unmasked"
+AttentionInterface.register(UNMASKED, sdpa_attention_forward)
 
 
-def build_model(
-    config: Any, workload: Workload, remote_code: bool = False, **checkpointing: Any
-) -> PreTrainedModel:
+def build_model(config: Any, workload: Workload, remote_code: bool = False) -> PreTrainedModel:
     """With random weights, on torch's default device. No cost depends on their values."""
+    model = stock_model(config, workload, remote_code)
+    adapt(model, workload)
+    return model
+
+
+def stock_model(config: Any, workload: Workload, remote_code: bool) -> PreTrainedModel:
     config, head = copy.deepcopy(config), HEADS[workload.head]
     if config.is_encoder_decoder and workload.head != "classification":
         head = "Seq2SeqLM"
@@ -43,29 +56,62 @@ def build_model(
         each.use_cache = workload.head == "causal-lm" and not workload.optimizes
     model = auto.from_config(
         config,
-        dtype=HALVES[workload.dtype] if workload.half and not workload.optimizes else torch.float32,
+        dtype=HALVES.get(workload.loaded_in, torch.float32),
         # Left to itself, Transformers takes sdpa where the model has it.
         attn_implementation="eager" if workload.attention == "eager" else None,
         trust_remote_code=remote_code,
     )
-    model.train(workload.mode == "training")
-    if workload.gradient_checkpointing and workload.mode == "training":
-        enable_checkpointing(model, **checkpointing)
     return cast(PreTrainedModel, model)
 
 
+def adapt(
+    model: PreTrainedModel, workload: Workload, on_meta: bool = False, **checkpointing: Any
+) -> None:
+    """Adds the workload's LoRA, quantization and gradient checkpointing."""
+    layers = linear_layers(model)
+    if workload.lora_rank:
+        add_lora(model, workload.lora_rank, workload.lora_modules, on_meta)
+        _widen_trained_weights(model)
+    if workload.weights == "nf4":
+        hold_in_nf4(layers.values(), HALVES[workload.dtype])
+    model.train(workload.mode == "training")
+    if workload.gradient_checkpointing and workload.mode == "training":
+        enable_checkpointing(model, **checkpointing)
+
+
+def _widen_trained_weights(model: PreTrainedModel) -> None:
+    """peft trains in fp32, whatever the frozen weights are in."""
+    for module in model.modules():
+        for name, weight in module.named_parameters(recurse=False):
+            if weight.requires_grad and weight.dtype != torch.float32:
+                setattr(module, name, torch.nn.Parameter(weight.detach().float()))
+
+
+def runs_unmasked(model: PreTrainedModel, workload: Workload) -> bool:
+    """On a GPU that has flash attention. Language models are nearly always run with it."""
+    decoder = workload.head == "causal-lm" and not model.config.is_encoder_decoder
+    fused = model.config._attn_implementation == "sdpa" and model.is_backend_compatible()
+    return decoder and fused and workload.half
+
+
 class Step:
-    """`entering` is told of each phase as it begins: forward, backward and update."""
+    """`entering` is told of each phase as it begins, such as forward, backward and update.
+
+    `flash` says whether the device has flash attention.
+    """
 
     def __init__(
         self,
         model: PreTrainedModel,
         workload: Workload,
         entering: Callable[[str], None] = lambda _: None,
+        flash: bool = False,
     ) -> None:
         self.model, self.workload, self.entering = model, workload, entering
         self.outputs: object = None
-        device, weights = model.device.type, list(model.parameters())
+        self._unmasked = flash and runs_unmasked(model, workload)
+        device = model.device.type
+        weights = self.trained = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = (
             torch.optim.SGD(weights, LEARNING_RATE, foreach=True)
             if workload.optimizer == "sgd"
@@ -103,31 +149,79 @@ class Step:
         return inputs
 
     def __call__(self, inputs: dict[str, torch.Tensor]) -> None:
+        with replaced_attention(self.model, UNMASKED) if self._unmasked else nullcontext():
+            self._take(inputs)
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        mixed = HALVES.get(self.workload.dtype)
+        return torch.autocast(self.model.device.type, mixed, enabled=self.workload.autocasts)
+
+    def _take(self, inputs: dict[str, torch.Tensor]) -> None:
         if self.workload.mode == "inference":
             self.entering("forward")
-            with torch.no_grad():
-                self.model(**inputs)
+            with torch.no_grad(), self._autocast():
+                if self.workload.new_tokens:
+                    self._generate(inputs, self.workload.new_tokens)
+                else:
+                    self.model(**inputs)
         elif self.workload.optimizes:
             self._train(inputs)
         else:
             self.model.zero_grad()
             self.entering("forward")
-            self.outputs = outputs = self.model(**inputs)  # the last ones lived until here
+            with self._autocast():
+                self.outputs = outputs = self.model(**inputs)  # the last ones lived until here
             self.entering("backward")
             outputs.logits.sum().backward()
+
+    def _generate(self, inputs: dict[str, torch.Tensor], count: int) -> None:
+        """The prompt, the next token, and the last. Those between only make the cache grow."""
+        taken = signature(self.model.forward).parameters
+        options = {"logits_to_keep": 1} if "logits_to_keep" in taken else {}
+        name = "cache" if "cache" in taken else "past_key_values"  # as it was called earlier
+        cache = options[name] = self.model(**inputs, **options).get(name)
+        if self.model.config.is_encoder_decoder or not hasattr(cache, "layers"):
+            raise UnsupportedModelError(
+                "generation is predicted only for decoders with a key-value cache, and not for "
+                f"{self.model.config.model_type} models"
+            )
+        self.entering("first token")
+        if count > 1:
+            self._next_token(inputs, 1, options)
+        self.entering("between tokens")
+        for layer in cache.layers if count > 3 else []:
+            if getattr(layer, "keys", None) is not None:
+                layer.update(*(_filler(each, count - 3) for each in (layer.keys, layer.values)))
+        self.entering("last token")
+        if count > 2:
+            self._next_token(inputs, count - 1, options)
+        self.entering("generated")
+
+    def _next_token(
+        self, inputs: dict[str, torch.Tensor], number: int, options: dict[str, Any]
+    ) -> None:
+        self.model(
+            input_ids=inputs["input_ids"][:, -1:],
+            attention_mask=torch.nn.functional.pad(inputs["attention_mask"], (0, number), value=1),
+            **options,
+        )
 
     def _train(self, inputs: dict[str, torch.Tensor]) -> None:
         """As the Transformers Trainer does by default."""
         self.entering("forward")
-        mixed = HALVES.get(self.workload.dtype)
-        with torch.autocast(self.model.device.type, mixed, enabled=mixed is not None):
+        with self._autocast():
             loss = self.model(**inputs).loss
         self.entering("backward")
         self.scaler.scale(loss).backward()
         del loss
         self.entering("update")
         self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), CLIP_NORM, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.trained, CLIP_NORM, foreach=True)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad(set_to_none=not self.workload.accumulates)
+
+
+def _filler(cached: torch.Tensor, tokens: int) -> torch.Tensor:
+    """Keys or values for so many tokens, in no memory of their own."""
+    return cached[..., -1:, :].expand(*cached.shape[:-2], tokens, -1)

@@ -3,26 +3,25 @@
 import gc
 import logging
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.initialization import no_init_weights
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.loading import layer_stack
+from transformerbench.models.training.lora import target_modules
 from transformerbench.simulator import operators
 from transformerbench.simulator.fakes import HALVES, AsCuda, Fakes, Kernels, tensors_in
-from transformerbench.simulator.recording import Kind, Recording, Role
+from transformerbench.simulator.recording import Role
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import Step, build_model
-
-STEPS = 3  # the second has the optimizer's state, and the third meets the cache that it leaves
-PHASES = ("forward", "backward", "update")
+from transformerbench.simulator.segments import GENERATING, Block, Operator, Segment, TracedStep
+from transformerbench.simulator.steps import Step, adapt, stock_model
 
 
 class Faking(TorchDispatchMode):
@@ -45,101 +44,106 @@ class Faking(TorchDispatchMode):
 
 
 class Recorder(Faking):
-    def __init__(self, fakes: Fakes, cuda: bool, weights: Iterable[torch.Tensor]) -> None:
+    """`weights` has each weight and buffer with its layer, if it belongs to one."""
+
+    def __init__(
+        self, fakes: Fakes, cuda: bool, weights: Sequence[tuple[torch.Tensor, int | None]]
+    ) -> None:
         super().__init__(fakes)
-        self.cuda, self.weights = cuda, list(weights)
-        self.phase = "loading"
-        self.events: dict[str, list[int]] = {phase: [] for phase in ("loading", *PHASES)}
-        self.sizes: list[int] = []
-        self.roles: list[Role] = []
-        self.work: list[tuple[Kind, bool, float, int]] = []
-        self.summed: list[tuple[int, int]] = []
+        self.cuda, self.weights = cuda, [weight for weight, _ in weights]
+        self.blocks: list[Block] = []
+        self.segments = [Segment("loading", None)]
+        self._owners: list[int | None] = []  # the layer that made each block
         self._live: dict[int, tuple[int, object]] = {}  # by storage: its block, and its watcher
-        self._has_workspace: set[str] = set()
+        self._has_workspace: set[bool] = set()
         self._sum: tuple[int, int] | None = None  # the storages of a gradient and of a sum with it
-        for weight in self.weights:
+        for weight, layer in weights:
+            self._reach(layer)
             self._track(weight, Role.WEIGHTS)
+        self._reach(None)
+        self._loaded = 0  # blocks, before the step begins
+
+    @property
+    def phase(self) -> str:
+        return self.segments[-1].phase
 
     def entering(self, phase: str) -> None:
-        if phase == "update":
+        if phase == "forward":
+            self._loaded = len(self.blocks)
+        elif phase == "update":
             self._mark_gradients()
-        self.phase = phase
+        elif phase in GENERATING:  # nothing else lasts from one token to the next
+            for block, _ in self._live.values():
+                if block >= self._loaded and self.blocks[block].role == Role.ACTIVATIONS:
+                    self.blocks[block].role = Role.CACHE
+        self.segments.append(Segment(phase, None))
 
     def note(self, func: Any, args: Any, kwargs: Any, inputs: Any, output: Any) -> None:
+        self._follow_layers(inputs)
         if func.is_view:
             return
         name, outputs = func.overloadpacket.__name__, tensors_in(output)
-        self._sum = None
+        backward, segment, self._sum = self.phase == "backward", self.segments[-1], None
         for tensor in outputs:
             self._track(tensor, Role.ACTIVATIONS)
-        if name == "add" and self.phase == "backward" and _may_hold(inputs[0], output):
+        if name == "add" and backward and _may_hold(inputs[0], output):
             self._sum = id(inputs[0].untyped_storage()), id(output.untyped_storage())
         borrowed = operators.borrowed(name, args, inputs, self.cuda)
-        blocks = [self._allocate(size, Role.ACTIVATIONS) for size in borrowed]
+        blocks = [self._allocate(Block(size, Role.ACTIVATIONS)) for size in borrowed]
         if self.cuda and (shape := operators.summed_columns(name, args, output)):
-            self.summed.append(shape)
-            blocks.append(self._allocate(0, Role.PARTIAL_SUMS))
-        if self.cuda and name in operators.MATMULS and self.phase not in self._has_workspace:
-            self._has_workspace.add(self.phase)  # the backward pass has a thread of its own
-            self._allocate(0, Role.WORKSPACE)
-        self.events[self.phase] += [~block for block in blocks]
-        if name not in operators.FREE and self.phase != "loading":
+            blocks.append(self._allocate(Block(0, Role.PARTIAL_SUMS, shape)))
+        if self.cuda and name in operators.MATMULS and backward not in self._has_workspace:
+            self._has_workspace.add(backward)  # the backward pass has a thread of its own
+            self._allocate(Block(0, Role.WORKSPACE))
+        segment.events += [~block for block in blocks]
+        if name not in operators.FREE and self.phase not in ("loading", "between tokens"):
             kind, flops = operators.arithmetic(func, name, args, kwargs, output)
-            moved = operators.traffic(name, inputs, outputs) + 2 * sum(borrowed)
-            self.work.append((kind, bool(flops) and inputs[0].dtype in HALVES, flops, moved))
+            moved = operators.traffic(name, inputs, outputs, bool(flops)) + 2 * sum(borrowed)
+            halved = bool(flops) and inputs[0].dtype in HALVES
+            segment.operators.append(Operator(kind, halved, flops, moved))
 
-    def recording(self) -> Recording:
-        """One step, repeated. What it leaves behind lives as long as in a real run."""
+    def traced(self) -> TracedStep:
+        """A copy, since tensors that die later go on being noted."""
         self._mark_gradients()
-        count, events = len(self.sizes), list(self.events["loading"])
-        left = {block for block, _ in self._live.values()}
-        made = {phase: [b for b in log if b in left] for phase, log in self.events.items()}
-        for block in made["update"]:
-            self.roles[block] = Role.OPTIMIZER
-        once = {b for b, role in enumerate(self.roles) if role in (Role.OPTIMIZER, Role.WORKSPACE)}
-        loaded = {~block for block in events if block >= 0}
-        for step in range(STEPS):
-            shift = step * count
-            if step:
-                events += [~(block + shift - count) for block in made["backward"]]
-            for phase in PHASES:
-                log = (e for e in self.events[phase] if not (step and (e in once or e in loaded)))
-                events += [event + shift if event >= 0 else event - shift for event in log]
-                if step and phase == "forward":
-                    events += [~(block + shift - count) for block in made["forward"]]
-        # Blocks that are freed together go in no fixed order, and the allocator does not care.
-        events = [e for _, run in groupby(events, lambda e: e < 0) for e in sorted(run)]
-        kinds, halved, flops, moved = map(np.array, zip(*self.work, strict=True))
-        blocks = np.array(self.roles), np.array(self.sizes, float)
-        summed = np.array(self.summed, float).reshape(-1, 2)
-        return Recording(events, *blocks, kinds, halved, 1.0 * flops, 1.0 * moved, summed)
+        return TracedStep(self.blocks, [replace(s, events=list(s.events)) for s in self.segments])
+
+    def _follow_layers(self, inputs: list[torch.Tensor]) -> None:
+        """Between tokens no weight is read, but each layer's cache is."""
+        telling = Role.CACHE if self.phase == "between tokens" else Role.WEIGHTS
+        known = filter(None, (self._live.get(id(tensor.untyped_storage())) for tensor in inputs))
+        if layers := {self._owners[b] for b, _ in known if self.blocks[b].role == telling}:
+            self._reach(layers.pop() if len(layers) == 1 else None)
+
+    def _reach(self, layer: int | None) -> None:
+        if layer != self.segments[-1].layer:
+            self.segments.append(Segment(self.phase, layer))
 
     def _mark_gradients(self) -> None:
         for weight in self.weights:
             if weight.grad is not None:
-                self.roles[self._live[id(weight.grad.untyped_storage())][0]] = Role.GRADIENTS
+                self.blocks[self._live[id(weight.grad.untyped_storage())][0]].role = Role.GRADIENTS
 
     def _track(self, tensor: torch.Tensor, role: Role) -> None:
         storage = tensor.untyped_storage()
         if id(storage) not in self._live:
             watcher = weakref.ref(storage, partial(self._free, id(storage)))
-            self._live[id(storage)] = self._allocate(storage.nbytes(), role), watcher
+            self._live[id(storage)] = self._allocate(Block(storage.nbytes(), role)), watcher
 
-    def _allocate(self, size: int, role: Role) -> int:
-        self.sizes.append(size)
-        self.roles.append(role)
-        self.events[self.phase].append(len(self.sizes) - 1)
-        return len(self.sizes) - 1
+    def _allocate(self, block: Block) -> int:
+        self.segments[-1].events.append(number := len(self.blocks))
+        self.blocks.append(block)
+        self._owners.append(self.segments[-1].layer)
+        return number
 
     def _free(self, storage: int, _: object) -> None:
         block, _ = self._live.pop(storage)
         if self._sum and self._sum[0] == storage and self._sum[1] in self._live:
             # Autograd adds to a gradient in place, but not under a dispatch mode such as this.
             needless, watcher = self._live[self._sum[1]]
-            self.events[self.phase].remove(needless)
+            next(s for s in reversed(self.segments) if needless in s.events).events.remove(needless)
             self._live[self._sum[1]], self._sum = (block, watcher), None
         else:
-            self.events[self.phase].append(~block)
+            self.segments[-1].events.append(~block)
 
 
 def _may_hold(gradient: torch.Tensor, total: torch.Tensor) -> bool:
@@ -151,47 +155,55 @@ def _may_hold(gradient: torch.Tensor, total: torch.Tensor) -> bool:
 logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
 
 
-class Tracer:
-    """A model with fake weights, whose step can be recorded at any shape."""
+class FakeModel:
+    """A model with fake weights, whose step can be traced at any shape.
 
-    def __init__(self, config: Any, workload: Workload, remote_code: bool = False) -> None:
+    Each `period` of its layers count as one.
+    """
+
+    def __init__(self, config: Any, workload: Workload, remote_code: bool, period: int = 1) -> None:
         self.workload, self.fakes = workload, Fakes()
         self._device: AbstractContextManager[object] = nullcontext()
-        with _as_unsupported(config), Faking(self.fakes), no_init_weights():
-            self.model = build_model(
-                config,
-                workload,
-                remote_code,
-                # The backward pass, which recomputes, runs outside any torch function mode.
-                context_fn=lambda: (nullcontext(), self._device),
-            )
-        for module in self.model.modules():
+        with as_unsupported(config), no_init_weights():
+            with Faking(self.fakes):
+                self.model = model = stock_model(config, workload, remote_code)
+            named = workload.lora_modules
+            self.lora_modules = tuple(target_modules(model, named)) if workload.lora_rank else ()
+            # The backward pass, which recomputes, runs outside any torch function mode.
+            adapt(model, workload, True, context_fn=lambda: (nullcontext(), self._device))
+        for module in model.modules():
             for name, weight in module.named_parameters(recurse=False):
                 if (fake := self.fakes.like(weight)) is not weight:
                     setattr(module, name, torch.nn.Parameter(fake, weight.requires_grad))
-        self.model.tie_weights()
+        model.tie_weights()
+        owners = {
+            id(weight): number // period
+            for number, layer in enumerate(layer_stack(model) or [])
+            for weight in (*layer.parameters(), *layer.buffers())
+        }
+        self.weights = [(w, owners.get(id(w))) for w in (*model.parameters(), *model.buffers())]
 
-    def trace(self, kernels: Kernels, rows: int, length: int) -> Recording:
+    def trace(self, kernels: Kernels, rows: int, length: int) -> TracedStep:
         model, cuda = self.model, kernels != "cpu"
-        recorder = Recorder(self.fakes, cuda, [*model.parameters(), *model.buffers()])
+        recorder = Recorder(self.fakes, cuda, self.weights)
         self._device = AsCuda(kernels) if cuda else nullcontext()
         try:
             with (
-                _as_unsupported(model.config),
+                as_unsupported(model.config),
                 _without_garbage_collection(),
                 recorder,
                 self._device,
             ):
-                step = Step(model, self.workload, recorder.entering)
+                step = Step(model, self.workload, recorder.entering, kernels == "flash")
                 inputs = step.batch(rows, length)
                 step(inputs)
-                return recorder.recording()
+                return recorder.traced()
         finally:
             model.zero_grad()
 
 
 @contextmanager
-def _as_unsupported(config: Any) -> Iterator[None]:
+def as_unsupported(config: Any) -> Iterator[None]:
     """A model's code can fail in any way on a setting that it does not support."""
     try:
         yield

@@ -46,6 +46,7 @@ SCREEN = "screen"  # the section whose best models others can take
 # Pydantic does not know what the validators also take.
 WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^auto$"}
 WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
+WORDS |= {"lora_ranks": "^(full|none)$"}
 WORDS |= dict.fromkeys(("target_accuracy", "warmup", "min_spearman"), "%$")
 
 

@@ -38,6 +38,15 @@ Choices = Axis[Annotated[Item, AnyCase]]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Processes = Annotated[int, Field(ge=1, le=64)]  # of one host
 RowLimit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == "all" else v)]
+LoraRank = Annotated[
+    Annotated[int, Field(gt=0, le=4096)] | None,
+    BeforeValidator(lambda v: None if str(v).lower() in ("0", "full", "none") else v),
+]
+# Names in a list, or between commas.
+LoraModules = Annotated[
+    list[Text],
+    BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v or []),
+]
 
 
 def _as_share(score: object) -> object:

@@ -20,6 +20,8 @@ from transformerbench.study.settings import (
     Choices,
     ClassifierSection,
     FinalistSection,
+    LoraModules,
+    LoraRank,
     Processes,
     RowLimit,
     Settings,
@@ -39,10 +41,12 @@ AXES = {
     "accumulation_steps": "accumulation_steps",
     "gradient_checkpointing": "gradient_checkpointing",
     "class_weights": "class_weights",
+    "lora_ranks": "lora_rank",
 }
 # A study that names its learning rates or its epochs gets these for the other, and no warm-up.
 PLAIN: dict[str, list[Any]] = {"learning_rates": [5e-5], "epochs": [2]}
 WARMUP = 0.1
+LORA_RATE_FACTOR = 10  # on a learning rate that the study leaves open
 FEWEST_EPOCHS = 3  # of the automatic recipe
 LEAST_EPOCHS = 2  # that an encoder must have time for, or else a quicker one is fine-tuned
 PROBE_EPOCHS = 0.3  # fitting the linear probe, and scoring, cost as much as this
@@ -60,6 +64,8 @@ class StepSettings(Settings):
     gradient_checkpointing: bool = False
     force_dtypes: bool = False
     head: str = "new"
+    lora_rank: int | None = None
+    lora_modules: list[str] = []
 
 
 class FoldJob(StepSettings):
@@ -118,6 +124,8 @@ class FinetuneSection(ClassifierSection, FinalistSection):
     max_lengths: Axis[RowLimit] = [None]
     accumulation_steps: Axis[PositiveInt] = [1]
     gradient_checkpointing: Axis[bool] = [False]
+    lora_ranks: Axis[LoraRank] = [None]
+    lora_modules: LoraModules = []
     strategies: Choices[Literal["single", "ddp", "fsdp"]] = ["single"]
     processes: Axis[Processes] = [2]  # of every strategy but `single`
     published: Annotated[list[Published], BeforeValidator(lambda v: as_list(v or []))] = []
@@ -144,6 +152,8 @@ class FinetuneSection(ClassifierSection, FinalistSection):
     def _recipe_fits(self) -> Self:
         if self.head == "probe" and self._parallel_configs() != [ALONE]:
             raise ValueError("`head: probe` trains on one process. Leave `strategies` out.")
+        if self.lora_modules and not any(self.lora_ranks):
+            raise ValueError("`lora_modules` needs `lora_ranks`.")
         if self.minutes and not (self.from_screen and self.is_automatic and not self.models):
             raise ValueError(
                 "`minutes` chooses a model and its epochs by the speeds that `screen` measures. "
@@ -205,9 +215,16 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         )
         return [
             cell | {"fold": fold, "force_dtypes": self.force_dtypes and cell["dtype"] != "fp32"}
-            for cell in cells
+            for cell in map(self._with_lora, cells)
             for fold in range(1, self._trained_folds + 1)
         ]
+
+    def _with_lora(self, cell: dict[str, Any]) -> dict[str, Any]:
+        if not cell["lora_rank"]:
+            return cell | {"lora_modules": []}
+        if cell["learning_rate"] and not self.learning_rates:
+            cell = cell | {"learning_rate": LORA_RATE_FACTOR * cell["learning_rate"]}
+        return cell | {"lora_modules": self.lora_modules}
 
     def check_datasets(self, names: list[str]) -> None:
         for result in self.published:

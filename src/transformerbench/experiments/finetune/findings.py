@@ -55,9 +55,37 @@ def findings(
     yield text
     if rivals := [test for test in tests if test.against_configuration]:
         yield _among_rivals(best, scored, rivals)
+    yield from _on_lora(scored)
     if published:
         others = listing(map(_published_score, published))
         yield f"Published for {best.dataset}, on other splits and training rows: {others}."
+
+
+def _on_lora(scored: Sequence[ScoredConfiguration]) -> Iterator[str]:
+    """Each model's best LoRA configuration, beside full fine-tuning with the same batches."""
+    for own in grouped(scored, lambda row: (row.model, row.device)):
+        pairs = [
+            (lora, full)
+            for lora in own
+            for full in own
+            if lora.lora_rank and not full.lora_rank and _work(lora) == _work(full)
+        ]
+        if not pairs:
+            continue
+        lora, full = max(pairs, key=lambda pair: (pair[0].merit, pair[1].merit))
+        sides = [f"{duration(lora.train_seconds)} a fold, against {duration(full.train_seconds)}"]
+        if lora.peak_mib and full.peak_mib:
+            sides.append(f"a peak of {lora.peak_mib:,.0f} MiB, against {full.peak_mib:,.0f}")
+        yield (
+            f"With LoRA of rank {lora.lora_rank}, {lora.model} on {lora.dataset} reached "
+            f"{score_words(lora)}, against {score_words(full)} for full fine-tuning. It took "
+            f"{', and '.join(sides)}."
+        )
+
+
+def _work(row: TrainingRow) -> dict[str, object]:
+    """The settings that decide its cost, apart from LoRA."""
+    return row.settings | {"lora_rank": None, "learning_rate": None}
 
 
 def _published_score(row: PublishedRow) -> str:

@@ -183,6 +183,7 @@ def _configuration_row(folds: list[FoldRow], manifest: Manifest) -> Configuratio
         pooled,
         reason=None,
         labelled_rows=first.labelled_rows,
+        trained_parameters=first.trained_parameters,
         majority_share=pooled.constant_scores.accuracy,
         loss=_combined([fold.loss for fold in folds], lambda losses: fmean(losses, weights)),
         evaluate_seconds=_combined([fold.evaluate_seconds for fold in folds]),

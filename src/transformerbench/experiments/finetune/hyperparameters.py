@@ -4,7 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from transformerbench.experiments.finetune.config import FEWEST_EPOCHS, PROBE_EPOCHS
+from transformerbench.experiments.finetune.config import (
+    FEWEST_EPOCHS,
+    LORA_RATE_FACTOR,
+    PROBE_EPOCHS,
+)
 from transformerbench.models.sizes import ModelSize, size_of
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.finalists import screened_model
@@ -40,4 +44,5 @@ def choose_hyperparameters(
     if model.finalist and (seconds := settings["most_seconds"]):
         affordable = seconds / screened_model(model.finalist).epoch_seconds(rows) - PROBE_EPOCHS
         count = max(1, min(int(affordable), max(count, SPARE_EPOCHS)))
-    return {"learning_rate": learning_rate(size_of(model)), "epochs": count}
+    rate = learning_rate(size_of(model)) * (LORA_RATE_FACTOR if settings.get("lora_rank") else 1)
+    return {"learning_rate": float(f"{rate:.2g}"), "epochs": count}

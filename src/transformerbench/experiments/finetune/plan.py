@@ -27,7 +27,7 @@ from transformerbench.pipeline.steps import (
 )
 from transformerbench.study.grid import inference_cells
 
-LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "scikit-learn", "scipy", "tokenizers")
+LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
 
 
 def _training_seconds(fold: Job, max_rows: int | None) -> float:
@@ -131,6 +131,7 @@ def _weight(settings: dict[str, Any]) -> tuple[float, ...]:
         settings["batch_size"],
         settings["max_length"] or math.inf,
         not settings["gradient_checkpointing"],
+        not settings["lora_rank"],
         settings["engine"] in ("padded", "sorted"),
         settings["learning_rate"] or 0,
     )

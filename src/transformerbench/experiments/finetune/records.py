@@ -28,6 +28,7 @@ class Trained(Outcome):
     train_rows: int
     thresholds: list[float] = []  # of each label, where a row can have several
     train_tokens: int | None = None  # in one epoch, without padding
+    trained_parameters: int | None = None  # that the optimizer updates
     cut_rows: int | None = None  # training rows that `max_length` truncated
     emulated: str | None = None  # why its dtype would have been skipped, had the study not insisted
     padding_matters: bool = False  # a row's logits depend on how far its batch pads it

@@ -37,6 +37,7 @@ from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.clipping import clip_in_next_step
 from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
+from transformerbench.models.training.lora import add_lora
 from transformerbench.models.training.objective import Objective
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
 from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
@@ -155,7 +156,8 @@ def open_device(context: WorkerContext, settings: StepSettings) -> Device:
 
 def open_classifier(
     context: WorkerContext, settings: StepSettings, classes: int
-) -> PreTrainedModel:
+) -> tuple[PreTrainedModel, Callable[[], object] | None]:
+    """The model and, if it has LoRA, the function that merges that into its weights."""
     target = context.target
     given = (context.folder, context.random_weights, target.seed, target.device)
     if settings.head == "probe":
@@ -166,7 +168,9 @@ def open_classifier(
     model.config.use_cache = False  # a classifier generates nothing
     if settings.gradient_checkpointing:
         enable_checkpointing(model)
-    return model
+    if not settings.lora_rank:
+        return model, None
+    return model, add_lora(model, settings.lora_rank, settings.lora_modules)
 
 
 def open_tokenizer(context: WorkerContext, settings: StepSettings) -> Tokenizer:
@@ -237,7 +241,7 @@ def train(
     held_out = truncate(context, settings, training.held_out.rows, training.held_out.texts)
     result.train_tokens = sum(map(len, rows))
     result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, training.train.rows, strict=True))
-    model, result.load_seconds = device.timer.once(
+    (model, merge_lora), result.load_seconds = device.timer.once(
         lambda: open_classifier(context, settings, task.outputs)
     )
     engine = training_engine(settings.engine, model, context, settings, rows, task.outputs)
@@ -259,6 +263,9 @@ def train(
     with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
             lambda: backward_pass(engine, rows[: settings.batch_size : settings.processes])
+        )
+        result.trained_parameters = sum(
+            w.numel() for w in engine.parameters() if w.grad is not None
         )
         if settings.processes > 1:
             classifier = DistributedTrainingEngine(engine, settings.strategy)
@@ -297,6 +304,8 @@ def train(
     result.course = metrics.history
     if settings.processes == 1:  # otherwise nothing keeps the model
         objective.restore_units()
+        if merge_lora:
+            merge_lora()
     return engine, None if logits is None else objective.in_units(logits)
 
 

@@ -33,7 +33,7 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         choice.engine = "padded"  # should the model not pack
         size = settings.batch_size
         rows = truncate(context, settings, context.sample(size), context.sample_texts(size))
-        model = open_classifier(context, settings, CLASSES)
+        model, _ = open_classifier(context, settings, CLASSES)
         engines = {
             name: training_engine(name, model, context, settings, rows, CLASSES)
             for name in ("packed", "padded")

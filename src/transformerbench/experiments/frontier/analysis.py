@@ -10,7 +10,7 @@ from transformerbench.experiments.frontier.tables import (
     ProbeRow,
     frontier_tables,
 )
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.reporting.tables import (
     ENDINGS,
     ReportSection,
@@ -18,7 +18,7 @@ from transformerbench.reporting.tables import (
     grouped,
     table_of,
 )
-from transformerbench.reporting.wording import duration, figure, listing
+from transformerbench.reporting.wording import counted, duration, figure, listing
 
 MAX_FINDINGS = 3  # of each kind, on the first page
 MAX_FRONTIERS = 5  # in one finding
@@ -117,7 +117,9 @@ def _time(row: EpochRow) -> str:
 
 def _setting(row: EpochRow) -> str:
     text = f"{row.engine}, {row.dtype}, {row.attention}, batch {row.batch_size}"
-    return f"{text}, checkpointing" if row.gradient_checkpointing else text
+    more = {name: getattr(row, name) for name in ("lora_rank", "weights", "gradient_checkpointing")}
+    new = [f"generating {counted(row.new_tokens, 'token')}"] if row.new_tokens else []
+    return ", ".join([text, *grid_words(more), *new])
 
 
 def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:

@@ -51,15 +51,17 @@ def differing(row: EpochRow, rows: Sequence[EpochRow]) -> list[str]:
         words.append(row.attention)
     if row.gradient_checkpointing and not all(other.gradient_checkpointing for other in rows):
         words.append("checkpointing")
+    if any(other.weights != row.weights for other in rows):
+        words.append(f"{row.weights} weights")
+    if row.lora_rank and any(other.lora_rank != row.lora_rank for other in rows):
+        words.append(f"LoRA rank {row.lora_rank}")
     return words
 
 
 def comparable(timed: Sequence[EpochRow]) -> list[EpochRow]:
     """The epochs of the setting that fits on most GPUs, and is fastest among those."""
     by_time = sorted(timed, key=lambda row: row.seconds or math.inf)
-    settings = grouped(
-        by_time, lambda r: (r.dtype, r.attention, r.gradient_checkpointing, r.engine, r.batch_size)
-    )
+    settings = grouped(by_time, lambda row: (row.workload, row.engine, row.batch_size))
     return max(settings, key=len)
 
 

@@ -13,7 +13,9 @@ from transformerbench.pipeline.steps import (
     model_cost,
     token_seconds,
 )
+from transformerbench.study.gpus import prices_of
 
+LIBRARIES = (*MODEL_LIBRARIES, "peft")
 TABLES = ("frontier", "probes", "gpus", "epochs")
 USUAL_BUDGET_MIB = 4096
 
@@ -29,8 +31,8 @@ def _measuring_cost(job: Job) -> Cost:
     return cost
 
 
-PREDICT = Step("predict", MODEL_LIBRARIES, lambda _: Cost(25), tables=TABLES, needs_weights=False)
-FRONTIER = Step("frontier", MODEL_LIBRARIES, _measuring_cost, tables=TABLES)
+PREDICT = Step("predict", LIBRARIES, lambda _: Cost(25), tables=TABLES, needs_weights=False)
+FRONTIER = Step("frontier", LIBRARIES, _measuring_cost, tables=TABLES)
 
 
 def add_jobs(plan: Plan) -> None:
@@ -38,7 +40,6 @@ def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(FrontierSection)):
         return
     plan.manifest.epochs = _epochs(plan, section)
-    figures = [files.file_sha256(path) for path in (files.GPU_CATALOGUE, files.GPU_EFFICIENCIES)]
     gpus = [gpu.spec().model_dump(exclude_defaults=True) for gpu in section.gpus]
     models = [model.name for model in plan.study.models_of(section)]
     for dataset in plan.study.datasets_of(section):
@@ -50,7 +51,7 @@ def add_jobs(plan: Plan) -> None:
         pin = plan.pins[model].model_copy(update={"random_weights": True})
         for search in section.jobs():
             if gpus:
-                settings = search | {"cards": gpus, "catalogue": files.digest(figures)}
+                settings = search | {"cards": gpus, "catalogue": files.gpu_figures_digest()}
                 plan.add(PREDICT, settings=settings, model=model, pin=pin)
             if not (section.measure and search["workload"]["mode"] in section.measured_modes):
                 continue
@@ -68,11 +69,7 @@ def _epochs(plan: Plan, section: FrontierSection) -> EpochPlan:
         batch_sizes=section.epoch_batch_sizes or section.batch_sizes,
         length=section.epoch_length,
         seed=plan.study.seed,
-        prices={
-            gpu.spec().name: gpu.price_per_hour
-            for gpu in section.gpus
-            if gpu.price_per_hour is not None
-        },
+        prices=prices_of(section.gpus),
     )
 
 

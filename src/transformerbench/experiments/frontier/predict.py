@@ -1,17 +1,17 @@
 """The predicted frontier and step times of one model and workload, on every GPU of the study."""
 
 from transformerbench.experiments.frontier.config import PredictJob
-from transformerbench.experiments.frontier.records import Curve, Edge, Forecast, Predicted
+from transformerbench.experiments.frontier.records import Edge, Forecast, Predicted
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.models.config import load_config
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec
 from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.changes import changes
+from transformerbench.simulator.curves import curve_lengths, curve_of
 from transformerbench.simulator.memory import memory_on
-from transformerbench.simulator.predictor import Predictor, changes
+from transformerbench.simulator.predictor import Predictor
 
-# From one timed length to the next. Between them, a straight line is within 1% of a parabola.
-FINE, COARSE = 2**0.25, 2
 LAST_BATCH = 2  # rows; an epoch's last batch lies between this and a whole one
 
 
@@ -24,22 +24,14 @@ def predict(spec: Spec, progress: Progress) -> Predicted:
         progress.report(0, "tracing the step")
         predictor = Predictor(config, job.workload, job.max_length, remote_code)
         result.attention, result.notes = predictor.attention, predictor.notes()
-        result.longest_searched = predictor.longest
+        result.longest_searched, result.packs = predictor.longest, predictor.packs
+        result.lora_modules = list(predictor.as_run().lora_modules)
         supported = [gpu for gpu in job.cards if not gpu.lacks(job.workload.dtype)]
-        interpolates = all(predictor.recordings(gpu).interpolates(LAST_BATCH) for gpu in supported)
-        result.lengths = _lengths(predictor.longest, FINE if interpolates else COARSE)
+        result.lengths = curve_lengths(predictor, supported)
         for done, gpu in enumerate(job.cards):
             progress.report((done + 1) / (len(job.cards) + 1), f"predicting for the {gpu.name}")
             result.forecasts.append(_forecast(predictor, gpu, job.batch_sizes, result.lengths))
     return result
-
-
-def _lengths(longest: int, ratio: float) -> list[int]:
-    lengths, length = {longest}, float(longest)
-    while length > 2:
-        length /= ratio
-        lengths.add(round(length))
-    return sorted(lengths)
 
 
 def _forecast(predictor: Predictor, gpu: GpuSpec, sizes: list[int], lengths: list[int]) -> Forecast:
@@ -55,9 +47,5 @@ def _forecast(predictor: Predictor, gpu: GpuSpec, sizes: list[int], lengths: lis
             change = next(fitting, None)
         memory = memory_on(at(rows, found.longest_fit or 1), gpu)
         forecast.edges.append(Edge(**found.model_dump(), memory=memory, change=change))
-    for rows in sorted({LAST_BATCH, *sizes}):
-        recordings = [at(rows, length) for length in lengths]
-        flops = [recording.flops.sum() for recording in recordings]
-        seconds = [predictor.seconds(gpu, recording) for recording in recordings]
-        forecast.curves.append(Curve(batch_size=rows, flops=flops, seconds=seconds))
+    forecast.curves = [curve_of(predictor, gpu, n, lengths) for n in sorted({LAST_BATCH, *sizes})]
     return forecast

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from transformerbench.pipeline.records import Outcome
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.records import Bracket, Change, Efficiency, Memory
+from transformerbench.simulator.records import Bracket, Change, Curve, Efficiency, Memory
 
 Failure = Literal[
     "out of memory", "over the budget", "too near the budget", "spilled into host memory"
@@ -18,14 +18,6 @@ class Edge(Bracket):
 
     memory: Memory  # at the longest fit or, without one, at one token
     change: Change | None  # the smallest that would fit the longest length searched
-
-
-class Curve(BaseModel):
-    """A step's cost at one batch size, for each of the prediction's `lengths`."""
-
-    batch_size: int
-    flops: list[float]
-    seconds: list[tuple[float, float, float]]  # likely, low and high
 
 
 class Forecast(Outcome):
@@ -41,6 +33,8 @@ class Predicted(Outcome):
     attention: str | None = None
     longest_searched: int | None = None
     lengths: list[int] = []
+    packs: bool = False  # the packed engines would take the model
+    lora_modules: list[str] = []
     forecasts: list[Forecast] = []
     notes: list[str] = []
 
@@ -62,6 +56,7 @@ class MemoryProbe(BaseModel):
 class Measured(Outcome):
     attention: str | None = None
     longest_searched: int | None = None
+    lora_modules: list[str] = []
     capacity_mib: float | None = None
     budgeted: bool = False  # the capacity is a budget, and not all of the GPU
     allocator_settings: str | None = None

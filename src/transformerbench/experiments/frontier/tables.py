@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,10 @@ class WorkloadRow(JobRow):
     head: str = ""
     optimizer: str = ""
     gradient_checkpointing: bool = False
+    weights: str | None = None
+    lora_rank: int | None = None
+    lora_modules: str | None = None
+    new_tokens: int | None = None
 
     @property
     def workload(self) -> Workload:
@@ -60,6 +64,7 @@ class FrontierRow(WorkloadRow):
     optimizer_mib: float | None = None
     activations_mib: float | None = None
     overhead_mib: float | None = None
+    cache_mib: float | None = None
     allocator_settings: str | None = None
 
     @property
@@ -93,7 +98,7 @@ class EpochRow(WorkloadRow):
     target: str | None = hidden()
     dataset: str | None = None
     gpu: str = ""
-    # These seven are declared again so that their columns follow `gpu`.
+    # These are declared again so that their columns follow `gpu`.
     source: str = ""
     mode: str = ""
     dtype: str = ""
@@ -101,6 +106,10 @@ class EpochRow(WorkloadRow):
     head: str = ""
     optimizer: str = ""
     gradient_checkpointing: bool = False
+    weights: str | None = None
+    lora_rank: int | None = None
+    lora_modules: str | None = None
+    new_tokens: int | None = None
     engine: str = ""
     batch_size: int = 0
     max_length: int = 0
@@ -178,6 +187,8 @@ def _distinct_jobs(
     seen = set()
     for entry, job, result in job_results(manifest, step, kind):
         shared = FrontierRow.of(job, Workload.model_validate(entry.settings["workload"]))
+        modules = (result.lora_modules if result else []) or shared.workload.lora_modules
+        shared.lora_modules = ",".join(modules) or None
         if result:
             shared.status, shared.reason = result.status, result.reason
             shared.longest_searched = result.longest_searched
@@ -254,11 +265,13 @@ def _epochs_of_datasets(
 ) -> Iterator[EpochRow]:
     plan = manifest.epochs
     assert plan
+    engines = [engine for engine in plan.engines if engine != "packed" or predicted.packs]
+    own_plan = plan.model_copy(update={"engines": engines or ["padded"]})
     for entry, _, tokenized in job_results(manifest, "tokenize", Tokenized):
         wanted = entry.model == shared.model and entry.dataset in plan.datasets
         if tokenized and wanted and "task" not in entry.settings:  # training follows no recipe
             row = EpochRow.of(shared, dataset=entry.dataset)
-            yield from epoch_rows(row, plan, tokenized, predicted.lengths, predicted.forecasts)
+            yield from epoch_rows(row, own_plan, tokenized, predicted.lengths, predicted.forecasts)
 
 
 def epoch_rows(
@@ -280,16 +293,22 @@ def epoch_rows(
         longest=int(lengths.max()),
     )
     for engine, size in product(plan.engines, plan.batch_sizes):
-        batches = batch_lengths(lengths, size, engine, plan.seed)
-        setting = replace(shared, engine=engine, batch_size=size, steps=batches.shape[1])
+        setting = replace(shared, engine=engine, batch_size=size, steps=-(-len(lengths) // size))
+        # Packed inference sorts all rows, and packed training none.
+        order = {"inference": "by length", "training": "padded"}[shared.mode or "training"]
+        orders = row_orders(lengths, size, order if engine == "packed" else engine, plan.seed)
         for forecast in forecasts:
             row = replace(setting, gpu=forecast.card.name)
             if not forecast.efficiency:
                 yield replace(row, status=forecast.status, reason=forecast.reason)
                 continue
             fit = next(edge.longest_fit for edge in forecast.edges if edge.batch_size == size)
-            if row.longest > fit:
-                reason = f"rows have up to {row.longest:,} tokens, and {fit:,} would fit"
+            batches: NDArray[Any] = padded_lengths(orders, size)
+            if engine == "packed":
+                batches = packed_lengths(orders, size, curve_lengths, forecast.curves[0].flops)
+            if (longest := round(batches.max())) > fit:
+                what = "a batch's rows average" if engine == "packed" else "rows have"
+                reason = f"{what} up to {longest:,} tokens, and {fit:,} would fit"
                 yield replace(row, status="out_of_memory", reason=reason)
                 continue
             *seconds, flops = _epoch_totals(forecast, curve_lengths, batches, size, row.rows)
@@ -302,21 +321,38 @@ def epoch_rows(
             yield row
 
 
-def batch_lengths(lengths: Lengths, batch_size: int, engine: str, seed: int) -> Lengths:
-    """The longest row of each batch, as (shuffles, batches)."""
+def row_orders(lengths: Lengths, batch_size: int, order: str, seed: int) -> Lengths:
+    """The rows' lengths in the order in which they are batched, as (shuffles, rows)."""
+    if order == "by length":
+        return -np.sort(-lengths)[None]
     generator, count = np.random.default_rng(seed), len(lengths)
     group = batch_size * max(1, min(count // (4 * batch_size), MAX_SORTED_BATCHES))
     epochs = []
     for _ in range(min(MAX_SHUFFLES, -(-SHUFFLED_ROWS // count))):
-        order = generator.permutation(lengths)
-        if engine == "sorted":
-            order = order[np.lexsort((-order, np.arange(count) // group))]
-        epochs.append(np.maximum.reduceat(order, np.arange(0, count, batch_size)))
+        shuffled = generator.permutation(lengths)
+        if order == "sorted":
+            shuffled = shuffled[np.lexsort((-shuffled, np.arange(count) // group))]
+        epochs.append(shuffled)
     return np.array(epochs)
 
 
+def padded_lengths(orders: Lengths, batch_size: int) -> Lengths:
+    """The longest row of each batch, as (shuffles, batches)."""
+    return np.maximum.reduceat(orders, np.arange(0, orders.shape[1], batch_size), axis=1)
+
+
+def packed_lengths(
+    orders: Lengths, batch_size: int, curve_lengths: list[int], flops: list[float]
+) -> NDArray[np.float64]:
+    """Likewise, the length at which equally long rows would take as many FLOPs as the batch."""
+    starts = np.arange(0, orders.shape[1], batch_size)
+    totals = np.add.reduceat(np.interp(orders, curve_lengths, flops), starts, axis=1)
+    means = totals / np.diff([*starts, orders.shape[1]])
+    return np.asarray(np.interp(means, flops, curve_lengths))
+
+
 def _epoch_totals(
-    forecast: Forecast, curve_lengths: list[int], batches: Lengths, size: int, rows: int
+    forecast: Forecast, curve_lengths: list[int], batches: NDArray[Any], size: int, rows: int
 ) -> list[float]:
     """The likely, the low and the high seconds of an epoch, and its FLOPs."""
     curves = {c.batch_size: np.c_[c.seconds, c.flops].T for c in forecast.curves}

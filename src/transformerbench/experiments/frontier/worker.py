@@ -17,10 +17,10 @@ from transformerbench.measure.device import Device
 from transformerbench.measure.gpu import MIB, visible_gpu
 from transformerbench.models.config import load_config
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.predictor import FIRST_FLASH, Predictor
 from transformerbench.simulator.records import Bracket, Workload
+from transformerbench.simulator.segments import STEPS
 from transformerbench.simulator.steps import Step, build_model
-from transformerbench.simulator.tracing import STEPS
 
 HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
 
@@ -34,7 +34,10 @@ def describe(context: WorkerContext, job: MeasureJob) -> Measured:
     with recording_status(result):
         if lack := Device(context.target.device, context.target.threads).lacks(job.workload.dtype):
             raise UnsupportedModelError(lack)
+        if job.workload.weights == "nf4":
+            raise UnsupportedModelError("nf4 weights are only predicted")
         predictor = Predictor(_config(context), job.workload, job.max_length, context.remote_code)
+        result.lora_modules = list(predictor.as_run().lora_modules)
         result.attention, result.longest_searched = predictor.attention, predictor.longest
     return result
 
@@ -83,7 +86,9 @@ def take_steps(
     try:
         torch.manual_seed(context.target.seed)
         with torch.device(device.kind):
-            step = Step(build_model(_config(context), workload, context.remote_code), workload)
+            model = build_model(_config(context), workload, context.remote_code)
+            flash = device.kind == "cuda" and torch.cuda.get_device_capability()[0] >= FIRST_FLASH
+            step = Step(model, workload, flash=flash)
         work = partial(step, step.batch(probe.batch_size, probe.length))
         probe.step_seconds = min(device.timer.once(work)[1] for _ in range(STEPS))
     except (RuntimeError, MemoryError) as error:

@@ -40,7 +40,7 @@ def add_jobs(plan: Plan) -> None:
     pins, tasks = plan.pins, {}
 
     def task_of(pin: ModelPin) -> str:
-        return section.task or _usual_task(pin)
+        return section.task or pin.usual_task()
 
     for subject in plan.subjects(section, task_of):
         task = tasks[subject.model] = task_of(pins[subject.model])
@@ -59,11 +59,6 @@ def _warning(pin: ModelPin, task: str) -> str | None:
     if warning and task == "representations" and (trouble := pin.recipe_trouble()):
         return f"{warning} That task cannot run here: {trouble}"
     return warning
-
-
-def _usual_task(pin: ModelPin) -> str:
-    embeds = pin.finalist or (pin.recipe_task == "embeddings" and not pin.recipe_trouble())
-    return "embeddings" if embeds else "representations"
 
 
 EXPERIMENT = Experiment(

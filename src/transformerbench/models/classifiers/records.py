@@ -130,6 +130,8 @@ class Decision(BaseModel):
     winner: Winner | None = None  # `None` if nothing was learned
     # The first fold of the configuration to fine-tune on all rows, if there is to be one.
     to_train: Path | None = None
+    # The options of `Runner` that serve it best, by machine and then by device.
+    to_serve: dict[str, dict[str, dict[str, Any]]] = {}
 
 
 class SavedFolder(Outcome):

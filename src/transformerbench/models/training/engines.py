@@ -22,6 +22,7 @@ from transformerbench.models.batching import (
     unequal_pair,
 )
 from transformerbench.models.config import first_position
+from transformerbench.models.loading import layer_stack
 from transformerbench.models.training.heap import keeping_free_memory
 from transformerbench.models.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.models.training.linear import gains_from_onednn, quick_linear
@@ -50,7 +51,8 @@ class _UsedRows(torch.nn.Module):
 def only_used_rows(model: PreTrainedModel, vocabulary: Row) -> Iterator[None]:
     table = model.get_input_embeddings()
     holders = [p for _, p in model.named_parameters(remove_duplicate=False) if p is table.weight]
-    if type(table) is not torch.nn.Embedding or table.max_norm or len(holders) > 1:
+    trained_alone = len(holders) == 1 and holders[0].requires_grad
+    if type(table) is not torch.nn.Embedding or table.max_norm or not trained_alone:
         yield
         return
     used = torch.from_numpy(vocabulary).long().to(model.device)
@@ -90,12 +92,9 @@ class PackedTrainingEngine(TrainingEngine):
         self._reads_last = any(getattr(module, "is_causal", False) for module in model.modules())
         self._layout: Layout | None = None
         self._inputs: dict[str, Any] = {}
-        layers = getattr(model.config, "num_hidden_layers", None)
-        stacks = [
-            m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == layers
-        ]
+        layers = layer_stack(model)
         # By name, in a plain dict, so that these do not become modules of this one too.
-        self._last_layer = dict(stacks[0][-1].named_modules()) if len(stacks) == 1 else {}
+        self._last_layer = dict(layers[-1].named_modules()) if layers else {}
         if not self._agrees(rows):
             self._last_layer = {}
             if not self._agrees(rows):

@@ -42,7 +42,7 @@ class _Linear(torch.autograd.Function):
     def forward(
         context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, matmuls: list[Matmul]
     ) -> Tensor:
-        context.save_for_backward(inputs, weight)
+        context.save_for_backward(inputs if weight.requires_grad else None, weight)
         context.matmuls = matmuls
         return matmuls[0](inputs, weight, bias)
 
@@ -59,7 +59,7 @@ class _Linear(torch.autograd.Function):
 
 
 def gains_from_onednn(layer: torch.nn.Module) -> bool:
-    """Layers that are sharded, or whose tensors are only simulated, are left alone."""
+    """Layers whose tensors are only simulated are left alone."""
     return (
         type(layer) is torch.nn.Linear
         and type(layer.weight.data) is Tensor

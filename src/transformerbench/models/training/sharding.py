@@ -8,15 +8,14 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers import PreTrainedModel
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.loading import layer_stack
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine
 
 
 def layers_of(model: PreTrainedModel) -> torch.nn.ModuleList:
-    count = getattr(model.config, "num_hidden_layers", None)
-    stacks = [m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == count]
-    if len(stacks) != 1:
+    if not (layers := layer_stack(model)):
         raise UnsupportedModelError(f"{model.config.model_type} models have no one stack of layers")
-    return stacks[0]
+    return layers
 
 
 def shard(root: torch.nn.Module, model: PreTrainedModel, mesh: DeviceMesh) -> None:

@@ -1,0 +1,221 @@
+"""Serving: each machine's highest rate, the replicas that the traffic takes, and their cost."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from transformerbench.experiments.serving.config import ServingSection
+from transformerbench.experiments.serving.records import Capacity, Measured, Replayed, Trial
+from transformerbench.pipeline.files import model_folder
+from transformerbench.pipeline.manifest import Entry, Manifest
+from transformerbench.pipeline.records import read_record
+from transformerbench.recommend.capacity import CapacityRow
+from transformerbench.recommend.inference_rows import engine_note
+from transformerbench.recommend.prices import gpu_name, price_of
+from transformerbench.reporting.tables import (
+    JobRow,
+    ReportSection,
+    SectionResult,
+    TableRow,
+    disturbed,
+    job_results,
+    subject,
+    table_of,
+    unfinished,
+)
+from transformerbench.reporting.wording import duration, figure, listing
+
+# Of `Runner`'s options, the code leaves these out.
+UNSAID = {
+    "task": "representations",
+    "attention": "sdpa",
+    "weights": "pretrained",
+    "engine": "tfidf",
+}
+
+
+@dataclass(kw_only=True)
+class TrialRow(TableRow):
+    """A row of serving_trials.csv: requests that arrived at one rate."""
+
+    machine: str | None = None
+    model: str | None = None
+    dataset: str | None = None
+    source: str = ""
+    target: str = ""
+    stage: str = ""  # search, highest or curve
+    processes: int = 1
+    threads: int | None = None
+    batch_size: int = 0
+    wait_ms: float = 0
+    requests_per_second: float = 0
+    requests: int = 0
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    holds: bool = False
+
+
+def analyse(manifest: Manifest) -> SectionResult:
+    rows: list[CapacityRow] = []
+    trials: list[TrialRow] = []
+    result = SectionResult()
+    for row, capacity in (*_measured(manifest), *_predicted(manifest)):
+        rows.append(row)
+        if capacity and capacity.status == "ok":
+            _add_capacity(row, capacity)
+            trials += _trial_rows(row, capacity)
+        if isinstance(capacity, Measured) and capacity.status == "ok":
+            result.findings.append(_finding(row))
+            result.warnings += _warnings(row, capacity)
+    measured = [row for row in rows if row.source == "measured"]
+    result.warnings += unfinished("Serving", measured) + disturbed("serving", measured)
+    result.warnings += unfinished("Predicting serving", (r for r in rows if r not in measured))
+    result.tables = {
+        "capacity": table_of(CapacityRow, rows),
+        "serving_trials": table_of(TrialRow, trials),
+    }
+    result.rows = {"capacity": rows}
+    return result
+
+
+def _asked(manifest: Manifest, shared: JobRow, source: str) -> CapacityRow:
+    section = manifest.study["serving"]
+    return CapacityRow.of(
+        shared,
+        source=source,
+        asked_requests_per_second=section["requests_per_second"],
+        asked_p99_ms=section["p99_ms"],
+        headroom=section.get("headroom", ServingSection.model_fields["headroom"].default),
+    )
+
+
+def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None]]:
+    for entry, shared, job in job_results(manifest, "serving", Measured):
+        row = _asked(manifest, shared, "measured")
+        if job:
+            row = CapacityRow.of(row, job, model=job.saved or row.model)
+            row.device, row.engine = (
+                job.options.get("device", row.device),
+                job.options.get("engine"),
+            )
+            row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
+            row.code = _code(manifest, entry, job)
+        row.target = gpu_name(manifest) if row.device == "cuda" else str(row.device)
+        row.price_per_hour = price_of(manifest, str(row.device))
+        yield row, job
+
+
+def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None]]:
+    """A measurement on a GPU replaces the prediction for it."""
+    on_gpu = any((e.step, e.device) == ("serving", "cuda") for e in manifest.entries)
+    for entry, shared, job in job_results(manifest, "replay", Replayed):
+        row = replace(_asked(manifest, shared, "predicted"), machine=None)
+        served = next(path for path in reversed(entry.needs) if path.parent.name == "serving")
+        if not served.exists():  # the measurement's own row says why
+            continue
+        if not entry.left_out:
+            row.model = read_record(served, Measured).result.saved or row.model
+        if not job or job.status != "ok":
+            row = CapacityRow.of(row, job) if job else row
+            yield from ((replace(row, target=gpu["name"]), None) for gpu in entry.settings["gpus"])
+            continue
+        for forecast in job.forecasts:
+            if not (on_gpu and forecast.gpu.name == gpu_name(manifest)):
+                own = CapacityRow.of(row, job, forecast, memory_gb=forecast.gpu.memory_gb)
+                own.target = forecast.gpu.name
+                own.price_per_hour = manifest.serving_prices.get(own.target)
+                own.requests_per_second_low = forecast.rate_low
+                own.requests_per_second_high = forecast.rate_high
+                yield own, forecast
+
+
+def _add_capacity(row: CapacityRow, capacity: Capacity) -> None:
+    row.requests_per_second = 0
+    if not (trial := capacity.highest):
+        return
+    row.requests_per_second, row.requests = trial.rate, trial.requests
+    row.p50_ms, row.p99_ms = trial.p50_ms, trial.p99_ms
+    row.processes, row.threads = trial.setting.processes, trial.setting.threads
+    row.batch_size, row.wait_ms = trial.setting.batch_size, trial.setting.wait_ms
+    row.replicas = row.replicas_for(trial.rate)
+    row.replicas_low = row.replicas_for(row.requests_per_second_high)
+    row.replicas_high = row.replicas_for(row.requests_per_second_low)
+    if row.price_per_hour is not None and row.hours_per_million:
+        row.cost_per_million = row.price_per_hour * row.hours_per_million
+
+
+def _trial_rows(row: CapacityRow, capacity: Capacity) -> Iterator[TrialRow]:
+    stages: dict[str, list[Trial]] = {
+        "search": capacity.search if isinstance(capacity, Measured) else [],
+        "highest": [capacity.highest] if capacity.highest else [],
+        "curve": capacity.curve,
+    }
+    for stage, trials in stages.items():
+        for trial in trials:
+            yield TrialRow.of(
+                row, trial, trial.setting, stage=stage, requests_per_second=trial.rate
+            )
+
+
+def _code(manifest: Manifest, entry: Entry, job: Measured) -> str | None:
+    """Python for one of its processes. Every value is a literal."""
+    if not job.highest:
+        return None
+    setting, options = job.highest.setting, dict(job.options)
+    if job.saved:
+        source, call = model_folder(str(entry.dataset)).as_posix(), "run.predict"
+    else:
+        note = next(note for note in manifest.models if note.name == entry.model)
+        source, call, options["revision"] = note.source, "run", note.on_hub and note.revision
+    options |= {"threads": setting.threads, "batch_size": setting.batch_size}
+    said = (
+        f"{key}={value!r}" for key, value in options.items() if value and value != UNSAID.get(key)
+    )
+    arguments = textwrap.fill(", ".join(said), 88, initial_indent="    ", subsequent_indent="    ")
+    wait = f", wait_ms={setting.wait_ms:g}" if setting.wait_ms else ""
+    return (
+        "from transformerbench.api import Batcher, Runner\n\n"
+        f"{engine_note(options.get('engine'))}run = Runner(\n    {source!r},\n{arguments},\n)\n"
+        f"batcher = Batcher({call}, batch_size={setting.batch_size}{wait})"
+    )
+
+
+def _finding(row: CapacityRow) -> str:
+    limit = f"p99 under {row.asked_p99_ms:,.10g} ms"
+    if not row.requests_per_second:
+        return (
+            f"On {row.place}, {subject(row)} held {limit} at no rate that was tried. A long text "
+            f"alone takes {duration((row.unloaded_p99_ms or 0) / 1e3)}."
+        )
+    return (
+        f"On {row.place}, {subject(row)} held {limit} up to {figure(row.requests_per_second)} "
+        f"requests a second ({row.setting()})."
+    )
+
+
+def _warnings(row: CapacityRow, job: Measured) -> Iterator[str]:
+    lower = (trial for trial in job.curve if trial.rate < (row.requests_per_second or 0))
+    if missed := [figure(trial.rate) for trial in lower if not trial.holds]:
+        yield (
+            f"{subject(row)} missed the limit at {listing(missed)} requests a second, below its "
+            "highest rate. Its p99 varies that much, so raise serving.headroom or serving.seconds."
+        )
+    if job.skipped_processes:
+        yield (
+            f"{subject(row)} was not served in {listing(map(str, job.skipped_processes))} "
+            "processes, which would not fit in the host's memory."
+        )
+
+
+SECTIONS = (
+    ReportSection(
+        name="serving",
+        steps=("serving", "replay"),
+        analyse=analyse,
+        tables={"capacity": CapacityRow, "serving_trials": TrialRow},
+        title="How much traffic",
+        templates=("capacity",),
+        figures="transformerbench.experiments.serving.figures",
+        shown_once=("replay",),
+    ),
+)

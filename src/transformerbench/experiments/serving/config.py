@@ -1,0 +1,55 @@
+"""The `serving` section, and the settings of its two jobs."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat
+
+from transformerbench.models.batcher import QUEUE_SIZE
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.study.gpus import GpuList
+from transformerbench.study.settings import Axis, FinalistSection, Processes, Share
+
+FEWEST_REQUESTS = 100  # in a trial, so that it has a 99th percentile
+
+
+class Load(BaseModel):
+    """What the measurement and the prediction share."""
+
+    p99_ms: float
+    batch_sizes: list[int]
+    seconds: float
+
+
+class MeasureJob(Load):
+    waits_ms: list[float]
+    processes: list[int] | None
+
+
+class ReplayJob(Load):
+    seed: int
+    gpus: list[GpuSpec]
+    catalogue: str  # a digest of the files of GPUs and of their efficiencies
+
+
+class ServingSection(FinalistSection):
+    requests_per_second: PositiveFloat
+    p99_ms: PositiveFloat
+    headroom: Annotated[Share, Field(lt=1)] = 0.2
+    batch_sizes: Axis[Annotated[int, Field(gt=0, le=QUEUE_SIZE)]] = [1, 8, 32, 128]
+    waits_ms: Axis[NonNegativeFloat] = [0, 2]
+    processes: Axis[Processes] | None = None
+    seconds: PositiveFloat = 4
+    gpus: GpuList | None = None
+
+    def needs_models(self) -> bool:
+        """It can serve a saved classifier instead, which the plan knows of."""
+        return False
+
+    def load(self) -> dict[str, Any]:
+        sizes = sorted(self.batch_sizes)
+        return {"p99_ms": self.p99_ms, "batch_sizes": sizes, "seconds": self.seconds}
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """The traffic and the headroom are applied in aggregation."""
+        processes = self.processes and sorted(self.processes)
+        return [self.load() | {"waits_ms": sorted(self.waits_ms), "processes": processes}]

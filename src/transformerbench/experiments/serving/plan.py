@@ -1,0 +1,121 @@
+"""Serving's jobs. They come last, since they serve what the other experiments recommend."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformerbench.errors import UserError
+from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingSection
+from transformerbench.kernels.building import toolchain
+from transformerbench.models.source import ModelPin
+from transformerbench.pipeline import files
+from transformerbench.pipeline.plan import WORDS, Experiment, Plan
+from transformerbench.pipeline.steps import (
+    MODEL_LIBRARIES,
+    Cost,
+    Job,
+    Step,
+    model_cost,
+    token_seconds,
+)
+from transformerbench.study.gpus import USUAL_GPUS, GpuSettings, prices_of
+
+# `Runner` opens every kind of saved classifier, and cleans texts for it.
+LIBRARIES = (*MODEL_LIBRARIES, *WORDS, "pystemmer", "scipy", "threadpoolctl", "tokenizers", "tqdm")
+TABLES = ("capacity", "serving_trials")
+CONFIRMING_TRIALS, SEARCHING_TRIALS = 10, 6  # the latter for each number of processes
+
+
+def _cost(job: Job) -> Cost:
+    assert job.spec.target
+    settings, target = job.spec.settings, job.spec.target
+    usual = [1, target.threads] if target.device == "cpu" else [1]
+    processes = settings["processes"] or usual
+    splits = len(settings["processes"] or range(usual[-1].bit_length()))
+    trial = max(settings["seconds"], 2 * FEWEST_REQUESTS * job.row_tokens() * token_seconds(job))
+    seconds = trial * (CONFIRMING_TRIALS + SEARCHING_TRIALS * splits)
+    return model_cost(job, 2 * (splits + 1), seconds, processes=min(max(processes), target.threads))
+
+
+SERVING = Step("serving", LIBRARIES, _cost, tables=TABLES)
+REPLAY = Step("replay", LIBRARIES, lambda _: Cost(25), tables=TABLES, needs_weights=False)
+
+
+class _Subject(NamedTuple):
+    """A model of the study or, without a name, the dataset's saved classifier."""
+
+    model: str | None
+    pin: ModelPin | None
+    settings: dict[str, Any]
+    examples: Path
+    export: dict[str, Path]
+    decision: Job | None
+
+
+def add_jobs(plan: Plan) -> None:
+    if not (section := plan.study.section(ServingSection)):
+        return
+    gpus = _gpus(plan, section)
+    plan.manifest.serving_prices = prices_of(gpus)
+    (measuring,) = section.jobs()
+    replaying = section.load() | {
+        "seed": plan.study.seed,
+        "gpus": [gpu.spec().model_dump(exclude_defaults=True) for gpu in gpus],
+        "catalogue": files.gpu_figures_digest(),
+    }
+    for dataset in (each.name for each in plan.study.datasets_of(section)):
+        for model, pin, own, examples, export, decision in _subjects(plan, section, dataset):
+            shared: dict[str, Any] = {"dataset": dataset, "model": model, "pin": pin}
+            inputs = {"examples": examples, **export}
+            if decision:
+                inputs["decision"] = decision.record.with_suffix(files.TO_SERVE)
+            settings = measuring | own | {"c_compiler": toolchain()}
+            measured = {
+                target.device != "cpu": plan.add(
+                    SERVING, settings=settings, target=target, inputs=inputs, **shared
+                )
+                for target in plan.targets
+            }
+            if gpus:  # a GPU's own setting, and its host's speed, say most about other GPUs
+                inputs = {"measured": measured[max(measured)].record, **export}
+                plan.add(REPLAY, settings=replaying | own, inputs=inputs, **shared)
+
+
+def _gpus(plan: Plan, section: ServingSection) -> list[GpuSettings]:
+    """By default, those that another section of the study asks about."""
+    sections = (section, *plan.study.sections().values())
+    listed = (getattr(each, "gpus", None) for each in sections)
+    return next((gpus for gpus in listed if gpus is not None), USUAL_GPUS)
+
+
+def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Subject]:
+    entries = [entry for entry in plan.manifest.entries if entry.dataset == dataset]
+    export = next((entry for entry in entries if entry.publishes), None)
+    if export and not (section.models or section.from_screen):
+        # It cleans its texts itself, so it gets them as they are in the file.
+        raw = next(e.record for e in entries if e.step == "prepare").with_suffix(files.EXAMPLES)
+        own = {"remote_code": export.settings["remote_code"]}
+        yield _Subject(None, None, own, raw, {"export": export.record}, plan.winner(dataset))
+        return
+    if not (models := plan.models(section, dataset)):
+        raise UserError(
+            f"serving: there is nothing to serve on {dataset!r}. List `models`, or add `screen` "
+            "to train a classifier."
+        )
+    for model in models:
+        pin = plan.pins[model]
+        timed = next((e for e in entries if (e.step, e.model) == ("inference", model)), None)
+        task = timed.settings["task"] if timed else pin.usual_task()
+        decision = plan.winner(dataset, model=model) if timed else None
+        examples = plan.examples[dataset]
+        yield _Subject(model, pin.for_task(task), {"task": task}, examples, {}, decision)
+
+
+EXPERIMENT = Experiment(
+    name="serving",
+    section=ServingSection,
+    steps=(SERVING, REPLAY),
+    plan=lambda _: None,
+    analyses=("transformerbench.experiments.serving.analysis",),
+    finish=add_jobs,
+)

@@ -1,0 +1,143 @@
+"""Serving on GPUs that are not here: the same kind of arrivals, over predicted batch times."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.serving.config import ReplayJob
+from transformerbench.experiments.serving.records import (
+    Forecast,
+    Measured,
+    Replayed,
+    Setting,
+    Trial,
+)
+from transformerbench.experiments.serving.search import CURVE_SHARES, highest_rate
+from transformerbench.experiments.serving.served import served_model
+from transformerbench.experiments.serving.traffic import (
+    LATE_SHARE,
+    judged,
+    poisson_arrivals,
+    replay,
+)
+from transformerbench.measure.benchmark import recording_status
+from transformerbench.models.config import load_config
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.simulator.curves import curve_lengths, curve_of
+from transformerbench.simulator.memory import fits
+from transformerbench.simulator.predictor import HOST_SPREAD, Predictor
+from transformerbench.simulator.records import Workload
+
+FEWEST_REQUESTS, MOST_REQUESTS = 3000, 40_000
+RESOLUTION = 1.02
+LEAST_LONGEST = 128  # tokens; traces of fewer could not be interpolated
+
+Floats = NDArray[np.float64]
+Times = Callable[[Sequence[float]], float]  # the seconds of a batch, from the sizes of its rows
+
+
+class BatchTimes:
+    """A batch's seconds on one GPU, from the FLOPs that each of its rows would take."""
+
+    def __init__(self, flops: Floats, seconds: Floats, host_seconds: float, packs: bool) -> None:
+        """`seconds` is by rows from 1, and then by the length that has each of `flops`."""
+        self._flops, self._seconds = flops, seconds
+        self._host_seconds, self._packs = host_seconds, packs
+
+    def __call__(self, rows: Sequence[float]) -> float:
+        typical = sum(rows) / len(rows) if self._packs else max(rows)
+        on_gpu = np.interp(typical, self._flops, self._seconds[len(rows) - 1])
+        return float(on_gpu) + len(rows) * self._host_seconds
+
+
+def replay_serving(spec: Spec, progress: Progress) -> Replayed:
+    job, result = ReplayJob.model_validate(spec.settings), Replayed()
+    measured = read_record(spec.inputs["measured"], Measured).result
+    if not measured.lengths:  # TF-IDF needs no GPU, and a failure is reported already
+        return result
+    with recording_status(result):
+        progress.report(0, "tracing a batch")
+        served = served_model(spec, weights=False)
+        remote_code = served.options["trust_remote_code"]
+        config = load_config(served.folder, remote_code)
+        if config.is_encoder_decoder:
+            raise UnsupportedModelError("serving is not predicted for encoder-decoder models")
+        # What is exact here stays exact there. A GPU's usual lower precision is fp16.
+        dtype = measured.options.get("dtype", "fp32")
+        workload = Workload(mode="inference", optimizer="none")
+        workload = workload.but(dtype="fp32" if dtype == "fp32" else "fp16")
+        predictor = Predictor(config, workload, max(LEAST_LONGEST, *measured.lengths), remote_code)
+        result.engine, result.dtype = "packed" if predictor.packs else "padded", workload.dtype
+        for done, gpu in enumerate(job.gpus):
+            progress.report((done + 1) / (len(job.gpus) + 1), f"replaying on the {gpu.name}")
+            result.forecasts.append(_forecast(predictor, gpu, job, measured))
+    return result
+
+
+def _forecast(predictor: Predictor, gpu: GpuSpec, job: ReplayJob, measured: Measured) -> Forecast:
+    if lack := gpu.lacks(predictor.workload.dtype):
+        return Forecast(gpu=gpu, status="skipped", reason=lack)
+    at, longest = predictor.recordings(gpu).at, max(measured.lengths)
+    if not (sizes := [size for size in job.batch_sizes if fits(at(size, longest), gpu)]):
+        reason = f"a batch of {job.batch_sizes[0]} is predicted not to fit"
+        return Forecast(gpu=gpu, status="out_of_memory", reason=reason)
+    lengths = curve_lengths(predictor, [gpu])
+    traced = sorted({sizes[-1], *(2**power for power in range(sizes[-1].bit_length()))})
+    curves = [curve_of(predictor, gpu, rows, lengths) for rows in traced]
+    flops, by_traced = np.array(curves[0].flops), np.array([curve.seconds for curve in curves])
+    every = np.arange(1, sizes[-1] + 1)
+    seconds = np.apply_along_axis(lambda column: np.interp(every, traced, column), 0, by_traced)
+    likely, quickest, slowest = (
+        BatchTimes(flops, seconds[..., end], host * measured.host_seconds, predictor.packs)
+        for end, host in enumerate((1, 1 / HOST_SPREAD, HOST_SPREAD))
+    )
+    rows = np.interp(measured.lengths, lengths, flops)
+    forecast = capacity(gpu, job, rows, sizes, likely)
+    forecast.basis = predictor.efficiency(gpu).basis
+    ends = (_best(job, rows, sizes, times) for times in (slowest, quickest))
+    low, high = (trial.rate if trial else 0 for trial in ends)
+    rate = forecast.highest.rate if forecast.highest else 0
+    forecast.rate_low, forecast.rate_high = min(low, rate), max(high, rate)
+    return forecast
+
+
+def capacity(
+    gpu: GpuSpec, job: ReplayJob, rows: Floats, sizes: list[int], times: Times
+) -> Forecast:
+    """`rows` has the size of each text, in the terms that `times` takes."""
+    unloaded = times([float(np.quantile(rows, 1 - LATE_SHARE, method="lower"))])
+    forecast = Forecast(gpu=gpu, unloaded_p99_ms=1e3 * unloaded)
+    if best := _best(job, rows, sizes, times):
+        attempt = partial(_trial, job, rows, times, best.setting)
+        forecast.highest, forecast.curve = best, [attempt(s * best.rate) for s in CURVE_SHARES]
+    return forecast
+
+
+def _best(job: ReplayJob, rows: Floats, sizes: list[int], times: Times) -> Trial | None:
+    best = None
+    for size in sizes:
+        batches = np.resize(rows, (-(-len(rows) // size), size))
+        throughput = batches.size / sum(map(times, batches.tolist()))
+        attempt = partial(_trial, job, rows, times, Setting(batch_size=size))
+        best = highest_rate(attempt, throughput, best.rate if best else 0, RESOLUTION) or best
+    return best
+
+
+def _trial(
+    job: ReplayJob,
+    rows: Floats,
+    times: Times,
+    setting: Setting,
+    rate: float,
+) -> Trial:
+    requests = int(np.clip(rate * job.seconds, FEWEST_REQUESTS, MOST_REQUESTS))
+    due, texts = poisson_arrivals(rate, requests, len(rows), [job.seed])
+    sent = rows[texts].tolist()
+    latencies = replay(due, setting.batch_size, lambda start, end: times(sent[start:end]))
+    return judged(setting, rate, latencies, job.p99_ms)

@@ -1,0 +1,144 @@
+"""Serving: find the setting that holds the limit at the highest rate, and confirm that rate."""
+
+from itertools import count
+
+import numpy as np
+import psutil
+
+from transformerbench.data.examples import Text, stored_labels, texts_at
+from transformerbench.data.tokens import sampled
+from transformerbench.experiments.serving.config import FEWEST_REQUESTS, MeasureJob
+from transformerbench.experiments.serving.processes import Server, serving
+from transformerbench.experiments.serving.records import Measured, Setting, Trial
+from transformerbench.experiments.serving.search import CURVE_SHARES, highest_rate
+from transformerbench.experiments.serving.served import Served, served_model
+from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.exclusive import claim
+from transformerbench.measure.gpu import MIB
+from transformerbench.measure.host import OtherLoad
+from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.spec import Spec, Target
+
+MOST_TEXTS = 5000
+THROUGHPUT_SHARE = 0.15  # of a trial's time, in which the full throughput is estimated
+# The best of many trials was also lucky. So a longer one must confirm it, or a lower rate.
+CONFIRMING_TIMES, CONFIRMING_STEP, CONFIRMING_TRIES = 3, 0.88, 8
+LONGEST_CURVE_TRIAL = 8  # times the usual, for the points under half the highest rate
+USABLE_MEMORY = 0.8  # of what the host has free
+SEARCH_SHARE = 0.6  # of the job's time
+
+
+def measure_serving(spec: Spec, progress: Progress) -> Measured:
+    assert spec.target
+    job, result, target = MeasureJob.model_validate(spec.settings), Measured(), spec.target
+    with recording_status(result):
+        served = served_model(spec)
+        result.saved, result.options = served.saved, served.options
+        texts = _sample(spec)
+        with claim(target.device, target.threads, progress) as result.other_gpu_processes:
+            LoadTest(job, served, texts, target, progress).fill(result)
+    return result
+
+
+def _sample(spec: Spec) -> list[Text]:
+    """In a random order, since a file may be sorted."""
+    assert spec.target
+    path, seed = spec.inputs["examples"], spec.target.seed
+    texts = texts_at(path, sampled(len(stored_labels(path)), MOST_TEXTS, seed))
+    return [texts[i] for i in np.random.default_rng(seed).permutation(len(texts))]
+
+
+def splits(threads: int, device: str) -> list[int]:
+    """The numbers of processes to try. A GPU gets one, and a CPU up to one for each thread."""
+    if device != "cpu":
+        return [1]
+    return sorted({threads, *(2**power for power in range(threads.bit_length()))})
+
+
+class LoadTest:
+    def __init__(
+        self, job: MeasureJob, served: Served, texts: list[Text], target: Target, progress: Progress
+    ) -> None:
+        self.job, self.served, self.texts = job, served, texts
+        self.target, self.progress = target, progress
+        self._numbers, self._done = count(), 0.01
+
+    def fill(self, result: Measured) -> None:
+        job, threads = self.job, self.target.threads
+        counts = job.processes or splits(threads, self.served.options["device"])
+        best: Trial | None = None
+        for place, processes in enumerate(counts):
+            self._done = max(self._done, SEARCH_SHARE * place / len(counts))
+            room_mib = USABLE_MEMORY * psutil.virtual_memory().available / MIB
+            if processes * (result.peak_mib or 0) > room_mib:
+                result.skipped_processes.append(processes)
+                continue
+            with serving(job, self.served, self.texts, processes, threads) as server:
+                best = self._search(server, result, best)
+                result.options = result.options | {"engine": server.engine}
+                result.peak_mib = max(server.on_each("peak_mib"))
+                if not (place or server.engine == "tfidf"):
+                    cost = server.workers[0].submit("host_cost", self.served)
+                    result.lengths, result.host_seconds = cost.result()
+        if best:
+            self._done = SEARCH_SHARE
+            with serving(job, self.served, self.texts, best.setting.processes, threads) as server:
+                self._confirm(server, best, result)
+
+    def _trial(
+        self, server: Server, setting: Setting, rate: float, times: int = 1, gives_up: bool = True
+    ) -> Trial:
+        self.progress.report(self._done, f"sending {rate:,.1f} requests a second")
+        seed = [self.target.seed, next(self._numbers)]
+        return server.trial(setting, rate, seed, times, gives_up)
+
+    def _search(self, server: Server, result: Measured, best: Trial | None) -> Trial | None:
+        """Each setting is tried just above the best rate so far, and further only if that holds."""
+        unloaded = server.workers[0].submit("unloaded_p99_ms").result()
+        result.unloaded_p99_ms = min(unloaded, result.unloaded_p99_ms or unloaded)
+        if unloaded > self.job.p99_ms:
+            return best
+
+        def challenge(setting: Setting, throughput: float) -> Trial | None:
+            def attempt(rate: float) -> Trial:
+                result.search.append(self._trial(server, setting, rate))
+                return result.search[-1]
+
+            return highest_rate(attempt, throughput, best.rate if best else 0) or best
+
+        throughputs, (no_wait, *waits) = self._throughputs(server), self.job.waits_ms
+        sizes = sorted(throughputs, key=throughputs.__getitem__, reverse=True)
+        for size in sizes:
+            if not (best := challenge(server.setting(size, no_wait), throughputs[size])):
+                return None  # at the lowest rates, all batch sizes do the same
+        for wait in waits if (size := max(sizes)) > 1 else []:
+            best = challenge(server.setting(size, wait), throughputs[size])
+        return best
+
+    def _throughputs(self, server: Server) -> dict[int, float]:
+        """By batch size. A batch that takes longer than the limit makes larger ones pointless."""
+        found = {}
+        for size in self.job.batch_sizes:
+            each = server.on_each("full_throughput", size, THROUGHPUT_SHARE * self.job.seconds)
+            found[size] = sum(each)
+            if size / max(each) > self.job.p99_ms / 1e3:
+                break
+        return found
+
+    def _confirm(self, server: Server, best: Trial, result: Measured) -> None:
+        """In fresh processes, and on new arrivals."""
+        setting, rate = best.setting, best.rate
+        server.on_each("full_throughput", setting.batch_size, 0)
+        load = OtherLoad([worker.process.pid for worker in server.workers])
+        for _ in range(CONFIRMING_TRIES):
+            if (trial := self._trial(server, setting, rate, CONFIRMING_TIMES)).holds:
+                result.highest = trial
+                break
+            result.search.append(trial)
+            rate *= CONFIRMING_STEP
+        result.other_cores = load.cores()
+        for place, share in enumerate(CURVE_SHARES if result.highest else ()):
+            self._done = 0.75 + 0.25 * place / len(CURVE_SHARES)
+            slow = FEWEST_REQUESTS / (share * rate) > LONGEST_CURVE_TRIAL * self.job.seconds
+            if share >= 0.5 or not slow:
+                result.curve.append(self._trial(server, setting, share * rate, gives_up=False))

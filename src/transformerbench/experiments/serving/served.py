@@ -1,0 +1,44 @@
+"""Which model a serving job is about, and with which options `Runner` opens it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformerbench.errors import UnsupportedModelError, UserError
+from transformerbench.models.classifiers.records import Decision, Exported
+from transformerbench.pipeline.records import read_record
+from transformerbench.pipeline.spec import Spec
+
+
+class Served(NamedTuple):
+    folder: Path
+    options: dict[str, Any]  # of `Runner`
+    saved: str | None = None  # the winner's name, if this is a saved classifier
+
+
+def served_model(spec: Spec, weights: bool = True) -> Served:
+    if spec.model:
+        pin = spec.model
+        options: dict[str, Any] = {
+            "task": spec.settings["task"],
+            "trust_remote_code": pin.remote_code,
+        }
+        options["weights"] = "random" if pin.random_weights else "pretrained"
+        return Served(pin.fetch(weights), options | _recommended(spec))
+    exported = read_record(spec.inputs["export"], Exported).result
+    if not (exported.folder and exported.winner):
+        raise UnsupportedModelError(f"no classifier was saved, since {exported.reason}")
+    if not exported.folder.exists():
+        raise UserError(f"{exported.folder} has been moved. Run with --forcerun export.")
+    options = {"trust_remote_code": spec.settings["remote_code"]} | _recommended(spec)
+    if exported.winner.method == "tfidf":
+        options = {"device": "cpu"}
+    return Served(exported.folder, options, exported.winner.model)
+
+
+def _recommended(spec: Spec) -> dict[str, Any]:
+    """The inference setting that the answer gives for this device, if the study timed any."""
+    if not spec.target:
+        return {}
+    device, decided = spec.target.device, spec.inputs.get("decision")
+    settings = Decision.model_validate_json(decided.read_bytes()).to_serve if decided else {}
+    return {"device": device} | settings.get(spec.target.machine, {}).get(device, {})

@@ -1,0 +1,78 @@
+"""The rows of capacity.csv: how much traffic one machine takes, and how many are needed."""
+
+import math
+from dataclasses import dataclass
+
+from transformerbench.reporting.tables import JobRow
+from transformerbench.reporting.wording import counted
+
+
+@dataclass(kw_only=True)
+class CapacityRow(JobRow):
+    """One model on one kind of hardware. A replica is one such machine, or one such GPU."""
+
+    source: str = ""  # measured or predicted
+    target: str = ""  # the GPU's name, or the device
+    requests_per_second: float | None = None  # one replica's highest; 0 if none holds the limit
+    requests_per_second_low: float | None = None
+    requests_per_second_high: float | None = None
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    unloaded_p99_ms: float | None = None
+    replicas: int | None = None
+    replicas_low: int | None = None
+    replicas_high: int | None = None
+    cost_per_million: float | None = None
+    price_per_hour: float | None = None
+    asked_requests_per_second: float = math.nan
+    asked_p99_ms: float = math.nan
+    headroom: float = math.nan
+    engine: str | None = None
+    dtype: str | None = None
+    processes: int | None = None
+    threads: int | None = None
+    batch_size: int | None = None
+    wait_ms: float | None = None
+    requests: int | None = None  # in the trial at the highest rate
+    memory_gb: float | None = None  # of a predicted GPU
+    basis: str | None = None  # of its efficiency
+    code: str | None = None
+
+    def replicas_for(self, rate: float | None) -> int | None:
+        """If one takes at most `rate`, of which the headroom is kept free."""
+        if not rate:
+            return None
+        return math.ceil(round(self.asked_requests_per_second / rate / (1 - self.headroom), 9))
+
+    @property
+    def hours_per_million(self) -> float | None:
+        """That the replicas are paid for, idle time included, at the asked traffic."""
+        return self.replicas and self.replicas * 1e6 / self.asked_requests_per_second / 3600
+
+    @property
+    def place(self) -> str:
+        if self.source == "predicted":
+            return f"the {self.target}"
+        return "this CPU" if self.target == "cpu" else f"this {self.target}"
+
+    def hardware(self, named: bool) -> str:
+        """All of its replicas. `named` says that the study names its machines."""
+        assert self.replicas
+        if self.source == "predicted" or self.device == "cuda":
+            return f"{self.replicas:,} {self.target}" + (" GPUs" if self.replicas > 1 else "")
+        return f"{counted(self.replicas, 'machine')} like {self.machine if named else 'this one'}"
+
+    def setting(self) -> str:
+        words = [self.engine or "", self.dtype or ""]
+        if self.processes and self.threads and self.target == "cpu":
+            split = counted(self.processes, "process", "processes")
+            words.append(f"{split} of {counted(self.threads, 'thread')}")
+        elif (self.processes or 1) > 1:
+            words.append(f"{self.processes} processes")
+        if self.batch_size:
+            words.append(
+                "no batching" if self.batch_size == 1 else f"batches up to {self.batch_size}"
+            )
+        if self.wait_ms:
+            words.append(f"waiting {self.wait_ms:g} ms")
+        return ", ".join(filter(None, words))

@@ -1,0 +1,142 @@
+"""The least hardware that serves the study's traffic within its limit on latency."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from transformerbench.pipeline.summary import Answer, Claim
+from transformerbench.recommend.capacity import CapacityRow
+from transformerbench.recommend.claims import BUSY_WARNING
+from transformerbench.reporting.tables import busy, grouped
+from transformerbench.reporting.wording import duration, figure
+
+TOPIC, SECTION = "Traffic", "serving"
+FEW_REQUESTS = 1000  # with fewer, under ten decide the 99th percentile
+
+
+def least_hardware(rows: Sequence[CapacityRow]) -> CapacityRow | None:
+    """A measured machine if one is enough. Else the cheapest, or the fewest and smallest GPUs."""
+
+    def expense(row: CapacityRow) -> tuple[float, ...]:
+        cost = math.inf if row.cost_per_million is None else row.cost_per_million
+        on_gpu = row.source == "predicted" or row.device == "cuda"
+        rate = row.requests_per_second or 0
+        return cost, row.replicas or 0, row.memory_gb or 0, on_gpu, rate if on_gpu else -rate
+
+    holding = [row for row in rows if row.replicas]
+    enough = [row for row in holding if row.source == "measured" and row.replicas == 1]
+    return min(enough or holding, key=expense, default=None)
+
+
+def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> None:
+    """For the answer's model or, if that was not served, for the one that needs least."""
+    machines = {row.machine for row in rows if row.source == "measured"}
+    own = [row for row in rows if row.model == answer.model]
+    lead = ""
+    if not own:
+        best = least_hardware([row for row in rows if row.source == "measured"])
+        model = (best or least_hardware(rows) or rows[0]).model
+        own, lead = [row for row in rows if row.model == model], f"For {model}: " if model else ""
+    claim = _claim(own, named=len(machines) > 1)
+    claim.text = lead + claim.text
+    if not any(row.replicas for row in own if row.source == "measured"):
+        others = [row for row in rows if row.source == "measured" and row not in own]
+        if other := least_hardware(others):
+            claim.text += f" {other.model} holds it on {other.hardware(len(machines) > 1)}."
+    answer.claims.append(claim)
+    if not answer.model and (chosen := least_hardware(own)):
+        answer.model, answer.code = chosen.model, chosen.code
+        answer.machine, answer.device = chosen.machine, chosen.device
+        predicted = " is predicted to serve" if chosen.source == "predicted" else " serves"
+        answer.verdict = (
+            f"Use {chosen.model} on {chosen.hardware(len(machines) > 1)}, where it{predicted} "
+            f"{_traffic(chosen)}."
+        )
+        if len(grouped(rows, lambda row: row.model)) > 1:
+            claim.warnings.append("chosen by speed alone")
+
+
+def _traffic(row: CapacityRow) -> str:
+    rate = f"{row.asked_requests_per_second:,.10g}"
+    requests = "request" if rate == "1" else "requests"
+    return f"{rate} {requests} a second with p99 under {row.asked_p99_ms:,.10g} ms"
+
+
+def _claim(rows: list[CapacityRow], named: bool) -> Claim:
+    measured = [row for row in rows if row.source == "measured"]
+    here = least_hardware(measured) or (measured or rows)[0]
+    if not (best := least_hardware(rows)):
+        text = f"Nothing that was tried serves {_traffic(here)}. {_why_not(here)}"
+        source: Literal["measured"] | None = "measured" if here.status == "ok" else None
+        return Claim(topic=TOPIC, text=text, evidence=SECTION, machine=here.machine, source=source)
+    text = f"{_traffic(best)} take {best.hardware(named)}{_range(best)}"
+    holds = "holds" if best in measured else "would hold"
+    if best.source == "measured" and best.replicas == 1 and not named:
+        text = f"This machine is enough for {_traffic(best)}"
+    text += (
+        f", with {100 * best.headroom:g}% headroom. One {holds} "
+        f"up to {figure(best.requests_per_second)} a second ({best.setting()}). {_cost(best)}"
+    )
+    if here is not best:
+        text += f" {_measured_here(here, named)}"
+    return Claim(
+        topic=TOPIC,
+        text=f"{text} Network time is not included.",
+        evidence=SECTION,
+        source="measured" if best in measured else "predicted",
+        machine=best.machine,
+        warnings=list(_warnings(best)),
+    )
+
+
+def _range(row: CapacityRow) -> str:
+    if row.source == "measured" or row.replicas_low == row.replicas_high:
+        return ""
+    if not row.replicas_high:
+        return f" (at least {row.replicas_low:,})"
+    return f" ({row.replicas_low:,} to {row.replicas_high:,})"
+
+
+def _cost(row: CapacityRow) -> str:
+    if row.cost_per_million is not None:
+        return f"A million requests cost {figure(row.cost_per_million)}."
+    unit = "machine" if row.source == "measured" and row.device != "cuda" else "GPU"
+    return (
+        f"A million requests take {figure(row.hours_per_million)} {unit}-hours; a "
+        "price_per_hour gives their cost."
+    )
+
+
+def _measured_here(row: CapacityRow, named: bool) -> str:
+    if not row.replicas:
+        return _why_not(row)
+    cost = "" if row.cost_per_million is None else f", at {figure(row.cost_per_million)} a million"
+    return f"As measured, {row.hardware(named)} would also do{cost}."
+
+
+def _why_not(row: CapacityRow) -> str:
+    if row.status != "ok":
+        return f"It was not measured: {(row.reason or '').rstrip('.')}."
+    alone = duration((row.unloaded_p99_ms or 0) / 1e3)
+    if (row.unloaded_p99_ms or 0) > row.asked_p99_ms:
+        return (
+            f"On {row.place}, a long text alone takes {alone}. Raise p99_ms, truncate the texts or "
+            "take a smaller model."
+        )
+    return (
+        f"On {row.place}, even light traffic passed the limit, though a long text alone takes "
+        f"{alone}. Raise p99_ms, or take a smaller model."
+    )
+
+
+def _warnings(row: CapacityRow) -> Iterator[str]:
+    if row.source == "predicted":
+        if not row.replicas_high:
+            yield "at the slow end of its range, no rate holds the limit"
+        if row.dtype != "fp32":
+            yield f"the accuracy in {row.dtype} was not checked on this GPU"
+        yield "run the study on that GPU before you commit to it"
+    elif (row.requests or 0) < FEW_REQUESTS:
+        yield f"p99 rests on {row.requests:,} requests; raise serving.seconds"
+    if busy(row):
+        yield BUSY_WARNING

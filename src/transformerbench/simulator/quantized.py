@@ -1,0 +1,51 @@
+"""A stand-in for bitsandbytes' 4-bit layers, with their tensors and operators but no values."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+# Two weights share a byte. With double quantization, 64 share a scale of one byte, and 256 of
+# those scales share one of four bytes.
+BYTES_PER_WEIGHT = 1 / 2 + 1 / 64 + 4 / (64 * 256)
+
+
+def hold_in_nf4(layers: Iterable[Any], dtype: torch.dtype) -> None:
+    """In place. The layers multiply in `dtype`."""
+    for layer in layers:
+        shape = layer.weight.shape[::-1] if isinstance(layer, Conv1D) else layer.weight.shape
+        packed = layer.weight.new_empty(round(shape.numel() * BYTES_PER_WEIGHT), dtype=torch.uint8)
+        layer.weight = torch.nn.Parameter(packed, requires_grad=False)
+        layer.forward = partial(_forward, layer, shape, dtype)
+
+
+def _forward(layer: Any, shape: torch.Size, dtype: torch.dtype, inputs: torch.Tensor) -> Any:
+    outputs = _Matmul.apply(inputs.to(dtype), layer.weight, shape, layer.bias)  # type: ignore[no-untyped-call]
+    return outputs.to(inputs.dtype)
+
+
+def _dequantized(packed: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+    return packed.new_zeros(shape, dtype=dtype)
+
+
+class _Matmul(torch.autograd.Function):
+    """Each pass dequantizes the weight, and keeps neither it nor the input."""
+
+    @staticmethod
+    def forward(
+        context: Any,
+        inputs: torch.Tensor,
+        packed: torch.Tensor,
+        shape: torch.Size,
+        bias: torch.Tensor | None,
+    ) -> torch.Tensor:
+        context.packed, context.shape = packed, shape
+        bias = None if bias is None else bias.to(inputs.dtype)
+        return torch.nn.functional.linear(inputs, _dequantized(packed, shape, inputs.dtype), bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        weight = _dequantized(context.packed, context.shape, gradient.dtype)
+        return gradient @ weight, None, None, None

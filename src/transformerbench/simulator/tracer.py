@@ -1,0 +1,107 @@
+"""Recording a model's step. A deep model whose layers are alike is traced with only a few."""
+
+import copy
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.loading import layer_stack
+from transformerbench.simulator.fakes import Kernels
+from transformerbench.simulator.recording import Recording
+from transformerbench.simulator.records import Workload
+from transformerbench.simulator.segments import MIDDLE, SHALLOW, deepened
+from transformerbench.simulator.steps import stock_model
+from transformerbench.simulator.tracing import FakeModel, as_unsupported
+
+LEAST_DEEP = 13  # layers; with fewer, a shallow model and its check save nothing
+TOLERANCE = 0.005  # by which a deepened trace may differ from the real one
+
+
+class Tracer:
+    def __init__(self, config: Any, workload: Workload, remote_code: bool = False) -> None:
+        self.config, self.workload, self.remote_code = config, workload, remote_code
+        self._period = self._layer_period()
+        self._shallow: FakeModel | None = None
+        if self._period:
+            with suppress(UnsupportedModelError):  # if so, the whole model will say why
+                self._shallow = self._with_layers(SHALLOW)
+        # For what does not depend on its depth.
+        self.model = (self._shallow or self._whole).model
+        self.lora_modules = (self._shallow or self._whole).lora_modules
+        self.checked = False  # against a real trace of one more layer
+
+    def trace(self, kernels: Kernels, rows: int, length: int) -> Recording:
+        if self._shallow:
+            with suppress(KeyError, UnsupportedModelError):
+                step = self._shallow.trace(kernels, rows, length)
+                if not self.checked:
+                    real = self._with_layers(SHALLOW + 1).trace(kernels, rows, length)
+                    guessed = deepened(step, SHALLOW + 1, self._trained_ratio(SHALLOW + 1))
+                    self.checked = _agree(guessed.recording(), real.recording())
+                if self.checked:
+                    return deepened(step, self._depth, self._trained_ratio(self._depth)).recording()
+            self._shallow = None
+        return self._whole.trace(kernels, rows, length).recording()
+
+    def weight_bytes(self) -> tuple[float, float]:
+        """Of all weights, and of those that training updates. It needs no trace."""
+        return self._bytes(self._depth, trained=False), self._bytes(self._depth, trained=True)
+
+    @cached_property
+    def _whole(self) -> FakeModel:
+        return FakeModel(self.config, self.workload, self.remote_code)
+
+    @property
+    def _depth(self) -> int:
+        return int(self.config.num_hidden_layers // self._period) if self._period else 0
+
+    def _bytes(self, layers: int, trained: bool) -> float:
+        middles = layers - SHALLOW + 1 if self._shallow else 1
+        return sum(
+            weight.numel() * weight.element_size() * (middles if layer == MIDDLE else 1)
+            for weight, layer in (self._shallow or self._whole).weights
+            if weight.requires_grad or not trained
+        )
+
+    def _trained_ratio(self, layers: int) -> float:
+        return self._bytes(layers, trained=True) / (self._bytes(SHALLOW, trained=True) or 1)
+
+    def _with_layers(self, count: int) -> FakeModel:
+        config = copy.deepcopy(self.config)
+        for name, values in _by_layer(config).items():
+            setattr(config, name, values[: count * self._period])
+        config.num_hidden_layers = count * self._period
+        return FakeModel(config, self.workload, self.remote_code, self._period)
+
+    def _layer_period(self) -> int:
+        """After how many layers their settings and shapes repeat, or 0 if not often enough."""
+        count = getattr(self.config, "num_hidden_layers", None)
+        if not isinstance(count, int) or count < LEAST_DEEP or self.config.is_encoder_decoder:
+            return 0
+        with as_unsupported(self.config), torch.device("meta"):
+            layers = layer_stack(stock_model(self.config, self.workload, self.remote_code))
+        if not layers:
+            return 0
+        shapes = [[weight.shape for weight in layer.parameters()] for layer in layers]
+        lists = [shapes, *_by_layer(self.config).values()]
+        for period in range(1, count // LEAST_DEEP + 1):
+            if all(each == each[:period] * (count // period) for each in lists):
+                return period
+        return 0
+
+
+def _by_layer(config: Any) -> dict[str, Any]:
+    """The settings that have a value for each layer."""
+    lists = ((name, v) for name, v in vars(config).items() if isinstance(v, list | tuple))
+    return {name: values for name, values in lists if len(values) == config.num_hidden_layers}
+
+
+def _agree(guessed: Recording, real: Recording) -> bool:
+    def totals(each: Recording) -> list[float]:
+        return [each.peak_bytes(), each.flops.sum(), each.traffic.sum(), len(each.kinds)]
+
+    return bool(np.allclose(totals(guessed), totals(real), TOLERANCE))
