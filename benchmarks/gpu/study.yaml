@@ -40,6 +40,16 @@ finetune:
   dtypes: [fp16]  # which every GPU has, and which needs loss scaling
   epochs: [2]
   folds: 2
+  lora_ranks: [8]
+
+# It serves the saved winner, unless it names a model.
+serving:
+  models: [bert-random]
+  requests_per_second: 1000
+  p99_ms: 100
+  batch_sizes: [64]
+  waits_ms: [0]
+  seconds: 0.5
 
 frontier:
   models: [bert-random]

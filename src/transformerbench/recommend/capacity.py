@@ -59,8 +59,13 @@ class CapacityRow(JobRow):
         """All of its replicas. `named` says that the study names its machines."""
         assert self.replicas
         if self.source == "predicted" or self.device == "cuda":
-            return f"{self.replicas:,} {self.target}" + (" GPUs" if self.replicas > 1 else "")
-        return f"{counted(self.replicas, 'machine')} like {self.machine if named else 'this one'}"
+            return (
+                f"{self.replicas:,} {self.target} GPUs"
+                if self.replicas > 1
+                else f"one {self.target}"
+            )
+        machines = f"{self.replicas:,} machines" if self.replicas > 1 else "one machine"
+        return f"{machines} like {self.machine if named else 'this one'}"
 
     def setting(self) -> str:
         words = [self.engine or "", self.dtype or ""]

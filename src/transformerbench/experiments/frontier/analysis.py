@@ -47,7 +47,7 @@ def _findings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
         for own in grouped(rows, lambda row: row.model)[:MAX_FINDINGS]:
             findings.append(_fit_finding([row for row in own if row.workload == own[0].workload]))
     timed = [row for row in epochs if row.status == "ok"]
-    passes = grouped(timed, lambda row: (row.model, row.dataset, row.mode))
+    passes = grouped(timed, lambda r: (r.model, r.dataset, r.mode, r.lora_rank, r.weights))
     return findings + [_epoch_finding(same) for same in passes[:MAX_FINDINGS]]
 
 
@@ -88,8 +88,9 @@ def what_fits(rows: Sequence[FrontierRow]) -> str:
 def _epoch_finding(rows: list[EpochRow]) -> str:
     """Each GPU at its fastest setting, of which the fastest and the slowest are named."""
 
-    def seconds(row: EpochRow) -> float:
-        return row.seconds or math.inf
+    def seconds(row: EpochRow) -> tuple[float, bool]:
+        """Where the host sets the pace, the engines tie."""
+        return float(f"{row.seconds or math.inf:.3g}"), row.engine != "packed"
 
     best = [min(own, key=seconds) for own in grouped(rows, lambda row: row.gpu)]
     best.sort(key=seconds)

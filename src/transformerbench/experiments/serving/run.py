@@ -10,9 +10,14 @@ from transformerbench.data.tokens import sampled
 from transformerbench.experiments.serving.config import FEWEST_REQUESTS, MeasureJob
 from transformerbench.experiments.serving.processes import Server, serving
 from transformerbench.experiments.serving.records import Measured, Setting, Trial
-from transformerbench.experiments.serving.search import CURVE_SHARES, highest_rate
+from transformerbench.experiments.serving.search import (
+    CURVE_SHARES,
+    RESOLUTION,
+    confirmed_rate,
+    highest_rate,
+)
 from transformerbench.experiments.serving.served import Served, served_model
-from transformerbench.measure.benchmark import recording_status
+from transformerbench.measure.benchmark import highest, recording_status
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import MIB
 from transformerbench.measure.host import OtherLoad
@@ -21,8 +26,7 @@ from transformerbench.pipeline.spec import Spec, Target
 
 MOST_TEXTS = 5000
 THROUGHPUT_SHARE = 0.15  # of a trial's time, in which the full throughput is estimated
-# The best of many trials was also lucky. So a longer one must confirm it, or a lower rate.
-CONFIRMING_TIMES, CONFIRMING_STEP, CONFIRMING_TRIES = 3, 0.88, 8
+CONFIRMING_TIMES = 4  # as long as a trial of the search
 LONGEST_CURVE_TRIAL = 8  # times the usual, for the points under half the highest rate
 USABLE_MEMORY = 0.8  # of what the host has free
 SEARCH_SHARE = 0.6  # of the job's time
@@ -67,6 +71,7 @@ class LoadTest:
         job, threads = self.job, self.target.threads
         counts = job.processes or splits(threads, self.served.options["device"])
         best: Trial | None = None
+        leaders: dict[int, Trial] = {}  # by processes, where those gave the best rate so far
         for place, processes in enumerate(counts):
             self._done = max(self._done, SEARCH_SHARE * place / len(counts))
             room_mib = USABLE_MEMORY * psutil.virtual_memory().available / MIB
@@ -74,16 +79,19 @@ class LoadTest:
                 result.skipped_processes.append(processes)
                 continue
             with serving(job, self.served, self.texts, processes, threads) as server:
-                best = self._search(server, result, best)
+                if best := self._search(server, result, best):
+                    leaders[best.setting.processes] = best
                 result.options = result.options | {"engine": server.engine}
                 result.peak_mib = max(server.on_each("peak_mib"))
                 if not (place or server.engine == "tfidf"):
                     cost = server.workers[0].submit("host_cost", self.served)
                     result.lengths, result.host_seconds = cost.result()
-        if best:
-            self._done = SEARCH_SHARE
-            with serving(job, self.served, self.texts, best.setting.processes, threads) as server:
-                self._confirm(server, best, result)
+        self._done = SEARCH_SHARE
+        for processes, leader in reversed(leaders.items()):
+            to_beat = RESOLUTION * result.highest.rate if result.highest else 0
+            if leader.rate > to_beat:  # an earlier leader, if the last one's luck did not repeat
+                with serving(job, self.served, self.texts, processes, threads) as server:
+                    self._confirm(server, leader, to_beat, result)
 
     def _trial(
         self, server: Server, setting: Setting, rate: float, times: int = 1, gives_up: bool = True
@@ -125,20 +133,24 @@ class LoadTest:
                 break
         return found
 
-    def _confirm(self, server: Server, best: Trial, result: Measured) -> None:
+    def _confirm(self, server: Server, leader: Trial, to_beat: float, result: Measured) -> None:
         """In fresh processes, and on new arrivals."""
-        setting, rate = best.setting, best.rate
+        setting, trials = leader.setting, []
+
+        def attempt(rate: float) -> Trial:
+            trials.append(self._trial(server, setting, rate, CONFIRMING_TIMES))
+            return trials[-1]
+
         server.on_each("full_throughput", setting.batch_size, 0)
         load = OtherLoad([worker.process.pid for worker in server.workers])
-        for _ in range(CONFIRMING_TRIES):
-            if (trial := self._trial(server, setting, rate, CONFIRMING_TIMES)).holds:
-                result.highest = trial
-                break
-            result.search.append(trial)
-            rate *= CONFIRMING_STEP
-        result.other_cores = load.cores()
-        for place, share in enumerate(CURVE_SHARES if result.highest else ()):
-            self._done = 0.75 + 0.25 * place / len(CURVE_SHARES)
-            slow = FEWEST_REQUESTS / (share * rate) > LONGEST_CURVE_TRIAL * self.job.seconds
+        best = confirmed_rate(attempt, leader.rate, to_beat)
+        result.search += [trial for trial in trials if trial is not best]
+        result.other_cores = highest([result.other_cores, load.cores()])
+        if not best:
+            return
+        result.highest, result.curve = best, []
+        for share in CURVE_SHARES:
+            self._done = max(self._done, 0.8 + 0.15 * share)
+            slow = FEWEST_REQUESTS / (share * best.rate) > LONGEST_CURVE_TRIAL * self.job.seconds
             if share >= 0.5 or not slow:
-                result.curve.append(self._trial(server, setting, share * rate, gives_up=False))
+                result.curve.append(self._trial(server, setting, share * best.rate, gives_up=False))
