@@ -68,6 +68,9 @@ finetune:
 # State your requirements, and the report recommends the cheapest choice that meets them all:
 # requirements: {min_accuracy: 75%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 600}
 
+# To learn how many machines or GPUs your traffic needs, state it:
+# serving: {models: [distilbert], datasets: [reviews], requests_per_second: 200, p99_ms: 500}
+
 # Measure how much faster training gets on several processes. On cuda, each needs its own GPU.
 scaling:
   models: [distilbert]

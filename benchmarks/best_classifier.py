@@ -18,8 +18,8 @@ import pandas as pd
 
 from transformerbench.errors import UserError
 from transformerbench.study.encoders import curated_encoders
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 
 COMMAND = [sys.executable, "-P", "-c", "from transformerbench.cli.main import main; main()"]
 BANKING = "tables/banking77.csv", "messy/banking_multiline.csv"

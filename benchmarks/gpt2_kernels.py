@@ -32,8 +32,8 @@ from transformerbench.models.generating import prompt_of
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 from transformerbench.traces.roofline import measured_peaks
 
 LENGTHS, NEW_TOKENS = (16, 64, 128), 32

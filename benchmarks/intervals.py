@@ -29,8 +29,8 @@ from transformerbench.models.padded import Padded
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 
 RERUNS, SLOWDOWN = 20, 0.25
 FEWEST_HOLDING, MOST_FALSE, FEWEST_FOUND = 17, 3, 16

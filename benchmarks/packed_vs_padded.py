@@ -24,8 +24,8 @@ from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 
 LEAST_SPEEDUP = 2.0
 MOST_ERROR = 1e-5

@@ -42,8 +42,8 @@ from transformerbench.models.exported import int8_sums_overflow
 from transformerbench.models.matmul import FloatLinear
 from transformerbench.models.reference import Reference
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 
 # The multiple of the rows that each model gets, and the speed-up asked of a single request.
 MODELS = {

@@ -31,8 +31,8 @@ from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Target
 from transformerbench.study.lock import resolve_threads
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 from transformerbench.tasks.corpus import Corpus
 
 SHORT = {"max_rows": 640, "folds": 4, "batch_size": 16, "max_length": 512}

@@ -40,7 +40,7 @@ finetune:
   dtypes: [fp16]  # which every GPU has, and which needs loss scaling
   epochs: [2]
   folds: 2
-  lora_ranks: [8]
+  lora_ranks: [0, 8]
 
 # It serves the saved winner, unless it names a model.
 serving:

@@ -26,8 +26,8 @@ from transformerbench.models.engine import Options
 from transformerbench.models.engines import ENGINES
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 from transformerbench.tasks.kinds import TASKS
 
 __all__ = ["Batcher", "Runner", "UnsupportedModelError", "UserError"]

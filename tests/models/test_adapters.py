@@ -12,8 +12,8 @@ from recipes import edit_json, encoded, save_old_recipe
 from transformerbench.api import Runner, UnsupportedModelError, UserError
 from transformerbench.models.loading import load_classifier, load_trained
 from transformerbench.models.reference import Reference
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import config_folder, pin_model
-from transformerbench.study.schema import ModelSettings
 
 TEXTS = ROWS["mixed"]
 CLASSIFIER = "AutoModelForSequenceClassification"

@@ -33,7 +33,8 @@ class OwnModel(BertModel):
 """
 FETCH = """
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
+from transformerbench.study.models import ModelSettings
+
 
 model = ModelSettings(source="sentence-transformers/all-MiniLM-L6-v2", weights={!r})
 folder = pin_model(model, {{}}).fetch(weights=True)
@@ -138,7 +139,8 @@ FETCH_THE_REST = """
 import sys
 from huggingface_hub import hf_hub_download
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
+from transformerbench.study.models import ModelSettings
+
 for name in sys.argv[2:]:
     hf_hub_download(sys.argv[1], name)
 print(*pin_model(ModelSettings(source=sys.argv[1]), {}).fetch(weights=True).glob("*.safetensors"))

@@ -20,7 +20,7 @@ MEASURING = [*(step for step in OWNERS if step not in ("trace", "export")), "cei
 # Text that looks like a message and is data: what a library says, a prompt, or a stored value.
 NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
-    "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
+    "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry|A new text|Its partner"
     "|majority class|commonest labels|mean value|least populated"
     "|tokens for |the study$|the study, and |the budget$|spilled into"
 )
@@ -58,7 +58,8 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
                 imported.add(node.module.split(".")[0])
     imported -= {"onnx", "onnxruntime", "cuda"}  # in the settings of the jobs that use them
     imported -= {"peft"}  # in the key of a job whose model is an adapter
-    imported -= {"simplemma"} if step == "export" else set()  # in its settings, if it lemmatizes
+    if step in ("export", "serving"):
+        imported -= {"simplemma"}  # in the settings of `export`, whose record `serving` reads
     others = imported - sys.stdlib_module_names - {"transformerbench", "compression", "backports"}
     needed = {re.sub("[_.]", "-", distributions[name][0].lower()) for name in others}
     assert needed - PLUMBING <= set(KEYED[step])

@@ -146,9 +146,12 @@ def test_accuracy_counts_as_served_and_untimed_serving_is_not_free(here):
 
 def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     trained = PLAIN | {"model": "a", "device": "cpu", "epochs": 3, "labelled_rows": 50}
-    choice = Choice(ScoredConfiguration(**trained, max_length=20), None)
+    choice = Choice(
+        ScoredConfiguration(**trained, max_length=20, train_seconds=9e3, train_rows=25), None
+    )
     (claim,) = on_gpus("a", [choice], Evidence(epochs=[epoch("T4", 60)]), {}, {}, {})
     assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
+    assert claim.text.endswith("This machine takes 5.00 h.")
     assert claim.warnings == ["predicted at another length than the choice's"]
 
 
@@ -214,7 +217,8 @@ def epoch(gpu, seconds, price=None, status="ok", **fields):
 @pytest.mark.parametrize(
     ("prices", "maxima", "said"),
     [
-        ((None, None), {}, "The A100: 10.0 s"),
+        ((None, None), {}, "The T4: 60.0 s .* It is the smallest .* The A100 is quickest"),
+        ((None, None), {"max_seconds": 5}, "The A100: 10.0 s"),
         ((1, 9), {}, "The T4: 60.0 s .* cost of 60.0.* It costs least. The A100 is quickest"),
         ((1, 7), {}, "Its range overlaps that of the A100"),
         ((None, None), {"max_cost": 1, "max_seconds": 30}, "The A100: 10.0 s"),
@@ -227,6 +231,42 @@ def test_a_gpu_is_picked_by_fit_cost_and_time(prices, maxima, said):
     (claim,) = on_gpus("a", [], Evidence(epochs=rows), {}, {}, maxima)
     assert re.search(said, claim.text)
     assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
+
+
+@pytest.mark.parametrize(
+    ("maxima", "said"),
+    [
+        ({}, "None is needed: this machine takes 20.0 s .* smallest GPU that would do, the T4, "),
+        ({"max_seconds": 10}, "The T4: 3.00 s"),
+        ({"max_seconds": 2}, "The H100 SXM: 500 ms"),
+    ],
+)
+def test_a_gpu_is_recommended_only_if_this_machine_is_not_enough(maxima, said):
+    trained = PLAIN | {"model": "a", "device": "cpu", "labelled_rows": 50, "train_rows": 25}
+    choice = Choice(ScoredConfiguration(**trained, train_seconds=10), None)
+    epochs = [epoch("H100 SXM", 1), epoch("T4", 6), epoch("L4", 7)]
+    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, maxima)
+    assert re.match(said, claim.text)
+    assert ("H100" in claim.text) == bool(maxima)
+
+
+def test_a_gpu_on_which_only_lora_fits_is_not_recommended_for_full_fine_tuning():
+    trained = PLAIN | {"device": "cpu", "labelled_rows": 100, "train_rows": 1, "train_seconds": 1e3}
+    epochs = [epoch("T4", 1, lora_rank=8), epoch("T4", 1, status="out_of_memory"), epoch("L4", 2)]
+    choice = Choice(ScoredConfiguration(**trained), None)
+    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, {})
+    assert re.match("The L4: .* not to fit on the T4", claim.text)
+    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs[:1]), {}, {}, {})
+    assert "other work" in claim.warnings[0]
+
+
+def test_the_prediction_has_the_choices_lora_and_engine():
+    trained = PLAIN | {"engine": "packed", "lora_rank": 8, "labelled_rows": 100, "train_rows": 1}
+    choice = Choice(ScoredConfiguration(**trained, device="cpu", train_seconds=1e3), None)
+    epochs = [epoch("T4", 1, engine="packed"), epoch("T4", 2, lora_rank=8)]
+    epochs.append(epoch("T4", 3, engine="packed", lora_rank=8))
+    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, {})
+    assert claim.text.startswith("The T4: 3.00 s")
 
 
 @pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])

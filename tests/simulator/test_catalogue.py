@@ -3,9 +3,14 @@
 import pytest
 
 from transformerbench.errors import UserError
-from transformerbench.experiments.frontier.config import GpuSettings
 from transformerbench.simulator.catalogue import USABLE_SHARE, catalogue, find_gpu
-from transformerbench.simulator.timing import Calibration, calibrations, efficiency_of
+from transformerbench.simulator.efficiency import (
+    Calibration,
+    calibrations,
+    clock_share,
+    efficiency_of,
+)
+from transformerbench.study.gpus import GpuSettings
 
 
 @pytest.mark.parametrize(
@@ -72,7 +77,8 @@ KNOWN = [
         ("A100 SXM 80GB", "fp32", "eager", 0.8, "assumed"),  # the same chip
         ("RTX 4090", "fp32", "eager", 0.6, "assumed"),  # the median
         ("H100 SXM", "bf16", "sdpa", 0.75, "assumed"),
-        ("T4", "fp16", "sdpa", 0.75 * 0.4 / 0.6, "assumed"),
+        # Against the RTX 2080 Ti's 250 W for 13.4 TFLOPS, of which 80% would be enough.
+        ("T4", "fp16", "sdpa", 0.75 * 70 / 8.1 / (250 / 13.4) / 0.8, "assumed"),
         ("P100", "fp16", "sdpa", 0.6 * 9.3 / 18.7, "assumed"),  # no tensor cores
     ],
 )
@@ -90,7 +96,25 @@ def test_every_calibration_is_of_a_listed_gpu_and_within_its_advertised_flops():
     assert calibrations()
     for row in calibrations():
         assert find_gpu(row.gpu).name == row.gpu
-        assert 0.1 < row.share < 1
+        assert 0.1 < row.share <= 1
+
+
+def test_a_geforce_borrows_only_from_tensor_cores_that_are_slowed_like_its_own():
+    known = [*KNOWN, Calibration("RTX 2060", "fp16", "sdpa", 0.95, "a test")]
+    shares = [
+        efficiency_of(find_gpu(n), "bf16", "sdpa", known).share for n in ("4090", "A100 80GB")
+    ]
+    assert shares == [0.95, 0.75]
+
+
+def test_only_a_low_power_limit_lowers_the_clock():
+    assert clock_share(find_gpu("A100 80GB")) == clock_share(find_gpu("RTX 3060")) == 1
+    assert clock_share(find_gpu("A100 PCIe 40GB")) == pytest.approx(250 / 400 / 0.8)
+
+
+def test_the_smallest_gpu_for_55_gb_is_an_a100():
+    large = [gpu for gpu in catalogue() if gpu.capacity_mib > 55 * 1024]
+    assert min(large, key=lambda gpu: gpu.size).name == "A100 PCIe 80GB"
 
 
 def test_only_a_gpu_of_the_same_chip_is_suggested():

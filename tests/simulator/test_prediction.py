@@ -15,8 +15,9 @@ from transformerbench.measure.device import Device
 from transformerbench.measure.worker import Workers
 from transformerbench.simulator import timing
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
+from transformerbench.simulator.changes import changes
 from transformerbench.simulator.memory import MIB, memory_on, partial_sums_bytes
-from transformerbench.simulator.predictor import Predictor, changes
+from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.recording import Kind, Recording
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.steps import Step, build_model
@@ -63,6 +64,14 @@ def real_peak_bytes(config, workload, rows, length):
         (small("gpt2"), BARE.but(head="causal-lm"), 4, 100),
         (small("opt", ffn_dim=WIDE), Workload(optimizer="sgd", gradient_checkpointing=True), 6, 77),
         (small("llama", num_key_value_heads=2), INFERENCE.but(head="causal-lm"), 8, 128),
+        (small(), Workload(lora_rank=8), 8, 200),
+        (small("gpt2"), Workload(head="causal-lm", lora_rank=4, lora_modules="all-linear"), 4, 100),
+        (
+            small("llama"),
+            Workload(head="causal-lm", lora_rank=16, gradient_checkpointing=True),
+            4,
+            99,
+        ),
     ],
 )
 def test_the_cpus_predicted_peak_is_the_real_one(config, workload, rows, length):
@@ -149,7 +158,7 @@ def test_a_parameter_costs_the_bytes_that_everyone_knows(workload, weights, grad
 def test_attention_is_fused_where_the_gpu_would_fuse_it(gpu, workload, family, fused):
     config = small(family, num_key_value_heads=2)
     recording = Predictor(config, workload).recordings(find_gpu(gpu)).trace(2, 256)
-    assert (recording.kinds == Kind.ATTENTION).sum() == 2 * LAYERS * fused
+    assert np.isin(recording.kinds, [Kind.ATTENTION, Kind.FLASH]).sum() == 2 * LAYERS * fused
     assert (4 * 2 * HEADS * 256**2 in recording.sizes) != fused  # the scores, in fp32
 
 
@@ -271,7 +280,8 @@ def test_settings_change_together_only_where_no_one_is_enough():
 
 def recording_of(*operators):
     kinds, halved, flops, traffic = map(np.array, zip(*operators, strict=True))
-    return Recording([], np.array([]), np.array([]), kinds, halved, 1.0 * flops, 1.0 * traffic, [])
+    none = np.array([])
+    return Recording([], none, none, kinds, halved, 1.0 * flops, 1.0 * traffic, none, none)
 
 
 def test_a_step_takes_its_arithmetic_its_traffic_or_the_hosts_time():
@@ -288,6 +298,8 @@ def test_a_step_takes_its_arithmetic_its_traffic_or_the_hosts_time():
     assert seconds((Kind.MATMUL, False, 25e12, 0), dtype="tf32") == pytest.approx(1, rel=1e-4)
     fused = seconds((Kind.ATTENTION, True, 50e12, 0))
     assert fused == pytest.approx(1 / timing.FUSED_SHARE[True], rel=1e-4)
+    flash = seconds((Kind.FLASH, True, 50e12, 0))
+    assert flash == pytest.approx(1 / timing.FLASH_SHARE, rel=1e-4)
     assert seconds((Kind.UNALIGNED, True, 10e12, 0)) == pytest.approx(
         1 / timing.UNALIGNED_SPEEDUP, rel=1e-3
     )
@@ -339,6 +351,13 @@ def test_fit_says_what_would_fit_instead(fit):
         ("--length 8 --dtype bf16", "the T4 has no advertised bf16 FLOP/s"),
         ("--length 8 --gpu t5", "not in the GPU catalogue"),
         ("--length 8 --inference --optimizer adamw", "--inference cannot be combined"),
+        ("--length 8 --new-tokens 4 --lora 8", "--new-tokens cannot be combined"),
+        ("--length 8 --weights nf4", "only with LoRA. Add --lora"),
+        ("--length 8 --weights fp16 --dtype fp32", "fp16 weights need the dtype fp16"),
+        ("--length 8 --lora-modules query", "needs --lora"),
+        ("--length 8 --lora 8 --lora-modules qery", "no linear layer called 'qery'.*query"),
+        ("--length 250 --new-tokens 7", "at most 249 tokens beside 7 new ones"),
+        ("--length 8 --gpu {name:Mine,memory_gb:8}", "An example is --gpu"),
     ],
 )
 def test_fit_refuses_what_it_cannot_answer(fit, options, message):

@@ -134,7 +134,7 @@ class Run:
         probes += [PeakProbe(quantity=q, amount=n, seconds=[1]) for q, n in amounts.items()]
         self.add("ceilings", MeasuredPeaks(probes=probes), None, None, device)
 
-    def finish(self, whole_gpu_peaks=True):
+    def finish(self, whole_gpu_peaks=True, **fields):
         names = dict.fromkeys(entry.model for entry in self.entries if entry.model)
         notes = [
             ModelNote(name=name, source=name, revision="r", random_weights=False) for name in names
@@ -149,6 +149,7 @@ class Run:
             metrics=self.metrics,
             whole_gpu_peaks=whole_gpu_peaks,
             entries=self.entries,
+            **fields,
         )
         write_text(MANIFEST, manifest.model_dump_json())
         self.aggregated = aggregate(SECTIONS, manifest)

@@ -92,6 +92,9 @@ frontier:
 REQUIREMENTS = """\
 # The report picks the cheapest choice that meets all that you state:
 # requirements: {min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}"""
+SERVING = """\
+# To learn how many machines or GPUs your traffic needs, state it. That adds about six minutes:
+# serving: {requests_per_second: 200, p99_ms: 100}"""
 FROM_SCREEN = "  from_screen: 1  # the best encoder\n"
 ROWS_FOR_LARGER_BATCHES = 5000
 
@@ -128,6 +131,7 @@ def for_classifying(
     yield _unless_short_of_time(inference, budget.times_engines)
     yield _unless_short_of_time(PROFILE.format(**shared, engine="padded"), budget.explains)
     yield _unless_short_of_time(FRONTIER.format(**shared, measure="false"), budget.explains)
+    yield SERVING
     yield REQUIREMENTS.replace(SCORE_LIMITS["class"], SCORE_LIMITS[kind])
 
 
@@ -147,6 +151,7 @@ def for_timing(
     first = f"  models: [{next(iter(models))}]\n"
     frontier = FRONTIER.format(models=first, modes=modes, measure=as_yaml(on_gpu))
     yield _unless_short_of_time(frontier, explains)
+    yield SERVING
     yield REQUIREMENTS.replace("min_accuracy: 85%, ", "")
 
 

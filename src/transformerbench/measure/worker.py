@@ -83,13 +83,20 @@ class Workers:
         context.set_forkserver_preload([self.module])
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
         kills = kills_for_memory()
-        process = None
+        process, ended_in_order = None, False
         try:
             with ProcessPoolExecutor(1, context) as pool:
                 pid = pool.submit(set_up, self.device, dict(os.environ)).result()
                 process = next((p for p in multiprocessing.active_children() if p.pid == pid), None)
-                yield KeptWorker(self.module, pool, psutil.Process(pid))
+                try:
+                    yield KeptWorker(self.module, pool, psutil.Process(pid))
+                except BrokenProcessPool:
+                    pool.submit(int).result()  # raises again if it is this one that has died
+                    ended_in_order = True
+                    raise
         except BrokenProcessPool as error:
+            if ended_in_order:  # another worker has died, and will explain it
+                raise
             raise explain_death(kills, process.exitcode if process else None) from error
 
 

@@ -54,7 +54,8 @@ class Batcher:
             if self._closed:
                 raise RuntimeError("This Batcher has been closed.")
             if len(self._waiting) >= self._queue_size:
-                raise queue.Full(f"{self._queue_size:,} texts are waiting already.")
+                message = f"{self._queue_size:,} texts are waiting already."
+                raise queue.Full(message)
             # Not before it is needed, since a server may fork, and no thread survives that.
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._serve, name="Batcher", daemon=True)

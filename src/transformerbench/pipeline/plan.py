@@ -259,7 +259,7 @@ class Plan:
             "model": model,
             "saves_fine_tuned": saves_fine_tuned,
             "study": files.digest([*map(manifest.study.get, keys), *weighing]),
-            "prices": files.digest([manifest.study[name] for name in priced]),
+            "prices": files.digest([manifest.study[name].get("gpus") for name in priced]),
         }
         waits = [self.jobs[entry.record.stem] for entry in entries]
         job = self._winners[dataset, model] = self.add(

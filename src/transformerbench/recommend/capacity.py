@@ -1,9 +1,10 @@
 """The rows of capacity.csv: how much traffic one machine takes, and how many are needed."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from transformerbench.reporting.tables import JobRow
+from transformerbench.reporting.tables import JobRow, hidden
 from transformerbench.reporting.wording import counted
 
 
@@ -34,9 +35,26 @@ class CapacityRow(JobRow):
     batch_size: int | None = None
     wait_ms: float | None = None
     requests: int | None = None  # in the trial at the highest rate
-    memory_gb: float | None = None  # of a predicted GPU
+    memory_gb: float | None = None  # of a GPU
     basis: str | None = None  # of its efficiency
     code: str | None = None
+    cores: tuple[int, int] = hidden((0, 0))  # the study's threads, and the machine's logical cores
+    lowest_rate: float | None = hidden()  # that was tried
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.source == "predicted" or self.device == "cuda"
+
+    @property
+    def is_part_of_machine(self) -> bool:
+        """Half of the logical cores are all the real ones, where each has two threads."""
+        return not self.on_gpu and 2 * self.cores[0] < self.cores[1]
+
+    def is_replaced_by(self, measured: Iterable["CapacityRow"]) -> bool:
+        """A prediction gives way to a measurement on the same GPU."""
+        own = self.model, self.dataset, self.target
+        alike = (row for row in measured if (row.model, row.dataset, row.target) == own)
+        return self.source == "predicted" and any(row.status == "ok" for row in alike)
 
     def replicas_for(self, rate: float | None) -> int | None:
         """If one takes at most `rate`, of which the headroom is kept free."""
@@ -58,7 +76,9 @@ class CapacityRow(JobRow):
     def hardware(self, named: bool) -> str:
         """All of its replicas. `named` says that the study names its machines."""
         assert self.replicas
-        if self.source == "predicted" or self.device == "cuda":
+        if self.is_part_of_machine:
+            return f"{counted(self.replicas, 'replica')} of {counted(self.cores[0], 'CPU thread')}"
+        if self.on_gpu:
             return (
                 f"{self.replicas:,} {self.target} GPUs"
                 if self.replicas > 1

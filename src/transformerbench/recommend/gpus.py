@@ -34,6 +34,7 @@ class GpuOption:
     cost: float | None
     machine: str | None = None  # that measured it
     gpus: int = 1
+    other_kind: bool = False  # it was predicted with or without LoRA or nf4, unlike the choice
     other_length: bool = False  # it was predicted at another length limit than the choice has
     assumed_efficiency: bool = False
     memory_gb: float = math.inf
@@ -71,6 +72,7 @@ def on_gpus(
             for epoch in evidence.epochs
             if (epoch.model, epoch.mode) == (model, mode) and epoch.gpu not in measured
         ]
+        epochs = _of_same_kind(epochs, wanted) or epochs
         for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
             options.append(_predicted(_most_alike(same, wanted), wanted, length_limit))
         sizes = {gpu.name: gpu.memory_gb for gpu in catalogue()}
@@ -137,7 +139,9 @@ def _is_enough(option: GpuOption, maxima: Requirements) -> bool:
 
 
 def _too_slow(mode: str, chosen: Choice) -> bool:
-    return mode == "inference" and 0 < chosen.misses.get("max_latency_ms", 0) < math.inf
+    """The limits on time and cost are for training and serving together."""
+    limits = ["max_seconds", "max_cost", *["max_latency_ms"] * (mode == "inference")]
+    return any(0 < chosen.misses.get(key, 0) < math.inf for key in limits)
 
 
 def _no_gpu_needed(
@@ -164,6 +168,15 @@ def _least(options: list[GpuOption], maxima: Requirements) -> GpuOption:
     return min(
         meeting or options, key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds)
     )
+
+
+def _of_same_kind(
+    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+) -> list[PredictedEpoch]:
+    """With the wanted LoRA or none, and whole weights. Others fit where the wanted one does not."""
+    own = bool(getattr(wanted, "lora_rank", None)), False, False
+    kinds = ((bool(e.lora_rank), e.weights == "nf4", bool(e.new_tokens)) for e in epochs)
+    return [epoch for epoch, kind in zip(epochs, kinds, strict=True) if wanted and kind == own]
 
 
 def _too_small(epochs: list[PredictedEpoch]) -> str:
@@ -246,6 +259,7 @@ def _predicted(
         seconds_low=scale * epoch.seconds_low,
         seconds_high=scale * epoch.seconds_high,
         cost=None if epoch.cost is None else scale * epoch.cost,
+        other_kind=bool(wanted) and not _of_same_kind([epoch], wanted),
         other_length=other_length,
         assumed_efficiency=epoch.basis == "assumed",
     )
@@ -277,6 +291,8 @@ def _claim(
         warnings.append("no GPU stays within the maximum time and cost")
     if unpriced:
         warnings.append("the maximum cost is not checked, since no GPU has a price")
+    if best.other_kind:
+        warnings.append("predicted for other work than the choice's; see frontier.lora_ranks")
     if best.other_length:
         warnings.append("predicted at another length than the choice's")
     if best.assumed_efficiency:

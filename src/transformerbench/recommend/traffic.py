@@ -11,45 +11,53 @@ from transformerbench.reporting.tables import busy, grouped
 from transformerbench.reporting.wording import duration, figure
 
 TOPIC, SECTION = "Traffic", "serving"
-FEW_REQUESTS = 1000  # with fewer, under ten decide the 99th percentile
+FEW_REQUESTS = 500  # in a trial; with fewer, under five decide the 99th percentile
 
 
 def least_hardware(rows: Sequence[CapacityRow]) -> CapacityRow | None:
-    """A measured machine if one is enough. Else the cheapest, or the fewest and smallest GPUs."""
-
-    def expense(row: CapacityRow) -> tuple[float, ...]:
-        cost = math.inf if row.cost_per_million is None else row.cost_per_million
-        on_gpu = row.source == "predicted" or row.device == "cuda"
-        rate = row.requests_per_second or 0
-        return cost, row.replicas or 0, row.memory_gb or 0, on_gpu, rate if on_gpu else -rate
-
+    """A measured machine if one is enough. Else the cheapest, or without prices the smallest."""
     holding = [row for row in rows if row.replicas]
     enough = [row for row in holding if row.source == "measured" and row.replicas == 1]
-    return min(enough or holding, key=expense, default=None)
+    gpus = [row for row in holding if row.on_gpu]
+    # A CPU's price alone says nothing against GPUs that have none.
+    comparable = holding if any(row.cost_per_million is not None for row in gpus) else gpus
+    return min(enough or comparable or holding, key=_expense, default=None)
+
+
+def _expense(row: CapacityRow) -> tuple[float, ...]:
+    """Its cost, its GPU memory in all, and its replicas. Of like GPUs, the slower is smaller."""
+    assert row.replicas and row.requests_per_second
+    cost = math.inf if row.cost_per_million is None else row.cost_per_million
+    if not row.on_gpu:
+        return cost, 0, row.replicas, -row.requests_per_second
+    memory = row.replicas * (row.memory_gb or math.inf)
+    return cost, memory, row.replicas, row.requests_per_second
 
 
 def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> None:
     """For the answer's model or, if that was not served, for the one that needs least."""
-    machines = {row.machine for row in rows if row.source == "measured"}
+    measured = [row for row in rows if row.source == "measured"]
+    rows = [row for row in rows if not row.is_replaced_by(measured)]
+    named = len({row.machine for row in measured}) > 1
     own = [row for row in rows if row.model == answer.model]
     lead = ""
     if not own:
-        best = least_hardware([row for row in rows if row.source == "measured"])
+        best = least_hardware(measured)
         model = (best or least_hardware(rows) or rows[0]).model
         own, lead = [row for row in rows if row.model == model], f"For {model}: " if model else ""
-    claim = _claim(own, named=len(machines) > 1)
+    claim = _claim(own, named)
     claim.text = lead + claim.text
     if not any(row.replicas for row in own if row.source == "measured"):
-        others = [row for row in rows if row.source == "measured" and row not in own]
+        others = [row for row in measured if row not in own]
         if other := least_hardware(others):
-            claim.text += f" {other.model} holds it on {other.hardware(len(machines) > 1)}."
+            claim.text += f" {other.model} holds it on {other.hardware(named)}."
     answer.claims.append(claim)
     if not answer.model and (chosen := least_hardware(own)):
         answer.model, answer.code = chosen.model, chosen.code
         answer.machine, answer.device = chosen.machine, chosen.device
         predicted = " is predicted to serve" if chosen.source == "predicted" else " serves"
         answer.verdict = (
-            f"Use {chosen.model} on {chosen.hardware(len(machines) > 1)}, where it{predicted} "
+            f"Use {chosen.model} on {chosen.hardware(named)}, where it{predicted} "
             f"{_traffic(chosen)}."
         )
         if len(grouped(rows, lambda row: row.model)) > 1:
@@ -100,7 +108,7 @@ def _range(row: CapacityRow) -> str:
 def _cost(row: CapacityRow) -> str:
     if row.cost_per_million is not None:
         return f"A million requests cost {figure(row.cost_per_million)}."
-    unit = "machine" if row.source == "measured" and row.device != "cuda" else "GPU"
+    unit = "GPU" if row.on_gpu else "replica" if row.is_part_of_machine else "machine"
     return (
         f"A million requests take {figure(row.hours_per_million)} {unit}-hours; a "
         "price_per_hour gives their cost."
@@ -123,9 +131,10 @@ def _why_not(row: CapacityRow) -> str:
             f"On {row.place}, a long text alone takes {alone}. Raise p99_ms, truncate the texts or "
             "take a smaller model."
         )
+    lowest = f" down to {figure(row.lowest_rate)} a second" if row.lowest_rate else ""
     return (
-        f"On {row.place}, even light traffic passed the limit, though a long text alone takes "
-        f"{alone}. Raise p99_ms, or take a smaller model."
+        f"On {row.place}, p99 exceeded the limit at every rate{lowest}, though a long text alone "
+        f"takes {alone}. Raise p99_ms, or take a smaller model."
     )
 
 
@@ -137,6 +146,11 @@ def _warnings(row: CapacityRow) -> Iterator[str]:
             yield f"the accuracy in {row.dtype} was not checked on this GPU"
         yield "run the study on that GPU before you commit to it"
     elif (row.requests or 0) < FEW_REQUESTS:
-        yield f"p99 rests on {row.requests:,} requests; raise serving.seconds"
+        yield f"p99 rests on trials of only {row.requests:,} requests; raise serving.seconds"
+    if row.is_part_of_machine:
+        yield (
+            f"it used {row.cores[0]} of the machine's {row.cores[1]} logical cores, and any price "
+            "is taken to be for those; raise threads to size whole machines"
+        )
     if busy(row):
         yield BUSY_WARNING

@@ -86,13 +86,13 @@ class Workload(BaseModel):
             return f"generating {self.new_tokens:,} token" + "s" * (self.new_tokens > 1)
         if self.mode == "inference":
             return "inference"
-        task = "training without an optimizer"
         if self.optimizes:
-            task = "training with " + OPTIMIZERS[self.optimizer]
-        if not self.lora_rank:
-            return task
+            return f"training with {OPTIMIZERS[self.optimizer]}{self._lora()}"
+        return f"training without an optimizer{self._lora()}"
+
+    def _lora(self) -> Message:
         modules = f" on {', '.join(self.lora_modules)}" if self.lora_modules else ""
-        return f"{task}, LoRA of rank {self.lora_rank}{modules}"
+        return f", LoRA of rank {self.lora_rank}{modules}" if self.lora_rank else ""
 
     def _precision(self) -> Message:
         if not self.half:

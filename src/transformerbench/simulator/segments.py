@@ -10,9 +10,9 @@ import numpy as np
 from transformerbench.simulator.recording import Kind, Recording, Role, Stage
 
 STEPS = 3  # the second has the optimizer's state, and the third meets the cache that it leaves
-GENERATING = ("first token", "between tokens", "last token", "generated")
+GENERATING = ("first_token", "between_tokens", "last_token", "generated")
 PHASES = ("forward", *GENERATING, "backward", "update")
-STAGES = {"first token": Stage.FIRST_TOKEN, "last token": Stage.LAST_TOKEN}
+STAGES = {"first_token": Stage.FIRST_TOKEN, "last_token": Stage.LAST_TOKEN}
 # The layers of a shallow model. The middle one is repeated, so it needs ordinary neighbours.
 SHALLOW, MIDDLE = 5, 2
 

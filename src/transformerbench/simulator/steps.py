@@ -185,14 +185,14 @@ class Step:
                 "generation is predicted only for decoders with a key-value cache, and not for "
                 f"{self.model.config.model_type} models"
             )
-        self.entering("first token")
+        self.entering("first_token")
         if count > 1:
             self._next_token(inputs, 1, options)
-        self.entering("between tokens")
+        self.entering("between_tokens")
         for layer in cache.layers if count > 3 else []:
             if getattr(layer, "keys", None) is not None:
                 layer.update(*(_filler(each, count - 3) for each in (layer.keys, layer.values)))
-        self.entering("last token")
+        self.entering("last_token")
         if count > 2:
             self._next_token(inputs, count - 1, options)
         self.entering("generated")

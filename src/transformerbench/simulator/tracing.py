@@ -96,7 +96,7 @@ class Recorder(Faking):
             self._has_workspace.add(backward)  # the backward pass has a thread of its own
             self._allocate(Block(0, Role.WORKSPACE))
         segment.events += [~block for block in blocks]
-        if name not in operators.FREE and self.phase not in ("loading", "between tokens"):
+        if name not in operators.FREE and self.phase not in ("loading", "between_tokens"):
             kind, flops = operators.arithmetic(func, name, args, kwargs, output)
             moved = operators.traffic(name, inputs, outputs, bool(flops)) + 2 * sum(borrowed)
             halved = bool(flops) and inputs[0].dtype in HALVES
@@ -109,7 +109,7 @@ class Recorder(Faking):
 
     def _follow_layers(self, inputs: list[torch.Tensor]) -> None:
         """Between tokens no weight is read, but each layer's cache is."""
-        telling = Role.CACHE if self.phase == "between tokens" else Role.WEIGHTS
+        telling = Role.CACHE if self.phase == "between_tokens" else Role.WEIGHTS
         known = filter(None, (self._live.get(id(tensor.untyped_storage())) for tensor in inputs))
         if layers := {self._owners[b] for b, _ in known if self.blocks[b].role == telling}:
             self._reach(layers.pop() if len(layers) == 1 else None)

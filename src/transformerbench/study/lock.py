@@ -27,8 +27,9 @@ from transformerbench.pipeline.keys import READERS, code_digest, library_version
 from transformerbench.pipeline.records import FORMAT_VERSION, Machine, read_stored
 from transformerbench.study.datasets import TableSettings
 from transformerbench.study.loading import refusal
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import MachineSettings, ModelSettings, Study
+from transformerbench.study.schema import MachineSettings, Study
 from transformerbench.study.settings import ClassifierSection
 from transformerbench.tasks.kinds import TASKS, suits
 

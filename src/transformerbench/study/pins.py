@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from transformerbench.errors import UserError, nearest, suggest_path
+from transformerbench.errors import Message, UserError, nearest, suggest_path
 from transformerbench.models.recipe import MODULES_FILE, listed_modules, read_json
 from transformerbench.models.source import (
     ADAPTER_CONFIG,
@@ -14,7 +14,7 @@ from transformerbench.models.source import (
     folder_revision,
     holds,
 )
-from transformerbench.study.schema import ModelSettings
+from transformerbench.study.models import ModelSettings
 
 WELL_KNOWN = [
     "google-bert/bert-base-uncased",
@@ -163,7 +163,7 @@ def _check_folder(folder: Path, model: ModelSettings) -> None:
     if model.revision:
         raise UserError(f"`revision` is for models on the hub, but {folder} is a folder.")
     if model.weights != "random" and not holds(body, ADAPTER_WEIGHTS if adapter else WEIGHT_FILES):
-        lacked = "weights for its adapter" if adapter else "weights"
+        lacked: Message = "weights for its adapter" if adapter else "weights"
         raise UserError(f"{body} holds no {lacked}. Add them, or set `weights: random`.")
 
 

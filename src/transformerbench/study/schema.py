@@ -19,6 +19,7 @@ from pydantic import (
 
 from transformerbench.errors import suggest
 from transformerbench.study.datasets import DatasetSettings, Listed
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.settings import (
     AnyCase,
     Bare,
@@ -31,6 +32,7 @@ from transformerbench.study.settings import (
     Splitting,
     Text,
     as_list,
+    named_by,
 )
 
 Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
@@ -109,26 +111,6 @@ class Requirements(Settings):
     max_cost: NonNegativeFloat | None = None
 
 
-def _named_by(key: str, given: Any) -> Any:
-    """An entry may be just its `key`, which also names it unless it has a name."""
-    given = given if isinstance(given, dict) else {key: given}
-    value = given.get(key)
-    return {"name": value, **given} if value and isinstance(value, str) else given
-
-
-class ModelSettings(Settings):
-    source: Text
-    name: Text = ""
-    revision: Text | None = None
-    weights: Annotated[Literal["pretrained", "random"], AnyCase] = "pretrained"
-    trust_remote_code: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_by_source(cls, given: Any) -> Any:
-        return _named_by("source", given)
-
-
 class TraceSettings(Settings):
     path: Text
     name: Text = ""
@@ -137,7 +119,7 @@ class TraceSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _named_by_path(cls, given: Any) -> Any:
-        return _named_by("path", given)
+        return named_by("path", given)
 
 
 class Study(Settings):

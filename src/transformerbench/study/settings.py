@@ -21,6 +21,13 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def named_by(key: str, given: Any) -> Any:
+    """An entry may be just its `key`, which also names it unless it has a name."""
+    given = given if isinstance(given, dict) else {key: given}
+    value = given.get(key)
+    return {"name": value, **given} if value and isinstance(value, str) else given
+
+
 def _distinct(values: list[Item]) -> list[Item]:
     if twice := [value for value, count in Counter(values).items() if count > 1]:
         raise ValueError(f"{twice[0]!r} is listed twice.")
@@ -39,7 +46,7 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Processes = Annotated[int, Field(ge=1, le=64)]  # of one host
 RowLimit = Annotated[PositiveInt | None, BeforeValidator(lambda v: None if v == "all" else v)]
 LoraRank = Annotated[
-    Annotated[int, Field(gt=0, le=4096)] | None,
+    Annotated[int, Field(ge=0, le=4096)] | None,
     BeforeValidator(lambda v: None if str(v).lower() in ("0", "full", "none") else v),
 ]
 # Names in a list, or between commas.

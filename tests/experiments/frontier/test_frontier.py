@@ -17,7 +17,6 @@ from transformerbench.experiments.frontier import figures, worker
 from transformerbench.experiments.frontier.analysis import what_fits
 from transformerbench.experiments.frontier.predict import predict
 from transformerbench.experiments.frontier.records import (
-    Curve,
     Edge,
     Forecast,
     Measured,
@@ -27,15 +26,17 @@ from transformerbench.experiments.frontier.run import measure_frontier, spilled
 from transformerbench.experiments.frontier.tables import (
     EpochRow,
     FrontierRow,
-    batch_lengths,
     epoch_rows,
+    packed_lengths,
+    padded_lengths,
+    row_orders,
 )
 from transformerbench.measure.worker import OverBudgetError, Workers
 from transformerbench.models.training.engines import epoch_order
 from transformerbench.pipeline.manifest import EpochPlan
 from transformerbench.pipeline.progress import Progress
 from transformerbench.simulator.catalogue import find_gpu
-from transformerbench.simulator.records import Bracket, Efficiency
+from transformerbench.simulator.records import Bracket, Curve, Efficiency
 
 TRAIN_ALONE = """
 import sys, torch, transformers
@@ -205,10 +206,11 @@ def test_an_epochs_batches_are_padded_as_fine_tuning_pads_them(engine):
     lengths = np.random.default_rng(0).integers(1, 20, 3000) ** 2
     order = lengths[epoch_order(engine, [[0] * n for n in lengths], 16, 0, 0)]
     real = sum(order[i : i + 16].max() for i in range(0, 3000, 16))
-    assert batch_lengths(lengths, 16, engine, 0).sum(1).mean() == pytest.approx(real, rel=0.02)
+    batches = padded_lengths(row_orders(lengths, 16, engine, 0), 16)
+    assert batches.sum(1).mean() == pytest.approx(real, rel=0.02)
 
 
-def epochs(lengths, longest_fit=100, max_length=None):
+def epochs(lengths, longest_fit=100, max_length=None, engine="padded"):
     """On a GPU where a step takes a millisecond and a GFLOP for each token."""
     curves = [
         Curve(
@@ -223,7 +225,7 @@ def epochs(lengths, longest_fit=100, max_length=None):
     forecast = Forecast(card=find_gpu("T4"), efficiency=efficiency, edges=[edge], curves=curves)
     plan = EpochPlan(
         datasets=[],
-        engines=["padded"],
+        engines=[engine],
         batch_sizes=[8],
         length=max_length,
         seed=0,
@@ -231,6 +233,33 @@ def epochs(lengths, longest_fit=100, max_length=None):
     )
     tokenized = Tokenized.model_construct(lengths=lengths, length_limit=None)
     return next(epoch_rows(EpochRow(dtype="fp32"), plan, tokenized, [1, 100], [forecast]))
+
+
+def test_a_packed_epoch_pays_only_for_its_tokens():
+    lengths = {10: 21, 90: 3}
+    row = epochs(lengths, longest_fit=50, engine="packed")
+    assert (row.status, row.seconds) == ("ok", pytest.approx((210 + 270) / 1e3))
+    assert epochs(lengths, longest_fit=50).status == "out_of_memory"
+
+
+def test_a_packed_batch_keeps_the_flops_of_attention_over_its_long_rows():
+    known = list(range(1, 101))
+    found = packed_lengths(np.array([[10, 70]]), 2, known, [length**2 for length in known])
+    assert found.tolist() == [[pytest.approx(50)]]
+
+
+def test_the_frontier_takes_lora_weights_and_generation(tmp_path, models):
+    frontier = {"models": ["gpt2"], "modes": ["training", "inference"], "head": "causal-lm"}
+    frontier |= {"weights": ["nf4"], "lora_ranks": [0, 4], "new_tokens": 8, "measure": False}
+    frontier |= {"batch_sizes": [2], "gpus": ["L4"], "max_length": 16, "datasets": ["two"]}
+    others = dict.fromkeys(("inference", "profile", "finetune"))
+    project = Project.create(tmp_path, models, models=["gpt2"], frontier=frontier, **others)
+    project.execute(until="render")
+    training, generating = project.table("frontier")
+    assert (training["lora_rank"], training["lora_modules"]) == ("4", "c_attn")
+    assert (generating["new_tokens"], generating["dtype"]) == ("8", "bf16")
+    assert float(generating["cache_mib"]) > float(training["cache_mib"]) == 0
+    assert "Key-value cache" in (project.results / "report.html").read_text()
 
 
 def test_an_epoch_sums_its_steps_with_a_short_last_one():

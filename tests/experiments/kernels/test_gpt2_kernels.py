@@ -32,8 +32,8 @@ from transformerbench.models.generating import prompt_of
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_failure
+from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import ModelSettings
 
 pytestmark = pytest.mark.skipif(not building.compiler(), reason="needs a C compiler")
 

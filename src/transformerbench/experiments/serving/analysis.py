@@ -24,6 +24,7 @@ from transformerbench.reporting.tables import (
     unfinished,
 )
 from transformerbench.reporting.wording import duration, figure, listing
+from transformerbench.simulator.catalogue import reported_gpu
 
 # Of `Runner`'s options, the code leaves these out.
 UNSAID = {
@@ -59,7 +60,11 @@ def analyse(manifest: Manifest) -> SectionResult:
     rows: list[CapacityRow] = []
     trials: list[TrialRow] = []
     result = SectionResult()
-    for row, capacity in (*_measured(manifest), *_predicted(manifest)):
+    own = list(_measured(manifest))
+    timed = [row for row, _ in own if row.status == "ok"]
+    for row, capacity in (*own, *_predicted(manifest)):
+        if row.is_replaced_by(timed):
+            continue
         rows.append(row)
         if capacity and capacity.status == "ok":
             _add_capacity(row, capacity)
@@ -101,13 +106,15 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
             row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
             row.code = _code(manifest, entry, job)
         row.target = gpu_name(manifest) if row.device == "cuda" else str(row.device)
+        row.cores = manifest.threads, manifest.machine.logical_cores
+        row.lowest_rate = min((trial.rate for trial in job.search), default=None) if job else None
+        if row.device == "cuda" and (gpu := reported_gpu(manifest.machine.gpu)):
+            row.memory_gb = gpu.memory_gb
         row.price_per_hour = price_of(manifest, str(row.device))
         yield row, job
 
 
 def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None]]:
-    """A measurement on a GPU replaces the prediction for it."""
-    on_gpu = any((e.step, e.device) == ("serving", "cuda") for e in manifest.entries)
     for entry, shared, job in job_results(manifest, "replay", Replayed):
         row = replace(_asked(manifest, shared, "predicted"), machine=None)
         served = next(path for path in reversed(entry.needs) if path.parent.name == "serving")
@@ -120,13 +127,12 @@ def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | Non
             yield from ((replace(row, target=gpu["name"]), None) for gpu in entry.settings["gpus"])
             continue
         for forecast in job.forecasts:
-            if not (on_gpu and forecast.gpu.name == gpu_name(manifest)):
-                own = CapacityRow.of(row, job, forecast, memory_gb=forecast.gpu.memory_gb)
-                own.target = forecast.gpu.name
-                own.price_per_hour = manifest.serving_prices.get(own.target)
-                own.requests_per_second_low = forecast.rate_low
-                own.requests_per_second_high = forecast.rate_high
-                yield own, forecast
+            own = CapacityRow.of(row, job, forecast, memory_gb=forecast.gpu.memory_gb)
+            own.target = forecast.gpu.name
+            own.price_per_hour = manifest.serving_prices.get(own.target)
+            own.requests_per_second_low = forecast.rate_low
+            own.requests_per_second_high = forecast.rate_high
+            yield own, forecast
 
 
 def _add_capacity(row: CapacityRow, capacity: Capacity) -> None:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat
 
 from transformerbench.models.batcher import QUEUE_SIZE
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.study.gpus import GpuList
+from transformerbench.study.gpus import GpuList, prices_of
 from transformerbench.study.settings import Axis, FinalistSection, Processes, Share
 
 FEWEST_REQUESTS = 100  # in a trial, so that it has a 99th percentile
@@ -44,6 +44,9 @@ class ServingSection(FinalistSection):
     def needs_models(self) -> bool:
         """It can serve a saved classifier instead, which the plan knows of."""
         return False
+
+    def has_prices(self) -> bool:
+        return bool(prices_of(self.gpus or []))
 
     def load(self) -> dict[str, Any]:
         sizes = sorted(self.batch_sizes)

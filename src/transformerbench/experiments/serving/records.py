@@ -41,6 +41,7 @@ class Measured(Capacity):
     peak_mib: float | None = None  # of one process in the host's memory
     skipped_processes: list[int] = []  # for lack of memory
     lengths: list[int] = []  # of the texts in tokens, unless the model is TF-IDF
+    rows_per_request: int = 1  # each of that length
     host_seconds: float = 0  # for one text's tokenizing and its way through `Batcher`
     other_cores: float | None = None
     other_gpu_processes: int | None = None

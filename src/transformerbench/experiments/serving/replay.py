@@ -84,14 +84,16 @@ def _forecast(predictor: Predictor, gpu: GpuSpec, job: ReplayJob, measured: Meas
     if lack := gpu.lacks(predictor.workload.dtype):
         return Forecast(gpu=gpu, status="skipped", reason=lack)
     at, longest = predictor.recordings(gpu).at, max(measured.lengths)
-    if not (sizes := [size for size in job.batch_sizes if fits(at(size, longest), gpu)]):
+    each = measured.rows_per_request
+    if not (sizes := [size for size in job.batch_sizes if fits(at(each * size, longest), gpu)]):
         reason = f"a batch of {job.batch_sizes[0]} is predicted not to fit"
         return Forecast(gpu=gpu, status="out_of_memory", reason=reason)
     lengths = curve_lengths(predictor, [gpu])
-    traced = sorted({sizes[-1], *(2**power for power in range(sizes[-1].bit_length()))})
+    most_rows = each * sizes[-1]
+    traced = sorted({most_rows, *(2**power for power in range(most_rows.bit_length()))})
     curves = [curve_of(predictor, gpu, rows, lengths) for rows in traced]
     flops, by_traced = np.array(curves[0].flops), np.array([curve.seconds for curve in curves])
-    every = np.arange(1, sizes[-1] + 1)
+    every = each * np.arange(1, sizes[-1] + 1)
     seconds = np.apply_along_axis(lambda column: np.interp(every, traced, column), 0, by_traced)
     likely, quickest, slowest = (
         BatchTimes(flops, seconds[..., end], host * measured.host_seconds, predictor.packs)

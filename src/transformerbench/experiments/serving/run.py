@@ -17,11 +17,13 @@ from transformerbench.experiments.serving.search import (
     highest_rate,
 )
 from transformerbench.experiments.serving.served import Served, served_model
-from transformerbench.measure.benchmark import highest, recording_status
+from transformerbench.measure.benchmark import fail_on, highest, recording_status
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import MIB
 from transformerbench.measure.host import OtherLoad
+from transformerbench.measure.worker import KilledForMemoryError
 from transformerbench.pipeline.progress import Progress
+from transformerbench.pipeline.records import Outcome
 from transformerbench.pipeline.spec import Spec, Target
 
 MOST_TEXTS = 5000
@@ -78,20 +80,30 @@ class LoadTest:
             if processes * (result.peak_mib or 0) > room_mib:
                 result.skipped_processes.append(processes)
                 continue
-            with serving(job, self.served, self.texts, processes, threads) as server:
-                if best := self._search(server, result, best):
-                    leaders[best.setting.processes] = best
-                result.options = result.options | {"engine": server.engine}
-                result.peak_mib = max(server.on_each("peak_mib"))
-                if not (place or server.engine == "tfidf"):
-                    cost = server.workers[0].submit("host_cost", self.served)
-                    result.lengths, result.host_seconds = cost.result()
+            try:
+                with serving(job, self.served, self.texts, processes, threads) as server:
+                    self._describe(server, result)
+                    if best := self._search(server, result, best):
+                        leaders[best.setting.processes] = best
+                    result.peak_mib = max(server.on_each("peak_mib"))
+            except KilledForMemoryError:
+                if not place:
+                    raise
+                result.skipped_processes += counts[place:]
+                break
         self._done = SEARCH_SHARE
         for processes, leader in reversed(leaders.items()):
             to_beat = RESOLUTION * result.highest.rate if result.highest else 0
             if leader.rate > to_beat:  # an earlier leader, if the last one's luck did not repeat
                 with serving(job, self.served, self.texts, processes, threads) as server:
                     self._confirm(server, leader, to_beat, result)
+
+    def _describe(self, server: Server, result: Measured) -> None:
+        """What the code for users and the predictions for GPUs need."""
+        result.options = result.options | {"engine": server.engine}
+        if not (result.lengths or server.engine == "tfidf"):
+            cost = server.workers[0].submit("host_cost", self.served).result()
+            result.lengths, result.rows_per_request, result.host_seconds = cost
 
     def _trial(
         self, server: Server, setting: Setting, rate: float, times: int = 1, gives_up: bool = True
@@ -112,7 +124,8 @@ class LoadTest:
                 result.search.append(self._trial(server, setting, rate))
                 return result.search[-1]
 
-            return highest_rate(attempt, throughput, best.rate if best else 0) or best
+            to_beat, least = best.rate if best else 0, min(throughputs.values())
+            return highest_rate(attempt, throughput, to_beat, unbatched=least) or best
 
         throughputs, (no_wait, *waits) = self._throughputs(server), self.job.waits_ms
         sizes = sorted(throughputs, key=throughputs.__getitem__, reverse=True)
@@ -125,9 +138,14 @@ class LoadTest:
 
     def _throughputs(self, server: Server) -> dict[int, float]:
         """By batch size. A batch that takes longer than the limit makes larger ones pointless."""
-        found = {}
+        found: dict[int, float] = {}
         for size in self.job.batch_sizes:
-            each = server.on_each("full_throughput", size, THROUGHPUT_SHARE * self.job.seconds)
+            with recording_status(outcome := Outcome()):
+                each = server.on_each("full_throughput", size, THROUGHPUT_SHARE * self.job.seconds)
+            if outcome.status != "ok":  # it ran out of memory
+                if not found:
+                    fail_on(outcome)
+                break
             found[size] = sum(each)
             if size / max(each) > self.job.p99_ms / 1e3:
                 break

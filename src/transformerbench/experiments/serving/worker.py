@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from transformerbench.api import Runner
-from transformerbench.data.examples import Text, joined
+from transformerbench.data.examples import Text, joined, parts
 from transformerbench.experiments.serving.records import Setting
 from transformerbench.experiments.serving.served import Served
 from transformerbench.experiments.serving.traffic import LATE_SHARE, Arrivals, Seconds, send
 from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 from transformerbench.models.batcher import QUEUE_SIZE
+from transformerbench.models.classifiers.saved import saved_classifier
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.tokenizing import Tokenizer
 
@@ -65,13 +66,26 @@ def peak_mib() -> float:
     return peak_resident_mib()
 
 
-def host_cost(served: Served) -> tuple[list[int], float]:
-    """Each text's length in tokens, and the seconds that a request takes without the model."""
-    options = served.options
-    follows = served.saved or options["task"] != "representations"
+def host_cost(served: Served) -> tuple[list[int], int, float]:
+    """Each text's tokens in a row, a request's rows, and its seconds without the model."""
+    options, saved = served.options, saved_classifier(served.folder)
+    follows = saved or options["task"] != "representations"
     recipe = read_recipe(served.folder) if follows else NO_RECIPE
     tokenizer = Tokenizer(served.folder, options["trust_remote_code"], recipe)
-    tokenize = partial(tokenizer.rows, max_length=options.get("max_length"))
-    lengths, texts = list(map(len, tokenize(_texts))), list(islice(cycle(_texts), QUEUE_SIZE))
+    clean = saved.cleaner() if saved and saved.cleaning else None
+    # A frozen encoder embeds each text of a pair by itself.
+    rows = 2 if saved and saved.method == "frozen" and saved.columns.text_pair else 1
+
+    def lengths(texts: list[Text]) -> list[int]:
+        texts = list(map(clean, texts)) if clean else texts
+        given = [part for text in texts for part in parts(text)] if rows > 1 else texts
+        found = tokenizer.encode(given, options.get("max_length")).lengths
+        return list(found.reshape(-1, rows).mean(1).round().astype(int).tolist())
+
+    own, texts = lengths(_texts), list(islice(cycle(_texts), QUEUE_SIZE))
     at_once = np.full(len(texts), time.monotonic())
-    return lengths, float(send(tokenize, Setting(batch_size=32), texts, at_once).max()) / len(texts)
+    return (
+        own,
+        rows,
+        float(send(lengths, Setting(batch_size=32), texts, at_once).max()) / len(texts),
+    )
