@@ -2,42 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from operator import ne
-from typing import Literal
 
-from transformerbench.pipeline.manifest import grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
 from transformerbench.recommend.evidence import Evidence, PredictedEpoch
+from transformerbench.recommend.gpu_options import (
+    GpuOption,
+    measured_option,
+    most_alike,
+    of_same_kind,
+    predicted_option,
+    row_for,
+    without_gpu,
+)
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
-from transformerbench.reporting.wording import counted, duration, figure, listing
+from transformerbench.reporting.wording import duration, figure, listing
 from transformerbench.simulator.catalogue import catalogue
 
 TOPICS = {"training": "GPU to train", "inference": "GPU to serve"}
 PATIENCE_SECONDS = 3600  # that a job may take, where the study sets no `max_seconds`
-
-
-@dataclass(kw_only=True)
-class GpuOption:
-    """The time and cost of training or serving on one kind of GPU."""
-
-    gpu: str
-    source: Literal["measured", "predicted"]
-    work: str  # what the time is for, such as "3 epochs"
-    setting: str
-    seconds: float
-    seconds_low: float
-    seconds_high: float
-    cost: float | None
-    machine: str | None = None  # that measured it
-    gpus: int = 1
-    other_kind: bool = False  # it was predicted with or without LoRA or nf4, unlike the choice
-    other_length: bool = False  # it was predicted at another length limit than the choice has
-    assumed_efficiency: bool = False
-    memory_gb: float = math.inf
 
 
 def on_gpus(
@@ -54,15 +38,15 @@ def on_gpus(
     alike = [c for c in choices if c.recipe == chosen.recipe and c.row.device == "cuda"]
     best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
     for mode in TOPICS:
-        wanted = _row_for(mode, chosen)
+        wanted = row_for(mode, chosen)
         if mode == "training" and choices and not wanted:  # or nothing needs fine-tuning
             continue
         if mode == "inference" and any(row.model == model for row in evidence.capacity):
             continue  # the traffic decides
         options = [
-            _measured(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
+            measured_option(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
             for choice in best_by_machine
-            if (row := _row_for(mode, choice))
+            if (row := row_for(mode, choice))
         ]
         task = wanted.task if isinstance(wanted, TimedRow) else ""
         length_limit = evidence.truncation(model, task).length_limit
@@ -72,15 +56,15 @@ def on_gpus(
             for epoch in evidence.epochs
             if (epoch.model, epoch.mode) == (model, mode) and epoch.gpu not in measured
         ]
-        epochs = _of_same_kind(epochs, wanted) or epochs
+        epochs = of_same_kind(epochs, wanted) or epochs
         for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
-            options.append(_predicted(_most_alike(same, wanted), wanted, length_limit))
+            options.append(predicted_option(most_alike(same, wanted), wanted, length_limit))
         sizes = {gpu.name: gpu.memory_gb for gpu in catalogue()}
         sizes |= {row.gpu: row.memory_gb for row in evidence.gpus}
         for option in options:
             option.memory_gb = sizes.get(option.gpu, math.inf)
         too_small = _too_small(epochs)
-        host = _without_gpu(mode, chosen, prices) if choices else None
+        host = without_gpu(mode, chosen, prices) if choices else None
         if (
             (options or too_small)
             and host
@@ -96,40 +80,6 @@ def on_gpus(
         elif too_small:
             text = f"None: {model} is predicted not to fit on {too_small}."
             yield Claim(topic=TOPICS[mode], text=text, evidence="frontier", source="predicted")
-
-
-def _row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None:
-    if mode != "training":
-        return choice.serving
-    return None if isinstance(choice.training, ScoredLinear) else choice.training
-
-
-def _without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
-    """The same work on the machine's CPU, if the choice was measured there."""
-    row, training = chosen.row, chosen.training
-    price = prices.get((row.machine, row.device))
-    if row.device == "cuda":
-        return None
-    if timed := _row_for(mode, chosen):
-        return _measured(timed, row.device, price)
-    if isinstance(training, ScoredLinear):
-        seconds = training.labelled_rows / training.speed.rows_per_s
-    elif training and training.evaluate_seconds:  # of one fold's held-out rows
-        scored = training.held_out_rows / (training.folds or 1)
-        seconds = training.evaluate_seconds * training.labelled_rows / scored
-    else:
-        return None
-    return GpuOption(
-        gpu=row.device,
-        source="measured",
-        work="all labelled rows",
-        setting="",
-        seconds=seconds,
-        seconds_low=seconds,
-        seconds_high=seconds,
-        cost=None if price is None else price * seconds / 3600,
-        machine=row.machine,
-    )
 
 
 def _is_enough(option: GpuOption, maxima: Requirements) -> bool:
@@ -170,15 +120,6 @@ def _least(options: list[GpuOption], maxima: Requirements) -> GpuOption:
     )
 
 
-def _of_same_kind(
-    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
-) -> list[PredictedEpoch]:
-    """With the wanted LoRA or none, and whole weights. Others fit where the wanted one does not."""
-    own = bool(getattr(wanted, "lora_rank", None)), False, False
-    kinds = ((bool(e.lora_rank), e.weights == "nf4", bool(e.new_tokens)) for e in epochs)
-    return [epoch for epoch, kind in zip(epochs, kinds, strict=True) if wanted and kind == own]
-
-
 def _too_small(epochs: list[PredictedEpoch]) -> str:
     """The GPUs on which no setting fits, if any. A batch that was not predicted might still fit."""
     fitting = {epoch.gpu for epoch in epochs if epoch.status == "ok"}
@@ -186,83 +127,6 @@ def _too_small(epochs: list[PredictedEpoch]) -> str:
     if not failed:
         return ""
     return f"the {listing(e.gpu for e in failed)} at batch {min(e.batch_size for e in failed)}"
-
-
-def _setting(row: ScoredConfiguration | TimedRow | PredictedEpoch) -> str:
-    more = {name: getattr(row, name, None) for name in ("lora_rank", "weights")}
-    return ", ".join([f"{row.engine}, {row.dtype}, batch {row.batch_size}", *grid_words(more)])
-
-
-def _measured(row: ScoredConfiguration | TimedRow, gpu: str, price: float | None) -> GpuOption:
-    if isinstance(row, ScoredConfiguration):
-        work, gpus = "all labelled rows", row.devices_billed
-        timed, low, high = row.train_seconds, row.train_seconds_low, row.train_seconds_high
-    else:
-        work, gpus = "the whole file", 1
-        timed, low, high = row.seconds, row.seconds_low, row.seconds_high
-    seconds, seconds_low, seconds_high = (
-        row.file_seconds * (each or timed) / timed for each in (timed, low, high)
-    )
-    return GpuOption(
-        gpu=gpu,
-        source="measured",
-        work=work,
-        setting=_setting(row),
-        seconds=seconds,
-        seconds_low=seconds_low,
-        seconds_high=seconds_high,
-        cost=None if price is None else price * gpus * row.file_seconds / 3600,
-        machine=row.machine,
-        gpus=gpus,
-    )
-
-
-def _most_alike(
-    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
-) -> PredictedEpoch:
-    """The prediction with the wanted LoRA, dtype, engine and batch size, and then the quickest."""
-    if not wanted:
-        return min(epochs, key=lambda epoch: epoch.seconds)
-    engine = "packed" if wanted.engine == "native" else wanted.engine
-    own = getattr(wanted, "lora_rank", None), wanted.dtype, engine, wanted.batch_size
-
-    def unlike(epoch: PredictedEpoch) -> tuple[list[bool], float]:
-        given = epoch.lora_rank, epoch.dtype, epoch.engine, epoch.batch_size
-        return list(map(ne, given, own)), epoch.seconds
-
-    return min(epochs, key=unlike)
-
-
-def _predicted(
-    epoch: PredictedEpoch, wanted: ScoredConfiguration | TimedRow | None, length_limit: int | None
-) -> GpuOption:
-    """The prediction, scaled to the epochs and the labelled rows of the wanted configuration."""
-    epochs, rows = 1, epoch.rows
-    if isinstance(wanted, ScoredConfiguration):
-        epochs, rows = wanted.epochs or 1, wanted.labelled_rows
-    scale = epochs * rows / epoch.rows
-    work = "the whole file" if epoch.mode == "inference" else counted(epochs, "epoch")
-    if epoch.new_tokens:
-        work += f" with {counted(epoch.new_tokens, 'new token')} a row"
-    if epoch.cut_rows:
-        work += f" truncated at {counted(epoch.max_length, 'token')}"
-    other_length = False
-    if wanted:
-        length = min(filter(None, [wanted.max_length, length_limit]), default=math.inf)
-        other_length = length < epoch.longest or (length > epoch.max_length and epoch.cut_rows > 0)
-    return GpuOption(
-        gpu=epoch.gpu,
-        source="predicted",
-        work=work,
-        setting=_setting(epoch),
-        seconds=scale * epoch.seconds,
-        seconds_low=scale * epoch.seconds_low,
-        seconds_high=scale * epoch.seconds_high,
-        cost=None if epoch.cost is None else scale * epoch.cost,
-        other_kind=bool(wanted) and not _of_same_kind([epoch], wanted),
-        other_length=other_length,
-        assumed_efficiency=epoch.basis == "assumed",
-    )
 
 
 def _claim(
