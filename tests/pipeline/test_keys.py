@@ -20,8 +20,8 @@ MEASURING = [*(step for step in OWNERS if step not in ("trace", "export")), "cei
 # Text that looks like a message and is data: what a library says, a prompt, or a stored value.
 NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
-    "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry|A new text|Its partner"
-    "|majority class|commonest labels|mean value|least populated"
+    "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
+    "|A new text|Its partner|majority class|commonest labels|mean value|least populated"
     "|tokens for |the study$|the study, and |the budget$|spilled into"
 )
 # These fetch, lock, store or watch, and no result depends on their version.

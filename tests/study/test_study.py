@@ -56,7 +56,7 @@ def refusal(text):
         (BASE + "finetune: {folds: 7}", "fewer distinct texts than the 7 folds"),
         (BASE + "frontier: {gpus: [a100]}", "could be 'A100 SXM 40GB' or 'A100 SXM 80GB'"),
         (BASE + "frontier: {gpus: [t4, Tesla T4]}", "the T4 is listed twice"),
-        (BASE + "frontier: {gpus: {name: Mine, memory_gb: 8}}", "takes gb_per_s, fp32_tflops"),
+        (BASE + "frontier: {gpus: {name: Mine, memory_gb: 8}}", "its gb_per_s, fp32_tflops"),
         (BASE + "frontier: {gpus: {name: t4, price: 1}}", "frontier.gpus[1].price: unknown key"),
         (BASE + "frontier: {gpus: [], measure: false}", "nothing to do"),
         (BASE + "frontier: {epoch_batch_sizes: 4}", "has 4, which `batch_sizes` lacks"),

@@ -115,7 +115,7 @@ def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
     assert {spec.target.device for spec in timed} == {"cuda"}
     assert {spec.step for spec in timed} == {
         *("ceilings", "inference", "generation", "profile", "choose", "finetune", "score"),
-        *("frontier", "feedforward", "scaling", "screen", "save", "export"),
+        *("frontier", "feedforward", "scaling", "screen", "save", "export", "serving"),
     }
     assert all(spec.model.random_weights for spec in timed if spec.model)
     assert run.plan.manifest.synthetic_datasets == ["reviews"]

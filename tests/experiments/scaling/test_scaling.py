@@ -71,9 +71,11 @@ def test_each_strategy_follows_one_process(strategy, family, ranks, folders):
 def test_a_rank_on_a_gpu_gets_nccls_workaround_unless_the_user_set_it(monkeypatch, given, kept):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    monkeypatch.setattr("transformerbench.measure.ranks.work", lambda _, seen, *__: seen)
+    seen = {}
+    monkeypatch.setattr("transformerbench.measure.ranks.set_up", lambda _, own: seen.update(own))
+    monkeypatch.setattr("transformerbench.measure.ranks.work", lambda *_: None)
     environment = {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"} | given
-    seen = _rank(Workers("on_ranks", "cuda"), environment, None, None)
+    _rank(Workers("on_ranks", "cuda"), environment, None, None)
     assert (seen["CUDA_VISIBLE_DEVICES"], seen["NCCL_CUMEM_HOST_ENABLE"]) == ("GPU-b", kept)
 
 
