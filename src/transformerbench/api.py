@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from transformerbench.data.examples import PAIRS_NEEDED, Text
+from transformerbench.data.values import trimmed
 from transformerbench.errors import UnsupportedModelError, UserError, check_count, suggest
 from transformerbench.measure.device import lacking
 from transformerbench.models.batcher import Batcher
@@ -64,7 +65,7 @@ def _progress(total: int | None) -> Iterator[Callable[[float], object]]:
         yield progress.update
 
 
-def _checked_texts(texts: Iterable[Any], needs_pairs: bool) -> Iterator[Text]:
+def _checked_texts(texts: Iterable[Any], needs_pairs: bool, needs_words: bool) -> Iterator[Text]:
     for index, given in enumerate(texts):
         listed = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim)
         parts = tuple(given) if listed and len(given) == 2 else (given,)
@@ -74,6 +75,8 @@ def _checked_texts(texts: Iterable[Any], needs_pairs: bool) -> Iterator[Text]:
             )
         if needs_pairs and len(parts) == 1:
             raise UserError(f"texts[{index}] is one text. {PAIRS_NEEDED}")
+        if needs_words and not all(map(trimmed, parts)):
+            raise UserError(f"texts[{index}] is empty, so there is nothing to predict from.")
         yield parts if len(parts) == 2 else parts[0]
 
 
@@ -172,14 +175,19 @@ class Runner:
         self, texts: Iterable[Text], *, prompt_name: str | None = None
     ) -> NDArray[np.float32]:
         """One row for each text or pair of texts, in their order: its vector, or its logits."""
+        return self._outputs(texts, prompt_name)
+
+    def _outputs(
+        self, texts: Iterable[Text], prompt_name: str | None = None, needs_words: bool = False
+    ) -> NDArray[np.float32]:
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise UserError("Give a list of texts, also where there is only one.")
         if hasattr(texts, "columns"):  # going through a table would give its columns' names
             raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
         if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
-            for _ in _checked_texts(texts, self._needs_pairs):
+            for _ in _checked_texts(texts, self._needs_pairs, needs_words):
                 pass
-        checked = _checked_texts(texts, self._needs_pairs)
+        checked = _checked_texts(texts, self._needs_pairs, needs_words)
         cleaned = map(self._clean, checked) if self._clean else checked
         if isinstance(self._model, Tfidf):
             return self._model(cleaned)
@@ -195,4 +203,4 @@ class Runner:
             raise UserError("This Runner gives vectors. For labels, pass task='classification'.")
         if self.label_kind == "number" and self._classifier.labels[1:]:
             raise UserError("This model gives several scores. Call the Runner itself to get them.")
-        return self._classifier.predictions(self(texts))
+        return self._classifier.predictions(self._outputs(texts, needs_words=True))

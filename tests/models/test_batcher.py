@@ -138,5 +138,7 @@ def test_the_web_server_in_the_docs_answers(here, models, monkeypatch):
     (expected,) = server["run"].predict(TEXTS[:1])
     assert ask(f'{{"text": "{TEXTS[0]}"}}').json() == expected._asdict()
     assert ask('{"text": "\\ud800"}').status_code == 422
+    assert "is empty" in ask('{"text": " "}').json()["detail"]
+    assert ask(f'{{"text": "{"a " * 20_000}"}}').status_code == 413
     monkeypatch.setattr(server["batcher"], "_queue_size", 0)
     assert ask('{"text": "a"}').status_code == 503

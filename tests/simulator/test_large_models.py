@@ -1,6 +1,7 @@
 """LoRA, 4-bit weights, generation and deep models, against sums done by hand and real steps."""
 
 import json
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ from torch.profiler import ProfilerActivity, profile
 from transformers import AutoConfig
 
 from tiny import read_csv, shared
+from transformerbench.cli.fit import show_fit
 from transformerbench.cli.main import main
+from transformerbench.errors import UserError
+from transformerbench.reporting.wording import figure
 from transformerbench.simulator import tracer
 from transformerbench.simulator.catalogue import catalogue, find_gpu
 from transformerbench.simulator.memory import MIB, memory_on
@@ -135,6 +139,7 @@ def test_without_a_gpu_fit_ranks_the_catalogue_from_the_smallest_that_fits(fit):
     assert "Tracing the step" in said.err
     with_lora = fit("--head causal-lm --lora 8 --weights bf16").out
     assert "Smallest   the RTX 4060 Laptop" in with_lora
+    assert "To rent    the L4," in with_lora
     assert "T4" in with_lora.partition("Left out")[2].partition("GPU  ")[0]
 
 
@@ -144,6 +149,28 @@ def test_fit_describes_a_gpu_of_the_users_own(fit):
     assert (found["gpu"], found["dtype"], found["capacity_mib"]) == ("Mine", "fp16", 9318)
     assert found["step_ms"] == pytest.approx(found["prefill_ms"] + 10 * found["token_ms"])
     assert found["token_ms"] > 1e3 * 2 * 8192 * 200_000 / 100e9  # it must read the head's weights
+
+
+def test_fit_gives_the_cost_of_steps_and_warns_of_a_nearly_full_gpu(fit):
+    options = "--inference --weights fp16 --gpu"
+    found = json.loads(fit(f"--json {options} t4").out)
+    gpu = f"{{name:T4,usable_mib:{found['used_mib'] + 10},price_per_hour:3600}}"
+    said = fit(options, gpu).out
+    assert "barely: it uses" in said
+    assert f"Cost       {figure(found['step_ms'])} for 1,000 steps" in said
+
+
+@pytest.mark.parametrize(
+    ("gpu", "message"),
+    [
+        ("t4,l4", "takes one GPU"),
+        ("{name: T4, memory: 20}", "Did you mean 'memory_gb'"),
+        ("{name: T4, memory_gb: 24576}", "in GB, not in MiB"),
+    ],
+)
+def test_a_mistyped_gpu_is_explained(gpu, message):
+    with pytest.raises(UserError, match=message):
+        show_fit(Namespace(gpu=gpu))
 
 
 def test_a_step_that_needs_lora_to_fit_is_told_so(fit):

@@ -357,7 +357,7 @@ def test_fit_says_what_would_fit_instead(fit):
         ("--length 8 --lora-modules query", "needs --lora"),
         ("--length 8 --lora 8 --lora-modules qery", "no linear layer called 'qery'.*query"),
         ("--length 250 --new-tokens 7", "at most 249 tokens beside 7 new ones"),
-        ("--length 8 --gpu {name:Mine,memory_gb:8}", "An example is --gpu"),
+        ("--length 8 --gpu {name:Mine,memory_gb:8}", "give its gb_per_s, fp32_tflops"),
     ],
 )
 def test_fit_refuses_what_it_cannot_answer(fit, options, message):

@@ -93,7 +93,7 @@ REQUIREMENTS = """\
 # The report picks the cheapest choice that meets all that you state:
 # requirements: {min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}"""
 SERVING = """\
-# To learn how many machines or GPUs your traffic needs, state it. That adds about six minutes:
+# To learn how many machines or GPUs your traffic needs, state it. That adds about five minutes:
 # serving: {requests_per_second: 200, p99_ms: 100}"""
 FROM_SCREEN = "  from_screen: 1  # the best encoder\n"
 ROWS_FOR_LARGER_BATCHES = 5000

@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import UserError
@@ -24,6 +23,7 @@ from transformerbench.simulator.records import (
     dtype_for,
 )
 from transformerbench.study.gpus import GpuSettings
+from transformerbench.study.loading import load_options
 from transformerbench.study.pins import config_folder
 
 WORKER = "transformerbench.simulator.fitting"
@@ -36,38 +36,43 @@ MEMORY_USES = {
     "overhead_mib": "Context, cached blocks and workspaces",
 }
 OWN_GPU = "--gpu '{name: Mine, memory_gb: 24, gb_per_s: 600, fp32_tflops: 30, bf16_tflops: 120}'"
-NEARLY_FULL = 0.95
+MOST_GB = 2000
 
 
 def show_fit(given: argparse.Namespace) -> None:
     if given.gpu is None:
         _show_each(given)
         return
-    gpu = _gpu(given.gpu)
+    settings = _gpu(given.gpu)
+    gpu = settings.spec()
     workload = _workload(given, gpu)
     if lack := gpu.lacks(workload.dtype):
         option = "--weights" if given.weights == workload.dtype else "--dtype"
-        raise UserError(f"In its figures, {lack}. Choose another {option} or --gpu.")
+        other = f"Pass {option} fp16" if not gpu.lacks("fp16") else f"Choose another {option}"
+        raise UserError(f"In its figures, {lack}. {other}, or name another --gpu.")
     fit: Fit = _ask("fit", given, workload, gpu)
     if given.json:
         own = fit.model_dump(include={"longest_fit", "longest_searched", "changes"})
         print(json.dumps(_as_json(given, fit) | own, indent=2))
     else:
-        _show_one(given, fit)
+        _show_one(given, fit, settings.price_per_hour)
 
 
-def _gpu(typed: str) -> GpuSpec:
+def _gpu(typed: str) -> GpuSettings:
     """A name, or an entry as a study's list of GPUs has them."""
+    if ":" not in typed:
+        if "," in typed:
+            raise UserError("--gpu takes one GPU. Leave it out to compare them all.")
+        return load_options(GpuSettings, typed, "--gpu: ")
+    spaced = typed.strip().strip("{}").replace(":", ": ")  # YAML needs the space
     try:
-        entry = yaml.safe_load(f"{{{typed.strip().strip('{}')}}}") if ":" in typed else None
-        return GpuSettings.model_validate({"name": "GPU"} | entry if entry else typed).spec()
+        entry = yaml.safe_load(f"{{{spaced}}}")
     except yaml.YAMLError:
         raise UserError(f"--gpu {typed!r} cannot be read. Write it as in {OWN_GPU}.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"{part}: " for part in first["loc"])
-        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
-        raise UserError(f"--gpu: {place}{reason}. An example is {OWN_GPU}.") from None
+    gpu = load_options(GpuSettings, {"name": "GPU"} | entry, "--gpu: ")
+    if (gpu.memory_gb or 0) > MOST_GB:
+        raise UserError(f"--gpu: memory_gb is {gpu.memory_gb:,g}. Give it in GB, not in MiB.")
+    return gpu
 
 
 def _workload(given: argparse.Namespace, gpu: GpuSpec | None = None) -> Workload:
@@ -138,6 +143,20 @@ def _time(ms: Range, unit: str = "") -> str:
     return f"{likely}{unit} ({low} to {high})"
 
 
+def _step_time(fit: OnGpu) -> str:
+    return _time(fit.step_ms, " in all" if fit.prefill_ms else " per step")
+
+
+def _fits_words(fit: OnGpu) -> str:
+    used, capacity = f"{fit.memory.used_mib:,.0f}", f"{fit.gpu.capacity_mib:,.0f} MiB"
+    live = f"with {fit.memory.allocated_mib:,.0f} MiB in live tensors"
+    if not fit.memory.fits:
+        return f"no: it needs more than {capacity}. Given room, it would use {used} MiB, {live}"
+    if _is_tight(fit):
+        return f"barely: it uses {used} of {capacity}, {live}. A real run may need a little more"
+    return f"yes: it uses {used} of {capacity}, {live}"
+
+
 def _show_step(given: argparse.Namespace, place: str, workload: Workload) -> None:
     show_fact("Predicted", f"{given.model} on {place}; nothing here was measured")
     show_fact("Step", f"batch {given.batch_size:,}, length {given.length:,}, {workload.words()}")
@@ -152,28 +171,26 @@ def _show_uses(fit: OnGpu) -> None:
     show_table([f"At the peak on the {fit.gpu.name}", "MiB", "Share"], rows)
 
 
-def _show_one(given: argparse.Namespace, fit: Fit) -> None:
+def _show_one(given: argparse.Namespace, fit: Fit, price_per_hour: float | None) -> None:
     memory, efficiency = fit.memory, fit.efficiency
     _show_step(given, f"the {fit.gpu.name}", fit.workload)
-    verdict = "yes: it uses" if memory.fits else "no: it needs"
-    show_fact(
-        "Fits",
-        f"{verdict} {memory.used_mib:,.0f} of {fit.gpu.capacity_mib:,.0f} MiB, with "
-        f"{memory.allocated_mib:,.0f} MiB in live tensors",
-    )
+    show_fact("Fits", _fits_words(fit))
     longest = (
         f"{fit.longest_fit:,} tokens at this batch size" if fit.longest_fit else "no length fits"
     )
     if fit.longest_fit == fit.longest_searched:
         longest += ", which is the longest length that was searched"
     show_fact("Longest", longest)
-    time = _time(fit.step_ms, " in all" if fit.prefill_ms else " per step")
+    time = _step_time(fit)
     show_fact("Time", time if memory.fits else f"{time}, if it fitted")
     if fit.prefill_ms:
         show_fact("Prefill", _time(fit.prefill_ms, " until the first new token"))
     if fit.token_ms:
         speed = f"{figure(1e3 * given.batch_size / fit.token_ms[0])} tokens/s for the batch"
         show_fact("Decoding", f"{_time(fit.token_ms, ' for each later token')}, or {speed}")
+    if price_per_hour is not None and memory.fits:
+        cost = figure(price_per_hour * fit.step_ms[0] / 3600)
+        show_fact("Cost", f"{cost} for 1,000 {'batches' if fit.prefill_ms else 'steps'}")
     show_fact(
         "Efficiency",
         f"{percent(efficiency.share)} of the advertised FLOP/s, {efficiency.basis}: "
@@ -184,7 +201,7 @@ def _show_one(given: argparse.Namespace, fit: Fit) -> None:
     _show_uses(fit)
     show_table(
         ["Each of these would fit; the smallest change is first", "MiB"],
-        [[change.words, f"{change.used_mib:,.0f}"] for change in fit.changes],
+        [[c.words + " (barely)" * c.barely, f"{c.used_mib:,.0f}"] for c in fit.changes],
     )
     if not (memory.fits or fit.changes):
         print("\nNo change of settings, and no single GPU of the catalogue, would make it fit.")
@@ -207,6 +224,10 @@ def _show_each(given: argparse.Namespace) -> None:
     shown = smallest or fits[-1]
     _show_step(given, "each GPU of the catalogue", shown.workload)
     show_fact("Smallest", _smallest_words(fits, smallest))
+    rentable = (fit for fit in fits if fit.gpu.is_for_servers and _is_roomy(fit))
+    if rented := next(rentable, None):
+        why = "the smallest server GPU with memory to spare"
+        show_fact("To rent", f"the {rented.gpu.name}, at {_step_time(rented)}, is {why}")
     if lacking:
         show_fact("Left out", f"{', '.join(lacking)}, which lack that dtype")
     for note in shown.notes:
@@ -221,17 +242,20 @@ def _show_each(given: argparse.Namespace) -> None:
 def _smallest_words(fits: list[OnGpu], smallest: OnGpu | None) -> str:
     if not smallest:
         return "it fits on none. Name a GPU with --gpu, to see which changes would make it fit"
-    text = f"the {smallest.gpu.name}, at {_time(smallest.step_ms, ' per step')}"
+    text = f"the {smallest.gpu.name}, at {_step_time(smallest)}"
     if _is_tight(smallest):
         text += ". It has little memory to spare"
-        roomy = (fit for fit in fits if fit.memory.fits and fit.gpu.is_supported)
-        if safer := next((fit for fit in roomy if not _is_tight(fit)), None):
+        if safer := next(filter(_is_roomy, fits), None):
             text += f", so the {safer.gpu.name} is safer"
     return text
 
 
 def _is_tight(fit: OnGpu) -> bool:
-    return fit.memory.used_mib > NEARLY_FULL * fit.gpu.capacity_mib
+    return fit.gpu.is_nearly_full(fit.memory.used_mib)
+
+
+def _is_roomy(fit: OnGpu) -> bool:
+    return fit.memory.fits and fit.gpu.is_supported and not _is_tight(fit)
 
 
 def _ranked_row(fit: OnGpu, usual_dtype: str) -> list[str]:

@@ -11,6 +11,7 @@ from transformerbench.reporting.tables import busy, grouped
 from transformerbench.reporting.wording import duration, figure
 
 TOPIC, SECTION = "Traffic", "serving"
+WIDE_RANGE = 1.3  # of a measured rate, as a ratio
 FEW_REQUESTS = 500  # in a trial; with fewer, under five decide the 99th percentile
 
 
@@ -85,6 +86,7 @@ def _claim(rows: list[CapacityRow], named: bool) -> Claim:
         f", with {100 * best.headroom:g}% headroom. One {holds} "
         f"up to {figure(best.requests_per_second)} a second ({best.setting()}). {_cost(best)}"
     )
+    text += _cheaper(best, rows, named)
     if here is not best:
         text += f" {_measured_here(here, named)}"
     return Claim(
@@ -98,7 +100,7 @@ def _claim(rows: list[CapacityRow], named: bool) -> Claim:
 
 
 def _range(row: CapacityRow) -> str:
-    if row.source == "measured" or row.replicas_low == row.replicas_high:
+    if row.replicas_low == row.replicas_high:
         return ""
     if not row.replicas_high:
         return f" (at least {row.replicas_low:,})"
@@ -115,11 +117,20 @@ def _cost(row: CapacityRow) -> str:
     )
 
 
+def _cheaper(best: CapacityRow, rows: list[CapacityRow], named: bool) -> str:
+    """Where a machine was recommended for being enough."""
+    least = min((row for row in rows if row.replicas), key=_expense)
+    if best.cost_per_million is None or _expense(least)[0] >= best.cost_per_million:
+        return ""
+    cost = figure(least.cost_per_million)
+    return f" On {least.hardware(named)} they would cost {cost} ({least.source})."
+
+
 def _measured_here(row: CapacityRow, named: bool) -> str:
     if not row.replicas:
         return _why_not(row)
     cost = "" if row.cost_per_million is None else f", at {figure(row.cost_per_million)} a million"
-    return f"As measured, {row.hardware(named)} would also do{cost}."
+    return f"As measured, {row.hardware(named)}{_range(row)} would also do{cost}."
 
 
 def _why_not(row: CapacityRow) -> str:
@@ -147,6 +158,12 @@ def _warnings(row: CapacityRow) -> Iterator[str]:
         yield "run the study on that GPU before you commit to it"
     elif (row.requests or 0) < FEW_REQUESTS:
         yield f"p99 rests on trials of only {row.requests:,} requests; raise serving.seconds"
+    low, high = row.requests_per_second_low, row.requests_per_second_high
+    if row.source == "measured" and low and high and high > WIDE_RANGE * low:
+        yield (
+            f"its trials varied from {figure(low)} to {figure(high)} a second; measure on a "
+            "quieter machine, or raise serving.headroom"
+        )
     if row.is_part_of_machine:
         yield (
             f"it used {row.cores[0]} of the machine's {row.cores[1]} logical cores, and any price "

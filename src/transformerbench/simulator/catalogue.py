@@ -14,6 +14,7 @@ OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another GPU
 SYNONYMS = {"mobile": "laptop"}
 USABLE_SHARE = 0.91  # of the advertised memory; the least in the catalogue, on GPUs with ECC
 USUAL_CONTEXT_MIB = 600
+NEARLY_FULL = 0.95
 OLDEST_SUPPORTED = 5  # compute capability
 
 
@@ -56,6 +57,13 @@ class GpuSpec(BaseModel):
     def is_supported(self) -> bool:
         """By any current build of torch."""
         return (self.capability or OLDEST_SUPPORTED) >= OLDEST_SUPPORTED
+
+    @property
+    def is_for_servers(self) -> bool:
+        return "GeForce" not in self.reported_as
+
+    def is_nearly_full(self, used_mib: float) -> bool:
+        return used_mib > NEARLY_FULL * self.capacity_mib
 
     def flops_per_s(self, dtype: str) -> float | None:
         tera: float | None = self.int8_tops if dtype == "int8" else getattr(self, f"{dtype}_tflops")

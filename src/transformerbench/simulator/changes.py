@@ -8,6 +8,7 @@ from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
 from transformerbench.simulator.memory import fits, memory_on
 from transformerbench.simulator.predictor import Predictor
+from transformerbench.simulator.recording import Recording
 from transformerbench.simulator.records import Change
 
 USUAL_RANK = 16
@@ -29,17 +30,21 @@ def changes(
     if not alone:
         yield from _several_settings(predictor, gpu, rows, length)
     if may_truncate and (shorter := predictor.frontier(gpu, rows, length).longest_fit):
-        used = memory_on(predictor.recordings(gpu).at(rows, shorter), gpu).used_mib
         message = f"length {shorter:,}"
-        yield Change(words=message, used_mib=used)
+        yield _change(message, predictor.recordings(gpu).at(rows, shorter), gpu)
     for other in sorted(catalogue(), key=lambda other: other.size):
         larger = other.capacity_mib > gpu.capacity_mib and not other.lacks(predictor.workload.dtype)
         if larger and other.is_supported and predictor.may_fit(other):
             recording = predictor.recordings(other).trace_or_interpolate(rows, length)
             if fits(recording, other):
                 message = f"the {other.name}"
-                yield Change(words=message, used_mib=memory_on(recording, other).used_mib)
+                yield _change(message, recording, other)
                 return
+
+
+def _change(words: str, recording: Recording, gpu: GpuSpec) -> Change:
+    used = memory_on(recording, gpu).used_mib
+    return Change(words=words, used_mib=used, barely=gpu.is_nearly_full(used))
 
 
 def _leaner_settings(predictor: Predictor, gpu: GpuSpec) -> list[Settings]:
@@ -117,7 +122,7 @@ def _if_fitting(
     if size < rows:
         message = f"batch {size}" + (f", accumulating {rows // size} times" if accumulates else "")
         words.append(message)
-    return [Change(words=" + ".join(words), used_mib=memory_on(recording, gpu).used_mib)]
+    return [_change(" + ".join(words), recording, gpu)]
 
 
 def _setting_name(setting: str, value: object) -> Message:

@@ -62,7 +62,9 @@ def _predictor(question: Question) -> Iterator[Predictor]:
         _show_progress("Tracing the step")
         yield Predictor(config, workload, limit or max(length, WITHOUT_LIMIT), remote_code, [rows])
     except UnsupportedModelError as error:
-        raise UserError(f"No prediction is possible: {str(error).rstrip('.')}.") from None
+        reason = str(error).strip()
+        end = "" if reason.endswith((".", "?")) else "."
+        raise UserError(f"No prediction is possible: {reason}{end}") from None
 
 
 def _on_gpu(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> OnGpu:
@@ -91,6 +93,11 @@ def _advice(predictor: Predictor) -> Iterator[Message]:
         )
     if workload.lora_rank and workload.held_in == "fp32" and not workload.weights:
         yield "the frozen weights are in fp32; --weights bf16 halves them"
+    if workload.new_tokens:
+        yield (
+            "this is for Transformers' generate, where a fast GPU mostly waits for the host; "
+            "serving engines such as vLLM are faster"
+        )
 
 
 def _in_ms(seconds: np.ndarray) -> Range:

@@ -137,6 +137,7 @@ class Change(BaseModel):
 
     words: str
     used_mib: float
+    barely: bool = False  # it leaves little memory to spare
 
 
 class Bracket(BaseModel):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -15,6 +15,8 @@ from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.schema import Study
 
 DEFAULT_STUDY = Path("config.yaml")
+
+Options = TypeVar("Options", bound=BaseModel)
 
 
 class _AsTyped(yaml.SafeLoader):
@@ -55,12 +57,16 @@ def load_study(
 
 def load_dataset(given: Mapping[str, Any]) -> DatasetSettings:
     """One entry of `datasets`, as the command line gives it."""
+    return load_options(DatasetSettings, given, "--")
+
+
+def load_options(schema: type[Options], given: object, prefix: str) -> Options:
+    """Part of a study from the command line. Each fault's line starts with `prefix`."""
     try:
-        return DatasetSettings.model_validate(given)
+        return schema.model_validate(given)
     except ValidationError as error:
-        raise UserError(
-            "\n".join(f"--{_explain(DatasetSettings, fault)}" for fault in error.errors())
-        ) from None
+        faults = (prefix + _explain(schema, fault) for fault in error.errors())
+        raise UserError("\n".join(dict.fromkeys(faults))) from None
 
 
 def refusal(problems: Iterable[str]) -> UserError:

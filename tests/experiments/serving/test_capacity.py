@@ -116,6 +116,23 @@ def test_a_lower_rate_that_missed_the_limit_is_a_warning(run):
     assert "missed the limit at 80.0 requests a second" in run.warnings
 
 
+def test_a_measured_rate_has_the_range_of_its_settings_trials(run):
+    unbatched = trial(10, holds=False).model_copy(update={"setting": Setting(batch_size=1)})
+    search = [unbatched, trial(160), trial(112, holds=False)]
+    add_model(run, "a", 100, search=search, curve=[trial(25), trial(80, holds=False)])
+    rows, _, claim = answered(run, 640, {"T4": 9}, price_per_hour=0.1)
+    cpu = rows["cpu"]
+    assert (cpu["requests_per_second_low"], cpu["requests_per_second_high"]) == (80, 160)
+    assert "take 8 machines like this one (5 to 10)" in claim.text
+    assert "varied from 80.0 to 160 a second" in claim.warnings[0]
+
+
+def test_a_cheaper_gpu_is_mentioned_where_this_machine_is_enough(run):
+    add_model(run, "a", 100)
+    _, _, claim = answered(run, 50, {"T4": 0.36}, price_per_hour=1.8)
+    assert "cost 10.0. On one T4 they would cost 2.00 (predicted)." in claim.text
+
+
 def test_a_failed_job_gives_its_reason_and_no_number(run):
     run.add("serving", None)
     rows, answer, claim = answered(run, 10)

@@ -105,6 +105,8 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
             )
             row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
             row.code = _code(manifest, entry, job)
+            if job.highest:
+                row.requests_per_second_low, row.requests_per_second_high = job.rate_range()
         row.target = gpu_name(manifest) if row.device == "cuda" else str(row.device)
         row.cores = manifest.threads, manifest.machine.logical_cores
         row.lowest_rate = min((trial.rate for trial in job.search), default=None) if job else None

@@ -23,7 +23,7 @@ from transformerbench.study.gpus import USUAL_GPUS, GpuSettings, prices_of
 # `Runner` opens every kind of saved classifier, and cleans texts for it.
 LIBRARIES = (*MODEL_LIBRARIES, *WORDS, "pystemmer", "scipy", "threadpoolctl", "tokenizers", "tqdm")
 TABLES = ("capacity", "serving_trials")
-CONFIRMING_TRIALS, SEARCHING_TRIALS = 24, 7  # the latter for each number of processes
+CONFIRMING_TRIALS, SEARCHING_TRIALS = 40, 10  # the latter for each number of processes
 
 
 def _cost(job: Job) -> Cost:

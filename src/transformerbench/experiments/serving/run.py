@@ -91,8 +91,8 @@ class LoadTest:
                     raise
                 result.skipped_processes += counts[place:]
                 break
-        self._done = SEARCH_SHARE
-        for processes, leader in reversed(leaders.items()):
+        for place, (processes, leader) in enumerate(reversed(leaders.items())):
+            self._done = SEARCH_SHARE + (1 - SEARCH_SHARE) * place / len(leaders)
             to_beat = RESOLUTION * result.highest.rate if result.highest else 0
             if leader.rate > to_beat:  # an earlier leader, if the last one's luck did not repeat
                 with serving(job, self.served, self.texts, processes, threads) as server:
@@ -168,7 +168,7 @@ class LoadTest:
             return
         result.highest, result.curve = best, []
         for share in CURVE_SHARES:
-            self._done = max(self._done, 0.8 + 0.15 * share)
+            self._done += (1 - self._done) / 10
             slow = FEWEST_REQUESTS / (share * best.rate) > LONGEST_CURVE_TRIAL * self.job.seconds
             if share >= 0.5 or not slow:
                 result.curve.append(self._trial(server, setting, share * best.rate, gives_up=False))
