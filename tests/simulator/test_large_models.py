@@ -139,7 +139,7 @@ def test_without_a_gpu_fit_ranks_the_catalogue_from_the_smallest_that_fits(fit):
     assert "Tracing the step" in said.err
     with_lora = fit("--head causal-lm --lora 8 --weights bf16").out
     assert "Smallest   the RTX 4060 Laptop" in with_lora
-    assert "To rent    the L4," in with_lora
+    assert "To rent    the A10G," in with_lora
     assert "T4" in with_lora.partition("Left out")[2].partition("GPU  ")[0]
 
 

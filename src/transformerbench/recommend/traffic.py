@@ -104,7 +104,8 @@ def _range(row: CapacityRow) -> str:
         return ""
     if not row.replicas_high:
         return f" (at least {row.replicas_low:,})"
-    return f" ({row.replicas_low:,} to {row.replicas_high:,})"
+    basis = " across its trials" if row.source == "measured" else ""
+    return f" ({row.replicas_low:,} to {row.replicas_high:,}{basis})"
 
 
 def _cost(row: CapacityRow) -> str:

@@ -123,7 +123,7 @@ def test_a_measured_rate_has_the_range_of_its_settings_trials(run):
     rows, _, claim = answered(run, 640, {"T4": 9}, price_per_hour=0.1)
     cpu = rows["cpu"]
     assert (cpu["requests_per_second_low"], cpu["requests_per_second_high"]) == (80, 160)
-    assert "take 8 machines like this one (5 to 10)" in claim.text
+    assert "take 8 machines like this one (5 to 10 across its trials)" in claim.text
     assert "varied from 80.0 to 160 a second" in claim.warnings[0]
 
 
