@@ -62,10 +62,18 @@ def test_each_model_is_served_as_recommended_and_only_a_new_limit_measures_again
         return [step for step in steps(project.due()) if step in ("serving", "replay")]
 
     assert due({"requests_per_second": 900, "headroom": "30%"}) == []
-    assert due({"gpus": [{"name": "T4", "price_per_hour": 1}]}) == []
     assert due({"gpus": ["L4"]}) == ["replay"]
     assert due({"p99_ms": 50}) == ["replay", "serving"]
     assert due(models=["bert", "gpt2"]) == ["replay", "serving"]
+    # A price could change the recommended setting, so only a run shows that the trials are kept.
+    due({"gpus": [{"name": "T4", "price_per_hour": 1}]})
+    project.execute()
+    again, priced = project.table("capacity")
+    assert (again["requests_per_second"], again["p99_ms"]) == (
+        measured["requests_per_second"],
+        measured["p99_ms"],
+    )
+    assert float(priced["cost_per_million"]) == pytest.approx(1e6 / 5 / 3600)
 
 
 @pytest.mark.slow
