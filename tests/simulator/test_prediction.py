@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 from transformers import AutoConfig
 
+from lora_memory import real_peak_bytes
 from tiny import read_csv, shared
 from transformerbench.cli.main import main
 from transformerbench.errors import UnsupportedModelError
@@ -41,17 +41,6 @@ def one_layer(family="bert", **changes):
 
 def gpu_of(mib):
     return T4.model_copy(update={"usable_mib": mib, "context_mib": 0})
-
-
-def real_peak_bytes(config, workload, rows, length):
-    """From the events of the CPU's own allocator, which the prediction knows nothing of."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        step = Step(build_model(config, workload), workload)
-        inputs = step.batch(rows, length)
-        for _ in range(3):
-            step(inputs)
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
 
 
 @pytest.mark.parametrize(
