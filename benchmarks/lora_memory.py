@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 
 import numpy as np
 from torch.profiler import ProfilerActivity, profile
@@ -21,15 +22,22 @@ CASES = {
 }
 
 
-def real_peak_bytes(config: PretrainedConfig, workload: Workload, rows: int, length: int) -> int:
+def peak_bytes_of(work: Callable[[], object]) -> int:
     """From the events of the CPU's own allocator, which the prediction knows nothing of."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return int(np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max())
+
+
+def real_peak_bytes(config: PretrainedConfig, workload: Workload, rows: int, length: int) -> int:
+    def three_steps() -> None:
         step = Step(build_model(config, workload), workload)
         inputs = step.batch(rows, length)
         for _ in range(3):
             step(inputs)
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return int(np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max())
+
+    return peak_bytes_of(three_steps)
 
 
 def main() -> None:

@@ -83,6 +83,12 @@ def suggest(wrong: str, choices: Iterable[str]) -> Message:
     return f"Choose from {listed}{f' and {more} more' if more > 0 else ''}."
 
 
+def ended(reason: str | None) -> str:
+    """As the end of a sentence. A reason may bring its own full stop, or end in a suggestion."""
+    text = (reason or "").strip().rstrip(".")
+    return text if text.endswith("?") else f"{text}."
+
+
 def suggest_path(wrong: Path) -> Message:
     """A sentence with the nearest path that exists, correcting each part in turn."""
     corrected = Path()

@@ -6,9 +6,9 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 from transformers import AutoConfig
 
+from lora_memory import peak_bytes_of
 from tiny import read_csv, shared
 from transformerbench.cli.fit import show_fit
 from transformerbench.cli.main import main
@@ -73,12 +73,13 @@ def test_generating_takes_the_textbooks_flops_and_the_sum_of_its_tokens_times():
 def test_the_cpus_predicted_peak_is_that_of_a_real_generate():
     torch.set_num_threads(1)
     config = llama(6, eos_token_id=None)
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+
+    def generate():
         prompt = torch.ones(64, 2, dtype=torch.long)
         model = build_model(config, GENERATING)
         model.generate(prompt, attention_mask=prompt, max_new_tokens=50, do_sample=False)
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    real = np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
+
+    real = peak_bytes_of(generate)
     predicted = Predictor(config, GENERATING).recordings(None).trace(64, 2).peak_bytes()
     assert predicted == pytest.approx(real, rel=0.05)
 

@@ -344,7 +344,7 @@ def test_fit_says_what_would_fit_instead(fit):
         ("--length 8 --weights nf4", "only with LoRA. Add --lora"),
         ("--length 8 --weights fp16 --dtype fp32", "fp16 weights need the dtype fp16"),
         ("--length 8 --lora-modules query", "needs --lora"),
-        ("--length 8 --lora 8 --lora-modules qery", "no linear layer called 'qery'.*query"),
+        ("--length 8 --lora 8 --lora-modules qery", "no linear layer called 'qery'.*query'[?]$"),
         ("--length 250 --new-tokens 7", "at most 249 tokens beside 7 new ones"),
         ("--length 8 --gpu {name:Mine,memory_gb:8}", "give its gb_per_s, fp32_tflops"),
     ],

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from transformerbench.errors import ended
 from transformerbench.pipeline.summary import Answer, Claim
 from transformerbench.recommend.capacity import CapacityRow
 from transformerbench.recommend.claims import BUSY_WARNING
@@ -136,7 +137,7 @@ def _measured_here(row: CapacityRow, named: bool) -> str:
 
 def _why_not(row: CapacityRow) -> str:
     if row.status != "ok":
-        return f"It was not measured: {(row.reason or '').rstrip('.')}."
+        return f"It was not measured: {ended(row.reason)}"
     alone = duration((row.unloaded_p99_ms or 0) / 1e3)
     if (row.unloaded_p99_ms or 0) > row.asked_p99_ms:
         return (

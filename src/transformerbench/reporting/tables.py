@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import pandas as pd
 from pydantic import BaseModel
 
+from transformerbench.errors import ended
 from transformerbench.pipeline.manifest import Entry, Manifest, grid_words
 from transformerbench.pipeline.records import (
     Outcome,
@@ -181,8 +182,7 @@ def unfinished(step: str, rows: Iterable[JobRow]) -> list[str]:
     warnings = []
     for same in grouped((row for row in rows if row.status != "ok"), outcome):
         names = listing(subject(row) if subject(row) in alike else cell(row) for row in same)
-        reason = (same[0].reason or "").rstrip(".")
-        warnings.append(f"{step} {ENDINGS[same[0].status]} for {names}: {reason}.")
+        warnings.append(f"{step} {ENDINGS[same[0].status]} for {names}: {ended(same[0].reason)}")
     return warnings
 
 

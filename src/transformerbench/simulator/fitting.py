@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import transformers
 
-from transformerbench.errors import Message, UnsupportedModelError, UserError
+from transformerbench.errors import Message, UnsupportedModelError, UserError, ended
 from transformerbench.models.config import load_config
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.changes import changes
@@ -62,9 +62,7 @@ def _predictor(question: Question) -> Iterator[Predictor]:
         _show_progress("Tracing the step")
         yield Predictor(config, workload, limit or max(length, WITHOUT_LIMIT), remote_code, [rows])
     except UnsupportedModelError as error:
-        reason = str(error).strip()
-        end = "" if reason.endswith((".", "?")) else "."
-        raise UserError(f"No prediction is possible: {reason}{end}") from None
+        raise UserError(f"No prediction is possible: {ended(str(error))}") from None
 
 
 def _on_gpu(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> OnGpu:

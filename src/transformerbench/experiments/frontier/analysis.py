@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from transformerbench.errors import ended
 from transformerbench.experiments.frontier.tables import (
     EpochRow,
     FrontierRow,
@@ -128,7 +129,7 @@ def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
     warnings = [
         f"The {same[0].source} frontier {ENDINGS[same[0].status]} for "
         f"{listing(str(row.model) for row in same)} in {listing(row.dtype for row in same)}: "
-        f"{(same[0].reason or '').rstrip('.')}."
+        f"{ended(same[0].reason)}"
         for same in grouped(missing, lambda row: (row.source, row.status, row.reason))
     ]
     if spilled := [row for row in frontier if "spilled" in (row.failure or "")]:

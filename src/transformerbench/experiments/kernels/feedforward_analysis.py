@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from transformerbench.errors import ended
 from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
 from transformerbench.measure.statistics import (
     geometric_mean,
@@ -213,7 +214,7 @@ def _warnings(rows: list[KernelRow]) -> list[str]:
     untimed = [row for row in rows if row.status != "ok"]
     warnings = [
         f"The benchmark of {listing(row.implementation for row in same)} "
-        f"{ENDINGS[same[0].status]}: {(same[0].reason or '').rstrip('.')}."
+        f"{ENDINGS[same[0].status]}: {ended(same[0].reason)}"
         for same in grouped(untimed, lambda row: (row.status, row.reason))
     ]
     # These jobs have no model by which the warning could name them.

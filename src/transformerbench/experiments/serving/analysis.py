@@ -106,7 +106,7 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
             row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
             row.code = _code(manifest, entry, job)
             if job.highest:
-                row.requests_per_second_low, row.requests_per_second_high = job.rate_range()
+                row.requests_per_second_low, row.requests_per_second_high = _rate_range(job)
         row.target = gpu_name(manifest) if row.device == "cuda" else str(row.device)
         row.cores = manifest.threads, manifest.machine.logical_cores
         row.lowest_rate = min((trial.rate for trial in job.search), default=None) if job else None
@@ -114,6 +114,15 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
             row.memory_gb = gpu.memory_gb
         row.price_per_hour = price_of(manifest, str(row.device))
         yield row, job
+
+
+def _rate_range(job: Measured) -> tuple[float, float]:
+    """From the highest rate down to any that failed in its setting, and up to any that held."""
+    assert job.highest
+    own = [trial for trial in (*job.search, *job.curve) if trial.setting == job.highest.setting]
+    failed = [trial.rate for trial in own if not trial.holds]
+    held = [trial.rate for trial in own if trial.holds]
+    return min([job.highest.rate, *failed]), max([job.highest.rate, *held])
 
 
 def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None]]:

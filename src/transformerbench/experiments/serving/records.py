@@ -46,13 +46,6 @@ class Measured(Capacity):
     other_cores: float | None = None
     other_gpu_processes: int | None = None
 
-    def rate_range(self) -> tuple[float, float]:
-        """From the highest rate down to any that failed in its setting, and up to any that held."""
-        assert self.highest
-        own = [t for t in (*self.search, *self.curve) if t.setting == self.highest.setting]
-        failed, held = ([t.rate for t in own if t.holds == holds] for holds in (False, True))
-        return min([self.highest.rate, *failed]), max([self.highest.rate, *held])
-
 
 class Forecast(Capacity):
     gpu: GpuSpec
