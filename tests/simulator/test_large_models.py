@@ -10,7 +10,7 @@ from transformers import AutoConfig
 
 from lora_memory import peak_bytes_of
 from tiny import read_csv, shared
-from transformerbench.cli.fit import show_fit
+from transformerbench.cli.fit import _gpu, show_fit
 from transformerbench.cli.main import main
 from transformerbench.errors import UserError
 from transformerbench.reporting.wording import figure
@@ -172,6 +172,11 @@ def test_fit_gives_the_cost_of_steps_and_warns_of_a_nearly_full_gpu(fit):
 def test_a_mistyped_gpu_is_explained(gpu, message):
     with pytest.raises(UserError, match=message):
         show_fit(Namespace(gpu=gpu))
+
+
+def test_a_colon_in_a_gpus_value_is_kept():
+    gpu = _gpu("{name:T4, source:'https://example.org/t4'}")
+    assert (gpu.name, gpu.source) == ("T4", "https://example.org/t4")
 
 
 def test_a_step_that_needs_lora_to_fit_is_told_so(fit):

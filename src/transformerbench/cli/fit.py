@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from typing import Any
 
@@ -64,7 +65,8 @@ def _gpu(typed: str) -> GpuSettings:
         if "," in typed:
             raise UserError("--gpu takes one GPU. Leave it out to compare them all.")
         return load_options(GpuSettings, typed, "--gpu: ")
-    spaced = typed.strip().strip("{}").replace(":", ": ")  # YAML needs the space
+    # YAML needs a space after a key. The colon in a value, such as an address, stays as it is.
+    spaced = re.sub(r"(^|,)(\s*\w+):", r"\1\2: ", typed.strip().strip("{}"))
     try:
         entry = yaml.safe_load(f"{{{spaced}}}")
     except yaml.YAMLError:
