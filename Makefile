@@ -6,17 +6,18 @@ CONFORMANCE := tests/models/test_conformance.py
 .PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 
 report: install pango
-	$(BIN)/snakemake --cores 1 --resources gpu=1
+	@$(BIN)/transformerbench run
 
 install: .venv/installed
 
 .venv/installed: envs/requirements.txt envs/requirements-dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12" >&2; exit 1; }
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -r envs/requirements.txt -r envs/requirements-dev.txt
-	$(BIN)/python -m pip install --no-deps --editable .
-	touch $@
+	@echo "Installing into .venv, which takes a few minutes."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet -r envs/requirements.txt -r envs/requirements-dev.txt
+	@$(BIN)/python -m pip install --quiet --no-deps --editable .
+	@touch $@
 
 # Never fails: without Pango or fonts, the run says how to get them and still writes the HTML.
 pango: install

@@ -30,6 +30,7 @@ def launch():
         in_conda=DeploymentMethod.CONDA
         in workflow.deployment_settings.deployment_method,
         dry=workflow.output_settings.dryrun,
+        quiet="transformerbench" in workflow.output_settings.log_handler_settings,
         cores=workflow.resource_settings.cores or 1,
         gpus=gpus.value if gpus else None,
         defaults={

@@ -22,12 +22,11 @@ def main() -> None:
         pdf = can_write_pdf()
         write_tables(aggregated)
         rendered = write_reports(sections, aggregated, files.WORKFLOW / "report", pdf)
-    print(printable(summary_text(aggregated.summary)))
-    print("\nReport:", " and ".join(map(str, rendered.files)))
     if not pdf and files.PDF.exists():
         print(f"{files.PDF} is still the earlier one.")
     if not pdf or rendered.missing_characters:
         print(missing_fonts(rendered.missing_characters) if pdf else missing_pango())
+    print(printable(summary_text(aggregated.summary, rendered.files)))
 
 
 if __name__ == "__main__":

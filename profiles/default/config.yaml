@@ -10,5 +10,5 @@ rerun-triggers: mtime
 ignore-incomplete: true
 # Snakemake's lock outlives a killed run. The Snakefile takes one that does not.
 nolock: true
-# A reason here is always a missing output, in a line of paths that buries the progress.
-quiet: [reason]
+# A reason here is always a missing output, and the run has a counter of its own.
+quiet: [reason, progress]

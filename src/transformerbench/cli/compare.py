@@ -11,11 +11,11 @@ from transformerbench.pipeline.files import WORKFLOW, replacing, write_text
 from transformerbench.pipeline.summary import ResultTable
 from transformerbench.pipeline.system import can_write_pdf, missing_pango
 from transformerbench.reporting.aggregate import as_table, report_sections, write_csv
-from transformerbench.reporting.compare import RunComparison, SpeedupRow, compare_runs
+from transformerbench.reporting.compare import INCONCLUSIVE, RunComparison, SpeedupRow, compare_runs
 from transformerbench.reporting.machines import open_folder
 from transformerbench.reporting.render import render_comparison, render_pdf
 from transformerbench.reporting.tables import ENDINGS, grouped
-from transformerbench.reporting.wording import duration, figure
+from transformerbench.reporting.wording import counted, duration, figure
 
 SLOWER = 3  # the exit status; 1 and 2 are errors
 
@@ -84,6 +84,13 @@ def _fail_if_slower(comparison: RunComparison, later: list[str]) -> None:
         raise UserError(
             f"Whether {untested[0] if untested else 'it'} became slower cannot be told: none of "
             "its measurements has a match with an interval."
+        )
+    unclear = [row for row in comparison.speedups if row.verdict == INCONCLUSIVE]
+    if slower_ones := [row for row in unclear if (row.speedup or 1) < 1]:
+        print(
+            f"The check is inconclusive: {counted(len(slower_ones), 'measurement')} took longer, "
+            "but the machine itself was slower or busy. Measure again on an idle machine.",
+            file=sys.stderr,
         )
 
 

@@ -72,7 +72,7 @@ inference:
   dtypes: auto  # those that the hardware has; a lossy one is recommended only if it is faster
   batch_sizes: [{sizes.batch_size}]
   max_rows: {sizes.inference_rows}  # of {rows:,}
-  repeats: 3  # fresh processes; more of them narrow the intervals"""
+  repeats: auto  # fresh processes are added until the intervals are narrow; or give a number"""
 PROFILE = """\
 # Where the time goes, how far that is from the hardware's peak, and what would help.
 profile:

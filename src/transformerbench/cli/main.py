@@ -32,6 +32,9 @@ READING_OPTIONS = {
     "sha256": ("DIGEST", "the SHA-256 digest that the file must have"),
 }
 
+# Snakemake's options that ask for its own output.
+ANSWERED_IN_THE_LOG = ("--list", "--lint", "--logger", "--report", "--show-failed-logs", "--print")
+
 
 def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -127,6 +130,9 @@ def command_line() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     run_parser.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
+    run_parser.add_argument(
+        "--verbose", action="store_true", help="also show Snakemake's own output"
+    )
     return parser
 
 
@@ -294,7 +300,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
             compare(given.folders, given.output, given.json, given.fail_if_slower)
         else:
-            run(given.configfile, others)
+            run(given.configfile, others, given.verbose)
         sys.stdout.flush()  # here, so that a full disk gets a message too
     except BrokenPipeError:  # as under `| head`
         _discard_output()
@@ -327,7 +333,7 @@ def init(keys: dict[str, Any], minutes: float | None, slurm: bool) -> None:
         start_on_cluster(WORKFLOW)
 
 
-def run(study: Path | None, options: list[str]) -> None:
+def run(study: Path | None, options: list[str], verbose: bool = False) -> None:
     if options and options[0].endswith((".yaml", ".yml")) and not options[0].startswith("-"):
         raise UserError(f"To run that study, use: transformerbench run --configfile {options[0]}")
     if study:
@@ -336,5 +342,7 @@ def run(study: Path | None, options: list[str]) -> None:
         read_yaml(study)  # Snakemake would read it first, and not say where it is wrong
         options = [*options, "--configfile", str(study)]
     # -P keeps the user's folders, such as datasets/, from being imported.
-    snakemake = [sys.executable, "-P", "-m", "snakemake"]
+    snakemake = [sys.executable, "-P", "-m", "snakemake", "--quiet", "reason"]
+    if not (verbose or any(option.startswith(ANSWERED_IN_THE_LOG) for option in options)):
+        snakemake += ["--logger", PACKAGE.name]
     os.execv(sys.executable, [*snakemake, "--snakefile", str(WORKFLOW / "Snakefile"), *options])

@@ -23,6 +23,7 @@ from transformerbench.errors import (
     is_out_of_memory,
     out_of_memory_reason,
 )
+from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
 
@@ -74,6 +75,10 @@ class Repeat(Generic[Case]):
     other_cores: float | None  # the CPU cores that other programs kept busy meanwhile
     calibration_seconds: float | None = None
 
+    @property
+    def is_disturbed(self) -> bool:
+        return (self.other_cores or 0) > BUSY_NEIGHBOUR_CORES
+
 
 @dataclass(frozen=True)
 class BenchmarkResult(Generic[Case]):
@@ -96,14 +101,17 @@ def run_benchmark(
     check_alone: bool = False,
     first_repeat: int = 0,
     done: float = 0.01,
+    goes_on: Callable[[list[Case]], bool] = lambda _: False,
 ) -> BenchmarkResult[Case]:
     """Check every case whose status is still `ok`, and time those that pass.
 
     Each call of `check` or `time` runs in a fresh process, and gives back the cases that it got.
     `time` also gets the repeat's number. With `check_alone`, no two cases share a checking
     process. `first_repeat` is 1 where checking takes the first samples too. `done` is the share
-    of the job that came before.
+    of the job that came before. After `repeats` processes, more are added for as long as
+    `goes_on` says so of the cases.
 
+    A process that other programs disturbed is replaced, until a replacement is disturbed too.
     A case's fault or lack of memory costs only that case. If no case passes, the job fails,
     unless all were skipped.
     """
@@ -123,10 +131,21 @@ def run_benchmark(
             found[place] = case
 
     finished: list[Repeat[Case]] = []
-    while (number := first_repeat + len(finished)) < repeats and (places := _passing(found)):
-        share = done + stage * (1 + len(finished))
-        progress.report(share, f"timing, process {number + 1} of {repeats}")
-        if repeat := _time_together([found[place] for place in places], time, number):
+    retrying_helps = True
+    while places := _passing(found):
+        number, timed = first_repeat + len(finished), [found[place] for place in places]
+        if number >= repeats and not goes_on(timed):
+            break
+        share = min(done + stage * (1 + len(finished)), 1 - stage)
+        progress.report(share, f"timing, process {number + 1}")
+        repeat = _time_together(timed, time, number)
+        if repeat and repeat.is_disturbed and retrying_helps:
+            progress.report(share, f"timing process {number + 1} again, since it was disturbed")
+            repeat = _time_together(timed, time, number)
+            retrying_helps = not (repeat and repeat.is_disturbed)
+        if repeat and repeat.is_disturbed and number >= repeats:
+            break  # it would only spoil those that there are
+        if repeat:
             finished.append(repeat)
             for place, case in zip(places, repeat.cases, strict=True):
                 found[place] = case

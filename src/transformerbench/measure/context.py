@@ -57,7 +57,7 @@ def too_few_devices(target: Target, processes: int) -> Message | None:
 def worker_context(spec: Spec, progress: Progress) -> Iterator[WorkerContext]:
     """Download what is missing, and take the device."""
     assert spec.model and spec.target
-    progress.report(0, "fetching the model")
+    progress.wait(0, "fetching the model")
     folder = spec.model.fetch(weights=True)
     target, model, tokens = spec.target, spec.model, spec.inputs.get("tokens")
     with claim(target.device, target.threads, progress, target.gpus) as others:

@@ -1,6 +1,6 @@
 """A worker's device: opening it, waiting for it, and reading its peak memory."""
 
-import statistics
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +10,6 @@ from transformerbench.measure.gpu import INSTEAD, MIB, Gpu, build_advice, visibl
 from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 
-CALIBRATION_CALLS = 9
 CALIBRATION_SIZE = {"cpu": 1024, "mps": 2048, "cuda": 4096}
 OLDEST_GPU = {"tf32": (8, 0), "bf16": (8, 0), "fp16": (6, 0), "int8": (7, 5)}
 # Any one of these instruction sets will do, under torch's names for x86's and Arm's.
@@ -107,13 +106,13 @@ class Device:
             return None  # torch keeps no peak for it
         return peak_resident_mib()
 
-    def calibration_seconds(self) -> float:
-        """The time of a fixed matrix multiplication, which differs between jobs only by drift."""
+    def calibration(self) -> Callable[[], object]:
+        """A fixed matrix multiplication, warmed up. Its time differs between jobs only by drift."""
         size = CALIBRATION_SIZE[self.kind]
         matrix = torch.rand(size, size, device=self.kind)
         matmul = partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
-        calls = [self.timer.once(matmul)[1] for _ in range(CALIBRATION_CALLS + 1)]
-        return statistics.median(calls[1:])
+        self.timer.once(matmul)
+        return matmul
 
 
 def lacking(kind: str, dtype: str, name: str | None = None) -> Message | None:

@@ -1,5 +1,6 @@
 """Giving a timed job its devices to itself, even against runs in other folders."""
 
+import json
 import os
 import tempfile
 import time
@@ -8,11 +9,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from contextvars import ContextVar
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, StorageError, UserError
 from transformerbench.measure.gpu import Gpu, alike_gpus
 from transformerbench.measure.host import allowed_cores
+from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.progress import Progress
 
 POLL_SECONDS = 0.5
@@ -82,15 +85,34 @@ def _any_free(names: list[str], count: int, progress: Progress) -> Iterator[list
         with ExitStack() as stack:
             held = []
             for name in names:
-                path = Path(tempfile.gettempdir(), f"transformerbench-{name}.lock")
                 with suppress(Timeout):
-                    stack.enter_context(FileLock(path, mode=0o666, blocking=False))
+                    stack.enter_context(FileLock(_path(name, "lock"), mode=0o666, blocking=False))
                     held.append(name)
                 if len(held) == count:
+                    _note_holder(held, progress.title)
                     yield held
                     return
-        progress.report(0, "waiting for another job to release the device")
+        taken = next(name for name in names if name not in held)
+        progress.wait(0, f"waiting for the device, which is held by {_holder(taken)}")
         time.sleep(POLL_SECONDS)
+
+
+def _path(name: str, ending: str) -> Path:
+    return Path(tempfile.gettempdir(), f"transformerbench-{name}.{ending}")
+
+
+def _note_holder(names: list[str], title: str) -> None:
+    for name in names:
+        with suppress(OSError, StorageError):  # the note may be another user's
+            write_text(_path(name, "holder"), json.dumps([os.getpid(), title, str(Path.cwd())]))
+
+
+def _holder(name: str) -> Message:
+    with suppress(OSError, ValueError):
+        pid, title, folder = json.loads(_path(name, "holder").read_bytes())
+        if psutil.pid_exists(pid):
+            return f"{title} (process {pid}, in {folder})"
+    return "a job of another run"
 
 
 @contextmanager

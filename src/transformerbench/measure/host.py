@@ -17,6 +17,7 @@ from transformerbench.measure.gpu import Gpu
 from transformerbench.pipeline.records import Machine
 
 SHORTEST_WINDOW_SECONDS = 0.5
+BUSY_NEIGHBOUR_CORES = 0.25  # other programs that keep more busy than this disturb a timing
 SIBLINGS = "TRANSFORMERBENCH_SIBLINGS"  # the ids of the processes that train with this one
 
 POWERCAP = Path("/sys/class/powercap")
@@ -88,7 +89,11 @@ class OtherLoad:
         window = time.perf_counter() - self._start
         if window < SHORTEST_WINDOW_SECONDS:
             return None
-        return max(0.0, (self._others_seconds() - self._others) / window)
+        return max(0.0, self.seconds() / window)
+
+    def seconds(self) -> float:
+        """The CPU time that others have used, give or take the system's ticks."""
+        return self._others_seconds() - self._others
 
     def _others_seconds(self) -> float:
         pids = [*self._workers, *map(int, os.environ.get(SIBLINGS, "").split())]

@@ -1,7 +1,6 @@
 """Running a function in several processes that torchrun's launcher starts and watches."""
 
 import importlib
-import multiprocessing
 import os
 import pickle
 import re
@@ -27,6 +26,7 @@ from transformerbench.measure.worker import (
     Workers,
     explain_death,
     kills_for_memory,
+    preload,
     set_up,
     work,
 )
@@ -47,8 +47,7 @@ def call_ranks(workers: Workers, processes: int, function: str, *arguments: obje
 
 
 def _launch(method: str, workers: Workers, processes: int, call: object) -> list[Any]:
-    multiprocessing.set_forkserver_preload([workers.module, __name__])
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
+    preload(workers.module, __name__)
     kills, handlers = kills_for_memory(), {number: signal.getsignal(number) for number in SIGNALS}
     with tempfile.TemporaryDirectory() as name:
         config = LaunchConfig(

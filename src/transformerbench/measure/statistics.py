@@ -6,8 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from transformerbench.measure.settling import ADAPTIVE_QUANTILE
+
 ENDS = ("", "_low", "_high")  # of the columns of an estimate
 TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
+# Without a calibration workload, jobs that did equal work have differed by up to this factor.
+UNSEEN_DRIFT = 1.4
+# The share of the drift by which other work may follow it more, or less, than the calibration does.
+CALIBRATION_ERROR = 0.3
 
 
 class Estimate(NamedTuple):
@@ -20,39 +26,54 @@ def process_medians(seconds_by_process: Sequence[Sequence[float]]) -> list[float
     return [float(np.median(seconds)) for seconds in seconds_by_process]
 
 
-def _around(log_mean: float, variance: float, freedom: float) -> Estimate:
-    margin = special.stdtrit(freedom, 0.975) * np.sqrt(variance) if variance else 0.0
+def _around(log_mean: float, variance: float, freedom: float, adaptive: bool) -> Estimate:
+    """`adaptive` says that processes were added until their interval was narrow."""
+    quantile = ADAPTIVE_QUANTILE if adaptive else 0.975
+    margin = special.stdtrit(freedom, quantile) * np.sqrt(variance) if variance else 0.0
     return Estimate(*np.exp([log_mean, log_mean - margin, log_mean + margin]).tolist())
 
 
-def geometric_mean(values: Sequence[float]) -> Estimate:
+def geometric_mean(values: Sequence[float], adaptive: bool = False) -> Estimate:
     """With Student's interval on the logarithms. One value has no interval."""
     logs = np.log(values)
     if len(logs) < 2:
         return Estimate(float(values[0]), None, None)
-    return _around(logs.mean(), logs.var(ddof=1) / len(logs), len(logs) - 1)
+    return _around(logs.mean(), logs.var(ddof=1) / len(logs), len(logs) - 1, adaptive)
 
 
-def paired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
+def paired_speedup(
+    seconds: Sequence[float], baseline: Sequence[float], adaptive: bool = False
+) -> Estimate:
     """For two settings that took turns in the same processes."""
-    return geometric_mean([b / s for s, b in zip(seconds, baseline, strict=True)])
+    return geometric_mean([b / s for s, b in zip(seconds, baseline, strict=True)], adaptive)
 
 
-def unpaired_speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Estimate:
+def unpaired_speedup(
+    seconds: Sequence[float], baseline: Sequence[float], adaptive: bool = False
+) -> Estimate:
     """Welch's interval, for two settings that ran in processes of their own."""
     if min(len(seconds), len(baseline)) < 2:
         return Estimate(geometric_mean(baseline).value / geometric_mean(seconds).value, None, None)
-    return _around(*_welch(seconds, baseline))
+    return _around(*_welch(seconds, baseline), adaptive)
 
 
-def unpaired_p(seconds: Sequence[float], baseline: Sequence[float]) -> float | None:
+def widened(estimate: Estimate, factor: float) -> Estimate:
+    """For an error of up to `factor` either way that all of a job's processes share."""
+    value, low, high = estimate
+    return Estimate(value, low and low / factor, high and high * factor)
+
+
+def unpaired_p(
+    seconds: Sequence[float], baseline: Sequence[float], adaptive: bool = False
+) -> float | None:
     """The two-sided p-value of Welch's test. One process gives none."""
     if min(len(seconds), len(baseline)) < 2:
         return None
     difference, variance, freedom = _welch(seconds, baseline)
     if not variance:
         return float(difference == 0)
-    return 2 * float(special.stdtr(freedom, -abs(difference) / np.sqrt(variance)))
+    p = 2 * float(special.stdtr(freedom, -abs(difference) / np.sqrt(variance)))
+    return min(1.0, p * 0.025 / (1 - ADAPTIVE_QUANTILE)) if adaptive else p
 
 
 def _welch(seconds: Sequence[float], baseline: Sequence[float]) -> tuple[float, float, float]:

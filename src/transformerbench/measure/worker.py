@@ -24,6 +24,7 @@ VMSTAT = Path("/proc/vmstat")
 WATCH_SECONDS = 0.005  # in which a process can touch some tens of MiB
 SPARE_MIB = 256
 ON_CLUSTER = "TRANSFORMERBENCH_ON_CLUSTER"  # set for a submitted job
+PRELOADED = "TRANSFORMERBENCH_PRELOADED"  # the modules that the fork server imports
 HOST_OUT_OF_MEMORY: Message = "the host ran out of memory"
 
 
@@ -80,8 +81,7 @@ class Workers:
     @contextmanager
     def _started(self, method: Literal["forkserver", "spawn"]) -> Iterator[KeptWorker]:
         context = multiprocessing.get_context(method)
-        context.set_forkserver_preload([self.module])
-        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
+        preload(self.module)
         kills = kills_for_memory()
         process, ended_in_order = None, False
         try:
@@ -98,6 +98,13 @@ class Workers:
             if ended_in_order:  # another worker has died, and will explain it
                 raise
             raise explain_death(kills, process.exitcode if process else None) from error
+
+
+def preload(*modules: str) -> None:
+    """For the fork server, if it has not started yet."""
+    os.environ[PRELOADED] = " ".join(modules)
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
+    multiprocessing.set_forkserver_preload(["transformerbench.measure.preloading"])
 
 
 def explain_death(kills_before: list[str], exit_code: int | None, processes: int = 1) -> UserError:

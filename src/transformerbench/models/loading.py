@@ -17,6 +17,7 @@ from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
     PreTrainedModel,
+    set_seed,  # imported here, so that the fork server pays for it, and not every worker
 )
 
 from transformerbench.errors import UnsupportedModelError, UserError
@@ -227,7 +228,7 @@ def _load(
     remote_code: bool,
     new_head: bool = True,
 ) -> PreTrainedModel:
-    transformers.set_seed(seed)
+    set_seed(seed)
     # Left alone, Transformers would keep the precision that the checkpoint was saved in.
     options = {"dtype": torch.float32, "trust_remote_code": remote_code}
     with explaining_remote_code(), _without_load_report():

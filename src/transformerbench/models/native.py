@@ -14,7 +14,7 @@ from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.kernels.encoder import NativeEncoder, Output
 from transformerbench.kernels.encoder_building import BITS, encoder_library
-from transformerbench.kernels.encoder_weights import LayerWeights
+from transformerbench.kernels.encoder_weights import InputRange, LayerWeights
 from transformerbench.models import bert_style
 from transformerbench.models.batching import position_ids
 from transformerbench.models.calibration import input_ranges
@@ -63,15 +63,26 @@ class Native(Engine):
         model, options, ranges = self.model, self.options, {}
         layers, mapped = bert_style.layer_modules(model), MappedPages(model, options.alone)
         if options.dtype == "int8":
-            assert options.tokenizer, "int8 is calibrated on texts"
             linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]
-            ranges = input_ranges(model, linears, options.tokenizer)
+            ranges = dict(zip(linears, self._input_ranges(linears), strict=True))
         for layer in layers:
             mapped.release()
             yield bert_style.layer_weights(model, layer, ranges)
             if options.alone:
                 layer.to("meta")
         mapped.release()
+
+    def _input_ranges(self, linears: list[torch.nn.Linear]) -> list[InputRange]:
+        """An engine that runs alone finds them itself, since its costs are being measured."""
+        options = self.options
+        kept = options.cache / "input-ranges.pt" if options.cache else None
+        if kept and kept.exists() and not options.alone:
+            return [InputRange(*pair) for pair in torch.load(kept, weights_only=True)]
+        assert options.tokenizer, "int8 is calibrated on texts"
+        ranges = list(input_ranges(self.model, linears, options.tokenizer).values())
+        if kept:
+            torch.save(list(map(tuple, ranges)), kept)
+        return ranges
 
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.encoder

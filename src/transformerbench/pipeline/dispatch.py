@@ -101,6 +101,7 @@ class Launch:
     cluster: bool = False
     in_conda: bool = False
     dry: bool = False
+    quiet: bool = False  # Snakemake's own output stays off the terminal
     cores: int = 1
     gpus: int | None = None  # of `--resources`
     defaults: dict[str, str] = field(default_factory=dict)  # a profile's `default-resources`

@@ -6,11 +6,11 @@ from typing import Any
 from transformerbench.errors import DamagedFileError, UserError
 from transformerbench.pipeline import files
 from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.monitor import rough
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.records import Unread, read_failure, read_record, read_stored
 from transformerbench.pipeline.reruns import MISSING, Rerun
 from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes
+from transformerbench.pipeline.time_left import rough
 
 LONG_SECONDS = 3600
 SETTING_WORDS = {"sha256": "the file's content", "reading": "how the file is read"}
@@ -45,9 +45,9 @@ def costs(due: list[Job], reruns: dict[Job, Rerun]) -> str:
     downloads = download_bytes(due)
     disk = downloads + sum(RECORD_BYTES + job.cost.disk_bytes for job in due)
     text = (
-        f"Roughly, and one job at a time, that is {rough(seconds.total())}, "
-        f"{_amount(downloads) if downloads else 'no'} downloads, and "
-        f"{_amount(disk)} of disk. The time may be off threefold."
+        f"A first guess is {rough(seconds.total())} for one job at a time, "
+        f"{_amount(downloads) + ' of' if downloads else 'no'} downloads, and "
+        f"{_amount(disk)} of disk."
     )
     del seconds[""]
     if seconds.total() >= LONG_SECONDS:

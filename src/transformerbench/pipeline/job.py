@@ -63,7 +63,7 @@ def main(work: Work) -> None:
         with _stopping_with_the_run(spec), writing(spec.record):
             beside_log(spec.record, ".failure").unlink(missing_ok=True)
             check_unchanged(spec, Path(sys.argv[0]))
-            run_job(work, spec, Progress(progress))
+            run_job(work, spec, Progress(progress, _title(spec)))
     except UserError as error:
         status: Status = "out_of_memory" if isinstance(error, OutOfMemoryError) else "failed"
         _note_failure(spec, Outcome(status=status, reason=str(error)))
@@ -78,6 +78,15 @@ def main(work: Work) -> None:
     finally:
         with suppress(OSError):
             progress.unlink()
+
+
+def _title(spec: Spec) -> str:
+    record = spec.record
+    with suppress(FileNotFoundError, UserError):
+        for entry in read_stored(MANIFEST, Manifest).entries:
+            if entry.record == record:
+                return entry.title
+    return spec.step
 
 
 def _note_failure(spec: Spec, outcome: Outcome) -> None:

@@ -135,7 +135,7 @@ def without_messages(tree: ast.Module) -> tuple[ast.Module, list[str]]:
                 node.args = [_blanked(each, []) for each in node.args]
             case ast.Call() if _name(node.func) == "print" or _name(node.func).endswith("Error"):
                 node.args = []
-            case ast.Call(func=ast.Attribute(attr="report" | "tick"), args=[_, _]):
+            case ast.Call(func=ast.Attribute(attr="report" | "tick" | "wait"), args=[_, _]):
                 del node.args[1]
             case ast.keyword() if node.arg in MESSAGE_NAMES:
                 node.value = _blanked(node.value, kept)

@@ -1,102 +1,107 @@
-"""Telling the person at the terminal which job runs, how far it is, and what is left."""
+"""A run's progress: one line that a terminal redraws, and that a log gets now and then."""
 
-import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from tqdm import tqdm
+
+from transformerbench.errors import printable
 from transformerbench.pipeline.files import beside_log
 from transformerbench.pipeline.progress import Position, read_position
 from transformerbench.pipeline.steps import Job
+from transformerbench.pipeline.time_left import TimeLeft, rough
 
-POLL_SECONDS = 1
-SECONDS_BETWEEN_LINES = 10
-
-
-def rough(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def _expected(job: Job, seconds: Mapping[Job, float]) -> float:
-    """Its estimate, corrected by how far off that was for the most similar job that has run."""
-    alike = [other for other in seconds if other.step is job.step]
-    if not alike:
-        return job.cost.seconds
-
-    def distance(other: Job) -> float:
-        size = abs(math.log(job.cost.seconds / other.cost.seconds))
-        return size if other.spec.model == job.spec.model else size + 1
-
-    nearest = min(alike, key=distance)
-    return job.cost.seconds * seconds[nearest] / nearest.cost.seconds
+POLL_SECONDS = 0.5
+SECONDS_BETWEEN_LINES = 15  # of a log
+SHARE_BETWEEN_LINES = 0.05  # of the time so far, so that a long run's log stays short
 
 
 class ProgressMonitor:
-    """A job's time left comes from its own pace, and the run's from the jobs' estimates."""
-
     def __init__(self, jobs: Sequence[Job], clock: Callable[[], float] = time.time) -> None:
-        self._clock = clock
-        self._total = len(jobs)
-        self._waiting = {job.record: job for job in jobs}
-        self._logs = {record: beside_log(record, ".log") for record in self._waiting}
-        self._started: dict[Job, float] = {}
-        self._first: dict[Job, Position] = {}
-        self._finished: dict[Job, float] = {}  # with the seconds that each took
-        self._printed = clock()
+        self._clock, self._total = clock, len(jobs)
+        self._unfinished = {job: beside_log(job.record, ".log") for job in jobs}
+        self._running: dict[Job, Position | None] = {}
+        self._time_left = TimeLeft(list(jobs))
+        self._began = self._polled = self._logged = clock()
+        self._awaited: set[str] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
 
-    def start(self) -> None:
-        threading.Thread(target=self._follow, daemon=True).start()
+    def start(self, redraws: bool) -> None:
+        self._line = tqdm(bar_format="{desc}", leave=False, dynamic_ncols=True) if redraws else None
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Returns when the last results are printed, and the line is gone."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _follow(self) -> None:
-        while self._waiting:
-            time.sleep(POLL_SECONDS)
-            for line in self.poll():
-                print(line, file=sys.stderr, flush=True)
+        stopped = False
+        while not stopped:
+            stopped = self._stopping.wait(POLL_SECONDS)
+            lines = self.poll()
+            if self._line is not None:
+                self._line.set_description_str(printable(self.status()))
+            elif not stopped:
+                lines += self.status_for_log()
+            for line in lines:
+                tqdm.write(printable(line), file=sys.stderr)
+        if self._line is not None:
+            self._line.close()
 
     def poll(self) -> list[str]:
-        """The lines that are due now."""
-        now = self._clock()
-        running: dict[Job, Position] = {}
-        for record, job in list(self._waiting.items()):
-            progress = self._logs[record].with_suffix(".progress")
-            if position := read_position(progress):
-                running[job] = position
-                self._started.setdefault(job, now)
-                if position.fraction > 0:
-                    self._first.setdefault(job, position)
-            elif progress.with_suffix(".failure").exists():
-                del self._waiting[record]
-            elif record.exists() and self._logs[record].exists() and not progress.exists():
-                del self._waiting[record]
-                if job in self._started:
-                    self._finished[job] = now - self._started[job]
-        if not running or now - self._printed < SECONDS_BETWEEN_LINES:
+        """Looks at every job, and returns the lines that are to stay in view."""
+        now, lines = self._clock(), []
+        passed, self._polled = now - self._polled, now
+        for job, log in list(self._unfinished.items()):
+            progress, failure = log.with_suffix(".progress"), log.with_suffix(".failure")
+            if not (log.exists() or progress.exists()):
+                continue
+            if not progress.exists() and (job.record.exists() or failure.exists()):
+                lines += self._finish(job, log, succeeded=not failure.exists())
+                continue
+            position = self._running[job] = read_position(progress) or self._running.get(job)
+            self._time_left.advance(job, passed, position)
+            if position and position.waiting:
+                lines += self._announce_wait(job, position)
+        return lines
+
+    def _finish(self, job: Job, log: Path, succeeded: bool) -> list[str]:
+        del self._unfinished[job]
+        self._running.pop(job, None)
+        self._time_left.finish(job, succeeded)
+        if not succeeded:
+            return [f"{job.title}: failed"]
+        result = log.with_suffix(".result")
+        return [f"{job.title}: {result.read_text('utf-8')}"] if result.exists() else []
+
+    def _announce_wait(self, job: Job, position: Position) -> list[str]:
+        """Once for each holder of a device, since a terminal's line may be too short for it."""
+        if not position.doing.startswith("waiting") or position.doing in self._awaited:
             return []
-        self._printed = now
-        left = {job: self._job_left(job, position, now) for job, position in running.items()}
-        done = self._total - len(self._waiting)
-        lines = [
-            f"[{done + 1}/{self._total}] {job.title}: {position.doing}, {position.fraction:.0%}"
-            + ("" if (seconds := left[job]) is None else f", about {rough(seconds)} left")
-            for job, position in running.items()
-        ]
-        return [*lines, f"    Whole run: about {rough(self._run_left(left, now))} left"]
+        self._awaited.add(position.doing)
+        return [f"{job.title}: {position.doing}"]
 
-    def _job_left(self, job: Job, position: Position, now: float) -> float | None:
-        first = self._first.get(job, position)
-        if position.fraction > first.fraction:
-            pace = (position.at - first.at) / (position.fraction - first.fraction)
-            left = pace * (1 - position.fraction) - (now - position.at)
-        else:
-            left = _expected(job, self._finished) - (now - self._started[job])
-        return left if left > 0 else None
+    def status(self) -> str:
+        number = min(self._total, self._total - len(self._unfinished) + 1)
+        text = f"[{number}/{self._total}] about {rough(self._time_left.seconds())} left"
+        if not self._running:
+            return text
+        (job, position), *others = self._running.items()
+        text += f" | {job.title}"
+        if position:
+            text += f": {position.doing}"
+        return f"{text} (and {len(others)} more)" if others else text
 
-    def _run_left(self, left: dict[Job, float | None], now: float) -> float:
-        running = {job: now - self._started[job] + rest for job, rest in left.items() if rest}
-        known = self._finished | running
-        seconds = sum(_expected(job, known) for job in self._waiting.values() if job not in left)
-        seconds += sum(filter(None, left.values()))
-        return seconds / len(left)  # as many jobs will go on running side by side
+    def status_for_log(self) -> list[str]:
+        now = self._clock()
+        pause = max(SECONDS_BETWEEN_LINES, SHARE_BETWEEN_LINES * (now - self._began))
+        if not self._running or now - self._logged < pause:
+            return []
+        self._logged = now
+        return [self.status()]

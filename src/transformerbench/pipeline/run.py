@@ -69,6 +69,7 @@ class Run:
         )
         self.environment = environment_of(root, launch)
         self._due: list[Job] = []
+        self._monitor = ProgressMonitor([])
         self._stopped = False
         try:
             lock.save()
@@ -120,14 +121,17 @@ class Run:
             self._remove_outdated()
             set_aside(self.reruns, self._due)
         self._replace_manifest()
-        ProgressMonitor(self._due).start()
+        self._monitor = ProgressMonitor(self._due)
+        self._monitor.start(redraws=self.launch.quiet and sys.stderr.isatty())
 
     def succeeded(self) -> None:
+        self._monitor.stop()
         if self.render.record.exists():
             self._show_report(self.render)
 
     def failed(self) -> None:
         """Say why, and render what there is. The next run tries the failed jobs again."""
+        self._monitor.stop()
         try:
             files.check_writable()
             failures = {job: reason for job in self._due if (reason := self._failure(job))}
@@ -141,6 +145,8 @@ class Run:
             jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
             if all(map(self._run_now, jobs)):
                 self._show_report(jobs[-1])
+        elif not failures and self.launch.quiet:
+            _say("The run ended early. Snakemake's own log is in .snakemake/log/.")
         _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
             _say(f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.record, '.log')}")
@@ -185,12 +191,11 @@ class Run:
         files.write_text(files.MANIFEST, self.plan.manifest.model_dump_json())
 
     def _show_report(self, render: Job) -> None:
-        _say(summary_text(read_stored(files.SUMMARY, Summary)))
-        _say("Report: " + " and ".join(map(str, render.spec.outputs)))
         if not self.pdf:
             _say(missing_pango())
         elif missing := read_record(render.record, Rendered).result.missing_characters:
             _say(missing_fonts(missing))
+        _say(summary_text(read_stored(files.SUMMARY, Summary), render.spec.outputs))
 
     def _failure(self, job: Job) -> str | None:
         started = files.beside_log(job.record, ".progress").exists()

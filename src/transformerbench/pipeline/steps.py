@@ -32,6 +32,7 @@ class Cost(NamedTuple):
     memory_mb: float = PROCESS_MB  # of the host; a generous guess, for a cluster
     disk_bytes: float = 0  # that it keeps in results/, besides its record
     cpus: int = 1  # that it needs at least, whatever the study's `threads`
+    clocked_seconds: float = 0  # those of `seconds` that a quicker machine would not shorten
 
 
 @dataclass(frozen=True)
@@ -84,16 +85,22 @@ def text_cost(job: Job, start_seconds: float = 4, disk_bytes: float = 0, copies:
 
 
 def model_cost(
-    job: Job, workers: int, work_seconds: float, trains: bool = False, processes: int = 1
+    job: Job,
+    workers: int,
+    work_seconds: float,
+    trains: bool = False,
+    processes: int = 1,
+    clocked_seconds: float = 0,
 ) -> Cost:
     """Of a job that starts `workers` in turn, and holds its model in `processes` at once."""
     assert job.spec.target
     # Bytes in the host for each parameter: a few copies of it, or all that training keeps.
     each = 32 if trains and job.spec.target.device == "cpu" else 16
     return Cost(
-        IMPORT_SECONDS + WORKER_SECONDS * workers + work_seconds,
+        IMPORT_SECONDS + WORKER_SECONDS * workers + work_seconds + clocked_seconds,
         processes * (PROCESS_MB + each * model_size(job).parameters / 1e6),
         cpus=processes,
+        clocked_seconds=clocked_seconds,
     )
 
 

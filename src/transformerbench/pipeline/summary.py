@@ -1,11 +1,14 @@
 """What aggregation hands to the report, and the summary that a run prints at its end."""
 
 import textwrap
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from transformerbench.pipeline.files import TABLES
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.records import FORMAT_VERSION, Machine
 
@@ -32,6 +35,8 @@ class Answer(BaseModel):
     learned: bool | None = None  # `None` where no classifier was trained
     saved_model: str | None = None
     code: str | None = None  # Python that runs the saved model
+    command: str | None = None  # that runs the recommended model on a new file
+    warnings: list[str] = []  # only those that could change the decision, the gravest first
     method: str | None = None
     metric: str | None = None
     label_kind: str | None = None
@@ -55,6 +60,42 @@ class Summary(BaseModel):
     warnings: list[Statement]
 
 
+class KeyFigure(BaseModel):
+    value: str
+    caption: str
+
+
+class ChartPoint(BaseModel):
+    """One way of doing the job."""
+
+    model: str
+    label: str
+    expense: float
+    quality: float | None
+    chosen: bool
+    meets_requirements: bool
+
+
+class Chart(BaseModel):
+    """Quality against expense. Where the points have no quality, it is drawn as bars."""
+
+    points: list[ChartPoint]
+    expense_label: str
+    quality_label: str
+    is_share: bool = True  # the quality is shown as a percentage
+    baseline: float | None = None  # the quality of always giving one answer
+    caption: str
+
+
+class Headline(BaseModel):
+    """What page one shows of a dataset, beside its answer's verdict, command and warnings."""
+
+    deploy: bool
+    figures: list[KeyFigure]
+    chart: Chart | None = None
+    next_step: str = ""  # over the command, or in its place
+
+
 class ResultTable(BaseModel):
     columns: list[str]
     rows: list[list[Any]]
@@ -75,6 +116,7 @@ class View(BaseModel):
 class Aggregated(BaseModel):
     manifest: Manifest
     summary: Summary
+    headlines: dict[str, Headline] = {}  # by dataset
     days: list[str]  # on which the records were made, in order
     libraries: dict[str, str]
     shared: dict[str, ResultTable]  # of the data, and between machines
@@ -97,21 +139,21 @@ class Rendered(BaseModel):
     missing_characters: str = ""  # those that no installed font could draw in the PDF
 
 
-def summary_text(summary: Summary) -> str:
-    """The answer comes last, where a terminal leaves it in view."""
-    blocks = {
-        "Findings": [statement.text for statement in summary.findings],
-        "Warnings": [statement.text for statement in summary.warnings],
-    }
-    for answer in reversed(summary.answers):
-        blocks[f"The answer for {answer.dataset}"] = [answer.verdict] + [
-            f"{claim.topic}{f' ({claim.source})' if claim.source else ''}: {claim.text}"
-            + (f" [Warning: {'; '.join(claim.warnings)}.]" if claim.warnings else "")
-            for claim in answer.claims
-        ]
-    wrapper = textwrap.TextWrapper(
-        WIDTH, "  - ", "    ", break_on_hyphens=False, break_long_words=False
-    )
-    return "\n\n".join(
-        "\n".join([title, *map(wrapper.fill, texts)]) for title, texts in blocks.items() if texts
-    )
+def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
+    """What page one says, and where the results are."""
+    wrap = partial(textwrap.fill, width=WIDTH, break_on_hyphens=False, break_long_words=False)
+    blocks = []
+    for answer in summary.answers:
+        lines = [wrap(f"{answer.dataset}: {answer.verdict}")]
+        indents = {"initial_indent": "  Warning: ", "subsequent_indent": "    "}
+        lines += [wrap(text, **indents) for text in answer.warnings]
+        if answer.command:
+            lines.append(f"  {answer.command}")
+        blocks.append("\n".join(lines))
+    if not summary.answers:
+        blocks += [wrap(finding.text) for finding in summary.findings]
+    paths = [f"Report: {' and '.join(map(str, reports))}", f"Tables: {TABLES}"]
+    if summary.warnings:
+        paths[0] += f", with {len(summary.warnings):,} warning(s) to read"
+    paths += [f"Model:  {answer.saved_model}" for answer in summary.answers if answer.saved_model]
+    return "\n\n".join([*blocks, "\n".join(paths)])

@@ -239,10 +239,13 @@ def _shortfall(choice: Choice) -> tuple[int, float]:
 def _expense(choice: Choice) -> tuple[float, ...]:
     """Cost, if it is known, and then time. Training time orders those that were not served.
 
-    A setting that changes the outputs for no proven gain comes after all others.
+    A setting that changes the outputs for no proven gain comes after all others. Serving is taken
+    without the drift between the models' jobs.
     """
     unproven = bool(choice.serving and choice.serving.is_unproven)
     cost, seconds = choice.values["cost"], choice.values["seconds"]
     if seconds is None:
         return unproven, math.inf, math.inf, choice.row.file_seconds
-    return unproven, math.inf if cost is None else cost, seconds, 0
+    serving = choice.serving
+    steady = seconds - serving.file_seconds * (1 - 1 / serving.drift) if serving else seconds
+    return unproven, math.inf if cost is None else cost * steady / seconds, steady, 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from transformerbench.measure.statistics import Estimate, paired_speedup, verdict
+from transformerbench.measure.statistics import Estimate, verdict
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
@@ -171,7 +171,7 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow], gives_vectors: bool)
     if baseline is row:
         text += ", which is the plain padded loop"
     elif baseline:
-        gain = paired_speedup(row.medians, baseline.medians)
+        gain = row.against(baseline)
         text += f", or {as_fast(gain, 'the plain padded loop')}"
     if row.agreement is not None:
         text += (
@@ -180,7 +180,7 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow], gives_vectors: bool)
     text += f". All {counted(row.file_rows, 'row')} take an estimated {duration(row.file_seconds)}."
     second = speed.close_second(row, [other for other in same_job if other.eligible])
     if second and second is not baseline:
-        found = verdict(paired_speedup(row.medians, second.medians))
+        found = verdict(row.against(second))
         words = {"tie": "ties with", "slower": "is slower in a pass than"}
         text += f" It {words.get(found, 'is not shown to beat')} {serving_words(second, same_job)}."
     return text

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.measure.statistics import Estimate, paired_speedup
 from transformerbench.recommend.training_rows import ScoreColumns
 from transformerbench.reporting.tables import JobRow, hidden
 
@@ -79,6 +80,9 @@ class InferenceRow(ServingRow):
     gpu_energy_source: str | None = None
     medians: list[float] = hidden([])  # seconds of a pass, by process
     calibration_seconds: list[float] = hidden([])  # by process
+    calibrated_between_passes: bool = hidden(False)  # and not only before and after them
+    adaptive: bool = hidden(False)  # processes were added until the intervals were narrow
+    drift: float = hidden(1.0)  # how much slower the machine was than in the dataset's mean job
     request_seconds: list[float] = hidden([])
 
     @property
@@ -124,6 +128,10 @@ class TimedRow(InferenceRow):
     def file_seconds(self) -> float:
         """The time to serve the whole file."""
         return self.estimated_file_seconds or self.seconds
+
+    def against(self, other: "TimedRow") -> Estimate:
+        """Its speed-up over another setting of the same job."""
+        return paired_speedup(self.medians, other.medians, self.adaptive)
 
 
 @dataclass(kw_only=True)

@@ -7,9 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from transformerbench.measure.statistics import Estimate, paired_speedup, unpaired_speedup, verdict
+from transformerbench.measure.statistics import (
+    CALIBRATION_ERROR,
+    Estimate,
+    geometric_mean,
+    unpaired_speedup,
+    verdict,
+    widened,
+)
 from transformerbench.pipeline.records import Status
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow
+from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow, where
 from transformerbench.reporting.tables import grouped, hidden
 from transformerbench.reporting.wording import counted, percent
 
@@ -26,7 +33,8 @@ class ComparisonRow(ServingRow):
     speedup: float = math.nan
     speedup_low: float | None = None
     speedup_high: float | None = None
-    speedup_less_drift: float | None = None  # only between models
+    speedup_less_drift: float | None = None  # only between models, as is the next
+    speedup_as_timed: float | None = None
     verdict: str = ""
     task: str = hidden("")
     agreement: float | None = hidden()
@@ -37,7 +45,19 @@ class ComparisonRow(ServingRow):
 
 
 def quickest(rows: Sequence[TimedRow]) -> TimedRow:
-    return min(rows, key=lambda row: row.seconds)
+    return min(rows, key=lambda row: row.seconds / row.drift)
+
+
+def note_drift(on_dataset: Sequence[TimedRow]) -> None:
+    """So that a quiet spell of the machine does not choose the model."""
+    jobs = grouped((row for row in on_dataset if row.calibrated_between_passes), where)
+    paces = [
+        geometric_mean([seconds for row in rows for seconds in row.calibration_seconds]).value
+        for rows in jobs
+    ]
+    for rows, pace in zip(jobs, paces, strict=True):
+        for row in rows:
+            row.drift = pace / geometric_mean(paces).value
 
 
 def shown_faster(row: TimedRow, same_job: Sequence[TimedRow]) -> bool | None:
@@ -45,7 +65,7 @@ def shown_faster(row: TimedRow, same_job: Sequence[TimedRow]) -> bool | None:
     exact = [other for other in same_job if other.agreement is None]
     if row.agreement is None or not exact:
         return None
-    return verdict(paired_speedup(row.medians, quickest(exact).medians)) == "faster"
+    return verdict(row.against(quickest(exact))) == "faster"
 
 
 def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:
@@ -62,7 +82,7 @@ def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:
             alike = [
                 p for p in plain if (p.batch_size, p.attention) == (row.batch_size, row.attention)
             ]
-            speedup = paired_speedup(row.medians, quickest(alike or plain).medians)
+            speedup = row.against(quickest(alike or plain))
             compared.append(_comparison(row, "engine", PLAIN_ENGINE, speedup))
     return compared
 
@@ -87,9 +107,7 @@ def close_second(best: TimedRow, on_dataset: list[TimedRow]) -> TimedRow | None:
     close = [
         row
         for row in on_dataset
-        if row.model == best.model
-        and row is not best
-        and verdict(paired_speedup(best.medians, row.medians)) != "faster"
+        if row.model == best.model and row is not best and verdict(best.against(row)) != "faster"
     ]
     return quickest(close) if close else None
 
@@ -97,23 +115,30 @@ def close_second(best: TimedRow, on_dataset: list[TimedRow]) -> TimedRow | None:
 def across_jobs(
     row: TimedRow, baseline: TimedRow, kind: Literal["lead", "per_token"]
 ) -> ComparisonRow:
-    """The ratio as timed, in an interval that also holds the ratio corrected for drift.
+    """The ratio with the machine's drift cancelled, in an interval that doubts the correction.
 
-    The calibration workload runs only before and after the passes, so it may miss drift or show
-    some that did not affect them. Neither ratio is therefore trusted alone.
+    The first release timed the calibration workload only before and after all passes, where it may
+    miss drift or show some that did not affect them. There, the interval holds both ratios.
     """
     own, other = (
         np.divide(run.medians, run.tokens if kind == "per_token" else run.rows)
         for run in (row, baseline)
     )
-    timed = unpaired_speedup(own.tolist(), other.tolist())
+    adaptive = row.adaptive or baseline.adaptive
+    timed = unpaired_speedup(own.tolist(), other.tolist(), adaptive)
     corrected = unpaired_speedup(
-        (own / row.calibration_seconds).tolist(), (other / baseline.calibration_seconds).tolist()
+        (own / row.calibration_seconds).tolist(),
+        (other / baseline.calibration_seconds).tolist(),
+        adaptive,
     )
-    ends = [e for e in (timed.low, timed.high, corrected.low, corrected.high) if e is not None]
-    both = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
-    comparison = _comparison(row, kind, baseline.model, both)
-    comparison.speedup_less_drift = corrected.value
+    if row.calibrated_between_passes and baseline.calibrated_between_passes:
+        drift = max(timed.value / corrected.value, corrected.value / timed.value)
+        speedup = widened(corrected, drift**CALIBRATION_ERROR)
+    else:
+        ends = [e for e in (timed.low, timed.high, corrected.low, corrected.high) if e is not None]
+        speedup = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
+    comparison = _comparison(row, kind, baseline.model, speedup)
+    comparison.speedup_less_drift, comparison.speedup_as_timed = corrected.value, timed.value
     return comparison
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from transformerbench.measure.statistics import paired_speedup
+from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.models.classifiers.records import TFIDF
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.summary import Claim
@@ -58,7 +58,9 @@ def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest
     for plain in others:
         if where(plain) == where(row) and plain.settings == plain_settings:
             ours, theirs = ([fold.train_seconds for fold in r.by_fold] for r in (row, plain))
-            text += f" It trains {as_fast(paired_speedup(ours, theirs), 'the stock Trainer')}."
+            # Each fold is a job of its own, between which the machine's speed can drift.
+            gain = widened(paired_speedup(ours, theirs), UNSEEN_DRIFT)
+            text += f" It trains {as_fast(gain, 'the stock Trainer')}."
     baselines = only(ScoredBaseline, evidence.baselines)
     if any(other.method == "tfidf" for other in evidence.linear):  # then it is among the others
         baselines = [baseline for baseline in baselines if baseline.floor != TFIDF]

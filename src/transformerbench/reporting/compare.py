@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from transformerbench.measure.statistics import (
+    CALIBRATION_ERROR,
     TIE,
     geometric_mean,
     holm,
@@ -31,6 +32,9 @@ from transformerbench.reporting.tables import (
 from transformerbench.reporting.wording import counted, figure, listing
 
 SIGNIFICANCE_LEVEL = 0.05
+INCONCLUSIVE = "inconclusive"  # the machine's own speed changed enough to explain the difference
+# While these stay the same, only drift can change the time of the calibration workload.
+SAME_CALIBRATION = ("device", "hardware", "threads", "torch")
 
 
 @dataclass(kw_only=True)
@@ -98,6 +102,8 @@ def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> 
     measured = {run: _timings(sections, run.manifest) for run in runs}
     for run, baseline in _pairs(runs):
         rows = list(_speedup_rows(run, baseline, measured[run], measured[baseline]))
+        if all(run.environment.get(k) == baseline.environment.get(k) for k in SAME_CALIBRATION):
+            _mark_drift(rows)
         if timed := [row for row in rows if row.status == "ok"]:
             comparison.findings.append(_finding(timed))
         comparison.warnings += _warnings(run, baseline, rows, measured)
@@ -106,7 +112,8 @@ def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> 
     for (row, _), p in zip(tested, holm([p for _, p in tested]), strict=True):
         assert row.speedup
         row.p_adjusted = p
-        row.regression = p < SIGNIFICANCE_LEVEL and row.speedup < 1 / TIE
+        slower = p < SIGNIFICANCE_LEVEL and row.speedup < 1 / TIE
+        row.regression = slower and row.verdict != INCONCLUSIVE
     return comparison
 
 
@@ -150,9 +157,10 @@ def _speedup_rows(
             disturbed=now.disturbed or old.disturbed,
         )
         if now.seconds and old.seconds:
-            speedup = unpaired_speedup(now.seconds, old.seconds)
+            given = now.seconds, old.seconds, now.adaptive or old.adaptive
+            speedup = unpaired_speedup(*given)
             row.speedup, row.speedup_low, row.speedup_high = speedup
-            row.verdict, row.p = verdict(speedup), unpaired_p(now.seconds, old.seconds)
+            row.verdict, row.p = verdict(speedup), unpaired_p(*given)
             if (
                 now.calibration_seconds
                 and old.calibration_seconds
@@ -164,6 +172,26 @@ def _speedup_rows(
         else:
             row.regression = bool(old.seconds) and now.status != "skipped"
         yield row
+
+
+def _mark_drift(rows: list[SpeedupRow]) -> None:
+    """A measurement without a calibration of its own goes by the extremes of the others'.
+
+    If other programs disturbed such a measurement, nothing says how much of its change is theirs.
+    """
+    seen = [row.yardstick_speedup for row in rows if row.yardstick_speedup]
+    for row in rows:
+        if row.verdict not in ("faster", "slower"):
+            continue
+        assert row.speedup_low and row.speedup_high
+        drifts = [row.yardstick_speedup] if row.yardstick_speedup else seen
+        reach = [drift ** (1 + CALIBRATION_ERROR) for drift in drifts]
+        if row.verdict == "slower":
+            explained = (least := min(reach, default=1)) < 1 / TIE and row.speedup_high >= least
+        else:
+            explained = (most := max(reach, default=1)) > TIE and row.speedup_low <= most
+        if explained or (row.disturbed and not row.yardstick_speedup):
+            row.verdict = INCONCLUSIVE
 
 
 def _environment_rows(runs: list[ComparedRun]) -> list[EnvironmentRow]:
@@ -201,15 +229,21 @@ def _warnings(
         if (alone := len(measured[each]) - len(rows)) > 0:
             yield (
                 f"{other.name} has no match for {counted(alone, 'measurement')} of {each.name}. "
-                "A match needs the same model, settings, data, sample and seed."
+                "To compare those, run the same model, settings, data, sample and seed in both."
             )
     timed = [row for row in rows if row.status == "ok"]
     if any(row.speedup_low is None for row in timed):
         yield f"One process gives no interval for {run.name}. Raise `repeats` to 3 or more."
+    if drifted := [row for row in timed if row.verdict == INCONCLUSIVE]:
+        yield (
+            f"The comparison of {run.name} is inconclusive for "
+            f"{counted(len(drifted), 'measurement')}: the machine's own speed changed enough to "
+            "explain the difference. Measure again on an idle machine."
+        )
     if names := [row.model or f"the {row.quantity} benchmark" for row in timed if row.disturbed]:
         yield (
             f"Other programs ran beside {listing(names)} on {run.name} or {baseline.name}, which "
-            "distorts their comparison."
+            "distorts their comparison. Measure again on an idle machine."
         )
 
 

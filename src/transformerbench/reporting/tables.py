@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from transformerbench.errors import ended
+from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
 from transformerbench.pipeline.manifest import Entry, Manifest, grid_words
 from transformerbench.pipeline.records import (
     Outcome,
@@ -28,7 +29,6 @@ Item = TypeVar("Item")
 SUBJECT = ["machine", "device", "model", "dataset"]
 OUTCOME = ["status", "reason", "record"]
 ENDINGS = {"skipped": "was skipped", "out_of_memory": "ran out of memory", "failed": "failed"}
-BUSY_NEIGHBOUR_CORES = 0.25
 
 
 @dataclass
@@ -51,6 +51,7 @@ class Timing(NamedTuple):
     reason: str | None
     disturbed: bool
     calibration_seconds: float | None = None
+    adaptive: bool = False  # processes were added until their interval was narrow
 
 
 @dataclass(kw_only=True)

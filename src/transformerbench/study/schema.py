@@ -46,7 +46,9 @@ NAMED = ["ModelSettings", "DatasetSettings", "TraceSettings", "GpuSettings", "Ma
 NAMED += ["TableSettings"]
 SCREEN = "screen"  # the section whose best models others can take
 # Pydantic does not know what the validators also take.
-WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | {"requests": "^auto$"}
+WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | dict.fromkeys(
+    ("requests", "repeats"), "^auto$"
+)
 WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
 WORDS |= {"lora_ranks": "^(full|none)$"}
 WORDS |= dict.fromkeys(("target_accuracy", "warmup", "min_spearman"), "%$")

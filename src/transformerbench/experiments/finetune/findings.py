@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from transformerbench.experiments.finetune.folds import PublishedRow, tested_metric
+from transformerbench.measure.statistics import UNSEEN_DRIFT
 from transformerbench.pipeline.manifest import grid_words
 from transformerbench.recommend.accuracy import VERDICT_WORDS, AccuracyTest
 from transformerbench.recommend.evidence import only
@@ -17,8 +18,6 @@ from transformerbench.recommend.training_rows import (
 )
 from transformerbench.reporting.tables import cell, disturbed, grouped, subject, unfinished
 from transformerbench.reporting.wording import counted, duration, listing, percent
-
-NOTABLY_QUICKER = 0.8  # of the best's time; drift alone can give a smaller saving
 
 
 def named(row: TrainingRow) -> str:
@@ -107,7 +106,7 @@ def _among_rivals(
         if row.efficient and row.configuration not in beaten and _beats_constant(row)
     ]
     quickest = min(sound, key=lambda row: row.train_seconds, default=best)
-    if quickest.train_seconds <= NOTABLY_QUICKER * best.train_seconds:
+    if UNSEEN_DRIFT * quickest.train_seconds <= best.train_seconds:
         text += (
             f" The quickest that is not shown to be worse is {named(quickest)}, with "
             f"{score_words(quickest)} from {counted(quickest.train_rows, 'row')} in "

@@ -43,6 +43,7 @@ class Fold(Trained, Scored):
     labelled_rows: int  # in the whole file
     unseen: list[str] = []  # held-out classes of which it trained on no row
     loss: float | None = None  # the mean over the held-out rows
+    weights_sha256: str | None = None  # if they were kept for the `score` job
 
 
 class EngineChoice(BaseModel):
@@ -69,6 +70,6 @@ class Serving(Outcome):
 
 
 class Served(Outcome):
-    fold_record: Path | None = None  # of the fold that was trained again
+    fold_record: Path | None = None  # of the fold that was scored
     fold: Fold | None = None  # with the predictions of the training loop, or of the screen
     servings: list[Serving] = []

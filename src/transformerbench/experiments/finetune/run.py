@@ -1,7 +1,8 @@
 """The jobs that choose a training engine for `auto`, and that train one fold."""
 
-from transformerbench.errors import UnsupportedModelError
+from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.experiments.finetune.config import StepSettings
+from transformerbench.experiments.finetune.kept import place_to_keep
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.experiments.finetune.training import Training, checkpoint_folder, plan_fold
 from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
@@ -10,6 +11,8 @@ from transformerbench.pipeline.files import MODEL
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
+from transformerbench.tasks.task import Task
+from transformerbench.tasks.wording import score_name
 
 WORKER = "transformerbench.experiments.finetune.worker"
 
@@ -35,6 +38,7 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
         fold, training = plan_fold(spec, spec.settings | engine, checkpoints)
         if training.settings.keeps_weights:
             training = training._replace(keep_in=spec.record.with_suffix(MODEL))
+        training = training._replace(weights=place_to_keep(spec))
         with worker_context(spec, progress) as context:
             fold.other_gpu_processes = context.other_gpu_processes
             workers = Workers(WORKER, context.target.device)
@@ -45,7 +49,18 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
                     fold = _train_distributed(workers, context, training, fold, progress)
             except KilledForMemoryError as error:
                 fold.status, fold.reason = "out_of_memory", str(error)
+    progress.conclude(_outcome(fold, training.task))
     return fold
+
+
+def _outcome(fold: Fold, task: Task) -> Message:
+    if fold.status != "ok":
+        return f"no score, since {fold.reason}"
+    scores = {metric: task.score(metric, fold.truth, fold.predicted) for metric in task.shown}
+    return ", ".join(
+        f"{score_name(task.kind, metric)} {score:{'.1%' if metric == 'accuracy' else '.3f'}}"
+        for metric, score in scores.items()
+    )
 
 
 def _train_distributed(

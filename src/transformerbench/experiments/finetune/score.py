@@ -1,6 +1,6 @@
 """Scoring every way of serving a model, with a fold on its held-out rows.
 
-Fine-tuned folds keep no weights, which would fill a disk. So the best first fold is trained again.
+That is the best configuration's first fold, which is trained again unless its weights were kept.
 The screen keeps the head of each encoder's first fold.
 """
 
@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from transformerbench.data.examples import Text
+from transformerbench.experiments.finetune.kept import discard, kept_weights
 from transformerbench.experiments.finetune.records import Fold, Served, Serving
 from transformerbench.experiments.finetune.training import (
     awaited_folds,
@@ -54,8 +55,11 @@ def best_configuration(spec: Spec) -> Entry | None:
 
 def score_servings(spec: Spec, progress: Progress) -> Served:
     servings = [Serving.model_validate(each) for each in spec.settings["servings"]]
-    score = _score_frozen if "frozen" in spec.settings else _score_fine_tuned
-    served = score(spec, servings, progress)
+    if "frozen" in spec.settings:
+        served = _score_frozen(spec, servings, progress)
+    else:
+        served = _score_fine_tuned(spec, servings, progress)
+        discard(entry.record for entry in awaited_folds(spec))
     if spec.settings["automatic_dtypes"]:  # the study did not ask for those that cannot run
         served.servings = [each for each in served.servings if each.status != "skipped"]
     return served
@@ -88,8 +92,11 @@ def _score_fine_tuned(spec: Spec, servings: list[Serving], progress: Progress) -
     settings = settings_to_repeat(best)
     with checkpoint_folder(spec) as checkpoints, worker_context(spec, progress) as context:
         fold, training = plan_fold(spec, settings, checkpoints / best.record.stem)
-        fold.chosen = read_record(best.record, Fold).result.chosen
+        measured = read_record(best.record, Fold).result
+        fold.chosen = measured.chosen
+        if weights := kept_weights(best.record, measured):
+            fold, training = measured, training._replace(weights=weights)
         served = Served(fold_record=best.record, fold=fold, servings=servings)
         given = (context, training, served, spec.settings["force_dtypes"], progress)
-        done: Served = Workers(WORKER, context.target.device).call("train_and_serve", *given)
+        done: Served = Workers(WORKER, context.target.device).call("serve_fine_tuned", *given)
     return done

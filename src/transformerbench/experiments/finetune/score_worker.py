@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +13,15 @@ from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune.config import FROZEN_TOKENS
 from transformerbench.experiments.finetune.records import Served, Serving
 from transformerbench.experiments.finetune.score import FrozenHead
-from transformerbench.experiments.finetune.trainer import DIVERGED, open_tokenizer, train
+from transformerbench.experiments.finetune.trainer import (
+    DIVERGED,
+    open_classifier,
+    open_device,
+    open_tokenizer,
+    train,
+    training_engine,
+    truncate,
+)
 from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_failure, recording_status
 from transformerbench.measure.context import WorkerContext
@@ -23,6 +32,7 @@ from transformerbench.models.engine import Options
 from transformerbench.models.engines import ENGINES
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.training.padded import TrainingEngine
 from transformerbench.models.training.pooled import PooledEngine
 from transformerbench.pipeline.progress import Progress
 from transformerbench.tasks.solvers import Array, LinearHead
@@ -31,17 +41,22 @@ from transformerbench.tasks.task import Decoded
 FEWEST_ROWS = 200  # however long they are
 
 
-def train_and_serve(
+def serve_fine_tuned(
     context: WorkerContext, training: Training, served: Served, force: bool, progress: Progress
 ) -> Served:
     assert served.fold
     with recording_status(served):
-        trained, logits = train(context, training, served.fold, progress)
-        if logits is None or not logits.isfinite().all():
-            served.status, served.reason = "failed", DIVERGED
-            return served
+        if training.weights:
+            trained = _restored(context, training, training.weights)
+        else:
+            trained, logits = train(context, training, served.fold, progress)
+            if logits is None or not logits.isfinite().all():
+                served.status, served.reason = "failed", DIVERGED
+                return served
+            decoded = training.task.decode(logits.numpy(), served.fold.thresholds)
+            served.fold.predicted = decoded.predicted
         decode = partial(training.task.decode, thresholds=served.fold.thresholds)
-        served.fold.predicted, served.fold.course = decode(logits.numpy()).predicted, None
+        served.fold.course = None
         model, tokenizer = trained.model.eval(), open_tokenizer(context, training.settings)
         model.zero_grad()
 
@@ -59,6 +74,20 @@ def train_and_serve(
 
         _serve_each(context, served, force, progress, logits_of, decode)
     return served
+
+
+def _restored(context: WorkerContext, training: Training, weights: Path) -> TrainingEngine:
+    """Any LoRA has been merged into the weights."""
+    settings, classes = (
+        training.settings.model_copy(update={"lora_rank": None}),
+        training.task.outputs,
+    )
+    open_device(context, settings)
+    model, _ = open_classifier(context, settings, classes)
+    rows = truncate(context, settings, training.held_out.rows, training.held_out.texts)
+    engine = training_engine("padded", model, context, settings, rows, classes)
+    engine.load_state_dict(torch.load(weights, "cpu", weights_only=True))
+    return engine
 
 
 def serve_frozen(

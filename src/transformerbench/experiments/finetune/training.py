@@ -65,6 +65,7 @@ class Training(NamedTuple):
     held_out: Labelled
     checkpoints: Path
     keep_in: Path | None = None  # the folder for the weights of a fold that keeps them
+    weights: Path | None = None  # the file in which a fold leaves them for the `score` job
 
 
 def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled:

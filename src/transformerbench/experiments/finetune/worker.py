@@ -1,9 +1,13 @@
 """Choosing a training engine, and training and scoring one fold, in a fresh process."""
 
 from functools import partial
+from pathlib import Path
+
+import torch
 
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.finetune.config import StepSettings
+from transformerbench.experiments.finetune.kept import has_room
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.experiments.finetune.save_worker import write_model
 from transformerbench.experiments.finetune.trainer import (
@@ -18,6 +22,7 @@ from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.models.training.padded import CLASSES, TrainingEngine, backward_pass
+from transformerbench.pipeline.files import file_sha256, replacing
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
 
@@ -77,6 +82,17 @@ def score_fold(context: WorkerContext, training: Training, fold: Fold, progress:
         fold.loss = fold.course.held_out_losses[-1]
         if training.keep_in:
             write_model(context, training, engine, training.keep_in)
+        if training.weights:
+            fold.weights_sha256 = _keep_weights(engine, training.weights)
     else:
         fold.status, fold.reason = "failed", DIVERGED
     return fold
+
+
+def _keep_weights(engine: TrainingEngine, path: Path) -> str | None:
+    weights = engine.state_dict()
+    if not has_room(path, sum(tensor.nbytes for tensor in weights.values())):
+        return None
+    with replacing(path) as scratch:
+        torch.save(weights, scratch)
+    return file_sha256(path)

@@ -62,6 +62,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     comparisons, recommendations = [], []
     for on_device in grouped(timed, lambda row: row.device):
         for on_dataset in grouped(on_device, lambda row: row.dataset):
+            speed.note_drift(on_dataset)
             if eligible := [row for row in on_dataset if row.eligible and not row.is_unproven]:
                 best = speed.quickest(eligible)
                 if lead := speed.lead_of(best, eligible):
@@ -74,7 +75,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         engines, per_token = speed.between_engines(on_device), speed.between_models(on_device)
         comparisons += engines + per_token
         result.findings += findings.gains(engines, per_token)
-        result.warnings += findings.drift(on_device)
+        result.findings += findings.drift(on_device)
     result.warnings += findings.warnings(rows, timed)
     result.warnings += [f"{m.name} {m.recipe_warning}" for m in manifest.models if m.recipe_warning]
     latencies = [_latency_row(row) for row in timed if row.request_seconds]
@@ -114,7 +115,7 @@ def _candidate_row(shared: JobRow, job: Inference, candidate: Candidate) -> Infe
     assert candidate.positions and candidate.file_positions
     row.medians = process_medians(candidate.pass_seconds)
     row.processes = len(row.medians)
-    seconds, row.seconds_low, row.seconds_high = geometric_mean(row.medians)
+    seconds, row.seconds_low, row.seconds_high = geometric_mean(row.medians, job.adaptive)
     row.seconds = seconds
     row.rows_per_s = job.rows / seconds
     row.tokens_per_s = tokens / seconds
@@ -123,7 +124,10 @@ def _candidate_row(shared: JobRow, job: Inference, candidate: Candidate) -> Infe
     if job.rows < job.file_rows:
         # Scaled by positions and not rows, since a sample's rows may be shorter than the file's.
         row.estimated_file_seconds = seconds * candidate.file_positions / candidate.positions
-    row.calibration_seconds = job.yardstick_seconds
+    row.calibration_seconds, row.adaptive = job.yardstick_seconds, job.adaptive
+    if candidate.calibration_seconds:
+        row.calibrated_between_passes = True
+        row.calibration_seconds = np.divide(row.medians, candidate.relative_times).tolist()
     row.yardstick_seconds = geometric_mean(job.yardstick_seconds).value
     row.other_cores = _other_cores(job)
     energy = energy_of(candidate.metered).per(job.rows * candidate.metered_passes / 1000)
@@ -221,7 +225,9 @@ def timings(manifest: Manifest) -> Iterator[Timing]:
             row = InferenceRow.of(shared, each) if job else InferenceRow.of(each, shared)
             threads = f"{each.threads} threads" if each.threads else ""
             found = timing("pass", row, process_medians(each.pass_seconds), work, more=threads)
-            yield found._replace(calibration_seconds=calibration)
+            yield found._replace(
+                calibration_seconds=calibration, adaptive=bool(job and job.adaptive)
+            )
 
 
 SECTIONS = (

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, field_validator
 
 from transformerbench.kernels.building import toolchain
+from transformerbench.measure.settling import FEWEST_PROCESSES
 from transformerbench.study.settings import AnyCase, Axis, Choices, FinalistSection, RowLimit, Share
 
 EngineName = Literal["single", "padded", "sorted", "packed", "native", "compiled", "onnxruntime"]
@@ -20,6 +21,7 @@ USUAL_DTYPES = {
     "cuda": ["fp32", "fp16", "bf16"],
     "mps": ["fp32", "fp16"],
 }
+NoneIfAuto = BeforeValidator(lambda value: None if value == "auto" else value)
 
 
 class InferenceSection(FinalistSection):
@@ -35,10 +37,8 @@ class InferenceSection(FinalistSection):
     max_lengths: Axis[RowLimit] = [None]
     threads: Axis[PositiveInt] | None = None
     max_rows: RowLimit = None
-    repeats: PositiveInt = 3
-    requests: Annotated[
-        NonNegativeInt | None, BeforeValidator(lambda v: None if v == "auto" else v)
-    ] = None
+    repeats: Annotated[PositiveInt | None, NoneIfAuto] = None
+    requests: Annotated[NonNegativeInt | None, NoneIfAuto] = None
     min_agreement: Share = 0.99
 
     @field_validator("dtypes")
@@ -49,6 +49,10 @@ class InferenceSection(FinalistSection):
                 "'auto' chooses the dtypes by itself. Give it alone, or list them all."
             )
         return dtypes
+
+    @property
+    def fewest_repeats(self) -> int:
+        return self.repeats or FEWEST_PROCESSES
 
     def dtypes_by_engine(self, device: str) -> dict[str, list[str]]:
         """For `dtypes: auto`. Lower precisions are left to the fast engines, if there are any."""

@@ -112,7 +112,7 @@ def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
         said.append(
             "A setting that changes the outputs came first, but is not shown to be faster than "
             f"the best that keeps them, for {names}. So its speed counts for nothing in the "
-            "answer. Raise inference.repeats to find out."
+            "answer. Raise inference.max_rows, or set more inference.repeats, to find out."
         )
     return said
 
@@ -123,7 +123,7 @@ def drift(on_device: list[TimedRow]) -> list[str]:
         return []
     return [
         f"The speed of {on_device[0].device} itself varied by {percent(ratio - 1)} from job to "
-        "job. The intervals of comparisons between models allow for that."
+        "job. The comparisons between models allow for that."
     ]
 
 
@@ -142,7 +142,8 @@ def _uncertain(timed: list[TimedRow]) -> list[str]:
     if not (noisy := [subject(row) for row in timed if is_noisy(row)]):
         return []
     return [
-        f"Times were noisy for {listing(noisy)}. Raise inference.repeats to narrow the intervals."
+        f"Times were noisy for {listing(noisy)}. To narrow the intervals, close other programs, "
+        "and set inference.repeats to 10 or more."
     ]
 
 
@@ -154,4 +155,7 @@ def _unfilled(timed: list[TimedRow]) -> list[str]:
     ]
     if not small:
         return []
-    return [f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}."]
+    return [
+        f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}. Raise "
+        "inference.max_rows, or lower the batch size."
+    ]

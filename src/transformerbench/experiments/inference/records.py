@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.measure.settling import relative_time
 from transformerbench.pipeline.records import Outcome, TelemetrySample
 from transformerbench.study.grid import inference_cells
 
@@ -34,9 +35,16 @@ class Candidate(Outcome):
     positions: int | None = None  # tokens plus padding, in the sample
     file_positions: int | None = None  # the same for the whole file
     pass_seconds: list[list[float]] = []  # by process, then by round
+    # Of the calibration workload, around each of those passes. The first release has none.
+    calibration_seconds: list[list[float]] = []
     request_seconds: list[float] = []  # of single rows; kept by the first of its batch sizes
     metered_passes: int = 0  # run alone under an energy sensor, if the machine has one
     metered: list[TelemetrySample] = []
+
+    @property
+    def relative_times(self) -> list[float]:
+        """By process."""
+        return list(map(relative_time, self.pass_seconds, self.calibration_seconds))
 
     @property
     def setting(self) -> tuple[object, ...]:
@@ -61,3 +69,4 @@ class Inference(BaseModel):
     yardstick_seconds: list[float]  # of the calibration workload, by process; it shows drift
     other_cores: list[float | None]  # CPU cores that other programs kept busy, by process
     other_gpu_processes: int | None
+    adaptive: bool = False  # processes were added until the intervals were narrow

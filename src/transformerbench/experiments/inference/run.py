@@ -10,8 +10,10 @@ import numpy as np
 
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.records import Candidate, Inference, grid
-from transformerbench.measure.benchmark import run_benchmark, with_outcome
+from transformerbench.measure.benchmark import Repeat, run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
+from transformerbench.measure.settling import needs_another_process
+from transformerbench.measure.timer import Timer
 from transformerbench.measure.worker import Workers
 from transformerbench.models import agreement
 from transformerbench.models.agreement import Matrix
@@ -41,21 +43,23 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         {k: v for k, v in spec.settings.items() if k not in ("tools", "dtypes_by_engine")}
     )
     candidates = grid(settings.model_dump() | spec.settings)
-    reference_share = 1 / (1 + len(candidates) * (1 + settings.repeats))
+    reference_share = 1 / (1 + len(candidates) * (1 + settings.fewest_repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
         job = InferenceJob(context, settings, Path(cache))
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.dtypes == ["auto"] and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
+        timing = _Timing(workers, job)
         result = run_benchmark(
             with_outcome(candidates, reference),
             partial(_check, workers, job, reference, {}),
-            partial(workers.call, "time_candidates", job),
-            settings.repeats,
+            timing.time,
+            settings.fewest_repeats,
             progress,
             check_alone=True,  # so that each has a peak memory of its own
             done=reference_share,
+            goes_on=timing.goes_on,
         )
     _share_setups(result.cases)
     rows = context.sample(settings.max_rows)
@@ -68,7 +72,26 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         yardstick_seconds=[seconds for seconds in calibrations if seconds is not None],
         other_cores=[repeat.other_cores for repeat in result.repeats],
         other_gpu_processes=context.other_gpu_processes,
+        adaptive=not settings.repeats,
     )
+
+
+@dataclass
+class _Timing:
+    workers: Workers
+    job: InferenceJob
+    seconds: float = 0  # that its processes have taken
+
+    def time(self, candidates: list[Candidate], number: int) -> Repeat[Candidate]:
+        call = partial(self.workers.call, "time_candidates", self.job, candidates, number)
+        repeat: Repeat[Candidate]
+        repeat, seconds = Timer().once(call)
+        self.seconds += seconds
+        return repeat
+
+    def goes_on(self, candidates: list[Candidate]) -> bool:
+        times = [candidate.relative_times for candidate in candidates]
+        return not self.job.settings.repeats and needs_another_process(times, self.seconds)
 
 
 def _check(

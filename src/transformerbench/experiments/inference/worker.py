@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import statistics
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from transformerbench.experiments.inference.records import Candidate
 from transformerbench.experiments.inference.run import Expected, InferenceJob
 from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
 from transformerbench.measure.device import Device
-from transformerbench.measure.host import OtherLoad
+from transformerbench.measure.settling import other_cores, settled_rounds
 from transformerbench.measure.telemetry import run_metered, senses_energy
 from transformerbench.measure.timer import Timer
 from transformerbench.models.agreement import Matrix
@@ -146,27 +147,28 @@ def time_candidates(
         engine.prepare(rows)
         engine(engine.largest_batch(rows))  # grows the allocator as far as a pass will need
         passes.append(partial(engine, rows))
-    load = OtherLoad()
-    before = device.calibration_seconds()
-    samples = device.timer.in_turns(passes, first=repeat)
-    calibration = (before + device.calibration_seconds()) / 2
+    rounds = settled_rounds(device.timer, passes, device.calibration(), first=repeat)
     requests = _requests(job, device.timer, list(first.values()), repeat)
     for index, candidate in enumerate(candidates):
-        candidate.pass_seconds.append(samples[index])
+        candidate.pass_seconds.append([each.seconds[index] for each in rounds])
+        candidate.calibration_seconds.append([each.calibrations[index] for each in rounds])
         candidate.request_seconds += requests.get(index, [])
-    if repeat == job.settings.repeats - 1 and senses_energy(device.gpu):
+    if repeat == job.settings.fewest_repeats - 1 and senses_energy(device.gpu):
         for candidate, work in zip(candidates, passes, strict=True):
             metered = run_metered(work, device.timer, device.gpu)
             candidate.metered_passes, candidate.metered = metered
-    return Repeat(candidates, load.cores(), calibration)
+    calibration = statistics.median(seconds for each in rounds for seconds in each.calibrations)
+    return Repeat(candidates, other_cores(rounds), calibration)
 
 
 def _requests(
     job: InferenceJob, timer: Timer, engines: list[tuple[int, Engine, list[Row]]], repeat: int
 ) -> dict[int, list[float]]:
     """Every engine gets the same rows, one at a time and in turns."""
-    asked = job.settings.requests
-    share = math.ceil((MOST_REQUESTS if asked is None else asked) / job.settings.repeats)
+    asked, repeats = job.settings.requests, job.settings.fewest_repeats
+    if repeat >= repeats:  # a process that was added for the passes' sake
+        return {}
+    share = math.ceil((MOST_REQUESTS if asked is None else asked) / repeats)
     generator = np.random.default_rng([job.context.target.seed, repeat])
     order = generator.permutation(len(engines[0][2]))
     seconds: dict[int, list[float]] = {index: [] for index, _, _ in engines}

@@ -47,7 +47,7 @@ class _Embedder:
 
     def _fetch(self, result: ScreenedModel) -> Encoder | None:
         assert self._spec.target
-        self._progress.report(self._fraction(), f"fetching {result.name}")
+        self._progress.wait(self._fraction(), f"fetching {result.name}")
         start, pin = time.monotonic(), result.pin.for_task("embeddings")
         try:
             folder = pin.fetch(weights=True)
@@ -59,6 +59,7 @@ class _Embedder:
             return None
         finally:
             self._end += time.monotonic() - start
+            self._progress.report(self._fraction(), f"loading {result.name}")
         return Encoder(pin, folder, self._spec.target, self._spec.settings["max_length"])
 
     def _fraction(self) -> float:

@@ -1,0 +1,114 @@
+"""The time left of a run: its jobs' estimates, corrected by how long its jobs really take."""
+
+import math
+from dataclasses import dataclass, replace
+
+from transformerbench.errors import UserError
+from transformerbench.pipeline.finalists import looked_up
+from transformerbench.pipeline.progress import Position
+from transformerbench.pipeline.steps import Cost, Job
+
+# What is measured counts for as much as what was estimated once it has taken this long.
+TRUSTED_SECONDS = 20
+
+
+def rough(seconds: float) -> str:
+    if seconds < 55:
+        return f"{max(1, round(seconds))} s"
+    if seconds < 595:
+        minutes, tens = divmod(round(seconds / 10), 6)
+        return f"{minutes} min {10 * tens} s" if tens else f"{minutes} min"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@dataclass
+class _Running:
+    seconds: float = 0  # of its own work so far
+    # Its first and its latest report of progress, as the seconds by then and the fraction.
+    first: tuple[float, float] | None = None
+    latest: tuple[float, float] = (0, 0)
+
+
+class TimeLeft:
+    def __init__(self, jobs: list[Job]) -> None:
+        self._costs = {job: job.cost for job in jobs}
+        self._unfinished = dict.fromkeys(jobs)
+        self._running: dict[Job, _Running] = {}
+        self._took: dict[Job, float] = {}
+
+    def advance(self, job: Job, seconds: float, position: Position | None) -> None:
+        """The job has run for `seconds` more."""
+        running = self._running.setdefault(job, _Running())
+        if not (position and position.waiting):
+            running.seconds += seconds
+        if position and position.fraction > running.latest[1]:
+            running.latest = running.seconds, position.fraction
+            running.first = running.first or running.latest
+
+    def finish(self, job: Job, succeeded: bool) -> None:
+        del self._unfinished[job]
+        running = self._running.pop(job, None)
+        if running and succeeded:
+            self._took[job] = running.seconds
+        for later in self._unfinished if succeeded else ():
+            pin = later.spec.model
+            if pin and pin.finalist and pin.finalist.screen == job.record:
+                self._costs[later] = _cost_of_finalist(later)
+
+    def seconds(self) -> float:
+        pace = self._pace()
+        left = {job: self._job_left(job, pace) for job in self._running}
+        known = self._took | {job: self._running[job].seconds + left[job] for job in left}
+        waiting = (job for job in self._unfinished if job not in left)
+        total = sum(left.values()) + sum(self._expected(job, known, pace) for job in waiting)
+        # On a cluster or on several GPUs, as many timed jobs will go on running side by side.
+        return total / max(1, sum(bool(job.spec.target) for job in left))
+
+    def _pace(self) -> float:
+        """How many times as long as estimated this machine takes."""
+        costs = [self._costs[job] for job in self._took]
+        clocked = sum(cost.clocked_seconds for cost in costs)
+        took = max(0, sum(self._took.values()) - clocked)
+        estimated = sum(cost.seconds for cost in costs) - clocked
+        return (TRUSTED_SECONDS + took) / (TRUSTED_SECONDS + estimated)
+
+    def _at_pace(self, job: Job, pace: float) -> float:
+        cost = self._costs[job]
+        return cost.clocked_seconds + pace * (cost.seconds - cost.clocked_seconds)
+
+    def _expected(self, job: Job, known: dict[Job, float], pace: float) -> float:
+        """Its estimate, corrected by how far off that was for the most similar job."""
+        own = self._at_pace(job, pace)
+        if not (alike := [other for other in known if other.step is job.step]):
+            return own
+
+        def distance(other: Job) -> float:
+            size = abs(math.log(own / self._at_pace(other, pace)))
+            return size if other.spec.model == job.spec.model else size + 1
+
+        nearest = min(alike, key=distance)
+        return own * known[nearest] / self._at_pace(nearest, pace)
+
+    def _job_left(self, job: Job, pace: float) -> float:
+        """By its estimate at first, and more and more by its own progress."""
+        running, expected = self._running[job], self._expected(job, self._took, pace)
+        seconds, fraction = running.latest
+        # A job that has outlasted its estimate is not about to end for that.
+        estimated = max(expected - running.seconds, (1 - fraction) * running.seconds / 4)
+        if not running.first or fraction == running.first[1]:
+            return estimated
+        watched = seconds - running.first[0]
+        by_progress = watched * (1 - fraction) / (fraction - running.first[1])
+        by_progress = max(0, by_progress - (running.seconds - seconds))
+        trust = watched**2 / (watched**2 + TRUSTED_SECONDS**2)
+        return trust * by_progress + (1 - trust) * estimated
+
+
+def _cost_of_finalist(job: Job) -> Cost:
+    """The plan had to size it for a stand-in, before the screen had chosen."""
+    assert job.spec.model
+    try:
+        spec = job.spec.model_copy(update={"model": looked_up(job.spec.model)})
+    except UserError:  # the screen could run no model, so the job will only say so
+        return job.cost
+    return replace(job, spec=spec).cost
