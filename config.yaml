@@ -97,7 +97,7 @@ kernels:
 frontier:
   models: [e5-small]
   modes: [training]  # also inference
-  batch_sizes: [64, 512]
+  batch_sizes: [16, 512]
   gpus: [T4, L4, A100 40GB, H100]  # write {name: T4, price_per_hour: 0.35} to get costs too
   epoch_batch_sizes: [16]
   resolution: 0.3  # the measured length is within 30%; 0.03 is more exact, but slower

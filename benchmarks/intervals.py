@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import BertConfig
+from transformers import BertConfig, BertTokenizer
 
-from transformerbench.data.tokens import Row, Tokens
+from transformerbench.data.examples import Examples
+from transformerbench.data.tokens import Row
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.statistics import (
     geometric_mean,
@@ -26,12 +27,14 @@ from transformerbench.measure.statistics import (
 )
 from transformerbench.models.engines import ENGINES
 from transformerbench.models.padded import Padded
+from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.spec import Spec, Target
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
 
+WORDS = [f"w{number}" for number in range(1000)]
 RERUNS, SLOWDOWN = 20, 0.25
 FEWEST_HOLDING, MOST_FALSE, FEWEST_FOUND = 17, 3, 16
 
@@ -57,32 +60,39 @@ def rerun(spec: Spec) -> tuple[list[float], ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="(default: auto, as in a study)")
     settings = {"engines": ["padded", "sorted", "packed"], "batch_sizes": [8], "requests": 0}
     settings["repeats"] = parser.parse_args().repeats
-    draw = np.random.default_rng(0)
+    adaptive, draw = not settings["repeats"], np.random.default_rng(0)
     lengths = draw.integers(8, 40, 16, np.int32)
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as other:
         sizes = {"hidden_size": 128, "intermediate_size": 512, "num_attention_heads": 2}
         BertConfig(num_hidden_layers=2, **sizes).save_pretrained(folder := Path(name))
-        Tokens(draw.integers(1000, 30000, lengths.sum(), np.int32), lengths).save(folder / "ids")
+        vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+        BertTokenizer({word: at for at, word in enumerate(vocabulary)}).save_pretrained(folder)
+        texts = [" ".join(draw.choice(WORDS, length - 2)) for length in lengths]
+        inputs = {"examples": Path(other, "examples"), "tokens": Path(other, "ids")}
+        Examples(texts, [None] * len(texts)).save(inputs["examples"])
+        Tokenizer(folder).encode(texts).save(inputs["tokens"])
         spec = Spec(
             step="inference",
             area=folder,
             code="",
             libraries={},
             settings=settings,
-            inputs={"tokens": folder / "ids"},
+            inputs=inputs,
             model=pin_model(ModelSettings(source=name, weights="random"), {}),
             target=Target(machine="here", device="cpu", threads=resolve_threads("auto"), seed=0),
         )
         runs = [rerun(spec) for _ in range(RERUNS)]
-    estimates = [geometric_mean(plain) for plain, _, _ in runs]
+    estimates = [geometric_mean(plain, adaptive) for plain, _, _ in runs]
     overall = statistics.median(estimate.value for estimate in estimates)
     holding = sum(low <= overall <= high for _, low, high in estimates)
-    false = [verdict(paired_speedup(twin, plain)) for plain, twin, _ in runs]
+    false = [verdict(paired_speedup(twin, plain, adaptive)) for plain, twin, _ in runs]
     wrong = false.count("faster") + false.count("slower")
-    found = sum(verdict(paired_speedup(slow, plain)) == "slower" for plain, _, slow in runs)
+    found = sum(
+        verdict(paired_speedup(slow, plain, adaptive)) == "slower" for plain, _, slow in runs
+    )
     width = statistics.median(high / low for _, low, high in estimates)
     print(f"A pass takes {1e3 * overall:.1f} ms; an interval's ends are {width:.2f} times apart.")
     print(f"Of {RERUNS} reruns, the interval holds the overall median in {holding},")

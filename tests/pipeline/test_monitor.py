@@ -1,44 +1,93 @@
+"""The progress display and the time left, on a clock that the test sets."""
+
 import json
 from pathlib import Path
 
+import pytest
+
 from transformerbench.pipeline.files import beside_log, write_text
 from transformerbench.pipeline.monitor import ProgressMonitor
+from transformerbench.pipeline.progress import Position, Progress
 from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.steps import Cost, Job, Step
+from transformerbench.pipeline.time_left import TimeLeft, rough
 
 
-def test_time_left_comes_from_the_jobs_pace_and_from_finished_jobs(here):
-    inference = Step("inference", (), lambda job: Cost(10 * job.rows))
-    finetune = Step("finetune", (), lambda _: Cost(60))
-    jobs = [
+def jobs_of(*costs):
+    """Each cost is a step's name and its `Cost`."""
+    steps = {name: Step(name, (), lambda job: costs[job.rows][1]) for name, _ in costs}
+    return [
         Job(
-            step,
-            Spec(step=step.name, area=Path("runs"), code=str(i), libraries={}),
-            Path("results", "data", step.name, f"{i}.json"),
-            f"job {i}",
-            rows=4 if i == 3 else 1,
+            steps[name],
+            Spec(step=name, area=Path("runs"), code=str(i), libraries={}),
+            Path("results", "data", name, f"{i}.json"),
+            f"job {i + 1}",
+            rows=i,
         )
-        for i, step in enumerate([inference, inference, inference, finetune], 1)
+        for i, (name, _) in enumerate(costs)
     ]
+
+
+def test_a_slow_machine_lengthens_every_estimate_but_those_that_a_clock_sets():
+    jobs = jobs_of(
+        ("a", Cost(20)), ("a", Cost(40)), ("b", Cost(10)), ("c", Cost(60, clocked_seconds=60))
+    )
+    left = TimeLeft(jobs)
+    assert left.seconds() == 130
+    left.advance(jobs[0], 60, None)
+    left.finish(jobs[0], succeeded=True)
+    # Its own kind takes three times as long. Other kinds trust that by half, and take twice.
+    assert left.seconds() == pytest.approx(120 + 20 + 60)
+
+
+def test_a_download_or_a_failure_says_nothing_about_the_pace():
+    jobs = jobs_of(*[("a", Cost(20))] * 3)
+    left = TimeLeft(jobs)
+    left.advance(jobs[0], 500, Position(0, 0, "fetching the model", waiting=True))
+    left.advance(jobs[0], 20, Position(0, 0, "starting a worker"))
+    left.finish(jobs[0], succeeded=True)
+    left.advance(jobs[1], 1, None)
+    left.finish(jobs[1], succeeded=False)
+    assert left.seconds() == pytest.approx(20)
+
+
+def test_a_long_job_is_judged_by_its_own_progress():
+    jobs = jobs_of(*[("a", Cost(100))] * 2)
+    left = TimeLeft(jobs)
+    for done in range(1, 401):  # of 1,000 seconds
+        left.advance(jobs[0], 1, Position(0, done / 1000, "training"))
+    assert left.seconds() == pytest.approx(600 + 1000, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [(0, "1 s"), (58, "1 min"), (92, "1 min 30 s"), (596, "10 min"), (7200, "2.0 h")],
+)
+def test_a_time_is_rounded_by_less_than_a_tenth(seconds, words):
+    assert rough(seconds) == words
+
+
+def test_one_line_counts_the_jobs_and_results_and_waits_are_printed_once(here):
+    first, second = jobs = jobs_of(("a", Cost(30)), ("a", Cost(30)))
     now = [0]
     monitor = ProgressMonitor(jobs, lambda: now[0])
+    progress = beside_log(first.record, ".progress")
 
-    def at(second, job, fraction):
+    def at(second):
         now[0] = second
-        write_text(beside_log(job.record, ".progress"), json.dumps([second, fraction, "timing"]))
-        return monitor.poll()
+        return monitor.poll() + monitor.status_for_log()
 
-    assert at(0, jobs[0], 0) == []
-    assert at(10, jobs[0], 0.25)[0] == "[1/4] job 1: timing, 25%"
-    assert at(20, jobs[0], 0.5) == [
-        "[1/4] job 1: timing, 50%, about 20 s left",
-        # This job takes four times its estimate, so 20 + 40 + 160 s, and 60 s as estimated.
-        "    Whole run: about 5 min left",
-    ]
-    assert at(21, jobs[0], 0.6) == []
-    beside_log(jobs[0].record, ".progress").rename(beside_log(jobs[0].record, ".log"))
-    write_text(jobs[0].record, "{}")
-    assert at(35, jobs[1], 0) == [
-        "[2/4] job 2: timing, 0%, about 35 s left",
-        "    Whole run: about 4 min left",  # 35 + 140 + 60 s
-    ]
+    Progress(progress).wait(0, "waiting for the device, which is held by another")
+    assert at(1) == ["job 1: waiting for the device, which is held by another"]
+    assert at(2) == []
+    write_text(progress, json.dumps([2, 0, "training"]))
+    assert at(22) == ["[1/2] about 40 s left | job 1: training"]
+    assert at(32) == []
+    Progress(progress).conclude("accuracy 75.0%")
+    progress.rename(beside_log(first.record, ".log"))
+    write_text(first.record, "{}")
+    assert at(33) == ["job 1: accuracy 75.0%"]
+    assert monitor.status() == "[2/2] about 30 s left"
+    for ending in (".log", ".failure"):
+        write_text(beside_log(second.record, ending), "")
+    assert at(34) == ["job 2: failed"]

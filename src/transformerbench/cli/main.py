@@ -342,7 +342,10 @@ def run(study: Path | None, options: list[str], verbose: bool = False) -> None:
         read_yaml(study)  # Snakemake would read it first, and not say where it is wrong
         options = [*options, "--configfile", str(study)]
     # -P keeps the user's folders, such as datasets/, from being imported.
-    snakemake = [sys.executable, "-P", "-m", "snakemake", "--quiet", "reason"]
-    if not (verbose or any(option.startswith(ANSWERED_IN_THE_LOG) for option in options)):
-        snakemake += ["--logger", PACKAGE.name]
+    snakemake = [sys.executable, "-P", "-m"]
+    if verbose or any(option.startswith(ANSWERED_IN_THE_LOG) for option in options):
+        snakemake += ["snakemake"]
+    else:
+        snakemake += [f"snakemake_logger_plugin_{PACKAGE.name}", "--logger", PACKAGE.name]
+    snakemake += ["--quiet", "reason"]  # its log then has the counts that the profile leaves out
     os.execv(sys.executable, [*snakemake, "--snakefile", str(WORKFLOW / "Snakefile"), *options])

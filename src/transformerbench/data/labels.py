@@ -99,7 +99,7 @@ class LabelReader:
                 lists = {typed: marked_places(vector) for typed, vector in split.items()}
                 notes.append(
                     "Each list has a 0 or 1 for every label, so the labels are named by their "
-                    "places, from 0."
+                    "places, from 0. To get names, write lists of names."
                 )
         kept, items = {}, Counter[str]()
         for typed, labels in lists.items():

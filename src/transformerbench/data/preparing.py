@@ -86,7 +86,10 @@ def stream_examples(
 def _notes(table: SourceTable, reading: ReadOptions, empty_labels: int) -> Iterator[Message]:
     taken = set(map(table.position, reading.columns))
     if not reading.text and set(table.index_columns) - taken:
-        yield "The row numbers at the start of each row are not part of its text."
+        yield (
+            "The row numbers at the start of each row are not part of its text. To use them, "
+            "list the columns in `text`."
+        )
     if reading.label and empty_labels and table.grid.hides_merges:
         yield (
             f"{empty_labels:,} row(s) have no label. If labels are in merged cells, save the "

@@ -73,9 +73,12 @@ def merge_spellings(
 
 def _merge_notes(merged: list[str]) -> Iterator[Message]:
     for same in merged[:LISTED]:
-        yield f"The labels {same} count as one."
+        yield f"The labels {same} count as one. If they differ, rename one."
     if merged[LISTED:]:
-        yield f"{len(merged) - LISTED:,} more labels have several spellings."
+        yield (
+            f"{len(merged) - LISTED:,} more labels have several spellings. Check them with "
+            "`transformerbench inspect`."
+        )
 
 
 def _name(spellings: list[str]) -> str:

@@ -100,7 +100,10 @@ class OddRows:
             if numbers
         ]
         if self._repeats:
-            notes.append(f"Left out for repeating the header: {numbered(unit, self._repeats)}.")
+            notes.append(
+                f"Left out for repeating the header: {numbered(unit, self._repeats)}. If files "
+                "were joined there, check that their columns agree."
+            )
         return notes
 
     def _is_units(self, first: list[str]) -> bool:
@@ -241,15 +244,21 @@ class SourceTable:
         yield from empty_before(math.inf)
         unit = self.grid.unit
         if self._skipped:
-            self.notes.append(f"Left out by `skip_rows`: {numbered(unit, self._skipped)}.")
+            self.notes.append(
+                f"Left out by `skip_rows`: {numbered(unit, self._skipped)}. Check that after any "
+                "edit of the file."
+            )
         if unmet := sorted(self._skip - set(self._skipped)):
-            self.notes.append(f"`skip_rows` names {numbered(unit, unmet)}, where no row starts.")
+            self.notes.append(
+                f"`skip_rows` names {numbered(unit, unmet)}, where no row starts. Correct it."
+            )
         if not self.grid.columns:
             self.notes += odd.notes(unit)
         if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
             self.notes.append(
-                f"A column without a name has a value in {max(spilled):,} of {count:,} rows. "
-                "That may be text that spilled over from the cell before it."
+                f"A column without a name has a value in {max(spilled):,} of {count:,} rows. That "
+                "may be text that spilled over from the cell before it, so check the quotes in "
+                "those rows."
             )
 
     def _filled_rows(self) -> Iterator[Numbered]:
@@ -270,7 +279,10 @@ class SourceTable:
         number, first = head[start.title_rows]
         place = f"{self.grid.unit} {number}"
         if start.title_rows:
-            self.notes.append(f"The table starts on {place}. What is above it is left out.")
+            self.notes.append(
+                f"The table starts on {place}. What is above it is left out. If that is wrong, "
+                "set `header`."
+            )
         self._head = self._head[start.title_rows + start.is_header :]
         self.has_header = start.is_header
         if not start.is_header:
@@ -291,7 +303,10 @@ class SourceTable:
             )
         self.header_number = number
         if self._has_row_numbers(first):
-            self.notes.append("Each row starts with a number that the header does not name.")
+            self.notes.append(
+                "Each row starts with a number that the header does not name. If it is data, "
+                "give it a name."
+            )
             return ["", *first]
         return first
 

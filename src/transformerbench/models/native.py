@@ -60,7 +60,8 @@ class Native(Engine):
 
     def _layers(self) -> Iterator[LayerWeights]:
         """If no other engine needs the model, each layer is freed once it has been converted."""
-        model, options, ranges = self.model, self.options, {}
+        model, options = self.model, self.options
+        ranges: dict[torch.nn.Module, InputRange] = {}
         layers, mapped = bert_style.layer_modules(model), MappedPages(model, options.alone)
         if options.dtype == "int8":
             linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]

@@ -309,7 +309,7 @@ class Plan:
         templates = {
             path.relative_to(folder).as_posix(): files.file_sha256(path)
             for path in folder.rglob("[!.]*")
-            if path.suffix in (".html", ".css")
+            if path.suffix in (".html", ".css", ".js")
         }
         return self._add_report(
             RENDER,

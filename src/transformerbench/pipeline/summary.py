@@ -80,11 +80,12 @@ class Chart(BaseModel):
     """Quality against expense. Where the points have no quality, it is drawn as bars."""
 
     points: list[ChartPoint]
+    is_cost: bool  # or else the expense is in seconds
     expense_label: str
-    quality_label: str
-    is_share: bool = True  # the quality is shown as a percentage
-    baseline: float | None = None  # the quality of always giving one answer
-    caption: str
+    quality_label: str = ""
+    is_share: bool = False  # the quality is shown as a percentage
+    baseline: float | None = None  # the quality of one fixed answer, if nothing beats it
+    caption: str = ""
 
 
 class Headline(BaseModel):
@@ -145,8 +146,9 @@ def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
     blocks = []
     for answer in summary.answers:
         lines = [wrap(f"{answer.dataset}: {answer.verdict}")]
-        indents = {"initial_indent": "  Warning: ", "subsequent_indent": "    "}
-        lines += [wrap(text, **indents) for text in answer.warnings]
+        lines += [wrap(f"  Warning: {text}", subsequent_indent="    ") for text in answer.warnings]
+        if not answer.model:
+            lines += [wrap(f"  {claim.topic}: {claim.text}") for claim in answer.claims]
         if answer.command:
             lines.append(f"  {answer.command}")
         blocks.append("\n".join(lines))

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformerbench.models.classifiers.records import Decision
 from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.summary import Answer, Claim
+from transformerbench.pipeline.summary import Answer, Claim, Headline
 from transformerbench.recommend import claims, handover
 from transformerbench.recommend.choices import (
     Choice,
@@ -16,15 +16,17 @@ from transformerbench.recommend.choices import (
     choices_of,
     ranked,
 )
+from transformerbench.recommend.decisive import Situation, decisive_warnings
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.gpus import on_gpus
+from transformerbench.recommend.headline import command, headline
 from transformerbench.recommend.on_test_file import TestScoreRow
 from transformerbench.recommend.prices import gpu_name, price_of
 from transformerbench.recommend.traffic import add_traffic
 from transformerbench.recommend.training_claim import on_training
 from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
 from transformerbench.recommend.verdict import NOTHING_TO_RECOMMEND, verdict
-from transformerbench.reporting.tables import SectionResult, TableRow, table_of
+from transformerbench.reporting.tables import SectionResult, table_of
 from transformerbench.tasks.task import varies
 
 
@@ -50,21 +52,33 @@ class ChoiceRow(ScoreColumns):
 
 def decide(
     manifest: Manifest, views: list[Manifest], parts: list[SectionResult]
-) -> tuple[list[Answer], SectionResult]:
+) -> tuple[list[Answer], dict[str, Headline], SectionResult]:
     """`views` is the manifest narrowed to each machine, and `parts` are all their sections."""
     all_evidence = Evidence.of(parts)
     gpu_names, prices = _hardware(views)
     required: Requirements = manifest.study.get("requirements") or {}
-    answers, rows, details = [], [], []
+    answers, headlines, rows, details = [], {}, [], []
     for dataset in dict.fromkeys(entry.dataset for entry in manifest.entries if entry.dataset):
         evidence = all_evidence.about(dataset)
         choices = ranked(choices_of(evidence, prices, required), required)
         answer = _answer(dataset, choices, evidence, required, manifest)
+        found = (
+            handover.hand_over(choices[0], evidence, manifest) if choices else handover.Handover()
+        )
+        answer.saved_model, answer.code = found.folder, found.code
+        answer.claims += found.claims
+        details += found.rows
         if choices:
-            details += _hand_over(answer, choices[0], evidence, manifest)
-        if evidence.capacity:
-            add_traffic(answer, evidence.capacity)
-        if answer.model:
+            answer.verdict = verdict(choices, required, found.test)
+        capacity = add_traffic(answer, evidence.capacity) if evidence.capacity else []
+        situation = Situation(dataset, choices, evidence, required, manifest, found.test, capacity)
+        answer.command = command(answer, situation.chosen, manifest)
+        answer.warnings = decisive_warnings(situation)
+        if answer.model or evidence.inference or evidence.capacity:
+            headlines[dataset] = headline(answer, situation, prices, gpu_names)
+        if answer.learned is False:  # then how to serve it would contradict the verdict
+            answer.claims = [c for c in answer.claims if c.topic in ("Requirements", "Train")]
+        elif answer.model:
             answer.claims += on_gpus(answer.model, choices, evidence, gpu_names, prices, required)
         else:  # without any measurement, predictions still say which GPU suits each model
             for model in dict.fromkeys(epoch.model for epoch in evidence.epochs):
@@ -81,7 +95,7 @@ def decide(
     for name, kind in handover.TABLES.items():
         if all_evidence.exports if kind is TestScoreRow else all_evidence.baselines:
             result.tables[name] = table_of(kind, only(kind, details))
-    return answers, result
+    return answers, headlines, result
 
 
 def decision(
@@ -128,17 +142,6 @@ def _to_serve(choices: list[Choice]) -> dict[str, dict[str, dict[str, Any]]]:
         options = {key: row.settings[key] for key in ("engine", "dtype", "attention", "max_length")}
         found.setdefault(row.machine, {}).setdefault(row.device, options)
     return found
-
-
-def _hand_over(
-    answer: Answer, chosen: Choice, evidence: Evidence, manifest: Manifest
-) -> list[TableRow]:
-    """Completes the answer, and returns the rows of the winner's tables."""
-    found = handover.hand_over(chosen, evidence, manifest)
-    answer.verdict, answer.saved_model = verdict(chosen, found.test), found.folder
-    answer.claims += found.claims
-    answer.code = found.code
-    return found.rows
 
 
 def _hardware(views: list[Manifest]) -> tuple[dict[str, str], Prices]:

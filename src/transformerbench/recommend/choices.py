@@ -11,7 +11,7 @@ from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow, TimedRow, where
 from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
 from transformerbench.reporting.tables import grouped
-from transformerbench.reporting.wording import duration, figure, percent
+from transformerbench.reporting.wording import duration, figure, money, percent
 
 Requirements = Mapping[str, float]  # the study's section of that name
 Prices = Mapping[tuple[str, str], float]  # of an hour, by machine and device
@@ -36,7 +36,7 @@ LIMITS = {
         "training_memory_mib", "training memory", lambda mib: f"{mib:,.0f} MiB"
     ),
     "max_seconds": Limit("seconds", "time", duration),
-    "max_cost": Limit("cost", "cost", figure),
+    "max_cost": Limit("cost", "cost", money),
 }
 SCORE_LIMITS = {"min_accuracy", "min_f1", "min_spearman", "max_rmse"}
 
@@ -67,6 +67,13 @@ class Choice:
         """As served, by the dataset's metric. Only a choice with training has one."""
         assert self.training
         return Merit(self.training.learned, self.scores.score_by(self.training.metric))
+
+    @property
+    def rows_per_s(self) -> float | None:
+        """As served, if that was timed."""
+        if self.serving:
+            return self.serving.rows_per_s
+        return self.training.speed.rows_per_s if isinstance(self.training, ScoredLinear) else None
 
     def lost(self, metric: str) -> float:
         """Through its serving setting."""

@@ -1,6 +1,7 @@
 """The sentences about a choice, each with the warnings that apply to it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from transformerbench.measure.statistics import Estimate, verdict
 from transformerbench.pipeline.manifest import Manifest, grid_words
@@ -38,8 +39,10 @@ WHY_UNKNOWN = {
     "max_cost": ": its device has no price",
     "max_latency_ms": ": raise `inference.requests`",
 }
+IF_ENDS_MATTER = ", so split the texts if their ends matter"
 PLAIN_HEAD = ("fine-tuned", "new")  # such a classifier follows no recipe
-BUSY_WARNING = "other programs ran at the same time"
+BUSY_WARNING = "other programs ran at the same time, so measure again on an idle machine"
+BY_SPEED = "chosen by speed alone, so check its outputs on your own task"
 
 
 def training_words(row: ScoredConfiguration) -> str:
@@ -55,22 +58,32 @@ def serving_words(
     return f"{speed.setting(row, others, truncated)}{exact}, batch {row.batch_size}"
 
 
+def against_limit(chosen: Choice, required: Requirements, key: str) -> str:
+    quantity, name, shown = LIMITS[key]
+    if (value := chosen.values[quantity]) is None:
+        return f"{name} (unknown{WHY_UNKNOWN.get(key, '') if chosen.serving else ''})"
+    bound = "minimum" if key.startswith("min") else "maximum"
+    return f"{name} {shown(value)} ({bound} {shown(required[key])})"
+
+
+def unsure_minimums(chosen: Choice, required: Requirements) -> Iterator[str]:
+    """The names of the scores that meet their minimum, but whose intervals reach below it."""
+    if row := chosen.training:
+        for score, low in {"accuracy": row.accuracy_low, row.metric: row.score_low}.items():
+            minimum = required.get(f"min_{score}")
+            if minimum and low is not None and low - chosen.lost(score) < minimum:
+                yield score_name(row.label_kind, score)
+
+
 def on_requirements(choices: list[Choice], required: Requirements, manifest: Manifest) -> Claim:
     chosen = choices[0]
-
-    def against(key: str) -> str:
-        quantity, name, shown = LIMITS[key]
-        if (value := chosen.values[quantity]) is None:
-            return f"{name} (unknown{WHY_UNKNOWN.get(key, '') if chosen.serving else ''})"
-        bound = "minimum" if key.startswith("min") else "maximum"
-        return f"{name} {shown(value)} ({bound} {shown(required[key])})"
-
+    against = partial(against_limit, chosen, required)
     if chosen.training and not chosen.training.learned:
         text = "No choice meets them, because nothing was learned."
         return Claim(topic="Requirements", text=text, evidence="choices")
     if not (meeting := [choice for choice in choices if not choice.misses]):
         text = (
-            "No choice meets them. The closest is below, and misses on "
+            "No choice meets them. The closest is described here, and misses on "
             f"{listing(map(against, chosen.misses))}."
         )
         return Claim(topic="Requirements", text=text, evidence="choices")
@@ -86,13 +99,10 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         f"Met by {len(meeting):,} of {counted(len(choices), 'choice')}, of which this is the "
         f"{kind}: {listing(map(against, required))}."
     )
-    warnings = []
-    if row := chosen.training:
-        for score, low in {"accuracy": row.accuracy_low, row.metric: row.score_low}.items():
-            minimum = required.get(f"min_{score}")
-            if minimum and low is not None and low - chosen.lost(score) < minimum:
-                name = score_name(row.label_kind, score)
-                warnings.append(f"the {name}'s interval reaches below the minimum")
+    warnings = [
+        f"the {name}'s interval reaches below the minimum, so label more rows to be sure"
+        for name in unsure_minimums(chosen, required)
+    ]
     limits_memory = required.keys() & {"max_memory_mib", "max_training_memory_mib"}
     if limits_memory and chosen.row.device == "cuda" and not manifest.whole_gpu_peaks:
         warnings.append(
@@ -125,7 +135,10 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     timed_on, trained_on = evidence.truncation(row.model, row.task), evidence.truncation(row.model)
     own_head = chosen.training and (chosen.training.method, chosen.training.head) == PLAIN_HEAD
     if own_head and timed_on.truncated_share != trained_on.truncated_share:
-        warnings.append("timed with the recipe's length limit, which the classifier does not have")
+        warnings.append(
+            "timed with the recipe's length limit, which the classifier does not have, so set "
+            "inference.task to representations"
+        )
     if not chosen.training:  # otherwise the claim on training has named the model and its data
         text = f"{row.model} on {place(row, manifest)} with {text}"
         warnings += data_warnings(row, evidence, manifest)
@@ -139,7 +152,7 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
         if lead := speed.lead_of(row, here):
             gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
             text += f" It runs {as_fast(gain, lead.baseline)}."
-            warnings.append("chosen by speed alone")
+            warnings.append(BY_SPEED)
     # That an engine does not take a rival model leaves no doubt about this one.
     relevant = [r for r in evidence.inference if r.model == row.model or not _lacks_native(r)]
     warnings += [*missing(relevant, "setting"), *_timing_warnings(row)]
@@ -159,7 +172,9 @@ def _linear_speed(row: ScoredLinear) -> Claim:
         f"{setting}: {figure(speed.rows_per_s)} rows/s, and {duration(speed.latency_ms / 1e3)} "
         "for a single row, tokenizing included."
     )
-    return Claim(topic="Serve", text=text, evidence="choices", warnings=["timed only once"])
+    advice = "add it to `inference`" if speed.engine else "take it as a rough guide"
+    warnings = [f"timed only once, so {advice}"]
+    return Claim(topic="Serve", text=text, evidence="choices", warnings=warnings)
 
 
 def _serving_speed(row: TimedRow, same_job: list[TimedRow], gives_vectors: bool) -> str:
@@ -188,11 +203,12 @@ def _serving_speed(row: TimedRow, same_job: list[TimedRow], gives_vectors: bool)
 
 def _timing_warnings(row: TimedRow) -> Iterator[str]:
     if not row.seconds_low:
-        yield "one process gives no interval"
+        yield "one process gives no interval, so raise inference.repeats"
     elif speed.is_noisy(row):
-        yield "noisy times"
+        yield "noisy times, so close other programs or raise inference.repeats"
     if row.pays_after_rows and row.pays_after_rows > row.file_rows:
-        yield f"its setup time pays off only after {counted(row.pays_after_rows, 'row')}"
+        rows = counted(row.pays_after_rows, "row")
+        yield f"its setup time pays off only after {rows}, so keep the model loaded"
     if busy(row):
         yield BUSY_WARNING
 
@@ -216,9 +232,12 @@ def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     text += "."
     warnings = []
     if row.trained != training_words(training):
-        warnings.append(f"that fold has another configuration ({row.trained})")
+        warnings.append(
+            f"that fold has another configuration ({row.trained}), so check it with predict"
+        )
     if chosen.lost(metric) > TIE:
-        warnings.append(f"this setting loses {figure(100 * chosen.lost(metric))} points")
+        lost = figure(100 * chosen.lost(metric))
+        warnings.append(f"this setting loses {lost} points, so serve in fp32 if those matter")
     return Claim(
         topic="Check", text=text, evidence="served", machine=row.machine, warnings=warnings
     )
@@ -242,13 +261,10 @@ def on_the_bottleneck(chosen: Choice, profiles: list[ProfileVerdict]) -> Claim |
     nearest = max(own, key=lambda p: (p.mode == mode, [has == wanted for has, wanted in pairs(p)]))
     what = "Inference" if nearest.mode == "inference" else "A training step"
     unlike = [str(has) for has, wanted in pairs(nearest) if has != wanted]
-    return Claim(
-        topic="Bottleneck",
-        text=what + nearest.verdict.removeprefix("It"),
-        evidence="profile",
-        machine=row.machine,
-        warnings=[f"profiled with {listing(unlike)} instead"] if unlike else [],
-    )
+    if unlike:
+        what += f", profiled with {listing(unlike)} and not as recommended,"
+    text = what + nearest.verdict.removeprefix("It")
+    return Claim(topic="Bottleneck", text=text, evidence="profile", machine=row.machine)
 
 
 def place(row: JobRow, manifest: Manifest) -> str:
@@ -262,16 +278,16 @@ def as_fast(gain: Estimate, baseline: str) -> str:
 
 def data_warnings(row: JobRow, evidence: Evidence, manifest: Manifest) -> Iterator[str]:
     if row.dataset in manifest.synthetic_datasets:
-        yield "synthetic data"
+        yield "synthetic data, so run the study on your own"
     task = row.task if isinstance(row, TimedRow) else ""
     if isinstance(row, ScoredLinear):  # it has its own count
         return
     if isinstance(row, ScoredConfiguration) and row.head == "probe":
         task = "embeddings"
     if share := evidence.truncation(row.model, task).truncated_share:
-        yield f"the model's length limit truncates {percent(share)} of rows"
+        yield f"the model's length limit truncates {percent(share)} of rows{IF_ENDS_MATTER}"
 
 
 def missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:
     if count := sum(row.status != "ok" for row in rows):
-        yield f"no result for {counted(count, noun)}"
+        yield f"no result for {counted(count, noun)}, so read why under Warnings"

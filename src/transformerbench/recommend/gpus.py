@@ -17,7 +17,7 @@ from transformerbench.recommend.gpu_options import (
 )
 from transformerbench.recommend.inference_rows import TimedRow
 from transformerbench.reporting.tables import grouped
-from transformerbench.reporting.wording import duration, figure, listing
+from transformerbench.reporting.wording import duration, listing, money
 from transformerbench.simulator.catalogue import catalogue
 
 TOPICS = {"training": "GPU to train", "inference": "GPU to serve"}
@@ -152,15 +152,23 @@ def _claim(
         text += f" It is predicted not to fit on {too_small}."
     warnings = []
     if not meeting:
-        warnings.append("no GPU stays within the maximum time and cost")
+        warnings.append(
+            "no GPU stays within the maximum time and cost, so raise those or list more GPUs"
+        )
     if unpriced:
-        warnings.append("the maximum cost is not checked, since no GPU has a price")
+        warnings.append(
+            "the maximum cost is not checked, since no GPU has a price, so set their price_per_hour"
+        )
     if best.other_kind:
-        warnings.append("predicted for other work than the choice's; see frontier.lora_ranks")
+        warnings.append(
+            "predicted for other work than the choice's, so set frontier.lora_ranks to match"
+        )
     if best.other_length:
-        warnings.append("predicted at another length than the choice's")
+        warnings.append(
+            "predicted at another length than the choice's, so set frontier.epoch_length to match"
+        )
     if best.assumed_efficiency:
-        warnings.append("the GPU's efficiency is assumed")
+        warnings.append("the GPU's efficiency is assumed, so run the study on it before you commit")
     section = "frontier"
     if best.source == "measured":
         section = "finetune" if mode == "training" else "inference"
@@ -200,7 +208,7 @@ def _comparison(best: GpuOption, others: list[GpuOption], quickest: GpuOption) -
 
 def _cost_words(option: GpuOption) -> str:
     several = f" on {option.gpus} GPUs" if option.gpus > 1 else ""
-    return several if option.cost is None else f"{several} at a cost of {figure(option.cost)}"
+    return several if option.cost is None else f"{several} at a cost of {money(option.cost)}"
 
 
 def _overlap(best: GpuOption, other: GpuOption) -> bool:

@@ -21,7 +21,7 @@ from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.accuracy import paired_lead
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.inference_rows import TimedRow, engine_note
+from transformerbench.recommend.inference_rows import engine_note
 from transformerbench.recommend.on_test_file import SECTION, TestScoreRow, score_test_file
 from transformerbench.recommend.score_words import gain_words
 from transformerbench.recommend.scores import ScoresOfClass, by_class
@@ -128,7 +128,10 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
         if handover.folder and exported.test:
             handover.test, claim = score_test_file(row, exported, exported.test)
             if chosen.serving and chosen.serving.dtype != "fp32":
-                claim.warnings.append(f"scored in fp32, and not in {chosen.serving.dtype}")
+                dtype = chosen.serving.dtype
+                claim.warnings.append(
+                    f"scored in fp32, and not in {dtype}, so see Check for the difference"
+                )
             handover.rows.append(handover.test)
             handover.claims.append(claim)
     if row.confidence:
@@ -143,7 +146,7 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
         best = max(curved, key=lambda each: (each is row, each.merit))
         handover.claims.append(_on_more_labels(best, is_winner=best is row))
     if handover.folder and exported:
-        handover.claims.append(_on_use(handover.folder, exported, row, chosen.serving))
+        handover.claims.append(_on_use(handover.folder, exported, row))
         own_code = any(note.remote_code for note in manifest.models if note.name == row.model)
         handover.code = _code(handover.folder, chosen, exported.example, own_code)
     return handover
@@ -185,9 +188,15 @@ def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
 
 def _threshold_cautions(confidence: Confidence) -> Iterator[str]:
     if confidence.calibration == Calibration():
-        yield "the held-out rows have too few errors to calibrate the confidence"
+        yield (
+            "the held-out rows have too few errors to calibrate the confidence, so do not read "
+            "it as a probability"
+        )
     if (least := confidence.least_right_class()) and least[1] < LOW_CLASS_ACCURACY:
-        yield f"only {percent(least[1])} of the answered rows of {least[0]!r} get that label"
+        yield (
+            f"only {percent(least[1])} of the answered rows of {least[0]!r} get that label, so "
+            "review that class by hand"
+        )
 
 
 def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
@@ -209,21 +218,20 @@ def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
     return Claim(topic="More labels", text=text, evidence=SECTION)
 
 
-def _on_use(
-    folder: str, exported: Exported, row: ScoredConfiguration, serving: TimedRow | None
-) -> Claim:
+def _on_use(folder: str, exported: Exported, row: ScoredConfiguration) -> Claim:
     rows = exported.train_rows or 0
     share = (
         f"all {rows:,}" if rows == row.labelled_rows else f"{rows:,} of the {row.labelled_rows:,}"
     )
-    command = predict_command(folder, serving.settings if serving else None)
-    text = f"It is saved, trained on {share} labelled rows: {command}"
+    text = f"It is saved in {folder}, trained on {share} labelled rows."
     return Claim(topic="Use", text=text, evidence=SECTION, source=None)
 
 
-def predict_command(folder: str, serving: Mapping[str, Any] | None = None) -> str:
+def predict_command(
+    folder: str, serving: Mapping[str, Any] | None = None, output: str = "labelled.csv"
+) -> str:
     """In fp32, `predict` finds a fast engine by itself."""
-    command = f"transformerbench predict {shlex.quote(folder)} new.csv -o labelled.csv"
+    command = f"transformerbench predict {shlex.quote(folder)} new.csv -o {output}"
     if serving and serving["dtype"] != "fp32":
         command += f" --engine {serving['engine']} --dtype {serving['dtype']}"
     return command

@@ -88,14 +88,17 @@ def score_test_file(
 
 def _warnings(row: TestScoreRow, without_overlap: str | None, unknown: list[str]) -> Iterator[str]:
     if without_overlap is None:
-        yield "every test text is in the training rows too, so this score says nothing"
+        yield (
+            "every test text is in the training rows too, so this score says nothing: name "
+            "another file"
+        )
     elif row.overlap_rows:
         yield (
             f"the training rows hold {row.overlap_rows:,} of its texts too, and the others "
-            f"score {without_overlap}"
+            f"score {without_overlap}, so go by that"
         )
     if unknown:
         yield (
             f"labels that no training row has ({listing(map(repr, unknown))}) count as errors in "
-            f"{counted(row.unknown_label_rows, 'row')}"
+            f"{counted(row.unknown_label_rows, 'row')}, so check their spelling or add such rows"
         )

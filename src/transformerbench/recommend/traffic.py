@@ -7,9 +7,9 @@ from typing import Literal
 from transformerbench.errors import ended
 from transformerbench.pipeline.summary import Answer, Claim
 from transformerbench.recommend.capacity import CapacityRow
-from transformerbench.recommend.claims import BUSY_WARNING
+from transformerbench.recommend.claims import BUSY_WARNING, BY_SPEED
 from transformerbench.reporting.tables import busy, grouped
-from transformerbench.reporting.wording import duration, figure
+from transformerbench.reporting.wording import duration, figure, money
 
 TOPIC, SECTION = "Traffic", "serving"
 WIDE_RANGE = 1.3  # of a measured rate, as a ratio
@@ -36,8 +36,11 @@ def _expense(row: CapacityRow) -> tuple[float, ...]:
     return cost, memory, row.replicas, row.requests_per_second
 
 
-def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> None:
-    """For the answer's model or, if that was not served, for the one that needs least."""
+def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> list[CapacityRow]:
+    """For the answer's model or, if that was not served, for the one that needs least.
+
+    Returns the rows of the answer's model.
+    """
     measured = [row for row in rows if row.source == "measured"]
     rows = [row for row in rows if not row.is_replaced_by(measured)]
     named = len({row.machine for row in measured}) > 1
@@ -57,19 +60,23 @@ def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> None:
     if not answer.model and (chosen := least_hardware(own)):
         answer.model, answer.code = chosen.model, chosen.code
         answer.machine, answer.device = chosen.machine, chosen.device
-        predicted = " is predicted to serve" if chosen.source == "predicted" else " serves"
+        answers = "is predicted to answer" if chosen.source == "predicted" else "answers"
         answer.verdict = (
-            f"Use {chosen.model} on {chosen.hardware(named)}, where it{predicted} "
-            f"{_traffic(chosen)}."
+            f"Use {chosen.model} on {chosen.hardware(named)}: at {asked_rate(chosen)}, it "
+            f"{answers} 99% within {chosen.asked_p99_ms:,.10g} ms."
         )
         if len(grouped(rows, lambda row: row.model)) > 1:
-            claim.warnings.append("chosen by speed alone")
+            claim.warnings.append(BY_SPEED)
+    return [row for row in rows if row.model == answer.model]
+
+
+def asked_rate(row: CapacityRow) -> str:
+    rate = f"{row.asked_requests_per_second:,.10g}"
+    return f"{rate} {'request' if rate == '1' else 'requests'} a second"
 
 
 def _traffic(row: CapacityRow) -> str:
-    rate = f"{row.asked_requests_per_second:,.10g}"
-    requests = "request" if rate == "1" else "requests"
-    return f"{rate} {requests} a second with p99 under {row.asked_p99_ms:,.10g} ms"
+    return f"{asked_rate(row)} with p99 under {row.asked_p99_ms:,.10g} ms"
 
 
 def _claim(rows: list[CapacityRow], named: bool) -> Claim:
@@ -111,7 +118,7 @@ def _range(row: CapacityRow) -> str:
 
 def _cost(row: CapacityRow) -> str:
     if row.cost_per_million is not None:
-        return f"A million requests cost {figure(row.cost_per_million)}."
+        return f"A million requests cost {money(row.cost_per_million)}."
     unit = "GPU" if row.on_gpu else "replica" if row.is_part_of_machine else "machine"
     return (
         f"A million requests take {figure(row.hours_per_million)} {unit}-hours; a "
@@ -124,14 +131,14 @@ def _cheaper(best: CapacityRow, rows: list[CapacityRow], named: bool) -> str:
     least = min((row for row in rows if row.replicas), key=_expense)
     if best.cost_per_million is None or _expense(least)[0] >= best.cost_per_million:
         return ""
-    cost = figure(least.cost_per_million)
+    cost = money(least.cost_per_million)
     return f" On {least.hardware(named)} they would cost {cost} ({least.source})."
 
 
 def _measured_here(row: CapacityRow, named: bool) -> str:
     if not row.replicas:
         return _why_not(row)
-    cost = "" if row.cost_per_million is None else f", at {figure(row.cost_per_million)} a million"
+    cost = "" if row.cost_per_million is None else f", at {money(row.cost_per_million)} a million"
     return f"As measured, {row.hardware(named)}{_range(row)} would also do{cost}."
 
 
@@ -154,9 +161,12 @@ def _why_not(row: CapacityRow) -> str:
 def _warnings(row: CapacityRow) -> Iterator[str]:
     if row.source == "predicted":
         if not row.replicas_high:
-            yield "at the slow end of its range, no rate holds the limit"
+            yield "at the slow end of its range, no rate holds the limit, so allow for a larger GPU"
         if row.dtype != "fp32":
-            yield f"the accuracy in {row.dtype} was not checked on this GPU"
+            yield (
+                f"the accuracy in {row.dtype} was not checked on this GPU, so score a test file "
+                "there"
+            )
         yield "run the study on that GPU before you commit to it"
     elif (row.requests or 0) < FEW_REQUESTS:
         yield f"p99 rests on trials of only {row.requests:,} requests; raise serving.seconds"

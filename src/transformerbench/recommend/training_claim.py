@@ -14,6 +14,7 @@ from transformerbench.recommend.accuracy import (
 )
 from transformerbench.recommend.claims import (
     BUSY_WARNING,
+    IF_ENDS_MATTER,
     as_fast,
     data_warnings,
     missing,
@@ -23,7 +24,7 @@ from transformerbench.recommend.claims import (
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
 from transformerbench.recommend.score_words import all_scores, gain_words, score_words
-from transformerbench.recommend.scores import by_class
+from transformerbench.recommend.scores import ScoresOfClass, by_class
 from transformerbench.recommend.training_rows import (
     ScoredBaseline,
     ScoredConfiguration,
@@ -89,10 +90,15 @@ def cautions(row: ScoredConfiguration) -> Iterator[str]:
     """What anyone who deploys it must know. The model card has these too."""
     if row.merit.score >= SUSPICIOUS_ACCURACY:
         yield LEAKAGE
-    scores = (each for each in by_class(row) if each.rows)
-    weakest = min(scores, key=lambda each: each.recall, default=None)
-    if row.learned and weakest and weakest.recall < LOW_RECALL:
-        yield f"it finds only {percent(weakest.recall)} of the rows of {weakest.label!r}"
+    if weakest := missed_class(row):
+        found = f"{percent(weakest.recall)} of the rows of {weakest.label!r}"
+        yield f"it finds only {found}, so label more of them"
+
+
+def missed_class(row: ScoredConfiguration) -> ScoresOfClass | None:
+    """Its weakest, if it misses most of that one's rows."""
+    scores = (each for each in by_class(row) if each.rows and each.recall < LOW_RECALL)
+    return min(scores, key=lambda each: each.recall, default=None) if row.learned else None
 
 
 def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
@@ -119,27 +125,34 @@ def _training_warnings(
     row: ScoredConfiguration, baselines: list[ScoredBaseline], manifest: Manifest, has_rivals: bool
 ) -> Iterator[str]:
     if any(model.random_weights and model.name == row.model for model in manifest.models):
-        yield "random weights"
+        yield "random weights, so judge the accuracy with pretrained ones"
     if truncated := sum(fold.cut_rows or 0 for fold in row.by_fold):
         share = truncated / sum(fold.train_rows for fold in row.by_fold)
-        yield f"its length limit truncates {percent(share)} of the rows"
+        yield f"its length limit truncates {percent(share)} of the rows{IF_ENDS_MATTER}"
     if isinstance(row, ScoredLinear) and row.truncated_share:
-        yield f"its length limit truncates about {percent(row.truncated_share)} of the rows"
+        about = percent(row.truncated_share)
+        yield f"its length limit truncates about {about} of the rows{IF_ENDS_MATTER}"
     if row.used_rows < row.labelled_rows:
         yield (
             f"these are the scores of a sample of {row.used_rows:,} rows, and not of a model that "
-            f"is trained on all {row.labelled_rows:,}"
+            f"is trained on all {row.labelled_rows:,}, so raise max_rows to see those"
         )
     if row.collapsed:
-        yield "a fold collapsed to one answer"
+        yield "a fold collapsed to one answer, so try more epochs or another learning rate"
     if row.diverged:
-        yield "a fold diverged"
-    if has_rivals:
-        yield "the score is a little optimistic, because the same folds chose it"
+        yield "a fold diverged, so lower the learning rate"
+    if has_rivals and row.learned:
+        yield (
+            "the same folds chose it, which makes the score a little optimistic, so go by a "
+            "`test` file"
+        )
     if baselines:
         best = max(baselines, key=lambda baseline: baseline.merit.score)
         if best.merit.score >= row.merit.score:
-            yield f"the {best.floor} baseline reaches {score_words(best)} with no transformer"
+            yield (
+                f"the {best.floor} baseline reaches {score_words(best)} with no transformer, so "
+                "check the labels and try other models"
+            )
         if best.merit.score >= SUSPICIOUS_ACCURACY > row.merit.score:
             yield LEAKAGE
     if any(map(busy, row.by_fold)):

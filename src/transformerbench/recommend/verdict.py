@@ -1,56 +1,90 @@
-"""The answer in one sentence."""
+"""The answer in one sentence, for a reader who knows none of the report's terms."""
 
-from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.choices import Choice, Requirements
+from transformerbench.recommend.claims import against_limit
 from transformerbench.recommend.on_test_file import TestScoreRow
-from transformerbench.recommend.score_words import one_score
-from transformerbench.recommend.training_rows import ScoredConfiguration
-from transformerbench.reporting.wording import beside, figure, percent
-from transformerbench.tasks.wording import WORDS
+from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration
+from transformerbench.reporting.wording import beside, counted, figure, listing, percent
+from transformerbench.tasks.wording import score_name
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
-# The score that a sentence sets against the baseline's, where it is not the one that ranks.
-AGAINST_CONSTANT = {"number": "rmse"}
+LONGEST_LABEL = 40
 
 
-def verdict(chosen: Choice, test: TestScoreRow | None) -> str:
-    lead = "Nothing meets the requirements, and the closest is" if chosen.misses else "Use"
-    if not (row := chosen.training):
-        assert chosen.serving
+def verdict(choices: list[Choice], required: Requirements, test: TestScoreRow | None) -> str:
+    chosen = choices[0]
+    if (row := chosen.training) and not row.learned:
         return (
-            f"{lead} {chosen.row.model} with the {chosen.serving.engine} engine, which runs "
-            f"{figure(chosen.serving.rows_per_s)} rows a second."
+            f"Do not deploy a {'model' if row.label_kind == 'number' else 'classifier'}: nothing "
+            f"was learned, since no model clearly beats always answering {_constant_words(row)}."
         )
-    always, kind = f"always answering {_constant_words(row)}", row.label_kind
-    if not row.learned:
+    if chosen.misses:
+        missed = listing(against_limit(chosen, required, key) for key in chosen.misses)
         return (
-            f"Do not deploy a {'model' if kind == 'number' else 'classifier'}: nothing was "
-            f"learned, since no model is shown to beat {always}."
+            "Do not deploy yet: nothing meets your requirements, and the closest choice, "
+            f"{short_name(chosen)}, misses on {missed}."
         )
-    own, constant = (test, test.constant_scores) if test else (chosen.scores, row.constant_scores)
-    rows = "the test file" if test else "held-out rows"
-    if not test and row.used_rows < row.labelled_rows:
-        rows += " when it is trained on a sample"
-    if kind == "class":
-        score = f" (macro F1 {figure(own.f1)})" if row.metric == "f1" else ""
-        found = f"is right on {percent(own.accuracy)} of {rows}{score}"
-        against = percent(constant.accuracy)
-    else:
-        compared = AGAINST_CONSTANT.get(kind, row.metric)
-        scores = (one_score(kind, each, own) for each in dict.fromkeys([row.metric, compared]))
-        found = f"reaches {' and '.join(scores)} on {rows}"
-        against = one_score(kind, compared, constant)
-    return f"{lead} {_named(row)}, which {found}, against {against} for {always}."
+    if not row:
+        return f"Use {chosen.row.model}: {_why_by_speed(choices)}."
+    name = {
+        "tfidf": "a simple word-count model (TF-IDF)",
+        "frozen": row.model,
+        "fine-tuned": f"{row.model}, fine-tuned on your data",
+    }[row.method]
+    found, against = _quality(row, *scores_and_baseline(chosen, test), bool(test))
+    return f"Use {name}: {found}, against {against} for always answering {_constant_words(row)}."
+
+
+def short_name(choice: Choice) -> str:
+    tuned = choice.training and choice.training.method == "fine-tuned"
+    return f"fine-tuned {choice.row.model}" if tuned else choice.row.model
+
+
+def scores_and_baseline(
+    chosen: Choice, test: TestScoreRow | None
+) -> tuple[ScoreColumns, ScoreColumns]:
+    """On the test file if there is one, and both on the same rows."""
+    assert chosen.training
+    if test:
+        return test, test.constant_scores
+    return chosen.scores, chosen.training.constant_scores
+
+
+def _quality(
+    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns, tested: bool
+) -> tuple[str, str]:
+    texts = "the test file" if tested else "unseen texts"
+    if not tested and row.used_rows < row.labelled_rows:
+        texts += " when trained on a sample"
+    if row.label_kind == "number":
+        return f"on {texts} it is typically off by {figure(own.rmse)}", figure(constant.rmse)
+    if row.metric == "accuracy":
+        return f"it labels {percent(own.accuracy)} of {texts} correctly", percent(constant.accuracy)
+    score = f"{figure(own.scores[row.metric])} out of 1 ({score_name(row.label_kind, row.metric)})"
+    return f"on {texts} it scores {score}", figure(constant.scores[row.metric])
+
+
+def _why_by_speed(choices: list[Choice]) -> str:
+    chosen = choices[0]
+    assert chosen.serving
+    does = "classifies" if chosen.serving.task == "classification" else "makes vectors of"
+    text = f"it {does} {figure(chosen.serving.rows_per_s)} texts a second"
+    if (models := len({choice.row.model for choice in choices})) == 1:
+        return text
+    best = "fastest" if chosen.values["cost"] is None else "cheapest"
+    if any(choice.misses for choice in choices):
+        return f"{text}, and is the {best} choice that meets your requirements"
+    return f"{text}, and was the {best} of {counted(models, 'model')}"
 
 
 def _constant_words(row: ScoredConfiguration) -> str:
     if not row.classes:
         return beside(row.constant, row.constant_scores.rmse)
-    return "no label" if row.constant == [] else repr(row.task.named(row.constant))
+    if row.constant == []:
+        return "no label"
+    named = row.task.named(row.constant)
+    return listing(quoted(label) for label in (named if isinstance(named, list) else [named]))
 
 
-def _named(row: ScoredConfiguration) -> str:
-    return {
-        "tfidf": f"TF-IDF with {WORDS[row.label_kind].linear}",
-        "frozen": f"{row.model} with a linear head",
-        "fine-tuned": f"{row.model}, fine-tuned",
-    }[row.method]
+def quoted(label: str) -> str:
+    return f"“{label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + '…'}”"

@@ -23,12 +23,20 @@ from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.plan import Experiment
 from transformerbench.pipeline.records import read_stored
 from transformerbench.pipeline.spec import Spec
-from transformerbench.pipeline.summary import Aggregated, ResultTable, Statement, Summary, View
+from transformerbench.pipeline.summary import (
+    Aggregated,
+    Answer,
+    ResultTable,
+    Statement,
+    Summary,
+    View,
+)
 from transformerbench.recommend.answer import decide, decision, serving_decision
+from transformerbench.recommend.inference_rows import where
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
 from transformerbench.reporting.publishing import publish_models
-from transformerbench.reporting.tables import ReportSection, SectionResult
+from transformerbench.reporting.tables import JobRow, ReportSection, SectionResult
 
 
 def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
@@ -48,12 +56,13 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
         shared["machines"] = compare.compare_runs(sections, runs).as_section()
     by_machine = [_of_machine(sections, view, records, first=view is views[0]) for view in views]
     every = [result for results in (shared, *by_machine) for result in results.values()]
-    answers, shared["choices"] = decide(manifest, views, every)
+    answers, headlines, shared["choices"] = decide(manifest, views, every)
     prefixes = [f"{view.machine_name}: " if len(views) > 1 else "" for view in views]
     findings, warnings = [], []
     for prefix, results in [("", shared), *zip(prefixes, by_machine, strict=True)]:
         for name, result in results.items():
-            findings += [Statement(section=name, text=prefix + text) for text in result.findings]
+            new = [t for t in result.findings if not _answered(result.describing.get(t), answers)]
+            findings += [Statement(section=name, text=prefix + text) for text in new]
             warnings += [Statement(section=name, text=prefix + text) for text in result.warnings]
     return Aggregated(
         manifest=manifest,
@@ -66,6 +75,7 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
             findings=findings,
             warnings=warnings,
         ),
+        headlines=headlines,
         days=sorted({record.started[:10] for record in records.values()}),
         libraries={
             name: version
@@ -82,6 +92,16 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
             )
             for view, results in zip(views, by_machine, strict=True)
         ],
+    )
+
+
+def _answered(row: JobRow | None, answers: list[Answer]) -> bool:
+    """Whether an answer recommends the very thing that a finding describes."""
+    return row is not None and any(
+        where(row) == (answer.machine, answer.device, answer.model, answer.dataset)
+        and getattr(row, "method", answer.method) == answer.method
+        and answer.learned is not False
+        for answer in answers
     )
 
 

@@ -239,13 +239,14 @@ def _caveats(manifest: Manifest, judged: Collection[str]) -> list[str]:
     if synthetic := manifest.synthetic_datasets:
         caveats.append(
             f"The data in {listing(synthetic)} is synthetic, and any labels in it are "
-            "model-labelled. It shows how the pipeline works, not how your data will fare."
+            "model-labelled. It only shows how the pipeline works, so run the study on your own "
+            "data."
         )
     used = {entry.model for entry in manifest.entries if entry.step in judged}
     if random := [m.name for m in manifest.models if m.random_weights and m.name in used]:
         caveats.append(
             f"The weights of {listing(random)} are random, so any accuracy says nothing about "
-            "the pretrained model."
+            "the pretrained model. Remove `weights: random` to measure that."
         )
     return caveats
 
@@ -253,15 +254,22 @@ def _caveats(manifest: Manifest, judged: Collection[str]) -> list[str]:
 def _preparation_notes(prepared: Prepared) -> Iterator[str]:
     yield from prepared.notes
     if prepared.rows_without_text:
-        yield f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}."
+        yield (
+            f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}. If that is "
+            "unexpected, check `text`."
+        )
     if prepared.labelled_rows:  # the first release refused rare classes
         yield from rare_notes(prepared.label_counts().classes)
     if unlabelled := prepared.rows_without_label:
-        yield f"Left out of training for lack of a label: {counted(unlabelled, 'row')}."
+        yield (
+            f"Left out of training for lack of a label: {counted(unlabelled, 'row')}. Label them "
+            "to use them."
+        )
     if prepared.conflicting_texts:
         yield (
             f"Labels conflict for {counted(prepared.conflicting_texts, 'text')}, in "
-            f"{prepared.conflicting_rows:,} rows. No model can get all of those right."
+            f"{prepared.conflicting_rows:,} rows. No model can get all of those right, so correct "
+            "them."
         )
 
 
@@ -270,7 +278,7 @@ def _language_notes(described: Described) -> Iterator[str]:
     if language not in ("English", UNDETERMINED) and share > 0.5:
         yield (
             f"{percent(share)} of the texts seem to be in {language}. A model that was not "
-            "pretrained on it needs more tokens and learns less."
+            "pretrained on it needs more tokens and learns less, so take a multilingual one."
         )
     if described.unspaced:
         yield (
@@ -281,13 +289,19 @@ def _language_notes(described: Described) -> Iterator[str]:
 
 def _cleaning_notes(cleaned: Cleaned, dataset: DatasetRow) -> Iterator[str]:
     if cleaned.emptied_rows:
-        yield f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}."
+        yield (
+            f"Left out because cleaning left no text: {counted(cleaned.emptied_rows, 'row')}. "
+            "Clean less to keep them."
+        )
     if lost := [repr(label) for label in dataset.labels if label not in cleaned.labels]:
-        yield f"Cleaning left no row of {listing(lost)}, so fine-tuning has fewer classes."
+        yield (
+            f"Cleaning left no row of {listing(lost)}, so fine-tuning has fewer classes. Clean "
+            "less to keep them."
+        )
     if cleaned.conflicting_rows > (before := dataset.conflicting_rows or 0):
         yield (
             f"Cleaning makes texts with different labels equal: {cleaned.conflicting_rows:,} rows "
-            f"conflict after it, and {before:,} before."
+            f"conflict after it, and {before:,} before. Clean less to tell them apart."
         )
 
 
@@ -297,7 +311,7 @@ def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
     if unused := [str(row.model) for row in tokens if row.own_code_unused]:
         yield (
             f"Transformers' code ran in place of the code that comes with {listing(unused)}. "
-            "`trust_remote_code: true` would run that."
+            "Set `trust_remote_code: true` to run that."
         )
 
 
@@ -322,10 +336,16 @@ def _token_notes(tokens: list[TokensRow]) -> Iterator[str]:
         for row in tokens
         if row.truncated_rows
     ]:
-        yield f"Rows truncated at the model's limit: {listing(truncated)}."
+        yield (
+            f"Rows truncated at the model's limit: {listing(truncated)}. If their ends matter, "
+            "split them, or take a model with a longer limit."
+        )
     if unknown := [
         f"{percent(row.unknown_share)} for {row.model}"
         for row in tokens
         if (row.unknown_share or 0) >= NOTABLE_UNKNOWN_SHARE
     ]:
-        yield f"Tokens that the model's vocabulary lacks: {listing(unknown)}."
+        yield (
+            f"Tokens that the model's vocabulary lacks: {listing(unknown)}. Take a model that was "
+            "made for this language."
+        )

@@ -100,8 +100,10 @@ def lengths(
 
 
 def rows_chart(labels: Sequence[str], least_row_inches: float = 0) -> tuple[Axes, RowsChart]:
-    wrapped = [textwrap.wrap(text, LABEL_CHARACTERS * len(text) // _width(text)) for text in labels]
-    widest = max(_width(line) for lines in wrapped for line in lines)
+    wrapped = [
+        textwrap.wrap(text, LABEL_CHARACTERS * len(text) // text_width(text)) for text in labels
+    ]
+    widest = max(text_width(line) for lines in wrapped for line in lines)
     margin = (0.15 + CHARACTER_INCHES * widest) / WIDTH_INCHES
     row_inches = max(least_row_inches, 0.06 + 0.13 * max(map(len, wrapped)))
     height = AXIS_INCHES + len(labels) * row_inches
@@ -116,7 +118,12 @@ def rows_chart(labels: Sequence[str], least_row_inches: float = 0) -> tuple[Axes
     return axes, RowsChart("", placed, margin)
 
 
-def _width(text: str) -> int:
+def varies(values: Iterable[float | None]) -> bool:
+    """A chart of values that do not would show a point or a flat line, and is left out."""
+    return len(set(values) - {None}) > 1
+
+
+def text_width(text: str) -> int:
     """A Chinese character is as wide as two letters."""
     return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
 

@@ -1,10 +1,13 @@
 """One self-contained HTML page, and the PDF made from it."""
 
+import base64
+import hashlib
 import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
 from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ from transformerbench.recommend.answer import ChoiceRow
 from transformerbench.recommend.score_words import shown_score
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting import (
+    answer_figures,
     classifier_figures,
     compare,
     datasets,
@@ -57,6 +61,12 @@ def _headings(sections: str) -> list[tuple[Markup, Markup]]:
     return [(Markup(name), Markup(title)) for name, title in found]
 
 
+def _within_words(texts: Sequence[str], most: int) -> list[str]:
+    """As many of the first texts as fit, and at least one."""
+    totals = accumulate(len(text.split()) for text in texts)
+    return list(texts[: max(1, sum(total <= most for total in totals))])
+
+
 def _reproducing(manifest: Manifest) -> dict[str, Any]:
     """The study, with the commits that its hub models had."""
     pins = {model.name: {"revision": model.revision} for model in manifest.models if model.on_hub}
@@ -80,6 +90,7 @@ def _environment(templates: Path, models: list[str]) -> Environment:
     )
     environment.filters |= {
         "figure": wording.figure,
+        "money": wording.money,
         "beside": wording.beside,
         "percent": wording.percent,
         "duration": wording.duration,
@@ -93,7 +104,13 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "rounded": lambda value: _whole(None if value is None else round(value)),
         "sharing": _sharing,
         "headings": _headings,
+        "within_words": _within_words,
     }
+    environment.tests["varied"] = figures.varies
+    # The page's policy lets only this script run, whatever a user's text may hold.
+    script = (templates / "sorting.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": Markup(script), "script_digest": digest}
     environment.globals |= {"figures": figures, "colours": figures.model_colours(models)}
     return environment
 
@@ -134,7 +151,8 @@ def render_html(
         report_sections=sections,
         section_figures={s.name: import_module(s.figures) for s in sections if s.figures},
         classifier_figures=classifier_figures,
-        predict_command=handover.predict_command,
+        answer_figures=answer_figures,
+        headlines=aggregated.headlines,
         padding_batch=PADDING_BATCH,
         fonts_lack=fonts_lack,
         summary=aggregated.summary,

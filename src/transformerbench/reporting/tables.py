@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from transformerbench.errors import ended
 from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
+from transformerbench.pipeline.files import LOGS
 from transformerbench.pipeline.manifest import Entry, Manifest, grid_words
 from transformerbench.pipeline.records import (
     Outcome,
@@ -29,6 +30,11 @@ Item = TypeVar("Item")
 SUBJECT = ["machine", "device", "model", "dataset"]
 OUTCOME = ["status", "reason", "record"]
 ENDINGS = {"skipped": "was skipped", "out_of_memory": "ran out of memory", "failed": "failed"}
+REMEDIES = {
+    "skipped": "If you need it, change that, and otherwise leave it out of the study.",
+    "out_of_memory": "If you need it, lower its batch size or length.",
+    "failed": f"Its log in {LOGS} has the details; fix the cause and run again.",
+}
 
 
 @dataclass
@@ -36,6 +42,8 @@ class SectionResult:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The findings that only describe one model, which the answer may do itself, with that model.
+    describing: dict[str, "JobRow"] = field(default_factory=dict)
     # The rows that the answer needs with their raw samples, by table.
     rows: Mapping[str, Sequence["TableRow"]] = field(default_factory=dict)
 
@@ -183,8 +191,12 @@ def unfinished(step: str, rows: Iterable[JobRow]) -> list[str]:
     warnings = []
     for same in grouped((row for row in rows if row.status != "ok"), outcome):
         names = listing(subject(row) if subject(row) in alike else cell(row) for row in same)
-        warnings.append(f"{step} {ENDINGS[same[0].status]} for {names}: {ended(same[0].reason)}")
+        warnings.append(f"{step} {ENDINGS[same[0].status]} for {names}: {why_and_remedy(same[0])}")
     return warnings
+
+
+def why_and_remedy(row: JobRow) -> str:
+    return f"{ended(row.reason)} {REMEDIES[row.status]}"
 
 
 def busy(row: JobRow) -> bool:
@@ -197,5 +209,5 @@ def disturbed(step: str, rows: Iterable[JobRow]) -> list[str]:
         return []
     return [
         f"Other programs used the CPU or GPU during {listing(names)}, which distorts {step} "
-        f"results. They are kept until you run with --forcerun {step}."
+        f"results. Measure again on an idle machine, with --forcerun {step}."
     ]

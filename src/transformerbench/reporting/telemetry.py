@@ -283,12 +283,12 @@ def _warnings(on_gpu: list[TelemetryRow]) -> list[str]:
         most = _peak(row.gpu_throttled_share for row in slowed)
         warnings.append(
             f"The GPU lowered its clock ({listing(reasons)}) during {jobs(slowed)}, for up to "
-            f"{percent(most)} of its busy time. Another power limit or cooling would give other "
-            "times."
+            f"{percent(most)} of its busy time. If your own GPUs have another power limit or "
+            "cooling, measure there."
         )
     if shared := [row for row in on_gpu if row.other_gpu_processes]:
         warnings.append(
             f"Another process was on the GPU during {jobs(shared)}. Its work is in their times, "
-            "memory readings and energy."
+            "memory readings and energy. Measure again on an idle GPU, with --forcerun."
         )
     return warnings

@@ -19,6 +19,13 @@ def figure(value: float | None) -> str:
     return f"{rounded:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
 
 
+def money(value: float | None) -> str:
+    """As `figure`, but never with an exponent."""
+    if not value or value >= 1e-3:
+        return figure(value)
+    return f"{value:.{1 - math.floor(math.log10(value))}f}"
+
+
 def beside(value: float, spread: float | None) -> str:
     """To the digit at which `spread` has its third, so that 2015 and 2019 do not read alike."""
     decimals = max(0, 2 - math.floor(math.log10(spread))) if spread else 2

@@ -89,7 +89,9 @@ def analyse(manifest: Manifest) -> SectionResult:
         rivals = [row for row in scored if row is not best]
         own_tests = against_the_best(best, [*rivals, *own_baselines], best.metric)
         own_published = [row for row in published if row.dataset == best.dataset]
-        result.findings += findings.findings(scored, own_baselines, own_tests, own_published)
+        found = list(findings.findings(scored, own_baselines, own_tests, own_published))
+        result.findings += found
+        result.describing[found[0]] = best
         tests += against_the_best(best, [*rivals, *own_baselines], tested_metric(best))
         cells += [cell for row in scored for cell in confusion(row)]
         by_class += [score for row in scored for score in class_scores(row)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from transformerbench.experiments.finetune.folds import PublishedRow, tested_metric
 from transformerbench.measure.statistics import UNSEEN_DRIFT
 from transformerbench.pipeline.manifest import grid_words
-from transformerbench.recommend.accuracy import VERDICT_WORDS, AccuracyTest
+from transformerbench.recommend.accuracy import AccuracyTest
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.score_words import all_scores, score_words
 from transformerbench.recommend.training_rows import (
@@ -44,13 +44,10 @@ def findings(
             f"{best.labelled_rows:,} labelled rows."
         )
     verdicts = {test.against_floor: test.verdict for test in tests}
-    for same in grouped(baselines, lambda baseline: verdicts[baseline.floor]):
-        names = listing(f"the {b.floor} baseline ({score_words(b)})" for b in same)
-        text += f" On the same folds it {VERDICT_WORDS[verdicts[same[0].floor]]} {names}."
-    if higher := [b.floor for b in baselines if b.merit.score > best.merit.score]:
-        text += f" It scored below the {listing(higher)} baseline, which costs next to nothing."
+    for baseline in baselines:
+        text += f" It scored {_standing(best, baseline, verdicts[baseline.floor])}."
     if best.folds == 2:
-        text += " A test over two folds can show almost nothing, so use five."
+        text += " Two folds can prove almost nothing, so use five."
     yield text
     if rivals := [test for test in tests if test.against_configuration]:
         yield _among_rivals(best, scored, rivals)
@@ -58,6 +55,17 @@ def findings(
     if published:
         others = listing(map(_published_score, published))
         yield f"Published for {best.dataset}, on other splits and training rows: {others}."
+
+
+def _standing(best: ScoredConfiguration, baseline: ScoredBaseline, verdict: str) -> str:
+    """Which is higher and how sure that is, in one statement."""
+    name = f"the {baseline.floor} baseline ({score_words(baseline)})"
+    if verdict == "tie" or best.merit.score == baseline.merit.score:
+        return f"about the same as {name}"
+    side = "above" if best.merit.score > baseline.merit.score else "below"
+    if verdict == "not enough evidence":
+        return f"{side} {name}, though these folds are too few to prove it"
+    return f"clearly {side} {name}"
 
 
 def _on_lora(scored: Sequence[ScoredConfiguration]) -> Iterator[str]:
@@ -129,7 +137,7 @@ def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
         yield (
             "A fold was scored on a class that it never saw, since all its rows lie in that "
             f"fold: {listing(unseen)}. The scores are lower than those of a model trained on all "
-            "rows."
+            "rows. Add rows of that class, from other groups."
         )
     if names := listing(cell(fold) for fold in scored if fold.collapsed):
         yield (
@@ -144,17 +152,17 @@ def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
     if names := listing(cell(fold) for fold in scored if fold.short_window):
         yield (
             f"A fold of {names} trained too briefly for the energy sensor, so its energy is rough "
-            "or missing."
+            "or missing. Train on more rows or epochs to measure it."
         )
     if reasons := listing(fold.emulated for fold in scored if fold.emulated):
         yield (
             f"The study forces a dtype although {reasons}. Those times say nothing about hardware "
-            "that supports it, and tf32 without support is plain fp32."
+            "that supports it, and tf32 without support is plain fp32. Time it on such hardware."
         )
     if names := listing(str(fold.model) for fold in scored if fold.padding_matters):
         yield (
             f"Padding changes the output of {names}, so the scores hold only for batches like "
-            "those measured."
+            "those measured. Serve it with the same engine and batch size."
         )
 
 
@@ -165,8 +173,10 @@ def _length_limits(folds: Sequence[ScoredFold]) -> Iterator[str]:
     for same in grouped(limited, lambda fold: (fold.model, fold.dataset, fold.max_length)):
         share = sum(fold.cut_rows or 0 for fold in same) / sum(fold.train_rows for fold in same)
         if share:
-            effect = f"truncates {percent(share)} of the training rows"
+            effect = (
+                f"truncates {percent(share)} of the training rows. Raise it if their ends matter"
+            )
         else:
-            effect = "has no effect: the rows, or the model's own limit, are shorter"
+            effect = "has no effect: the rows, or the model's own limit, are shorter. Leave it out"
         effects[f"a length of {same[0].max_length:,} {effect}"].append(subject(same[0]))
     yield from (f"For {listing(names)}, {effect}." for effect, names in effects.items())

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from transformerbench.errors import ended
 from transformerbench.experiments.frontier.tables import (
     EpochRow,
     FrontierRow,
@@ -18,8 +17,9 @@ from transformerbench.reporting.tables import (
     SectionResult,
     grouped,
     table_of,
+    why_and_remedy,
 )
-from transformerbench.reporting.wording import counted, duration, figure, listing
+from transformerbench.reporting.wording import counted, duration, listing, money
 
 MAX_FINDINGS = 3  # of each kind, on the first page
 MAX_FRONTIERS = 5  # in one finding
@@ -108,7 +108,7 @@ def _epoch_finding(rows: list[EpochRow]) -> str:
     if costs := {row.gpu: row.cost for row in best if row.cost is not None}:
         gpu, cost = min(costs.items(), key=lambda item: item[1])
         verb = "costs least, at" if len(costs) > 1 else "costs"
-        text += f". At the study's prices, the {gpu} {verb} {figure(cost)}"
+        text += f". At the study's prices, the {gpu} {verb} {money(cost)}"
     return f"{text}."
 
 
@@ -129,18 +129,18 @@ def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
     warnings = [
         f"The {same[0].source} frontier {ENDINGS[same[0].status]} for "
         f"{listing(str(row.model) for row in same)} in {listing(row.dtype for row in same)}: "
-        f"{ended(same[0].reason)}"
+        f"{why_and_remedy(same[0])}"
         for same in grouped(missing, lambda row: (row.source, row.status, row.reason))
     ]
     if spilled := [row for row in frontier if "spilled" in (row.failure or "")]:
         warnings.append(
             f"When a batch does not fit, {spilled[0].place} gives no error: the driver spills "
-            "into host memory, and steps slow down."
+            "into host memory, and steps slow down. Stay below the longest fit."
         )
     if disturbed := [str(row.model) for row in frontier if row.other_gpu_processes]:
         warnings.append(
             "Other programs held some of the GPU's memory while the frontier of "
-            f"{listing(disturbed)} was measured. The result is kept until you run with "
+            f"{listing(disturbed)} was measured. Measure again on an idle GPU, with "
             "--forcerun frontier."
         )
     too_large = []
@@ -151,7 +151,7 @@ def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
     if too_large:
         warnings.append(
             f"No epoch of {listing(too_large)} is predicted to fit on the study's GPUs at these "
-            "batch sizes."
+            "batch sizes. Add a smaller one to frontier.batch_sizes."
         )
     return warnings
 

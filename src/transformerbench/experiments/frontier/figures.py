@@ -20,6 +20,7 @@ from transformerbench.reporting.figures import (
     RowsChart,
     address,
     rows_chart,
+    varies,
 )
 from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.wording import duration, figure
@@ -63,6 +64,16 @@ def comparable(timed: Sequence[EpochRow]) -> list[EpochRow]:
     by_time = sorted(timed, key=lambda row: row.seconds or math.inf)
     settings = grouped(by_time, lambda row: (row.workload, row.engine, row.batch_size))
     return max(settings, key=len)
+
+
+def worth_drawing(targets: Sequence[Sequence[FrontierRow]]) -> list[Sequence[FrontierRow]]:
+    """Those on which the batch size changes what fits. What was measured comes first."""
+    sloping = [
+        rows
+        for rows in targets
+        if any(varies(r.longest_fit for r in own) for own in grouped(rows, lambda r: r.source))
+    ]
+    return sorted(sloping, key=lambda rows: not rows[0].device)
 
 
 @matplotlib.rc_context(STYLE)

@@ -172,7 +172,10 @@ def frontier_tables(manifest: Manifest) -> FrontierTables:
         shared.machine, shared.source = None, "predicted"
         tables.frontier += _predicted_rows(shared, predicted, entry)
         if predicted and predicted.status == "ok":
-            tables.notes += [f"For {entry.model}, {note}." for note in predicted.notes]
+            tables.notes += [
+                f"For {entry.model}, {note}. Measure it before you rely on the prediction."
+                for note in predicted.notes
+            ]
             tables.epochs += _epochs_of_datasets(manifest, shared, predicted)
             for forecast in predicted.forecasts:
                 if (gpu := _gpu_row(manifest, shared, forecast)) not in tables.gpus:

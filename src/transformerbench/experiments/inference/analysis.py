@@ -69,6 +69,7 @@ def analyse(manifest: Manifest) -> SectionResult:
                     comparisons.append(lead)
                 second = speed.close_second(best, eligible)
                 result.findings.append(findings.winner(best, lead, second))
+                result.describing[result.findings[-1]] = best
                 code = runner_code(best, models[best.model], best.dataset in paired)
                 recommendations.append(RecommendationRow.of(best, code=code))
             result.warnings += findings.passed_over(on_dataset, manifest.min_agreement)

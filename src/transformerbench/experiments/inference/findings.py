@@ -104,7 +104,8 @@ def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
     if not row.eligible:
         said.append(
             f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: its "
-            f"{agreement_words(row)} is under {percent(min_agreement)}."
+            f"{agreement_words(row)} is under {percent(min_agreement)}. Lower "
+            "inference.min_agreement if that is close enough."
         )
     by_model = grouped((row for row in on_dataset if row.eligible), lambda row: row.model)
     if unproven := [best for best in map(quickest, by_model) if best.is_unproven]:

@@ -10,16 +10,29 @@ from transformerbench.pipeline.steps import (
     Job,
     Step,
     model_cost,
+    model_size,
     token_seconds,
 )
+
+USUAL_PROCESSES = 4  # under `repeats: auto`
+ROUNDS_SECONDS = 2  # of each process, unless a single round takes longer
+REQUESTS_SECONDS = 1.5  # of each setting
+PROBE_TOKENS = 2000  # that the checks of batching compute
+CONVERTED_PER_S = 2.5e8  # parameters, for one setting
 
 
 def _cost(job: Job) -> Cost:
     settings = job.spec.settings
-    cells = len(grid(settings))
-    passes = 2 + 1.5 * cells * (1 + settings["repeats"])
-    seconds = passes * job.tokens(settings["max_rows"]) * token_seconds(job)
-    cost = model_cost(job, 1 + cells + 2 * settings["repeats"], seconds)
+    cells, repeats = len(grid(settings)), settings["repeats"] or USUAL_PROCESSES
+    pass_seconds = job.tokens(settings["max_rows"]) * token_seconds(job)
+    # The reference and the checks, and then what each process takes to convert the model.
+    seconds = (2 + cells) * pass_seconds + PROBE_TOKENS * token_seconds(job)
+    seconds += (1 + repeats) * cells * model_size(job).layers / CONVERTED_PER_S
+    timed = repeats * max(0, cells * pass_seconds - ROUNDS_SECONDS)
+    requests = REQUESTS_SECONDS if settings["requests"] is None else 0
+    seconds += timed + cells * (settings["requests"] or 0) * job.row_tokens() * token_seconds(job)
+    clocked = repeats * ROUNDS_SECONDS + cells * requests
+    cost = model_cost(job, 3 + cells + repeats, seconds, clocked_seconds=clocked)
     return cost._replace(cpus=max(settings["threads"] or [1]))
 
 

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from transformerbench.experiments.inference.records import Candidate, Inference,
 from transformerbench.measure.benchmark import Repeat, run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
 from transformerbench.measure.settling import needs_another_process
-from transformerbench.measure.timer import Timer
 from transformerbench.measure.worker import Workers
 from transformerbench.models import agreement
 from transformerbench.models.agreement import Matrix
@@ -83,10 +83,11 @@ class _Timing:
     seconds: float = 0  # that its processes have taken
 
     def time(self, candidates: list[Candidate], number: int) -> Repeat[Candidate]:
-        call = partial(self.workers.call, "time_candidates", self.job, candidates, number)
-        repeat: Repeat[Candidate]
-        repeat, seconds = Timer().once(call)
-        self.seconds += seconds
+        start = monotonic()
+        repeat: Repeat[Candidate] = self.workers.call(
+            "time_candidates", self.job, candidates, number
+        )
+        self.seconds += monotonic() - start
         return repeat
 
     def goes_on(self, candidates: list[Candidate]) -> bool:

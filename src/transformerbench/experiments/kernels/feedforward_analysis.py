@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from transformerbench.errors import ended
 from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
 from transformerbench.measure.statistics import (
     geometric_mean,
@@ -27,6 +26,7 @@ from transformerbench.reporting.tables import (
     hidden,
     job_results,
     table_of,
+    why_and_remedy,
 )
 from transformerbench.reporting.wording import figure, listing
 
@@ -214,7 +214,7 @@ def _warnings(rows: list[KernelRow]) -> list[str]:
     untimed = [row for row in rows if row.status != "ok"]
     warnings = [
         f"The benchmark of {listing(row.implementation for row in same)} "
-        f"{ENDINGS[same[0].status]}: {ended(same[0].reason)}"
+        f"{ENDINGS[same[0].status]}: {why_and_remedy(same[0])}"
         for same in grouped(untimed, lambda row: (row.status, row.reason))
     ]
     # These jobs have no model by which the warning could name them.

@@ -115,7 +115,8 @@ def analyse(manifest: Manifest) -> SectionResult:
     warnings = unfinished("GPT-2 in C", rows) + disturbed("gpt2_kernels", rows)
     lossy = (row for row in timed if (row.perplexity_change or 0) > MAX_PERPLEXITY_CHANGE)
     warnings += [
-        f"In int8, the perplexity of {row.model} is {percent(row.perplexity_change)} higher."
+        f"In int8, the perplexity of {row.model} is {percent(row.perplexity_change)} higher. Keep "
+        "it in fp32."
         for row, *_ in grouped(lossy, lambda row: row.model)
     ]
     findings = filter(None, map(_finding, grouped(timed, lambda row: row.model)))

@@ -138,6 +138,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     ]
     operators = [row for case in cases for row in _operator_rows(*case)]
     kernels = [row for case in _diagnosed(cases) for row in _kernel_rows(*case)]
+    described = dict(_findings(_diagnosed(recorded), _diagnosed(listed)))
     result = SectionResult(
         tables={
             "profiles": table_of(ProfileRow, profiles),
@@ -146,7 +147,8 @@ def analyse(manifest: Manifest) -> SectionResult:
             "operators": table_of(OperatorRow, operators),
             "kernels": table_of(KernelRow, kernels),
         },
-        findings=list(_findings(_diagnosed(recorded), _diagnosed(listed))),
+        findings=list(described),
+        describing={text: job for text, job in described.items() if job},
         warnings=list(_warnings(recorded, listed)),
     )
     if listed:
@@ -281,8 +283,11 @@ def _advice(job: TraceRow, diagnosis: Diagnosis) -> list[str]:
     return advice(diagnosis, job.padding_share or 0)
 
 
-def _findings(recorded: Diagnosed, listed: Diagnosed) -> Iterator[str]:
-    """Of the profiles of one setting that have the same verdict, only the longest is described."""
+def _findings(recorded: Diagnosed, listed: Diagnosed) -> Iterator[tuple[str, TraceRow | None]]:
+    """Of the profiles of one setting that have the same verdict, only the longest is described.
+
+    A finding comes with its job if an answer for that model would give the same verdict.
+    """
 
     def setting_and_bound(case: tuple[TraceRow, Diagnosis]) -> tuple[object, ...]:
         job, diagnosis = case
@@ -297,9 +302,9 @@ def _findings(recorded: Diagnosed, listed: Diagnosed) -> Iterator[str]:
         )
         if others := listing(subject(other) for other, _ in same if other is not job):
             text += f" The verdict is the same for {others}."
-        yield text
+        yield text, job if len(recorded) == 1 else None
     for job, diagnosis in listed:
-        yield f"The trace {job.trace} is {_described(job, diagnosis)}"
+        yield f"The trace {job.trace} is {_described(job, diagnosis)}", None
 
 
 def _profiled_batch_size(job: TraceRow) -> int:
@@ -329,7 +334,10 @@ def _warnings(recorded: list[Case], listed: list[Case]) -> Iterator[str]:
         for job, _ in _diagnosed(recorded)
         if _profiled_batch_size(job) != job.batch_size
     ]:
-        yield f"Too few rows to fill one batch, so a smaller one was profiled: {listing(few)}."
+        yield (
+            f"Too few rows to fill one batch, so a smaller one was profiled: {listing(few)}. "
+            "Raise profile.max_rows, or lower the batch size."
+        )
     diagnosed = _diagnosed(recorded + listed)
     without_kernels = [
         (job, "torch records no kernels on MPS" if job.device == "mps" else d.traced.unavailable)
@@ -339,7 +347,7 @@ def _warnings(recorded: list[Case], listed: list[Case]) -> Iterator[str]:
     for same in grouped(without_kernels, lambda case: case[1]):
         yield (
             f"GPU time is unavailable for {listing(subject(job) for job, _ in same)}, which shows "
-            f"the host's times: {same[0][1]}."
+            f"the host's times: {same[0][1]}. To see the GPU's, record a trace with CUDA activity."
         )
     if above := [subject(job) for job, d in diagnosed if job.machine and d.exceeds_peak()]:
         yield (

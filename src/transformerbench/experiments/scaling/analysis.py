@@ -140,12 +140,13 @@ def _warnings(rows: list[ScalingRow]) -> list[str]:
     if crowded := [str(row.processes) for row in parallel if row.shares_cores]:
         warnings.append(
             f"Scaling to {listing(crowded)} processes had too few cores for each to have its own, "
-            "so those times do not show what more hardware would give."
+            "so those times do not show what more hardware would give. Measure on more cores."
         )
     if unchecked := [str(row.model) for row in parallel if row.loss_error is None]:
         warnings.append(
             f"One process could not train {listing(unchecked)}, so the losses on several "
-            "processes are unchecked, and there is no scaling efficiency."
+            "processes are unchecked, and there is no scaling efficiency. Lower the batch size "
+            "to get both."
         )
     return warnings
 

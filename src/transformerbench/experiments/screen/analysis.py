@@ -104,7 +104,9 @@ def analyse(manifest: Manifest) -> SectionResult:
             for name in manifest.unavailable
         )
         frozen += own
-        result.findings += _findings(str(shared.dataset), job, own)
+        found = list(_findings(str(shared.dataset), job, own))
+        result.findings += found
+        result.describing |= dict(zip(found[:1], own, strict=False))
         broken = (model for model in job.models if not model.needed_seconds)
         result.warnings += unfinished(
             "Screening", (JobRow.of(shared, model, model=model.name) for model in broken)
@@ -112,7 +114,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     if manifest.unavailable:
         result.warnings.append(
             f"{listing(manifest.unavailable.values())} could not be downloaded, so the screen "
-            "went on without. The next run tries again."
+            "went on without. Run again to try once more."
         )
     result.tables["screen"], result.rows = table_of(ScreenRow, rows), {"frozen": frozen}
     return result
@@ -159,7 +161,10 @@ def analyse_exports(manifest: Manifest) -> SectionResult:
     rows, warnings = [], []
     for entry, shared, job in job_results(manifest, "export", Exported):
         if not job and entry.dataset and (folder := model_folder(entry.dataset)).exists():
-            warnings.append(f"{folder} still holds the winner of an earlier run.")
+            warnings.append(
+                f"{folder} still holds the winner of an earlier run. Do not deploy it as this "
+                "one's."
+            )
         row = ExportRow.of(shared, job or {})
         if job and job.status == "ok":
             row.result = job
@@ -170,7 +175,10 @@ def analyse_exports(manifest: Manifest) -> SectionResult:
         warnings += unfinished("Reading the test file", [shared])
         notes = list(prepared.notes) if prepared else []
         if prepared and (lost := prepared.rows_without_text + (prepared.rows_without_label or 0)):
-            notes.append(f"Not scored for lack of a text or a label: {counted(lost, 'row')}.")
+            notes.append(
+                f"Not scored for lack of a text or a label: {counted(lost, 'row')}. Fill them in "
+                "if they should count."
+            )
         warnings += [f"The test file of {entry.dataset}: {note}" for note in notes]
     return SectionResult(warnings=warnings, rows={"exports": rows})
 

@@ -71,6 +71,7 @@ def analyse(manifest: Manifest) -> SectionResult:
             trials += _trial_rows(row, capacity)
         if isinstance(capacity, Measured) and capacity.status == "ok":
             result.findings.append(_finding(row))
+            result.describing[result.findings[-1]] = row
             result.warnings += _warnings(row, capacity)
     measured = [row for row in rows if row.source == "measured"]
     result.warnings += unfinished("Serving", measured) + disturbed("serving", measured)
@@ -220,7 +221,8 @@ def _warnings(row: CapacityRow, job: Measured) -> Iterator[str]:
     if job.skipped_processes:
         yield (
             f"{subject(row)} was not served in {listing(map(str, job.skipped_processes))} "
-            "processes, which would not fit in the host's memory."
+            "processes, which would not fit in the host's memory. To try those, take a machine "
+            "with more."
         )
 
 
