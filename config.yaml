@@ -61,8 +61,8 @@ profile:
 finetune:
   models: [e5-small]
   engines: [packed]  # or padded or sorted; auto picks packed unless that is slower
-  batch_sizes: [16]
-  learning_rates: [1.0e-4]
+  batch_sizes: [32]
+  learning_rates: [1.5e-4]
   epochs: [2]
 
 # State your requirements, and the report recommends the cheapest choice that meets them all:
@@ -89,7 +89,7 @@ scaling:
 # Benchmark hand-written kernels against PyTorch: GPT-2 in C, and small feed-forward networks.
 kernels:
   models: [gpt2]
-  gpt2: {tokens: [16], new_tokens: 4, repeats: 2}
+  gpt2: {tokens: [8], new_tokens: 2, repeats: 2}
   feedforward: {widths: [5, 64, 512], depths: [2], repeats: 2}
 
 # Find the longest sequence that fits in memory at each batch size. It is measured on this
@@ -97,8 +97,8 @@ kernels:
 frontier:
   models: [e5-small]
   modes: [training]  # also inference
-  batch_sizes: [16, 512]
+  batch_sizes: [16, 256]
   gpus: [T4, L4, A100 40GB, H100]  # write {name: T4, price_per_hour: 0.35} to get costs too
   epoch_batch_sizes: [16]
   resolution: 0.3  # the measured length is within 30%; 0.03 is more exact, but slower
-  cpu_budget_mib: 2048  # the memory limit for measuring on a CPU; a GPU is used in full
+  cpu_budget_mib: 1280  # the memory limit for measuring on a CPU; a GPU is used in full

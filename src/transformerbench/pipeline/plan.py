@@ -51,7 +51,7 @@ AGGREGATE = Step(
         "timeline",
     ),
 )
-RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(15))
+RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(12))
 SHARED_STEPS = (PREPARE, PREPARE_TEST, DESCRIBE, CLEAN, TOKENIZE, WINNER, PEAKS, AGGREGATE, RENDER)
 MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
 

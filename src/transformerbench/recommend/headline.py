@@ -108,8 +108,12 @@ def _cost(chosen: Choice, prices: Prices) -> Iterator[KeyFigure]:
     if (price := prices.get((chosen.row.machine, chosen.row.device))) is None:
         yield KeyFigure(value=duration(seconds), caption="of machine time per million texts")
     else:
-        caption = f"per million texts, at {price:g} an hour"
+        caption = f"is the cost of a million texts, at {_price(price)} an hour"
         yield KeyFigure(value=money(price * seconds / 3600), caption=caption)
+
+
+def _price(price: float) -> str:
+    return f"{price:,.2f}" if price == round(price, 2) else f"{price:g}"
 
 
 def _hardware(chosen: Choice, manifest: Manifest, gpu_names: dict[str, str]) -> KeyFigure:
@@ -131,10 +135,13 @@ def _for_traffic(row: CapacityRow, has_speed: bool) -> Iterator[KeyFigure]:
         caption = f"requests a second on each{predicted}"
         yield KeyFigure(value=figure(row.requests_per_second), caption=caption)
     if row.cost_per_million is None:
-        caption = f"of {'GPU' if row.on_gpu else 'machine'} time per million requests{predicted}"
+        caption = (
+            f"of {'GPU' if row.on_gpu else 'machine'} time per million requests at your "
+            f"traffic{predicted}"
+        )
         yield KeyFigure(value=duration(3600 * row.hours_per_million), caption=caption)
     else:
-        caption = f"per million requests, at {row.price_per_hour:g} an hour{predicted}"
+        caption = f"is the cost of a million requests at your traffic{predicted}"
         yield KeyFigure(value=money(row.cost_per_million), caption=caption)
     if row.on_gpu:
         value, kind = counted(row.replicas, "GPU"), f"{row.target}{predicted}"

@@ -23,7 +23,7 @@ from transformerbench.reporting.wording import duration, money, shortened
 
 LARGER_STYLE: dict[Any, Any] = STYLE | {"font.size": 9}
 LEFT, RIGHT, BOTTOM, TOP = 0.75, 0.1, 0.5, 0.1  # margins, in inches
-CHARACTER_INCHES, LINE_INCHES, GAP_INCHES = 0.078, 0.17, 0.13
+CHARACTER_INCHES, LINE_INCHES, GAP_INCHES = 0.078, 0.15, 0.13
 LONGEST_NAME = 42
 # So that a difference of no importance does not fill the chart.
 LEAST_SPAN, LEAST_SPAN_BESIDE_BASELINE = 0.06, 0.3
@@ -34,7 +34,9 @@ FINER_TIME_TICKS = (0.3, 3, 30, 180, 1800, 10_800, 108_000)
 class Name(NamedTuple):
     text: str
     left: float  # as a share of the chart's width
+    width: float
     middle: float  # as a share of its height, from the top
+    align: str  # towards its point
     chosen: bool
 
 
@@ -77,15 +79,23 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
     spots = [axes.transData.transform((p.expense, p.quality or 0)) for p in chart.points]
     boxes = _place(texts, [(x / axes.figure.dpi, y / axes.figure.dpi) for x, y in spots], inside)
     names = [
-        Name(text, box.left / WIDTH_INCHES, 1 - (box.bottom + box.top) / 2 / height, point.chosen)
-        for text, box, point in zip(texts, boxes, chart.points, strict=True)
+        Name(
+            text,
+            box.left / WIDTH_INCHES,
+            (box.right - box.left) / WIDTH_INCHES,
+            1 - (box.bottom + box.top) / 2 / height,
+            align,
+            point.chosen,
+        )
+        for text, (box, align), point in zip(texts, boxes, chart.points, strict=True)
     ]
     return Scatter(address(axes), names)
 
 
 def _scale(axes: Axes, chart: Chart) -> None:
     expenses = [point.expense for point in chart.points]
-    low, high = min(expenses) / 2, max(expenses) * 2
+    low, high = min(expenses), max(expenses)
+    low, high = low / max(1.5, (high / low) ** 0.08), high * max(2, (high / low) ** 0.25)
     axes.set(xscale="log", xlim=(low, high), xlabel=chart.expense_label, ylabel=chart.quality_label)
     if chart.is_cost:
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 3)))
@@ -115,19 +125,23 @@ def _round(text: str) -> str:
     return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit
 
 
-def _place(texts: Sequence[str], spots: Sequence[tuple[float, float]], inside: _Box) -> list[_Box]:
+def _place(
+    texts: Sequence[str], spots: Sequence[tuple[float, float]], inside: _Box
+) -> list[tuple[_Box, str]]:
     """Each name in turn takes the nearest place beside its point that covers the least."""
-    taken = [_Box(x - 0.08, y - 0.08, x + 0.08, y + 0.08) for x, y in spots]
+    taken, placed = [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots], []
     for text, (x, y) in zip(texts, spots, strict=True):
         width, options = CHARACTER_INCHES * text_width(text), []
-        lefts = (x + GAP_INCHES, x - GAP_INCHES - width, x - width / 2)
-        for lines, left in product((0, 0.5, -0.5, 1.1, -1.1, 2, -2), lefts):
+        lefts = {"left": x + GAP_INCHES, "right": x - GAP_INCHES - width, "center": x - width / 2}
+        for lines, (align, left) in product((0, 0.5, -0.5, 1.1, -1.1, 2, -2), lefts.items()):
             middle = y + lines * LINE_INCHES
             box = _Box(left, middle - LINE_INCHES / 2, left + width, middle + LINE_INCHES / 2)
             outside = width * LINE_INCHES - box.overlap(inside)
-            options.append((round(outside + sum(map(box.overlap, taken)), 4), box))
-        taken.append(min(options, key=lambda option: option[0])[1])
-    return taken[len(spots) :]
+            options.append((round(outside + sum(map(box.overlap, taken)), 4), box, align))
+        _, box, align = min(options, key=lambda option: option[0])
+        taken.append(box)
+        placed.append((box, align))
+    return placed
 
 
 @matplotlib.rc_context(STYLE)

@@ -39,6 +39,7 @@ from transformerbench.tasks.wording import score_heading, score_name
 # The type of the rows of each table that belongs to no section.
 SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
 SHARED_TABLES |= handover.TABLES
+COMMAND_WIDTH = 78
 
 
 @pass_environment
@@ -65,6 +66,16 @@ def _within_words(texts: Sequence[str], most: int) -> list[str]:
     """As many of the first texts as fit, and at least one."""
     totals = accumulate(len(text.split()) for text in texts)
     return list(texts[: max(1, sum(total <= most for total in totals))])
+
+
+def _shell_lines(command: str) -> str:
+    """Broken between its arguments, so that it still runs when it is copied from the page."""
+    lines = [""]
+    for part in re.split(" (?=-)", command) if "'" not in command else [command]:
+        if lines[-1] and len(lines[-1]) + len(part) >= COMMAND_WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {part}"
+    return " \\\n".join(lines).lstrip()
 
 
 def _reproducing(manifest: Manifest) -> dict[str, Any]:
@@ -104,6 +115,7 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "rounded": lambda value: _whole(None if value is None else round(value)),
         "sharing": _sharing,
         "headings": _headings,
+        "shell_lines": _shell_lines,
         "within_words": _within_words,
     }
     environment.tests["varied"] = figures.varies

@@ -27,7 +27,7 @@ from transformerbench.experiments.finetune.records import Saved, Served
 from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
 from transformerbench.recommend.evidence import only
-from transformerbench.recommend.inference_rows import FROZEN, ScoredServing, ServedRow
+from transformerbench.recommend.inference_rows import FROZEN, ScoredServing, ServedRow, where
 from transformerbench.recommend.scores import baseline_rows, metrics, task_of
 from transformerbench.recommend.training_rows import (
     BaselineRow,
@@ -95,7 +95,11 @@ def analyse(manifest: Manifest) -> SectionResult:
         tests += against_the_best(best, [*rivals, *own_baselines], tested_metric(best))
         cells += [cell for row in scored for cell in confusion(row)]
         by_class += [score for row in scored for score in class_scores(row)]
-    result.findings += [_saved_finding(row, manifest) for row in saved if row.status == "ok"]
+    for row in (row for row in saved if row.status == "ok"):
+        result.findings.append(text := _saved_finding(row, manifest))
+        alike = (each for each in result.describing.values() if where(each) == where(row))
+        if trained := next(alike, None):
+            result.describing[text] = trained
     result.warnings += findings.warnings(folds)
     result.warnings += unfinished("Saving", saved)
     predictions = (row for fold in folds for row in _predictions(fold, texts.get(fold.dataset, {})))

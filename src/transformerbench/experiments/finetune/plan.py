@@ -42,6 +42,8 @@ def _training_seconds(fold: Job, max_rows: int | None) -> float:
 def _fold_cost(job: Job) -> Cost:
     seconds = _training_seconds(job, job.spec.settings["max_rows"])
     cost = model_cost(job, 1, seconds, trains=True, processes=job.spec.settings["processes"])
+    if job.spec.settings["most_seconds"]:  # it fits its epochs to that time
+        cost = cost._replace(clocked_seconds=seconds)
     return cost._replace(disk_bytes=4 * model_size(job).parameters) if _keeps_weights(job) else cost
 
 
@@ -69,8 +71,12 @@ def _scoring_cost(job: Job) -> Cost:
     if "frozen" in job.spec.settings:
         passes = len(job.spec.settings["servings"]) * min(job.tokens() / 5, FROZEN_TOKENS)
         return model_cost(job, 1, passes * token_seconds(job))
-    seconds = (_training_seconds(fold, fold.spec.settings["max_rows"]) for fold in _folds_of(job))
-    return model_cost(job, 1, max(seconds), trains=True)
+    folds = _folds_of(job)
+    held_out = job.tokens(folds[0].spec.settings["max_rows"]) / folds[0].spec.settings["folds"]
+    seconds = len(job.spec.settings["servings"]) * held_out * token_seconds(job)
+    if all(fold.record.exists() for fold in folds):  # then their weights are gone
+        seconds += max(_training_seconds(fold, fold.spec.settings["max_rows"]) for fold in folds)
+    return model_cost(job, 1, seconds, trains=True)
 
 
 CHOOSE = Step("choose", LIBRARIES, _choosing_cost)

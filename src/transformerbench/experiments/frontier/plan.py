@@ -24,14 +24,14 @@ def _measuring_cost(job: Job) -> Cost:
     assert job.spec.target
     settings, on_cpu = job.spec.settings, job.spec.target.device == "cpu"
     workers = 4 * len(settings["batch_sizes"])
-    cost = model_cost(job, workers, workers * 9 * token_seconds(job) * (500 if on_cpu else 20_000))
+    cost = model_cost(job, workers, workers * 9 * token_seconds(job) * (800 if on_cpu else 20_000))
     if on_cpu:
         budget = settings["budget_mib"] or USUAL_BUDGET_MIB
         return cost._replace(memory_mb=PROCESS_MB + 1.1 * budget)
     return cost
 
 
-PREDICT = Step("predict", LIBRARIES, lambda _: Cost(25), tables=TABLES, needs_weights=False)
+PREDICT = Step("predict", LIBRARIES, lambda _: Cost(22), tables=TABLES, needs_weights=False)
 FRONTIER = Step("frontier", LIBRARIES, _measuring_cost, tables=TABLES)
 
 

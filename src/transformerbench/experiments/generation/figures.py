@@ -8,9 +8,17 @@ from transformerbench.experiments.generation.analysis import GenerationRow
 from transformerbench.reporting.figures import INK, STYLE, finished_lines, line_axes
 from transformerbench.reporting.tables import grouped
 
+FLAT = 1.15  # a line's highest point over its lowest
+
 
 def _label(row: GenerationRow) -> str:
     return f"{row.engine}, {row.dtype}"
+
+
+def worth_drawing(timed: Sequence[GenerationRow]) -> bool:
+    """Whether any line is more than a point, and is not flat."""
+    lines = ([row.tokens_per_s or 0 for row in line] for line in grouped(timed, _label))
+    return any(max(speeds) > FLAT * min(speeds) for speeds in lines)
 
 
 @matplotlib.rc_context(STYLE)

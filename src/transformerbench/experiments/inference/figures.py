@@ -37,7 +37,11 @@ def _by_engine(rows: Sequence[TimedRow]) -> list[list[TimedRow]]:
 
 
 def each_at_its_best(rows: Sequence[TimedRow]) -> list[TimedRow]:
-    return [max(same, key=lambda row: row.tokens_per_s) for same in _by_engine(rows)]
+    """Each engine in each dtype or, if those would not fit one chart, in its quickest."""
+    groups = _by_engine(rows)
+    if len(groups) > bars_to_a_page(rows):
+        groups = grouped(rows, lambda row: (row.model, row.engine))
+    return [max(same, key=lambda row: row.tokens_per_s) for same in groups]
 
 
 def bars_to_a_page(rows: Sequence[TimedRow]) -> int:

@@ -40,7 +40,7 @@ def _feedforward_cost(job: Job) -> Cost:
     return model_cost(job, processes, processes * seconds)
 
 
-COMPILE = Step("compile", ("numpy",), lambda _: Cost(5))
+COMPILE = Step("compile", ("numpy",), lambda _: Cost(3))
 GPT2 = Step("gpt2_kernels", (*MODEL_LIBRARIES, "tokenizers"), _gpt2_cost, tables=("gpt2_kernels",))
 FEEDFORWARD = Step(
     "feedforward",

@@ -32,10 +32,12 @@ def _screening_cost(job: Job) -> Cost:
     seconds = sum(tokens * token_seconds(job, size) for size in sizes)
     cost = model_cost(job, 3 * len(sizes), seconds)
     vector_bytes = 4 * min(job.rows, settings["max_rows"] or job.rows) * sum(s.width for s in sizes)
+    limit = 60 * (settings["minutes"] or cost.seconds)
     return Cost(
-        min(cost.seconds, 60 * (settings["minutes"] or cost.seconds)),
+        min(cost.seconds, limit),
         cost.memory_mb + 3 * vector_bytes / 1e6,
         FINISHING_SHARE * vector_bytes,
+        clocked_seconds=limit if limit < cost.seconds else 0,
     )
 
 
@@ -45,8 +47,8 @@ def _export_cost(job: Job) -> Cost:
     sample = min(job.rows, settings["splitting"]["max_rows"] or job.rows)
     rows = 0.0 if settings["time_limited"] else job.rows - sample
     rows += TEST_SHARE * job.rows * ("test" in job.spec.inputs)
-    cost = model_cost(job, 3, rows * job.row_tokens(settings["max_length"]) * token_seconds(job))
-    text, vectors_mb = text_cost(job, copies=20), 4 * job.rows * size.width / 1e6
+    cost = model_cost(job, 1, rows * job.row_tokens(settings["max_length"]) * token_seconds(job))
+    text, vectors_mb = text_cost(job, 0, copies=20), 4 * job.rows * size.width / 1e6
     memory_mb = cost.memory_mb + text.memory_mb + 3 * vectors_mb
     return Cost(cost.seconds + text.seconds, memory_mb, 8 * size.parameters)
 

@@ -23,7 +23,7 @@ from transformerbench.study.gpus import USUAL_GPUS, GpuSettings, prices_of
 # `Runner` opens every kind of saved classifier, and cleans texts for it.
 LIBRARIES = (*MODEL_LIBRARIES, *WORDS, "pystemmer", "scipy", "threadpoolctl", "tokenizers", "tqdm")
 TABLES = ("capacity", "serving_trials")
-CONFIRMING_TRIALS, SEARCHING_TRIALS = 40, 10  # the latter for each number of processes
+CONFIRMING_TRIALS, SEARCHING_TRIALS = 25, 8  # the latter for each number of processes
 
 
 def _cost(job: Job) -> Cost:
@@ -34,11 +34,12 @@ def _cost(job: Job) -> Cost:
     splits = len(settings["processes"] or range(usual[-1].bit_length()))
     trial = max(settings["seconds"], 2 * FEWEST_REQUESTS * job.row_tokens() * token_seconds(job))
     seconds = trial * (CONFIRMING_TRIALS + SEARCHING_TRIALS * splits)
-    return model_cost(job, 2 * (splits + 1), seconds, processes=min(max(processes), target.threads))
+    at_once = min(max(processes), target.threads)
+    return model_cost(job, splits + 1, 0, processes=at_once, clocked_seconds=seconds)
 
 
 SERVING = Step("serving", LIBRARIES, _cost, tables=TABLES)
-REPLAY = Step("replay", LIBRARIES, lambda _: Cost(25), tables=TABLES, needs_weights=False)
+REPLAY = Step("replay", LIBRARIES, lambda _: Cost(12), tables=TABLES, needs_weights=False)
 
 
 class _Subject(NamedTuple):
