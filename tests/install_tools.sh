@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Slurm for the cluster test, whose packages must not start their daemons, and compilers.
+# Slurm for the cluster test, whose packages must not start their daemons, compilers, and a browser.
 set -euo pipefail
 
-packages=(slurmctld slurmd slurm-client munge iproute2 build-essential)
+packages=(slurmctld slurmd slurm-client munge iproute2 build-essential chromium)
 [ "$(uname -m)" != x86_64 ] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 dpkg --status "${packages[@]}" >/dev/null 2>&1 && exit
 

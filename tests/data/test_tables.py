@@ -181,8 +181,8 @@ def test_the_description_counts_what_is_there_and_what_is_not(tmp_path):
     assert prepared.labels == {"1": 2, "Yes": 3}
     assert examples.labels == ["Yes", "Yes", "Yes", None, "1", "1"]
     assert prepared.notes[:-1] == [
-        "The labels 'Yes' and 'yes ' and 'yes' count as one.",
-        "The labels '1' and '1.0' count as one.",
+        "The labels 'Yes' and 'yes ' and 'yes' count as one. If they differ, rename one.",
+        "The labels '1' and '1.0' count as one. If they differ, rename one.",
     ]
 
 
@@ -216,7 +216,7 @@ def test_conflicting_labels_are_counted_by_text_and_by_row(tmp_path):
     _, prepared = read(tmp_path, content)
     assert (prepared.conflicting_texts, prepared.conflicting_rows, prepared.duplicates) == (1, 3, 3)
     assert prepared.distinct_texts == {"a": 2, "b": 2}
-    assert "The labels 'b' and ' b' count as one." in prepared.notes
+    assert "The labels 'b' and ' b' count as one. If they differ, rename one." in prepared.notes
 
 
 def test_labels_stay_as_typed(tmp_path):
@@ -308,7 +308,10 @@ def test_units_and_totals_are_flagged_and_stay_until_the_study_skips_them(tmp_pa
     assert "units: line 2" in prepared.notes[0]
     assert "totals: line 5. If so, set `skip_rows: [5]`" in prepared.notes[1]
     _, prepared = read(tmp_path, content, ReadOptions(skip_rows=[2, 5]))
-    assert (prepared.rows, prepared.notes) == (2, ["Left out by `skip_rows`: lines 2, 5."])
+    assert (prepared.rows, prepared.notes) == (
+        2,
+        ["Left out by `skip_rows`: lines 2, 5. Check that after any edit of the file."],
+    )
 
 
 def test_a_ragged_row_can_be_skipped_by_the_number_in_its_message(tmp_path):

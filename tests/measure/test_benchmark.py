@@ -60,7 +60,7 @@ class Scripted:
             case.samples.append(repeat)
             if (case.name, repeat) in self.timing:
                 raise self.timing[case.name, repeat]
-        return Repeat(cases, [0.5, None][repeat])
+        return Repeat(cases, [0.2, None][repeat])
 
     def run(self, **options):
         cases = [Case(name=name) for name in "abc"]
@@ -86,7 +86,7 @@ def test_only_the_cases_that_pass_are_timed(error, status):
     assert statuses(result) == ["ok", status, "ok"]
     assert str(error) in result.cases[1].reason
     assert [case.samples for case in result.cases] == [[0, 1], [], [0, 1]]
-    assert (script.processes, result.other_cores) == (["check abc", "time ac", "time ac"], 0.5)
+    assert (script.processes, result.other_cores) == (["check abc", "time ac", "time ac"], 0.2)
 
 
 def test_a_check_that_takes_samples_counts_as_the_first_repeat():
@@ -240,7 +240,7 @@ def launch_that_raises(error, monkeypatch):
         raise error
 
     monkeypatch.setattr(ranks, "elastic_launch", launch)
-    monkeypatch.setattr(ranks.multiprocessing, "set_forkserver_preload", lambda _: None)
+    monkeypatch.setattr(ranks, "preload", lambda *_: None)
     with recording_failure(outcome := Outcome()):
         ranks.call_ranks(Workers("on_ranks", "cpu"), 2, "train")
     return outcome

@@ -4,6 +4,7 @@ from itertools import chain, repeat
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from transformerbench.measure import settling
 from transformerbench.measure.benchmark import Repeat, run_benchmark
@@ -42,7 +43,7 @@ def rounds(monkeypatch):
 
 def test_rounds_are_added_while_they_scatter_until_time_is_up(rounds):
     assert len(rounds()) == 4
-    assert len(rounds(noise=[1.1, 0.92, 1.05, 0.95])) == 5
+    assert len(rounds(noise=[1.1, 0.92, 1.05, 0.95])) == 6
     assert len(rounds(noise=[0.5, 1.5] * 8)) == 8
 
 
@@ -75,6 +76,13 @@ def test_processes_are_added_until_every_case_is_narrow_or_time_is_up():
     assert needs_another_process([steady, noisy], 1)
     assert not needs_another_process([steady, noisy], 1000)
     assert not needs_another_process([[1, 2] * 5], 1)
+
+
+def test_a_job_stops_by_the_interval_that_the_report_will_give():
+    for processes, value in settling.T_VALUES.items():
+        assert value == pytest.approx(
+            stats.t.ppf(settling.ADAPTIVE_QUANTILE, processes - 1), abs=0.01
+        )
 
 
 @pytest.mark.parametrize("scatter", [0.02, 0.05, 0.08])

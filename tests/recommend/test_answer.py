@@ -1,4 +1,4 @@
-"""Page one, on records whose right choice is known."""
+"""The answer, on records whose right choice is known."""
 
 import json
 import re
@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from jobs import TRAINING, job
+from known_model import TRUTH, WAYS, add_model, wrong
 from made_up import MACHINE, PLAIN, Run
 from tiny import DEVICES, labelled_rows
-from transformerbench.experiments.finetune import score
-from transformerbench.experiments.finetune.records import Fold, Served, Serving
+from transformerbench.experiments.finetune import score, score_worker
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.records import Candidate, Inference
 from transformerbench.pipeline.files import write_text
@@ -20,60 +20,6 @@ from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence, PredictedEpoch
 from transformerbench.recommend.gpus import on_gpus
 from transformerbench.recommend.training_rows import ScoredConfiguration
-
-ROWS = 1000  # held out by each of five folds
-TRUTH = [0, 1] * (ROWS // 2)
-WAYS = {
-    "plain": ("padded", "fp32", 4),
-    "exact": ("packed", "fp32", 2),
-    "lossy": ("packed", "int8", 1),
-}
-
-
-def wrong(count):
-    return [1 - label for label in TRUTH[:count]] + TRUTH[count:]
-
-
-def add_model(run, name, errors, slowness, lost_in_int8=0):
-    """On all rows, it trains in 20 and is served in 120, 60 or 30 seconds, times `slowness`."""
-    for fold in range(1, 6):
-        run.fold(fold, TRUTH, wrong(errors), name, {"train_seconds": 2 * slowness}, folds=5)
-    trained = run.entries[-5].record
-    sizes = {"positions": 10, "file_positions": 300, "load_seconds": 1, "setup_seconds": 0}
-    candidates = [
-        Candidate(
-            **PLAIN | sizes | {"engine": engine, "dtype": dtype},
-            pass_seconds=[[seconds * slowness]] * 3,
-            request_seconds=[seconds * slowness / 100] * 20,
-            agreement=0.995 if dtype == "int8" else None,
-            peak_mib=100 * seconds * slowness,
-        )
-        for engine, dtype, seconds in WAYS.values()
-    ]
-    quiet = {"yardstick_seconds": [1] * 3, "other_cores": [0], "other_gpu_processes": None}
-    run.add(
-        "inference",
-        Inference(rows=10, tokens=10, file_rows=300, candidates=candidates, **quiet),
-        name,
-    )
-    servings = [
-        Serving(
-            engine=e,
-            dtype=d,
-            attention="sdpa",
-            max_length=None,
-            predicted=wrong(errors + lost_in_int8 * (d == "int8")),
-        )
-        for e, d, _ in WAYS.values()
-    ]
-    held = {
-        "held_out": range(ROWS),
-        "truth": TRUTH,
-        "clusters": range(ROWS),
-        "predicted": wrong(errors),
-    }
-    fold = Fold(engine="padded", classes=["x", "y"], labelled_rows=50, train_rows=5, **held)
-    run.add("score", Served(fold_record=trained, fold=fold, servings=servings), name)
 
 
 def answered(requirements=None, **study):
@@ -152,7 +98,8 @@ def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     (claim,) = on_gpus("a", [choice], Evidence(epochs=[epoch("T4", 60)]), {}, {}, {})
     assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
     assert claim.text.endswith("This machine takes 5.00 h.")
-    assert claim.warnings == ["predicted at another length than the choice's"]
+    (warning,) = claim.warnings
+    assert warning.startswith("predicted at another length than the choice's")
 
 
 def test_a_setting_that_keeps_the_accuracy_is_said_to(here):
@@ -199,7 +146,7 @@ def test_without_labels_speed_decides_and_warnings_stand_beside_it(here):
         "packed",
         None,
     )
-    assert answer.claims[0].warnings == [
+    assert [text.partition(",")[0] for text in answer.claims[0].warnings] == [
         "chosen by speed alone",
         "noisy times",
         "other programs ran at the same time",
@@ -326,20 +273,30 @@ def test_training_on_four_processes_pays_for_four_gpus_or_one_cpu(here, device, 
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
-    device, here, models, monkeypatch, request
+@pytest.mark.parametrize("weights", ["kept", "kept with LoRA", "damaged"])
+def test_the_check_runs_the_same_fold_and_shows_what_a_setting_loses(
+    device, weights, here, models, monkeypatch, request
 ):
     if device == "cpu":
         request.getfixturevalue("in_this_process")
+    kept = here / "fold.weights"
+    monkeypatch.setattr("transformerbench.experiments.finetune.run.place_to_keep", lambda _: kept)
     # The last word gives the label away, so truncation loses it.
     rows = [(" ".join(reversed(text.split())), label) for text, label in labelled_rows(160)]
-    spec = job(models["gpt2"], rows, TRAINING | {"engine": "packed"}, device)
-    fold = finetune_fold(spec, Progress())
+    lora = {"lora_rank": 8, "learning_rate": 1e-2} if "LoRA" in weights else {}
+    spec = job(models["gpt2"], rows, TRAINING | {"engine": "packed"} | lora, device)
+    fold = finetune_fold(spec, Progress(here / "fold.progress"))
+    assert (here / "fold.result").read_text() == "accuracy 100.0%, f1 1.000"
+    if weights == "damaged":
+        kept.write_bytes(kept.read_bytes()[:-1])
+    else:
+        monkeypatch.setattr(score_worker, "train", None)  # it must not be needed
     record = {"format_version": 1, "spec": {}, "machine": MACHINE.model_dump(), "system": ""}
     record |= {"gpu_driver": None, "started": "", "seconds": 1, "telemetry": []}
     write_text(Path("fold.json"), json.dumps(record | {"result": fold.model_dump(mode="json")}))
     best = Entry(step="finetune", record="fold.json", settings=spec.settings)
     monkeypatch.setattr(score, "best_configuration", lambda _: best)
+    monkeypatch.setattr(score, "awaited_folds", lambda _: [best])
     plain = {"dtype": "fp32", "attention": "sdpa"}
     servings = [
         plain | {"engine": e, "max_length": n} for e in ("padded", "packed") for n in (None, 2)
@@ -348,3 +305,16 @@ def test_the_check_trains_the_same_fold_and_shows_what_a_setting_loses(
     served = score.score_servings(spec.model_copy(update={"settings": settings}), Progress())
     assert served.fold.predicted == fold.predicted == fold.truth
     assert [each.predicted == fold.predicted for each in served.servings] == [True, False] * 2
+    assert not kept.exists()
+
+
+@pytest.mark.parametrize(("stock_seconds", "said"), [(2.5, ", which may be noise."), (5, ".")])
+def test_drift_between_the_folds_jobs_is_no_gain_over_the_stock_trainer(
+    run, monkeypatch, stock_seconds, said
+):
+    for engine, seconds in (("padded", stock_seconds), ("packed", 2)):
+        monkeypatch.setitem(PLAIN, "engine", engine)
+        for fold in range(1, 6):
+            run.fold(fold, TRUTH, wrong(50), course={"train_seconds": seconds}, folds=5)
+    run.finish()
+    assert f"as fast as the stock Trainer{said}" in run.aggregated.summary.answers[0].claims[0].text

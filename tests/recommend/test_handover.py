@@ -80,8 +80,8 @@ def test_tfidf_is_a_choice_with_its_own_time_and_scores_by_class(run):
     known = {"accuracy": 0.92, "seconds": 2 * 1800 / 800 + 2, "cost": 6.5, "latency_ms": 0.5}
     assert {key: answer.values[key] for key in known} == pytest.approx(known)
     assert answer.verdict == (
-        "Use TF-IDF with logistic regression, which is right on 92.0% of held-out rows, against "
-        "50.0% for always answering 'x'."
+        "Use a simple word-count model (TF-IDF): it labels 92.0% of unseen texts correctly, "
+        "against 50.0% for always answering “x”."
     )
     assert [(row["label"], row["rows"], row["recall"]) for row in tables["winner_classes"]] == [
         ("x", 500, 0.92),
@@ -116,9 +116,10 @@ def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
     run.study = {"target_accuracy": 0.96}
     assert run.finish()["mislabelled"] == []
     (answer,) = run.aggregated.summary.answers
-    assert "96.5% of held-out rows (macro F1 0.722), against 95.0%" in answer.verdict
+    assert "scores 0.722 out of 1 (macro F1), against 0.487" in answer.verdict
     warnings = {claim.topic: claim.warnings for claim in answer.claims}
-    assert warnings["Train"][0] == "it finds only 30.0% of the rows of 'bad'"
+    assert warnings["Train"][0].startswith("it finds only 30.0% of the rows of 'bad'")
+    assert any(text.startswith("It finds only 30.0% of “bad”.") for text in answer.warnings)
     assert "only 30.0% of the answered rows of 'bad'" in warnings["Unsure rows"][0]
 
 
@@ -135,3 +136,10 @@ def test_fine_tuning_must_earn_its_place_against_a_frozen_encoder(run, wrong, me
     run.add("screen", screened, None)
     run.fold(1, TRUTH, fold(wrong).predicted)
     assert run.finish()["choices"][0]["method"] == method
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_report_can_leave_out_the_users_rows(run, shown):
+    tables, _, _ = answered(run, show_texts=shown)
+    assert ("the fourth text" in run.html) == shown
+    assert tables["mislabelled"][3]["text"] == "the fourth text"

@@ -35,4 +35,4 @@ def test_the_metric_and_the_requirements_decide(run, metric, requirements, winne
     (answer,) = run.aggregated.summary.answers
     assert (answer.model, answer.meets_requirements) == (winner, bool(requirements) or None)
     assert rmse == pytest.approx({"exact": 10, "close": 3})
-    assert "against RMSE 11.5 for always answering 2,019.5." in answer.verdict
+    assert "against 11.5 for always answering 2,019.5." in answer.verdict

@@ -64,7 +64,7 @@ def test_cpu_jobs_on_other_nodes_than_the_gpus_are_named(here):
     run.on("cluster", OTHER).inference("a", padded=times(1))
     run.on("cluster", MACHINE.model_copy(update={"gpus": ["T4"]})).ceilings("cuda")
     run.finish()
-    assert "T4 with Chip (and another Other chip for its CPU jobs)" in run.html
+    assert "cluster: Chip (and another Other chip for its CPU jobs)" in run.html
 
 
 @pytest.fixture
@@ -166,3 +166,47 @@ def test_a_full_or_read_only_folder_gives_a_message(fails, number, stored, monke
         patch.setattr(fails, refuse)
         with pytest.raises(SystemExit, match=f"comparison to out: {os.strerror(number)}.*--output"):
             main(["compare", "before", "after", "--output", "out"])
+
+
+@pytest.mark.parametrize(
+    ("seconds", "calibration", "torch", "verdict"),
+    [
+        (1.3, 1.3, "1", "inconclusive"),
+        (0.7, 0.7, "1", "inconclusive"),
+        (2, 1.3, "1", "slower"),
+        (1.3, 0.8, "1", "slower"),
+        (1.3, 1.3, "2", "slower"),  # the upgrade may have slowed the calibration too
+    ],
+)
+@pytest.mark.usefixtures("no_pdf")
+def test_a_change_that_drift_explains_is_inconclusive(
+    seconds, calibration, torch, verdict, stored, capsys
+):
+    stored("before", padded=times(1))
+    stored("after", torch=torch, padded=times(seconds), yardsticks=[calibration] * 3)
+    (row,) = compared(capsys, "before", "after")["speedups"]
+    assert (row["verdict"], row["regression"]) == (verdict, verdict == "slower")
+    if verdict == "inconclusive":
+        main(["compare", "before", "after", "--fail-if-slower"])
+        assert ("check is inconclusive" in capsys.readouterr().err) == (seconds > 1)
+
+
+@pytest.mark.parametrize(
+    ("calibration", "other_cores", "verdict"),
+    [(1, 0, "slower"), (1.3, 0, "inconclusive"), (1, 1, "inconclusive")],
+)
+@pytest.mark.usefixtures("no_pdf")
+def test_folds_go_by_the_other_measurements_drift(calibration, other_cores, verdict, here, capsys):
+    for name, slowdown, drift, cores in [
+        ("before", 1, 1, 0),
+        ("after", 1.3, calibration, other_cores),
+    ]:
+        run = Run()
+        run.add("prepare", None, None, device=None, sha256="x")
+        run.inference("a", padded=times(drift), yardsticks=[drift] * 3)
+        for number, (seconds,) in enumerate(times(slowdown), 1):
+            course = {"train_seconds": seconds, "other_cores": cores}
+            run.fold(number, [0, 1], [0, 1], course=course, folds=3)
+        run.finish()
+        Path("results").rename(name)
+    assert compared(capsys, "before", "after")["speedups"][-1]["verdict"] == verdict

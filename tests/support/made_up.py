@@ -81,11 +81,24 @@ class Run:
             write_text(path, record.model_dump_json(serialize_as_any=True))
         return path
 
-    def inference(self, model, tokens=100, yardsticks=None, other_cores=0.0, metered=(), **seconds):
+    def inference(
+        self,
+        model,
+        tokens=100,
+        yardsticks=None,
+        other_cores=0.0,
+        metered=(),
+        between=False,
+        **seconds,
+    ):
+        """With `between`, the calibration workload ran between the passes."""
         candidates = [
             Candidate(
                 **PLAIN | {"engine": engine},
                 pass_seconds=samples,
+                calibration_seconds=[[y] * len(s) for y, s in zip(yardsticks, samples, strict=True)]
+                if between
+                else [],
                 positions=tokens * (4 if engine == "padded" else 1),
                 file_positions=tokens * 120,
                 relative_error=1e-7,
@@ -145,11 +158,10 @@ class Run:
             threads=2,
             named=self.named,
             models=notes,
-            synthetic_datasets=[],
             metrics=self.metrics,
             whole_gpu_peaks=whole_gpu_peaks,
             entries=self.entries,
-            **fields,
+            **{"synthetic_datasets": []} | fields,
         )
         write_text(MANIFEST, manifest.model_dump_json())
         self.aggregated = aggregate(SECTIONS, manifest)
@@ -167,6 +179,13 @@ class Run:
         """The report of the last `finish`, with its figures drawn."""
         self._html = self._html or self._render()
         return self._html
+
+    @property
+    def all_findings(self):
+        """With those that the report leaves out because the answer says the same."""
+        with patch("transformerbench.reporting.aggregate._answered", return_value=False):
+            findings = aggregate(SECTIONS, self.aggregated.manifest).summary.findings
+        return " ".join(statement.text for statement in findings)
 
     def _render(self):
         with patch.object(render, "Environment", CACHING_ENVIRONMENT):

@@ -185,7 +185,7 @@ class Project:
     def _planned(self, forced):
         with contextlib.chdir(self.folder), pytest.MonkeyPatch.context() as patch:
             patch.setattr(running, "can_write_pdf", lambda: True)
-            patch.setattr(running.ProgressMonitor, "start", lambda _: None)
+            patch.setattr(running.ProgressMonitor, "start", lambda *_, **__: None)
             patch.setattr(running.Run, "_pass_on_sigterm", lambda _: None)
             patch.setattr(running.Run, "_run_now", _report_here)
             patch.setattr(Workers, "call", call_here)

@@ -57,6 +57,15 @@ def test_the_wheel_runs_a_real_model_in_an_empty_folder(tmp_path):
     assert "synthetic, and any labels" in (folder / "results/report.html").read_text()
     assert (folder / "results/report.pdf").read_bytes().startswith(b"%PDF")
 
+    forced = ("run", "--configfile", "small.yaml", "--forcerun", "aggregate")
+    assert "Job " in command(*forced, "--dry-run", "--verbose")
+    assert command(*forced, "--dry-run").strip().startswith("2 job(s) would run")
+    said = command(*forced).strip()
+    assert said.startswith("2 job(s) will run")
+    assert said.endswith("Tables: results/tables")
+    assert "Job " not in said
+    assert "steps (100%) done" in max(folder.glob(".snakemake/log/*")).read_text()
+
 
 def test_init_overwrites_nothing(here):
     Path("datasets").mkdir()

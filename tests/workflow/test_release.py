@@ -61,7 +61,7 @@ def opened(request, tmp_path_factory):
 def test_stored_results_open_whole_without_a_study_or_a_model(opened):
     summary = json.loads((opened / "results" / "summary.json").read_text())
     assert summary["complete"]
-    assert "The answer for words" in (opened / "said.txt").read_text()
+    assert "words: Use gpt2" in (opened / "said.txt").read_text()
     released = sorted((opened / "released").iterdir())
     assert len(released) > 35
     for table in released:
@@ -89,7 +89,7 @@ def test_the_contents_give_the_pages_of_the_bookmarks(opened):
     text = " ".join(page.extract_text() for page in pdf.pages[:3]).replace("ﬁ", "fi")
     marks = [mark for mark in pdf.outline[1] if not isinstance(mark, list)]
     sections = marks[[mark.title for mark in marks].index("Contents") + 1 :]
-    assert len(sections) == 15
+    assert len(sections) == 18
     for mark in sections:
         page = pdf.get_destination_page_number(mark) + 1
         assert re.search(rf"{re.escape(mark.title)}[ .\n]*{page}(?!\d)", text), mark.title

@@ -94,15 +94,16 @@ def test_the_report_opens_with_its_answer(finished):
     first_page = "".join(PdfReader(finished.results / "report.pdf").pages[0].extract_text().split())
     assert {finding["section"] for finding in summary["findings"]} == {
         "inference",
-        "profile",
         "finetune",
     }
     claims = summary["answers"][0]["claims"]
     # The first word gives the label away, and one epoch teaches the tiny model nothing.
     assert summary["answers"][0]["model"] == "TF-IDF"
     assert [claim["topic"] for claim in claims] == ["Train", "Serve", "Unsure rows", "More labels"]
-    for finding in claims:
-        assert "".join(finding["text"].split()) in first_page.replace("ﬁ", "fi").replace("ﬂ", "fl")
+    for answer in summary["answers"]:
+        assert "".join(answer["verdict"].split()) in first_page.replace("ﬁ", "fi").replace(
+            "ﬂ", "fl"
+        )
 
 
 def test_every_step_leaves_a_record_with_telemetry(finished):
@@ -132,7 +133,7 @@ def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
 
 
 def test_a_template_edit_only_renders(project):
-    project.edit("the tool/report/findings.html", "<h2>Findings</h2>", "<h2>What we found</h2>")
+    project.edit("the tool/report/findings.html", "Other findings", "What we found")
     assert project.execute(until="render") == {"render: the report"}
     assert "What we found" in (project.results / "report.html").read_text()
 

@@ -9,8 +9,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from scipy import special
-
 from transformerbench.measure import timer as timing
 from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES, SHORTEST_WINDOW_SECONDS, OtherLoad
 from transformerbench.measure.timer import Timer
@@ -26,6 +24,7 @@ NARROW = 0.07  # half an interval's width, as a share of its middle
 # Stopping at a narrow interval favours runs whose processes agree by luck. With this quantile of
 # Student's t in place of 0.975, the intervals still hold the truth 95% of the time.
 ADAPTIVE_QUANTILE = 0.9875
+T_VALUES = {3: 6.21, 4: 4.18, 5: 3.50, 6: 3.16, 7: 2.97, 8: 2.84, 9: 2.75}  # by processes
 MOST_PROCESS_SECONDS = 20.0  # of a job's timing, after which no process is added
 
 
@@ -111,8 +110,7 @@ def needs_another_process(by_case: Sequence[Sequence[float]], seconds_spent: flo
         return True
     if processes >= MOST_PROCESSES or seconds_spent >= MOST_PROCESS_SECONDS:
         return False
-    margin = special.stdtrit(processes - 1, ADAPTIVE_QUANTILE)
-    return any(margin * _standard_error(times) > NARROW for times in by_case)
+    return any(T_VALUES[processes] * _standard_error(times) > NARROW for times in by_case)
 
 
 def _standard_error(values: Sequence[float]) -> float:

@@ -39,7 +39,7 @@ PEAKS = Step("ceilings", ("numpy", "torch"), lambda _: Cost(15), tables=("ceilin
 AGGREGATE = Step(
     "aggregate",
     ANALYSERS,
-    lambda _: Cost(4),
+    lambda _: Cost(7),
     tables=(
         "datasets",
         "labels",
@@ -51,7 +51,7 @@ AGGREGATE = Step(
         "timeline",
     ),
 )
-RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(12))
+RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(18))
 SHARED_STEPS = (PREPARE, PREPARE_TEST, DESCRIBE, CLEAN, TOKENIZE, WINNER, PEAKS, AGGREGATE, RENDER)
 MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
 

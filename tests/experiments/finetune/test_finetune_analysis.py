@@ -48,9 +48,7 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
         device=None,
     )
     run.finish()
-    assert (
-        "is not shown to differ from the majority class baseline (macro F1 0.429)" in run.findings
-    )
+    assert "scored about the same as the majority class baseline (macro F1 0.429)" in run.findings
     assert "gave every row the same answer" in run.warnings
     assert "(diverged)" in run.html
     assert not run.aggregated.tables["finetune_summary"].records()[0]["efficient"]

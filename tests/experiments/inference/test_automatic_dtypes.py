@@ -71,6 +71,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
         result = honest(job, candidates, repeat)
         for each in result.cases:
             each.pass_seconds[-1] = [(1 if each.dtype == "int8" else 2) + repeat / 100]
+            each.calibration_seconds[-1] = [1]
         return result
 
     monkeypatch.setattr(worker, "time_candidates", timing)
@@ -86,7 +87,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     assert answer["method"] == "frozen"
     page = (project.results / "report.html").read_text()
     assert "the head that was fitted in fp32" in page
-    assert "was trained again" not in page
+    assert "best configuration" not in page
     if breaks_the_head:
         assert float(served["same_labels"]) < 0.1
         assert answer["serving"]["dtype"] == "fp32"
@@ -97,7 +98,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     folder, texts = project.folder / answer["saved_model"], [text for text, _ in rows]
     plain, quick = (Runner(folder, dtype=dtype)(texts).argmax(1) for dtype in ("fp32", "int8"))
     assert (plain == quick).mean() > 0.95
-    command = answer["claims"]["Use"]["text"].partition("transformerbench ")[2].split()
+    command = answer["command"].split()[1:]
     assert command[-4:] == ["--engine", "native", "--dtype", "int8"]
     monkeypatch.chdir(project.folder)
     save_table(project.folder / "new.csv", rows)

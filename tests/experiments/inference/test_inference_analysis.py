@@ -19,10 +19,12 @@ def test_inference_figures_follow_from_the_samples(run):
     assert [(c["speedup"], c["verdict"]) for c in tables["comparisons"]] == [
         (pytest.approx(4), "faster")
     ]
-    assert "a ran at 10.0 rows/s" in run.findings
-    assert "seeded sample of 10 rows, all 1,000 would take an estimated 2.00 min" in run.findings
-    assert "with packed at batch 8. From" in run.findings
-    assert "packed ran at 4.00 times the speed of padded" in run.findings
+    assert "a ran at 10.0 rows/s" in run.all_findings
+    assert (
+        "seeded sample of 10 rows, all 1,000 would take an estimated 2.00 min" in run.all_findings
+    )
+    assert "with packed at batch 8. From" in run.all_findings
+    assert "packed ran at 4.00 times the speed of padded" in run.all_findings
     assert "noisy for a on d" in run.warnings
 
 
@@ -31,9 +33,9 @@ def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run
     run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])
     by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
     assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
-    assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.findings
-    assert "against a: b 1.00 times (tie)" in run.findings
-    assert "varied" not in run.warnings
+    assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.all_findings
+    assert "against a: b 1.00 times (tie)" in run.all_findings
+    assert "varied" not in run.findings
 
 
 def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
@@ -43,7 +45,7 @@ def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
     speedups = [per_token["speedup"], per_token["speedup_less_drift"]]
     assert speedups == pytest.approx([0.5, 1], rel=1e-3)
     assert per_token["verdict"] == "not enough evidence"
-    assert "varied by 100%" in run.warnings
+    assert "varied by 100%" in run.findings
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,9 @@ def test_a_difference_must_show_with_and_without_drift(run, seconds, calibration
 def test_a_best_setting_that_may_be_luck_says_so(run):
     run.inference("a", padded=[[1], [1.2]], packed=[[1.2], [1.1]])
     run.finish()
-    assert "with padded at batch 8 (packed at batch 8 was not shown to be slower)" in run.findings
+    assert (
+        "with padded at batch 8 (packed at batch 8 was not shown to be slower)" in run.all_findings
+    )
 
 
 def test_a_busy_neighbour_and_a_single_process_are_flagged(run):
@@ -87,3 +91,20 @@ def test_a_job_without_a_record_has_empty_rows_and_never_zeros(run):
         ("failed", "8", "")
     ] * 2
     assert not run.aggregated.summary.complete
+
+
+def steady(seconds):
+    return [[seconds * noise] for noise in (1, 1.001, 0.999)]
+
+
+def test_calibration_between_the_passes_cancels_drift(run):
+    run.inference("a", padded=steady(1), yardsticks=[1] * 3, between=True)
+    run.inference("same", padded=steady(1.25), yardsticks=[1.25] * 3, between=True)
+    run.inference("quick", padded=steady(1.1), yardsticks=[1.4] * 3, between=True)
+    tables = run.finish()
+    lead, same, quick = tables["comparisons"]
+    found = [same[f"speedup{end}"] for end in ("", "_as_timed", "_low", "_high")]
+    assert found == pytest.approx([1, 0.8, 1.25**-0.3, 1.25**0.3], rel=0.005)
+    assert (same["verdict"], quick["verdict"]) == ("not enough evidence", "faster")
+    assert (lead["model"], lead["speedup"]) == ("quick", pytest.approx(1.4 / 1.1))
+    assert tables["choices"][0]["model"] == "quick"  # though `a` took the least time

@@ -61,7 +61,7 @@ def test_a_lossy_setting_wins_only_from_the_threshold_on(here, agreement, winner
     run, tables = benchmarked(timed(4), timed(2, engine="packed"), lossy)
     assert [(r["engine"], r["dtype"]) for r in tables["recommendations"]] == [("packed", winner)]
     assert ("not recommended" in run.warnings) == ("✗ 9" in run.html) == (winner == "fp32")
-    assert ("in int8" in run.findings) == (winner == "int8")
+    assert ("in int8" in run.all_findings) == (winner == "int8")
     assert [row["speedup"] for row in tables["comparisons"]] == pytest.approx([2, 4])
 
 
@@ -80,14 +80,14 @@ def test_a_lossy_setting_wins_only_if_it_is_shown_to_be_faster(here, medians, wi
     assert ("its lead may be noise" in run.html) == (winner == "fp32")
     assert [row["shown_faster"] for row in tables["inference"]] == [None, None, winner == "int8"]
     said = "keeping 96.5% of each row's 10 nearest neighbours"
-    assert (said in run.findings) == (winner == "int8")
+    assert (said in run.all_findings) == (winner == "int8")
     assert tables["inference"][2]["neighbour_overlap"] == 0.965
     assert "<td>96.5%</td>" in run.html
 
 
 def test_a_lossy_setting_alone_leaves_nothing_to_recommend(here):
     run, tables = benchmarked(timed(1, dtype="int8", agreement=0.5))
-    assert (tables["recommendations"], run.findings) == ([], "")
+    assert (tables["recommendations"], run.all_findings) == ([], "")
 
 
 def test_setup_pays_off_after_its_cost_over_the_saving_per_row(here):
@@ -95,7 +95,7 @@ def test_setup_pays_off_after_its_cost_over_the_saving_per_row(here):
     slower = timed(3.5, engine="onnxruntime", setup_seconds=9)
     run, tables = benchmarked(timed(8), timed(3.5, engine="sorted"), compiled, slower)
     assert [row["pays_after_rows"] for row in tables["inference"]] == [None, None, 200, None]
-    assert "pays off only after 200 rows" in run.findings
+    assert "pays off only after 200 rows" in run.all_findings
 
 
 @pytest.mark.parametrize(

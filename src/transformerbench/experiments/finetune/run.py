@@ -12,7 +12,6 @@ from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import read_record
 from transformerbench.pipeline.spec import Spec
 from transformerbench.tasks.task import Task
-from transformerbench.tasks.wording import score_name
 
 WORKER = "transformerbench.experiments.finetune.worker"
 
@@ -58,7 +57,7 @@ def _outcome(fold: Fold, task: Task) -> Message:
         return f"no score, since {fold.reason}"
     scores = {metric: task.score(metric, fold.truth, fold.predicted) for metric in task.shown}
     return ", ".join(
-        f"{score_name(task.kind, metric)} {score:{'.1%' if metric == 'accuracy' else '.3f'}}"
+        f"{metric} {score:{'.1%' if metric == 'accuracy' else '.3f'}}"
         for metric, score in scores.items()
     )
 

@@ -91,8 +91,9 @@ class _Timing:
         return repeat
 
     def goes_on(self, candidates: list[Candidate]) -> bool:
-        times = [candidate.relative_times for candidate in candidates]
-        return not self.job.settings.repeats and needs_another_process(times, self.seconds)
+        if self.job.settings.repeats:
+            return False
+        return needs_another_process([each.relative_times for each in candidates], self.seconds)
 
 
 def _check(
