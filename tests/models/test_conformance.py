@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig
 
 from architectures import LIMIT, ROWS, WINDOW, documented_outputs, save_checkpoint, worst_error
+from tiny import DEVICES
 from transformerbench.api import Runner, UnsupportedModelError
 from transformerbench.kernels import building
 from transformerbench.models.reference import Reference
@@ -89,9 +90,9 @@ def checkpoint(tmp_path_factory):
     return made
 
 
-def outputs_of(folder, task, engine):
+def outputs_of(folder, task, engine, device="cpu"):
     """Short, long and mixed rows in turn, so that each call follows one of another kind."""
-    run = Runner(folder, task=task, engine=engine, batch_size=4, device="cpu")
+    run = Runner(folder, task=task, engine=engine, batch_size=4, device=device)
     return np.concatenate([run(rows) for rows in ROWS.values()]), run.engine
 
 
@@ -105,28 +106,29 @@ def refusal_of(case, task, engine):
     return "takes too long" if (engine, case.family) == ("compiled", "funnel") else None
 
 
-def check(checkpoint, name, task, engine):
+def check(checkpoint, name, task, engine, device="cpu"):
     folder, expected = checkpoint(name, task)
     if reason := refusal_of(CASES[name], task, engine):
         with pytest.raises(UnsupportedModelError, match=reason):
-            outputs_of(folder, task, engine)
+            outputs_of(folder, task, engine, device)
     else:
-        assert worst_error(outputs_of(folder, task, engine)[0], expected) < 1e-4
+        assert worst_error(outputs_of(folder, task, engine, device)[0], expected) < 1e-4
 
 
 BERT_STYLE = ("bert", "camembert", "distilbert", "mpnet", "roberta", "xlm-roberta")
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("name", "task"), EACH)
-def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, name, task):
+def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, name, task, device):
     for engine in ("single", "padded", "sorted", "packed"):
-        check(checkpoint, name, task, engine)
+        check(checkpoint, name, task, engine, device)
     folder, expected = checkpoint(name, task)
-    outputs, chosen = outputs_of(folder, task, "auto")
+    outputs, chosen = outputs_of(folder, task, "auto", device)
     assert worst_error(outputs, expected) < 1e-4
     exact = (e for e in ("packed", "sorted", "single") if not refusal_of(CASES[name], task, e))
     in_c = building.compiler() and AutoConfig.from_pretrained(folder).model_type in BERT_STYLE
-    assert chosen == ("native" if in_c else next(exact))
+    assert chosen == ("native" if in_c and device == "cpu" else next(exact))
 
 
 @pytest.mark.parametrize(("name", "task"), EACH)
