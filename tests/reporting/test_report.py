@@ -30,7 +30,7 @@ def test_energy_throttling_and_neighbours_reach_the_report(run):
         shared = {"host_memory_mib": 1, "gpu_clock_mhz": 900, **more}
         return [
             TelemetrySample(seconds=s, gpu_energy_j=j, **shared)
-            for s, j in [(0, 5), (seconds, 5 + joules)]
+            for s, j in [(0, 5), (seconds / 2, 5), (seconds, 5 + joules)]
         ]
 
     run.machine = MACHINE.model_copy(update={"gpus": ["Tesla T4"]})
@@ -44,7 +44,7 @@ def test_energy_throttling_and_neighbours_reach_the_report(run):
     assert tables["inference"][0]["gpu_energy_j_per_1000_rows"] == 4000
     folds = [(row["gpu_energy_j"], row["short_window"]) for row in tables["finetune"]]
     assert folds == [(500, False), (20, True)]
-    assert [row["gpu_throttled"] for row in tables["timeline"]] == [True, True]
+    assert [row["gpu_throttled"] for row in tables["timeline"]] == [True] * 3
     for text in (
         "too briefly for the energy sensor",
         "lowered its clock (heat)",

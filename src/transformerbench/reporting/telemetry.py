@@ -28,6 +28,8 @@ from transformerbench.reporting.wording import listing, percent
 
 MOST_POINTS = 200  # of a job's timeline; its record has them all
 NOTABLE_THROTTLING = 0.05
+# A real driver is read only every second or two, so a brief burst can be all that a job shows.
+FEWEST_THROTTLED_READINGS = 3
 
 Number = TypeVar("Number", bound=float)
 
@@ -72,6 +74,7 @@ class TelemetrySummary(TableRow):
     gpu_clock_after_mhz: float | None = None
     gpu_throttled_share: float | None = None  # of its busy time
     gpu_throttled_by: str | None = None
+    throttled_readings: int = hidden(0)
     other_gpu_processes: int | None = None
     gpu_energy_j: float | None = None
     gpu_energy_source: str | None = None
@@ -221,6 +224,7 @@ def summarise_telemetry(
         gpu_clock_after_mhz=last.gpu_clock_mhz,
         gpu_throttled_share=_mean(readings, _throttled_while_busy),
         gpu_throttled_by=", ".join(reasons) or None,
+        throttled_readings=sum(bool(_throttled_while_busy(r)) for r in readings),
         other_gpu_processes=processes - 1 if processes and device == "cuda" else processes,
         **energy_of(readings)._asdict(),
     )
@@ -278,7 +282,8 @@ def _warnings(on_gpu: list[TelemetryRow]) -> list[str]:
         return listing(f"{row.step} of {subject(row)}" if row.dataset else row.step for row in rows)
 
     warnings = []
-    if slowed := [row for row in on_gpu if (row.gpu_throttled_share or 0) >= NOTABLE_THROTTLING]:
+    seen = [row for row in on_gpu if row.throttled_readings >= FEWEST_THROTTLED_READINGS]
+    if slowed := [row for row in seen if (row.gpu_throttled_share or 0) >= NOTABLE_THROTTLING]:
         reasons = (why for row in slowed for why in str(row.gpu_throttled_by).split(", "))
         most = _peak(row.gpu_throttled_share for row in slowed)
         warnings.append(
