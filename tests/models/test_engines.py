@@ -157,3 +157,12 @@ def test_random_weights_need_only_the_config_and_follow_the_seed(models, tmp_pat
     a, b, c = (next(load_encoder(tmp_path, True, seed, "cpu").parameters()) for seed in (1, 1, 2))
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
+
+
+@pytest.mark.parametrize(("device", "lengths"), [("cpu", {7}), ("cuda", {7, 5, 2})])
+def test_warming_up_on_a_gpu_meets_every_shape_of_a_pass(models, device, lengths, monkeypatch):
+    engine, seen = ENGINES["packed"](load_encoder(models["bert"], False, 0, "cpu"), 1), set()
+    engine.device = torch.device(device)
+    monkeypatch.setattr(type(engine), "__call__", lambda _, rows: seen.update(map(len, rows)))
+    engine.warm_up(["a" * length for length in (5, 7, 2)])
+    assert seen == lengths

@@ -148,6 +148,14 @@ class Engine(ABC):
     def positions(self, lengths: Sequence[int]) -> int:
         return sum(self.computed([lengths[i] for i in batch]) for batch in self.batches(lengths))
 
+    def warm_up(self, rows: Sequence[Row]) -> None:
+        """Pay what only the first pass over these rows would.
+
+        On a CPU, that is growing the heap. A GPU also loads kernels for each batch's shape, which
+        can double the time of a pass in half precision.
+        """
+        self(self.largest_batch(rows) if self.device.type == "cpu" else rows)
+
     def largest_batch(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The rows of the batch that needs the most memory in a pass."""
         batches = ([rows[i] for i in batch] for batch in self.batches([len(row) for row in rows]))

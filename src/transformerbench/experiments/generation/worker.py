@@ -67,7 +67,8 @@ def time_trials(
     for trial in trials:
         generator = Generator(model, trial.dtype, trial.engine == "cached")
         prompt = prompt_of(tokenizer, trial.prompt_tokens)
-        generator(prompt, 2, lambda: None)
+        # A GPU loads kernels for each new shape, and every new token brings one.
+        generator(prompt, 2 if device.kind == "cpu" else new_tokens, lambda: None)
         trial.first_token_seconds.append([])
         trial.token_seconds.append([])
         works.append(partial(_time_once, device.timer, generator, prompt, new_tokens, trial))
