@@ -5,9 +5,9 @@ threads: auto
 
 screen: {max_length: 16}
 inference: {batch_sizes: [4], max_rows: 4, repeats: 2, requests: 2}
-generation: {prompt_tokens: [8], new_tokens: 2}
+generation: {dtypes: [fp32], prompt_tokens: [8], new_tokens: 2}
 profile: {batch_sizes: [2], max_rows: 2, training_batch_sizes: [2]}
-finetune: {dtypes: [fp32], batch_sizes: [4], max_lengths: [16], max_rows: 16, epochs: [1]}
+finetune: {dtypes: [fp32], batch_sizes: [4], max_lengths: [16], max_rows: 16}
 serving: {p99_ms: 1, batch_sizes: [2]}  # a limit that spares it the slow trials
 frontier: {dtypes: [fp32], batch_sizes: [2], epoch_batch_sizes: [2], max_length: 32, cpu_budget_mib: 4000}
 kernels:

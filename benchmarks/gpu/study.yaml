@@ -1,4 +1,4 @@
-# Every experiment on one GPU, sized for eight minutes. inputs.py makes the models and the table.
+# Every experiment on one GPU, sized for about six minutes. inputs.py makes the models and the table.
 # Most of the time goes to starting jobs and processes, so each list is as short as it can be.
 
 device: cuda
@@ -21,12 +21,12 @@ inference:
   dtypes: [fp32, fp16, bf16, int8]
   batch_sizes: [128]
   max_rows: 512
-  repeats: 3
+  repeats: 2
   requests: 20
 
 generation:
   models: [gpt2-random]
-  dtypes: [fp32, fp16]
+  dtypes: [fp16]
   prompt_tokens: [64]
   repeats: 2
 
@@ -37,9 +37,11 @@ profile:
 # With `inference` on the same model, this also brings the accuracy check.
 finetune:
   models: [bert-random]
+  engines: [packed]
   dtypes: [fp16]  # which every GPU has, and which needs loss scaling
-  epochs: [2]
+  epochs: [1]
   folds: 2
+  holdout: true
   lora_ranks: [0, 8]
 
 # It serves the saved winner, unless it names a model.
