@@ -1,4 +1,4 @@
-# Every experiment on one GPU, sized for about six minutes. inputs.py makes the models and the table.
+# Every experiment on one GPU, sized to end within eight minutes. inputs.py makes the models and the table.
 # Most of the time goes to starting jobs and processes, so each list is as short as it can be.
 
 device: cuda
