@@ -1,4 +1,4 @@
-# Every experiment on one GPU, sized to end within eight minutes. inputs.py makes the models and the table.
+# Every experiment on one GPU, within eight minutes. inputs.py makes the models and the table.
 # Most of the time goes to starting jobs and processes, so each list is as short as it can be.
 
 device: cuda
@@ -15,8 +15,8 @@ datasets:
 screen:
   models: [bert-random]
 
+# The two models also meet in a head-to-head.
 inference:
-  models: [bert-random]
   engines: [padded, packed]
   dtypes: [fp32, fp16, bf16, int8]
   batch_sizes: [128]

@@ -71,10 +71,10 @@ def test_drift_cancels_in_each_pass(rounds):
 
 def test_processes_are_added_until_every_case_is_narrow_or_time_is_up():
     steady, noisy = [1, 1.01, 0.99], [1, 1.1, 0.9]
-    assert needs_another_process([steady[:2]], 1000)
+    assert needs_another_process([steady[:2]], 0)
     assert not needs_another_process([steady], 1)
     assert needs_another_process([steady, noisy], 1)
-    assert not needs_another_process([steady, noisy], 1000)
+    assert not needs_another_process([steady, noisy], 0)
     assert not needs_another_process([[1, 2] * 5], 1)
 
 
@@ -85,11 +85,11 @@ def test_a_job_stops_by_the_interval_that_the_report_will_give():
         )
 
 
-@pytest.mark.parametrize("scatter", [0.02, 0.05, 0.08])
+@pytest.mark.parametrize("scatter", [0.03, 0.07, 0.12])
 def test_stopping_early_keeps_the_intervals_coverage(scatter):
     held = []
     for values in np.random.default_rng(0).lognormal(0, scatter, (2500, 10)).tolist():
-        count = next(n for n in range(3, 11) if not needs_another_process([values[:n]], 0))
+        count = next(n for n in range(3, 11) if not needs_another_process([values[:n]], 1))
         _, low, high = geometric_mean(values[:count], adaptive=True)
         held.append(low <= 1 <= high)
     assert np.mean(held) >= 0.945

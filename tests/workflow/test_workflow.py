@@ -140,7 +140,8 @@ def test_a_template_edit_only_renders(project):
 
 def test_an_added_model_runs_only_its_own_jobs(project):
     project.study(models=["bert", "gpt2"])
-    assert project.due() == {job.replace("bert", "gpt2") for job in TOKENIZE | MEASURED} | REPORT
+    own = {job.replace("bert", "gpt2") for job in TOKENIZE | MEASURED}
+    assert project.due() == own | {"head_to_head: one (cpu)", "head_to_head: two (cpu)"} | REPORT
 
 
 def test_a_dry_run_says_why_and_announces_hours_on_a_cpu(project):

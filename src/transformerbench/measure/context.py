@@ -53,21 +53,25 @@ def too_few_devices(target: Target, processes: int) -> Message | None:
     return None
 
 
+def fetched_context(spec: Spec, progress: Progress) -> WorkerContext:
+    """Download what is missing."""
+    assert spec.model and spec.target
+    progress.wait(0, "fetching the model")
+    return WorkerContext(
+        spec.target,
+        spec.model.fetch(weights=True),
+        spec.model.random_weights,
+        spec.inputs.get("tokens"),
+        spec.model.remote_code,
+        examples=spec.inputs.get("examples"),
+        follows_recipe=spec.model.follows_recipe,
+    )
+
+
 @contextmanager
 def worker_context(spec: Spec, progress: Progress) -> Iterator[WorkerContext]:
     """Download what is missing, and take the device."""
-    assert spec.model and spec.target
-    progress.wait(0, "fetching the model")
-    folder = spec.model.fetch(weights=True)
-    target, model, tokens = spec.target, spec.model, spec.inputs.get("tokens")
+    context = fetched_context(spec, progress)
+    target = context.target
     with claim(target.device, target.threads, progress, target.gpus) as others:
-        yield WorkerContext(
-            target,
-            folder,
-            model.random_weights,
-            tokens,
-            model.remote_code,
-            others,
-            spec.inputs.get("examples"),
-            model.follows_recipe,
-        )
+        yield replace(context, other_gpu_processes=others)

@@ -8,8 +8,11 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import monotonic
+from typing import Generic
 
 from transformerbench.measure import timer as timing
+from transformerbench.measure.benchmark import Case, Repeat
 from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES, SHORTEST_WINDOW_SECONDS, OtherLoad
 from transformerbench.measure.timer import Timer
 
@@ -20,12 +23,11 @@ DISTURBED_SLOWDOWN = 1.25  # of a round's calibration, against the process's qui
 LOAD_RESOLUTION_SECONDS = 0.03  # the system counts CPU time in ticks
 
 FEWEST_PROCESSES, MOST_PROCESSES = 3, 10
-NARROW = 0.07  # half an interval's width, as a share of its middle
+NARROW = 0.1  # half an interval's width, as a share of its middle
 # Stopping at a narrow interval favours runs whose processes agree by luck. With this quantile of
 # Student's t in place of 0.975, the intervals still hold the truth 95% of the time.
 ADAPTIVE_QUANTILE = 0.9875
 T_VALUES = {3: 6.21, 4: 4.18, 5: 3.50, 6: 3.16, 7: 2.97, 8: 2.84, 9: 2.75}  # by processes
-MOST_PROCESS_SECONDS = 20.0  # of a job's timing, after which no process is added
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,18 @@ def settled_rounds(
     works: Sequence[Callable[[], object]],
     calibration: Callable[[], object],
     first: int = 0,
+    share: float = 1,
 ) -> list[Round]:
-    """The works take turns. A disturbed round is left out, and another is timed if time allows."""
+    """The works take turns. A disturbed round is left out, and another is timed if time allows.
+
+    They get `share` of the time that a process has for its rounds.
+    """
     rounds: list[Round] = []
     for lead in range(first, first + timing.MOST_ROUNDS):
         rounds.append(_round(timer, works, calibration, lead))
-        if sum(sum(each.seconds) for each in rounds) >= MOST_ROUND_SECONDS:
+        if sum(sum(each.seconds) for each in rounds) >= share * MOST_ROUND_SECONDS:
             break
-        if _is_enough(undisturbed(rounds)):
+        if _is_enough(undisturbed(rounds), share * timing.ENOUGH_SECONDS):
             break
     return undisturbed(rounds) or rounds
 
@@ -83,8 +89,8 @@ def undisturbed(rounds: Sequence[Round]) -> list[Round]:
     return [each for each, pace in zip(quiet, paces, strict=True) if pace <= slowest]
 
 
-def _is_enough(rounds: Sequence[Round]) -> bool:
-    if len(rounds) < FEWEST_ROUNDS or sum(sum(r.seconds) for r in rounds) < timing.ENOUGH_SECONDS:
+def _is_enough(rounds: Sequence[Round], least_seconds: float) -> bool:
+    if len(rounds) < FEWEST_ROUNDS or sum(sum(r.seconds) for r in rounds) < least_seconds:
         return False
     by_work = zip(*(each.seconds for each in rounds), strict=True)
     return all(_standard_error(seconds) <= ROUND_ERROR for seconds in by_work)
@@ -99,18 +105,39 @@ def other_cores(rounds: Sequence[Round]) -> float | None:
 
 
 def relative_time(seconds: Sequence[float], calibrations: Sequence[float]) -> float:
-    """A process's pass, in units of the calibration workload. Drift cancels in it."""
+    """A process's pass, in units of other work that ran beside it. Drift cancels in it."""
     return statistics.median(s / c for s, c in zip(seconds, calibrations, strict=True))
 
 
-def needs_another_process(by_case: Sequence[Sequence[float]], seconds_spent: float) -> bool:
+def needs_another_process(by_case: Sequence[Sequence[float]], seconds_left: float) -> bool:
     """`by_case` has each case's `relative_time` in every process so far."""
     processes = len(by_case[0])
     if processes < FEWEST_PROCESSES:
         return True
-    if processes >= MOST_PROCESSES or seconds_spent >= MOST_PROCESS_SECONDS:
+    if processes >= MOST_PROCESSES or seconds_left <= 0:
         return False
     return any(T_VALUES[processes] * _standard_error(times) > NARROW for times in by_case)
+
+
+@dataclass
+class TimingProcesses(Generic[Case]):
+    """A job's timing processes. Unless the study sets `repeats`, they go on until it is settled."""
+
+    call: Callable[[list[Case], int], Repeat[Case]]
+    relative_times: Callable[[Case], list[list[float]]]  # each by process
+    repeats: int | None
+    seconds_left: float  # after which no process is added
+
+    def time(self, cases: list[Case], number: int) -> Repeat[Case]:
+        start, repeat = monotonic(), self.call(cases, number)
+        self.seconds_left -= monotonic() - start
+        return repeat
+
+    def goes_on(self, cases: list[Case]) -> bool:
+        if self.repeats:
+            return False
+        times = [each for case in cases for each in self.relative_times(case)]
+        return needs_another_process(times, self.seconds_left)
 
 
 def _standard_error(values: Sequence[float]) -> float:

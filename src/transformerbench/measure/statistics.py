@@ -14,6 +14,8 @@ TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
 UNSEEN_DRIFT = 1.4
 # The share of the drift by which other work may follow it more, or less, than the calibration does.
 CALIBRATION_ERROR = 0.3
+# Passes have changed by this factor from job to job while the calibration stayed the same.
+CALIBRATION_BLINDNESS = 1.15
 
 
 class Estimate(NamedTuple):

@@ -98,7 +98,9 @@ def _on_test_file(row: ScoredConfiguration, test: TestScoreRow) -> Iterator[str]
 def _on_traffic(rows: list[CapacityRow]) -> Iterator[str]:
     if not rows:
         return
-    if not (best := least_hardware(rows)):
+    if all(row.status != "ok" for row in rows):
+        yield "Serving was not measured, so the hardware is unknown. Fix that, and run again."
+    elif not (best := least_hardware(rows)):
         yield (
             f"No hardware is shown to serve {asked_rate(rows[0])} in time. Allow slower answers, "
             "or take a smaller model."

@@ -83,6 +83,8 @@ class InferenceRow(ServingRow):
     calibrated_between_passes: bool = hidden(False)  # and not only before and after them
     adaptive: bool = hidden(False)  # processes were added until the intervals were narrow
     drift: float = hidden(1.0)  # how much slower the machine was than in the dataset's mean job
+    # In each heat of the head-to-head that it took part in, its passes by process and round.
+    heats: dict[int, list[list[float]]] = hidden({})
     request_seconds: list[float] = hidden([])
 
     @property

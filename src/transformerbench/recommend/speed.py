@@ -7,10 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from transformerbench.measure.settling import relative_time
 from transformerbench.measure.statistics import (
+    CALIBRATION_BLINDNESS,
     CALIBRATION_ERROR,
     Estimate,
     geometric_mean,
+    process_medians,
     unpaired_speedup,
     verdict,
     widened,
@@ -33,8 +36,9 @@ class ComparisonRow(ServingRow):
     speedup: float = math.nan
     speedup_low: float | None = None
     speedup_high: float | None = None
-    speedup_less_drift: float | None = None  # only between models, as is the next
+    speedup_less_drift: float | None = None  # only between models, as are the next two
     speedup_as_timed: float | None = None
+    head_to_head: bool | None = None
     verdict: str = ""
     task: str = hidden("")
     agreement: float | None = hidden()
@@ -58,6 +62,14 @@ def note_drift(on_dataset: Sequence[TimedRow]) -> None:
     for rows, pace in zip(jobs, paces, strict=True):
         for row in rows:
             row.drift = pace / geometric_mean(paces).value
+    # The first heat has each model at its quickest, and tells better than the calibration does.
+    leaders = [row for row in on_dataset if 0 in row.heats]
+    drifts = [row.seconds / geometric_mean(process_medians(row.heats[0])).value for row in leaders]
+    if leaders:
+        scale = geometric_mean([row.drift for row in leaders]).value / geometric_mean(drifts).value
+        by_model = {where(row): scale * drift for row, drift in zip(leaders, drifts, strict=True)}
+        for row in on_dataset:
+            row.drift = by_model.get(where(row), row.drift)
 
 
 def shown_faster(row: TimedRow, same_job: Sequence[TimedRow]) -> bool | None:
@@ -115,15 +127,14 @@ def close_second(best: TimedRow, on_dataset: list[TimedRow]) -> TimedRow | None:
 def across_jobs(
     row: TimedRow, baseline: TimedRow, kind: Literal["lead", "per_token"]
 ) -> ComparisonRow:
-    """The ratio with the machine's drift cancelled, in an interval that doubts the correction.
+    """The ratio from the head-to-head, if they met in it. Otherwise it is corrected by the
+    calibration workload, in an interval that doubts the correction.
 
     The first release timed the calibration workload only before and after all passes, where it may
     miss drift or show some that did not affect them. There, the interval holds both ratios.
     """
-    own, other = (
-        np.divide(run.medians, run.tokens if kind == "per_token" else run.rows)
-        for run in (row, baseline)
-    )
+    work, other_work = (run.tokens if kind == "per_token" else run.rows for run in (row, baseline))
+    own, other = np.divide(row.medians, work), np.divide(baseline.medians, other_work)
     adaptive = row.adaptive or baseline.adaptive
     timed = unpaired_speedup(own.tolist(), other.tolist(), adaptive)
     corrected = unpaired_speedup(
@@ -131,14 +142,19 @@ def across_jobs(
         (other / baseline.calibration_seconds).tolist(),
         adaptive,
     )
-    if row.calibrated_between_passes and baseline.calibrated_between_passes:
+    if shared := row.heats.keys() & baseline.heats.keys():
+        by_process = map(relative_time, baseline.heats[min(shared)], row.heats[min(shared)])
+        ratios = [ratio * work / other_work for ratio in by_process]
+        speedup = corrected = geometric_mean(ratios, adaptive)
+    elif row.calibrated_between_passes and baseline.calibrated_between_passes:
         drift = max(timed.value / corrected.value, corrected.value / timed.value)
-        speedup = widened(corrected, drift**CALIBRATION_ERROR)
+        speedup = widened(corrected, CALIBRATION_BLINDNESS * drift**CALIBRATION_ERROR)
     else:
         ends = [e for e in (timed.low, timed.high, corrected.low, corrected.high) if e is not None]
         speedup = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
     comparison = _comparison(row, kind, baseline.model, speedup)
     comparison.speedup_less_drift, comparison.speedup_as_timed = corrected.value, timed.value
+    comparison.head_to_head = bool(shared)
     return comparison
 
 

@@ -83,7 +83,9 @@ def _claim(rows: list[CapacityRow], named: bool) -> Claim:
     measured = [row for row in rows if row.source == "measured"]
     here = least_hardware(measured) or (measured or rows)[0]
     if not (best := least_hardware(rows)):
-        text = f"Nothing that was tried serves {_traffic(here)}. {_why_not(here)}"
+        text = _why_not(here)
+        if here.status == "ok":
+            text = f"Nothing that was tried serves {_traffic(here)}. {text}"
         source: Literal["measured"] | None = "measured" if here.status == "ok" else None
         return Claim(topic=TOPIC, text=text, evidence=SECTION, machine=here.machine, source=source)
     text = f"{_traffic(best)} take {best.hardware(named)}{_range(best)}"

@@ -100,11 +100,11 @@ def steady(seconds):
 def test_calibration_between_the_passes_cancels_drift(run):
     run.inference("a", padded=steady(1), yardsticks=[1] * 3, between=True)
     run.inference("same", padded=steady(1.25), yardsticks=[1.25] * 3, between=True)
-    run.inference("quick", padded=steady(1.1), yardsticks=[1.4] * 3, between=True)
+    run.inference("quick", padded=steady(1.05), yardsticks=[1.4] * 3, between=True)
     tables = run.finish()
     lead, same, quick = tables["comparisons"]
     found = [same[f"speedup{end}"] for end in ("", "_as_timed", "_low", "_high")]
-    assert found == pytest.approx([1, 0.8, 1.25**-0.3, 1.25**0.3], rel=0.005)
+    assert found == pytest.approx([1, 0.8, 1.25**-0.3 / 1.15, 1.15 * 1.25**0.3], rel=0.005)
     assert (same["verdict"], quick["verdict"]) == ("not enough evidence", "faster")
-    assert (lead["model"], lead["speedup"]) == ("quick", pytest.approx(1.4 / 1.1))
+    assert (lead["model"], lead["speedup"]) == ("quick", pytest.approx(1.4 / 1.05))
     assert tables["choices"][0]["model"] == "quick"  # though `a` took the least time

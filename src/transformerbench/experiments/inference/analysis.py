@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 
 from transformerbench.experiments.inference import findings
 from transformerbench.experiments.inference.config import STOCK_ENGINES
-from transformerbench.experiments.inference.records import Candidate, Inference, grid
+from transformerbench.experiments.inference.records import Candidate, HeadToHead, Inference, grid
 from transformerbench.measure.statistics import geometric_mean, process_medians
 from transformerbench.pipeline.manifest import Manifest, ModelNote
 from transformerbench.pipeline.records import Status
@@ -28,10 +30,12 @@ from transformerbench.reporting.tables import (
     ReportSection,
     SectionResult,
     Timing,
+    disturbed,
     grouped,
     hidden,
     job_results,
     table_of,
+    unfinished,
 )
 from transformerbench.reporting.telemetry import energy_of
 
@@ -56,6 +60,7 @@ class RecommendationRow(ServingRow):
 def analyse(manifest: Manifest) -> SectionResult:
     rows, result = list(_inference_rows(manifest)), SectionResult()
     timed = only(TimedRow, rows)
+    result.warnings += _add_heats(manifest, timed)
     models = {model.name: model for model in manifest.models}
     prepared = (entry for entry in manifest.entries if entry.step == "prepare")
     paired = {e.dataset for e in prepared if "text_pair" in e.settings.get("reading", {})}
@@ -88,6 +93,21 @@ def analyse(manifest: Manifest) -> SectionResult:
     }
     result.rows = {"inference": rows, "latency": latencies}
     return result
+
+
+def _add_heats(manifest: Manifest, timed: list[TimedRow]) -> list[str]:
+    """Gives the rows their passes in the head-to-head, and returns its warnings."""
+    jobs = []
+    for _, shared, job in job_results(manifest, "head_to_head", HeadToHead):
+        jobs.append(JobRow.of(shared, job or {}))
+        own = [row for row in timed if (row.dataset, row.device) == (shared.dataset, shared.device)]
+        for number, heat in enumerate(job.heats if job else []):
+            for entrant, row in product(heat.entrants if heat.status == "ok" else [], own):
+                cell = entrant.candidate.model_dump(include=set(row.settings))
+                cell["threads"] = cell["threads"] or manifest.threads
+                if (entrant.job, cell) == (Path(str(row.record)).stem, row.settings):
+                    row.heats[number] = entrant.candidate.pass_seconds
+    return unfinished("The head-to-head of the models", jobs) + disturbed("head_to_head", jobs)
 
 
 def _inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:

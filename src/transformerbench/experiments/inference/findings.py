@@ -19,6 +19,7 @@ NOTABLE_DRIFT = 1.1
 LEAD_WORDS = {
     "faster": "a clear lead",
     "tie": "a tie",
+    "slower": "behind it when the two took turns",
     "not enough evidence": "not enough evidence of a lead",
 }
 
@@ -63,9 +64,10 @@ def _engine_gain(compared: list[ComparisonRow]) -> str:
         output = agreement_words(min(lossy, key=lambda row: row.agreement or 0))
         output = f"at least {output}" if lossy[1:] and output[0].isdigit() else output
     name = first.engine if first.dtype == "fp32" else f"{first.engine} in {first.dtype}"
+    baseline = first.baseline if first.dtype == "fp32" else f"{first.baseline} in fp32"
     return (
         f"On {first.device}, {name} ran at {_speedup_range(compared)} times the speed of "
-        f"{first.baseline}, with {output}: {_verdicts(compared)}."
+        f"{baseline}, with {output}: {_verdicts(compared)}."
     )
 
 

@@ -1,11 +1,16 @@
-"""Inference's jobs: one for each model, dataset and device, with the whole grid in it."""
+"""Inference's jobs: one with the whole grid for each model, and one in which the models meet."""
+
+from collections import defaultdict
 
 from transformerbench.experiments.inference.config import InferenceSection
+from transformerbench.experiments.inference.head_to_head import MOST_HEAT_SECONDS, MOST_MODELS
 from transformerbench.experiments.inference.records import grid
+from transformerbench.measure.settling import FEWEST_PROCESSES
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
+    PROCESS_MB,
     Cost,
     Job,
     Step,
@@ -14,20 +19,27 @@ from transformerbench.pipeline.steps import (
     token_seconds,
 )
 
-USUAL_PROCESSES = 4  # under `repeats: auto`
 ROUNDS_SECONDS = 2  # of each process, unless a single round takes longer
 REQUESTS_SECONDS = 1.5  # of each setting
 PROBE_TOKENS = 2000  # that the checks of batching compute
 CONVERTED_PER_S = 2.5e8  # parameters, for one setting
 
 
+def _pass_seconds(job: Job) -> float:
+    return job.tokens(job.spec.settings["max_rows"]) * token_seconds(job)
+
+
+def _converting_seconds(job: Job) -> float:
+    return model_size(job).layers / CONVERTED_PER_S
+
+
 def _cost(job: Job) -> Cost:
     settings = job.spec.settings
-    cells, repeats = len(grid(settings)), settings["repeats"] or USUAL_PROCESSES
-    pass_seconds = job.tokens(settings["max_rows"]) * token_seconds(job)
+    cells, repeats = len(grid(settings)), settings["repeats"] or FEWEST_PROCESSES
+    pass_seconds = _pass_seconds(job)
     # The reference and the checks, and then what each process takes to convert the model.
     seconds = (2 + cells) * pass_seconds + PROBE_TOKENS * token_seconds(job)
-    seconds += (1 + repeats) * cells * model_size(job).layers / CONVERTED_PER_S
+    seconds += (1 + repeats) * cells * _converting_seconds(job)
     timed = repeats * max(0, cells * pass_seconds - ROUNDS_SECONDS)
     requests = REQUESTS_SECONDS if settings["requests"] is None else 0
     seconds += timed + cells * (settings["requests"] or 0) * job.row_tokens() * token_seconds(job)
@@ -45,12 +57,30 @@ INFERENCE = Step(
 )
 
 
+def _head_to_head_cost(job: Job) -> Cost:
+    """About as long as the timing of the models' own jobs together, up to its limits."""
+    own = [other for _, other in job.reads if other.step is INFERENCE]
+    own = sorted(own, key=lambda other: other.cost.seconds)[-MOST_MODELS:]
+    cells = len(grid(own[0].spec.settings))
+    work = sum(_converting_seconds(other) + 2 * _pass_seconds(other) for other in own)
+    processes = job.spec.settings["repeats"] or FEWEST_PROCESSES
+    seconds = processes * min(cells * work, MOST_HEAT_SECONDS)
+    clocked = processes * ROUNDS_SECONDS * max(1, cells / 3)
+    cost = model_cost(job, processes, seconds, clocked_seconds=clocked)
+    memory_mb = PROCESS_MB + sum(other.cost.memory_mb - PROCESS_MB for other in own)
+    return cost._replace(memory_mb=memory_mb, cpus=own[0].cost.cpus)
+
+
+HEAD_TO_HEAD = Step("head_to_head", INFERENCE.libraries, _head_to_head_cost, decides=True)
+
+
 def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(InferenceSection)):
         return
     plan.manifest.min_agreement = section.min_agreement
     (settings,) = section.jobs()
     pins, tasks = plan.pins, {}
+    rivals: dict[tuple[str, int], dict[Job, None]] = defaultdict(dict)  # by dataset and target
 
     def task_of(pin: ModelPin) -> str:
         return section.task or pin.usual_task()
@@ -61,10 +91,25 @@ def add_jobs(plan: Plan) -> None:
         own = settings | {"task": task}
         if section.dtypes == ["auto"]:
             own["dtypes_by_engine"] = section.dtypes_by_engine(subject.target.device)
-        plan.add(INFERENCE, settings=own, pin=pin, **subject._asdict())
+        job = plan.add(INFERENCE, settings=own, pin=pin, **subject._asdict())
+        rivals[subject.dataset, plan.targets.index(subject.target)][job] = None
+    for (dataset, _), jobs in rivals.items():
+        if len(jobs) > 1:
+            _add_head_to_head(plan, dataset, list(jobs))
     for note in plan.manifest.models:
         if note.name in tasks:
             note.recipe_warning = _warning(pins[note.name], tasks[note.name])
+
+
+def _add_head_to_head(plan: Plan, dataset: str, jobs: list[Job]) -> None:
+    inputs, models = {"examples": jobs[0].spec.inputs["examples"]}, {}
+    for number, job in enumerate(jobs):
+        assert job.spec.model
+        models[str(number)] = job.spec.model.model_dump(mode="json")
+        inputs |= {f"timed {number}": job.record, f"tokens {number}": job.spec.inputs["tokens"]}
+    settings = {"models": models, "repeats": jobs[0].spec.settings["repeats"]}
+    target = jobs[0].spec.target
+    plan.add(HEAD_TO_HEAD, settings=settings, dataset=dataset, target=target, inputs=inputs)
 
 
 def _warning(pin: ModelPin, task: str) -> str | None:
@@ -77,7 +122,7 @@ def _warning(pin: ModelPin, task: str) -> str | None:
 EXPERIMENT = Experiment(
     name="inference",
     section=InferenceSection,
-    steps=(INFERENCE,),
+    steps=(INFERENCE, HEAD_TO_HEAD),
     plan=add_jobs,
     analyses=("transformerbench.experiments.inference.analysis",),
 )

@@ -70,3 +70,29 @@ class Inference(BaseModel):
     other_cores: list[float | None]  # CPU cores that other programs kept busy, by process
     other_gpu_processes: int | None
     adaptive: bool = False  # processes were added until the intervals were narrow
+
+
+class Entrant(BaseModel):
+    """One model in one setting, in a head-to-head."""
+
+    job: str  # the key of the model's inference job
+    candidate: Candidate  # with only the samples of the head-to-head
+
+
+class Heat(Outcome):
+    """Models that take turns."""
+
+    entrants: list[Entrant]
+
+    @property
+    def relative_times(self) -> list[list[float]]:
+        """Of each further entrant against the first, by process."""
+        first, *others = (entrant.candidate.pass_seconds for entrant in self.entrants)
+        return [list(map(relative_time, seconds, first)) for seconds in others]
+
+
+class HeadToHead(Outcome):
+    heats: list[Heat] = []
+    other_cores: float | None = None
+    other_gpu_processes: int | None = None
+    adaptive: bool = False  # as in `Inference`

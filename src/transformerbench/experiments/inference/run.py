@@ -2,18 +2,19 @@
 
 import math
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import monotonic
+from typing import Any
 
 import numpy as np
 
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.records import Candidate, Inference, grid
-from transformerbench.measure.benchmark import Repeat, run_benchmark, with_outcome
+from transformerbench.measure.benchmark import run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
-from transformerbench.measure.settling import needs_another_process
+from transformerbench.measure.settling import TimingProcesses
 from transformerbench.measure.worker import Workers
 from transformerbench.models import agreement
 from transformerbench.models.agreement import Matrix
@@ -23,6 +24,7 @@ from transformerbench.pipeline.records import Outcome
 from transformerbench.pipeline.spec import Spec
 
 WORKER = "transformerbench.experiments.inference.worker"
+MOST_TIMING_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,14 @@ class Expected(Outcome, arbitrary_types_allowed=True):
     lacking_dtypes: list[str] = []  # of those that `auto` tries  # noqa: RUF012
 
 
+def section_of(settings: Mapping[str, Any]) -> InferenceSection:
+    """Without what the plan has added to a job's settings."""
+    own = {k: v for k, v in settings.items() if k not in ("tools", "dtypes_by_engine")}
+    return InferenceSection.model_validate(own)
+
+
 def measure_inference(spec: Spec, progress: Progress) -> Inference:
-    settings = InferenceSection.model_validate(
-        {k: v for k, v in spec.settings.items() if k not in ("tools", "dtypes_by_engine")}
-    )
+    settings = section_of(spec.settings)
     candidates = grid(settings.model_dump() | spec.settings)
     reference_share = 1 / (1 + len(candidates) * (1 + settings.fewest_repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
@@ -50,7 +56,12 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.dtypes == ["auto"] and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
-        timing = _Timing(workers, job)
+        timing = TimingProcesses[Candidate](
+            partial(workers.call, "time_candidates", job),
+            lambda candidate: [candidate.relative_times],
+            settings.repeats,
+            MOST_TIMING_SECONDS,
+        )
         result = run_benchmark(
             with_outcome(candidates, reference),
             partial(_check, workers, job, reference, {}),
@@ -74,26 +85,6 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         other_gpu_processes=context.other_gpu_processes,
         adaptive=not settings.repeats,
     )
-
-
-@dataclass
-class _Timing:
-    workers: Workers
-    job: InferenceJob
-    seconds: float = 0  # that its processes have taken
-
-    def time(self, candidates: list[Candidate], number: int) -> Repeat[Candidate]:
-        start = monotonic()
-        repeat: Repeat[Candidate] = self.workers.call(
-            "time_candidates", self.job, candidates, number
-        )
-        self.seconds += monotonic() - start
-        return repeat
-
-    def goes_on(self, candidates: list[Candidate]) -> bool:
-        if self.job.settings.repeats:
-            return False
-        return needs_another_process([each.relative_times for each in candidates], self.seconds)
 
 
 def _check(

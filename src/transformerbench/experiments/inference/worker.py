@@ -35,10 +35,10 @@ REQUEST_SECONDS = 0.5  # likewise, for each setting in each process
 def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.cache / "inductor")
     device = Device(job.context.target.device, job.context.target.threads)
-    return device, *device.timer.once(partial(_load, job))
+    return device, *device.timer.once(partial(load_model, job))
 
 
-def _load(job: InferenceJob) -> PreTrainedModel:
+def load_model(job: InferenceJob) -> PreTrainedModel:
     context, target = job.context, job.context.target
     given = (context.folder, context.random_weights, target.seed, target.device)
     return load_for(job.settings.task or "representations", *given, context.remote_code)
@@ -48,7 +48,7 @@ def _tokenizer(job: InferenceJob) -> Tokenizer:
     return Tokenizer(job.context.folder, job.context.remote_code, job.context.recipe())
 
 
-def _rows(job: InferenceJob, max_length: int | None) -> list[Row]:
+def rows_of(job: InferenceJob, max_length: int | None) -> list[Row]:
     context, most = job.context, job.settings.max_rows
     rows = context.sample(most)
     if not max_length:
@@ -69,7 +69,9 @@ def _options(job: InferenceJob, candidate: Candidate, alone: bool) -> Options:
     return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
 
 
-def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool) -> Engine:
+def engine_for(
+    job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool
+) -> Engine:
     return ENGINES[candidate.engine](model, candidate.batch_size, _options(job, candidate, alone))
 
 
@@ -98,13 +100,13 @@ def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
 
 def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matrix | None]:
     """One candidate alone in a process: its output, its peak memory and its one-off costs."""
-    rows, size = _rows(job, candidate.max_length), candidate.batch_size
+    rows, size = rows_of(job, candidate.max_length), candidate.batch_size
     with recording_failure(candidate):
         device, model, candidate.load_seconds = _open(job)
         device.require(candidate.dtype, job.settings.force_dtypes)
         if device.kind == "cpu" and candidate.dtype != "fp32":
             Single(model, 1)([min(rows, key=len)])  # `Runner`'s checks read the fp32 weights too
-        engine = _engine(job, model, candidate, alone=True)
+        engine = engine_for(job, model, candidate, alone=True)
         _, candidate.setup_seconds = device.timer.once(partial(engine.prepare, rows))
         output, candidate.first_call_seconds = device.timer.once(partial(engine, rows[:size]))
         if len(rows) > size:
@@ -133,7 +135,7 @@ def time_candidates(
     job: InferenceJob, candidates: list[Candidate], repeat: int
 ) -> Repeat[Candidate]:
     device, model, _ = _open(job)
-    truncated = {length: _rows(job, length) for length in {c.max_length for c in candidates}}
+    truncated = {length: rows_of(job, length) for length in {c.max_length for c in candidates}}
     first: dict[object, tuple[int, Engine, list[Row]]] = {}  # of each setting's batch sizes
     passes = []
     for index, candidate in enumerate(candidates):
@@ -142,10 +144,10 @@ def time_candidates(
             engine = copy.copy(first[candidate.setting][1])
             engine.batch_size = candidate.batch_size
         else:
-            engine = _engine(job, model, candidate, alone=False)
+            engine = engine_for(job, model, candidate, alone=False)
             first[candidate.setting] = index, engine, rows
         engine.prepare(rows)
-        engine(engine.largest_batch(rows))  # grows the allocator as far as a pass will need
+        engine.warm_up(rows)
         passes.append(partial(engine, rows))
     rounds = settled_rounds(device.timer, passes, device.calibration(), first=repeat)
     requests = _requests(job, device.timer, list(first.values()), repeat)
