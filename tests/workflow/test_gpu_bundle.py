@@ -114,7 +114,7 @@ def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
     timed = [job.spec for job in run.plan.jobs.values() if job.spec.target]
     assert {spec.target.device for spec in timed} == {"cuda"}
     assert {spec.step for spec in timed} == {
-        *("ceilings", "inference", "generation", "profile", "finetune", "score"),
+        *("ceilings", "inference", "head_to_head", "generation", "profile", "finetune", "score"),
         *("frontier", "feedforward", "scaling", "screen", "save", "export", "serving"),
     }
     assert all(spec.model.random_weights for spec in timed if spec.model)
