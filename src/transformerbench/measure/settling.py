@@ -109,14 +109,17 @@ def relative_time(seconds: Sequence[float], calibrations: Sequence[float]) -> fl
     return statistics.median(s / c for s, c in zip(seconds, calibrations, strict=True))
 
 
+def is_settled(times: Sequence[float]) -> bool:
+    """`times` has a case's `relative_time` in every process so far."""
+    if not FEWEST_PROCESSES <= len(times) < MOST_PROCESSES:
+        return len(times) >= MOST_PROCESSES
+    return T_VALUES[len(times)] * _standard_error(times) <= NARROW
+
+
 def needs_another_process(by_case: Sequence[Sequence[float]], seconds_left: float) -> bool:
-    """`by_case` has each case's `relative_time` in every process so far."""
-    processes = len(by_case[0])
-    if processes < FEWEST_PROCESSES:
+    if any(len(times) < FEWEST_PROCESSES for times in by_case):
         return True
-    if processes >= MOST_PROCESSES or seconds_left <= 0:
-        return False
-    return any(T_VALUES[processes] * _standard_error(times) > NARROW for times in by_case)
+    return seconds_left > 0 and not all(map(is_settled, by_case))
 
 
 @dataclass

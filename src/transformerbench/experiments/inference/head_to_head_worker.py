@@ -11,19 +11,22 @@ from transformerbench.experiments.inference.run import InferenceJob
 from transformerbench.experiments.inference.worker import engine_for, load_model, rows_of
 from transformerbench.measure.benchmark import Repeat
 from transformerbench.measure.device import Device
-from transformerbench.measure.settling import Round, other_cores, settled_rounds
+from transformerbench.measure.settling import Round, is_settled, other_cores, settled_rounds
 
 LEAST_SHARE = 0.3  # of a process's time for rounds, however many heats there are
 
 
 def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) -> Repeat[Heat]:
-    keys = dict.fromkeys(entrant.job for heat in heats for entrant in heat.entrants)
+    """Unless the study sets `repeats`, a heat that is settled leaves the time to the others."""
+    settings = next(iter(jobs.values())).settings
+    due = [h for h in heats if settings.repeats or not all(map(is_settled, h.relative_times))]
+    keys = dict.fromkeys(entrant.job for heat in due for entrant in heat.entrants)
     target = jobs[next(iter(keys))].context.target
     device = Device(target.device, target.threads)
     models = {key: load_model(jobs[key]) for key in keys}
     calibration, share = device.calibration(), max(LEAST_SHARE, 1 / len(heats))
     all_rounds: list[Round] = []
-    for heat in heats:
+    for heat in due:
         passes = [_pass(jobs[e.job], models[e.job], e.candidate) for e in heat.entrants]
         rounds = settled_rounds(device.timer, passes, calibration, repeat, share)
         for index, entrant in enumerate(heat.entrants):
