@@ -11,7 +11,6 @@ price_per_hour: 0.10  # of this machine, in your currency. This is an example, s
 # Give each model as a Hugging Face hub id, a folder, or {name, source, revision, weights: random}.
 models:
   - {name: bert-base, source: google-bert/bert-base-uncased}
-  - {name: roberta-base, source: FacebookAI/roberta-base}
   - {name: distilbert, source: distilbert/distilbert-base-uncased}
   - {name: e5-small, source: intfloat/e5-small-v2}
   - {name: gpt2, source: openai-community/gpt2}
@@ -26,12 +25,12 @@ datasets:
 
 # Score TF-IDF, and a linear head on each encoder as it is. The best classifier is saved.
 screen:
-  models: [bert-base, roberta-base, distilbert, e5-small]  # `curated: english` adds good ones
-  folds: 3
+  models: [distilbert, e5-small]  # `curated: english` adds good ones
+  folds: 2  # the default of 5 trains on more of the rows, but takes longer
 
 # Measure how fast each model turns texts into vectors.
 inference:
-  models: [bert-base, roberta-base, distilbert, e5-small]
+  models: [bert-base, distilbert, e5-small]
   task: embeddings  # by the model's sentence-transformers recipe if it has one, or else the mean
   engines: [padded, packed, native]  # also single, sorted, compiled and onnxruntime
   dtypes: auto  # those that the hardware has; or list any of fp32, tf32, fp16, bf16 and int8
@@ -45,6 +44,7 @@ generation:
   models: [gpt2]
   prompt_tokens: [16, 64]
   new_tokens: 4  # kept small to suit two CPU cores
+  repeats: 2
 
 # Find out where the time goes, how far it is from the hardware's peak, and what would help.
 profile:
@@ -89,7 +89,7 @@ scaling:
 # Benchmark hand-written kernels against PyTorch: GPT-2 in C, and small feed-forward networks.
 kernels:
   models: [gpt2]
-  gpt2: {tokens: [8], new_tokens: 2, repeats: 2}
+  gpt2: {versions: [scalar, tiled, pytorch], tokens: [8], new_tokens: 2, repeats: 2}
   feedforward: {widths: [5, 64, 512], depths: [2], repeats: 2}
 
 # Find the longest sequence that fits in memory at each batch size. It is measured on this
@@ -100,5 +100,5 @@ frontier:
   batch_sizes: [16, 256]
   gpus: [T4, L4, A100 40GB, H100]  # write {name: T4, price_per_hour: 0.35} to get costs too
   epoch_batch_sizes: [16]
-  resolution: 0.3  # the measured length is within 30%; 0.03 is more exact, but slower
+  resolution: 0.5  # the measured length is within 50%; 0.03 is more exact, but slower
   cpu_budget_mib: 1280  # the memory limit for measuring on a CPU; a GPU is used in full

@@ -1,4 +1,4 @@
-"""Whether the default study settles which model is faster, over ten runs of its inference jobs.
+"""Whether the default study's `inference` section settles which model is faster, over ten runs.
 
 DistilBERT does half of BERT's arithmetic for a token, and RoBERTa does the same as BERT. Every
 engine and dtype is judged. Exits with 1 if a target is missed.
@@ -17,7 +17,11 @@ import yaml
 
 from transformerbench.pipeline.files import TABLES, WORKFLOW
 
-MODELS = BERT, ROBERTA, DISTILBERT = "bert-base", "roberta-base", "distilbert"
+MODELS = {
+    "bert-base": "google-bert/bert-base-uncased",
+    "roberta-base": "FacebookAI/roberta-base",
+    "distilbert": "distilbert/distilbert-base-uncased",
+}
 NEAR = 0.15
 # As shares of the runs.
 FEWEST_FASTER, FEWEST_NEAR, MOST_DIFFERENT = 0.9, 0.8, 0.1
@@ -26,7 +30,7 @@ FEWEST_FASTER, FEWEST_NEAR, MOST_DIFFERENT = 0.9, 0.8, 0.1
 def default_inference() -> dict[str, object]:
     study = yaml.safe_load((WORKFLOW / "config.yaml").read_bytes())
     return {
-        "models": [model for model in study["models"] if model["name"] in MODELS],
+        "models": [{"name": name, "source": source} for name, source in MODELS.items()],
         "datasets": [each | {"path": str(WORKFLOW / each["path"])} for each in study["datasets"]],
         "inference": study["inference"] | {"models": list(MODELS)},
     }
@@ -54,7 +58,7 @@ def main() -> None:
                 setting = f"{row['engine']}, {row['dtype']}"
                 low, high = float(row["speedup_low"]), float(row["speedup_high"])
                 print(f"{run}: {row['model']}, {setting}: {low:.2f} to {high:.2f}", flush=True)
-                if row["model"] == DISTILBERT:
+                if row["model"] == "distilbert":
                     counts[setting]["faster"] += row["verdict"] == "faster"
                 else:
                     counts[setting]["near"] += low >= 1 - NEAR and high <= 1 + NEAR

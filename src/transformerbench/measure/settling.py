@@ -24,6 +24,7 @@ LOAD_RESOLUTION_SECONDS = 0.03  # the system counts CPU time in ticks
 
 FEWEST_PROCESSES, MOST_PROCESSES = 3, 10
 NARROW = 0.1  # half an interval's width, as a share of its middle
+CLEAR = 3  # half widths between a ratio and 1, at which its interval need not be narrow
 # Stopping at a narrow interval favours runs whose processes agree by luck. With this quantile of
 # Student's t in place of 0.975, the intervals still hold the truth 95% of the time.
 ADAPTIVE_QUANTILE = 0.9875
@@ -109,17 +110,27 @@ def relative_time(seconds: Sequence[float], calibrations: Sequence[float]) -> fl
     return statistics.median(s / c for s, c in zip(seconds, calibrations, strict=True))
 
 
-def is_settled(times: Sequence[float]) -> bool:
+def is_settled(times: Sequence[float], narrow: float = NARROW) -> bool:
     """`times` has a case's `relative_time` in every process so far."""
     if not FEWEST_PROCESSES <= len(times) < MOST_PROCESSES:
         return len(times) >= MOST_PROCESSES
-    return T_VALUES[len(times)] * _standard_error(times) <= NARROW
+    return T_VALUES[len(times)] * _standard_error(times) <= narrow
 
 
-def needs_another_process(by_case: Sequence[Sequence[float]], seconds_left: float) -> bool:
+def is_ratio_settled(ratios: Sequence[float]) -> bool:
+    """Of two models, by process. Time is better spent on close races than on clear ones."""
+    distance = abs(math.log(statistics.geometric_mean(ratios))) if ratios else 0
+    return is_settled(ratios, max(NARROW, distance / CLEAR))
+
+
+def needs_another_process(
+    by_case: Sequence[Sequence[float]],
+    seconds_left: float,
+    settled: Callable[[Sequence[float]], bool] = is_settled,
+) -> bool:
     if any(len(times) < FEWEST_PROCESSES for times in by_case):
         return True
-    return seconds_left > 0 and not all(map(is_settled, by_case))
+    return seconds_left > 0 and not all(map(settled, by_case))
 
 
 @dataclass
@@ -130,6 +141,7 @@ class TimingProcesses(Generic[Case]):
     relative_times: Callable[[Case], list[list[float]]]  # each by process
     repeats: int | None
     seconds_left: float  # after which no process is added
+    settled: Callable[[Sequence[float]], bool] = is_settled
 
     def time(self, cases: list[Case], number: int) -> Repeat[Case]:
         start, repeat = monotonic(), self.call(cases, number)
@@ -140,7 +152,7 @@ class TimingProcesses(Generic[Case]):
         if self.repeats:
             return False
         times = [each for case in cases for each in self.relative_times(case)]
-        return needs_another_process(times, self.seconds_left)
+        return needs_another_process(times, self.seconds_left, self.settled)
 
 
 def _standard_error(values: Sequence[float]) -> float:

@@ -1,10 +1,13 @@
 """The job in which the models take turns, and what the report takes from it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from made_up import PLAIN
 from project import STUDY, Project
 from transformerbench.experiments.inference import head_to_head_worker
+from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.head_to_head import choose_heats
 from transformerbench.experiments.inference.records import (
     Candidate,
@@ -13,6 +16,7 @@ from transformerbench.experiments.inference.records import (
     Heat,
     Inference,
 )
+from transformerbench.experiments.inference.run import InferenceJob
 
 
 def timed(**seconds):
@@ -42,6 +46,37 @@ def test_the_quickest_settings_meet_first_and_then_the_shared_ones_that_fit_the_
 def test_the_first_model_and_the_three_quickest_others_take_part():
     jobs = {name: timed(padded=(6 - place) / 10) for place, name in enumerate("abcde")}
     assert heats_of(**jobs) == ["a:padded e:padded d:padded c:padded"]
+
+
+def heat_of(*ratios):
+    passes = {"a": [[1]] * len(ratios), "b": [[ratio] for ratio in ratios]}
+    entrants = [
+        Entrant(job=key, candidate=Candidate(**PLAIN, pass_seconds=own))
+        for key, own in passes.items()
+    ]
+    return Heat(entrants=entrants)
+
+
+def test_a_race_is_settled_once_it_is_narrow_or_clear():
+    """A scatter of 5% over three processes gives a margin of 18%."""
+    assert heat_of(0.99, 1, 1.01).is_settled
+    assert not heat_of(0.95, 1, 1.05).is_settled
+    assert not heat_of(1.425, 1.5, 1.575).is_settled
+    assert heat_of(1.9, 2, 2.1).is_settled
+    assert heat_of(0.475, 0.5, 0.525).is_settled
+    assert not heat_of(2, 2).is_settled
+    assert not heat_of().is_settled
+
+
+@pytest.mark.parametrize(("repeats", "expected"), [(None, [3, 4]), (4, [4, 4])])
+def test_a_settled_heat_leaves_the_next_process_to_the_others(monkeypatch, repeats, expected):
+    context = SimpleNamespace(target=SimpleNamespace(device="cpu", threads=1))
+    job = InferenceJob(context, InferenceSection(repeats=repeats), None)
+    monkeypatch.setattr(head_to_head_worker, "load_model", lambda _: None)
+    monkeypatch.setattr(head_to_head_worker, "_pass", lambda *_: list)
+    heats = [heat_of(0.99, 1, 1.01), heat_of(0.9, 1, 1.1)]
+    timed = head_to_head_worker.time_heats({"a": job, "b": job}, heats, 3).cases
+    assert [len(heat.relative_times[0]) for heat in timed] == expected
 
 
 def test_taking_turns_overrules_drift_that_the_calibration_did_not_feel(run):

@@ -20,7 +20,7 @@ from transformerbench.experiments.inference.run import InferenceJob, section_of
 from transformerbench.measure.benchmark import recording_status, run_benchmark
 from transformerbench.measure.context import fetched_context
 from transformerbench.measure.exclusive import claim
-from transformerbench.measure.settling import FEWEST_PROCESSES, TimingProcesses
+from transformerbench.measure.settling import FEWEST_PROCESSES, TimingProcesses, is_ratio_settled
 from transformerbench.measure.worker import Workers
 from transformerbench.pipeline.finalists import looked_up
 from transformerbench.pipeline.progress import Progress
@@ -30,7 +30,7 @@ from transformerbench.pipeline.spec import Spec
 WORKER = "transformerbench.experiments.inference.head_to_head_worker"
 MOST_MODELS = 4
 MOST_HEAT_SECONDS = 30  # for all heats in one process, by the models' own jobs
-MOST_TIMING_SECONDS = 45
+MOST_TIMING_SECONDS = 60
 CELL = {"engine", "dtype", "attention", "threads", "max_length", "batch_size"}
 
 
@@ -58,7 +58,7 @@ def measure_head_to_head(spec: Spec, progress: Progress) -> HeadToHead:
             jobs[key] = InferenceJob(fetched_context(own, progress), settings, folder)
         time = partial(Workers(WORKER, target.device).call, "time_heats", jobs)
         timing = TimingProcesses[Heat](
-            time, lambda heat: heat.relative_times, repeats, MOST_TIMING_SECONDS
+            time, lambda heat: heat.relative_times, repeats, MOST_TIMING_SECONDS, is_ratio_settled
         )
         with claim(target.device, target.threads, progress) as result.other_gpu_processes:
             timed = run_benchmark(

@@ -11,7 +11,7 @@ from transformerbench.experiments.inference.run import InferenceJob
 from transformerbench.experiments.inference.worker import engine_for, load_model, rows_of
 from transformerbench.measure.benchmark import Repeat
 from transformerbench.measure.device import Device
-from transformerbench.measure.settling import Round, is_settled, other_cores, settled_rounds
+from transformerbench.measure.settling import Round, other_cores, settled_rounds
 
 LEAST_SHARE = 0.3  # of a process's time for rounds, however many heats there are
 
@@ -19,7 +19,7 @@ LEAST_SHARE = 0.3  # of a process's time for rounds, however many heats there ar
 def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) -> Repeat[Heat]:
     """Unless the study sets `repeats`, a heat that is settled leaves the time to the others."""
     settings = next(iter(jobs.values())).settings
-    due = [h for h in heats if settings.repeats or not all(map(is_settled, h.relative_times))]
+    due = [h for h in heats if settings.repeats or not h.is_settled]
     keys = dict.fromkeys(entrant.job for heat in due for entrant in heat.entrants)
     target = jobs[next(iter(keys))].context.target
     device = Device(target.device, target.threads)

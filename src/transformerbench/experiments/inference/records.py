@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.measure.settling import relative_time
+from transformerbench.measure.settling import is_ratio_settled, relative_time
 from transformerbench.pipeline.records import Outcome, TelemetrySample
 from transformerbench.study.grid import inference_cells
 
@@ -89,6 +89,10 @@ class Heat(Outcome):
         """Of each further entrant against the first, by process."""
         first, *others = (entrant.candidate.pass_seconds for entrant in self.entrants)
         return [list(map(relative_time, seconds, first)) for seconds in others]
+
+    @property
+    def is_settled(self) -> bool:
+        return all(map(is_ratio_settled, self.relative_times))
 
 
 class HeadToHead(Outcome):

@@ -24,7 +24,7 @@ from transformerbench.pipeline.records import Outcome
 from transformerbench.pipeline.spec import Spec
 
 WORKER = "transformerbench.experiments.inference.worker"
-MOST_TIMING_SECONDS = 20
+MOST_TIMING_SECONDS = 15
 
 
 @dataclass(frozen=True)
