@@ -24,7 +24,7 @@ pango: install
 	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_pango()'
 	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_fonts()'
 
-# For the tests of the cluster and of NEON, as root on Debian.
+# For the tests of the cluster, the HTML report and NEON, as root on Debian.
 test-tools: install
 	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/slurm -r envs/requirements-slurm.txt
 	tests/install_tools.sh

@@ -26,7 +26,7 @@ datasets:
 # Score TF-IDF, and a linear head on each encoder as it is. The best classifier is saved.
 screen:
   models: [distilbert, e5-small]  # `curated: english` adds good ones
-  folds: 2  # the default of 5 trains on more of the rows, but takes longer
+  folds: 3
 
 # Measure how fast each model turns texts into vectors.
 inference:
@@ -44,7 +44,6 @@ generation:
   models: [gpt2]
   prompt_tokens: [16, 64]
   new_tokens: 4  # kept small to suit two CPU cores
-  repeats: 2
 
 # Find out where the time goes, how far it is from the hardware's peak, and what would help.
 profile:
@@ -89,7 +88,7 @@ scaling:
 # Benchmark hand-written kernels against PyTorch: GPT-2 in C, and small feed-forward networks.
 kernels:
   models: [gpt2]
-  gpt2: {versions: [scalar, tiled, pytorch], tokens: [8], new_tokens: 2, repeats: 2}
+  gpt2: {versions: [scalar, tiled, pytorch], tokens: [8], new_tokens: 2}
   feedforward: {widths: [5, 64, 512], depths: [2], repeats: 2}
 
 # Find the longest sequence that fits in memory at each batch size. It is measured on this

@@ -230,6 +230,9 @@ def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     if row.same_labels is not None:
         text += f", and {percent(row.same_labels)} of its predictions stay the same"
     text += "."
+    if chosen.lost(metric) > 0:
+        left = shown_score(chosen.scores.score_by(metric), metric)
+        text += f" Page one takes that loss off the score of all folds, which leaves {left}."
     warnings = []
     if row.trained != training_words(training):
         warnings.append(

@@ -95,7 +95,7 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
 def _scale(axes: Axes, chart: Chart) -> None:
     expenses = [point.expense for point in chart.points]
     low, high = min(expenses), max(expenses)
-    low, high = low / max(1.5, (high / low) ** 0.08), high * max(2, (high / low) ** 0.25)
+    low, high = low / max(1.5, (high / low) ** 0.08), high * max(2.5, (high / low) ** 0.4)
     axes.set(xscale="log", xlim=(low, high), xlabel=chart.expense_label, ylabel=chart.quality_label)
     if chart.is_cost:
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 3)))

@@ -205,8 +205,10 @@ def _draw(axes: Axes, jobs: list[list[TimelineRow]], key: str, unit_seconds: int
 def line_axes(labels: Iterable[str]) -> tuple[Axes, dict[str, str]]:
     markers = dict(zip(dict.fromkeys(labels), cycle(MARKERS)))
     height = max(2.1, 0.3 + 0.17 * len(markers))
+    legend = (0.55 + 0.066 * max(map(text_width, markers), default=0)) / WIDTH_INCHES
+    width = min(0.64, max(0.4, 0.88 - legend))
     axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes(
-        (0.12, 0.4 / height, 0.64, 1 - 0.48 / height)
+        (0.12, 0.4 / height, width, 1 - 0.48 / height)
     )
     keys = [
         Line2D([], [], marker=m, color=INK, lw=0, ms=4, label=kind) for kind, m in markers.items()

@@ -140,7 +140,8 @@ def _screen_row(shared: JobRow, model: ScreenedModel) -> ScreenRow:
         shared, model, model.scores, model.speed or {}, model=model.name, rows=model.rows or None
     )
     if model.status == "ok" and not model.folds:
-        why = "the time was up" if model.needed_seconds else "it was clearly behind on a sample"
+        behind = "on a sample, its loss was clearly above the leader's"
+        why = "the time was up" if model.needed_seconds else behind
         row.status, row.reason = "dropped", why
     return row
 
