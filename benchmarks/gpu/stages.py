@@ -45,7 +45,9 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, ".snakemake")
 # Their GPU tests have passed on an H100, so they come last.
 RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "roofline", "inference")
-RUN_BEFORE += ("profile", "generation", "recommending")
+RUN_BEFORE += ("profile", "generation", "recommending", "lora", "recipe", "frontier", "scaling")
+RUN_BEFORE += ("device", "gpu_memory", "conformance", "native", "private_ops", "recipes", "answer")
+RUN_BEFORE += ("prediction", "losses")
 
 
 class Stage:

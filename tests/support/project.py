@@ -5,6 +5,7 @@ plan and run the same jobs in this process, which is many times quicker.
 """
 
 import contextlib
+import functools
 import os
 import re
 import runpy
@@ -34,6 +35,7 @@ from transformerbench.study.loading import load_study
 ROOT = Path(__file__).parents[2]
 PRODUCT = ["src", "rules", "scripts", "report", "profiles", "envs", "datasets"]
 REPORT = {"aggregate: tables and findings", "render: the report"}
+_can_write_pdf = functools.cache(running.can_write_pdf)  # a GPU machine may lack Pango
 STUDY = {
     "device": "cpu",
     "threads": 1,
@@ -184,7 +186,7 @@ class Project:
     @contextlib.contextmanager
     def _planned(self, forced):
         with contextlib.chdir(self.folder), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(running, "can_write_pdf", lambda: True)
+            patch.setattr(running, "can_write_pdf", _can_write_pdf)
             patch.setattr(running.ProgressMonitor, "start", lambda *_, **__: None)
             patch.setattr(running.Run, "_pass_on_sigterm", lambda _: None)
             patch.setattr(running.Run, "_run_now", _report_here)

@@ -130,7 +130,7 @@ def test_every_file_with_a_gpu_test_is_in_the_tests_stage():
     assert (len(groups[0]), found[0], len(found)) == (1, "test_feedforward", len(set(found)))
     assert {"test_feedforward", "test_answer", "test_engines"} <= set(found)
     assert "test_gpu_bundle" not in found
-    assert found.index("test_scaling") < found.index("test_engines")
+    assert found.index("test_winner") < found.index("test_engines")
 
 
 @pytest.fixture

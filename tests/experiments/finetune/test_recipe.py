@@ -6,6 +6,7 @@ import torch
 
 from jobs import TRAINING, job, train_here
 from tiny import DEVICES, labelled_rows, save_model
+from transformerbench.data.tokens import NOT_POOLED
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.finetune.config import FinetuneSection
@@ -114,6 +115,16 @@ def test_packed_and_padded_give_the_same_loss_and_gradients(models, family, devi
         found.append(torch.cat([loss.detach()[None], *gradients]).cpu())
     assert torch.allclose(*found, atol=1e-5)
     assert found[0][1:].abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("kind", [PooledEngine, PackedPooledEngine])
+def test_a_long_prompt_that_is_not_pooled_does_not_prevent_batches(models, kind):
+    folder = models["bert"]
+    recipe = for_classifying(Recipe(pooling=("max",)), folder, False)
+    rows = [row.copy() for row in Tokenizer(folder).rows(["w7 " * 20 + "w1 w2"])]
+    rows[0][:21] |= NOT_POOLED
+    engine = kind(load_encoder(folder, False, 0, "cpu"), "fp32", rows, recipe, 2, False)
+    assert engine.padding_side == "right"
 
 
 def test_an_encoder_that_cannot_be_packed_is_refused(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
-from transformerbench.data.tokens import Row, is_pooled
+from transformerbench.data.tokens import NOT_POOLED, Row, is_pooled
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
 from transformerbench.models.batching import blaming_the_model, pad, unequal_pair
@@ -35,7 +35,8 @@ class PooledEngine(TrainingEngine):
         Classifier.__init__(self)
         self.model, self.mixed, self.pooling = model, HALVES.get(dtype), recipe.pooling
         self.projection = Projection(recipe, random_weights).to(model.device)
-        probe = [*unequal_pair(rows), rows[0][:3]]
+        # These short rows may hold only the prompt, so it is pooled here whatever the recipe says.
+        probe = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
         self.eval()
         with torch.no_grad():
             alone = torch.cat([PooledEngine.pooled(self, [row]) for row in probe])
