@@ -73,7 +73,7 @@ def test_a_choices_time_cost_gain_and_check_are_the_known_ones(here):
     assert "4.00 times (4.00 to 4.00) as fast as the plain padded loop" in claims["Serve"]["text"]
     assert "scores 92.0% on its 1,000 held-out rows, against 95.0%" in claims["Check"]["text"]
     assert "97.0% of its predictions stay the same" in claims["Check"]["text"]
-    assert "off the score of all folds, which leaves 92.0%" in claims["Check"]["text"]
+    assert "off the score of all folds leaves 92.0%" in claims["Check"]["text"]
     assert [row["rank"] for row in run.tables["choices"]] == [1, 2, 3, 4, 5, 6]
     assert set(re.findall(r'href="#([^"]+)"', run.html)) <= set(
         re.findall(r' id="([^"]+)"', run.html)

@@ -96,10 +96,11 @@ def test_requirements_that_nothing_meets_say_not_to_deploy(trained):
     assert "recommended<" not in trained.html
 
 
-def test_if_nothing_is_learned_there_is_no_speed_command_or_winner(run):
+@pytest.mark.parametrize("metric", ["accuracy", "f1"])
+def test_if_nothing_is_learned_there_is_no_speed_command_or_winner(run, metric):
     add_model(run, "a", errors=498, slowness=1)
     add_tfidf(run, errors=510)
-    answer, headline, figures = first_page(run)
+    answer, headline, figures = first_page(run, metric=metric)
     assert answer.verdict.startswith("Do not deploy a classifier: nothing was learned")
     assert [value for value, _ in figures] == ["50.2%", "50.0%"]
     assert (answer.command, headline.chart.baseline) == (None, 0.5)

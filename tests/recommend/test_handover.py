@@ -104,6 +104,25 @@ def test_imbalanced_classes_are_ranked_by_f1_unless_the_study_says_otherwise(run
     ]
 
 
+def test_with_no_dominant_class_the_verdict_gives_the_accuracy(run):
+    truth = [row % 100 for row in range(ROWS)]
+    rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
+    predicted = [(label + (row < 100)) % 100 for row, label in enumerate(truth)]
+    found = LinearFold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
+    speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
+    classes = [f"c{number}" for number in range(100)]
+    record = Baselines(
+        classes=classes, folds={"TF-IDF": [found]}, texts={}, labelled_rows=9, speed=speed
+    )
+    run.add("floors", record, None, device=None)
+    run.study = {"metric": "f1"}
+    run.finish()
+    (answer,), (headline,) = run.aggregated.summary.answers, run.aggregated.headlines.values()
+    assert "labels 90.0% of unseen texts correctly, against 1.00%" in answer.verdict
+    assert headline.figures[0].value == "0.900"
+    assert headline.figures[0].caption == "macro F1, against 0.000 by guessing"
+
+
 def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
     truth, predicted = [0] * 950 + [1] * 50, [0] * 985 + [1] * 15
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}

@@ -4,6 +4,7 @@ from transformerbench.models.classifiers.records import TFIDF
 from transformerbench.pipeline.summary import Chart, ChartPoint
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice, Prices
 from transformerbench.recommend.decisive import Situation
+from transformerbench.recommend.score_words import leading_metric
 from transformerbench.recommend.verdict import short_name
 from transformerbench.reporting.tables import grouped
 from transformerbench.tasks.wording import score_heading
@@ -33,7 +34,7 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
                 model=each.row.model,
                 label=label,
                 expense=price * billed * seconds / 3600 if priced and price else seconds,
-                quality=each.merit.score if each.training else None,
+                quality=_quality(each, chosen),
                 chosen=each is chosen,
                 meets_requirements=not each.misses,
             )
@@ -43,14 +44,20 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
         points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
     )
     if row := chosen.training:
-        metric = "r2" if row.metric == "rmse" else row.metric
+        metric = "r2" if row.metric == "rmse" else leading_metric(row)
         chart.quality_label, chart.is_share = (
             score_heading(row.label_kind, metric),
             metric == "accuracy",
         )
-        chart.baseline = None if row.learned else row.constant_scores.score_by(row.metric)
+        chart.baseline = None if row.learned else row.constant_scores.score_by(leading_metric(row))
     chart.caption = _caption(situation, chosen, points)
     return chart
+
+
+def _quality(choice: Choice, chosen: Choice) -> float | None:
+    if not (choice.training and chosen.training):
+        return None
+    return choice.scores.score_by(leading_metric(chosen.training))
 
 
 def _work(choice: Choice, serves: bool) -> tuple[float, int]:

@@ -232,7 +232,7 @@ def on_served_accuracy(training: ScoredConfiguration, chosen: Choice) -> Claim:
     text += "."
     if chosen.lost(metric) > 0:
         left = shown_score(chosen.scores.score_by(metric), metric)
-        text += f" Page one takes that loss off the score of all folds, which leaves {left}."
+        text += f" Taking that loss off the score of all folds leaves {left}."
     warnings = []
     if row.trained != training_words(training):
         warnings.append(

@@ -11,7 +11,7 @@ from transformerbench.recommend.chart import MILLION, chart_of
 from transformerbench.recommend.choices import Choice, Prices
 from transformerbench.recommend.decisive import Situation
 from transformerbench.recommend.handover import predict_command
-from transformerbench.recommend.score_words import shown_score
+from transformerbench.recommend.score_words import leading_metric, shown_score
 from transformerbench.recommend.traffic import asked_rate, least_hardware
 from transformerbench.recommend.verdict import scores_and_baseline
 from transformerbench.reporting.wording import counted, duration, figure, money
@@ -76,7 +76,7 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
     if not (row := chosen.training):
         return
     own, constant = scores_and_baseline(chosen, situation.test)
-    metric = "rmse" if own.scores[row.metric] is None else row.metric
+    metric = "rmse" if own.scores[row.metric] is None else leading_metric(row)
     name, value = score_name(row.label_kind, metric), shown_score(own.scores[metric], metric)
     if not row.learned:
         yield KeyFigure(value=value, caption=f"{name} of the best model")

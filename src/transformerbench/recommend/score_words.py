@@ -8,7 +8,15 @@ from transformerbench.tasks.wording import score_name
 
 
 def shown_score(value: float | None, metric: str) -> str:
-    return percent(value) if metric == "accuracy" else figure(value)
+    if metric == "accuracy":
+        return percent(value)
+    is_tiny = metric != "rmse" and value is not None and 0 < abs(value) < 1e-3
+    return f"{value:z.3f}" if is_tiny else figure(value)
+
+
+def leading_metric(row: PooledScores) -> str:
+    """For page one. By macro F1, random guesses would seem to beat a constant answer."""
+    return "accuracy" if row.label_kind == "class" and not row.learned else row.metric
 
 
 def one_score(kind: LabelKind, metric: str, row: ScoreColumns) -> str:

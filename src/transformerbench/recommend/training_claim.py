@@ -143,8 +143,8 @@ def _training_warnings(
         yield "a fold diverged, so lower the learning rate"
     if has_rivals and row.learned:
         yield (
-            "the same folds chose it, which makes the score a little optimistic, so go by a "
-            "`test` file"
+            "the same folds chose it, which makes the score a little optimistic, so go by the "
+            "score on a `test` file"
         )
     if baselines:
         best = max(baselines, key=lambda baseline: baseline.merit.score)

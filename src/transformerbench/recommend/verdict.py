@@ -3,6 +3,7 @@
 from transformerbench.recommend.choices import Choice, Requirements
 from transformerbench.recommend.claims import against_limit
 from transformerbench.recommend.on_test_file import TestScoreRow
+from transformerbench.recommend.score_words import shown_score
 from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration
 from transformerbench.reporting.wording import beside, counted, figure, listing, percent
 from transformerbench.tasks.wording import score_name
@@ -58,10 +59,17 @@ def _quality(
         texts += " when trained on a sample"
     if row.label_kind == "number":
         return f"on {texts} it is typically off by {figure(own.rmse)}", figure(constant.rmse)
-    if row.metric == "accuracy":
+    if row.metric == "accuracy" or _accuracy_is_telling(row, own, constant):
         return f"it labels {percent(own.accuracy)} of {texts} correctly", percent(constant.accuracy)
     score = f"{figure(own.scores[row.metric])} out of 1 ({score_name(row.label_kind, row.metric)})"
-    return f"on {texts} it scores {score}", figure(constant.scores[row.metric])
+    return f"on {texts} it scores {score}", shown_score(constant.scores[row.metric], row.metric)
+
+
+def _accuracy_is_telling(
+    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns
+) -> bool:
+    """It is easier to read than macro F1, but flatters a model where one class has most rows."""
+    return row.label_kind == "class" and (constant.accuracy or 0) < 0.5 < (own.accuracy or 0)
 
 
 def _why_by_speed(choices: list[Choice]) -> str:

@@ -33,6 +33,7 @@ from transformerbench.pipeline.summary import (
 )
 from transformerbench.recommend.answer import decide, decision, serving_decision
 from transformerbench.recommend.inference_rows import where
+from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
 from transformerbench.reporting.publishing import publish_models
@@ -100,9 +101,15 @@ def _answered(row: JobRow | None, answers: list[Answer]) -> bool:
     return row is not None and any(
         where(row) == (answer.machine, answer.device, answer.model, answer.dataset)
         and getattr(row, "method", answer.method) == answer.method
+        and (not isinstance(row, ComparisonRow) or _is_served(row, answer))
         and answer.learned is not False
         for answer in answers
     )
+
+
+def _is_served(row: ComparisonRow, answer: Answer) -> bool:
+    serving = answer.serving or {}
+    return (row.engine, row.dtype) == (serving.get("engine"), serving.get("dtype"))
 
 
 def choose_winner(sections: Sequence[ReportSection], spec: Spec) -> Decision:

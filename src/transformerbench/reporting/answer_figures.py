@@ -111,6 +111,8 @@ def _scale(axes: Axes, chart: Chart) -> None:
         scores, least = [*scores, chart.baseline], LEAST_SPAN_BESIDE_BASELINE
     span = max(least, 1.35 * (max(scores) - min(scores)))
     top = min(1 + 0.08 * span, (max(scores) + min(scores) + span) / 2)
+    if min(scores) >= 0:
+        top = max(top, 0.92 * span)  # or the axis would reach far below 0
     axes.set_ylim(top - span, top)
     axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
     axes.set_yticks([y for y in axes.get_yticks() if top - span <= y <= min(top, 1)])

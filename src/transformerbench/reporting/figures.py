@@ -56,6 +56,7 @@ QUANTITIES = {
     "gpu_clock_mhz": ("Clock,\nMHz", 1),
 }
 THROTTLED = "#D55E00"
+SHORTEST_STEP_SECONDS = 5  # a shorter one has too few readings for more than a flat line
 MOST_STEPS = 7
 NARROWEST = 0.45  # of the widest column, so that a short step has room for its name
 
@@ -141,7 +142,8 @@ def timeline(readings: Sequence[TimelineRow]) -> str:
     by_step = grouped(readings, lambda row: row.step)
     steps = [grouped(rows, lambda row: row.record) for rows in by_step]
     longest = sorted(steps, key=_seconds)[-MOST_STEPS:]
-    steps = [jobs for jobs in steps if jobs in longest]
+    least = min(SHORTEST_STEP_SECONDS, _seconds(longest[-1]))
+    steps = [jobs for jobs in steps if jobs in longest and _seconds(jobs) >= least]
     lengths = list(map(_seconds, steps))
     # Margins by hand, since the layout engine's last digits differ from run to run.
     height = 0.55 + 0.62 * len(shown)

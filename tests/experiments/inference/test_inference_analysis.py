@@ -28,6 +28,13 @@ def test_inference_figures_follow_from_the_samples(run):
     assert "noisy for a on d" in run.warnings
 
 
+def test_the_recommended_settings_gain_is_left_to_the_answer(run):
+    run.inference("a", padded=[[8], [8]], sorted=[[4], [4]], packed=[[1], [1]])
+    run.finish()
+    assert "sorted ran at 2.00 times the speed of padded, with the same output." in run.findings
+    assert "packed ran at" not in run.findings
+
+
 def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run):
     run.inference("a", tokens=100, padded=[[1], [1.001], [0.999]])
     run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])

@@ -28,6 +28,7 @@ from transformerbench.pipeline.steps import (
 from transformerbench.study.grid import inference_cells
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
+LOSSY_SHARE = 0.2  # of fp32's time: lower precisions are quicker, and the hardware lacks some
 
 
 def _training_seconds(fold: Job, max_rows: int | None) -> float:
@@ -70,7 +71,7 @@ def _saving_cost(job: Job) -> Cost:
 def _scoring_cost(job: Job) -> Cost:
     if "frozen" in job.spec.settings:
         passes = len(job.spec.settings["servings"]) * min(job.tokens() / 5, FROZEN_TOKENS)
-        return model_cost(job, 1, passes * token_seconds(job))
+        return model_cost(job, 1, LOSSY_SHARE * passes * token_seconds(job))
     folds = _folds_of(job)
     held_out = job.tokens(folds[0].spec.settings["max_rows"]) / folds[0].spec.settings["folds"]
     seconds = len(job.spec.settings["servings"]) * held_out * token_seconds(job)

@@ -80,7 +80,9 @@ def analyse(manifest: Manifest) -> SectionResult:
             result.warnings += findings.passed_over(on_dataset, manifest.min_agreement)
         engines, per_token = speed.between_engines(on_device), speed.between_models(on_device)
         comparisons += engines + per_token
-        result.findings += findings.gains(engines, per_token)
+        gains = findings.gains(engines, per_token)
+        result.findings += gains
+        result.describing |= {text: row for text, row in gains.items() if row}
         result.findings += findings.drift(on_device)
     result.warnings += findings.warnings(rows, timed)
     result.warnings += [f"{m.name} {m.recipe_warning}" for m in manifest.models if m.recipe_warning]

@@ -14,7 +14,7 @@ from transformerbench.recommend.speed import (
 from transformerbench.reporting.tables import disturbed, grouped, subject, unfinished
 from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
 
-MOST_GAINS = 3  # on the first page
+MOST_GAINS = 3  # among the findings
 NOTABLE_DRIFT = 1.1
 LEAD_WORDS = {
     "faster": "a clear lead",
@@ -51,11 +51,15 @@ def _setting(row: TimedRow, other: TimedRow | None = None) -> str:
     return f"{setting(row, [other] if other else [])} at batch {row.batch_size}"
 
 
-def gains(engines: list[ComparisonRow], models: list[ComparisonRow]) -> list[str]:
+def gains(
+    engines: list[ComparisonRow], models: list[ComparisonRow]
+) -> dict[str, ComparisonRow | None]:
+    """Each finding, with its comparison if it reports only one."""
     kinds = grouped((row for row in engines if row.eligible), lambda row: (row.engine, row.dtype))
     leading = sorted(kinds, key=_best_speedup, reverse=True)[:MOST_GAINS]
     by_baseline = grouped(models, lambda row: row.baseline)
-    return [*map(_engine_gain, leading), *map(_per_token, by_baseline)]
+    found = {_engine_gain(same): None if same[1:] else same[0] for same in leading}
+    return found | dict.fromkeys(map(_per_token, by_baseline))
 
 
 def _engine_gain(compared: list[ComparisonRow]) -> str:
@@ -65,9 +69,10 @@ def _engine_gain(compared: list[ComparisonRow]) -> str:
         output = f"at least {output}" if lossy[1:] and output[0].isdigit() else output
     name = first.engine if first.dtype == "fp32" else f"{first.engine} in {first.dtype}"
     baseline = first.baseline if first.dtype == "fp32" else f"{first.baseline} in fp32"
+    is_clear = all(row.verdict == "faster" for row in compared)
     return (
         f"On {first.device}, {name} ran at {_speedup_range(compared)} times the speed of "
-        f"{baseline}, with {output}: {_verdicts(compared)}."
+        f"{baseline}, with {output}{'' if is_clear else ': ' + _verdicts(compared)}."
     )
 
 
