@@ -150,6 +150,7 @@ def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
         if not answer.model:
             lines += [wrap(f"  {claim.topic}: {claim.text}") for claim in answer.claims]
         if answer.command:
+            lines += ["  To use it anyway:"] * (answer.meets_requirements is False)
             lines.append(f"  {answer.command}")
         blocks.append("\n".join(lines))
     if not summary.answers:

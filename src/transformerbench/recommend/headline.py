@@ -79,7 +79,7 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
     metric = "rmse" if own.scores[row.metric] is None else leading_metric(row)
     name, value = score_name(row.label_kind, metric), shown_score(own.scores[metric], metric)
     if not row.learned:
-        yield KeyFigure(value=value, caption=f"{name} of the best model")
+        yield KeyFigure(value=value, caption=f"{name} of the top-ranked model")
         if (baseline := constant.scores[metric]) is not None:
             yield KeyFigure(value=shown_score(baseline, metric), caption="for one fixed answer")
         return

@@ -77,7 +77,11 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
         for point in chart.points
     ]
     spots = [axes.transData.transform((p.expense, p.quality or 0)) for p in chart.points]
-    boxes = _place(texts, [(x / axes.figure.dpi, y / axes.figure.dpi) for x, y in spots], inside)
+    dpi, drawn = axes.figure.dpi, []
+    if chart.baseline is not None:
+        level = axes.transData.transform((1, chart.baseline))[1] / dpi
+        drawn.append(inside._replace(bottom=level - 0.01, top=level + 0.01))
+    boxes = _place(texts, [(x / dpi, y / dpi) for x, y in spots], inside, drawn)
     names = [
         Name(
             text,
@@ -128,10 +132,10 @@ def _round(text: str) -> str:
 
 
 def _place(
-    texts: Sequence[str], spots: Sequence[tuple[float, float]], inside: _Box
+    texts: Sequence[str], spots: Sequence[tuple[float, float]], inside: _Box, drawn: list[_Box]
 ) -> list[tuple[_Box, str]]:
     """Each name in turn takes the nearest place beside its point that covers the least."""
-    taken, placed = [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots], []
+    taken, placed = drawn + [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots], []
     for text, (x, y) in zip(texts, spots, strict=True):
         width, options = CHARACTER_INCHES * text_width(text), []
         lefts = {"left": x + GAP_INCHES, "right": x - GAP_INCHES - width, "center": x - width / 2}

@@ -42,7 +42,9 @@ class _Embedder:
             return False
         with recording_failure(result):
             given = (self._progress, self._fraction(), result.name, slowest_row_seconds)
-            return candidate.vectors.embed(encoder, wanted, *given)
+            has_all = candidate.vectors.embed(encoder, wanted, *given)
+            self._progress.report(self._fraction(), f"scoring {result.name}")
+            return has_all
         return False
 
     def _fetch(self, result: ScreenedModel) -> Encoder | None:
