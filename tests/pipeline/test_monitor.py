@@ -36,8 +36,8 @@ def test_a_slow_machine_lengthens_every_estimate_but_those_that_a_clock_sets():
     assert left.seconds() == 130
     left.advance(jobs[0], 60, None)
     left.finish(jobs[0], succeeded=True)
-    # Its own kind takes three times as long. Other kinds trust that by half, and take twice.
-    assert left.seconds() == pytest.approx(120 + 20 + 60)
+    # Its own kind takes three times as long. Other kinds trust that by two thirds.
+    assert left.seconds() == pytest.approx(120 + 10 * (3 * 2 / 3 + 1 / 3) + 60)
 
 
 def test_a_download_or_a_failure_says_nothing_about_the_pace():

@@ -10,6 +10,7 @@ from transformerbench.pipeline.steps import Cost, Job
 
 # What is measured counts for as much as what was estimated once it has taken this long.
 TRUSTED_SECONDS = 20
+PACE_SECONDS = 10  # the same for whole jobs, which say more than a part of one
 
 
 def rough(seconds: float) -> str:
@@ -70,7 +71,7 @@ class TimeLeft:
         clocked = sum(cost.clocked_seconds for cost in costs)
         took = max(0, sum(self._took.values()) - clocked)
         estimated = sum(cost.seconds for cost in costs) - clocked
-        return (TRUSTED_SECONDS + took) / (TRUSTED_SECONDS + estimated)
+        return (PACE_SECONDS + took) / (PACE_SECONDS + estimated)
 
     def _at_pace(self, job: Job, pace: float) -> float:
         cost = self._costs[job]

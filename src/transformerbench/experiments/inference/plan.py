@@ -20,6 +20,7 @@ from transformerbench.pipeline.steps import (
 )
 
 ROUNDS_SECONDS = 2  # of each process, unless a single round takes longer
+SETTLING_SECONDS = 5  # of the processes that `repeats: auto` typically adds
 REQUESTS_SECONDS = 1.5  # of each setting
 PROBE_TOKENS = 2000  # that the checks of batching compute
 CONVERTED_PER_S = 2.5e8  # parameters, for one setting
@@ -44,6 +45,7 @@ def _cost(job: Job) -> Cost:
     requests = REQUESTS_SECONDS if settings["requests"] is None else 0
     seconds += timed + cells * (settings["requests"] or 0) * job.row_tokens() * token_seconds(job)
     clocked = repeats * ROUNDS_SECONDS + cells * requests
+    clocked += 0 if settings["repeats"] else SETTLING_SECONDS
     cost = model_cost(job, 3 + cells + repeats, seconds, clocked_seconds=clocked)
     return cost._replace(cpus=max(settings["threads"] or [1]))
 

@@ -127,9 +127,8 @@ def _finding(single: ScalingRow, parallel: list[ScalingRow]) -> str:
     if single.peak_mib:
         least = min(parallel, key=lambda row: row.peak_mib or math.inf)
         text += (
-            f". Memory per process was lowest with {least.strategy} on {least.processes} "
-            f"processes: {figure(least.peak_mib)} MiB, against {figure(single.peak_mib)} MiB "
-            "for one process"
+            f". One process alone needs {figure(single.peak_mib)} MiB. With several, each needs "
+            f"at least {figure(least.peak_mib)} MiB ({least.strategy} on {least.processes})"
         )
     return f"{text}."
 
