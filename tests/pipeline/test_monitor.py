@@ -40,6 +40,15 @@ def test_a_slow_machine_lengthens_every_estimate_but_those_that_a_clock_sets():
     assert left.seconds() == pytest.approx(120 + 10 * (3 * 2 / 3 + 1 / 3) + 60)
 
 
+def test_a_job_that_ends_before_its_time_limit_says_nothing_about_the_pace():
+    jobs = jobs_of(("a", Cost(20)), ("b", Cost(300, clocked_seconds=300)), ("c", Cost(90)))
+    left = TimeLeft(jobs)
+    for job, seconds in zip(jobs[:2], (20, 200), strict=True):
+        left.advance(job, seconds, None)
+        left.finish(job, succeeded=True)
+    assert left.seconds() == pytest.approx(90)
+
+
 def test_a_download_or_a_failure_says_nothing_about_the_pace():
     jobs = jobs_of(*[("a", Cost(20))] * 3)
     left = TimeLeft(jobs)

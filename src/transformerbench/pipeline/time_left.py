@@ -67,9 +67,11 @@ class TimeLeft:
 
     def _pace(self) -> float:
         """How many times as long as estimated this machine takes."""
-        costs = [self._costs[job] for job in self._took]
+        # A job that ended before its time limit says nothing about that.
+        jobs = [job for job, took in self._took.items() if took >= self._costs[job].clocked_seconds]
+        costs = [self._costs[job] for job in jobs]
         clocked = sum(cost.clocked_seconds for cost in costs)
-        took = max(0, sum(self._took.values()) - clocked)
+        took = sum(self._took[job] for job in jobs) - clocked
         estimated = sum(cost.seconds for cost in costs) - clocked
         return (PACE_SECONDS + took) / (PACE_SECONDS + estimated)
 

@@ -65,6 +65,7 @@ def screen(here, monkeypatch):
         spent.clear(), embedded.clear()
         ranked = Selection(problem, candidates, embed, lambda: seconds - sum(spent)).run()
         run.seconds, run.embedded = sum(spent), list(embedded)
+        run.expected_rows = {each.result.name: each.expected_rows for each in ranked}
         return {candidate.result.name: candidate.result for candidate in ranked}
 
     return run
@@ -72,6 +73,7 @@ def screen(here, monkeypatch):
 
 def test_a_weak_encoder_is_dropped_on_a_sample_but_the_quickest_stays(screen):
     found = screen(quick=(1, 10), weak=(1, 20), good=(4, 30))
+    assert screen.expected_rows == {name: each.rows for name, each in found.items()}
     assert [(name, each.rows) for name, each in found.items()] == [
         ("good", ROWS),
         ("quick", ROWS),

@@ -54,6 +54,7 @@ class Candidate:
     vectors: Vectors
     size: ModelSize
     merit: Merit = NOT_SCORED
+    is_dropped: bool = False
     losses: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  # on its last sample
     _c_values: list[float] = field(default_factory=list)  # by fold
 
@@ -75,6 +76,12 @@ class Candidate:
         work = head_work(problem.corpus.task, problem.corpus.paired)
         rows = len(problem.scored_splits) * len(problem.order)
         return HEAD_SECONDS * rows * self.size.width * work
+
+    @property
+    def expected_rows(self) -> int:
+        """That it will have been scored on when the screen ends."""
+        is_out = self.is_dropped or self.result.status != "ok"
+        return self.result.rows if is_out else len(self.problem.order)
 
     def score_sample(self, rows: int) -> None:
         """Cross-validation within the first `rows` rows, with a head that is not tuned."""

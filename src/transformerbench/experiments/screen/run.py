@@ -66,9 +66,8 @@ class _Embedder:
 
     def _fraction(self) -> float:
         """By the work that is done or, if that is further on, by the time that is spent."""
-        sizes = [each.size.layers for each in self.candidates]
-        shares = [each.result.rows / len(each.problem.order) for each in self.candidates]
-        done = sum(size * share for size, share in zip(sizes, shares, strict=True)) / sum(sizes)
+        work = sum(each.size.layers * each.expected_rows for each in self.candidates)
+        done = sum(each.size.layers * each.result.rows for each in self.candidates) / (work or 1)
         spent = 1 - self.seconds_left() / self._seconds if math.isfinite(self._seconds) else 0
         fraction = max(done, spent)  # a tiny one would foretell days
         return min(0.99, fraction) if fraction >= 0.01 else 0

@@ -37,6 +37,8 @@ class Selection:
         remaining = self._all
         while 2 * size <= self._rows and len(remaining) > 1:
             remaining = self._round(remaining, size)
+            for candidate in self._all:
+                candidate.is_dropped = not any(candidate is each for each in remaining)
             size *= GROWTH
         if not self._finish(remaining):  # they all failed, so those that were dropped get a turn
             self._finish([each for each in self._all if each.result.status == "ok"])
