@@ -20,8 +20,8 @@ from transformerbench.data.examples import Examples
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.statistics import (
-    geometric_mean,
     paired_speedup,
+    pass_time,
     process_medians,
     verdict,
 )
@@ -53,11 +53,6 @@ class Slowed(Padded):
 ENGINES.update(sorted=Padded, packed=Slowed)
 
 
-def rerun(spec: Spec) -> tuple[list[float], ...]:
-    job = measure_inference(spec, Progress())
-    return tuple(process_medians(candidate.pass_seconds) for candidate in job.candidates)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, help="(default: auto, as in a study)")
@@ -84,8 +79,9 @@ def main() -> None:
             model=pin_model(ModelSettings(source=name, weights="random"), {}),
             target=Target(machine="here", device="cpu", threads=resolve_threads("auto"), seed=0),
         )
-        runs = [rerun(spec) for _ in range(RERUNS)]
-    estimates = [geometric_mean(plain, adaptive) for plain, _, _ in runs]
+        jobs = [measure_inference(spec, Progress()) for _ in range(RERUNS)]
+    runs = [[process_medians(each.pass_seconds) for each in job.candidates] for job in jobs]
+    estimates = [pass_time(job.candidates[0].pass_seconds, adaptive) for job in jobs]
     overall = statistics.median(estimate.value for estimate in estimates)
     holding = sum(low <= overall <= high for _, low, high in estimates)
     false = [verdict(paired_speedup(twin, plain, adaptive)) for plain, twin, _ in runs]

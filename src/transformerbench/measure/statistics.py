@@ -65,6 +65,16 @@ def widened(estimate: Estimate, factor: float) -> Estimate:
     return Estimate(value, low and low / factor, high and high * factor)
 
 
+def pass_time(seconds_by_process: Sequence[Sequence[float]], adaptive: bool) -> Estimate:
+    """A fast or slow spell of the machine can last for a whole job, so that its processes agree.
+
+    The scatter of the passes within a process shows how much this machine's speed wanders.
+    """
+    scatters = [np.log(each).std(ddof=1) for each in seconds_by_process if len(each) > 1]
+    estimate = geometric_mean(process_medians(seconds_by_process), adaptive)
+    return widened(estimate, float(np.exp(np.median(scatters or [0]))))
+
+
 def unpaired_p(
     seconds: Sequence[float], baseline: Sequence[float], adaptive: bool = False
 ) -> float | None:

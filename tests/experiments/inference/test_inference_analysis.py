@@ -28,6 +28,14 @@ def test_inference_figures_follow_from_the_samples(run):
     assert "noisy for a on d" in run.warnings
 
 
+def test_a_times_interval_allows_for_the_scatter_of_its_passes(run):
+    run.inference("a", yardsticks=[1, 1, 1], between=True, padded=[[2 / 1.1, 2, 2 * 1.1]] * 3)
+    (row,) = run.finish()["inference"]
+    assert [row["seconds_low"], row["seconds"], row["seconds_high"]] == pytest.approx(
+        [2 / 1.1, 2, 2 * 1.1]
+    )
+
+
 def test_the_recommended_settings_gain_is_left_to_the_answer(run):
     run.inference("a", padded=[[8], [8]], sorted=[[4], [4]], packed=[[1], [1]])
     run.finish()

@@ -11,7 +11,7 @@ import numpy as np
 from transformerbench.experiments.inference import findings
 from transformerbench.experiments.inference.config import STOCK_ENGINES
 from transformerbench.experiments.inference.records import Candidate, HeadToHead, Inference, grid
-from transformerbench.measure.statistics import geometric_mean, process_medians
+from transformerbench.measure.statistics import geometric_mean, pass_time, process_medians
 from transformerbench.pipeline.manifest import Manifest, ModelNote
 from transformerbench.pipeline.records import Status
 from transformerbench.recommend import speed
@@ -138,7 +138,11 @@ def _candidate_row(shared: JobRow, job: Inference, candidate: Candidate) -> Infe
     assert candidate.positions and candidate.file_positions
     row.medians = process_medians(candidate.pass_seconds)
     row.processes = len(row.medians)
-    seconds, row.seconds_low, row.seconds_high = geometric_mean(row.medians, job.adaptive)
+    seconds, row.seconds_low, row.seconds_high = (
+        pass_time(candidate.pass_seconds, job.adaptive)
+        if candidate.calibration_seconds
+        else geometric_mean(row.medians)  # the first release kept disturbed passes
+    )
     row.seconds = seconds
     row.rows_per_s = job.rows / seconds
     row.tokens_per_s = tokens / seconds

@@ -24,7 +24,7 @@ def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) ->
     target = jobs[next(iter(keys))].context.target
     device = Device(target.device, target.threads)
     models = {key: load_model(jobs[key]) for key in keys}
-    calibration, share = device.calibration(), max(LEAST_SHARE, 1 / len(heats))
+    calibration, share = device.calibration(), max(LEAST_SHARE, 1 / len(due))
     all_rounds: list[Round] = []
     for heat in due:
         passes = [_pass(jobs[e.job], models[e.job], e.candidate) for e in heat.entrants]
