@@ -68,11 +68,16 @@ def widened(estimate: Estimate, factor: float) -> Estimate:
 def pass_time(seconds_by_process: Sequence[Sequence[float]], adaptive: bool) -> Estimate:
     """A fast or slow spell of the machine can last for a whole job, so that its processes agree.
 
-    The scatter of the passes within a process shows how much this machine's speed wanders.
+    Jobs are taken to differ by as much as the passes within a process do.
     """
+    value, _, high = estimate = geometric_mean(process_medians(seconds_by_process), adaptive)
     scatters = [np.log(each).std(ddof=1) for each in seconds_by_process if len(each) > 1]
-    estimate = geometric_mean(process_medians(seconds_by_process), adaptive)
-    return widened(estimate, float(np.exp(np.median(scatters or [0]))))
+    if high is None or not scatters:
+        return estimate
+    factor = float(
+        np.exp(np.hypot(np.log(high / value), special.ndtri(0.975) * np.median(scatters)))
+    )
+    return Estimate(value, value / factor, value * factor)
 
 
 def unpaired_p(

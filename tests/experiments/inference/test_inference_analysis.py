@@ -32,7 +32,7 @@ def test_a_times_interval_allows_for_the_scatter_of_its_passes(run):
     run.inference("a", yardsticks=[1, 1, 1], between=True, padded=[[2 / 1.1, 2, 2 * 1.1]] * 3)
     (row,) = run.finish()["inference"]
     assert [row["seconds_low"], row["seconds"], row["seconds_high"]] == pytest.approx(
-        [2 / 1.1, 2, 2 * 1.1]
+        [2 / 1.1**1.959964, 2, 2 * 1.1**1.959964]
     )
 
 
