@@ -56,8 +56,11 @@ ENGINES.update(sorted=Padded, packed=Slowed)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, help="(default: auto, as in a study)")
+    parser.add_argument("--threads", type=int, help="(default: auto, as in a study)")
+    given = parser.parse_args()
+    threads = resolve_threads(given.threads or "auto")
     settings = {"engines": ["padded", "sorted", "packed"], "batch_sizes": [8], "requests": 0}
-    settings["repeats"] = parser.parse_args().repeats
+    settings["repeats"] = given.repeats
     adaptive, draw = not settings["repeats"], np.random.default_rng(0)
     lengths = draw.integers(8, 40, 16, np.int32)
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as other:
@@ -77,7 +80,7 @@ def main() -> None:
             settings=settings,
             inputs=inputs,
             model=pin_model(ModelSettings(source=name, weights="random"), {}),
-            target=Target(machine="here", device="cpu", threads=resolve_threads("auto"), seed=0),
+            target=Target(machine="here", device="cpu", threads=threads, seed=0),
         )
         jobs = [measure_inference(spec, Progress()) for _ in range(RERUNS)]
     runs = [[process_medians(each.pass_seconds) for each in job.candidates] for job in jobs]
