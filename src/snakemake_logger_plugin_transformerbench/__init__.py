@@ -6,6 +6,7 @@ Snakemake finds this package by its name. Its log file still gets everything.
 import logging
 import sys
 
+from snakemake.common import NOTHING_TO_BE_DONE_MSG
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
@@ -18,7 +19,7 @@ ABOUT_A_FAILED_JOB = (
 
 
 class LogHandler(LogHandlerBase):
-    """Passes on warnings, and the errors that no job explains."""
+    """Passes on warnings, the errors that no job explains, and that there is nothing to do."""
 
     writes_to_stream = True
     writes_to_file = False
@@ -27,6 +28,8 @@ class LogHandler(LogHandlerBase):
     needs_rulegraph = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.msg == NOTHING_TO_BE_DONE_MSG and not self.common_settings.dryrun:
+            print("No job needs to run. What is in results/ is up to date.", file=sys.stderr)
         if record.levelno < logging.WARNING or getattr(record, "event", None) == LogEvent.JOB_ERROR:
             return
         text = self.format(record)

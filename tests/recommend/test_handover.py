@@ -120,7 +120,7 @@ def test_with_no_dominant_class_the_verdict_gives_the_accuracy(run):
     (answer,), (headline,) = run.aggregated.summary.answers, run.aggregated.headlines.values()
     assert "labels 90.0% of unseen texts correctly, against 1.00%" in answer.verdict
     assert headline.figures[0].value == "0.900"
-    assert headline.figures[0].caption == "macro F1, against 0.000 by guessing"
+    assert headline.figures[0].caption == "macro F1, against 0.000 for one fixed answer"
 
 
 def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):

@@ -65,6 +65,7 @@ def test_the_wheel_runs_a_real_model_in_an_empty_folder(tmp_path):
     assert said.endswith("Tables: results/tables")
     assert "Job " not in said
     assert "steps (100%) done" in max(folder.glob(".snakemake/log/*")).read_text()
+    assert command(*forced[:3]).strip() == "No job needs to run. What is in results/ is up to date."
 
 
 def test_init_overwrites_nothing(here):

@@ -100,7 +100,7 @@ def _caption(situation: Situation, chosen: Choice, points: list[ChartPoint]) -> 
         return "No model is clearly above the line."
     text = "Up and left is better."
     if situation.test:
-        text += " Scores are from the training file."
+        text += " These scores are on other unseen texts than the test file's."
     if not all(point.meets_requirements for point in points):
         return f"{text} Hollow points miss your requirements."
     if any((point.quality or 0) > chosen.merit.score for point in points):

@@ -88,7 +88,7 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
     if simple and simple is not row and not situation.test and simple.scores[metric] is not None:
         name += f", against {shown_score(simple.scores[metric], metric)} by counting words"
     elif constant.scores[metric] is not None:
-        name += f", against {shown_score(constant.scores[metric], metric)} by guessing"
+        name += f", against {shown_score(constant.scores[metric], metric)} for one fixed answer"
     yield KeyFigure(value=value, caption=name)
 
 

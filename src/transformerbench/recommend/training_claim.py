@@ -144,7 +144,7 @@ def _training_warnings(
     if has_rivals and row.learned:
         yield (
             "the same folds chose it, which makes the score a little optimistic, so go by the "
-            "score on a `test` file"
+            "score on a test file"
         )
     if baselines:
         best = max(baselines, key=lambda baseline: baseline.merit.score)
