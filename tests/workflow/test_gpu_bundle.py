@@ -299,8 +299,8 @@ def bare_python(folder):
     return folder / "bin" / "python"
 
 
-def finished_rules(log):
-    return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", log))
+def started_rules(log):
+    return set(re.findall(r"Job \d+: (\w+):", log))
 
 
 @pytest.mark.slow
@@ -327,8 +327,8 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     subprocess.run(command, env=environment, check=True)
     first, again = Path("gpu-results/study-cpu-tiny.log").read_text().split("Going on from")
     # Unpacking changes the files' times, and only the tables and the report depend on those.
-    assert finished_rules(first) > {"prepare", "inference", "finetune"}
-    assert finished_rules(again) <= {"aggregate", "render", "all"}
+    assert started_rules(first) > {"prepare", "inference", "finetune"}
+    assert started_rules(again) <= {"aggregate", "render"}
 
     zipfile.ZipFile("gpu-results/study-cpu-tiny.zip").extractall("elsewhere")
     report = [Path(sys.executable).with_name("transformerbench"), "run", "report_only"]
