@@ -172,7 +172,9 @@ def _linear_speed(row: ScoredLinear) -> Claim:
         f"{setting}: {figure(speed.rows_per_s)} rows/s, and {duration(speed.latency_ms / 1e3)} "
         "for a single row, tokenizing included."
     )
-    advice = "time it in the study's inference section" if speed.engine else "take it as a rough guide"
+    advice = (
+        "time it in the study's inference section" if speed.engine else "take it as a rough guide"
+    )
     warnings = [f"timed only once, so {advice}"]
     return Claim(topic="Serve", text=text, evidence="choices", warnings=warnings)
 

@@ -171,7 +171,8 @@ def _comparison(row: TimedRow, kind: str, baseline: str, speedup: Estimate) -> C
 
 
 def is_noisy(row: TimedRow) -> bool:
-    low, high = row.seconds_low, row.seconds_high
+    """By the scatter of its processes alone, which more of them would average out."""
+    _, low, high = geometric_mean(row.medians, row.adaptive)
     return bool(low and high and high / low > NOISY_INTERVAL)
 
 

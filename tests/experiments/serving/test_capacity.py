@@ -55,7 +55,7 @@ def test_replicas_keep_the_headroom_and_are_paid_for_while_idle(run):
 
 
 @pytest.mark.parametrize(
-    ("traffic", "prices", "here", "said", "source"),
+    ("traffic", "prices", "own_price", "said", "source"),
     [
         (80, {"T4": 0.01}, 1, "This machine is enough for 80 requests a second", "measured"),
         (81, {}, None, "take one T4, with 20% headroom", "predicted"),
@@ -65,9 +65,9 @@ def test_replicas_keep_the_headroom_and_are_paid_for_while_idle(run):
         (1000, {"T4": 1}, 0.2, "take 13 machines like this one", "measured"),
     ],
 )
-def test_the_least_hardware_is_recommended(run, traffic, prices, here, said, source):
+def test_the_least_hardware_is_recommended(run, traffic, prices, own_price, said, source):
     add_model(run, "a", 100)
-    _, answer, claim = answered(run, traffic, prices, price_per_hour=here)
+    _, answer, claim = answered(run, traffic, prices, price_per_hour=own_price)
     assert said in claim.text
     assert claim.text.endswith("Network time is not included.")
     assert (claim.source, "predicted" in answer.verdict) == (source, source == "predicted")
