@@ -44,12 +44,13 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
         points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
     )
     if row := chosen.training:
-        metric = "r2" if row.metric == "rmse" else leading_metric(row)
+        leading = leading_metric(row)
+        metric = "r2" if leading == "rmse" else leading
         chart.quality_label, chart.is_share = (
             score_heading(row.label_kind, metric),
             metric == "accuracy",
         )
-        chart.baseline = None if row.learned else row.constant_scores.score_by(leading_metric(row))
+        chart.baseline = None if row.learned else row.constant_scores.score_by(leading)
     chart.caption = _caption(situation, chosen, points)
     return chart
 
