@@ -29,7 +29,12 @@ test-tools: install
 	$(BIN)/python -m pip install --upgrade --no-deps --target .venv/slurm -r envs/requirements-slurm.txt
 	tests/install_tools.sh
 
-test: install pango
+# Apart, since torch imports any Triton that it finds, which would add 80 MiB to every measured peak.
+.venv/triton/installed: envs/requirements-triton.txt .venv/installed
+	@$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	@mkdir -p $(@D) && touch $@
+
+test: install pango .venv/triton/installed
 	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-all: test

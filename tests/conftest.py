@@ -1,14 +1,22 @@
 import functools
 import gc
 import multiprocessing.util
+import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from nvml import install
 from tiny import FAMILIES, save_model
+from transformerbench.measure.gpu import visible_gpu
+
+# `make test` puts Triton here, for a build of torch that brings none.
+sys.path.append(str(Path(sys.prefix, "triton")))
+if not visible_gpu():  # its kernels then run on the CPU. It reads this once, when it is imported.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -55,6 +63,14 @@ def built(tmp_path_factory):
 def nvml(monkeypatch):
     """Call it with the cards that NVML shall list."""
     return functools.partial(install, monkeypatch)
+
+
+@pytest.fixture
+def fake_graphs(monkeypatch, request):
+    """The CPU captures graphs as a GPU does. A test's case for CUDA keeps the real ones."""
+    from fake_graphs import FakeGraphs
+
+    return None if request.node.get_closest_marker("gpu") else FakeGraphs(monkeypatch)
 
 
 @pytest.fixture

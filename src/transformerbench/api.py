@@ -18,12 +18,13 @@ from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
 from transformerbench.errors import UnsupportedModelError, UserError, check_count, suggest
 from transformerbench.measure.device import lacking
+from transformerbench.models.agreement import check_finite
 from transformerbench.models.batcher import Batcher
 from transformerbench.models.classifiers.loading import open_saved
 from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
 from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.models.engine import Options
+from transformerbench.models.engine import Engine, Options
 from transformerbench.models.engines import ENGINES
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
@@ -46,10 +47,10 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 @contextmanager
 def _keeping_seeds() -> Iterator[None]:
-    """Loading seeds every generator, and those are the caller's."""
+    """Loading seeds the host's generators, and those are the caller's."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
+        with torch.random.fork_rng(devices=[]):
             yield
     finally:
         random.setstate(python)
@@ -111,7 +112,7 @@ class Runner:
         engine: str = "auto",
         dtype: str = "fp32",
         attention: str = "sdpa",
-        batch_size: int = 32,
+        batch_size: int | None = None,
         max_length: int | None = None,
         device: str | None = None,
         threads: int | None = None,
@@ -129,11 +130,10 @@ class Runner:
                 raise UserError(
                     f"{name}: {value!r} is not a choice. {suggest(str(value), CHOICES[name])}"
                 )
-        check_count("batch_size", batch_size)
-        if max_length is not None:
-            check_count("max_length", max_length)
-        if threads is not None:
-            check_count("threads", threads)
+        counts = {"batch_size": batch_size, "max_length": max_length, "threads": threads}
+        for name, count in counts.items():
+            if count is not None:
+                check_count(name, count)
         if not isinstance(trust_remote_code, bool):
             raise UserError(f"trust_remote_code: {trust_remote_code!r} is neither True nor False.")
         if not str(model).strip():
@@ -164,6 +164,12 @@ class Runner:
                 self._model = _open_checkpoint(named, task, how)
         inner = self._model.encoder if isinstance(self._model, PairModel) else self._model
         self.engine = "tfidf" if isinstance(inner, Tfidf) else inner.engine_name
+        self.batch_size = (
+            (batch_size or Engine.usual_batch_size)
+            if isinstance(inner, Tfidf)
+            else inner.engine.batch_size
+        )
+        self._dtype = dtype
         self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
         self._clean = saved.cleaner() if saved and saved.cleaning else None
         self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
@@ -190,12 +196,15 @@ class Runner:
         checked = _checked_texts(texts, self._needs_pairs, needs_words)
         cleaned = map(self._clean, checked) if self._clean else checked
         if isinstance(self._model, Tfidf):
-            return self._model(cleaned)
-        total = len(texts) if isinstance(texts, Sized) else None
-        with _progress(total) as tick:
-            if isinstance(self._model, PairModel):
-                return self._model(cleaned, tick)
-            return self._model(cleaned, prompt_name, tick)
+            outputs = self._model(cleaned)
+        else:
+            with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
+                if isinstance(self._model, PairModel):
+                    outputs = self._model(cleaned, tick)
+                else:
+                    outputs = self._model(cleaned, prompt_name, tick)
+        check_finite(outputs, self._dtype)
+        return outputs
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
         """For each text: its `label` with its `confidence`, a list of labels, or a number."""

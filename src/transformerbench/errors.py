@@ -43,8 +43,30 @@ class StorageError(UserError):
     """A file cannot be written, because its disk is full or its folder is read-only."""
 
 
+class NotFiniteError(UserError):
+    """A model has given NaN or infinity for the text at `index`."""
+
+    def __init__(self, index: int, dtype: str) -> None:
+        super().__init__(index, dtype)
+        self.index, self.dtype = index, dtype
+
+    def __str__(self) -> Message:
+        return self.about(f"texts[{self.index}]")
+
+    def about(self, text: str) -> Message:
+        advice = "Its weights may be damaged, or its training may have diverged."
+        if self.dtype == "fp16":
+            advice = "That dtype overflows above 65,504, so use bf16 or fp32."
+        return f"The model gives NaN or infinity for {text} in {self.dtype}. {advice}"
+
+
 class UnsupportedModelError(Exception):
     """This engine or setting cannot run this model. The message is the reason."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
 def is_out_of_memory(error: BaseException) -> bool:

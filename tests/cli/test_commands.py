@@ -156,6 +156,9 @@ def test_sizes_follow_the_device():
     on_cpu, on_gpu = (size_study(100_000, 4000, device, 2) for device in ("cpu", "cuda"))
     assert (on_cpu.batch_size, on_cpu.inference_rows) == (4, 8)
     assert (on_gpu.batch_size, on_gpu.inference_rows) == (16, 592)
+    short = [size_study(100_000, 60, device, 2) for device in ("cpu", "cuda")]
+    sizes = [each.inference_batch_sizes for each in (on_cpu, on_gpu, *short)]
+    assert sizes == [[4], [16, 32], [32], [32, 512]]
     tiny = size_study(6, 20, "cpu", 2)
     assert (tiny.batch_size, tiny.inference_rows) == (6, 6)
 

@@ -35,6 +35,7 @@ def predicted(table, *options, out="out.csv", model="model"):
 @pytest.fixture
 def table(here, monkeypatch):
     monkeypatch.setattr(predicting, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(predicting, "CHUNK_BATCHES", 0)
     save_classifier(here / "model", text=["text"])
     rows = [("007", "w1\nw1", "yes"), ("8", "", "no"), ("", "", ""), ("9", " w0 é", "YES")]
     return save_table(

@@ -135,7 +135,8 @@ def test_auto_takes_native_and_frees_the_layers_of_torch(models):
 
 def test_auto_leaves_bf16_to_a_matrix_unit(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
-    assert [engines.fastest_first(dtype)[0] for dtype in ("bf16", "int8")] == ["packed", "native"]
+    cases = [("bf16", "cpu"), ("int8", "cpu"), ("bf16", "cuda:1")]
+    assert [engines.fastest_first(*case)[0] for case in cases] == ["packed", "native", "native"]
 
 
 @pytest.mark.parametrize(
@@ -154,13 +155,6 @@ def test_what_it_cannot_run_is_refused_and_auto_goes_on(tmp_path, family, change
     with pytest.raises(UnsupportedModelError, match=reason):
         Runner(folder, engine="native", device="cpu", **options)
     assert Runner(folder, device="cpu", **options).engine in ("packed", "sorted")
-
-
-@pytest.mark.gpu
-def test_it_is_refused_on_a_gpu(models):
-    with pytest.raises(UnsupportedModelError, match="only on a CPU"):
-        Runner(models["bert"], engine="native", device="cuda")
-    assert Runner(models["bert"], device="cuda").engine == "packed"
 
 
 @pytest.mark.parametrize(

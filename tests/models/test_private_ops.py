@@ -93,7 +93,7 @@ def test_without_its_operator_the_int8_peak_is_skipped(monkeypatch):
 
 @pytest.mark.parametrize("fault", [missing, other_arguments, other_result])
 def test_packed_attention_falls_back_one_route_at_a_time(bert, monkeypatch, fault):
-    monkeypatch.setattr("transformerbench.models.packed.best_route", lambda *_: "flash")
+    monkeypatch.setattr("transformerbench.models.varlen.best_route", lambda *_: "flash")
     with GpuKernels():
         assert Packed(bert[0], 4).route == "flash"
         for broken, route in (("flash", "efficient"), ("efficient", "runs")):

@@ -16,6 +16,7 @@ SHARED = {
     "agreement",
     "batching",
     "config",
+    "graphs",
     "loading",
     "pooling",
     "private_ops",

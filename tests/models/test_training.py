@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiny import DEVICES, FAMILIES, save_model
+from training_rows import LABELS, OTHERS, ROWS, without_dropout
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.batching import pad
 from transformerbench.models.loading import load_classifier
@@ -21,32 +22,6 @@ from transformerbench.models.training.engines import (
 )
 from transformerbench.models.training.layout import quick_dropout
 from transformerbench.models.training.padded import Batch, TrainingStep
-
-ROWS = [
-    np.random.default_rng(seed).integers(4, 60, length).astype(np.int32)
-    for seed, length in enumerate([5, 30, 5, 1, 17, 29, 8, 30])
-]
-ROWS[4][3] = 1  # the encoders' padding, as a user may type it
-ROWS[6][-1] = 2  # and the decoders'
-LABELS = torch.tensor([0, 1, 2, 0, 1, 2, 2, 1])
-OTHERS = {
-    "llama": {"num_key_value_heads": 1},
-    "mistral": {"num_key_value_heads": 1, "sliding_window": 4},
-    "modernbert": {
-        "local_attention": 8,
-        "cls_token_id": 0,
-        "sep_token_id": 2,
-        "bos_token_id": 0,
-        "eos_token_id": 2,
-    },
-}
-
-
-def without_dropout(model, probability=0.0):
-    for module in model.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = probability
-    return model
 
 
 def assert_same_gradients(model, device="cpu"):
@@ -72,7 +47,7 @@ def assert_same_gradients(model, device="cpu"):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("waste", [0, 300, 10**6], ids=["no padding", "buckets", "one bucket"])
+@pytest.mark.parametrize("waste", [0, 300, 10**6], ids=["no padding", "groups", "one group"])
 def test_packed_gives_the_plain_loss_and_gradients(models, family, device, waste, monkeypatch):
     monkeypatch.setitem(layout.CALL_SCORES, device, waste)
     model = without_dropout(load_classifier(models[family], False, 0, device, 3))
@@ -137,9 +112,9 @@ def test_packed_drops_out_as_much_as_the_plain_model(models):
 
 
 @given(st.lists(st.integers(1, 80), min_size=1, max_size=30), st.integers(0, 5000))
-def test_buckets_hold_every_row_within_their_waste(lengths, most):
+def test_length_groups_hold_every_row_within_their_waste(lengths, most):
     lengths.sort(reverse=True)
-    for rows, longest in layout.buckets(lengths, most):
+    for rows, longest in layout.length_groups(lengths, most):
         own, lengths = lengths[:rows], lengths[rows:]
         assert own[0] == longest
         assert sum(longest**2 - length**2 for length in own) <= most

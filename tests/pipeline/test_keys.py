@@ -57,6 +57,7 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.split(".")[0])
     imported -= {"onnx", "onnxruntime", "cuda"}  # in the settings of the jobs that use them
+    imported -= {"triton"}  # each version of torch requires its own
     imported -= {"peft"}  # in the key of a job whose model is an adapter
     if step in ("export", "serving"):
         imported -= {"simplemma"}  # in the settings of `export`, whose record `serving` reads

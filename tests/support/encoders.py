@@ -25,7 +25,7 @@ MOST_ERROR = {"fp32": 1e-5, "bf16": 2e-2, "int8": 6e-2}
 
 
 class OddModel:
-    def __init__(self, folder, family="bert", classes=0, **changes):
+    def __init__(self, folder, family="bert", classes=0, device="cpu", **changes):
         wide = "hidden_dim" if family == "distilbert" else "intermediate_size"
         save_model(folder, family, **ODD | {wide: ODD_WIDE} | changes)
         given = (folder, False, 0, "cpu")
@@ -34,6 +34,7 @@ class OddModel:
         for weight in self.model.parameters():  # a new model's biases are 0, and its gains 1
             if weight.dim() == 1:
                 weight.data = weight + 0.2 * torch.randn(len(weight), generator=generator)
+        self.model.to(device)
         draw = np.random.default_rng(0)
         self.rows = [draw.integers(2, len(WORDS), length, np.int32) for length in LENGTHS]
         self.rows[3][2] = 1  # "<pad>" typed in a text, which RoBERTa's positions skip

@@ -62,11 +62,12 @@ class GpuKernels(Calls):
         q, k, v = (given[name] if flash else given[name][0] for name in ("query", "key", "value"))
         starts = given["cum_seq_q" if flash else "cu_seqlens_q"]
         assert starts.dtype == torch.int32
-        assert starts.diff().max() == given["max_q" if flash else "max_seqlen_q"]
+        assert starts.diff().max() <= given["max_q" if flash else "max_seqlen_q"]
         assert flash or q.shape == k.shape
         causal = given["is_causal" if flash else "custom_mask_type"]
         outputs = []
-        for parts in zip(*(t.split(starts.diff().tolist()) for t in (q, k, v)), strict=True):
+        rows = (t[: starts[-1]].split(starts.diff().tolist()) for t in (q, k, v))
+        for parts in zip(*rows, strict=True):
             mask = torch.ones(len(parts[0]), len(parts[0]), dtype=torch.bool).tril(
                 0 if causal else 999
             )
@@ -75,9 +76,10 @@ class GpuKernels(Calls):
             )
             heads = (part.transpose(0, 1) for part in parts)
             output = scaled_dot_product_attention(
-                *heads, mask, scale=given["scale"], enable_gqa=True
+                *heads, mask, scale=given.get("scale"), enable_gqa=True
             )
             outputs.append(output.transpose(0, 1))
-        whole = torch.cat(outputs)
+        # The kernels never write the output of tokens after the last row.
+        whole = torch.cat([*outputs, torch.full_like(q[starts[-1] :], torch.nan)])
         rest = [whole] * 4 if flash else [whole, whole, whole, 0, 0]
         return whole if flash else whole[None], *rest

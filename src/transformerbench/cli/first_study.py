@@ -68,9 +68,9 @@ INFERENCE = """\
 # How fast each engine turns rows into vectors.
 inference:
 {models}  task: embeddings  # by the model's sentence-transformers recipe, or else the mean
-  engines: [{engines}, native]  # native runs only on a CPU
+  engines: [{engines}, native]
   dtypes: auto  # those that the hardware has; a lossy one is recommended only if it is faster
-  batch_sizes: [{sizes.batch_size}]
+  batch_sizes: {sizes.inference_batch_sizes}
   max_rows: {sizes.inference_rows}  # of {rows:,}
   repeats: auto  # fresh processes are added until the intervals are narrow; or give a number"""
 PROFILE = """\

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ from transformerbench.data.preparing import row_positions, text_maker
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.table import SourceTable, open_table
-from transformerbench.errors import UnsupportedModelError, UserError, printable
+from transformerbench.errors import NotFiniteError, UnsupportedModelError, UserError, printable
 from transformerbench.models.classifiers.saved import Columns, saved_classifier
 from transformerbench.models.recipe import read_json
 from transformerbench.pipeline.files import replacing
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from transformerbench.api import Runner
 
 CHUNK_ROWS, CHUNK_CHARACTERS = 2048, 4_000_000
+CHUNK_BATCHES = 8  # at least, so that a GPU has one to run while the next is tokenized
 QUIET_SECONDS = 2  # before progress is shown
 
 
@@ -179,16 +180,15 @@ def _computed(
 ) -> Iterator[Rows]:
     """Each row with what the model gives for it, which is nothing for a row without text."""
     with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
-        for rows in _chunks(table):
+        for rows in _chunks(table, max(CHUNK_ROWS, CHUNK_BATCHES * run.batch_size)):
             texts = {i: text for i, row in enumerate(rows) if all(parts(text := text_of(row)))}
+            try:
+                found = dict(zip(texts, _results(run, texts.values()), strict=True))
+            except NotFiniteError as error:
+                row = counts.rows + list(texts)[error.index] + 1
+                raise UserError(error.about(f"row {row:,} of the data")) from None
             if run.label_kind == "class":
-                found = dict(zip(texts, run.predict(texts.values()), strict=True))
                 counts.unsure += sum(each[1] < (run.threshold or 0) for each in found.values())
-            else:
-                given = (
-                    run.predict(texts.values()) if run.label_kind else run(texts.values()).tolist()
-                )
-                found = {i: [each] for i, each in zip(texts, given, strict=True)}
             for i, (predicted, *_) in found.items() if run.label_kind else []:
                 if (typed := label_reader.typed(rows[i])) is not None:
                     counts.labelled.append((typed, predicted))
@@ -199,12 +199,18 @@ def _computed(
             yield [[*row, *found.get(i, nothing)] for i, row in enumerate(rows)]
 
 
-def _chunks(table: SourceTable) -> Iterator[list[list[str]]]:
+def _results(run: "Runner", texts: Collection[Text]) -> list[Any]:
+    """The cells that each text adds to its row."""
+    given = run.predict(texts) if run.label_kind else run(texts).tolist()
+    return given if run.label_kind == "class" else [[each] for each in given]
+
+
+def _chunks(table: SourceTable, most_rows: int) -> Iterator[list[list[str]]]:
     rows, characters = [], 0
     for row in table.rows(with_empty=True):
         rows.append(row)
         characters += sum(map(len, row))
-        if len(rows) >= CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
+        if len(rows) >= most_rows or characters >= CHUNK_CHARACTERS:
             yield rows
             rows, characters = [], 0
     if rows:

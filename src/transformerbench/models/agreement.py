@@ -1,9 +1,11 @@
 """Whether an engine's output is the plain model's."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from transformerbench.errors import Message
+from transformerbench.errors import Message, NotFiniteError
 
 Matrix = NDArray[np.floating]
 
@@ -29,6 +31,13 @@ def disagreement(output: Matrix, reference: Matrix, most: float = ROW_TOLERANCE)
     if worst > most:
         return f"a row differs from the plain fp32 model's by {worst:.1e} (relative)"
     return None
+
+
+def check_finite(outputs: Matrix, dtype: str) -> None:
+    """A row of NaN would otherwise get the first class."""
+    # The extremes show both NaN and infinity, and need no second array of the outputs' size.
+    if outputs.size and not (math.isfinite(outputs.min()) and math.isfinite(outputs.max())):
+        raise NotFiniteError(int(np.isfinite(outputs).all(1).argmin()), dtype)
 
 
 def cosines(output: Matrix, reference: Matrix) -> Matrix:

@@ -13,6 +13,7 @@ from transformerbench.data.examples import Text
 from transformerbench.errors import UserError, check_count
 
 QUEUE_SIZE = 1024
+BATCH_SIZE = 32  # for a function that has none of its own
 
 
 class _Request(NamedTuple):
@@ -31,12 +32,14 @@ class Batcher:
         self,
         runner: Callable[[list[Text]], Any],
         *,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         wait_ms: float = 0,
         queue_size: int = QUEUE_SIZE,
     ) -> None:
         if not callable(runner):
             raise UserError(f"runner: {runner!r:.200} is not a Runner. Pass Runner(model).")
+        if batch_size is None:
+            batch_size = getattr(getattr(runner, "__self__", runner), "batch_size", BATCH_SIZE)
         check_count("batch_size", batch_size)
         check_count("queue_size", queue_size)
         if not (isinstance(wait_ms, int | float) and 0 <= wait_ms < math.inf):

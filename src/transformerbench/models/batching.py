@@ -7,19 +7,40 @@ engine, so that editing it retrains nothing.
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
-from transformerbench.data.tokens import Row, segment_ids, token_ids
+from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
 
 PROBE_TOKENS = 16
+BY_TOKEN = 6  # the fields of `PackedTokens` before `starts`
 BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 
 Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
+Values = TypeVar("Values", NDArray[np.int64], torch.Tensor)
+
+
+class PackedTokens(NamedTuple, Generic[Values]):
+    """Rows that lie end to end. All but `starts` have one value for each token."""
+
+    ids: Values
+    positions: Values
+    segments: Values
+    pooled: Values  # 0 where pooling leaves the token out
+    owner: Values  # its row
+    column: Values  # its place in that row
+    starts: Values  # of each row, and the end of the last
+
+    @staticmethod
+    def split(values: torch.Tensor, tokens: int) -> "PackedTokens[torch.Tensor]":
+        """From the fields end to end, which is how they reach a device in one copy."""
+        *by_token, starts = values.split([*[tokens] * BY_TOKEN, len(values) - BY_TOKEN * tokens])
+        return PackedTokens._make([*by_token, starts])
 
 
 def pad(
@@ -43,16 +64,46 @@ def unequal_pair(rows: Sequence[Row]) -> list[Row]:
     return [longest[:PROBE_TOKENS], longest[-(min(PROBE_TOKENS, len(longest)) + 1) // 2 :]]
 
 
-def position_ids(first: int, row: Row) -> Row:
-    """A packed row's position ids, in a model that counts them from `first`."""
-    if not first:
-        return np.arange(len(row), dtype=np.int32)
-    counted = token_ids(row) != first - 1  # RoBERTa does not count "<pad>" typed in a text
-    positions: Row = np.cumsum(counted, dtype=np.int32) * counted + (first - 1)
-    return positions
+def pack(
+    rows: Sequence[Row], first_position: int, tokens: int = 0, row_count: int = 0
+) -> PackedTokens[NDArray[np.int64]]:
+    """Filled up to `tokens` with unpooled copies of the last, and to `row_count` with empty rows.
+
+    The spare tokens lie after the last row's end, so no row attends to them.
+    """
+    lengths = np.zeros(1 + max(row_count, len(rows)), np.int64)
+    lengths[1 : 1 + len(rows)] = list(map(len, rows))
+    stored, starts = np.concatenate(rows), lengths.cumsum()
+    count = len(stored)
+    fields = np.empty((BY_TOKEN, max(tokens, count)), np.int64)
+    ids, positions, segments, pooled, owner, column = fields[:, :count]
+    ids[:], segments[:], pooled[:] = token_ids(stored), segment_ids(stored), is_pooled(stored)
+    owner[:] = np.arange(len(starts) - 1).repeat(lengths[1:])
+    positions[:] = column[:] = np.arange(count) - starts[owner]
+    if first_position:
+        counted = ids != first_position - 1  # RoBERTa does not count "<pad>" typed in a text
+        so_far = counted.cumsum()
+        before_row = (so_far - counted)[starts[owner]]
+        positions[:] = (so_far - before_row) * counted + (first_position - 1)
+    packed = PackedTokens._make([*fields, starts])
+    if tokens > count:
+        fields[:, count:] = fields[:, count - 1, None]
+        packed.pooled[count:] = 0
+    return packed
 
 
-def split_runs(packed: torch.Tensor, runs: Runs) -> list[torch.Tensor]:
+def pinned(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """In host memory from which `device` can copy while the host goes on."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
+def to_device(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """The host does not wait for a GPU."""
+    return pinned(values, device).to(device, non_blocking=device.type == "cuda")
+
+
+def split_runs(packed: torch.Tensor, runs: Sequence[tuple[int, int]]) -> list[torch.Tensor]:
     """Views (rows, length, ...) of a tensor (tokens, ...), one for each run."""
     parts = torch.split(packed, [rows * length for rows, length in runs])
     return [part.view(*run, *packed.shape[1:]) for part, run in zip(parts, runs, strict=True)]

@@ -1,6 +1,6 @@
-"""Which models the encoder in C can run, and where each of them keeps its weights."""
+"""Which models the native engine can run, and where each of them keeps its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -37,8 +37,10 @@ MODULES = {
 }
 
 
-def check_bert_style(model: PreTrainedModel) -> None:
+def check_bert_style(model: PreTrainedModel, attention: str) -> None:
     config, kind = model.config, model.config.model_type
+    if attention == "eager":
+        raise UnsupportedModelError("the native engine has only fused attention")
     if kind not in MODULES:
         raise UnsupportedModelError(f"the native engine runs BERT-style encoders, and not {kind}")
     if not type(model).__module__.startswith("transformers.models."):
@@ -73,6 +75,16 @@ def layer_weights(
     return LayerWeights(*(_affine(part, ranges.get(part)) for part in parts_of(model, layer)))
 
 
+def each_layer(
+    model: PreTrainedModel, free: bool, ranges: Mapping[torch.nn.Module, InputRange] | None = None
+) -> Iterator[LayerWeights]:
+    """With `free`, the model loses each layer once the next is asked for."""
+    for layer in layer_modules(model):
+        yield layer_weights(model, layer, ranges or {})
+        if free:
+            layer.to("meta")
+
+
 def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
     body: Any = model.base_model
     embeddings, layers = body.embeddings, layer_modules(model)
@@ -85,7 +97,7 @@ def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
         epsilon=embeddings.LayerNorm.eps,
         words=words,
         positions=positions,
-        segments=segments.weight if segments else torch.zeros(1, words.shape[1]),
+        segments=segments.weight if segments else words.new_zeros(1, words.shape[1]),
         after_embedding=_affine(embeddings.LayerNorm),
         distance_bias=_distance_bias(body, len(positions)),
     )
@@ -100,4 +112,5 @@ def _distance_bias(body: Any, positions: int) -> torch.Tensor | None:
         return None
     key_less_query = positions - torch.arange(2 * positions)
     buckets = body.encoder.relative_position_bucket(key_less_query)
-    return torch.as_tensor(body.encoder.relative_attention_bias.weight).detach()[buckets].T
+    table = torch.as_tensor(body.encoder.relative_attention_bias.weight).detach()
+    return table[buckets.to(table.device)].T

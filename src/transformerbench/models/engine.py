@@ -17,21 +17,30 @@ import torch
 from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row, token_ids
+from transformerbench.models.batching import to_device
 from transformerbench.models.lengths import longest_batched, restoring
 from transformerbench.models.pooled import Pooled, classifies, padded_inputs
 from transformerbench.models.tokenizing import Tokenizer
 
+MOST_PINNED_BYTES = 2**27  # of one call's outputs; torch never gives such memory back
+
 
 @contextmanager
-def precision(dtype: str) -> Iterator[None]:
-    """TF32 is a switch of the whole process, so it is set for each call and put back."""
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    matmul.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
+def cuda_settings(dtype: str) -> Iterator[None]:
+    """The switches under which a study measures, so that a deployed model runs in the same way.
+
+    They belong to the whole process, so they are set for each call and put back.
+    """
+    cuda, convolutions = torch.backends.cuda, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = cuda.matmul.fp32_precision, convolutions.fp32_precision, cuda.cudnn_sdp_enabled()
+    cuda.matmul.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
+    convolutions.fp32_precision = "ieee"
+    cuda.enable_cudnn_sdp(False)  # it builds a plan for each new length
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        cuda.matmul.fp32_precision, convolutions.fp32_precision, cudnn_attention = before
+        cuda.enable_cudnn_sdp(cudnn_attention)
 
 
 @contextmanager
@@ -59,19 +68,29 @@ class Options:
 
 
 class Engine(ABC):
+    usual_batch_size = 32
+    runs_ahead = False  # the host only queues its batches, and is free while the device runs them
+
     def __init__(
-        self, model: PreTrainedModel, batch_size: int, options: Options = Options()
+        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
     ) -> None:
-        self.model, self.batch_size, self.options = model, batch_size, options
+        self.model, self.options = model, options
+        self.batch_size = batch_size or self.usual_batch_size
         # Transformers is slow to look these up, beside a small model's time for one row.
         self.device, self._has_decoder = model.device, model.config.is_encoder_decoder
 
     def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> torch.Tensor:
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
-        batches = self.batches([len(row) for row in rows])
+        return self.start(rows, tick)()
+
+    def start(
+        self, rows: Sequence[Row], tick: Callable[[int], object] = int
+    ) -> Callable[[], torch.Tensor]:
+        """Gives the device all the work of a call. The result waits for that call's outputs."""
+        batches = self.batches(list(map(len, rows)))
         batches = [part for batch in batches for part in self._alike(batch, rows)]
         options, outputs, done = self.options, None, 0
-        with using_threads(options.threads), torch.inference_mode(), precision(options.dtype):
+        with using_threads(options.threads), torch.inference_mode(), cuda_settings(options.dtype):
             for output in self._each([[rows[i] for i in batch] for batch in batches]):
                 if len(batches) == 1:
                     outputs = output.float()
@@ -84,8 +103,10 @@ class Engine(ABC):
             outputs = torch.empty(0) if outputs is None else outputs
             if options.projection:
                 outputs = options.projection(outputs.to(self.device))
-        order = np.argsort([index for batch in batches for index in batch])
-        return torch.from_numpy(outputs.cpu().numpy()[order])  # the only wait for the device
+        if len(rows) > 1:
+            order = np.argsort(np.concatenate(batches))
+            outputs = outputs.index_select(0, to_device(order, outputs.device))
+        return _fetching(outputs)
 
     def _alike(self, batch: list[int], rows: Sequence[Row]) -> Iterable[list[int]]:
         """BART's and T5's heads need as many end tokens in each row, and a text may hold one."""
@@ -119,6 +140,8 @@ class Engine(ABC):
 
     def batches(self, lengths: Sequence[int]) -> list[list[int]]:
         """The rows of each batch, by their index."""
+        if not self.longest_batched:
+            return self.group(lengths)
         alone = [[index] for index, length in enumerate(lengths) if self.runs_alone(length)]
         rest = [index for index, length in enumerate(lengths) if not self.runs_alone(length)]
         groups = self.group([lengths[index] for index in rest])
@@ -162,5 +185,19 @@ class Engine(ABC):
         return max(batches, key=lambda batch: self.computed([len(row) for row in batch]))
 
 
+def _fetching(outputs: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Queues the copy to the host now, so that it does not wait behind a later call's batches."""
+    if not outputs.is_cuda or outputs.nbytes > MOST_PINNED_BYTES:
+        return outputs.cpu
+    on_host = outputs.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(outputs.device).record_event()
+
+    def wait() -> torch.Tensor:
+        copied.synchronize()
+        return on_host
+
+    return wait
+
+
 def by_length(lengths: Sequence[int]) -> list[int]:
-    return sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    return sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)

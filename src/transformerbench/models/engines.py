@@ -5,28 +5,35 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.errors import UnsupportedModelError, UserError, is_out_of_memory
+from transformerbench.errors import UnsupportedModelError, UserError, first_line, is_out_of_memory
 from transformerbench.models.agreement import LOGIT_TOLERANCE, ROW_TOLERANCE, Matrix
 from transformerbench.models.engine import Engine, Options
 from transformerbench.models.exported import Exported
 from transformerbench.models.lengths import PROBE_TOKENS, longest_batched
 from transformerbench.models.native import Native
+from transformerbench.models.native_gpu import GpuNative
 from transformerbench.models.packed import Packed
 from transformerbench.models.padded import Compiled, Padded, Single, Sorted
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.variants import Variant, variant_of
 
-ENGINES: dict[str, type[Engine]] = {
+
+def _native(model: PreTrainedModel, *arguments: Any) -> Engine:
+    return (GpuNative if model.device.type == "cuda" else Native)(model, *arguments)
+
+
+ENGINES: dict[str, Callable[..., Engine]] = {
     "single": Single,
     "padded": Padded,
     "sorted": Sorted,
     "packed": Packed,
-    "native": Native,
+    "native": _native,
     "compiled": Compiled,
     "onnxruntime": Exported,
 }
@@ -38,9 +45,10 @@ UNBATCHED = ("single", "native")
 SHORT_PROBES = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
 
 
-def fastest_first(dtype: str) -> Sequence[str]:
-    """Only torch's libraries use a matrix unit: Intel's AMX for bf16, or Apple's."""
+def fastest_first(dtype: str, device: str) -> Sequence[str]:
+    """Only torch's libraries use a CPU's matrix unit: Intel's AMX for bf16, or Apple's."""
     has_amx = dtype == "bf16" and torch.cpu.get_capabilities().get("amx_bf16")
+    has_amx = has_amx and torch.device(device).type == "cpu"
     return FASTEST_FIRST[1:] if has_amx or sys.platform == "darwin" else FASTEST_FIRST
 
 
@@ -122,10 +130,9 @@ class Probe:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            cause = str(error).strip().partition("\n")[0][:200]
             raise UnsupportedModelError(
                 f"{self.kind} models do not run in this engine in {engine.options.dtype} "
-                f"({type(error).__name__}: {cause})"
+                f"({type(error).__name__}: {first_line(error)})"
             ) from error
 
 
@@ -133,7 +140,7 @@ def open_engine(
     names: Sequence[str],
     load: Callable[[], PreTrainedModel],
     tokenizer: Tokenizer,
-    batch_size: int,
+    batch_size: int | None,
     options: Options,
     max_length: int | None = None,
 ) -> tuple[str, Engine, int]:

@@ -1,6 +1,7 @@
-"""Greedy generation of a fixed number of tokens, through Transformers' own `generate`."""
+"""Greedy generation of a fixed number of tokens, in one of the generation engines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 from transformers import GenerationConfig, PreTrainedModel
 
 from transformerbench.models.agreement import Matrix
-from transformerbench.models.engine import precision
+from transformerbench.models.decoding import StaticDecoder
+from transformerbench.models.engine import cuda_settings
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.variants import Variant, variant_of
 
@@ -43,9 +45,14 @@ class _Streamer:
 
 
 class Generator:
-    def __init__(self, model: PreTrainedModel, dtype: str, cached: bool) -> None:
+    """Transformers' own `generate`, with its growing cache or without any."""
+
+    fused = False
+
+    def __init__(self, model: PreTrainedModel, dtype: str, cached: bool = True) -> None:
+        variant = Variant("fp32" if dtype == "tf32" else dtype, fused=self.fused)
         with torch.inference_mode(False):
-            self.model: Any = variant_of(model, Variant("fp32" if dtype == "tf32" else dtype))
+            self.model: Any = variant_of(model, variant)
         # A checkpoint's own may sample, penalise, or stop at an end of text.
         self.model.generation_config = GenerationConfig()
         self.dtype, self.cached = dtype, cached
@@ -63,7 +70,7 @@ class Generator:
     def _generate(self, prompt: torch.Tensor, new_tokens: int, **options: Any) -> Any:
         ids = prompt.to(self.model.device)
         options |= {"max_new_tokens": new_tokens, "use_cache": self.cached}
-        with torch.inference_mode(), precision(self.dtype):
+        with torch.inference_mode(), cuda_settings(self.dtype):
             return self.model.generate(ids, attention_mask=torch.ones_like(ids), **options)
 
     def weight_bytes(self) -> int | None:
@@ -76,3 +83,35 @@ class Generator:
             for module in self.model.modules()
             if not isinstance(module, torch.nn.Embedding)
         )
+
+
+class StaticGenerator(Generator):
+    """It keeps a cache, and on a GPU a graph, for each total length."""
+
+    fused = True  # each kernel counts, and GPT-2's own GELU takes eight
+
+    def __init__(self, model: PreTrainedModel, dtype: str) -> None:
+        super().__init__(model, dtype)
+        self._decoder = cache(partial(StaticDecoder, self.model))
+
+    def __call__(self, prompt: torch.Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
+        for _ in self._steps(prompt, new_tokens):
+            on_token()
+
+    def logits(self, prompt: torch.Tensor, new_tokens: int) -> tuple[torch.Tensor, Matrix]:
+        steps = [(token, each.float().clone()) for token, each in self._steps(prompt, new_tokens)]
+        tokens, logits = zip(*steps, strict=True)
+        ids = torch.cat([prompt, torch.tensor([tokens])], 1).to(self.model.device)
+        return ids, torch.cat(logits).cpu().numpy()
+
+    def _steps(self, prompt: torch.Tensor, new_tokens: int) -> Iterator[tuple[int, torch.Tensor]]:
+        with torch.inference_mode(), cuda_settings(self.dtype):
+            decoder = self._decoder(prompt.shape[1] + new_tokens)
+            yield from decoder(prompt.to(self.model.device), new_tokens)
+
+
+GENERATORS: dict[str, Callable[[PreTrainedModel, str], Generator]] = {
+    "cached": Generator,
+    "uncached": partial(Generator, cached=False),
+    "static": StaticGenerator,
+}

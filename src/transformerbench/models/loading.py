@@ -1,12 +1,14 @@
 """Loading a model in fp32, with pretrained or seeded random weights."""
 
 import math
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 import transformers
 from transformers import (
@@ -17,7 +19,6 @@ from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
     PreTrainedModel,
-    set_seed,  # imported here, so that the fork server pays for it, and not every worker
 )
 
 from transformerbench.errors import UnsupportedModelError, UserError
@@ -228,7 +229,10 @@ def _load(
     remote_code: bool,
     new_head: bool = True,
 ) -> PreTrainedModel:
-    set_seed(seed)
+    # Weights are drawn on the host. A GPU's generator could not be put back without starting CUDA.
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
     # Left alone, Transformers would keep the precision that the checkpoint was saved in.
     options = {"dtype": torch.float32, "trust_remote_code": remote_code}
     with explaining_remote_code(), _without_load_report():

@@ -27,7 +27,8 @@ class FloatLinear(torch.nn.Module):
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None) -> None:
         super().__init__()
-        self.bias, self.gelu, self.weight_bytes = bias, gelu, weight.nbytes
+        self.bias, self.gelu = bias, gelu
+        self.weight_bytes = weight.nbytes + (0 if bias is None else bias.nbytes)
         self.laid_out = weight.is_cpu and onednn_is_quicker(weight.dtype)
         self.weight = _lay_out(weight) if self.laid_out else weight
 

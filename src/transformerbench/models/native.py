@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
+from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.kernels.encoder import NativeEncoder, Output
 from transformerbench.kernels.encoder_building import BITS, encoder_library
 from transformerbench.kernels.encoder_weights import InputRange, LayerWeights
 from transformerbench.models import bert_style
-from transformerbench.models.batching import position_ids
+from transformerbench.models.batching import pack
 from transformerbench.models.calibration import input_ranges
 from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, Options
 from transformerbench.models.mapped import MappedPages
-from transformerbench.models.packed import head_logits, packed_groups
+from transformerbench.models.packed import first_token_logits, packed_groups
 from transformerbench.models.pooled import classifies
 from transformerbench.models.pooling import pool_packed
 
@@ -33,15 +31,15 @@ _made: WeakKeyDictionary[PreTrainedModel, dict[str, NativeEncoder]] = WeakKeyDic
 class Native(Engine):
     """Creating it compiles the C code, if this machine has not done so before."""
 
-    def __init__(self, model: PreTrainedModel, batch_size: int, options: Options) -> None:
+    def __init__(
+        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
+    ) -> None:
         super().__init__(model, batch_size, options)
         if model.device.type != "cpu":
-            raise UnsupportedModelError("the native engine runs only on a CPU")
+            raise UnsupportedModelError("the native engine runs only on a CPU or with CUDA")
         if options.dtype not in BITS:
-            raise UnsupportedModelError(f"the native engine has no {options.dtype}")
-        if options.attention == "eager":
-            raise UnsupportedModelError("the native engine has only fused attention")
-        bert_style.check_bert_style(model)
+            raise UnsupportedModelError(f"the native engine has no {options.dtype} on a CPU")
+        bert_style.check_bert_style(model, options.attention)
         self._library = encoder_library(options.dtype)
         self._first_position, self._classifies = first_position(model.config), classifies(model)
 
@@ -66,11 +64,9 @@ class Native(Engine):
         if options.dtype == "int8":
             linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]
             ranges = dict(zip(linears, self._input_ranges(linears), strict=True))
-        for layer in layers:
+        for layer in bert_style.each_layer(model, options.alone, ranges):
             mapped.release()
-            yield bert_style.layer_weights(model, layer, ranges)
-            if options.alone:
-                layer.to("meta")
+            yield layer
         mapped.release()
 
     def _input_ranges(self, linears: list[torch.nn.Linear]) -> list[InputRange]:
@@ -101,25 +97,19 @@ class Native(Engine):
         return self.options.threads or torch.get_num_threads()
 
     def _batch(self, rows: list[Row]) -> torch.Tensor:
-        stored = np.concatenate(rows)
-        starts = np.array([0, *accumulate(map(len, rows))], np.int32)
-        positions = np.concatenate([position_ids(self._first_position, row) for row in rows])
-        pooled = is_pooled(stored)
-        tokens = np.array([token_ids(stored), positions, segment_ids(stored), pooled], np.int32)
+        packed = pack(rows, self._first_position)
+        starts, tokens = packed.starts.astype(np.int32), np.array(packed[:4], np.int32)
 
         def encoded(output: Output) -> torch.Tensor:
             return torch.from_numpy(self.encoder(starts, tokens, output, self._threads()))
 
         if self._classifies:
-            first = encoded(Output.FIRST_TOKEN)[:, None]
-            ids = torch.from_numpy(tokens[0, starts[:-1], None]).long()
-            output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=first)
-            return head_logits(self.model, output, ids, torch.ones_like(ids))
+            ids = torch.from_numpy(packed.ids[starts[:-1]])
+            return first_token_logits(self.model, encoded(Output.FIRST_TOKEN), ids)
         if self.options.pooling == ("mean",):
             return encoded(Output.MEAN)
-        if self.options.pooling == ("cls",) and pooled[starts[:-1]].all():
+        if self.options.pooling == ("cls",) and packed.pooled[starts[:-1]].all():
             return encoded(Output.FIRST_TOKEN)
-        owners = np.repeat(np.arange(len(rows)), np.diff(starts))
-        columns = np.arange(len(owners)) - starts[owners]
-        by_token = (torch.from_numpy(pooled), torch.from_numpy(owners), torch.from_numpy(columns))
-        return pool_packed(self.options.pooling, encoded(Output.EVERY_TOKEN), *by_token, len(rows))
+        pooled, owner, column = map(torch.from_numpy, (packed.pooled, packed.owner, packed.column))
+        states = encoded(Output.EVERY_TOKEN)
+        return pool_packed(self.options.pooling, states, pooled, owner, column, len(rows))

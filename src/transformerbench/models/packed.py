@@ -4,22 +4,26 @@ Every other layer treats tokens alone, so the model's own code runs, with its li
 Rows are sorted by length, which lets one attention call serve each run of equally long rows.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
+from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.batching import (
+    PackedTokens,
     blaming_the_model,
     check_replaceable,
-    position_ids,
+    pack,
     replaced_attention,
+    to_device,
 )
 from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, by_length
@@ -27,7 +31,7 @@ from transformerbench.models.loading import padding_id
 from transformerbench.models.pooled import classifies
 from transformerbench.models.pooling import pool_packed
 from transformerbench.models.variants import variant_for
-from transformerbench.models.varlen import ATTENTION, Bounds, Route, best_route, working_route
+from transformerbench.models.varlen import ATTENTION, Bounds, Route, route_on
 
 # The most tokens in a batch. On a CPU, more would only fall out of the cache.
 TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
@@ -48,10 +52,7 @@ class Packed(Engine):
 
     @cached_property
     def route(self) -> Route:
-        device, dtype = self.runs.device, self.runs.dtype
-        nvidia = device.type == "cuda" and not torch.version.hip
-        capability = torch.cuda.get_device_capability(device) if nvidia else None
-        return working_route(best_route(capability, dtype), device, dtype)
+        return route_on(self.runs.device, self.runs.dtype)
 
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.route
@@ -71,26 +72,17 @@ class Packed(Engine):
             yield from map(self._batch, batches)
 
     def _batch(self, rows: list[Row]) -> torch.Tensor:
-        model, lengths = self.runs, np.array([len(row) for row in rows])
-        first, owners = first_position(model.config), np.repeat(np.arange(len(rows)), lengths)
-        starts = np.r_[0, np.cumsum(lengths)]
-        tokens = np.concatenate(rows)
-        arrays = [
-            token_ids(tokens),
-            segment_ids(tokens),
-            is_pooled(tokens),
-            np.concatenate([position_ids(first, row) for row in rows]),
-            owners,
-            np.arange(starts[-1]) - starts[owners],
-            starts,
-        ]
-        ids, segments, pooled, positions, owner, column, ends = _to_device(arrays, model.device)
-        runs = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
+        model, on_host = self.runs, pack(rows, first_position(self.runs.config))
+        values = to_device(np.concatenate(on_host), model.device)
+        ids, positions, segments, pooled, owner, column, starts = PackedTokens.split(
+            values, len(on_host.ids)
+        )
+        runs = [(len(list(same)), length) for length, same in groupby(map(len, rows))]
         output = model.base_model(
             input_ids=ids[None],
             position_ids=positions[None],
-            packed_bounds=Bounds(runs, ends.int(), self.route),
-            **({"token_type_ids": segments[None]} if arrays[1].any() else {}),
+            packed_bounds=Bounds(runs, starts.int(), self.route),
+            **({"token_type_ids": segments[None]} if on_host.segments.any() else {}),
         )
         hidden_states = output.last_hidden_state[0]
         if not classifies(model):
@@ -108,24 +100,28 @@ class Packed(Engine):
         )
 
 
-def packed_groups(lengths: Sequence[int], most_rows: int, most_tokens: int) -> list[list[int]]:
-    batches: list[list[int]] = []
-    tokens = 0
-    for index in by_length(lengths):
-        tokens += lengths[index]
-        if not batches or len(batches[-1]) == most_rows or tokens > most_tokens:
-            batches.append([])
-            tokens = lengths[index]
-        batches[-1].append(index)
+def packed_groups(
+    lengths: Sequence[int], most_rows: int, most_tokens: int, padded: bool = False
+) -> list[list[int]]:
+    """From the longest rows. If they are `padded`, each counts as the longest of its batch."""
+    order, batches, start = by_length(lengths), [], 0
+    ends = [0, *accumulate(map(lengths.__getitem__, order))]
+    while start < len(order):
+        if padded:
+            fitting = most_tokens // lengths[order[start]]
+        else:
+            fitting = bisect_right(ends, ends[start] + most_tokens) - 1 - start
+        batches.append(order[start : start + max(1, min(fitting, most_rows))])
+        start += len(batches[-1])
     return batches
 
 
-def _to_device(arrays: list[Any], device: torch.device) -> tuple[torch.Tensor, ...]:
-    """In one copy, for which the host does not wait."""
-    joined = torch.from_numpy(np.concatenate(arrays).astype(np.int64))
-    if device.type == "cuda":
-        joined = joined.pin_memory().to(device, non_blocking=True)
-    return tuple(joined.to(device).split([len(array) for array in arrays]))
+def first_token_logits(
+    model: PreTrainedModel, states: torch.Tensor, ids: torch.Tensor
+) -> torch.Tensor:
+    """For a head that reads only each row's first token, from that token's state and id."""
+    output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=states[:, None])
+    return head_logits(model, output, ids[:, None], torch.ones_like(ids[:, None]))
 
 
 def head_logits(

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -12,6 +14,7 @@ from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.config import position_limit
 from transformerbench.models.engine import Engine, by_length
+from transformerbench.models.graphs import bucket
 from transformerbench.models.pooled import Pooled, padded_inputs
 from transformerbench.models.variants import variant_for
 
@@ -80,8 +83,7 @@ class Compiled(Sorted):
         return set()
 
     def width(self, longest: int) -> int:
-        step = max(NARROWEST, 2 ** (longest - 1).bit_length() // 2 // WIDTHS_PER_DOUBLING)
-        rounded = -(-longest // step) * step
+        rounded = bucket(longest, WIDTHS_PER_DOUBLING, NARROWEST)
         most = min(filter(None, (rounded, position_limit(self.model.config), self.longest_batched)))
         return max(longest, most)
 
@@ -97,8 +99,19 @@ class Compiled(Sorted):
             self.warmed_up.add(shape)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+        if self.device.type == "cuda":
+            allow_graphs_in_this_thread()
         for batch in batches:
             torch.compiler.cudagraph_mark_step_begin()
             inputs = padded_inputs(self.model, batch, self.width(max(map(len, batch))), fixed=True)
             inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
             yield self.compiled(**inputs).clone()  # a graph reuses its output
+
+
+def allow_graphs_in_this_thread() -> None:
+    """Before 2.13, torch sets up its compiler's CUDA graphs only for the thread that imports it."""
+    from torch._inductor import cudagraph_trees
+
+    if local := getattr(cudagraph_trees, "local", None):
+        vars(local).setdefault("tree_manager_containers", {})
+        vars(local).setdefault("tree_manager_locks", defaultdict(threading.Lock))

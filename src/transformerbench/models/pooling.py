@@ -102,7 +102,7 @@ def load_projection(
 ) -> Projection | None:
     if not (recipe.layers or recipe.width):
         return None
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     return Projection(recipe, random_weights).to(device).eval()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from transformerbench.errors import is_out_of_memory
+from transformerbench.errors import first_line, is_out_of_memory
 from transformerbench.models.agreement import relative_error
 
 
@@ -24,7 +24,7 @@ def operator_fault(
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        fault = OperatorError(str(error).strip().partition("\n")[0][:200] or type(error).__name__)
+        fault = OperatorError(first_line(error))
         fault.__cause__ = error
         return fault
     if (

@@ -19,7 +19,7 @@ from transformerbench.data.examples import Text
 from transformerbench.models.adapters import Adapter, Headless, embedding_rows
 from transformerbench.models.agreement import Matrix
 from transformerbench.models.config import DECODES_ITS_INPUT, has_segments, stock_class
-from transformerbench.models.engine import precision
+from transformerbench.models.engine import cuda_settings
 from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.source import ADAPTER_FOLDER
 
@@ -69,7 +69,7 @@ class Reference:
                 continue
             if length != last:  # some models are changed by the length of an earlier row
                 model, last = _unused_copy(self.model), length
-            with precision("fp32"):
+            with cuda_settings("fp32"):
                 output = self._output(model, self._inputs(text, limit))
             self._known[length, text] = output.cpu().numpy().copy()  # a view would keep all states
         return np.stack([self._known[case] for case in cases])

@@ -36,7 +36,7 @@ def _release_free_memory() -> None:
 class HowToRun:
     device: str
     engines: Sequence[str] = ()  # the first that is exact is taken; by default, from the fastest
-    batch_size: int = 32
+    batch_size: int | None = None  # by default, the engine's own
     max_length: int | None = None
     options: Options = field(default_factory=Options)
     remote_code: bool = False
@@ -58,7 +58,7 @@ class TextModel:
             projection=projection,
             tokenizer=self.tokenizer,
         )
-        names = how.engines or fastest_first(options.dtype)
+        names = how.engines or fastest_first(options.dtype, how.device)
         self.engine_name, self.engine, self._width = open_engine(
             names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
@@ -79,8 +79,11 @@ class TextModel:
             if next(batches) % BATCHES_PER_RELEASE == 0:
                 _release_free_memory()
 
-        for rows in self._windows(texts, prompt_name):
-            outputs += self.engine(rows, after_batch).numpy().tobytes()
+        # A window's outputs are fetched only once the next has been tokenized and started.
+        started = (self.engine.start(w, after_batch) for w in self._windows(texts, prompt_name))
+        for fetch, _ in itertools.pairwise(itertools.chain(started, [None])):
+            assert fetch
+            outputs += fetch().contiguous().numpy().data
         return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
 
     def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
@@ -94,14 +97,18 @@ class TextModel:
         else:
             return
         message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
-        warnings.warn(message, stacklevel=6)
+        warnings.warn(message, stacklevel=7)
 
     def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
         rows: list[Row] = []
         tokens, size = 0, self.engine.batch_size
         for chunk in in_chunks(texts, CHUNK_CHARACTERS):
             self._warn_of_cross_encoder(chunk)
-            for row in self.tokenizer.rows(chunk, self._max_length, prompt_name):
+            tokenized = self.tokenizer.rows(chunk, self._max_length, prompt_name)
+            if self.engine.runs_ahead:  # it should not wait for more to be tokenized
+                yield tokenized
+                continue
+            for row in tokenized:
                 rows.append(row)
                 tokens += len(row)
                 full = len(rows) >= WINDOW_ROWS or tokens >= WINDOW_TOKENS

@@ -157,6 +157,7 @@ class SharedLinear(torch.nn.Module):
     def __init__(self, fused: _FusedLayers, index: int) -> None:
         super().__init__()
         self.fused, self.index, self.weight = fused, index, fused.layer.weight
+        self.weight_bytes = 0 if index else fused.layer.weight_bytes
 
     def forward(self, activations: torch.Tensor) -> torch.Tensor:
         return self.fused.part(self.index, activations)

@@ -1,4 +1,4 @@
-"""Attention for the packed inference engine: no padding, and no mask over the whole batch."""
+"""Attention over packed rows, for inference: no padding, and no mask over the whole batch."""
 
 import warnings
 from dataclasses import dataclass
@@ -38,12 +38,18 @@ def best_route(capability: tuple[int, int] | None, dtype: torch.dtype) -> Route:
     return "runs" if dtype == torch.bfloat16 else "efficient"
 
 
+def route_on(device: torch.device, dtype: torch.dtype) -> Route:
+    nvidia = device.type == "cuda" and not torch.version.hip
+    capability = torch.cuda.get_device_capability(device) if nvidia else None
+    return working_route(best_route(capability, dtype), device, dtype)
+
+
 def working_route(route: Route, device: torch.device, dtype: torch.dtype) -> Route:
     """`route`, or the next best whose operator works. "runs" uses no private operator."""
     while route != "runs" and (fault := _route_fault(route, device, dtype)):
         message = (
             f"The {route} attention of torch {torch.__version__} does not work here ({fault}), so "
-            "the packed engine uses a slower one with the same output."
+            "a slower one with the same output is used."
         )
         warnings.warn(message, stacklevel=2)
         route = NEXT_BEST[route]
@@ -51,11 +57,11 @@ def working_route(route: Route, device: torch.device, dtype: torch.dtype) -> Rou
 
 
 def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> OperatorError | None:
-    """Two rows of 12 and 5 tokens, against plain attention on the CPU."""
+    """Rows of 12, 5 and no tokens, against plain attention on the CPU."""
     values = random_values(3, 1, 17, 2, 64).to(dtype).transpose(2, 3)
 
     def attend(given: torch.Tensor, route: Route, **options: Any) -> torch.Tensor:
-        starts = torch.tensor([0, 12, 17], dtype=torch.int32, device=given.device)
+        starts = torch.tensor([0, 12, 17, 17], dtype=torch.int32, device=given.device)
         bounds, (q, k, v) = Bounds([(1, 12), (1, 5)], starts, route), given
         return packed_attention(torch.nn.Module(), q, k, v, None, bounds, scaling=0.2, **options)[0]
 
@@ -84,23 +90,44 @@ def packed_attention(
     window = options.get("sliding_window")
     window = window if window and longest > window else None
     q, k, v = (tensor[0].transpose(0, 1) for tensor in (query, key, value))  # (tokens, heads, size)
-    fits = width == v.shape[-1] <= WIDEST_FLASH_HEAD and not width % ALIGNMENT
-    ends, scale = (bounds.starts, bounds.starts, longest, longest), options.get("scaling")
-    if fits and bounds.route == "flash":
+    fits = width == v.shape[-1] and fits_one_call(width)
+    if fits and (bounds.route == "flash" or (bounds.route == "efficient" and not window)):
+        given = (bounds.starts, longest, options.get("scaling"), causal, window)
+        output = attend_in_one_call(bounds.route, q, k, v, *given)
+    else:
+        output = _by_runs(module, (q, k, v), bounds.runs, causal, window, options)
+    return output[None], None  # (1, tokens, heads, head size)
+
+
+def fits_one_call(head_size: int) -> bool:
+    return head_size <= WIDEST_FLASH_HEAD and not head_size % ALIGNMENT
+
+
+def attend_in_one_call(
+    route: Route,
+    q: torch.Tensor,  # (tokens, heads, head size), as are k, v and the output
+    k: torch.Tensor,
+    v: torch.Tensor,
+    starts: torch.Tensor,
+    longest: int,
+    scale: float | None = None,
+    causal: bool = False,
+    window: int | None = None,
+) -> torch.Tensor:
+    """No row may exceed `longest`. The output of tokens after the last row is never written."""
+    ends = (starts, starts, longest, longest)
+    if route == "flash":
         reach = {}
         if window:
             ahead = 0 if causal else window - 1
             reach = {"window_size_left": window - 1, "window_size_right": ahead}
         flash = torch.ops.aten._flash_attention_forward
-        output = flash(q, k, v, *ends, 0.0, causal, False, scale=scale, **reach)[0][None]
-    elif fits and bounds.route == "efficient" and not window:
-        if (groups := q.shape[1] // k.shape[1]) > 1:
-            k, v = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1)
-        efficient = torch.ops.aten._efficient_attention_forward
-        output = efficient(q[None], k[None], v[None], None, *ends, 0.0, int(causal), scale=scale)[0]
-    else:
-        output = _by_runs(module, (q, k, v), bounds.runs, causal, window, options)[None]
-    return output, None  # (1, tokens, heads, head size)
+        return torch.as_tensor(flash(q, k, v, *ends, 0.0, causal, False, scale=scale, **reach)[0])
+    if (groups := q.shape[1] // k.shape[1]) > 1:
+        k, v = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1)
+    efficient = torch.ops.aten._efficient_attention_forward
+    output = efficient(q[None], k[None], v[None], None, *ends, 0.0, int(causal), scale=scale)[0]
+    return torch.as_tensor(output[0])
 
 
 def _by_runs(

@@ -11,6 +11,7 @@ MOST_THREADS = 16  # beyond which one model gains little
 AS_THREADS = {"cuda": 200, "mps": 24}
 # A batch of long rows is smaller: on a CPU for time, and on an accelerator for memory.
 BATCH_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 8192}
+FULL_GPU_TOKENS, FULL_GPU_ROWS = 16_384, 1024  # the largest batch of the native engine
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Sizes:
     batch_size: int
     inference_rows: int
     training_batch_size: int
+    inference_batch_sizes: list[int]
 
 
 def row_tokens(mean_characters: float) -> float:
@@ -32,4 +34,7 @@ def size_study(
     power = AS_THREADS.get(device, min(threads, MOST_THREADS)) * minutes / USUAL_MINUTES
     batch = min(32, max(4, 2 ** int(math.log2(BATCH_TOKENS[device] / tokens))))
     timed = max(2, round(power * PASS_TOKENS_PER_THREAD / tokens / batch)) * batch
-    return Sizes(min(batch, rows), min(timed, rows), min(16, batch))
+    # Short rows fill a GPU only by the hundred. The small batch stays, since `padded` must fit.
+    filling = min(FULL_GPU_ROWS, 2 ** int(math.log2(FULL_GPU_TOKENS / tokens)))
+    batches = {min(size, timed, rows) for size in (batch, filling if device == "cuda" else batch)}
+    return Sizes(min(batch, rows), min(timed, rows), min(16, batch), sorted(batches))

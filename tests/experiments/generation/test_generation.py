@@ -30,7 +30,7 @@ def generated(folder, device="cpu", **changes):
 @pytest.mark.parametrize("device", DEVICES)
 def test_each_trial_matches_the_plain_model_and_counts_its_weights(models, device):
     trials = generated(models["gpt2"], device, dtypes=["fp32", "int8"], prompt_tokens=[20, 30])
-    assert [trial.status for trial in trials] == ["ok", "skipped"] * 4  # 35 tokens are too many
+    assert [trial.status for trial in trials] == ["ok", "skipped"] * 6  # 35 tokens are too many
     exact, lossy = trials[0], trials[2]
     assert exact.relative_error < 1e-5 < lossy.relative_error < 0.1
     assert (exact.agreement, 0 <= lossy.agreement <= 1) == (None, True)
@@ -58,7 +58,8 @@ def test_the_first_token_pays_for_the_prompt_and_only_uncached_ones_do_so_again(
     monkeypatch.setattr(generation_worker, "Device", device)
     monkeypatch.setattr(generation_worker, "load_trained", loaded)
     found = [(t.first_token_seconds, t.token_seconds) for t in generated(models["gpt2"])]
-    assert found == [([[4]], [[1]]), ([[20]], [[1]]), ([[4]], [[6.5]]), ([[20]], [[22.5]])]
+    cached, uncached = [([[4]], [[1]]), ([[20]], [[1]])], [([[4]], [[6.5]]), ([[20]], [[22.5]])]
+    assert found == [*cached, *uncached, *cached]
 
 
 def test_wrong_logits_are_never_timed(models, monkeypatch):
@@ -69,7 +70,7 @@ def test_wrong_logits_are_never_timed(models, monkeypatch):
         return ids, values * (1.01 if self.cached else 1)
 
     monkeypatch.setattr(Generator, "logits", logits)
-    cached, uncached = generated(models["gpt2"], prompt_tokens=[4])
+    cached, uncached = generated(models["gpt2"], prompt_tokens=[4])[:2]
     assert (cached.status, cached.token_seconds, uncached.status) == ("failed", [], "ok")
 
 

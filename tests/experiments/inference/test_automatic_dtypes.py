@@ -23,9 +23,9 @@ AUTO = {"engines": ["padded", "native"], "dtypes": "auto", "max_rows": 16, "requ
     ("engines", "where", "expected"),
     [
         ("padded native", "cpu", {"padded": "fp32", "native": "fp32 bf16 int8"}),
-        ("padded packed native", "cuda", {"padded": "fp32", "packed": "fp32 fp16 bf16"}),
+        ("padded native", "cuda", {"padded": "fp32", "native": "fp32 fp16 bf16"}),
         ("padded native", "mps", {"padded": "fp32 fp16"}),
-        ("native", "cuda", {"native": "fp32 fp16 bf16"}),  # so that the report says why not
+        ("native", "mps", {"native": "fp32 fp16"}),  # so that the report says why not
     ],
 )
 def test_each_device_has_its_own_dtypes(engines, where, expected):

@@ -37,6 +37,7 @@ from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.clipping import clip_in_next_step
 from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
+from transformerbench.models.training.graphed import with_graphs
 from transformerbench.models.training.lora import add_lora
 from transformerbench.models.training.objective import Objective
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
@@ -269,6 +270,10 @@ def train(
         )
         if settings.processes > 1:
             classifier = DistributedTrainingEngine(engine, settings.strategy)
+        else:
+            classifier = with_graphs(
+                engine, rows, settings.batch_size, settings.gradient_checkpointing
+            )
         engine.zero_grad()  # no optimizer has stepped, so the weights are still the checkpoint's
         metrics = MetricsCallback(
             device,
@@ -351,6 +356,7 @@ def _arguments(
         fp16=settings.dtype == "fp16" and device != "cpu",  # for its loss scaling
         use_cpu=device == "cpu",
         dataloader_pin_memory=device == "cuda",
+        accelerator_config={"non_blocking": device == "cuda"},  # or each step would wait for it
         train_sampling_strategy="sequential",
         remove_unused_columns=False,
         save_strategy="no",

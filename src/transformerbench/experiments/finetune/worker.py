@@ -21,7 +21,13 @@ from transformerbench.experiments.finetune.trainer import (
 from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.training.padded import CLASSES, TrainingEngine, backward_pass
+from transformerbench.models.training.graphed import with_graphs
+from transformerbench.models.training.padded import (
+    CLASSES,
+    Classifier,
+    TrainingEngine,
+    backward_pass,
+)
 from transformerbench.pipeline.files import file_sha256, replacing
 from transformerbench.pipeline.progress import Progress
 from transformerbench.pipeline.records import Outcome
@@ -46,9 +52,14 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         device.allow_tf32(settings.dtype == "tf32")
         choice.engine = "packed"  # it needs less memory, should either run out
         seconds = choice.seconds = {name: [] for name in engines}
+        works = [
+            partial(
+                _pass, each, with_graphs(each, rows, size, settings.gradient_checkpointing), rows
+            )
+            for each in engines.values()
+        ]
         # The quickest round counts, so the first serves to warm up.
         for _ in range(ROUNDS):
-            works = [partial(_pass, engine, rows) for engine in engines.values()]
             for kept, samples in zip(seconds.values(), device.timer.in_turns(works), strict=True):
                 kept += samples
             if sum(map(sum, seconds.values())) >= ENOUGH_SECONDS and device.kind == "cpu":
@@ -61,9 +72,9 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
     return choice
 
 
-def _pass(engine: TrainingEngine, rows: list[Row]) -> None:
+def _pass(engine: TrainingEngine, classifier: Classifier, rows: list[Row]) -> None:
     with engine.installed():
-        backward_pass(engine, rows)
+        backward_pass(classifier, rows)
     engine.zero_grad()
 
 

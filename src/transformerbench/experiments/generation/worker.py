@@ -16,7 +16,7 @@ from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
 from transformerbench.models import agreement
-from transformerbench.models.generating import Generator, prompt_of
+from transformerbench.models.generating import GENERATORS, Generator, prompt_of
 from transformerbench.models.loading import load_trained
 from transformerbench.models.tokenizing import Tokenizer
 
@@ -47,7 +47,7 @@ def check_trials(
 @torch.inference_mode()
 def _judge(model: PreTrainedModel, trial: Trial, prompt: torch.Tensor, new_tokens: int) -> None:
     """The plain model reads the same tokens in one pass, so a different choice cannot spread."""
-    generator = Generator(model, trial.dtype, trial.engine == "cached")
+    generator = GENERATORS[trial.engine](model, trial.dtype)
     ids, logits = generator.logits(prompt, new_tokens)
     plain = model(input_ids=ids[:, :-1]).logits[0, -new_tokens:].cpu().numpy()
     most = agreement.LOGIT_TOLERANCE if trial.dtype == "fp32" else math.inf
@@ -65,10 +65,11 @@ def time_trials(
     device, model, tokenizer = _open(context)
     works = []
     for trial in trials:
-        generator = Generator(model, trial.dtype, trial.engine == "cached")
+        generator = GENERATORS[trial.engine](model, trial.dtype)
         prompt = prompt_of(tokenizer, trial.prompt_tokens)
-        # A GPU loads kernels for each new shape, and every new token brings one.
-        generator(prompt, 2 if device.kind == "cpu" else new_tokens, lambda: None)
+        # A GPU loads kernels for each new shape, and a static cache is made for the whole length.
+        whole = device.kind != "cpu" or trial.engine == "static"
+        generator(prompt, new_tokens if whole else 2, lambda: None)
         trial.first_token_seconds.append([])
         trial.token_seconds.append([])
         works.append(partial(_time_once, device.timer, generator, prompt, new_tokens, trial))

@@ -56,7 +56,7 @@ class InferenceSection(FinalistSection):
 
     def dtypes_by_engine(self, device: str) -> dict[str, list[str]]:
         """For `dtypes: auto`. Lower precisions are left to the fast engines, if there are any."""
-        engines = [e for e in self.engines if e != "native" or device == "cpu"] or self.engines
+        engines = [e for e in self.engines if e != "native" or device != "mps"] or self.engines
         fast = [engine for engine in engines if engine not in STOCK_ENGINES] or engines
         return {engine: USUAL_DTYPES[device] if engine in fast else ["fp32"] for engine in engines}
 
@@ -75,4 +75,5 @@ class InferenceSection(FinalistSection):
             tools["compiler"] = bool(shutil.which(os.environ.get("CXX", "c++")))
         if "native" in self.engines:
             tools["c_compiler"] = toolchain()
+            tools["triton"] = [each.version for each in metadata.distributions(name="triton")]
         return tools

@@ -8,6 +8,7 @@ from transformerbench.data.examples import Text
 from transformerbench.experiments.screen.vectors import Encoder
 from transformerbench.experiments.screen.worker import recipe_of
 from transformerbench.measure.device import Device
+from transformerbench.models.agreement import check_finite
 from transformerbench.models.classifiers.loading import open_saved
 from transformerbench.models.classifiers.pairs import save_pair_head
 from transformerbench.models.classifiers.saved import SavedClassifier
@@ -42,4 +43,7 @@ def run_saved(
 ) -> list[Array]:
     Device(target.device, target.threads)
     model = open_saved(folder, saved, HowToRun(target.device, remote_code=remote_code))
-    return list(map(model, sets))
+    outputs = list(map(model, sets))
+    for each in outputs:
+        check_finite(each, "fp32")
+    return outputs

@@ -12,21 +12,15 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from transformerbench.data.tokens import Row, segment_ids, token_ids
+from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.models.batching import (
-    blaming_the_model,
-    position_ids,
-    replaced_attention,
-    unequal_pair,
-)
-from transformerbench.models.config import first_position
+from transformerbench.models.batching import blaming_the_model, replaced_attention, unequal_pair
 from transformerbench.models.loading import layer_stack
 from transformerbench.models.training.heap import keeping_free_memory
 from transformerbench.models.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.models.training.linear import gains_from_onednn, quick_linear
-from transformerbench.models.training.padded import TrainingEngine
+from transformerbench.models.training.padded import Batch, TrainingEngine
 
 FOR_ALL_TOKENS = re.compile(r"key|value|[kv]_(lin|proj)|kv|c_attn|in_proj", re.IGNORECASE)
 
@@ -89,9 +83,8 @@ class PackedTrainingEngine(TrainingEngine):
 
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__(model, dtype, rows)
-        self._reads_last = any(getattr(module, "is_causal", False) for module in model.modules())
+        self.reads_last = any(getattr(module, "is_causal", False) for module in model.modules())
         self._layout: Layout | None = None
-        self._inputs: dict[str, Any] = {}
         layers = layer_stack(model)
         # By name, in a plain dict, so that these do not become modules of this one too.
         self._last_layer = dict(layers[-1].named_modules()) if layers else {}
@@ -107,9 +100,9 @@ class PackedTrainingEngine(TrainingEngine):
         probe = [*unequal_pair(rows), rows[0][:3]]
         self.eval()
         try:
-            alone = torch.cat([TrainingEngine.logits(self, [row]) for row in probe])
+            alone = torch.cat([TrainingEngine.logits(self, Batch([row])) for row in probe])
             with self.installed(), blaming_the_model(self.model):
-                packed = self.logits(probe)
+                packed = self.logits(Batch(probe))
         finally:
             self.train()
         return relative_error(packed.cpu().numpy(), alone.cpu().numpy()) < LOGIT_TOLERANCE
@@ -128,30 +121,21 @@ class PackedTrainingEngine(TrainingEngine):
                     )
             yield
 
-    def logits(self, rows: Sequence[Row]) -> torch.Tensor:
-        order = sorted(range(len(rows)), key=lambda i: -len(rows[i]))
-        rows = [rows[i] for i in order]
-        lengths, read_at = [len(row) for row in rows], [self._read_at(row) for row in rows]
-        self._layout = Layout.of(
-            lengths, read_at, self.model.device, set(self._last_layer.values())
-        )
-        self._inputs = end_to_end(self.model, rows) | {"packed_layout": self._layout}
-        ids = self._inputs["input_ids"]
-        back = torch.tensor(order).argsort().to(self.model.device)
+    def logits(self, batch: Batch) -> torch.Tensor:
+        layout = self._layout = self.layout(batch, self._last_layer.values())
         # The head sees rows of one token each. Its body gets the whole batch in their place.
-        return torch.as_tensor(self.model(input_ids=ids[0, self._layout.read, None]).logits[back])
-
-    def _read_at(self, row: Row) -> int:
-        if not self._reads_last:
-            return 0
-        return int(np.flatnonzero(token_ids(row) != self.model.config.pad_token_id).max(initial=0))
+        logits = self.model(input_ids=layout.tokens.ids[layout.read, None]).logits
+        return torch.as_tensor(logits.index_select(0, layout.back))
 
     def _give_packed(self, *_: object) -> tuple[tuple[()], dict[str, Any]]:
-        return (), dict(self._inputs)
+        assert self._layout
+        return (), self._layout.inputs()
 
     def _keep_read(self, body: torch.nn.Module, _: object, output: Any) -> Any:
         assert self._layout
-        output.last_hidden_state = output.last_hidden_state[0, self._layout.read, None]
+        output.last_hidden_state = output.last_hidden_state[0].index_select(0, self._layout.read)[
+            :, None
+        ]
         if pooler := getattr(body, "pooler", None):
             output.pooler_output = pooler(output.last_hidden_state)
         return output
@@ -161,22 +145,11 @@ class PackedTrainingEngine(TrainingEngine):
     ) -> torch.Tensor:
         """Zeros for the tokens that nothing will read."""
         assert self._layout
-        if activations.shape[:-1] != self._inputs["input_ids"].shape:
+        if activations.shape[:-1] != (1, self._layout.shape.tokens):
             return forward(activations)
         read = forward(activations.index_select(1, self._layout.read))
         whole = read.new_zeros(1, activations.shape[1], read.shape[-1])
         return whole.index_copy_(1, self._layout.read, read)
-
-
-def end_to_end(model: PreTrainedModel, rows: Sequence[Row]) -> dict[str, Any]:
-    """The model's inputs, each as (1, tokens) on its device."""
-    tokens = np.concatenate(rows)
-    positions = np.concatenate([position_ids(first_position(model.config), row) for row in rows])
-    inputs = {"input_ids": token_ids(tokens), "position_ids": positions}
-    if (segments := segment_ids(tokens)).any():
-        inputs["token_type_ids"] = segments
-    packed = torch.from_numpy(np.stack(list(inputs.values()))).long().to(model.device)
-    return dict(zip(inputs, packed.unsqueeze(1), strict=True))
 
 
 def _dropping(module: torch.nn.Dropout, values: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """The stock training engine: padded token rows in, logits out, and one training step with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -12,9 +12,10 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UserError
 from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.models.batching import pad, unequal_pair
+from transformerbench.models.batching import pad, to_device, unequal_pair
 from transformerbench.models.loading import HALVES
 from transformerbench.models.training.clipping import clip_in_next_step
+from transformerbench.models.training.layout import Layout, Shape, arrange
 
 CLASSES = 2
 LEARNING_RATE = 5e-5
@@ -52,6 +53,7 @@ class Batch:
     """Opaque to the Trainer, which would copy a list of rows to the device."""
 
     rows: Sequence[Row]
+    arranged: tuple[Shape, torch.Tensor] | None = None  # if they already lie packed on the device
 
 
 class Classifier(torch.nn.Module):
@@ -74,6 +76,7 @@ class TrainingEngine(Classifier):
     """Pads each batch to its longest row. Weights stay in fp32 under mixed precision."""
 
     packs = False
+    reads_last = False  # the head reads each row's last token, and not its first
 
     def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
         super().__init__()
@@ -96,15 +99,22 @@ class TrainingEngine(Classifier):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
-            return self.logits(batch.rows).float()
+            return self.logits(batch).float()
 
-    def logits(self, rows: Sequence[Row]) -> torch.Tensor:
-        padded = pad(rows, self.model.config.pad_token_id, self.padding_side == "left")
+    def logits(self, batch: Batch) -> torch.Tensor:
+        padded = pad(batch.rows, self.model.config.pad_token_id, self.padding_side == "left")
         inputs = {name: tensor.to(self.model.device) for name, tensor in padded.items()}
         return torch.as_tensor(self.model(**inputs).logits)
 
+    def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
+        """For an engine that packs."""
+        if batch.arranged:
+            return Layout.of(*batch.arranged, set(last_layer))
+        shape, values = arrange(self.model, batch.rows, self.reads_last)
+        return Layout.of(shape, to_device(values, self.model.device), set(last_layer))
 
-def backward_pass(engine: TrainingEngine, rows: Sequence[Row]) -> torch.Tensor:
+
+def backward_pass(engine: Classifier, rows: Sequence[Row]) -> torch.Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
     logits = engine(Batch(rows))
     loss = torch.nn.functional.cross_entropy(

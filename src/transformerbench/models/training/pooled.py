@@ -15,8 +15,7 @@ from transformerbench.models.batching import blaming_the_model, pad, unequal_pai
 from transformerbench.models.loading import HALVES, padding_id
 from transformerbench.models.pooling import Projection, pool_packed, pool_padded
 from transformerbench.models.recipe import Recipe
-from transformerbench.models.training.engines import end_to_end, packing
-from transformerbench.models.training.layout import Layout
+from transformerbench.models.training.engines import packing
 from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine
 
 
@@ -39,9 +38,9 @@ class PooledEngine(TrainingEngine):
         probe = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
         self.eval()
         with torch.no_grad():
-            alone = torch.cat([PooledEngine.pooled(self, [row]) for row in probe])
+            alone = torch.cat([PooledEngine.pooled(self, Batch([row])) for row in probe])
             with self.installed(), blaming_the_model(model):
-                together = self.pooled(probe)
+                together = self.pooled(Batch(probe))
             width = self.projection(alone).shape[1]
         exact = relative_error(together.cpu().numpy(), alone.cpu().numpy()) < LOGIT_TOLERANCE
         if self.packs and not exact:
@@ -53,17 +52,18 @@ class PooledEngine(TrainingEngine):
         self.train()
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        return torch.as_tensor(self.head(self.vectors(batch.rows)))
-
-    def vectors(self, rows: Sequence[Row]) -> torch.Tensor:
         """What follows the encoder stays in fp32, since the head magnifies small differences."""
+        with torch.autocast(self.model.device.type, enabled=False):  # the Trainer's, in fp16
+            return torch.as_tensor(self.head(self.vectors(batch)))
+
+    def vectors(self, batch: Batch) -> torch.Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
-            pooled = self.pooled(rows)
+            pooled = self.pooled(batch)
         return torch.as_tensor(self.projection(pooled.float()))
 
-    def pooled(self, rows: Sequence[Row]) -> torch.Tensor:
-        padded = pad(rows, padding_id(self.model))
-        mask, counted = padded["attention_mask"], is_pooled(np.concatenate(rows))
+    def pooled(self, batch: Batch) -> torch.Tensor:
+        padded = pad(batch.rows, padding_id(self.model))
+        mask, counted = padded["attention_mask"], is_pooled(np.concatenate(batch.rows))
         counted_there = mask.masked_scatter(mask.bool(), torch.from_numpy(counted).long())
         device = self.model.device
         states = self.model(**{k: v.to(device) for k, v in padded.items()}).last_hidden_state
@@ -75,7 +75,7 @@ class PooledEngine(TrainingEngine):
         order = np.argsort([-len(row) for row in rows])
         batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
         self.eval()
-        vectors = torch.cat([self.vectors([rows[i] for i in batch]) for batch in batches])
+        vectors = torch.cat([self.vectors(Batch([rows[i] for i in batch])) for batch in batches])
         self.train()
         return np.asarray(vectors.cpu().numpy()[order.argsort()])
 
@@ -90,14 +90,9 @@ class PackedPooledEngine(PooledEngine):
         with packing(self.model, vocabulary):
             yield
 
-    def pooled(self, rows: Sequence[Row]) -> torch.Tensor:
-        order = np.argsort([-len(row) for row in rows], kind="stable")
-        rows, device = [rows[i] for i in order], self.model.device
-        lengths = [len(row) for row in rows]
-        layout = Layout.of(lengths, [0] * len(rows), device, set())
-        output = self.model(**end_to_end(self.model, rows), packed_layout=layout)
-        columns = np.concatenate([np.arange(length) for length in lengths])
-        by_token = np.stack([is_pooled(np.concatenate(rows)), np.repeat(order, lengths), columns])
-        counted, owner, column = torch.from_numpy(by_token).to(device)
-        states = output.last_hidden_state[0]
-        return pool_packed(self.pooling, states, counted, owner, column, len(rows))
+    def pooled(self, batch: Batch) -> torch.Tensor:
+        layout = self.layout(batch)
+        states, tokens = self.model(**layout.inputs()).last_hidden_state[0], layout.tokens
+        by_token = tokens.pooled, tokens.owner, tokens.column
+        pooled = pool_packed(self.pooling, states, *by_token, len(layout.back))
+        return pooled.index_select(0, layout.back)

@@ -1,0 +1,285 @@
+"""The `native` engine's path for a GPU. On the CPU, Triton interprets its kernels."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpu_kernels
+from encoders import OddModel, worst_error
+from engine_checks import GpuKernels
+from tiny import DEVICES, labelled_rows, save_model
+from transformerbench.api import Batcher, Runner, UnsupportedModelError
+from transformerbench.data.tokens import NOT_POOLED
+from transformerbench.models import bert_style, engines, native_gpu, text_model
+from transformerbench.models.engine import Options
+from transformerbench.models.loading import load_for
+from transformerbench.models.native_gpu import DTYPES, MOST_TOKENS, Bucket, GpuNative
+from transformerbench.models.packed import packed_groups
+from transformerbench.models.recipe import POOLING_SWITCHES
+from transformerbench.models.reference import Reference
+from transformerbench.models.tokenizing import Tokenizer
+
+pytestmark = pytest.mark.skipif(
+    not find_spec("triton") and "REQUIRE_TOOLS" not in os.environ, reason="needs Triton"
+)
+TEXTS = [text for text, _ in labelled_rows(40)]
+MOST_ERROR = {"fp32": 1e-5, "fp16": 5e-3, "bf16": 4e-2}
+EVEN = {"hidden_size": 48, "num_attention_heads": 2}  # a head size that one call of attention takes
+
+
+def need(device, dtype="fp32"):
+    if device == "cpu" and "TRITON_INTERPRET" not in os.environ:
+        pytest.skip("Triton runs on the CPU only where there is no GPU")
+    if (device, dtype) == ("cuda", "bf16") and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs Ampere")
+
+
+@pytest.fixture
+def graphs(fake_graphs, monkeypatch):
+    """On the CPU, the kernels' equals in torch run in their place, which is far quicker."""
+    from transformerbench.kernels import encoder_triton
+
+    if fake_graphs:
+        for name in ("embed", "add_norm", "add_gelu"):
+            monkeypatch.setattr(encoder_triton, name, getattr(gpu_kernels, name))
+        monkeypatch.setitem(engines.ENGINES, "native", GpuNative)
+    return fake_graphs
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", MOST_ERROR)
+@pytest.mark.parametrize("width", [5, 384, 1030])
+def test_each_kernel_gives_what_torch_does(width, dtype, device):
+    from transformerbench.kernels import encoder_triton
+
+    need(device, dtype)
+    for name, arguments in gpu_kernels.problems(width, DTYPES[dtype], device).items():
+        expected = getattr(gpu_kernels, name)(*arguments)
+        rounding = 2 * torch.finfo(expected.dtype).eps
+        output = getattr(encoder_triton, name)(*arguments)
+        torch.testing.assert_close(output, expected, rtol=rounding, atol=1e-5)
+
+
+def test_every_kernel_compiles_for_turing_ampere_and_hopper_with_wide_stores(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    command = [sys.executable, gpu_kernels.__file__, "75", "80", "90"]
+    printed = subprocess.check_output(command, env=environment | {"TRITON_CACHE_DIR": tmp_path})
+    dtypes = ("torch.float32", "torch.float16", "torch.bfloat16")
+    wanted = product(("75", "80", "90"), gpu_kernels.KERNELS, dtypes, [True], [True])
+    assert set(map(tuple, json.loads(printed))) == {
+        each for each in wanted if (each[0], each[2]) != ("75", "torch.bfloat16")
+    }
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("family", "classifies", "dtype"),
+    [("bert", True, "fp16"), ("distilbert", False, "bf16"), ("mpnet", False, "fp32")],
+)
+def test_the_fused_pass_matches_the_independent_reference(
+    tmp_path, family, classifies, dtype, device
+):
+    """With the Triton kernels themselves."""
+    need(device, dtype)
+    OddModel(tmp_path, family, 3 * classifies, num_hidden_layers=1).model.save_pretrained(tmp_path)
+    texts = [*TEXTS[:4], (TEXTS[4], TEXTS[5])]
+    expected = Reference(tmp_path, classifies, device).outputs(texts, None)
+    model = load_for("classification" if classifies else "", tmp_path, False, 0, device)
+    output = GpuNative(model, None, Options(dtype))(Tokenizer(tmp_path).rows(texts))
+    assert worst_error(output, expected) < MOST_ERROR[dtype]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("classes", [0, 3], ids=["vectors", "logits"])
+@pytest.mark.parametrize("family", bert_style.MODULES)
+def test_each_family_gives_its_own_outputs_from_graphs(tmp_path, graphs, family, classes, device):
+    odd = OddModel(tmp_path, family, classes, device, **EVEN)
+    engine = GpuNative(odd.model, 5)
+    assert worst_error(engine(odd.rows), odd.expected()) < 1e-5
+    assert len(engine._graphs.captured) == 4
+
+
+@pytest.mark.parametrize("classes", [0, 3], ids=["vectors", "logits"])
+@pytest.mark.parametrize("route", ["flash", "efficient"])
+def test_one_call_of_attention_gets_the_right_arguments(tmp_path, graphs, route, classes):
+    """Its stand-in leaves NaN after the last row, and refuses a row beyond the stated longest."""
+    odd = OddModel(tmp_path, "roberta", classes, **EVEN)
+    engine = GpuNative(odd.model, 5)
+    engine.route, engine._graphs._pool = route, None
+    with GpuKernels() as calls:
+        assert worst_error(engine(odd.rows), odd.expected()) < 1e-5
+    assert calls.names.count(f"_{route}_attention_forward") == 4 * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", MOST_ERROR)
+@pytest.mark.parametrize("route", ["flash", "efficient", None])
+def test_each_route_is_right_in_each_dtype_and_never_waits(tmp_path, route, dtype):
+    need("cuda", "bf16" if route == "flash" else dtype)
+    if (route, dtype) == ("flash", "fp32"):
+        pytest.skip("flash attention has no fp32")
+    odd = OddModel(tmp_path, device="cuda", **EVEN)
+    engine = GpuNative(odd.model, 5, Options(dtype))
+    engine.route = route
+    engine.prepare(odd.rows)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        fetch = engine.start(odd.rows)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert worst_error(fetch(), odd.expected()) < MOST_ERROR[dtype]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("pooling", [*((m,) for m in POOLING_SWITCHES.values()), ("cls", "mean")])
+def test_each_pooling_leaves_out_the_prompt_and_the_padding(tmp_path, graphs, pooling, device):
+    odd = OddModel(tmp_path, device=device, **EVEN)
+    rows = [row.copy() for row in odd.rows[3:10]]
+    for row in rows:
+        row[:2] |= NOT_POOLED
+    output = GpuNative(odd.model, None, Options(pooling=pooling))(rows)
+    assert worst_error(output, odd.expected(rows, pooling=pooling)) < 1e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["bert", "mpnet"])
+def test_a_rows_output_depends_on_neither_its_bucket_nor_the_batch_before(
+    tmp_path, graphs, family, device
+):
+    odd = OddModel(tmp_path, family, device=device, **EVEN)
+    odd.model.embeddings.word_embeddings.weight.data[0] = torch.nan  # no other row has this id
+    engine, row, long = GpuNative(odd.model, None), odd.rows[7], odd.rows[0]
+    expected, broken = odd.expected([row]), np.zeros(40, np.int32)
+    # The second and the third have the same tokens and rows, but another longest row.
+    others = [[], [long[:60]] * 2, [long[:119], long[:1]], [broken], [long[:9]], odd.rows]
+    assert len({Bucket.of([*map(len, rows), len(row)]) for rows in others}) == 5
+    for rows in [*others, *reversed(others)]:
+        output = engine([*rows, row])
+        assert worst_error(output[-1:], expected) < 1e-5
+        assert output.isnan().any(1).sum() == (bool(rows) and rows[0] is broken)
+    assert len(engine._graphs.captured) == 5
+
+
+def test_a_graph_is_captured_once_and_then_only_replayed(tmp_path, graphs):
+    odd = OddModel(tmp_path, **EVEN)
+    engine = GpuNative(odd.model, 5)
+    engine.prepare(odd.rows)
+    assert [size.tokens for size in engine._graphs.captured] == [640, 128, 64, 64]
+    engine._forward = None
+    engine(odd.rows)
+    assert [graph.replays for graph in graphs.made] == [2] * 4
+    assert engine.positions(list(map(len, odd.rows))) == 896
+
+
+@given(st.lists(st.integers(1, 512), min_size=1, max_size=1500), st.booleans())
+def test_every_batch_fits_its_bucket_with_little_padding(lengths, padded):
+    batches = packed_groups(lengths, 1024, MOST_TOKENS, padded)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    for batch in ([lengths[index] for index in each] for each in batches):
+        size = Bucket.of(batch)
+        assert sum(batch) <= size.tokens < min(MOST_TOKENS + 1, 1.25 * sum(batch) + 64)
+        assert len(batch) <= size.rows < 2 * len(batch)
+        assert max(batch) <= size.longest <= size.tokens
+        assert not padded or len(batch) * max(batch) <= MOST_TOKENS
+
+
+@pytest.mark.parametrize("row", [[5, 204], [5, 2 << 24], [5] * 204, []])
+def test_a_row_that_does_not_fit_the_tables_is_refused(tmp_path, graphs, row):
+    odd = OddModel(tmp_path, **EVEN)
+    with pytest.raises(IndexError, match="a row is empty or too long"):
+        GpuNative(odd.model, None)([odd.rows[2], np.array(row, np.int32)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_runner_and_batcher_take_it_by_default_with_a_large_batch(models, graphs, device):
+    expected = Reference(models["bert"], False, device).outputs(TEXTS, None)
+    run = Runner(models["bert"], device=device)
+    assert (run.engine, run.batch_size) == ("native", 1024)
+    assert all(weight.is_meta for weight in run._model.engine.model.encoder.parameters())
+    with torch.autocast(device):  # the caller's, which no graph may keep
+        assert worst_error(run(TEXTS), expected) < 1e-5
+    with Batcher(run) as batcher:
+        assert batcher._batch_size == 1024
+        vectors = [future.result() for future in list(map(batcher.submit, TEXTS))]
+    assert worst_error(vectors, expected) < 1e-5
+
+
+@pytest.mark.gpu
+def test_two_models_capture_and_run_in_threads_of_their_own(models):
+    runs = [Runner(models[family], device="cuda") for family in ("bert", "roberta")]
+    sizes = range(1, len(TEXTS))
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda run: [run(TEXTS[:n])[-1] for n in sizes], runs))
+    for run, vectors in zip(runs, found, strict=True):
+        assert worst_error(vectors, run(TEXTS[:-1])) < 1e-5
+
+
+def test_the_next_texts_are_tokenized_before_the_last_outputs_are_awaited(
+    models, graphs, monkeypatch
+):
+    run, events = Runner(models["bert"], device="cpu"), []
+    expected, start, rows = run(TEXTS), GpuNative.start, Tokenizer.rows
+
+    def starting(*arguments):
+        fetch = start(*arguments)
+        events.append("start")
+        return lambda: events.append("wait") or fetch()
+
+    monkeypatch.setattr(text_model, "CHUNK_CHARACTERS", 600)
+    monkeypatch.setattr(GpuNative, "start", starting)
+    monkeypatch.setattr(Tokenizer, "rows", lambda *given: events.append("read") or rows(*given))
+    assert worst_error(run(TEXTS), expected) < 1e-5
+    assert " ".join(events) == "read start read start wait read start wait wait"
+
+
+def test_without_graphs_auto_takes_packed(models, graphs):
+    graphs.error = RuntimeError("operation not permitted")
+    with pytest.raises(UnsupportedModelError, match=r"cannot be captured \(operation not"):
+        Runner(models["bert"], device="cpu", engine="native")
+    run = Runner(models["bert"], device="cpu")
+    assert (run.engine, run.batch_size) == ("packed", 32)
+
+
+def test_a_capture_that_fails_later_costs_only_speed(models, graphs):
+    run = Runner(models["bert"], device="cpu")
+    graphs.error = RuntimeError("operation not permitted")
+    with pytest.warns(UserWarning, match="more slowly"):
+        output = run(TEXTS)
+    assert worst_error(output, Reference(models["bert"], False, "cpu").outputs(TEXTS, None)) < 1e-5
+
+
+def test_without_a_working_triton_auto_takes_packed(models, graphs, monkeypatch):
+    from transformerbench.kernels import encoder_triton
+
+    def without_a_compiler(*_):
+        raise RuntimeError("Failed to find C compiler.")
+
+    for module, name, fault, reason in [
+        (encoder_triton, "add_gelu", without_a_compiler, "Triton does not work here .Failed to"),
+        (native_gpu, "find_spec", lambda _: None, "needs Triton"),
+    ]:
+        monkeypatch.setattr(module, name, fault)
+        with pytest.raises(UnsupportedModelError, match=reason):
+            Runner(models["bert"], device="cpu", engine="native")
+        assert Runner(models["bert"], device="cpu").engine == "packed"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("family", "dtype", "reason"), [("gpt2", "fp16", "not gpt2"), ("bert", "int8", "no int8")]
+)
+def test_what_it_cannot_run_goes_to_packed(tmp_path, graphs, family, dtype, reason, device):
+    folder = save_model(tmp_path, family)
+    with pytest.raises(UnsupportedModelError, match=reason):
+        Runner(folder, engine="native", dtype=dtype, device=device)
+    assert Runner(folder, dtype=dtype, device=device).engine == "packed"
