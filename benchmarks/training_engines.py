@@ -67,12 +67,13 @@ def stock(context: WorkerContext, training: Training, name: str) -> Outcome:
         num_train_epochs=1,
         train_sampling_strategy=STOCK[name],
         seed=target.seed,
+        fp16=settings.dtype == "fp16",
         use_cpu=target.device == "cpu",
         save_strategy="no",
         disable_tqdm=True,
     )
     trainer = Trainer(model, arguments, collate, rows)
-    _, seconds = device.timer.once(trainer.train)
+    seconds = trainer.train().metrics["train_runtime"]  # without setting up, as ours is
     peak, scored = device.peak_mib(), trainer.predict(held_out)
     # Grouping by length also reorders the rows that are scored.
     return seconds, peak, float((scored.predictions.argmax(1) == scored.label_ids).mean())

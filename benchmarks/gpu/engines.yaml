@@ -1,5 +1,5 @@
-# The engines that study.yaml leaves out, because compiling and exporting take minutes.
-# `onnxruntime` is skipped unless its GPU build is installed. `native` must be skipped on a GPU.
+# The engines that the other two studies leave out, because compiling and exporting take minutes.
+# `onnxruntime` is skipped unless its GPU build is installed.
 
 device: cuda
 threads: 4

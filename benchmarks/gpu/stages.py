@@ -4,11 +4,13 @@ A stage writes STAGE.log to the output folder as it goes, and goes on after a fa
 status is 1 if anything failed or ran out of time. A study that is run again goes on from its
 archive. The stages, most valuable first:
 
-  study        every experiment under Snakemake; its results are packed into study.zip
+  study        from a table to serving under Snakemake, and `predict`; the results go into study.zip
+  targets      every speed target, beside sentence-transformers, torch.compile and the stock Trainer
   tests        the tests that need a GPU, starting with those that have never run on one
-  embeddings   `packed` against sentence-transformers, in fp16
+  experiments  the other experiments under Snakemake; their results go into experiments.zip
+  embeddings   only the part of `targets` that compares with sentence-transformers
   predictions  measured against predicted memory and time, in mixed precision
-  engines      the other engines under Snakemake; their results are packed into engines.zip
+  engines      the other engines under Snakemake; their results go into engines.zip
   telemetry    the CPU time that sampling NVML takes
 """
 
@@ -43,6 +45,7 @@ MOST_ARCHIVE_MIB = 16
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Neither the report nor a later run needs these, and the first two are as large as a model.
 LEFT_OUT = (files.CHECKPOINTS, files.MODEL, files.PARTIAL, ".snakemake")
+TARGET_PARTS = ("peak", "generation", "embeddings", "training", "compiled")
 # Their GPU tests have passed on an H100, so they come last.
 RUN_BEFORE = ("engines", "fast_engines", "training", "folds", "roofline", "inference")
 RUN_BEFORE += ("profile", "generation", "recommending", "lora", "recipe", "frontier", "scaling")
@@ -124,7 +127,11 @@ def pack(folder: Path, archive: Path) -> None:
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as packed,
     ):
         for parent, folders, names in os.walk(folder):
-            folders[:] = [name for name in folders if not name.endswith(LEFT_OUT)]
+            folders[:] = [
+                name
+                for name in folders
+                if not name.endswith(LEFT_OUT) and Path(parent, name) != folder / files.MODELS
+            ]
             for path in (Path(parent, name) for name in names if not name.endswith(LEFT_OUT)):
                 with suppress(FileNotFoundError):
                     packed.write(path, path.relative_to(folder))
@@ -173,6 +180,11 @@ def study(stage: Stage) -> None:
         stage.problems.append(f"{archive.name} is over {MOST_ARCHIVE_MIB} MiB.")
 
 
+def study_and_predict(stage: Stage) -> None:
+    study(stage)
+    stage.python("predict", HERE / "predicting.py", "--device", stage.options.device)
+
+
 def gpu_test_groups() -> dict[str, list[Path]]:
     """The files with GPU tests. Collecting the others would need packages that the bundle lacks.
 
@@ -200,9 +212,11 @@ def tests(stage: Stage) -> None:
         stage.python(title, *command, "-v", "--tb=short", *chosen, *paths)
 
 
-def embeddings(stage: Stage) -> None:
+def targets(stage: Stage, parts: Iterable[str] = TARGET_PARTS) -> None:
+    """Each part gets a process, so that a failure in one costs the others nothing."""
     given = ["--device", stage.options.device, *tiny(stage.options)]
-    stage.python("the benchmark", HERE / "embeddings.py", *given)
+    for part in parts:
+        stage.python(f"the targets' part `{part}`", HERE / "targets.py", part, *given)
 
 
 def predictions(stage: Stage) -> None:
@@ -219,9 +233,11 @@ def tiny(options: argparse.Namespace) -> list[str]:
 
 
 STAGES = {
-    "study": study,
+    "study": study_and_predict,
+    "targets": targets,
     "tests": tests,
-    "embeddings": embeddings,
+    "experiments": study,
+    "embeddings": partial(targets, parts=["embeddings"]),
     "predictions": predictions,
     "engines": study,
     "telemetry": telemetry,

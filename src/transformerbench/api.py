@@ -68,6 +68,11 @@ def _progress(total: int | None) -> Iterator[Callable[[float], object]]:
 
 def _checked_texts(texts: Iterable[Any], needs_pairs: bool, needs_words: bool) -> Iterator[Text]:
     for index, given in enumerate(texts):
+        # The usual case is kept quick, since a GPU needs only microseconds for a short text.
+        usual = type(given) is str and given.isascii() and not needs_pairs
+        if usual and (not needs_words or trimmed(given)):
+            yield given
+            continue
         listed = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim)
         parts = tuple(given) if listed and len(given) == 2 else (given,)
         if not all(isinstance(part, str) and not SURROGATE.search(part) for part in parts):

@@ -19,16 +19,21 @@ from typing import get_args
 
 import psutil
 import pytest
+import torch
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pypdf import PdfReader
+from torch.utils.flop_counter import FlopCounterMode
 
 import inputs
 import record_steps
 import stages
+import targets
 import unpack
+from inference_targets import useful_flops
 from nvml import card
 from project import ROOT, inner, planned
+from rig import Result
 from tiny import read_csv
 from transformerbench.experiments.inference.config import EngineName
 from transformerbench.experiments.registry import STUDY_SCHEMA
@@ -92,31 +97,38 @@ def test_the_bundle_lists_all_that_the_gpu_machine_lacks():
 
 
 def test_the_gpu_studies_cover_every_experiment_and_engine():
-    study, engines = (
-        load_study(STUDY_SCHEMA, [GPU / f"{name}.yaml"]) for name in ("study", "engines")
-    )
+    names = ("study", "experiments", "engines")
+    studies = [load_study(STUDY_SCHEMA, [GPU / f"{name}.yaml"]) for name in names]
     fields = STUDY_SCHEMA.model_fields.items()
     sections = {
         name for name, field in fields if issubclass(inner(field.annotation) or int, Section)
     }
     assert len(sections) >= 7
-    assert set(study.sections()) == sections
-    assert {*study.inference.engines, *engines.inference.engines} == set(get_args(EngineName))
-    assert study.inference.dtypes == ["fp32", "fp16", "bf16", "int8"]
+    assert {name for study in studies for name in study.sections()} == sections
+    engines = {engine for study in studies for engine in study.inference.engines}
+    assert engines == set(get_args(EngineName))
+    dtypes = {dtype for study in studies for dtype in study.inference.dtypes}
+    assert dtypes == {"fp32", "fp16", "bf16", "int8"}
+    assert {"native", "static"} <= {*studies[0].inference.engines, *studies[0].generation.engines}
 
 
-def test_the_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("study", "generation screen serving"),
+        ("experiments", "head_to_head profile choose frontier feedforward scaling"),
+    ],
+)
+def test_each_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch, name, steps):
     nvml(card("NVIDIA H100 80GB HBM3", "GPU-" + "0" * 36))
     monkeypatch.setattr(lock, "check_build", lambda *_: None)
     monkeypatch.setattr(sys, "argv", ["inputs.py"])
     inputs.main()
-    run = planned(Launch(gpus=1, dry=True), files=[GPU / "study.yaml"])
+    run = planned(Launch(gpus=1, dry=True), files=[GPU / f"{name}.yaml"])
     timed = [job.spec for job in run.plan.jobs.values() if job.spec.target]
     assert {spec.target.device for spec in timed} == {"cuda"}
-    assert {spec.step for spec in timed} == {
-        *("ceilings", "inference", "head_to_head", "generation", "profile", "finetune", "score"),
-        *("frontier", "feedforward", "scaling", "screen", "save", "export", "serving"),
-    }
+    both = {"ceilings", "inference", "finetune", "score", "save", "export"}
+    assert {spec.step for spec in timed} == both | set(steps.split())
     assert all(spec.model.random_weights for spec in timed if spec.model)
     assert run.plan.manifest.synthetic_datasets == ["reviews"]
     assert run.plan.manifest.whole_gpu_peaks
@@ -288,6 +300,33 @@ def test_predictions_are_judged_by_their_error_against_the_measured_step(monkeyp
     assert record_steps.missed_targets([large]) == ["no step was both measured and predicted"]
 
 
+def test_a_share_of_the_peak_counts_the_flops_that_torch_counts():
+    config = inputs.transformers.BertConfig(**inputs.TINY, attn_implementation="eager")
+    model = inputs.transformers.BertModel(config, add_pooling_layer=False)
+    with FlopCounterMode(display=False) as counter:
+        for length in (3, 20):
+            model(torch.ones(1, length, dtype=torch.long))
+    assert useful_flops(config, [3, 20]) == counter.get_total_flops()
+
+
+def test_a_speed_is_judged_only_on_a_gpu_and_an_output_everywhere(capsys):
+    results = [
+        *(Result("met", 3, least=3), Result("slow", 1.1, most=1), Result("no target", 0)),
+        Result("wrong", float("nan"), most=0, is_speed=False),
+    ]
+    assert [targets.report(results, gpu) for gpu in (True, False)] == [["slow", "wrong"], ["wrong"]]
+    assert "met: 3 (met: at least 3)\nslow: 1.1 (MISSED: at most 1)\n" in capsys.readouterr().out
+    assert tuple(targets.PARTS) == stages.TARGET_PARTS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["peak", "generation", "training"])
+def test_the_targets_can_be_rehearsed(part, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["targets.py", part, "--device", "cpu", "--tiny"])
+    targets.main()
+    assert "(met: " in capsys.readouterr().out
+
+
 def bare_python(folder):
     """A new environment with links to only what the GPU machine has."""
     venv.create(folder, symlinks=True)
@@ -315,19 +354,19 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     if subprocess.call(["sh", "-c", '"$@" true', "sh", *offline]):  # it needs root
         assert "REQUIRE_TOOLS" not in os.environ
         offline = []
-    command = [*offline, python, "bundle.pyz", "study", "embeddings", "--device", "cpu", "--tiny"]
+    command = [*offline, python, "bundle.pyz", "--device", "cpu", "--tiny", "--minutes", "30"]
     environment = {
         "PATH": f"{os.defpath}:/usr/sbin",
         "HOME": str(here),
         "TMPDIR": os.environ["TMPDIR"],
     }
-    subprocess.run([*command, "--minutes", "30"], env=environment, check=True)
+    subprocess.run([*command, "study", "experiments", "embeddings"], env=environment, check=True)
     assert "packed is" in Path("gpu-results/embeddings-cpu-tiny.log").read_text()
-    command.remove("embeddings")
-    subprocess.run(command, env=environment, check=True)
+    subprocess.run([*command, "study"], env=environment, check=True)
     first, again = Path("gpu-results/study-cpu-tiny.log").read_text().split("Going on from")
     # Unpacking changes the files' times, and only the tables and the report depend on those.
     assert started_rules(first) > {"prepare", "inference", "finetune"}
+    assert "predict's probabilities are within" in first
     assert started_rules(again) <= {"aggregate", "render"}
 
     zipfile.ZipFile("gpu-results/study-cpu-tiny.zip").extractall("elsewhere")
@@ -338,6 +377,11 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     pages = PdfReader(results / "report.pdf").pages
     opening = " ".join(word for page in pages[:3] for word in page.extract_text().split())
     assert "The weights of bert-random and gpt2-random are random" in opening.replace("- ", "-")
-    names = ("inference", "generation", "profiles", "finetune", "served", "probes", "saxpy")
-    for name in (*names, "screen"):
-        assert "ok" in {row["status"] for row in read_csv(results / "tables" / f"{name}.csv")}
+    zipfile.ZipFile("gpu-results/experiments-cpu-tiny.zip").extractall("others")
+    for folder, names in {
+        "elsewhere": ("inference", "generation", "finetune", "served", "screen"),
+        "others": ("profiles", "probes", "saxpy"),
+    }.items():
+        for name in names:
+            rows = read_csv(Path(folder, "results", "tables", f"{name}.csv"))
+            assert "ok" in {row["status"] for row in rows}

@@ -76,7 +76,7 @@ class TextModel:
 
         def after_batch(count: int) -> None:
             tick(count)
-            if next(batches) % BATCHES_PER_RELEASE == 0:
+            if next(batches) % BATCHES_PER_RELEASE == 0 and not self.engine.runs_ahead:
                 _release_free_memory()
 
         # A window's outputs are fetched only once the next has been tokenized and started.
