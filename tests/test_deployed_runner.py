@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tiny import DEVICES, WORDS, save_table
 from transformerbench.api import Batcher, Runner, UserError
 from transformerbench.cli import predict
 from transformerbench.cli.main import main
+from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.padded import allow_graphs_in_this_thread
 
 
@@ -42,16 +44,29 @@ def test_loading_leaves_the_callers_random_numbers_alone(models, device):
 @pytest.mark.parametrize("engine", ["padded", "packed"])
 def test_a_call_runs_with_the_switches_that_a_study_measures_with(models, engine):
     def switches():
-        return torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cudnn.conv.fp32_precision
+        return torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cudnn.allow_tf32
 
     run, seen, before = Runner(models["bert"], engine=engine, device="cpu"), [], switches()
     run._model.engine.runs.register_forward_hook(lambda *_: seen.append(switches()))
     try:
         torch.backends.cuda.enable_cudnn_sdp(True)
         run(["w1"])
-        assert (seen, switches()) == ([(False, "ieee")], (True, before[1]))
+        assert (seen, switches()) == ([(False, False)], (True, before[1]))
     finally:
         torch.backends.cuda.enable_cudnn_sdp(before[0])
+
+
+def test_overlapping_calls_never_get_tf32_unasked_and_leave_the_switches_as_they_were():
+    def switches():
+        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.allow_tf32
+
+    before, exact, quick = switches(), cuda_settings("fp32"), cuda_settings("tf32")
+    seen = []
+    for step in (exact.__enter__, quick.__enter__, partial(exact.__exit__, None, None, None)):
+        step()
+        seen.append(switches())
+    quick.__exit__(None, None, None)
+    assert (seen, switches()) == ([("ieee", False), ("ieee", False), ("tf32", False)], before)
 
 
 def test_the_compilers_graphs_can_be_used_from_another_thread():

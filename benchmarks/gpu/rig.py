@@ -10,7 +10,7 @@ from inputs import reviews
 from transformerbench.measure.device import Device
 from transformerbench.measure.statistics import paired_speedup
 
-# The rows on a GPU, and the sentences in a median row. Short rows have about 34 tokens.
+# The rows on a GPU, and the sentences in a median row. Short rows have about 36 tokens.
 TEXTS = {"short": (8192, 3), "long": (1024, 40)}
 REHEARSAL_ROWS = 4
 ROUNDS = 7

@@ -127,8 +127,8 @@ def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, 
     outputs, chosen = outputs_of(folder, task, "auto", device)
     assert worst_error(outputs, expected) < 1e-4
     exact = (e for e in ("packed", "sorted", "single") if not refusal_of(CASES[name], task, e))
-    in_c = building.compiler() and AutoConfig.from_pretrained(folder).model_type in BERT_STYLE
-    assert chosen == ("native" if in_c and device == "cpu" else next(exact))
+    kind = AutoConfig.from_pretrained(folder).model_type
+    assert chosen == ("native" if building.compiler() and kind in BERT_STYLE else next(exact))
 
 
 @pytest.mark.parametrize(("name", "task"), EACH)

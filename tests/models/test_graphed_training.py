@@ -22,8 +22,14 @@ from transformerbench.models.training.padded import Batch, TrainingEngine
 from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
 
 pytestmark = pytest.mark.usefixtures("fake_graphs")
-# The first three share a graph. The others have more tokens, or fewer rows.
-BATCHES = [ROWS, [row[:4] for row in ROWS], ROWS[::-1], [ROWS[1]] * 8, ROWS[:3]]
+# The first three share a graph. The others have more tokens and rows, or fewer rows.
+BATCHES = [
+    ROWS,
+    [row[:4] for row in ROWS],
+    ROWS[::-1],
+    [np.resize(ROWS[1], 32)] * 8 + ROWS[:1],
+    ROWS[:3],
+]
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +41,7 @@ def no_silent_fallback():
 
 def backward(engine, rows):
     logits = engine(Batch(rows))
-    loss = cross_entropy(logits, LABELS[: len(rows)].to(logits.device))
+    loss = cross_entropy(logits, LABELS.repeat(2)[: len(rows)].to(logits.device))
     loss.backward()
     return loss.item()
 
@@ -73,14 +79,14 @@ def test_the_gradients_are_the_plain_ones_whatever_came_before(tmp_path, family,
     folder = save_model(tmp_path, family, **OTHERS.get(family, {}))
     ours = assert_same_training(*both_engines(folder, device))
     assert sorted((shape.tokens, *shape.runs) for shape in ours.steps) == [
-        (128, (3, 64)),
-        (128, (8, 64)),
-        (256, (8, 64)),
+        (256, (3, 128)),
+        (256, (8, 128)),
+        (512, (9, 128)),
     ]
 
 
 def test_a_longer_row_or_a_pair_gets_a_graph_of_its_own(tmp_path):
-    folder, long = save_model(tmp_path, max_position_embeddings=100), np.tile(ROWS[1], 3)
+    folder, long = save_model(tmp_path, max_position_embeddings=160), np.tile(ROWS[1], 5)
     pair = ROWS[1].copy()
     pair[9:] |= 1 << SEGMENT_SHIFT
     batches = [ROWS[:2], [ROWS[0], long], [ROWS[0], pair]]
@@ -157,12 +163,15 @@ def test_running_out_of_memory_within_a_step_loses_none_of_its_gradients(models,
         assert not assert_same_training(plain, packed, BATCHES[2:]).steps
 
 
-def test_graphs_are_for_small_packed_batches_of_a_fixed_model(models):
+def test_graphs_need_small_packed_batches_fixed_layers_and_spare_memory(models, monkeypatch):
     plain, packed = both_engines(models["bert"])
     rows, most = [ROWS[6]], graphed.MOST_TOKENS // 8
     assert with_graphs(packed, rows, most).engine is packed
     assert (with_graphs(packed, rows, most + 1), with_graphs(plain, rows, 1)) == (packed, plain)
     assert with_graphs(packed, rows, 1, checkpointing=True) is packed
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "max_memory_allocated", lambda: 2**33)  # half of all
+        assert with_graphs(packed, rows, 1) is packed
     packed.model.config.layerdrop = 0.1
     assert with_graphs(packed, rows, 1) is packed
 

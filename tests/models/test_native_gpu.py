@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 
@@ -20,10 +21,10 @@ from engine_checks import GpuKernels
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.api import Batcher, Runner, UnsupportedModelError
 from transformerbench.data.tokens import NOT_POOLED
-from transformerbench.models import bert_style, engines, native_gpu, text_model
+from transformerbench.models import bert_style, engines, native_gpu, text_model, varlen
 from transformerbench.models.engine import Options
 from transformerbench.models.loading import load_for
-from transformerbench.models.native_gpu import DTYPES, MOST_TOKENS, Bucket, GpuNative
+from transformerbench.models.native_gpu import DTYPES, MOST_TOKENS, Bucket, GpuNative, graph_buckets
 from transformerbench.models.packed import packed_groups
 from transformerbench.models.recipe import POOLING_SWITCHES
 from transformerbench.models.reference import Reference
@@ -46,14 +47,23 @@ def need(device, dtype="fp32"):
 
 @pytest.fixture
 def graphs(fake_graphs, monkeypatch):
-    """On the CPU, the kernels' equals in torch run in their place, which is far quicker."""
+    """On the CPU, attention has stand-ins, and the kernels' quicker equals in torch run.
+
+    The stand-ins leave NaN after the last row, and refuse a row beyond the stated longest.
+    """
     from transformerbench.kernels import encoder_triton
 
-    if fake_graphs:
-        for name in ("embed", "add_norm", "add_gelu"):
-            monkeypatch.setattr(encoder_triton, name, getattr(gpu_kernels, name))
-        monkeypatch.setitem(engines.ENGINES, "native", GpuNative)
-    return fake_graphs
+    monkeypatch.setattr(native_gpu, "MOST_GRAPH_TOKENS", 256)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        if fake_graphs:
+            for name in ("embed", "add_norm", "add_gelu"):
+                monkeypatch.setattr(encoder_triton, name, getattr(gpu_kernels, name))
+            for name in ("_flash_attention_forward", "_efficient_attention_forward"):
+                operator = getattr(torch.ops.aten, name).default
+                library.impl(name, partial(GpuKernels().attend, operator), "CPU")
+            monkeypatch.setattr(varlen, "best_route", lambda *_: "flash")
+            monkeypatch.setitem(engines.ENGINES, "native", GpuNative)
+        yield fake_graphs
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -104,21 +114,18 @@ def test_the_fused_pass_matches_the_independent_reference(
 @pytest.mark.parametrize("family", bert_style.MODULES)
 def test_each_family_gives_its_own_outputs_from_graphs(tmp_path, graphs, family, classes, device):
     odd = OddModel(tmp_path, family, classes, device, **EVEN)
-    engine = GpuNative(odd.model, 5)
-    assert worst_error(engine(odd.rows), odd.expected()) < 1e-5
-    assert len(engine._graphs.captured) == 4
+    engine, expected = GpuNative(odd.model, 5), odd.expected()
+    assert worst_error(engine(odd.rows), expected) < 1e-5  # the first batch is beyond all graphs
+    assert worst_error(np.concatenate([engine([row]) for row in odd.rows]), expected) < 1e-5
 
 
 @pytest.mark.parametrize("classes", [0, 3], ids=["vectors", "logits"])
-@pytest.mark.parametrize("route", ["flash", "efficient"])
-def test_one_call_of_attention_gets_the_right_arguments(tmp_path, graphs, route, classes):
-    """Its stand-in leaves NaN after the last row, and refuses a row beyond the stated longest."""
+@pytest.mark.parametrize("route", ["efficient", None], ids=["as on a T4", "padded"])
+def test_the_other_routes_of_attention_give_the_same(tmp_path, graphs, route, classes):
     odd = OddModel(tmp_path, "roberta", classes, **EVEN)
     engine = GpuNative(odd.model, 5)
-    engine.route, engine._graphs._pool = route, None
-    with GpuKernels() as calls:
-        assert worst_error(engine(odd.rows), odd.expected()) < 1e-5
-    assert calls.names.count(f"_{route}_attention_forward") == 4 * 2
+    engine.route = route
+    assert worst_error(engine(odd.rows), odd.expected()) < 1e-5
 
 
 @pytest.mark.gpu
@@ -130,14 +137,17 @@ def test_each_route_is_right_in_each_dtype_and_never_waits(tmp_path, route, dtyp
         pytest.skip("flash attention has no fp32")
     odd = OddModel(tmp_path, device="cuda", **EVEN)
     engine = GpuNative(odd.model, 5, Options(dtype))
-    engine.route = route
-    engine.prepare(odd.rows)
+    engine.route, engine.batch_size = route, 1024
+    rows = odd.rows * 8  # beyond all graphs
+    engine(rows)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        fetch = engine.start(odd.rows)
+        fetches = [engine.start(each) for each in (rows, odd.rows, odd.rows[:1])]
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert worst_error(fetch(), odd.expected()) < MOST_ERROR[dtype]
+    expected = np.tile(odd.expected(), (8, 1))
+    for output in (fetch() for fetch in fetches):
+        assert worst_error(output, expected[: len(output)]) < MOST_ERROR[dtype]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -160,37 +170,48 @@ def test_a_rows_output_depends_on_neither_its_bucket_nor_the_batch_before(
     odd.model.embeddings.word_embeddings.weight.data[0] = torch.nan  # no other row has this id
     engine, row, long = GpuNative(odd.model, None), odd.rows[7], odd.rows[0]
     expected, broken = odd.expected([row]), np.zeros(40, np.int32)
-    # The second and the third have the same tokens and rows, but another longest row.
-    others = [[], [long[:60]] * 2, [long[:119], long[:1]], [broken], [long[:9]], odd.rows]
-    assert len({Bucket.of([*map(len, rows), len(row)]) for rows in others}) == 5
+    # The second and the third have as many tokens and rows, but another longest row.
+    others = [[], [long[:80]] * 2, [long[:159], long[:1]], [broken], [long[:1]] * 30, odd.rows]
+    assert len({engine.size_of([*map(len, rows), len(row)]) for rows in others}) >= 5
     for rows in [*others, *reversed(others)]:
         output = engine([*rows, row])
         assert worst_error(output[-1:], expected) < 1e-5
         assert output.isnan().any(1).sum() == (bool(rows) and rows[0] is broken)
-    assert len(engine._graphs.captured) == 5
 
 
-def test_a_graph_is_captured_once_and_then_only_replayed(tmp_path, graphs):
+def test_all_graphs_are_captured_beforehand_and_then_only_replayed(tmp_path, graphs):
     odd = OddModel(tmp_path, **EVEN)
     engine = GpuNative(odd.model, 5)
-    engine.prepare(odd.rows)
-    assert [size.tokens for size in engine._graphs.captured] == [640, 128, 64, 64]
+    engine.prepare([])
+    assert list(engine.captured) == [
+        *(Bucket(256, 16, 256), Bucket(256, 32, 128), Bucket(192, 12, 192)),
+        *(Bucket(192, 24, 128), Bucket(128, 16, 128), Bucket(64, 8, 64)),
+    ]
     engine._forward = None
-    engine(odd.rows)
-    assert [graph.replays for graph in graphs.made] == [2] * 4
-    assert engine.positions(list(map(len, odd.rows))) == 896
+    engine(odd.rows[1:-1])  # batches of 244, 55 and 11 tokens
+    assert [graph.replays for graph in graphs.made] == [0, 1, 0, 0, 0, 2]
+    assert engine.positions([len(row) for row in odd.rows[1:-1]]) == 256 + 64 + 64
 
 
-@given(st.lists(st.integers(1, 512), min_size=1, max_size=1500), st.booleans())
-def test_every_batch_fits_its_bucket_with_little_padding(lengths, padded):
+@pytest.fixture(scope="module")
+def sizing(models):
+    need("cpu")
+    engine = GpuNative(load_for("", models["bert"], False, 0, "cpu"), None)
+    engine.buckets = graph_buckets(512, one_call=True)
+    return engine
+
+
+@given(st.lists(st.integers(8, 512), min_size=1, max_size=1500), st.booleans())
+def test_every_batch_fits_its_size_with_little_padding(sizing, lengths, padded):
     batches = packed_groups(lengths, 1024, MOST_TOKENS, padded)
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     for batch in ([lengths[index] for index in each] for each in batches):
-        size = Bucket.of(batch)
-        assert sum(batch) <= size.tokens < min(MOST_TOKENS + 1, 1.25 * sum(batch) + 64)
-        assert len(batch) <= size.rows < 2 * len(batch)
-        assert max(batch) <= size.longest <= size.tokens
+        size, least = sizing.size_of(batch), max(sum(batch), 16 * len(batch))
+        assert sum(batch) <= size.tokens < min(MOST_TOKENS + 1, 1.5 * least + 64)
+        assert (len(batch) <= size.rows, max(batch) <= size.longest) == (True, True)
+        assert size in sizing.buckets or least > 4096
         assert not padded or len(batch) * max(batch) <= MOST_TOKENS
+    assert len(sizing.buckets) == 22
 
 
 @pytest.mark.parametrize("row", [[5, 204], [5, 2 << 24], [5] * 204, []])
@@ -215,7 +236,7 @@ def test_runner_and_batcher_take_it_by_default_with_a_large_batch(models, graphs
 
 
 @pytest.mark.gpu
-def test_two_models_capture_and_run_in_threads_of_their_own(models):
+def test_two_models_run_in_threads_of_their_own(models):
     runs = [Runner(models[family], device="cuda") for family in ("bert", "roberta")]
     sizes = range(1, len(TEXTS))
     with ThreadPoolExecutor(2) as pool:
@@ -248,14 +269,6 @@ def test_without_graphs_auto_takes_packed(models, graphs):
         Runner(models["bert"], device="cpu", engine="native")
     run = Runner(models["bert"], device="cpu")
     assert (run.engine, run.batch_size) == ("packed", 32)
-
-
-def test_a_capture_that_fails_later_costs_only_speed(models, graphs):
-    run = Runner(models["bert"], device="cpu")
-    graphs.error = RuntimeError("operation not permitted")
-    with pytest.warns(UserWarning, match="more slowly"):
-        output = run(TEXTS)
-    assert worst_error(output, Reference(models["bert"], False, "cpu").outputs(TEXTS, None)) < 1e-5
 
 
 def test_without_a_working_triton_auto_takes_packed(models, graphs, monkeypatch):

@@ -67,7 +67,7 @@ class GpuKernels(Calls):
         causal = given["is_causal" if flash else "custom_mask_type"]
         outputs = []
         rows = (t[: starts[-1]].split(starts.diff().tolist()) for t in (q, k, v))
-        for parts in zip(*rows, strict=True):
+        for parts in (each for each in zip(*rows, strict=True) if len(each[0])):
             mask = torch.ones(len(parts[0]), len(parts[0]), dtype=torch.bool).tril(
                 0 if causal else 999
             )

@@ -79,6 +79,7 @@ class FakeGraphs:
             "graph": self._capture,
             "graph_pool_handle": object,
             "is_current_stream_capturing": lambda: bool(self.capturing),
+            "mem_get_info": lambda: (2**34, 2**34),
             "get_sync_debug_mode": int,
             "set_sync_debug_mode": str,
         }

@@ -115,7 +115,7 @@ def test_the_gpu_studies_cover_every_experiment_and_engine():
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
-        ("study", "generation screen serving"),
+        ("study", "generation screen save export serving"),
         ("experiments", "head_to_head profile choose frontier feedforward scaling"),
     ],
 )
@@ -127,7 +127,7 @@ def test_each_study_plans_its_timed_jobs_for_the_gpu(here, nvml, monkeypatch, na
     run = planned(Launch(gpus=1, dry=True), files=[GPU / f"{name}.yaml"])
     timed = [job.spec for job in run.plan.jobs.values() if job.spec.target]
     assert {spec.target.device for spec in timed} == {"cuda"}
-    both = {"ceilings", "inference", "finetune", "score", "save", "export"}
+    both = {"ceilings", "inference", "finetune", "score"}
     assert {spec.step for spec in timed} == both | set(steps.split())
     assert all(spec.model.random_weights for spec in timed if spec.model)
     assert run.plan.manifest.synthetic_datasets == ["reviews"]

@@ -18,29 +18,12 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.models.batching import to_device
+from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.lengths import longest_batched, restoring
 from transformerbench.models.pooled import Pooled, classifies, padded_inputs
 from transformerbench.models.tokenizing import Tokenizer
 
 MOST_PINNED_BYTES = 2**27  # of one call's outputs; torch never gives such memory back
-
-
-@contextmanager
-def cuda_settings(dtype: str) -> Iterator[None]:
-    """The switches under which a study measures, so that a deployed model runs in the same way.
-
-    They belong to the whole process, so they are set for each call and put back.
-    """
-    cuda, convolutions = torch.backends.cuda, torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before = cuda.matmul.fp32_precision, convolutions.fp32_precision, cuda.cudnn_sdp_enabled()
-    cuda.matmul.fp32_precision = "tf32" if dtype == "tf32" else "ieee"
-    convolutions.fp32_precision = "ieee"
-    cuda.enable_cudnn_sdp(False)  # it builds a plan for each new length
-    try:
-        yield
-    finally:
-        cuda.matmul.fp32_precision, convolutions.fp32_precision, cudnn_attention = before
-        cuda.enable_cudnn_sdp(cudnn_attention)
 
 
 @contextmanager

@@ -9,8 +9,8 @@ import torch
 from transformers import GenerationConfig, PreTrainedModel
 
 from transformerbench.models.agreement import Matrix
+from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.decoding import StaticDecoder
-from transformerbench.models.engine import cuda_settings
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.variants import Variant, variant_of
 

@@ -32,7 +32,7 @@ class _Layer(NamedTuple):
 
 
 class GpuEncoder:
-    """Without a `route`, each row is padded for attention alone."""
+    """Without a `route`, rows are padded for attention alone, and none may be empty."""
 
     def __init__(
         self,
@@ -97,8 +97,7 @@ class GpuEncoder:
         columns = torch.arange(longest, device=starts.device)
         spread = (starts + torch.minimum(columns, lengths - 1)).flatten()
         real = tokens.owner * longest + tokens.column
-        # A spare row keeps one key, so that its softmax has something to divide by.
-        visible = (columns < lengths.clamp(min=1))[:, None, None]
+        visible = (columns < lengths)[:, None, None]
         bias = columns.new_zeros((), dtype=self.dtype)
         if (by_distance := self.weights.distance_bias) is not None:
             distances = columns[:, None] - columns + by_distance.shape[1] // 2

@@ -1,7 +1,6 @@
-"""Packed rows through the fused encoder on a GPU, replayed from one CUDA graph for each bucket."""
+"""Packed rows through the fused encoder on a GPU, replayed from CUDA graphs."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -14,11 +13,13 @@ from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.kernels.encoder_weights import rounded_up
 from transformerbench.models import bert_style, graphs
 from transformerbench.models.batching import PackedTokens, pack, to_device
-from transformerbench.models.config import first_position
+from transformerbench.models.config import first_position, position_limit
+from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.engine import Engine, Options
-from transformerbench.models.graphs import CaptureError, GraphPool, StaticInput, bucket
+from transformerbench.models.graphs import GraphPool, StaticInput, bucket
 from transformerbench.models.loading import HALVES
 from transformerbench.models.packed import first_token_logits, packed_groups
 from transformerbench.models.pooled import classifies
@@ -29,9 +30,13 @@ if TYPE_CHECKING:
     from transformerbench.models.gpu_encoder import GpuEncoder
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, **HALVES}
-MOST_TOKENS = 16_384  # in a batch; in half precision, BERT-base then needs about 300 MiB
-TILE = 64  # tokens, below which neither a multiplication nor attention gets any faster
-TOKEN_BUCKETS_PER_DOUBLING = 4  # so padding adds a quarter at most
+MOST_TOKENS = 16_384  # in a batch
+# A larger batch keeps the GPU busy while the host launches it, and a graph would only add padding.
+MOST_GRAPH_TOKENS = 4096
+MASK_ALIGNMENT = 16  # keys, or attention would pad its mask in every layer
+TILE = 64  # tokens, below which a multiplication gets no faster
+# The longest row that a graph takes, and its tokens for each row. Spare rows cost attention time.
+ROW_KINDS = {128: 8, 512: 16}
 
 
 class Bucket(NamedTuple):
@@ -41,59 +46,24 @@ class Bucket(NamedTuple):
     rows: int
     longest: int
 
-    @classmethod
-    def of(cls, lengths: Sequence[int]) -> "Bucket":
-        tokens = bucket(sum(lengths), TOKEN_BUCKETS_PER_DOUBLING, TILE)
-        return cls(tokens, bucket(len(lengths), 1, 1), min(tokens, bucket(max(lengths), 1, TILE)))
+
+def graph_buckets(longest_row: int, one_call: bool) -> list[Bucket]:
+    """From the smallest. Unless attention takes `one_call`, it would pad every spare row."""
+    sizes = sorted({bucket(n, 2, TILE) for n in range(TILE, MOST_GRAPH_TOKENS + 1, TILE)})
+    if not one_call:
+        return [Bucket(n, 1, n) for n in sizes if n <= bucket(longest_row, 2, TILE)]
+    found, covered = [], 0
+    for longest, each in ROW_KINDS.items():
+        if longest_row > covered:
+            found += [Bucket(n, n // each, min(n, longest)) for n in sizes if n > covered]
+        covered = longest
+    return sorted(found, key=lambda size: (size.tokens, size.longest))
 
 
 class _Graph(NamedTuple):
     inputs: StaticInput
     replay: Callable[[], None]
     output: torch.Tensor
-
-
-class _Graphs:
-    """A forward pass from the graph of its bucket, which is captured when it is first needed."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._lock = device, threading.Lock()
-        self._pool = GraphPool(device) if graphs.has_graphs(device) else None
-        self.captured: dict[Bucket, _Graph] = {}
-
-    def __call__(
-        self,
-        forward: Callable[[Bucket, torch.Tensor], torch.Tensor],
-        size: Bucket,
-        values: NDArray[np.int64],
-    ) -> torch.Tensor:
-        with self._lock:
-            if self._pool and size not in self.captured:
-                self._capture(self._pool, partial(forward, size), size, values)
-            if not (graph := self.captured.get(size)):
-                return forward(size, to_device(values, self._device))
-            graph.inputs.fill(values)
-            graph.replay()
-            return graph.output.clone()
-
-    def _capture(
-        self,
-        pool: GraphPool,
-        forward: Callable[[torch.Tensor], torch.Tensor],
-        size: Bucket,
-        values: NDArray[np.int64],
-    ) -> None:
-        inputs = StaticInput(values, self._device)
-        work = partial(forward, inputs.tensor)
-        work()
-        try:
-            self.captured[size] = _Graph(inputs, *pool.capture(work))
-        except CaptureError as error:
-            if not self.captured:  # another engine can still be chosen
-                raise
-            self._pool = None
-            message = f"From now on, batches of new sizes run more slowly, since {error}."
-            warnings.warn(message, stacklevel=1)
 
 
 class GpuNative(Engine):
@@ -110,7 +80,7 @@ class GpuNative(Engine):
         self._dtype, self._classifies = DTYPES[options.dtype], classifies(model)
         self._first_position = first_position(model.config)
         self._check_device()
-        self._graphs = _Graphs(self.device)
+        self._one_replay_at_a_time = threading.Lock()
 
     def _check_device(self) -> None:
         if torch.version.hip:
@@ -149,25 +119,57 @@ class GpuNative(Engine):
             layers = bert_style.each_layer(self.model, self.options.alone)
             return GpuEncoder(weights, layers, self._dtype, self.route)
 
+    @cached_property
+    def buckets(self) -> list[Bucket]:
+        longest = position_limit(self.model.config) or MOST_GRAPH_TOKENS
+        return graph_buckets(longest, bool(self.route)) if graphs.has_graphs(self.device) else []
+
+    @cached_property
+    def captured(self) -> dict[Bucket, _Graph]:
+        """All at once, so that no request waits for one. The largest sizes their shared memory."""
+        if not self.buckets:
+            return {}
+        pool, found = GraphPool(self.device), {}
+        with cuda_settings(self.options.dtype):
+            for size in reversed(self.buckets):
+                inputs = StaticInput(self._values([np.zeros(1, np.int32)], size), self.device)
+                work = partial(self._forward, size, inputs.tensor)
+                work()
+                found[size] = _Graph(inputs, *pool.capture(work))
+        return found
+
     def prepare(self, rows: Sequence[Row]) -> None:
-        """Captures the graphs that these rows need. The largest comes first, to size the memory."""
-        lengths, _ = [len(row) for row in rows], self.encoder
-        batches = {Bucket.of([lengths[i] for i in batch]): batch for batch in self.batches(lengths)}
-        for size in sorted(batches.keys() - self._graphs.captured.keys(), reverse=True):
-            self([rows[index] for index in batches[size]])
+        _ = self.encoder, self.captured
+
+    def size_of(self, lengths: Sequence[int]) -> Bucket:
+        """The smallest bucket that holds the batch or, failing that, about its own size."""
+        tokens, rows, longest = sum(lengths), len(lengths), max(lengths)
+        for size in self.buckets:
+            if tokens <= size.tokens and rows <= size.rows and longest <= size.longest:
+                return size
+        return Bucket(rounded_up(tokens, TILE), rows, rounded_up(longest, MASK_ALIGNMENT))
 
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         # Where attention pads, a long row counts for each of the rows beside it.
         return packed_groups(lengths, self.batch_size, MOST_TOKENS, padded=not self.route)
 
     def computed(self, lengths: Sequence[int]) -> int:
-        return Bucket.of(lengths).tokens
+        return self.size_of(lengths).tokens
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         return map(self._batch, batches)
 
     def _batch(self, rows: list[Row]) -> torch.Tensor:
-        size = Bucket.of(list(map(len, rows)))
+        size = self.size_of(list(map(len, rows)))
+        values = self._values(rows, size)
+        if not (graph := self.captured.get(size)):
+            return self._forward(size, to_device(values, self.device))[: len(rows)]
+        with self._one_replay_at_a_time:
+            graph.inputs.fill(values)
+            graph.replay()
+            return graph.output[: len(rows)].clone()
+
+    def _values(self, rows: list[Row], size: Bucket) -> NDArray[np.int64]:
         tokens, weights = pack(rows, self._first_position, *size[:2]), self.encoder.weights
         fits = (
             tokens.ids.max() < len(weights.words)
@@ -176,7 +178,7 @@ class GpuNative(Engine):
         )
         if not (fits and all(map(len, rows))):  # the kernel would read outside its tables
             raise IndexError("a row is empty or too long, or has a token that the model lacks")
-        return self._graphs(self._forward, size, np.concatenate(tokens))[: len(rows)]
+        return np.concatenate(tokens)
 
     def _forward(self, size: Bucket, values: torch.Tensor) -> torch.Tensor:
         """An output for each row of the bucket, spare ones included."""

@@ -19,7 +19,7 @@ from transformerbench.data.examples import Text
 from transformerbench.models.adapters import Adapter, Headless, embedding_rows
 from transformerbench.models.agreement import Matrix
 from transformerbench.models.config import DECODES_ITS_INPUT, has_segments, stock_class
-from transformerbench.models.engine import cuda_settings
+from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.recipe import NO_RECIPE, Recipe
 from transformerbench.models.source import ADAPTER_FOLDER
 

@@ -52,6 +52,8 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         device.allow_tf32(settings.dtype == "tf32")
         choice.engine = "packed"  # it needs less memory, should either run out
         seconds = choice.seconds = {name: [] for name in engines}
+        if device.kind == "cuda":
+            _pass(engines["packed"], engines["packed"], rows)  # shows whether graphs would fit
         works = [
             partial(
                 _pass, each, with_graphs(each, rows, size, settings.gradient_checkpointing), rows

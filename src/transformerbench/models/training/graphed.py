@@ -21,6 +21,8 @@ from transformerbench.models.training.padded import Batch, Classifier, TrainingE
 
 # In a usual batch. With more, the GPU sets the pace, and graphs would only add padding and memory.
 MOST_TOKENS = 4096
+# The optimizer's state is still to come, and graphs hold the gradients and the activations twice.
+MEMORY_FACTOR = 4
 
 Tensor = torch.Tensor
 
@@ -62,6 +64,7 @@ class GraphedTrainingEngine(Classifier):
         self, pool: GraphPool, rows: Sequence[Row], shape: Shape, values: NDArray[np.int64]
     ) -> None:
         reason: Message | None
+        torch.clear_autocast_cache()  # its autograd nodes would tie a capture to another stream
         # A resumed run captures at other steps, and must still drop out the same values.
         gpus = [self._device] if self._device.type == "cuda" else []
         try:
@@ -127,10 +130,16 @@ class _Replay(torch.autograd.Function):
 def with_graphs(
     engine: TrainingEngine, rows: Sequence[Row], batch_size: int, checkpointing: bool = False
 ) -> Classifier:
-    """`engine` itself, where graphs cannot help. A graph would undo `checkpointing`'s saving."""
+    """`engine` itself, where graphs cannot help. Call it after a first backward pass.
+
+    That pass shows whether the memory suffices. A graph would undo the saving of `checkpointing`.
+    """
     model, tokens = engine.model, batch_size * np.mean([len(row) for row in rows])
+    if not (engine.packs and graphs.has_graphs(model.device)) or tokens > MOST_TOKENS:
+        return engine
     # The host draws the layers to drop, and a graph would repeat its first draw.
-    suits = not (checkpointing or getattr(model.config, "layerdrop", None))
-    if engine.packs and graphs.has_graphs(model.device) and tokens <= MOST_TOKENS and suits:
-        return GraphedTrainingEngine(engine)
-    return engine
+    if checkpointing or getattr(model.config, "layerdrop", None):
+        return engine
+    room = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    fits = MEMORY_FACTOR * torch.cuda.max_memory_allocated() <= room
+    return GraphedTrainingEngine(engine) if fits else engine

@@ -25,8 +25,9 @@ ATTENTION = "transformerbench_packed_training"
 # The scores of padding that are as costly as one more call of attention.
 CALL_SCORES = {"cpu": 1500, "mps": 100_000, "cuda": 200_000}
 DRAW_RANGE = 2**16  # the values that one element's random draw can take
-# For CUDA graphs: how many sizes lie between a power of two and the next, and the smallest step.
-TOKEN_BUCKETS, LENGTH_BUCKETS = (4, 128), (2, 64)
+# For CUDA graphs: the sizes between a power of two and the next, and the smallest step. They are
+# coarse, since each pair of graphs takes as long to capture as several steps without them.
+TOKEN_BUCKETS, LENGTH_BUCKETS = (4, 256), (1, 128)
 
 
 def quick_dropout(values: torch.Tensor, probability: float) -> torch.Tensor:

@@ -48,7 +48,7 @@ class PooledEngine(TrainingEngine):
                 f"a {model.config.model_type} model gives other vectors for packed rows"
             )
         self.padding_side = "right" if exact else None
-        self.head = torch.nn.Linear(width, classes, device=model.device)
+        self.head = torch.nn.Linear(width, classes).to(model.device)  # drawn with the host's seed
         self.train()
 
     def forward(self, batch: Batch) -> torch.Tensor:
