@@ -89,8 +89,8 @@ def test_a_longer_row_or_a_pair_gets_a_graph_of_its_own(tmp_path):
     folder, long = save_model(tmp_path, max_position_embeddings=160), np.tile(ROWS[1], 5)
     pair = ROWS[1].copy()
     pair[9:] |= 1 << SEGMENT_SHIFT
-    batches = [ROWS[:2], [ROWS[0], long], [ROWS[0], pair]]
-    assert len(assert_same_training(*both_engines(folder), batches).steps) == 3
+    batches = [ROWS[:2], [ROWS[0], long], [ROWS[0], pair], [long[:128]]]
+    assert len(assert_same_training(*both_engines(folder), batches).steps) == 4
 
 
 @pytest.mark.parametrize("device", DEVICES)

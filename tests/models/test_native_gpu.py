@@ -168,8 +168,8 @@ def test_a_rows_output_depends_on_neither_its_bucket_nor_the_batch_before(
 ):
     odd = OddModel(tmp_path, family, device=device, **EVEN)
     odd.model.embeddings.word_embeddings.weight.data[0] = torch.nan  # no other row has this id
-    engine, row, long = GpuNative(odd.model, None), odd.rows[7], odd.rows[0]
-    expected, broken = odd.expected([row]), np.zeros(40, np.int32)
+    engine, row, long = GpuNative(odd.model, None), odd.rows[6], odd.rows[0]
+    expected, broken = odd.expected([row]), np.zeros(9, np.int32)
     # The second and the third have as many tokens and rows, but another longest row.
     others = [[], [long[:80]] * 2, [long[:159], long[:1]], [broken], [long[:1]] * 30, odd.rows]
     assert len({engine.size_of([*map(len, rows), len(row)]) for rows in others}) >= 5

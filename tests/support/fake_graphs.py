@@ -74,7 +74,7 @@ class FakeGraphs:
         monkeypatch.setattr(graphs, "has_graphs", lambda _: True)
         calls = {
             "CUDAGraph": Graph,
-            "Stream": lambda device: None,
+            "Stream": str,
             "stream": nullcontext,
             "graph": self._capture,
             "graph_pool_handle": object,

@@ -7,7 +7,7 @@ default, their mean. For a classifier, it is the logits.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,7 +73,7 @@ class Engine(ABC):
         batches = self.batches(list(map(len, rows)))
         batches = [part for batch in batches for part in self._alike(batch, rows)]
         options, outputs, done = self.options, None, 0
-        with using_threads(options.threads), torch.inference_mode(), cuda_settings(options.dtype):
+        with using_threads(options.threads), torch.inference_mode(), self.switches():
             for output in self._each([[rows[i] for i in batch] for batch in batches]):
                 if len(batches) == 1:
                     outputs = output.float()
@@ -90,6 +90,9 @@ class Engine(ABC):
             order = np.argsort(np.concatenate(batches))
             outputs = outputs.index_select(0, to_device(order, outputs.device))
         return _fetching(outputs)
+
+    def switches(self) -> AbstractContextManager[None]:
+        return cuda_settings(self.options.dtype)
 
     def _alike(self, batch: list[int], rows: Sequence[Row]) -> Iterable[list[int]]:
         """BART's and T5's heads need as many end tokens in each row, and a text may hold one."""

@@ -1,6 +1,7 @@
 """Packed rows through the encoder in C, which runs a whole batch in one call."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -83,6 +84,10 @@ class Native(Engine):
 
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.encoder
+
+    def switches(self) -> AbstractContextManager[None]:
+        """None of them bears on the C code, and setting them shows in a small model's latency."""
+        return nullcontext()
 
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, TOKENS_PER_THREAD * self._threads())

@@ -17,7 +17,6 @@ from transformerbench.kernels.encoder_weights import rounded_up
 from transformerbench.models import bert_style, graphs
 from transformerbench.models.batching import PackedTokens, pack, to_device
 from transformerbench.models.config import first_position, position_limit
-from transformerbench.models.cuda_settings import cuda_settings
 from transformerbench.models.engine import Engine, Options
 from transformerbench.models.graphs import GraphPool, StaticInput, bucket
 from transformerbench.models.loading import HALVES
@@ -130,7 +129,7 @@ class GpuNative(Engine):
         if not self.buckets:
             return {}
         pool, found = GraphPool(self.device), {}
-        with cuda_settings(self.options.dtype):
+        with self.switches():
             for size in reversed(self.buckets):
                 inputs = StaticInput(self._values([np.zeros(1, np.int32)], size), self.device)
                 work = partial(self._forward, size, inputs.tensor)
