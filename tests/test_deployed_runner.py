@@ -87,6 +87,15 @@ def test_a_batcher_serves_the_compiled_engine(models):
     np.testing.assert_allclose(vectors, run([" ".join(WORDS[:20])] * 4), atol=1e-4)
 
 
+def test_a_batcher_takes_the_batch_size_of_a_runner_and_of_nothing_else(models):
+    class Own:
+        batch_size = "auto"
+        __call__ = list
+
+    run = Runner(models["bert"], batch_size=5)
+    assert [Batcher(each)._batch_size for each in (run, run.predict, Own())] == [5, 5, 32]
+
+
 @pytest.fixture
 def overflowing(here):
     """A classifier in which the word w7 is beyond the range of fp16."""

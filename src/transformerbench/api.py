@@ -19,7 +19,7 @@ from transformerbench.data.values import trimmed
 from transformerbench.errors import UnsupportedModelError, UserError, check_count, suggest
 from transformerbench.measure.device import lacking
 from transformerbench.models.agreement import check_finite
-from transformerbench.models.batcher import Batcher
+from transformerbench.models.batcher import Batcher, HasBatchSize
 from transformerbench.models.classifiers.loading import open_saved
 from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
@@ -106,7 +106,7 @@ def _plain_classifier(model: object) -> SavedClassifier:
     return SavedClassifier(method="fine-tuned", label_kind=kind, labels=labels)
 
 
-class Runner:
+class Runner(HasBatchSize):
     """A loaded model. Call it with texts, from one thread at a time."""
 
     def __init__(

@@ -13,7 +13,13 @@ from transformerbench.data.examples import Text
 from transformerbench.errors import UserError, check_count
 
 QUEUE_SIZE = 1024
-BATCH_SIZE = 32  # for a function that has none of its own
+BATCH_SIZE = 32  # for any function but a `Runner`
+
+
+class HasBatchSize:
+    """A runner whose batch size a `Batcher` takes by default."""
+
+    batch_size: int
 
 
 class _Request(NamedTuple):
@@ -39,7 +45,8 @@ class Batcher:
         if not callable(runner):
             raise UserError(f"runner: {runner!r:.200} is not a Runner. Pass Runner(model).")
         if batch_size is None:
-            batch_size = getattr(getattr(runner, "__self__", runner), "batch_size", BATCH_SIZE)
+            owner = getattr(runner, "__self__", runner)  # of a method such as `predict`
+            batch_size = owner.batch_size if isinstance(owner, HasBatchSize) else BATCH_SIZE
         check_count("batch_size", batch_size)
         check_count("queue_size", queue_size)
         if not (isinstance(wait_ms, int | float) and 0 <= wait_ms < math.inf):
