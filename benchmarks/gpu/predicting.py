@@ -15,7 +15,7 @@ import torch
 import transformers
 
 from inputs import REVIEWS, ROWS
-from transformerbench.cli.main import main as transformerbench
+from transformerbench.cli.predict import predict
 from transformerbench.models.reference import Reference
 from transformerbench.pipeline.files import model_folder
 
@@ -24,9 +24,7 @@ MOST_DIFFERENCE = 0.01  # of a probability
 
 
 def predicted(model: Path, output: Path, *options: str) -> pd.DataFrame:
-    transformerbench(
-        ["predict", str(model), REVIEWS, "--text", "text", "-o", str(output), *options]
-    )
+    predict(str(model), {"path": REVIEWS, "text": ["text"]}, output, False, *options)
     table = pd.read_json(output, lines=True)
     if len(table) != ROWS or not table.confidence.between(0, 1).all():
         sys.exit(f"{model} did not give each of the {ROWS:,} rows a confidence.")
@@ -47,7 +45,7 @@ def main() -> None:
         transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
         transformers.AutoTokenizer.from_pretrained("bert").save_pretrained(folder)
         dtype = "fp16" if device == "cuda" else "fp32"
-        table = predicted(folder, output, "--engine", "native", "--dtype", dtype)[:CHECKED_ROWS]
+        table = predicted(folder, output, "native", dtype)[:CHECKED_ROWS]
         logits = Reference(folder, True, device).outputs(list(table.text), 512)
     expected = torch.from_numpy(logits).softmax(1).numpy()
     chosen = expected[np.arange(len(table)), table.predicted.map(config.label2id)]
