@@ -133,9 +133,8 @@ class PackedTrainingEngine(TrainingEngine):
 
     def _keep_read(self, body: torch.nn.Module, _: object, output: Any) -> Any:
         assert self._layout
-        output.last_hidden_state = output.last_hidden_state[0].index_select(0, self._layout.read)[
-            :, None
-        ]
+        read = output.last_hidden_state[0].index_select(0, self._layout.read)
+        output.last_hidden_state = read[:, None]
         if pooler := getattr(body, "pooler", None):
             output.pooler_output = pooler(output.last_hidden_state)
         return output
