@@ -16,7 +16,13 @@ from tqdm import tqdm
 
 from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
-from transformerbench.errors import UnsupportedModelError, UserError, check_count, suggest
+from transformerbench.errors import (
+    UnsupportedModelError,
+    UserError,
+    check_count,
+    first_line,
+    suggest,
+)
 from transformerbench.measure.device import lacking
 from transformerbench.models.agreement import check_finite
 from transformerbench.models.batcher import Batcher, HasBatchSize
@@ -148,7 +154,7 @@ class Runner(HasBatchSize):
             torch.zeros(1, device=device)
         except (RuntimeError, AssertionError, ImportError) as error:
             raise UserError(
-                f"device: torch cannot use {device!r} here. {str(error).splitlines()[0][:200]}"
+                f"device: torch cannot use {device!r} here. {first_line(error)}"
             ) from error
         if dtype == "tf32" and (lack := lacking(torch.device(device).type, dtype)):
             raise UnsupportedModelError(lack)

@@ -16,6 +16,7 @@ SHARED = {
     "agreement",
     "batching",
     "config",
+    "garbage",
     "graphs",
     "loading",
     "pooling",

@@ -13,10 +13,11 @@ from transformers import StaticCache
 from transformers.cache_utils import StaticLayer, StaticSlidingWindowLayer
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.kernels.encoder_weights import rounded_up
 from transformerbench.models import graphs
 from transformerbench.models.lengths import longest_batched
+from transformerbench.models.varlen import MASK_ALIGNMENT
 
-ALIGNMENT = 16  # of the cache's length, or attention would pad its mask in every layer
 # Transformers renamed the argument after version 5.17.
 CACHE_ARGUMENTS = ("cache", "past_key_values")
 
@@ -26,7 +27,7 @@ class StaticDecoder:
 
     def __init__(self, model: Any, length: int) -> None:
         device, kind = model.device, model.config.model_type
-        room = -(-length // ALIGNMENT) * ALIGNMENT
+        room = rounded_up(length, MASK_ALIGNMENT)
         self._model, self._cache = model, _plain_cache(model.config, length, room)
         accepted = signature(model.forward).parameters
         if not (names := [name for name in CACHE_ARGUMENTS if name in accepted]):

@@ -4,7 +4,6 @@ A graph repeats the same kernels on the same addresses. Whatever Python computed
 captured, such as a shape or the longest row's length, stays as it was then.
 """
 
-import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from transformerbench.errors import UnsupportedModelError, first_line, is_out_of_memory
 from transformerbench.models.batching import pinned
+from transformerbench.models.garbage import without_garbage_collection
 
 Output = TypeVar("Output")
 
@@ -68,7 +68,7 @@ class GraphPool:
             graph = torch.cuda.CUDAGraph()
             with (
                 _one_capture_at_a_time,
-                _without_garbage_collection(),
+                without_garbage_collection(),  # freeing an old graph would spoil the capture
                 torch.inference_mode(False),  # or the generator's state could never be changed
                 without_autocast(self._device),
                 torch.cuda.stream(self._stream),  # puts the stream back even if the capture fails
@@ -87,18 +87,6 @@ class GraphPool:
 def without_autocast(device: torch.device) -> torch.autocast:
     """Also for autocast within it: a weight from its cache would be stale in every replay."""
     return torch.autocast(device.type, enabled=False, cache_enabled=False)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Freeing an old graph would spoil the capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 @contextmanager

@@ -23,7 +23,13 @@ from transformerbench.models.loading import HALVES
 from transformerbench.models.packed import first_token_logits, packed_groups
 from transformerbench.models.pooled import classifies
 from transformerbench.models.pooling import pool_packed
-from transformerbench.models.varlen import FIRST_FLASH, Route, fits_one_call, route_on
+from transformerbench.models.varlen import (
+    FIRST_FLASH,
+    MASK_ALIGNMENT,
+    Route,
+    fits_one_call,
+    route_on,
+)
 
 if TYPE_CHECKING:
     from transformerbench.models.gpu_encoder import GpuEncoder
@@ -32,7 +38,6 @@ DTYPES = {"fp32": torch.float32, "tf32": torch.float32, **HALVES}
 MOST_TOKENS = 16_384  # in a batch
 # A larger batch keeps the GPU busy while the host launches it, and a graph would only add padding.
 MOST_GRAPH_TOKENS = 4096
-MASK_ALIGNMENT = 16  # keys, or attention would pad its mask in every layer
 TILE = 64  # tokens, below which a multiplication gets no faster
 # The longest row that a graph takes, and its tokens for each row. Spare rows cost attention time.
 ROW_KINDS = {128: 8, 512: 16}

@@ -17,6 +17,7 @@ ATTENTION = "transformerbench_packed"
 FIRST_EFFICIENT, FIRST_FLASH = (5, 0), (8, 0)  # compute capabilities
 WIDEST_FLASH_HEAD = 256
 ALIGNMENT = 8  # of a head's width, for either kernel
+MASK_ALIGNMENT = 16  # of a mask's keys, or torch's attention would pad it in every layer
 
 Route = Literal["flash", "efficient", "runs"]
 NEXT_BEST: dict[Route, Route] = {"flash": "efficient", "efficient": "runs"}

@@ -1,6 +1,5 @@
 """Tracing a model's step from its config alone: each block of memory and each operator."""
 
-import gc
 import logging
 import weakref
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.initialization import no_init_weights
 
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.models.garbage import without_garbage_collection
 from transformerbench.models.loading import layer_stack
 from transformerbench.models.training.lora import target_modules
 from transformerbench.simulator import operators
@@ -190,7 +190,8 @@ class FakeModel:
         try:
             with (
                 as_unsupported(model.config),
-                _without_garbage_collection(),
+                # The collector would free a tensor in a cycle at another point of each trace.
+                without_garbage_collection(),
                 recorder,
                 self._device,
             ):
@@ -221,15 +222,3 @@ def as_unsupported(config: Any) -> Iterator[None]:
         raise UnsupportedModelError(
             f"this {config.model_type} model fails in this step ({said})"
         ) from error
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """It would free a tensor in a cycle at another point of each trace."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
