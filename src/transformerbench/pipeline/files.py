@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -55,6 +56,7 @@ LOG_ENDINGS = (".log", ".progress", ".result", ".failure")
 
 
 LONGEST_FOLDER_NAME = 60  # characters, of up to four bytes each
+SCRATCH_NAME = 50  # likewise
 PROBE_BYTES = 2**16
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
@@ -92,18 +94,37 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` in one step, once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    """Yield a scratch path that becomes `path` in one step, once it is whole and on disk.
+
+    As when a file is written in place, a symbolic link stays, and so do the file's permissions.
+    """
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
+    # Shortened, so that the longest name that a file system takes can still be written.
+    scratch = path.with_name(f".{path.name[:SCRATCH_NAME]}.{uuid.uuid4().hex}{PARTIAL}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if before := path.stat() if path.is_file() else None:
+                scratch.touch(0o600)
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
+            if before:
+                _give_access(scratch, before)
             scratch.replace(path)
         finally:
             with suppress(OSError):
                 scratch.unlink()
+
+
+def _give_access(path: Path, like: os.stat_result) -> None:
+    """Only root may give a file away. A group that cannot be kept passes on no rights."""
+    for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(path, owner, group)
+    withheld = 0 if path.stat().st_gid == like.st_gid else stat.S_IRWXG
+    with suppress(PermissionError):  # some file systems have no permissions
+        path.chmod(stat.S_IMODE(like.st_mode) & ~withheld)
 
 
 def write_text(path: Path, text: str) -> None:
