@@ -19,7 +19,7 @@ class Regression(Task):
     kind, problem_type, baseline = "number", "regression", "mean value"
     metrics = ("spearman", "pearson", "r2")  # R² ranks as RMSE does, but has no unit
     shown = ("spearman", "pearson", "rmse")
-    tfidf_c = 1
+    tfidf_c = (1, 1)
 
     @property
     def outputs(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts, check_classes, class_weights, usual_classes
-from transformerbench.tasks.solvers import LinearHead, logistic_regression
+from transformerbench.tasks.solvers import LinearHead, logistic_regression, support_vector_machine
 from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
 
 IMBALANCE = 2  # the largest class of a balanced dataset is at most so many times the smallest
@@ -19,6 +19,7 @@ DIGITS = 8  # of a stored probability; many lie very close to 1
 class SingleLabel(Task):
     kind, problem_type, baseline = "class", "single_label_classification", "majority class"
     metrics = shown = ("accuracy", "f1")
+    tfidf_c = (1, 0.1)
 
     @classmethod
     def default_metric(cls, counts: LabelCounts) -> str:
@@ -44,7 +45,8 @@ class SingleLabel(Task):
         return [self.labels[i] for i in sorted(set(held_out) - set(train))]
 
     def fit_linear(self, features: Any, truth: Values, c: float, weight_power: float) -> LinearHead:
-        return logistic_regression(features, truth, self.outputs, c, weight_power)
+        solve = logistic_regression if isinstance(features, np.ndarray) else support_vector_machine
+        return solve(features, truth, self.outputs, c, weight_power)
 
     def row_losses(self, outputs: Outputs, truth: Values) -> Floats:
         """Cross-entropy at the best temperature, since the confidence is calibrated later."""

@@ -1,7 +1,7 @@
 """Linear models with an L2 penalty. Each imports its slow library only when it is used."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,18 @@ from transformerbench.data.classes import class_weights
 Array = NDArray[np.float32]
 
 NEVER = -1e4  # the logit of a class that no training row has
+MOST_SPARSE_WEIGHTS = 4_000_000  # of all outputs together; each keeps its own largest
+MARGIN_LOGITS = 4  # a margin of 1 is about so many logits, and calibration does the rest
 
 
 class LinearHead(NamedTuple):
-    weight: Array  # (outputs, features)
+    weight: Any  # (outputs, features); it may be sparse if the features are
     bias: Array
 
     def logits(self, features: Any) -> Array:
-        return np.asarray(features @ self.weight.T + self.bias, np.float32)
+        product = features @ self.weight.T
+        product = product if isinstance(product, np.ndarray) else product.toarray()
+        return np.asarray(product + self.bias, np.float32)
 
 
 def _never(outputs: int, features: Any) -> LinearHead:
@@ -48,29 +52,60 @@ def logistic_regression(
     return head
 
 
+def support_vector_machine(
+    features: Any, labels: Sequence[int], classes: int, c: float, weight_power: float = 0
+) -> LinearHead:
+    """For sparse features, on which logistic regression is ten times slower, and no better."""
+    from scipy import sparse
+    from sklearn.svm import LinearSVC
+
+    model, given = LinearSVC(C=c, dual=True, tol=0.1, random_state=0), np.asarray(labels)
+    weights = np.array(class_weights(labels, classes, weight_power))[given]
+    if classes == 2:  # one model serves both
+        second, bias = _one_by_one(model, features, [given == 1], 1, weights, MARGIN_LOGITS / 2)
+        return LinearHead(sparse.vstack([-second, second], "csr"), np.hstack([-bias, bias]))
+    columns = (given == label for label in range(classes))
+    return _one_by_one(model, features, columns, classes, weights, MARGIN_LOGITS)
+
+
 def one_against_rest(features: Any, marks: NDArray[np.bool_], c: float) -> LinearHead:
     """A logistic regression for each column of `marks`."""
+    if not isinstance(features, np.ndarray):
+        from sklearn.linear_model import LogisticRegression
+
+        options = {"dual": True, "tol": 0.01, "max_iter": 1000, "random_state": 0}
+        model = LogisticRegression(C=c, solver="liblinear", **options)
+        return _one_by_one(model, features, marks.T, marks.shape[1])
     head, varied = _never(marks.shape[1], features), marks.any(0) & ~marks.all(0)
     head.bias[marks.all(0)] = -NEVER
     if varied.any():
-        solve = _all_at_once if isinstance(features, np.ndarray) else _one_by_one
-        head.weight[varied], head.bias[varied] = solve(features, marks[:, varied], c)
+        head.weight[varied], head.bias[varied] = _all_at_once(features, marks[:, varied], c)
     return head
 
 
-def _one_by_one(features: Any, marks: NDArray[np.bool_], c: float) -> tuple[Any, Any]:
-    from sklearn.linear_model import LogisticRegression
+def _one_by_one(
+    model: Any,
+    features: Any,
+    columns: Iterable[NDArray[np.bool_]],
+    outputs: int,
+    row_weights: Any = None,
+    scale: float = 1,
+) -> LinearHead:
+    """Its weights are sparse, so that any number of outputs can choose from all the features."""
+    from scipy import sparse
 
-    features = features.astype(np.float64)
-    options = {
-        "solver": "liblinear",
-        "dual": True,
-        "tol": 0.01,
-        "max_iter": 1000,
-        "random_state": 0,
-    }
-    models = [LogisticRegression(C=c, **options).fit(features, column) for column in marks.T]
-    return [model.coef_[0] for model in models], [model.intercept_[0] for model in models]
+    features, most = features.astype(np.float64), MOST_SPARSE_WEIGHTS // outputs
+    rows, biases = [], []
+    for column in columns:
+        weight, bias = np.zeros(features.shape[1]), -NEVER if column.all() else NEVER
+        if column.any() and not column.all():
+            model.fit(features, column, row_weights)
+            weight, bias = scale * model.coef_[0], scale * model.intercept_[0]
+            if len(weight) > most:
+                weight[np.argpartition(abs(weight), -most)[:-most]] = 0
+        rows.append(sparse.csr_array(weight[None], dtype=np.float32))
+        biases.append(bias)
+    return LinearHead(sparse.vstack(rows, "csr"), np.array(biases, np.float32))
 
 
 def _all_at_once(features: Array, marks: NDArray[np.bool_], c: float) -> tuple[Any, Any]:

@@ -44,7 +44,8 @@ class Task(ABC):
     shown: ClassVar[tuple[str, ...]]  # the scores that the report gives
     baseline: ClassVar[str]  # the name of the model that ignores the text
     has_thresholds: ClassVar[bool] = False
-    tfidf_c: ClassVar[float] = 10  # the inverse penalty that suits TF-IDF
+    # The inverse penalty that suits TF-IDF: for single texts, and for pairs.
+    tfidf_c: ClassVar[tuple[float, float]] = (10, 1)
 
     @property
     def outputs(self) -> int:

@@ -1,85 +1,126 @@
-"""TF-IDF of words and word pairs with a linear model, stored without pickling."""
+"""TF-IDF of hashed words and characters with a linear model, stored without pickling."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
+from numpy.typing import NDArray
+from scipy import sparse
 
-from transformerbench.data.examples import Text, joined, parts, sides
+from transformerbench.data.examples import Text, in_chunks, joined, parts, sides
 from transformerbench.models.classifiers.linear import out_of_fold_thresholds, pair_features
+from transformerbench.models.classifiers.ngrams import BUCKETS, count_ngrams
 from transformerbench.models.classifiers.weights import read_arrays, write_arrays
 from transformerbench.models.recipe import read_json
-from transformerbench.tasks.solvers import Array, LinearHead
+from transformerbench.tasks.solvers import MOST_SPARSE_WEIGHTS, Array, LinearHead
 from transformerbench.tasks.task import Task, Values
 
-VOCABULARY_FILE, WEIGHTS_FILE = "tfidf.json", "tfidf.safetensors"
-# Beyond this many characters for each space, the texts' script has no spaces between words.
-LONGEST_WORDS = 15
-MOST_FEATURES = 100_000
-MOST_WEIGHTS = 4_000_000  # the solver keeps several copies of them
-PAIR_C = 1  # few of its many features say anything about a pair
+WEIGHTS_FILE = "tfidf.safetensors"
+VOCABULARY_FILE = "tfidf.json"  # only in a model whose features are not hashed
+MOST_FEATURES = 400_000  # those that the most texts have
+WORD_WEIGHT = 2  # or a text's many character n-grams would drown its words
+CHUNK_CHARACTERS = 100_000  # counted at once, which takes about 100 bytes for each
 
 
-def _vectorizer(units: dict[str, str], **options: Any) -> TfidfVectorizer:
-    return TfidfVectorizer(
-        ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32, **units, **options
-    )
+@dataclass(frozen=True)
+class HashedFeatures:
+    buckets: NDArray[np.int32]  # in order, one for each feature
+    idf: Array  # of each feature, and last of an n-gram that is none
+
+    @classmethod
+    def of(cls, counts: Sequence[sparse.csr_array]) -> Self:
+        used = np.concatenate([chunk.indices for chunk in counts])
+        buckets, texts = np.unique(used, return_counts=True)
+        kept = np.sort(np.argsort(-texts, kind="stable")[:MOST_FEATURES])
+        rows = sum(chunk.shape[0] for chunk in counts)
+        idf = 1 + np.log((1 + rows) / (1 + np.append(texts[kept], 0)))
+        return cls(buckets[kept], idf.astype(np.float32))
+
+    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+        return self.weighted(count_ngrams(texts))
+
+    def weighted(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """Unknown n-grams count towards a row's length, or a few known ones would be magnified."""
+        columns = self.buckets.searchsorted(counts.indices).astype(np.int32)
+        known = self.buckets.take(columns, mode="clip") == counts.indices
+        values = (1 + np.log(counts.data)) * self.idf[np.where(known, columns, -1)]
+        values[counts.indices < BUCKETS] *= WORD_WEIGHT
+        starts = counts.indptr  # no row is empty, since spaces count too
+        values /= np.sqrt(np.add.reduceat(values**2, starts[:-1])).repeat(np.diff(starts))
+        kept = np.flatnonzero(known)
+        cells = values[kept], columns[kept], kept.searchsorted(starts).astype(np.int32)
+        return sparse.csr_array(cells, (counts.shape[0], len(self.buckets)))
 
 
-def _features(vectorizer: TfidfVectorizer, texts: Sequence[Text], paired: bool) -> Any:
-    if not paired:
-        return vectorizer.transform(map(joined, texts))
-    return pair_features(*map(vectorizer.transform, sides(texts)))
+def _listed_features(folder: Path, idf: Array) -> Callable[[Sequence[str]], Any]:
+    """Of a model that was saved with its words and word pairs in plain text."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    stored = read_json(folder / VOCABULARY_FILE)
+    options = {"ngram_range": (1, 2), "sublinear_tf": True, "dtype": np.float32}
+    vectorizer = TfidfVectorizer(vocabulary=stored["terms"], **stored["units"], **options)
+    vectorizer.idf_ = idf
+    return vectorizer.transform  # type: ignore[no-any-return]
 
 
 class Tfidf:
     def __init__(
-        self, units: dict[str, str], vectorizer: TfidfVectorizer, head: LinearHead
+        self, features: Callable[[Sequence[str]], Any], head: LinearHead, paired: bool
     ) -> None:
-        self._units, self._vectorizer = units, vectorizer
-        self._paired = head.weight.shape[1] > len(vectorizer.vocabulary_)
-        # A sparse product would copy weights in the other order at every call.
-        self._head = head._replace(weight=np.asfortranarray(head.weight))
+        self._features, self._paired = features, paired
+        weight = sparse.csc_array(head.weight)
+        if np.prod(weight.shape) <= MOST_SPARSE_WEIGHTS:  # quicker, where it takes no more memory
+            weight = weight.toarray("F")  # a product would copy it from the other order
+        self._head = head._replace(weight=weight)
 
     @classmethod
     def fit(
         cls, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool
     ) -> tuple[Self, list[float]]:
         """With its thresholds, if the task has any."""
-        each, paired = [part for text in texts for part in parts(text)], len(parts(texts[0])) == 2
-        unspaced = sum(map(len, each)) > LONGEST_WORDS * sum(len(text.split()) for text in each)
-        units = {"analyzer": "char"} if unspaced else {"token_pattern": r"\w+|[^\w\s]"}
-        most = min(MOST_FEATURES, MOST_WEIGHTS // task.outputs // (4 if paired else 1))
-        vectorizer = _vectorizer(units, max_features=most)
-        features = vectorizer.fit_transform(each)
+        each, paired = (part for text in texts for part in parts(text)), len(parts(texts[0])) == 2
+        counts = [count_ngrams(list(map(joined, c))) for c in in_chunks(each, CHUNK_CHARACTERS)]
+        hashed = HashedFeatures.of(counts)
+        features = sparse.vstack(list(map(hashed.weighted, counts)), "csr")
+        del counts
         features = pair_features(features[::2], features[1::2]) if paired else features
 
         def fit(some: Any, own: Values) -> LinearHead:
-            return task.fit_linear(some, own, PAIR_C if paired else task.tfidf_c, float(imbalanced))
+            return task.fit_linear(some, own, task.tfidf_c[paired], float(imbalanced))
 
         thresholds = out_of_fold_thresholds(task, features, truth, fit, seed=0)
-        return cls(units, vectorizer, fit(features, truth)), thresholds
+        return cls(hashed, fit(features, truth), paired), thresholds
 
     def __call__(self, texts: Iterable[Text]) -> Array:
         """The logits."""
-        if not (listed := list(texts)):
-            return np.empty((0, len(self._head.bias)), np.float32)
-        return self._head.logits(_features(self._vectorizer, listed, self._paired))
+        outputs = [np.empty((0, len(self._head.bias)), np.float32)]
+        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
+            if self._paired:
+                features = pair_features(*map(self._features, sides(chunk)))
+            else:
+                features = self._features(list(map(joined, chunk)))
+            outputs.append(self._head.logits(features))
+        return np.concatenate(outputs)
 
     def save(self, folder: Path) -> None:
-        terms = self._vectorizer.get_feature_names_out().tolist()
-        arrays = {"idf": self._vectorizer.idf_, **self._head._asdict()}
+        assert isinstance(hashed := self._features, HashedFeatures)
+        weight = sparse.csc_array(self._head.weight)
+        arrays = {"buckets": hashed.buckets, "idf": hashed.idf, "bias": self._head.bias}
+        arrays |= {"weights": weight.data, "outputs": weight.indices, "starts": weight.indptr}
         folder.mkdir(parents=True)
-        (folder / VOCABULARY_FILE).write_text(json.dumps({"units": self._units, "terms": terms}))
         write_arrays(folder / WEIGHTS_FILE, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored = read_json(folder / VOCABULARY_FILE)
         arrays = read_arrays(folder / WEIGHTS_FILE)
-        vectorizer = _vectorizer(stored["units"], vocabulary=stored["terms"])
-        vectorizer.idf_ = arrays["idf"]
-        return cls(stored["units"], vectorizer, LinearHead(arrays["weight"], arrays["bias"]))
+        idf, bias = arrays["idf"], arrays["bias"]
+        if "buckets" in arrays:
+            cells = arrays["weights"], arrays["outputs"], arrays["starts"]
+            weight = sparse.csc_array(cells, (len(bias), len(arrays["starts"]) - 1))
+            weight.check_format()  # a product would read past the end of a damaged one
+            features: Callable[[Sequence[str]], Any] = HashedFeatures(arrays["buckets"], idf)
+        else:
+            weight, features = arrays["weight"], _listed_features(folder, idf)
+        return cls(features, LinearHead(weight, bias), paired=weight.shape[1] > len(idf))
