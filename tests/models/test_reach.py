@@ -19,6 +19,7 @@ SHARED = {
     "garbage",
     "graphs",
     "loading",
+    "memory",
     "pooling",
     "private_ops",
     "sizes",

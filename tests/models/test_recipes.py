@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 from sentence_transformers import CrossEncoder
 from sentence_transformers.sentence_transformer import modules
 
@@ -120,7 +121,7 @@ def test_dense_weights_may_be_in_the_older_file_format(tmp_path):
     before = folder_revision(folder)
     (folder / "2_Dense/pytorch_model.bin").unlink()
     assert folder_revision(folder) != before
-    with pytest.raises(UserError, match="lacks the weights of the recipe's Dense"):
+    with pytest.raises(UserError, match="2_Dense lacks its weights"):
         Runner(folder, task="embeddings")
 
 
@@ -250,3 +251,24 @@ def test_a_recipe_is_fetched_for_offline_use_and_needs_no_sentence_transformers(
         monkeypatch.setenv("HF_HUB_OFFLINE", offline)
         printed = subprocess.check_output([sys.executable, "-P", "-c", WITHOUT_THE_LIBRARY])
         assert list(map(float, printed.split())) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "projection_dim"), [("DPRQuestionEncoder", 0), ("DPRContextEncoder", 8)]
+)
+def test_a_dpr_encoder_gives_its_pooler_output(tmp_path, kind, projection_dim):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.DPRConfig(vocab_size=204, projection_dim=projection_dim, **sizes)
+    model = getattr(transformers, kind)(config).eval()
+    model.save_pretrained(save_checkpoint(tmp_path, "bert"))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    with torch.no_grad():
+        outputs = [model(**tokenizer(text, return_tensors="pt")).pooler_output for text in TEXTS]
+    expected = pytest.approx(torch.cat(outputs).numpy(), abs=1e-4)
+    for engine in ("auto", "padded"):
+        assert Runner(tmp_path, task="embeddings", engine=engine)(TEXTS) == expected
+    recipe = read_recipe(tmp_path)
+    projection = load_projection(recipe, False, 0, "cpu")
+    assert (
+        Reference(tmp_path, False, "cpu", False, recipe, projection).outputs(TEXTS, 96) == expected
+    )

@@ -48,6 +48,9 @@ def explaining_remote_code() -> Iterator[None]:
 def load_config(folder: Path, remote_code: bool) -> Any:
     with explaining_remote_code():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=remote_code)
+    if config.model_type == "dpr":  # its classes only wrap a BERT, and give no hidden states
+        settings = config.to_dict() | {"model_type": "bert", "architectures": ["BertModel"]}
+        config = transformers.BertConfig(**settings)
     # config.json can name an attention kernel on the hub, which would be fetched and run.
     config._attn_implementation = None
     config.return_dict = True

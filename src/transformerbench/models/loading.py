@@ -29,6 +29,9 @@ from transformerbench.models.config import (
     load_config,
     stock_class,
 )
+from transformerbench.models.memory import detach_from_files
+from transformerbench.models.pooling import stored_weights
+from transformerbench.models.recipe import is_dpr
 
 # A model is loaded in fp32. Inference may convert it to these, and training may autocast to them.
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -48,7 +51,13 @@ def load_encoder(
     )
     if _needs_decoder_input(model):
         model = cast(PreTrainedModel, model.get_encoder())
+    return _ready(model, device)
+
+
+def _ready(model: PreTrainedModel, device: str) -> PreTrainedModel:
     torch.nn.Module.to(model, device).eval()
+    if model.device.type == "cpu":
+        detach_from_files(model)
     return model
 
 
@@ -86,8 +95,7 @@ def load_trained(
         model.config, model.config.get_text_config().pad_token_id
     ):
         _pad_with_no_token(model)
-    torch.nn.Module.to(model, device).eval()
-    return model
+    return _ready(model, device)
 
 
 def _pad_with_no_token(model: PreTrainedModel) -> None:
@@ -240,9 +248,13 @@ def _load(
             if hasattr(auto, "from_config"):
                 return cast(PreTrainedModel, auto.from_config(config, **options))
             return cast(PreTrainedModel, auto._from_config(config, dtype=torch.float32))
-        model, loaded = auto.from_pretrained(
-            folder, config=config, ignore_mismatched_sizes=True, output_loading_info=True, **options
-        )
+        options |= {"config": config, "ignore_mismatched_sizes": True, "output_loading_info": True}
+        if is_dpr(folder):  # `load_config` has taken it for the BERT inside it
+            bert = auto._model_mapping[type(config)] if hasattr(auto, "from_config") else auto
+            inside = stored_weights(folder, "bert_model.")
+            model, loaded = bert.from_pretrained(None, state_dict=inside, **options)
+        else:
+            model, loaded = auto.from_pretrained(folder, **options)
     # Transformers fills what a checkpoint lacks with random numbers. Only a head may be new.
     body = "" if model.base_model is model else f"{model.base_model_prefix}."
     absent = [*loaded["missing_keys"], *(key for key, *_ in loaded["mismatched_keys"])]

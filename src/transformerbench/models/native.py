@@ -19,7 +19,7 @@ from transformerbench.models.batching import pack
 from transformerbench.models.calibration import input_ranges
 from transformerbench.models.config import first_position
 from transformerbench.models.engine import Engine, Options
-from transformerbench.models.mapped import MappedPages
+from transformerbench.models.memory import release_free_memory
 from transformerbench.models.packed import first_token_logits, packed_groups
 from transformerbench.models.pooled import classifies
 from transformerbench.models.pooling import pool_packed
@@ -61,14 +61,14 @@ class Native(Engine):
         """If no other engine needs the model, each layer is freed once it has been converted."""
         model, options = self.model, self.options
         ranges: dict[torch.nn.Module, InputRange] = {}
-        layers, mapped = bert_style.layer_modules(model), MappedPages(model, options.alone)
+        layers = bert_style.layer_modules(model)
         if options.dtype == "int8":
             linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]
             ranges = dict(zip(linears, self._input_ranges(linears), strict=True))
         for layer in bert_style.each_layer(model, options.alone, ranges):
-            mapped.release()
+            release_free_memory()
             yield layer
-        mapped.release()
+        release_free_memory()
 
     def _input_ranges(self, linears: list[torch.nn.Linear]) -> list[InputRange]:
         """An engine that runs alone finds them itself, since its costs are being measured."""

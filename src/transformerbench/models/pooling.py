@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch.nn import functional
@@ -146,15 +147,21 @@ def _activation(name: str) -> torch.nn.Module:
     raise UnsupportedModelError(f"the recipe's Dense module has the unknown activation {name}")
 
 
+def stored_weights(folder: Path, old: str = "", new: str = "") -> dict[str, Tensor]:
+    """Those whose names hold `old`, with `new` in place of it and of all before it."""
+    paths = [folder / name for name in WHOLE_WEIGHTS if (folder / name).is_file()]
+    if not paths:
+        raise UserError(f"{folder} lacks its weights. Copy or download the checkpoint whole.")
+    stored = load_state_dict(paths[0]).items()
+    return {new + name[name.index(old) + len(old) :]: t for name, t in stored if old in name}
+
+
 def _with_weights(layer: Layer, random_weights: bool) -> torch.nn.Module:
     module = _Dense(layer) if layer.kind == "Dense" else _LayerNorm(layer)
     if random_weights:
         return module
-    paths = [layer.folder / name for name in WHOLE_WEIGHTS if (layer.folder / name).is_file()]
-    if not paths:
-        raise UserError(f"{layer.folder} lacks the weights of the recipe's {layer.kind} module.")
     try:
-        module.load_state_dict(load_state_dict(paths[0]))
+        module.load_state_dict(stored_weights(layer.folder, *layer.renamed))
     except RuntimeError as error:
-        raise UserError(f"{paths[0]} does not fit the config.json beside it: {error}") from error
+        raise UserError(f"The weights in {layer.folder} do not fit its config: {error}") from error
     return module

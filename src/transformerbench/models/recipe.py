@@ -13,7 +13,10 @@ from transformerbench.data.examples import Text, parts
 from transformerbench.errors import Message, UnsupportedModelError, UserError, suggest
 
 MODULES_FILE = "modules.json"
+LIMIT_FILE, PROMPTS_FILE = "sentence_bert_config.json", "config_sentence_transformers.json"
+RECIPE_FILES = (MODULES_FILE, LIMIT_FILE, PROMPTS_FILE)
 LIBRARY = "sentence_transformers."
+IDENTITY = "torch.nn.modules.linear.Identity"
 AFTER_POOLING = ("Dense", "Dropout", "LayerNorm", "Normalize")
 # Older checkpoints have a switch for each mode. Several modes are concatenated in this order.
 POOLING_SWITCHES = {
@@ -52,6 +55,8 @@ class Layer(NamedTuple):
     kind: str
     folder: Path
     settings: dict[str, Any]
+    # If its weights lie among the transformer's: what they are called there, and in the module.
+    renamed: tuple[str, str] = ("", "")
 
 
 @dataclass(frozen=True)
@@ -100,10 +105,24 @@ def _optional(path: Path) -> dict[str, Any]:
     return dict(read_json(path)) if path.is_file() else {}
 
 
+def is_dpr(folder: Path) -> bool:
+    return _optional(folder / "config.json").get("model_type") == "dpr"
+
+
+def _dpr_recipe(folder: Path) -> Recipe:
+    """DPR has its recipe in its code: the first token's state, and maybe a linear layer."""
+    config = read_json(folder / "config.json")
+    if not (width := config.get("projection_dim")):
+        return Recipe(pooling=("cls",))
+    dense = {"in_features": config["hidden_size"], "out_features": width}
+    dense["activation_function"] = IDENTITY
+    return Recipe(("cls",), layers=(Layer("Dense", folder, dense, ("encode_proj.", "linear.")),))
+
+
 def listed_modules(folder: Path) -> list[Module]:
     path = folder / MODULES_FILE
     if not path.is_file():
-        return []
+        return [Module("Transformer", ""), Module("Pooling", "")] if is_dpr(folder) else []
     try:
         listed = [(entry["type"], PurePosixPath(entry["path"])) for entry in read_json(path)]
     except (KeyError, TypeError):
@@ -123,6 +142,8 @@ def read_recipe(folder: Path) -> Recipe:
     """
     if not (modules := listed_modules(folder)):
         return NO_RECIPE
+    if not (folder / MODULES_FILE).is_file():
+        return _dpr_recipe(folder)
     kinds = [module.kind for module in modules]
     starts_well = kinds[:2] in (["Transformer"], ["Transformer", "Pooling"])
     if not (starts_well and set(kinds[2:]) <= set(AFTER_POOLING)):
@@ -137,7 +158,7 @@ def read_recipe(folder: Path) -> Recipe:
     if "message" in first.get("modality_config", {}):
         raise _refusal(reason="puts each text into a chat template")
     pooling = read_json(folder / modules[1].path / "config.json") if modules[1:] else {}
-    whole = _optional(folder / "config_sentence_transformers.json")
+    whole = _optional(folder / PROMPTS_FILE)
     return Recipe(
         pooling=_pooling_modes(pooling),
         pools_prompt=pooling.get("include_prompt", True),

@@ -101,7 +101,7 @@ class Reference:
 
 
 def _hidden_states(model: Any, inputs: dict[str, Any]) -> Tensor:
-    body = model.base_model
+    body = getattr(model.base_model, "bert_model", model.base_model)  # as DPR calls its own
     has_decoder = "decoder_input_ids" in signature(body.forward).parameters
     if has_decoder and model.config.model_type not in DECODES_ITS_INPUT:
         body = body.get_encoder()

@@ -1,6 +1,5 @@
 """A tokenizer and an engine together: texts in, one row of outputs for each out."""
 
-import ctypes
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from transformerbench.data.tokens import Row
 from transformerbench.models.engine import Options
 from transformerbench.models.engines import fastest_first, open_engine
 from transformerbench.models.loading import load_for
+from transformerbench.models.memory import release_free_memory
 from transformerbench.models.pooling import load_projection
 from transformerbench.models.recipe import Recipe
 from transformerbench.models.tokenizing import Tokenizer
@@ -24,12 +24,6 @@ CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 byt
 # An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
 WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
 BATCHES_PER_RELEASE = 32  # of free memory, which the next batch has to fetch again
-
-
-def _release_free_memory() -> None:
-    """Batches of ever new sizes fragment glibc's heap, which keeps the gaps unless it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ class TextModel:
             tokenizer=self.tokenizer,
         )
         names = how.engines or fastest_first(options.dtype, how.device)
-        self.engine_name, self.engine, self._width = open_engine(
+        self.engine_name, self.engine, self.width = open_engine(
             names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
 
@@ -77,14 +71,14 @@ class TextModel:
         def after_batch(count: int) -> None:
             tick(count)
             if next(batches) % BATCHES_PER_RELEASE == 0 and not self.engine.runs_ahead:
-                _release_free_memory()
+                release_free_memory()
 
         # A window's outputs are fetched only once the next has been tokenized and started.
         started = (self.engine.start(w, after_batch) for w in self._windows(texts, prompt_name))
         for fetch, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert fetch
             outputs += fetch().contiguous().numpy().data
-        return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
+        return np.frombuffer(outputs, np.float32).reshape(-1, self.width)
 
     def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
         if not self.tokenizer.cross_encoder:

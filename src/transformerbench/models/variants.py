@@ -12,8 +12,8 @@ from transformers.pytorch_utils import Conv1D
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.engine import Engine
 from transformerbench.models.loading import HALVES
-from transformerbench.models.mapped import MappedPages
 from transformerbench.models.matmul import FloatLinear, Int8Linear
+from transformerbench.models.memory import release_free_memory
 
 # The names of layers of one module that read the same activations.
 SIBLINGS = [("query", "key", "value"), ("q_lin", "k_lin", "v_lin"), ("q_proj", "k_proj", "v_proj")]
@@ -42,7 +42,7 @@ def variant_for(engine: Engine, fused: bool) -> PreTrainedModel:
         _made.pop(engine.model, None)  # its copies would keep the fp32 weights alive
     with torch.inference_mode(False):
         if options.alone:
-            return convert(engine.model, variant, alone=True)
+            return convert(engine.model, variant)
         return variant_of(engine.model, variant)
 
 
@@ -59,16 +59,14 @@ def variant_of(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
 
 
 @torch.no_grad()
-def convert(model: PreTrainedModel, variant: Variant, alone: bool = False) -> PreTrainedModel:
+def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
     """In place."""
-    mapped = MappedPages(model, alone and (variant.fused or variant.dtype != "fp32"))
-    mapped.release()
     if variant.attention == "eager":
         model.set_attn_implementation("eager")
         if model.config._attn_implementation != "eager":
             raise UnsupportedModelError(f"{model.config.model_type} models keep their attention")
     if variant.dtype in HALVES:
-        _halve(model, HALVES[variant.dtype], variant.fused, mapped)
+        _halve(model, HALVES[variant.dtype], variant.fused)
     if variant.fused or variant.dtype == "int8":
         make: LayerFactory = Int8Linear if variant.dtype == "int8" else FloatLinear
         # A head is small, and loses most by rounding.
@@ -77,20 +75,20 @@ def convert(model: PreTrainedModel, variant: Variant, alone: bool = False) -> Pr
         replaced = 0
         for module in inside:
             replaced += _replace_layers(module, make, variant.fused)
-            mapped.release()
+            release_free_memory()
         if variant.dtype == "int8" and not replaced:
             raise UnsupportedModelError("the model has no plain linear layers to hold in int8")
     return model
 
 
-def _halve(model: PreTrainedModel, dtype: torch.dtype, fused: bool, mapped: MappedPages) -> None:
+def _halve(model: PreTrainedModel, dtype: torch.dtype, fused: bool) -> None:
     """As when the model is loaded in `dtype`: what its authors keep in fp32 stays so."""
     overflows = dtype == torch.float16 and not fused  # fused layers take one dtype
     kept = set(model._keep_in_fp32_modules or ()) if overflows else set()
     for name, weight in model.named_parameters():
         if kept.isdisjoint(name.split(".")):
             weight.data = weight.data.to(dtype)
-            mapped.release()
+            release_free_memory()
     buffers = model.named_buffers(remove_duplicate=False)
     # Rotary frequencies always stay in fp32. Of other buffers, only the model's code can say.
     if floats := [n for n, values in buffers if values.is_floating_point() and "freq" not in n]:
