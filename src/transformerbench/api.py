@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from transformerbench.errors import (
     UserError,
     check_count,
     first_line,
+    is_out_of_memory,
     suggest,
 )
 from transformerbench.measure.device import lacking
@@ -30,10 +32,12 @@ from transformerbench.models.classifiers.loading import open_saved
 from transformerbench.models.classifiers.pairs import PairModel
 from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
 from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.models.engine import Engine, Options
+from transformerbench.models.engine import Engine, Options, using_threads
 from transformerbench.models.engines import ENGINES
+from transformerbench.models.model_files import ModelFiles
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
+from transformerbench.models.threads import survive_forks, usable_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
 from transformerbench.tasks.kinds import TASKS
@@ -92,13 +96,54 @@ def _checked_texts(texts: Iterable[Any], needs_pairs: bool, needs_words: bool) -
         yield parts if len(parts) == 2 else parts[0]
 
 
-def _open_checkpoint(named: dict[str, Any], task: str, how: HowToRun) -> TextModel:
-    settings = ModelSettings.model_validate(named | {"trust_remote_code": how.remote_code})
+class _Source(NamedTuple):
+    """All that a `Runner` is loaded from, and so what its pickle holds."""
+
+    name: str
+    files: ModelFiles
+    saved: SavedClassifier | None
+    task: str
+    follows_recipe: bool
+    how: HowToRun  # without a device, it takes the best of the machine that loads it
+
+
+def _fetch_checkpoint(settings: ModelSettings, task: str) -> tuple[Path, bool]:
+    """Its folder, and whether the task follows its recipe."""
     pin = pin_model(settings, {}).for_task(task)
     if warning := pin.recipe_warning(task):
         warnings.warn(f"{settings.source} {warning}", stacklevel=3)
-    folder = pin.fetch(weights=True)
-    return TextModel(folder, task, read_recipe(folder) if pin.follows_recipe else NO_RECIPE, how)
+    return pin.fetch(weights=True), pin.follows_recipe
+
+
+def _on_this_machine(how: HowToRun) -> HowToRun:
+    device = how.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"device: torch cannot use {device!r} here. {first_line(error)}") from error
+    if how.options.dtype == "tf32" and (lack := lacking(torch.device(device).type, "tf32")):
+        raise UnsupportedModelError(lack)
+    options = replace(how.options, threads=usable_threads(how.options.threads))
+    return replace(how, device=device, options=options)
+
+
+def _open(source: _Source) -> TextModel | Tfidf | PairModel:
+    folder, how = source.files.folder, _on_this_machine(source.how)
+    try:
+        with _keeping_seeds(), using_threads(how.options.threads):
+            if source.saved:
+                return open_saved(folder, source.saved, how, source.task)
+            recipe = read_recipe(folder) if source.follows_recipe else NO_RECIPE
+            return TextModel(folder, source.task, recipe, how)
+    except (UserError, UnsupportedModelError):
+        raise
+    except Exception as error:  # each library has its own errors for a damaged file
+        if is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"{source.name} cannot be loaded ({type(error).__name__}: {first_line(error)}). If "
+            "one of its files is missing or damaged, copy or download it again."
+        ) from error
 
 
 def _plain_classifier(model: object) -> SavedClassifier:
@@ -134,7 +179,6 @@ class Runner(HasBatchSize):
         folder = Path(os.path.expanduser(model))  # noqa: PTH111
         saved = saved_classifier(folder) if str(model).strip() else None
         task = ("classification" if saved else "representations") if task is None else task
-        classifies = task == "classification"
         chosen = dict(zip(CHOICES, (task, engine, dtype, attention, weights), strict=True))
         for name, value in chosen.items():
             if value not in CHOICES[name]:
@@ -149,17 +193,8 @@ class Runner(HasBatchSize):
             raise UserError(f"trust_remote_code: {trust_remote_code!r} is neither True nor False.")
         if not str(model).strip():
             raise UserError("Name a model: a hub id, or a folder.")
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        try:
-            torch.zeros(1, device=device)
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise UserError(
-                f"device: torch cannot use {device!r} here. {first_line(error)}"
-            ) from error
-        if dtype == "tf32" and (lack := lacking(torch.device(device).type, dtype)):
-            raise UnsupportedModelError(lack)
         how = HowToRun(
-            device,
+            device or "",
             [] if engine == "auto" else [engine],
             batch_size,
             int(max_length) if max_length else None,
@@ -167,22 +202,35 @@ class Runner(HasBatchSize):
             trust_remote_code,
             weights == "random",
         )
-        with _keeping_seeds():
-            if saved:
-                self._model = open_saved(folder, saved, how, task)
-            else:
-                named = {"source": str(model), "revision": revision, "weights": weights}
-                self._model = _open_checkpoint(named, task, how)
+        _on_this_machine(how)  # a wrong device need not wait for a download
+        follows_recipe = False
+        if not saved:
+            named = {"source": str(model), "revision": revision, "weights": weights}
+            settings = ModelSettings.model_validate(named | {"trust_remote_code": how.remote_code})
+            folder, follows_recipe = _fetch_checkpoint(settings, task)
+        self._load(_Source(str(model), ModelFiles(folder), saved, task, follows_recipe, how))
+
+    def __getstate__(self) -> tuple[_Source, float | None]:
+        return self._source, self.threshold
+
+    def __setstate__(self, state: tuple[_Source, float | None]) -> None:
+        self._load(state[0])
+        self.threshold = state[1]
+
+    def _load(self, source: _Source) -> None:
+        saved, classifies = source.saved, source.task == "classification"
+        survive_forks()
+        self._source, self._model = source, _open(source)
         inner = self._model.encoder if isinstance(self._model, PairModel) else self._model
         self.engine = "tfidf" if isinstance(inner, Tfidf) else inner.engine_name
         self.batch_size = (
-            (batch_size or Engine.usual_batch_size)
+            (source.how.batch_size or Engine.usual_batch_size)
             if isinstance(inner, Tfidf)
             else inner.engine.batch_size
         )
-        self._dtype = dtype
+        self._dtype = source.how.options.dtype
         self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
-        self._clean = saved.cleaner() if saved and saved.cleaning else None
+        self._clean = saved.cleaner() if saved else None
         self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
         self.labels = self._classifier.labels if self._classifier else None
         self.label_kind = self._classifier.label_kind if self._classifier else None

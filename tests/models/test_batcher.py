@@ -4,7 +4,7 @@ import asyncio
 import queue
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -142,3 +142,13 @@ def test_the_web_server_in_the_docs_answers(here, models, monkeypatch):
     assert ask(f'{{"text": "{"a " * 20_000}"}}').status_code == 413
     monkeypatch.setattr(server["batcher"], "_queue_size", 0)
     assert ask('{"text": "a"}').status_code == 503
+
+
+def test_cancelled_requests_leave_the_queue_at_once():
+    runner, batcher = held_up(queue_size=2)
+    given_up = [batcher.submit("a"), batcher.submit("b")]
+    assert all(future.cancel() for future in given_up)
+    assert not wait(given_up, timeout=0).not_done
+    futures = [batcher.submit("c"), batcher.submit("d")]
+    runner.opened.set()
+    assert [future.result(PATIENCE) for future in futures] == ["C", "D"]

@@ -1,5 +1,10 @@
 """Linear heads, TF-IDF, and the calibration of their confidence."""
 
+import random
+import re
+import string
+import zlib
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit, softmax
@@ -9,9 +14,13 @@ from sklearn.preprocessing import StandardScaler
 
 from tiny import labelled_rows
 from transformerbench.errors import UserError
+from transformerbench.models.classifiers import tfidf
 from transformerbench.models.classifiers.confidence import calibrated, fit_calibration
 from transformerbench.models.classifiers.linear import HeadFitter
-from transformerbench.models.classifiers.tfidf import WEIGHTS_FILE, Tfidf
+from transformerbench.models.classifiers.ngrams import BUCKETS, count_ngrams
+from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.models.classifiers.weights import TFIDF_FILE, read_arrays
+from transformerbench.tasks import solvers
 from transformerbench.tasks.single_label import SingleLabel
 
 TWO = SingleLabel("ab")
@@ -56,9 +65,9 @@ def test_saved_tfidf_gives_the_same_logits_and_holds_no_pickle(tmp_path, spaces)
     texts = [text.replace(" ", spaces) + "é好" * 4 for text, _ in labelled_rows(60)]
     model, _ = Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)
     model.save(folder := tmp_path / "model")
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in folder.iterdir()} == {".safetensors"}
     assert np.array_equal(Tfidf.load(folder)(texts), model(texts))
-    (folder / WEIGHTS_FILE).write_bytes(b"cut short")
+    (folder / TFIDF_FILE).write_bytes(b"cut short")
     with pytest.raises(UserError, match="missing or damaged"):
         Tfidf.load(folder)
 
@@ -73,3 +82,48 @@ def test_calibration_finds_how_overconfident_a_model_is():
 def test_without_errors_to_learn_from_the_probability_stays_as_it_is():
     found = fit_calibration([0.6, 1.0] * 4, [1] * 8)
     assert calibrated(found, [0.6, 1.0]) == pytest.approx([0.6, 1.0], abs=1e-3)
+
+
+def test_saved_tfidf_holds_no_piece_of_a_text(tmp_path):
+    texts = [f"{text} Zorbulina DE44500105175407324931" for text, _ in labelled_rows(60)]
+    Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)[0].save(tmp_path / "model")
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "model").iterdir()).lower()
+    assert not re.search(rb"zorb|ulina|de445|w1\d\d", stored.replace(b"\0", b""))
+
+
+def test_ngrams_are_counted_within_each_text_and_keep_their_hashes():
+    counts = count_ngrams(["Ab ab", "", "ab"])
+    words, characters = counts[:, :BUCKETS], counts[:, BUCKETS:]
+    # "ab" twice and their pair; then the 7, 6 and 5 n-grams of " ab ab ".
+    assert (sorted(words[[0]].data), characters[[0]].sum()) == ([1, 2], 18)
+    assert (counts[[2]] != count_ngrams(["ab"])).nnz == 0
+    mixed = (zlib.crc32(b"ab") + 1) * 0x9E3779B97F4A7C15 % 2**64
+    assert words[[2]].indices.tolist() == [mixed >> 40]  # saved models depend on it
+
+
+@pytest.mark.parametrize(
+    ("keywords", "filler"),
+    [
+        (["退款", "快递"], "请问我的还没好怎么办"),
+        (["へんきん", "はいそう"], "についておしえてください"),
+        (["คืนเงิน", "จัดส่ง"], "ขอสอบถามเรื่องหน่อยครับ"),
+        (["iPhone退款", "iPhone快递"], ["ok ", "my ", "请", "问", "the ", "了"]),
+    ],
+)
+def test_tfidf_learns_short_texts_without_spaces(keywords, filler):
+    draw, labels = random.Random(0), [0, 1] * 60
+    texts = [keywords[i].join("".join(draw.choices(filler, k=3)) for _ in "ab") for i in labels]
+    model, _ = Tfidf.fit(texts[:80], labels[:80], TWO, imbalanced=False)
+    assert model(texts[80:]).argmax(1).tolist() == labels[80:]
+
+
+def test_each_of_many_classes_keeps_its_own_words(tmp_path, monkeypatch):
+    for module in (solvers, tfidf):  # 20 weights for each class, and 50 classes with 150 keywords
+        monkeypatch.setattr(module, "MOST_SPARSE_WEIGHTS", 1000)
+    draw, labels = random.Random(0), [*range(50)] * 6
+    words = ["".join(draw.choices(string.ascii_lowercase, k=6)) for _ in range(170)]
+    texts = [f"{words[row % 150]} {' '.join(draw.sample(words[150:], 3))}" for row in range(600)]
+    task = SingleLabel([*map(str, range(51))])
+    Tfidf.fit(texts[:300], labels, task, imbalanced=False)[0].save(tmp_path / "model")
+    assert len(read_arrays(tmp_path / "model" / TFIDF_FILE)["weights"]) <= 1000
+    assert np.mean(Tfidf.load(tmp_path / "model")(texts[300:]).argmax(1) == labels) > 0.95

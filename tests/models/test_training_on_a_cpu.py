@@ -57,7 +57,7 @@ def test_onednn_gives_the_same_gradients(tmp_path, monkeypatch, checkpointing):
 
 
 def test_the_choice_of_libraries_is_made_once_for_a_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(linear, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(linear, "user_cache", lambda: tmp_path)
     choose = linear.fastest_matmuls.__wrapped__
     for wins in ({0, 2}, {1}):
         monkeypatch.setattr(linear, "_onednn_is_faster", wins.__contains__)

@@ -62,8 +62,31 @@ def test_stored_results_open_whole_without_a_study_or_a_model(opened):
     summary = json.loads((opened / "results" / "summary.json").read_text())
     assert summary["complete"]
     assert "words: Use gpt2" in (opened / "said.txt").read_text()
+    assert assert_same_tables(opened) > 35
+
+
+def test_stored_results_with_a_classifier_of_each_method_open_whole(tmp_path):
+    with tarfile.open(STORED / "format-1-classifiers.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    results = tmp_path / "results"
+    (results / "tables").rename(tmp_path / "released")
+    (tmp_path / "weasyprint.py").write_text("raise OSError")  # the PDF would take long
+
+    def answers():
+        found = json.loads((results / "summary.json").read_text())["answers"]
+        return [(each["method"], each["saved_model"], each["values"]) for each in found]
+
+    before = answers()
+    render(tmp_path)
+    assert answers() == before
+    assert {method for method, *_ in before} == {"tfidf", "frozen", "fine-tuned"}
+    assert assert_same_tables(tmp_path) > 20
+    assert not (results / "earlier").exists()
+
+
+def assert_same_tables(opened):
+    """Returns how many there are."""
     released = sorted((opened / "released").iterdir())
-    assert len(released) > 35
     for table in released:
         rows = read_csv(opened / "results" / "tables" / table.name)
         for old, new in zip(read_csv(table), rows, strict=True):
@@ -74,6 +97,7 @@ def test_stored_results_open_whole_without_a_study_or_a_model(opened):
                     assert facts(new[column]) == facts(cell), (table.name, column)
                 else:
                     assert new[column] == cell, (table.name, column)
+    return len(released)
 
 
 @pytest.mark.slow

@@ -7,11 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from platformdirs import user_cache_path
 
 from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.kernels import building
-from transformerbench.pipeline.files import digest, file_sha256
+from transformerbench.pipeline.files import digest, file_sha256, user_cache
 from transformerbench.pipeline.system import compiler_command
 
 BITS = {"fp32": 32, "bf16": 16, "int8": 8}
@@ -32,8 +31,8 @@ def encoder_library(dtype: str) -> ctypes.CDLL:
     key = digest([os.environ.get("CC", ""), flags, processor, *map(file_sha256, sources())])
     name = f"encoder-{dtype}-{key}.so"
     try:
-        return _open_or_build(flags, user_cache_path("transformerbench") / name)
-    except OSError:  # in a container, the home folder is often read-only
+        return _open_or_build(flags, user_cache() / name)
+    except OSError:  # in a container, the home folder is often missing or read-only
         with tempfile.TemporaryDirectory() as folder:
             try:
                 return _open_or_build(flags, Path(folder, name))

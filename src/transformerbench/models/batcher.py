@@ -1,13 +1,17 @@
 """Collecting single requests into batches, for a server. docs/serving.md describes `Batcher`."""
 
+import atexit
 import math
+import os
 import queue
 import threading
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
 from transformerbench.data.examples import Text
 from transformerbench.errors import UserError, check_count
@@ -44,8 +48,9 @@ class Batcher:
     ) -> None:
         if not callable(runner):
             raise UserError(f"runner: {runner!r:.200} is not a Runner. Pass Runner(model).")
+        owner = getattr(runner, "__self__", runner)  # of a method such as `predict`
+        self._holds_up_forks = isinstance(owner, HasBatchSize)  # another function may need one
         if batch_size is None:
-            owner = getattr(runner, "__self__", runner)  # of a method such as `predict`
             batch_size = owner.batch_size if isinstance(owner, HasBatchSize) else BATCH_SIZE
         check_count("batch_size", batch_size)
         check_count("queue_size", queue_size)
@@ -53,24 +58,30 @@ class Batcher:
             raise UserError(f"wait_ms: {wait_ms!r} is not a number from 0.")
         self._runner, self._wait_seconds = runner, wait_ms / 1e3
         self._batch_size, self._queue_size = min(batch_size, queue_size), queue_size
-        self._waiting: deque[_Request] = deque()
-        self._changed, self._closed = threading.Condition(), False
+        self._closed = False
+        self._start_afresh()
+        _batchers.add(self)
+
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which has no thread, and whose requests are its parent's."""
+        self._waiting: OrderedDict[Future[Any], _Request] = OrderedDict()
+        self._changed, self._running = threading.Condition(), threading.Lock()
         self._thread: threading.Thread | None = None
 
     def submit(self, text: Text) -> Future[Any]:
         """The future of one text's result. It never blocks, but raises `queue.Full`."""
         request = _Request(text, Future(), time.monotonic())
+        request.future.add_done_callback(self._drop_if_cancelled)
         with self._changed:
             if self._closed:
                 raise RuntimeError("This Batcher has been closed.")
             if len(self._waiting) >= self._queue_size:
                 message = f"{self._queue_size:,} texts are waiting already."
                 raise queue.Full(message)
-            # Not before it is needed, since a server may fork, and no thread survives that.
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._serve, name="Batcher", daemon=True)
                 self._thread.start()
-            self._waiting.append(request)
+            self._waiting[request.future] = request
             self._changed.notify()
         return request.future
 
@@ -88,24 +99,42 @@ class Batcher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _drop_if_cancelled(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            with self._changed:
+                waited = self._waiting.pop(future, None)
+            if waited:
+                future.set_running_or_notify_cancel()  # `concurrent.futures.wait` needs that
+
+    def _abandon(self) -> None:
+        """Lets the running batch end, and starts no other."""
+        with self._changed:
+            self._closed, waiting = True, list(self._waiting)
+        for future in waiting:
+            future.cancel()
+        self.close()
+
     def _serve(self) -> None:
-        while batch := self._next_batch():
+        while (batch := self._next_batch()) is not None:
             if wanted := [each for each in batch if each.future.set_running_or_notify_cancel()]:
                 self._answer(wanted)
 
-    def _next_batch(self) -> list[_Request]:
-        """Empty once it is closed and nothing waits."""
+    def _next_batch(self) -> list[_Request] | None:
+        """`None` once it is closed and nothing waits."""
         waiting, size = self._waiting, self._batch_size
         with self._changed:
             self._changed.wait_for(lambda: waiting or self._closed)
-            if waiting and self._wait_seconds:
-                left = waiting[0].arrived + self._wait_seconds - time.monotonic()
+            if not waiting:
+                return None
+            if self._wait_seconds:
+                left = next(iter(waiting.values())).arrived + self._wait_seconds - time.monotonic()
                 self._changed.wait_for(lambda: len(waiting) >= size or self._closed, left)
-            return [waiting.popleft() for _ in range(min(size, len(waiting)))]
+            return [waiting.popitem(last=False)[1] for _ in range(min(size, len(waiting)))]
 
     def _answer(self, batch: list[_Request]) -> None:
         try:
-            results = list(self._runner([request.text for request in batch]))
+            with self._running:
+                results = list(self._runner([request.text for request in batch]))
             if len(results) != len(batch):
                 raise UserError(f"The runner gave {len(results)} results for {len(batch)} texts.")
         except BaseException as error:  # or its callers would wait for ever
@@ -119,3 +148,36 @@ class Batcher:
         # Halving finds the bad text. Here the error no longer holds the batch's memory.
         self._answer(batch[: len(batch) // 2])
         self._answer(batch[len(batch) // 2 :])
+
+
+_batchers: WeakSet[Batcher] = WeakSet()
+_forking, _paused = threading.Lock(), ExitStack()
+
+
+@atexit.register
+def _abandon_all() -> None:
+    """Python would end their threads inside torch, which aborts the process."""
+    for batcher in list(_batchers):
+        batcher._abandon()
+
+
+def _pause_all() -> None:
+    """A child that is forked in the middle of a batch would inherit the libraries' taken locks."""
+    _forking.acquire()
+    for batcher in list(_batchers):
+        if batcher._holds_up_forks:
+            _paused.enter_context(batcher._running)
+
+
+def _resume_all() -> None:
+    _paused.close()
+    _forking.release()
+
+
+def _restart_all() -> None:
+    _resume_all()
+    for batcher in _batchers:
+        batcher._start_afresh()
+
+
+os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_restart_all)

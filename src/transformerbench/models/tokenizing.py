@@ -1,5 +1,6 @@
 """Turning texts, or pairs of texts, into one model's token ids."""
 
+import json
 from collections.abc import Sequence
 from itertools import chain, groupby
 from pathlib import Path
@@ -18,7 +19,7 @@ from transformerbench.models.config import (
     load_config,
     position_limit,
 )
-from transformerbench.models.recipe import NO_RECIPE, Recipe
+from transformerbench.models.recipe import NO_RECIPE, Recipe, read_json
 from transformerbench.models.source import ADAPTER_FOLDER
 
 NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
@@ -157,6 +158,19 @@ class Tokenizer:
         return list(
             backend.encode_batch_fast([p[0] if len(p) == 1 else tuple(p) for p in prepared])
         )
+
+
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """Under names that Transformers 4 reads too."""
+    tokenizer.save_pretrained(folder)
+    settings = read_json(path := folder / "tokenizer_config.json")
+    if settings.get("tokenizer_class") == TokenizersBackend.__name__:
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    # A path in there is of the machine that trained the model.
+    settings = {k: v for k, v in settings.items() if not k.endswith(("_file", "_path"))}
+    path.write_text(json.dumps(settings, indent=2) + "\n", "utf-8")
 
 
 def _plain_backend(tokenizer: Any) -> Any:

@@ -26,7 +26,7 @@ ENCODERS = WORKFLOW / "datasets" / "encoders.csv"
 RESULTS = Path("results")
 LOCK = RESULTS / "study.lock.json"
 MANIFEST = RESULTS / "manifest.json"
-EARLIER = RESULTS / "earlier"  # the manifests that later runs have replaced
+EARLIER = RESULTS / "earlier"  # the manifests, models and report that later runs have replaced
 SUMMARY = RESULTS / "summary.json"
 TABLES = RESULTS / "tables"
 HTML = RESULTS / "report.html"
@@ -36,6 +36,7 @@ DATA = RESULTS / "data"
 DOWNLOADS = RESULTS / "downloads"
 RUNS = RESULTS / "runs"
 MODELS = RESULTS / "models"  # a copy of each dataset's winning classifier
+LINKS = RESULTS / "linked"  # to the models that lie outside the study's folder
 # Tables and reports have fixed names, so the records in here say which study they show.
 CURRENT = RESULTS / "current"
 
@@ -69,10 +70,14 @@ def beside_log(record: Path, ending: str) -> Path:
     return results / LOGS.name / record.parent.name / machine / f"{record.stem}{ending}"
 
 
+def folder_name(name: str) -> str:
+    """A name that could leave its folder, or that some system refuses, is replaced."""
+    safe = re.sub(r"[^\w .()+,=-]|^[ .-]|[ .]$", "_", name[:LONGEST_FOLDER_NAME])
+    return safe if safe == name else f"{safe}-{digest(name)[:6]}"
+
+
 def model_folder(dataset: str) -> Path:
-    """A name that could leave the folder, or that some system refuses, is replaced."""
-    safe = re.sub(r"[^\w .()+,=-]|^[ .-]|[ .]$", "_", dataset[:LONGEST_FOLDER_NAME])
-    return MODELS / (safe if safe == dataset else f"{safe}-{digest(dataset)[:6]}")
+    return MODELS / folder_name(dataset)
 
 
 @contextmanager
@@ -139,6 +144,15 @@ def put_model(scratch: Path, folder: Path) -> None:
     if folder.exists():
         folder.rename(folder.with_suffix(f".replaced-{time.time_ns()}{MODEL}"))
     scratch.rename(folder)
+
+
+def user_cache() -> Path:
+    from platformdirs import user_cache_path
+
+    try:
+        return user_cache_path(PACKAGE.name)
+    except RuntimeError as error:
+        raise FileNotFoundError("this user has no home folder") from error
 
 
 def file_sha256(path: Path) -> str:

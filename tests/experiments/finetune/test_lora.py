@@ -10,6 +10,7 @@ from tiny import DEVICES, FAMILIES, labelled_rows
 from transformerbench.api import Runner
 from transformerbench.experiments.finetune.config import FinetuneSection
 from transformerbench.experiments.finetune.hyperparameters import choose_hyperparameters
+from transformerbench.models.classifiers.saved import SavedClassifier
 from transformerbench.models.loading import load_classifier
 from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.models.training.engines import PackedTrainingEngine
@@ -41,7 +42,8 @@ def test_the_saved_model_is_merged_and_differs_only_where_lora_was(here, models,
         for part in ("query", "value")
     }
     assert not list(folder.glob("adapter*"))
-    run = Runner(folder, task="classification" if head == "new" else "embeddings", engine="padded")
+    SavedClassifier(method="fine-tuned", labels=["no", "yes"]).write(folder)
+    run = Runner(folder, engine="padded")
     logits = torch.from_numpy(run([ROWS[position][0] for position in fold.held_out]))
     assert logits.softmax(1).amax(1).tolist() == pytest.approx(fold.confidence, abs=1e-4)
 

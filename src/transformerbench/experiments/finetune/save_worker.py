@@ -9,6 +9,7 @@ from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.models.classifiers.sentence_folder import save_with_head
+from transformerbench.models.tokenizing import save_tokenizer
 from transformerbench.models.training.padded import TrainingEngine
 from transformerbench.models.training.pooled import PooledEngine
 from transformerbench.pipeline.files import put_model
@@ -54,4 +55,4 @@ def _save_classifier(
     tokenizer.pad_token = tokenizer.convert_ids_to_tokens(model.config.pad_token_id)
     tokenizer.padding_side = engine.padding_side or "right"
     model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    save_tokenizer(tokenizer, folder)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from transformerbench.data.examples import parts
 from transformerbench.models.classifiers.records import Exported, Scores, Winner
-from transformerbench.models.classifiers.saved import SavedClassifier
+from transformerbench.models.classifiers.saved import CARD_WORDS, SavedClassifier
 from transformerbench.models.recipe import MODULES_FILE
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.wording import WORDS, score_heading
@@ -101,9 +101,9 @@ def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
     if saved.cleaning:
         about["cleaning"] = {key: value for key, value in asdict(saved.cleaning).items() if value}
     sections = [
-        "---\npipeline_tag: text-classification\n---",
+        _metadata(winner, folder),
         f"# {kind.title}",
-        f"It is {METHODS[winner.method].format(words.linear)}, trained by transformerbench on "
+        f"It is {METHODS[winner.method].format(words.linear)}, {CARD_WORDS} "
         f"{result.train_rows:,} rows.",
         _block("json", json.dumps(about, indent=2, ensure_ascii=False)),
         "## Scores",
@@ -134,6 +134,19 @@ def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
         f"The scores hold for texts like those it was trained on. {kind.limits}",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _metadata(winner: Winner, folder: Path) -> str:
+    """In the hub's terms."""
+    library = "sentence-transformers" if (folder / MODULES_FILE).exists() else "transformers"
+    fields = {
+        "pipeline_tag": "text-classification",
+        "library_name": "transformerbench" if winner.method == "tfidf" else library,
+        "license": (winner.licence or "unknown").lower(),
+        "base_model": winner.hub_id,
+    }
+    lines = (f"{key}: {value}" for key, value in fields.items() if value)
+    return "\n".join(["---", *lines, "---"])
 
 
 def _block(language: str, text: str) -> str:

@@ -25,7 +25,7 @@ from transformerbench.models.classifiers.records import (
     TestPredictions,
     Winner,
 )
-from transformerbench.models.classifiers.saved import SETTINGS_FILE, SavedClassifier
+from transformerbench.models.classifiers.saved import CARD_FILE, SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.pipeline.files import MODEL, PARTIAL, put_model
 from transformerbench.pipeline.progress import Progress
@@ -55,12 +55,12 @@ def export(spec: Spec, progress: Progress) -> Exported:
     with (
         claim(target.device, target.threads, progress),
         threadpool_limits({"openmp": 1, "blas": target.threads}),
-        tempfile.TemporaryDirectory(PARTIAL, "making-", folder.parent) as outer,
+        tempfile.TemporaryDirectory(PARTIAL, ".making-", folder.parent) as outer,
     ):
         scratch = Path(outer, "model")
         progress.report(0, f"training {winner.model} on all rows")
         rows, saved.label_thresholds = _write_model(spec, winner, corpus, scratch, progress)
-        (scratch / SETTINGS_FILE).write_text(saved.model_dump_json(indent=2) + "\n", "utf-8")
+        saved.write(scratch)
         result = Exported(winner=winner, classes=corpus.classes, train_rows=len(rows))
         result.example = saved.columns.example()
         checked = corpus.texts(_of_every_stratum(corpus, rows))
@@ -77,7 +77,7 @@ def export(spec: Spec, progress: Progress) -> Exported:
             seen = set(map(unordered_identity, corpus.texts(rows)))
             truth = [str(test.labels[i]) for i in labelled]
             result.test = _test_predictions(saved, texts, truth, logits, seen)
-        (scratch / "README.md").write_text(model_card(result, saved, scratch), "utf-8")
+        (scratch / CARD_FILE).write_text(model_card(result, saved, scratch), "utf-8")
         put_model(scratch, folder)
     result.folder = folder
     return result

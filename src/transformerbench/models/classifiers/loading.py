@@ -5,9 +5,9 @@ from pathlib import Path
 
 from transformerbench.errors import UserError
 from transformerbench.models.classifiers.pairs import PairModel
-from transformerbench.models.classifiers.saved import SavedClassifier
+from transformerbench.models.classifiers.saved import SETTINGS_FILE, SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.models.recipe import NO_RECIPE, read_recipe
+from transformerbench.models.recipe import NO_RECIPE, RECIPE_FILES, read_json, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 
 
@@ -15,11 +15,29 @@ def open_saved(
     folder: Path, saved: SavedClassifier, how: HowToRun, task: str = "classification"
 ) -> TextModel | Tfidf | PairModel:
     """It takes texts that have been cleaned."""
+    saved.check_files(folder)
+    model = _open(folder, saved, how, task)
+    outputs = saved.task.outputs
+    fits = model([]).shape[1] == outputs and len(saved.label_thresholds) in (0, outputs)
+    if task == "classification" and not fits:
+        raise UserError(
+            f"The labels in {folder / SETTINGS_FILE} are not those of the model beside it. Copy "
+            "the model's folder again."
+        )
+    return model
+
+
+def _open(
+    folder: Path, saved: SavedClassifier, how: HowToRun, task: str
+) -> TextModel | Tfidf | PairModel:
     if saved.method == "tfidf":
         if task != "classification":
             raise UserError(f"{folder} holds a TF-IDF classifier, which gives no {task}.")
         return Tfidf.load(folder)
     recipe = read_recipe(folder)
+    has_recipe = saved.method == "frozen" or recipe is not NO_RECIPE
+    for name in ("tokenizer_config.json", *(RECIPE_FILES if has_recipe else ())):
+        read_json(folder / name)  # the libraries would go on with defaults
     if recipe is NO_RECIPE or task == "representations":
         return TextModel(folder, task, NO_RECIPE, how)
     if saved.method == "frozen" and saved.columns.text_pair:  # its head is not in the recipe

@@ -7,11 +7,10 @@ import numpy as np
 
 from transformerbench.data.examples import Text, in_chunks, parts, sides
 from transformerbench.models.classifiers.linear import pair_features
-from transformerbench.models.classifiers.weights import read_arrays, write_arrays
+from transformerbench.models.classifiers.weights import PAIR_HEAD_FILE, read_arrays, write_arrays
 from transformerbench.models.text_model import TextModel
 from transformerbench.tasks.solvers import Array, LinearHead
 
-HEAD_FILE = "pair_head.safetensors"
 CHUNK_CHARACTERS = 500_000
 
 
@@ -26,7 +25,7 @@ def embed_apart(
 
 class PairModel:
     def __init__(self, encoder: TextModel, folder: Path) -> None:
-        self.encoder, self._head = encoder, LinearHead(**read_arrays(folder / HEAD_FILE))
+        self.encoder, self._head = encoder, LinearHead(**read_arrays(folder / PAIR_HEAD_FILE))
 
     def __call__(self, texts: Iterable[Text], tick: Callable[[float], object] = float) -> Array:
         """The logits."""
@@ -39,4 +38,4 @@ class PairModel:
 
 
 def save_pair_head(folder: Path, head: LinearHead) -> None:
-    write_arrays(folder / HEAD_FILE, head._asdict())
+    write_arrays(folder / PAIR_HEAD_FILE, head._asdict())

@@ -89,7 +89,7 @@ class Screened(BaseModel):
     rows: int  # in all folds together
     labelled_rows: int
     models: list[ScreenedModel]  # the best first
-    provisional: str | None = None  # why the next run should try again
+    unfetched: list[ModelPin] = []  # which the next run tries to download again
 
     def finalist(self, rank: int, most_epoch_seconds: float | None) -> ScreenedModel | None:
         """If too few train in time, the quickest of the others follow."""
@@ -112,6 +112,7 @@ class Winner(BaseModel):
     method: Method
     model: str
     base: str | None = None  # the source and revision of the pretrained model
+    hub_id: str | None = None  # of that model, unless it is a folder
     licence: str | None = None  # of that model, if it is a curated one
     metric: str
     scores: Scores

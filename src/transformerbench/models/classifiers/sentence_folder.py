@@ -12,8 +12,15 @@ from transformers import PreTrainedModel
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.models.config import load_config
 from transformerbench.models.pooling import Projection
-from transformerbench.models.recipe import MODULES_FILE, POOLING_SWITCHES, Layer, Recipe
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.models.recipe import (
+    LIMIT_FILE,
+    MODULES_FILE,
+    POOLING_SWITCHES,
+    PROMPTS_FILE,
+    Layer,
+    Recipe,
+)
+from transformerbench.models.tokenizing import Tokenizer, save_tokenizer
 
 
 def for_classifying(recipe: Recipe, folder: Path, remote_code: bool) -> Recipe:
@@ -38,6 +45,9 @@ def save_with_head(
     """`tokenizer` has the recipe of `for_classifying`, and any `head` a `weight` and a `bias`.
 
     The modules have their first names and settings, which every release can read.
+
+    text-embeddings-inference would apply a head before the normalisation, or not at all. It refuses
+    a folder without 1_Pooling, and an activation under a name that it does not know.
     """
     recipe, text_config = tokenizer.recipe, encoder.config.get_text_config()
     for weight in encoder.parameters():  # some old files hold transposed ones
@@ -46,14 +56,14 @@ def save_with_head(
     stock = tokenizer.tokenizer
     stock.padding_side = "right"
     stock.pad_token = stock.pad_token or stock.eos_token or stock.convert_ids_to_tokens(0)
-    stock.save_pretrained(folder)
+    save_tokenizer(stock, folder)
     limit = tokenizer.limit_with(max_length)
     _write(
-        folder / "sentence_bert_config.json",
+        folder / LIMIT_FILE,
         {"max_seq_length": limit, "do_lower_case": recipe.lowercase},
     )
     _write(
-        folder / "config_sentence_transformers.json",
+        folder / PROMPTS_FILE,
         {"prompts": recipe.prompts, "default_prompt_name": recipe.default_prompt},
     )
     pooling = {switch: mode in recipe.pooling for switch, mode in POOLING_SWITCHES.items()}
@@ -70,11 +80,11 @@ def save_with_head(
     if head:
         outputs, features = head["weight"].shape
         dense: dict[str, Any] = {"in_features": features, "out_features": outputs, "bias": True}
-        dense["activation_function"] = "torch.nn.modules.linear.Identity"
+        dense["activation_function"] = "torch.nn.Identity"
         modules.append(("Dense", dense, {f"linear.{name}": t for name, t in head.items()}))
     listed = [_listing(0, "Transformer", "")]
     for place, (kind, settings, weights) in enumerate(modules, 1):
-        own = folder / f"{place}_{kind}"
+        own = folder / (f"{kind}_{place}" if head else f"{place}_{kind}")
         own.mkdir()
         if settings:
             _write(own / "config.json", settings)

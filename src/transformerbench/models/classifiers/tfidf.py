@@ -12,12 +12,11 @@ from scipy import sparse
 from transformerbench.data.examples import Text, in_chunks, joined, parts, sides
 from transformerbench.models.classifiers.linear import out_of_fold_thresholds, pair_features
 from transformerbench.models.classifiers.ngrams import BUCKETS, count_ngrams
-from transformerbench.models.classifiers.weights import read_arrays, write_arrays
+from transformerbench.models.classifiers.weights import TFIDF_FILE, read_arrays, write_arrays
 from transformerbench.models.recipe import read_json
 from transformerbench.tasks.solvers import MOST_SPARSE_WEIGHTS, Array, LinearHead
 from transformerbench.tasks.task import Task, Values
 
-WEIGHTS_FILE = "tfidf.safetensors"
 VOCABULARY_FILE = "tfidf.json"  # only in a model whose features are not hashed
 MOST_FEATURES = 400_000  # those that the most texts have
 WORD_WEIGHT = 2  # or a text's many character n-grams would drown its words
@@ -105,16 +104,16 @@ class Tfidf:
         return np.concatenate(outputs)
 
     def save(self, folder: Path) -> None:
-        assert isinstance(hashed := self._features, HashedFeatures)
-        weight = sparse.csc_array(self._head.weight)
+        hashed, weight = self._features, sparse.csc_array(self._head.weight)
+        assert isinstance(hashed, HashedFeatures)
         arrays = {"buckets": hashed.buckets, "idf": hashed.idf, "bias": self._head.bias}
         arrays |= {"weights": weight.data, "outputs": weight.indices, "starts": weight.indptr}
         folder.mkdir(parents=True)
-        write_arrays(folder / WEIGHTS_FILE, arrays)
+        write_arrays(folder / TFIDF_FILE, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        arrays = read_arrays(folder / WEIGHTS_FILE)
+        arrays = read_arrays(folder / TFIDF_FILE)
         idf, bias = arrays["idf"], arrays["bias"]
         if "buckets" in arrays:
             cells = arrays["weights"], arrays["outputs"], arrays["starts"]

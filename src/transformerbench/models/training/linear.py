@@ -12,11 +12,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from platformdirs import user_cache_path
 
 from transformerbench.errors import UserError
 from transformerbench.models.private_ops import operator_fault, random_values
-from transformerbench.pipeline.files import digest, write_text
+from transformerbench.pipeline.files import digest, user_cache, write_text
 
 Tensor = torch.Tensor
 Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # left @ right.T + bias
@@ -85,13 +84,13 @@ def fastest_matmuls() -> list[Matmul]:
     choice is kept in the user's cache.
     """
     machine = digest([torch.__version__, dict(torch.cpu.get_capabilities())])
-    path = user_cache_path("transformerbench") / f"training-{machine}.json"
+    name = f"training-{machine}.json"
     try:
-        chosen = json.loads(path.read_bytes())
+        chosen = json.loads((user_cache() / name).read_bytes())
     except (OSError, ValueError):
         chosen = [_onednn_is_faster(step) for step in range(3)]
-        with suppress(UserError):  # the home folder may be read-only
-            write_text(path, json.dumps(chosen))
+        with suppress(UserError, OSError):  # the home folder may be missing or read-only
+            write_text(user_cache() / name, json.dumps(chosen))
     return [by_onednn if faster else by_default for faster in chosen]
 
 

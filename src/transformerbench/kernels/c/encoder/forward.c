@@ -5,16 +5,15 @@
 // chunk as a team: each reads its share of the weights, and all wait after every step.
 #include <math.h>
 #include <omp.h>
-#include <sched.h>
 #include <stdlib.h>
 
+#include "barrier.h"
 #include "encoder.h"
 
 #define CHUNK_TOKENS 96         // on average
 #define MOST_PART_TOKENS 128    // of a chunk, that go through the feed-forward layers together
 #define FEWEST_TOKENS_ALONE 32  // with fewer, a thread would wait for the weights
 #define MOST_IMBALANCE 1.1
-#define MOST_SPINS 1000  // after which a waiting thread offers its core to others
 
 typedef struct {
     float *hidden, *context;  // (tokens, their width)
@@ -31,7 +30,7 @@ typedef struct {
     const Encoder *model;
     Buffers memory;
     long rank, size;  // in the team
-    long *arrivals;   // of its threads at all barriers so far
+    Barrier *barrier;
 } Worker;
 
 INLINE long greatest(long a, long b) { return a > b ? a : b; }
@@ -44,15 +43,8 @@ INLINE long qkv_stride(const Encoder *e) { return 3 * e->heads_together * e->hea
 #define EACH_OWN(i, count, w) \
     for (long i = (count) * (w)->rank / (w)->size, end = (count) * ((w)->rank + 1) / (w)->size; i < end; i++)
 
-// OpenMP's barrier goes to sleep at once if the process has more OpenMP threads than cores, as one
-// with several libraries often has. Waking up takes longer than most steps of a single request.
 static void wait_for_team(const Worker *w) {
-    if (w->size == 1) return;
-    const long arrivals = __atomic_add_fetch(w->arrivals, 1, __ATOMIC_ACQ_REL);
-    const long complete = pieces(arrivals, w->size) * w->size;
-    for (long spins = 0; __atomic_load_n(w->arrivals, __ATOMIC_ACQUIRE) < complete; spins++)
-        if (spins < MOST_SPINS) pause_briefly();
-        else sched_yield();
+    if (w->size > 1) wait_at(w->barrier, w->size);
 }
 
 static void normalise(float *values, const Norm *norm, const Encoder *e) {
@@ -227,12 +219,12 @@ bool encoder_forward(const Encoder *e, const Workspace *space, const Batch *batc
     const bool alone = tokens >= FEWEST_TOKENS_ALONE * threads && is_balanced(batch, rounds * threads, threads);
     const long chunks = alone ? rounds * threads : pieces(tokens, CHUNK_TOKENS);
     long taken = 0;
-    _Alignas(64) long arrivals[8] = {0};  // a cache line of its own
+    Barrier barrier = NEW_BARRIER;
 #pragma omp parallel num_threads(threads)
     {
         const long rank = omp_get_thread_num();
         const Buffers own = space->buffers[rank];
-        Worker w = {e, alone ? own : space->buffers[0], alone ? 0 : rank, alone ? 1 : omp_get_num_threads(), arrivals};
+        Worker w = {e, alone ? own : space->buffers[0], alone ? 0 : rank, alone ? 1 : omp_get_num_threads(), &barrier};
         w.memory.sums = own.sums, w.memory.scores = own.scores;
         for (long turn = 0;; turn++) {
             const long n = alone ? __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED) : turn;

@@ -1,0 +1,46 @@
+"""A model's folder as it was when it was loaded, which a pickle takes along to another process."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from transformerbench.errors import UserError
+from transformerbench.models.recipe import listed_modules
+from transformerbench.models.source import ADAPTER_FOLDER, CODE_FILES, SETTINGS_FILES, holds
+
+
+class ModelFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._stamps = self._stamps_now()
+
+    def _stamps_now(self) -> dict[str, tuple[int, int]]:
+        """The size and time of each file that loading may read, by its path within the folder."""
+        places = {"", ADAPTER_FOLDER, *(module.path for module in listed_modules(self.folder))}
+        stamps = {}
+        for place in map(self.folder.joinpath, places):
+            has_safetensors = holds(place, ["*model*.safetensors"])
+            patterns = [*SETTINGS_FILES, *CODE_FILES, "*.safetensors"]
+            for pattern in patterns if has_safetensors else [*patterns, "*model*.bin"]:
+                for path in filter(Path.is_file, place.glob(pattern)):
+                    found = path.stat()
+                    stamps[str(path.relative_to(self.folder))] = found.st_size, found.st_mtime_ns
+        return stamps
+
+    def __getstate__(self) -> dict[str, bytes]:
+        with suppress(FileNotFoundError):
+            contents = {name: (self.folder / name).read_bytes() for name in self._stamps}
+            if self._stamps.items() <= self._stamps_now().items():
+                return contents
+        raise UserError(
+            f"This Runner cannot be pickled, since the files in {self.folder} have changed or gone "
+            "after it loaded them. Create a new Runner."
+        )
+
+    def __setstate__(self, contents: dict[str, bytes]) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="transformerbench-model-")
+        self.folder = Path(self._temporary.name)
+        for name, content in contents.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content)
+        self._stamps = self._stamps_now()
