@@ -43,6 +43,10 @@ class StorageError(UserError):
     """A file cannot be written, because its disk is full or its folder is read-only."""
 
 
+class DownloadError(UserError):
+    """Neither the hub nor its cache has supplied a file. Another try may succeed."""
+
+
 class NotFiniteError(UserError):
     """A model has given NaN or infinity for the text at `index`."""
 

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from transformerbench.data.hub import cause, downloaded
 from transformerbench.data.unpacking import BLOCK_BYTES, check_size, choose_member, ending_of
-from transformerbench.errors import UserError
+from transformerbench.errors import DownloadError, UserError
 from transformerbench.pipeline.files import DOWNLOADS, digest, file_sha256, replacing
 
 ADDRESS = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
@@ -104,12 +105,11 @@ def _from_hub(address: str) -> Path:
         uri = parse_hf_uri(address)
         if not uri.path_in_repo:
             raise ValueError("it names no file")
-        return Path(
-            hf_hub_download(uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision)
-        )
-    except (OSError, ValueError, errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
+        options = {"repo_type": uri.type, "revision": uri.revision}
+        return downloaded(hf_hub_download, uri.id, uri.path_in_repo, **options)
+    except (DownloadError, OSError, ValueError, errors.EntryNotFoundError) as error:
         raise UserError(
-            f"{address} could not be fetched ({type(error).__name__}). It must name one file, as "
+            f"{address} could not be fetched ({cause(error)}). It must name one file, as "
             "hf://datasets/OWNER/NAME/FILE does. A private or gated dataset needs `hf auth login`."
         ) from None
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from transformerbench.errors import Message, UnsupportedModelError, UserError
+from transformerbench.data.hub import cause, downloaded, is_offline
+from transformerbench.errors import DownloadError, Message, UnsupportedModelError, UserError
 from transformerbench.models.recipe import Module, listed_modules, read_recipe
 from transformerbench.pipeline.files import digest, file_sha256
 
@@ -59,26 +60,37 @@ class ModelPin(BaseModel):
         return None if not count else "classification" if count == 1 else "embeddings"
 
     def usual_task(self) -> str:
-        embeds = self.finalist or (self.recipe_task == "embeddings" and not self.recipe_trouble())
+        if self.finalist:
+            return "embeddings"
+        embeds = self.recipe_task == "embeddings" and not self.recipe_trouble(decides=True)
         return "embeddings" if embeds else "representations"
 
     def for_task(self, task: str) -> "ModelPin":
         """A classifier whose recipe cannot be followed still gives Transformers' logits."""
         if self.finalist:
             return self._following() if task == "embeddings" else self
-        follows = task == self.recipe_task and (task == "embeddings" or not self.recipe_trouble())
+        follows = task == self.recipe_task and (
+            task == "embeddings" or not self.recipe_trouble(decides=True)
+        )
         return self._following() if follows else self
 
     def _following(self) -> "ModelPin":
         base = self.base and self.base._following()
         return self.model_copy(update={"follows_recipe": True, "base": base})
 
-    def recipe_trouble(self) -> Message | None:
-        """Why its recipe cannot be followed, if it has one that cannot."""
+    def recipe_trouble(self, decides: bool = False) -> Message | None:
+        """Why its recipe cannot be followed, if it has one that cannot.
+
+        If that `decides` what is measured, a download that may work next time is an error.
+        """
         try:
             if self.recipe_task:
                 read_recipe(self._following().fetch(weights=False))
         except (UnsupportedModelError, UserError) as error:
+            if decides and isinstance(error, DownloadError) and not is_offline():
+                raise DownloadError(
+                    f"{error} Run again, or set HF_HUB_OFFLINE=1 to do without its recipe."
+                ) from None
             return str(error)
         return None
 
@@ -111,6 +123,13 @@ class ModelPin(BaseModel):
             return own
         base = [self.base.fetch(weights)] if self.base else []
         return Path(_linked(_overlay([*base, own, own / inner])).name)
+
+    def can_be_fetched(self) -> bool:
+        try:
+            self.fetch(weights=True)
+        except UserError:
+            return False
+        return True
 
     def _own_folder(self, weights: bool) -> Path:
         if self.folder is not None:
@@ -161,20 +180,19 @@ class ModelPin(BaseModel):
 
         inside = f"{escape(within)}/" if within else ""
         try:
-            return Path(
-                snapshot_download(
-                    str(self.repository),
-                    revision=self.revision,
-                    allow_patterns=[inside + pattern for pattern in patterns],
-                    ignore_patterns=[f"{inside}*/*"],
-                    local_files_only=from_cache,
-                )
+            return downloaded(
+                snapshot_download,
+                str(self.repository),
+                revision=self.revision,
+                allow_patterns=[inside + pattern for pattern in patterns],
+                ignore_patterns=[f"{inside}*/*"],
+                local_files_only=from_cache,
             )
-        except errors.LocalEntryNotFoundError as error:
-            raise UserError(
+        except (DownloadError, errors.RevisionNotFoundError) as error:
+            raise DownloadError(
                 f"Not all of {self.repository}{f' ({within})' if within else ''} is in the cache, "
-                "and the hub cannot be reached."
-            ) from error
+                f"and the hub cannot be reached or refuses it ({cause(error)})."
+            ) from None
 
 
 def _overlay(layers: list[Path]) -> tuple[tuple[str, Path], ...]:

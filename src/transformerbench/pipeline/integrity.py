@@ -6,12 +6,13 @@ that it wrote has been damaged, or a file that it read has changed.
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformerbench.errors import DamagedFileError, StorageError, UserError
+from transformerbench.models.source import ModelPin
 from transformerbench.pipeline import files
 from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.pipeline.records import Outcome, Unread, read_record
@@ -28,6 +29,7 @@ class Stored(NamedTuple):
     reads: dict[str, str]
     writes: dict[str, str]
     provisional: str | None
+    unfetched: Sequence[dict[str, Any]] = ()
 
 
 class Checksums:
@@ -72,7 +74,7 @@ class Checksums:
             entry = [*stamp, files.file_sha256(path)]
             if is_record:
                 record = read_record(path, Unread)
-                entry += [record.reads, record.writes, record.provisional]
+                entry += [record.reads, record.writes, record.provisional, record.unfetched]
         self._used[str(path)] = entry
         return entry[len(stamp) :]
 
@@ -112,7 +114,7 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def restore_previous(record: Path, reads: dict[str, str]) -> bool:
-    """Put back a record that was set aside, if its job read what it would read now."""
+    """Put back a record that was set aside, if its job would get the same files and models."""
     previous, checksums = record.with_suffix(PREVIOUS), Checksums()
     try:
         stored = checksums.of_record(previous)
@@ -121,6 +123,8 @@ def restore_previous(record: Path, reads: dict[str, str]) -> bool:
     except (OSError, UserError):
         return False
     if not whole or set(stored.reads.values()) != set(reads.values()):
+        return False
+    if any(ModelPin.model_validate(pin).can_be_fetched() for pin in stored.unfetched):
         return False
     previous.replace(record)
     record.touch()

@@ -176,6 +176,7 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
         reads=reads,
         writes=checksums_of_outputs(spec),
         provisional=_provisional(result, machine, telemetry.readings[0]),
+        unfetched=[pin.model_dump(mode="json") for pin in getattr(result, "unfetched", [])],
         result=result,
     )
     # The record comes last: once it exists, so does everything beside it.
@@ -197,8 +198,6 @@ def _waits(spec: Spec) -> list[Path]:
 
 def _provisional(result: BaseModel, machine: Machine, first: TelemetrySample) -> Message | None:
     """Running out of memory would happen again only if other programs did not hold much of it."""
-    if own := getattr(result, "provisional", None):
-        return str(own)
     reasons = [each.reason for each in _outcomes(result) if each.status == "out_of_memory"]
     if reasons and getattr(result, "other_gpu_processes", None):
         return "it ran out of memory while other programs used the GPU"

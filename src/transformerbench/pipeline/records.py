@@ -91,6 +91,8 @@ class Record(BaseModel, Generic[Result]):
     reads: dict[str, str] = {}
     writes: dict[str, str] = {}  # by path from the record's folder
     provisional: str | None = None  # why the result might differ next time, so that it is not kept
+    # The pins of models that could not be downloaded. It is kept only while they still cannot.
+    unfetched: list[dict[str, Any]] = []
     result: Result
 
 

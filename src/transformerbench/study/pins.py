@@ -1,11 +1,13 @@
 """Settling exactly which model a study means."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from transformerbench.errors import Message, UserError, nearest, suggest_path
-from transformerbench.models.recipe import MODULES_FILE, listed_modules, read_json
+from transformerbench.data.hub import cause, downloaded
+from transformerbench.errors import DownloadError, Message, UserError, nearest, suggest_path
+from transformerbench.models.recipe import MODULES_FILE, Module, listed_modules, read_json
 from transformerbench.models.source import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -49,25 +51,45 @@ def pin_model(
     pin = pinned(repository=model.source, folder=None, revision=commits[asked])
     for before in known:
         if before.revision == pin.revision and before.modules is not None and not before.adapter:
-            return pin.model_copy(update={"modules": before.modules})
+            return pin.model_copy(update={"modules": before.modules or _implied_modules(pin)})
     return _with_hub_contents(pin, commits)
 
 
 def _with_hub_contents(pin: ModelPin, commits: dict[str, str]) -> ModelPin:
-    from huggingface_hub import try_to_load_from_cache
-
-    repository, marks = str(pin.repository), (MODULES_FILE, ADAPTER_CONFIG)
-    listed = _hub_files(repository, pin.revision)
-    cached = {
-        name: Path(path)
-        for name in marks
-        if isinstance(path := try_to_load_from_cache(repository, name, revision=pin.revision), str)
-    }
+    marks = (MODULES_FILE, ADAPTER_CONFIG)
+    listed = _hub_files(str(pin.repository), pin.revision)
+    cached = {name: path for name in marks if (path := _cached(pin, name))}
+    if listed is None and not cached:  # the listing has failed, but the files may still come
+        with suppress(DownloadError):
+            listed = [name for name in marks if _hub_has(pin, name)]
     if any(name in (listed or ()) and name not in cached for name in marks):
         return _with_contents(pin, pin.download_settings(), commits)
     if cached:
         return _with_contents(pin, next(iter(cached.values())).parent, commits)
-    return pin if listed is None else pin.model_copy(update={"modules": []})
+    implied = _implied_modules(pin)
+    return pin if listed is None and not implied else pin.model_copy(update={"modules": implied})
+
+
+def _cached(pin: ModelPin, name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(str(pin.repository), name, revision=pin.revision)
+    return Path(path) if isinstance(path, str) else None
+
+
+def _implied_modules(pin: ModelPin) -> list[Module]:
+    """Those of a hub model whose config alone says how it pools."""
+    return listed_modules(config.parent) if (config := _cached(pin, "config.json")) else []
+
+
+def _hub_has(pin: ModelPin, name: str) -> bool:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        downloaded(hf_hub_download, str(pin.repository), name, revision=pin.revision)
+    except (errors.EntryNotFoundError, errors.RevisionNotFoundError):
+        return False
+    return True
 
 
 def _hub_files(repository: str, commit: str) -> list[str] | None:
@@ -174,15 +196,16 @@ def _hub_config(model: ModelSettings) -> Path:
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
+    download = partial(downloaded, hf_hub_download, model.source, revision=model.revision)
     try:
         # Offline, this answers from the cache, whose folders are named for their commits.
         try:
-            config = hf_hub_download(model.source, "config.json", revision=model.revision)
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError):
-            config = hf_hub_download(model.source, ADAPTER_CONFIG, revision=model.revision)
+            return download("config.json")
+        except (errors.EntryNotFoundError, DownloadError):
+            return download(ADAPTER_CONFIG)
     except errors.RevisionNotFoundError:
         raise UserError(f"{model.source} has no revision {model.revision!r}.") from None
-    except (OSError, ValueError, errors.EntryNotFoundError, errors.HfHubHTTPError) as error:
+    except (DownloadError, OSError, errors.EntryNotFoundError) as error:
         folders = [
             str(path.parent) for glob in ("*", "*/*") for path in Path().glob(f"{glob}/config.json")
         ]
@@ -191,7 +214,6 @@ def _hub_config(model: ModelSettings) -> Path:
         hint = f"Did you mean {match!r}? " if match and match != model.source else ""
         raise UserError(
             f"{model.source!r} is not a folder, and the hub did not supply it "
-            f"({type(error).__name__}). {hint}A first use needs the network, and a private or "
+            f"({cause(error)}). {hint}A first use needs the network, and a private or "
             "gated model needs `hf auth login`."
         ) from None
-    return Path(config)

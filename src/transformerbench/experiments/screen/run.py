@@ -6,7 +6,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from transformerbench.errors import Message, UserError
+from transformerbench.errors import UserError
 from transformerbench.experiments.screen.candidate import Candidate, Problem
 from transformerbench.experiments.screen.selection import Selection
 from transformerbench.experiments.screen.vectors import Encoder, Vectors
@@ -29,7 +29,7 @@ class _Embedder:
         self._seconds = 60 * (spec.settings["minutes"] or math.inf)
         self._end = time.monotonic() + self._seconds
         self.candidates: list[Candidate] = []
-        self.downloads_failed = False
+        self.unfetched: list[ModelPin] = []
 
     def seconds_left(self) -> float:
         return self._end - time.monotonic()
@@ -53,11 +53,10 @@ class _Embedder:
         start, pin = time.monotonic(), result.pin.for_task("embeddings")
         try:
             folder = pin.fetch(weights=True)
-        except Exception as error:  # the hub's client has changed its HTTP library, and its errors
-            cause = str(error) if isinstance(error, UserError) else type(error).__name__
+        except UserError as error:
             result.status = "skipped"
-            result.reason = f"it could not be downloaded ({cause}); --forcerun screen tries again"
-            self.downloads_failed = True
+            result.reason = f"it could not be downloaded ({error}); the next run tries again"
+            self.unfetched.append(pin)
             return None
         finally:
             self._end += time.monotonic() - start
@@ -96,11 +95,8 @@ def screen(spec: Spec, progress: Progress) -> Screened:
             for name in settings["order"]
         ]
         ranked = Selection(problem, embedder.candidates, embedder, embedder.seconds_left).run()
-    # Trying again costs all that follows the screen, so it is automatic only if none ran.
-    has_none = embedder.downloads_failed and not any(each.result.folds for each in ranked)
-    why: Message = "no encoder could be downloaded"
     return Screened(
-        provisional=why if has_none else None,
+        unfetched=embedder.unfetched,
         classes=corpus.classes,
         rows=len(rows),
         labelled_rows=len(corpus.labelled),
