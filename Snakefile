@@ -49,6 +49,3 @@ else:
         input:
             RUN.records,
             RUN.render.record,
-            RUN.render.spec.outputs,
-            RUN.plan.tables,
-            files.SUMMARY,

@@ -1,4 +1,5 @@
 # These run on the submitting host, whose fonts and Pango are part of the report's key.
+# Only their records are outputs, or Snakemake would delete the last report before there is a new one.
 
 
 rule aggregate:
@@ -6,8 +7,6 @@ rule aggregate:
         RUN.records,
     output:
         record=RUN.plan.aggregate.record,
-        tables=RUN.plan.tables,
-        summary=files.SUMMARY,
     log:
         files.beside_log(RUN.plan.aggregate.record, ".log"),
     localrule: True
@@ -31,7 +30,6 @@ rule render:
         RUN.plan.aggregate.record,
     output:
         record=RUN.render.record,
-        reports=RUN.render.spec.outputs,
     log:
         files.beside_log(RUN.render.record, ".log"),
     localrule: True

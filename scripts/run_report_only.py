@@ -7,6 +7,7 @@ from transformerbench.experiments.registry import EXPERIMENTS
 from transformerbench.pipeline import files
 from transformerbench.pipeline.manifest import Manifest
 from transformerbench.pipeline.records import read_stored
+from transformerbench.pipeline.reruns import put_back
 from transformerbench.pipeline.summary import summary_text
 from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
 from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
@@ -18,6 +19,7 @@ def main() -> None:
         raise UserError(f"There is no {files.MANIFEST} here. Go to the folder that holds results/.")
     sections = report_sections(EXPERIMENTS)
     with files.folder_lock():
+        put_back()  # what a killed run has left
         aggregated = aggregate(sections, read_stored(files.MANIFEST, Manifest))
         pdf = can_write_pdf()
         write_tables(aggregated)

@@ -9,6 +9,7 @@
 # At this size, the study needs a GPU. docs/benchmarks.md has a smaller version for a CPU.
 
 data_folder: data
+show_texts: true  # the articles are public, and the report should list their commonest words
 
 models:
   - {name: bert-base, source: google-bert/bert-base-uncased}

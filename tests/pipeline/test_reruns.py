@@ -242,7 +242,7 @@ def test_after_the_upgrade_the_dry_run_says_why_and_nothing_old_is_deleted(tmp_p
     assert "transformerbench was upgraded" in lines[0]
     assert project.execute(until="prepare") == {"prepare: words"}
     assert old.items() <= project.records().items()
-    assert [path.read_text() for path in project.results.glob("earlier/*")] == [manifest]
+    assert [path.read_text() for path in project.results.glob("earlier/*.json")] == [manifest]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import get_args
 
@@ -78,6 +79,15 @@ def _run_here(script, job, worked):
 
 def _report_here(run, job):
     return _run_here(run.plan.script(job.step.name), job, set())
+
+
+def wait_for(process, results, pattern, containing=""):
+    while True:
+        assert process.poll() is None, process.communicate()[0]
+        with contextlib.suppress(FileNotFoundError):
+            if any(containing in path.read_text() for path in results.glob(pattern)):
+                return
+        time.sleep(0.005)
 
 
 def edit_code(monkeypatch, folder, module, old="", new="ADDED = 1\n"):
@@ -188,7 +198,7 @@ class Project:
         with contextlib.chdir(self.folder), pytest.MonkeyPatch.context() as patch:
             patch.setattr(running, "can_write_pdf", _can_write_pdf)
             patch.setattr(running.ProgressMonitor, "start", lambda *_, **__: None)
-            patch.setattr(running.Run, "_pass_on_sigterm", lambda _: None)
+            patch.setattr(running.Run, "_watch_signals", lambda _: None)
             patch.setattr(running.Run, "_run_now", _report_here)
             patch.setattr(Workers, "call", call_here)
             take_few_samples(patch)

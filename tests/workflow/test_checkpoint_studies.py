@@ -91,7 +91,7 @@ def test_a_study_of_the_first_release_runs_on_the_cache_that_it_left(project, mo
     shutil.rmtree(save_old_recipe(cached / "snapshots" / commit) / "1_Pooling")
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text(commit)
-    assert "1_Pooling" in run(project, models=["me/m"])
+    assert "That task cannot run here" in run(project, models=["me/m"])
     assert [(r["task"], r["status"]) for r in project.table("inference")] == [
         ("representations", "ok")
     ] * 2

@@ -14,7 +14,7 @@ import time
 import psutil
 import pytest
 
-from project import REPORT, STUDY, Project
+from project import REPORT, STUDY, Project, wait_for
 from tiny import labelled_rows, save_table
 from transformerbench.data.examples import Examples
 from transformerbench.data.tokens import Tokens
@@ -25,15 +25,6 @@ socket.gethostname = platform.node = lambda: "another-host"
 real = os.uname()
 os.uname = lambda: os.uname_result((real[0], "another-host", *real[2:]))
 """
-
-
-def wait_for(process, results, pattern, containing=""):
-    while True:
-        assert process.poll() is None, process.communicate()[0]
-        with contextlib.suppress(FileNotFoundError):
-            if any(containing in path.read_text() for path in results.glob(pattern)):
-                return
-        time.sleep(0.005)
 
 
 def kill(process):

@@ -280,7 +280,7 @@ def test_going_back_reuses_results_and_the_report_follows(project):
 def test_a_measurement_taken_again_reaches_the_report(project):
     before = project.table("inference")[0]
     assert project.execute(before["record"], until="inference") == {"inference: bert on one (cpu)"}
-    assert not (project.results / "report.pdf").exists()
+    assert "OUT OF DATE" in (project.results / "report.html").read_text()
     assert project.due() == REPORT
     project.execute()
     assert project.table("inference")[0]["seconds"] != before["seconds"]

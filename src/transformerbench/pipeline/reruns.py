@@ -13,6 +13,7 @@ from transformerbench.pipeline.steps import Job
 
 # Examples and tokens are remade when a job needs them, and a user may move a saved model away.
 MAY_BE_MISSING = (files.EXAMPLES, files.TOKENS, files.MODEL)
+REPLACED = ".replaced"  # a record whose job is running again
 
 
 class Rerun(NamedTuple):
@@ -30,6 +31,7 @@ INPUT_CHANGED = Rerun("a file that it read has changed since")
 IF_DATA_CHANGES = Rerun(
     "only if the examples, the tokens or the winner come out different", certain=False
 )
+IF_DOWNLOADED = Rerun("only if a model whose download failed can be had now", certain=False)
 
 
 def find_due(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
@@ -64,7 +66,9 @@ def _check_files(job: Job, checksums: Checksums) -> Rerun | None:
         spared = _beside(job, path).name.endswith(MAY_BE_MISSING) and not job.step.publishes
         if not (path.exists() or spared):
             return Rerun(f"{path} is gone")
-    return Rerun(stored.provisional) if stored.provisional else None
+    if stored.provisional:
+        return Rerun(stored.provisional)
+    return IF_DOWNLOADED if stored.unfetched else None
 
 
 def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Rerun | None:
@@ -111,10 +115,22 @@ def set_aside(reruns: dict[Job, Rerun], due: Collection[Job]) -> None:
             job.record.with_suffix(PREVIOUS).unlink(missing_ok=True)
         if rerun.damaged:
             job.record.replace(job.record.with_name(f"{job.record.name}.damaged"))
+        elif job.record.exists():  # Snakemake would delete it before its job has made a new one
+            job.record.replace(job.record.with_suffix(REPLACED))
         for path in {_beside(job, path) for path in rerun.damaged} - {job.record}:
             kept = path.with_name(f"{path.name}.damaged")
             shutil.rmtree(kept, ignore_errors=True)
             path.replace(kept)
+
+
+def put_back() -> None:
+    """Restore the records that were set aside for jobs that did not finish, and drop the others."""
+    for ending in (REPLACED, PREVIOUS):
+        for kept in (*files.DATA.glob(f"*/*{ending}"), *files.RUNS.glob(f"*/*/*{ending}")):
+            if (record := kept.with_suffix(".json")).exists():
+                kept.unlink()
+            else:
+                kept.replace(record)
 
 
 def _beside(job: Job, path: Path) -> Path:

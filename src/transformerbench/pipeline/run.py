@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from transformerbench.errors import StorageError, printable
+from transformerbench.errors import StorageError, UserError, printable
 from transformerbench.measure.worker import kills_for_memory
 from transformerbench.pipeline import dry_run, files
 from transformerbench.pipeline.dispatch import (
@@ -28,6 +28,7 @@ from transformerbench.pipeline.dispatch import (
 from transformerbench.pipeline.job import RUN_PID
 from transformerbench.pipeline.keys import remember_syntax
 from transformerbench.pipeline.monitor import ProgressMonitor
+from transformerbench.pipeline.outdated import LAST_COMPLETE, mark_outdated
 from transformerbench.pipeline.plan import RENDER, Experiment, Plan, all_steps, table_paths
 from transformerbench.pipeline.records import (
     Outcome,
@@ -36,7 +37,7 @@ from transformerbench.pipeline.records import (
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.reruns import find_due, set_aside
+from transformerbench.pipeline.reruns import find_due, put_back, set_aside
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.summary import Rendered, Summary, summary_text
 from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
@@ -62,6 +63,9 @@ class Run:
             del plan.jobs[self.render.record.stem]
             self.render = plan.rendering(plan.aggregate, pdf=False)
         self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
+        if files.RESULTS.exists() and not launch.dry:
+            with suppress(UserError), files.folder_lock():  # unless another run is under way
+                put_back()  # what a killed run has left
         self.reruns = find_due(plan, lambda _: False)
         self.dispatcher = Dispatcher(plan, launch)
         self.requests = JobRequests(
@@ -70,7 +74,7 @@ class Run:
         self.environment = environment_of(root, launch)
         self._due: list[Job] = []
         self._monitor = ProgressMonitor([])
-        self._stopped = False
+        self._stopped = ""  # the name of the signal that did
         try:
             lock.save()
             remember_syntax()
@@ -100,7 +104,7 @@ class Run:
         _say(dry_run.explain(self.plan, self.jobs_making(outputs), self.reruns))
 
     def start(self, outputs: Iterable[str]) -> None:
-        """Take the folder, and remove whatever the jobs that make `outputs` will outdate."""
+        """Take the folder, and mark whatever the jobs that make `outputs` will outdate."""
         self._folder_lock = files.folder_lock()
         self._due = self.jobs_making(outputs)
         self._kills = kills_for_memory()
@@ -116,9 +120,9 @@ class Run:
                 files.write_text(request_path(key), self.requests.of(key).model_dump_json())
         else:
             os.environ[RUN_PID] = str(os.getpid())
-            self._pass_on_sigterm()
+        self._watch_signals()
         with files.writing(files.MANIFEST):
-            self._remove_outdated()
+            self._outdate()
             set_aside(self.reruns, self._due)
         self._replace_manifest()
         self._monitor = ProgressMonitor(self._due)
@@ -126,6 +130,7 @@ class Run:
 
     def succeeded(self) -> None:
         self._monitor.stop()
+        put_back()
         if self.render.record.exists():
             self._show_report(self.render)
 
@@ -139,7 +144,7 @@ class Run:
             _say(str(error))
             return
         if self._stopped:
-            _say("The run was stopped by SIGTERM.")
+            _say(f"The run was stopped by {self._stopped}.")
         elif failures and all(job.spec.area != files.CURRENT for job in failures):
             aggregate = self.plan.aggregation(complete=False)
             jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
@@ -147,6 +152,11 @@ class Run:
                 self._show_report(jobs[-1])
         elif not failures and self.launch.quiet:
             _say("The run ended early. Snakemake's own log is in .snakemake/log/.")
+        put_back()
+        if not self.launch.cluster:  # where jobs may outlive the run
+            _remove_partial_files()
+        if LAST_COMPLETE.exists():
+            _say(f"The last complete report and its tables are in {LAST_COMPLETE}.")
         _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
             _say(f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.record, '.log')}")
@@ -154,31 +164,32 @@ class Run:
     def _run_now(self, job: Job) -> bool:
         return subprocess.call(self.dispatcher.command(job.spec)) == 0
 
-    def _pass_on_sigterm(self) -> None:
-        """Snakemake itself would wait for the running jobs, which may take hours."""
+    def _watch_signals(self) -> None:
+        """After SIGTERM, Snakemake itself would wait for the running jobs, which may take hours."""
 
         def stop(number: int, frame: Any) -> None:
-            self._stopped = True
-            if callable(snakemakes):
-                snakemakes(number, frame)
+            self._stopped = "Ctrl-C" if number == signal.SIGINT else "SIGTERM"
+            if callable(handler := snakemakes[number]):
+                handler(number, frame)
             # Parents come first, so that a job hears of it before its workers die.
             for child in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
                     child.terminate()
 
-        snakemakes = signal.signal(signal.SIGTERM, stop)
+        numbers = [signal.SIGINT] if self.launch.cluster else [signal.SIGINT, signal.SIGTERM]
+        heard = (number for number in numbers if signal.getsignal(number) != signal.SIG_IGN)
+        snakemakes: dict[int, Any] = {number: signal.signal(number, stop) for number in heard}
 
-    def _remove_outdated(self) -> None:
+    def _outdate(self) -> None:
+        _remove_partial_files()
         only_rendering = all(job.step is RENDER for job in self._due)
         outdated = files.CURRENT / RENDER.name if only_rendering else files.CURRENT
         shutil.rmtree(outdated, ignore_errors=True)
-        leftovers = [files.HTML, files.PDF, *files.RESULTS.rglob(f".*{files.PARTIAL}")]
         if not only_rendering:
-            leftovers += [files.SUMMARY, *self._all_tables]
+            mark_outdated(self._all_tables)
         for job in self._due:
-            leftovers += [files.beside_log(job.record, end) for end in files.LOG_ENDINGS]
-        for path in leftovers:
-            path.unlink(missing_ok=True)
+            for ending in files.LOG_ENDINGS:
+                files.beside_log(job.record, ending).unlink(missing_ok=True)
 
     def _replace_manifest(self) -> None:
         """The old one is kept if it alone leads to some results."""
@@ -198,7 +209,9 @@ class Run:
         _say(summary_text(read_stored(files.SUMMARY, Summary), render.spec.outputs))
 
     def _failure(self, job: Job) -> str | None:
-        started = files.beside_log(job.record, ".progress").exists()
+        # The shell opens the log, so it is there even if the job's Python never got going.
+        started = any(files.beside_log(job.record, end).exists() for end in (".log", ".progress"))
+        started = started and self._stopped != "Ctrl-C"
         if started and not (read_failure(job.record) or job.record.exists()):
             write_failure(job.record, Outcome(status="failed", reason=self._why_killed()))
         failure = read_failure(job.record)
@@ -216,6 +229,14 @@ class Run:
         if kills_for_memory() != self._kills:
             return "The job was killed because the host ran out of memory."
         return "The job crashed or was killed."
+
+
+def _remove_partial_files() -> None:
+    for path in list(files.RESULTS.rglob(f".*{files.PARTIAL}")):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _say(text: str) -> None:

@@ -34,6 +34,7 @@ class Answer(BaseModel):
     verdict: str = ""
     learned: bool | None = None  # `None` where no classifier was trained
     saved_model: str | None = None
+    earlier_model: str | None = None  # where the winner that this run replaced is kept
     code: str | None = None  # Python that runs the saved model
     command: str | None = None  # that runs the recommended model on a new file
     warnings: list[str] = []  # only those that could change the decision, the gravest first
@@ -55,6 +56,7 @@ class Summary(BaseModel):
 
     format_version: int = FORMAT_VERSION
     complete: bool
+    out_of_date: bool = False  # a later run has started, and has not replaced it yet
     answers: list[Answer]
     findings: list[Statement]
     warnings: list[Statement]
@@ -159,4 +161,6 @@ def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
     if summary.warnings:
         paths[0] += f", with {len(summary.warnings):,} warning(s) to read"
     paths += [f"Model:  {answer.saved_model}" for answer in summary.answers if answer.saved_model]
+    moved = (answer.earlier_model for answer in summary.answers if answer.earlier_model)
+    paths += [f"The earlier winner is kept in {folder}" for folder in moved]
     return "\n\n".join([*blocks, "\n".join(paths)])

@@ -97,7 +97,8 @@ def winner_of(row: ScoredConfiguration, manifest: Manifest) -> Winner | None:
     note = next(notes, None)
     winner = Winner(
         **{key: getattr(row, key) for key in ("method", "model", "metric", "scores")},
-        base=f"{note.source} at {note.revision}" if note else None,
+        base=f"{note.source if note.on_hub else 'a folder'} at {note.revision}" if note else None,
+        hub_id=note.source if note and note.on_hub else None,
         licence=note.licence if note else None,
         baseline_scores=row.constant_scores.scores,
         cautions=list(cautions(row)),
@@ -228,12 +229,13 @@ def _on_use(folder: str, exported: Exported, row: ScoredConfiguration) -> Claim:
 
 
 def predict_command(
-    folder: str, serving: Mapping[str, Any] | None = None, output: str = "labelled.csv"
+    folder: str, serving: Mapping[str, Any] | None, device: str | None, output: str = "labelled.csv"
 ) -> str:
-    """In fp32, `predict` finds a fast engine by itself."""
+    """In fp32, `predict` finds a fast engine by itself. It also finds a GPU, if there is one."""
     command = f"transformerbench predict {shlex.quote(folder)} new.csv -o {output}"
     if serving and serving["dtype"] != "fp32":
         command += f" --engine {serving['engine']} --dtype {serving['dtype']}"
+        command += " --device cpu" * (device == "cpu")
     return command
 
 

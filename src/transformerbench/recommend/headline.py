@@ -42,14 +42,14 @@ def headline(
 def command(answer: Answer, chosen: Choice | None, manifest: Manifest) -> str | None:
     """`None` where `predict` would not run the model as it was measured."""
     if answer.saved_model:
-        return predict_command(answer.saved_model, answer.serving)
+        return predict_command(answer.saved_model, answer.serving, answer.device)
     if not chosen or chosen.training or not (row := chosen.serving):
         return None
     note = next(note for note in manifest.models if note.name == row.model)
     if row.max_length or row.attention != "sdpa" or note.random_weights or note.recipe_warning:
         return None
     output = "labelled.csv" if row.task == "classification" else "vectors.npy"
-    text = predict_command(note.source, row.settings, output)
+    text = predict_command(note.source, row.settings, row.device, output)
     columns = next(
         (d.get("text") for d in manifest.study.get("datasets", []) if d["name"] == row.dataset),
         None,

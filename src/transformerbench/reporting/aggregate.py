@@ -20,6 +20,7 @@ from transformerbench.pipeline.files import (
 from transformerbench.pipeline.finalists import name_finalists
 from transformerbench.pipeline.integrity import leave_out_invalid
 from transformerbench.pipeline.manifest import Manifest
+from transformerbench.pipeline.outdated import clear_mark
 from transformerbench.pipeline.plan import Experiment
 from transformerbench.pipeline.records import read_stored
 from transformerbench.pipeline.spec import Spec
@@ -37,6 +38,7 @@ from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
 from transformerbench.reporting.publishing import publish_models
+from transformerbench.reporting.sharing import link_models, without_paths
 from transformerbench.reporting.tables import JobRow, ReportSection, SectionResult
 
 
@@ -155,10 +157,15 @@ def as_table(table: pd.DataFrame) -> ResultTable:
 
 
 def write_tables(aggregated: Aggregated) -> None:
-    for name, table in aggregated.tables.items():
-        write_csv(TABLES / f"{name}.csv", table)
+    """With the winners and the summary, which gets a warning for each winner that is replaced."""
+    tables = {TABLES / f"{name}.csv": table for name, table in aggregated.tables.items()}
+    for path, table in tables.items():
+        write_csv(path, table)
     publish_models(aggregated)
-    write_text(SUMMARY, aggregated.summary.model_dump_json(indent=2) + "\n")
+    link_models(aggregated.manifest)
+    summary = without_paths(aggregated, aggregated.summary)
+    write_text(SUMMARY, summary.model_dump_json(indent=2) + "\n")
+    clear_mark(kept=tables)
 
 
 def write_csv(path: Path, table: ResultTable) -> None:

@@ -6,12 +6,13 @@ from datetime import datetime
 from pathlib import Path
 
 from transformerbench.pipeline import files
-from transformerbench.pipeline.summary import Aggregated
+from transformerbench.pipeline.summary import Aggregated, Statement, Summary
 
 
 def publish_models(aggregated: Aggregated) -> None:
     """A model that is no longer the answer is taken away, so that nobody deploys it by mistake."""
-    saved = {answer.dataset for answer in aggregated.summary.answers if answer.saved_model}
+    summary = aggregated.summary
+    saved = {answer.dataset for answer in summary.answers if answer.saved_model}
     for entry in aggregated.manifest.entries:
         if not (entry.publishes and entry.dataset):
             continue
@@ -22,25 +23,24 @@ def publish_models(aggregated: Aggregated) -> None:
         if wanted and (_holds(folder, source) or not source.exists()):
             continue
         with files.writing(folder):
-            scratch = folder.with_name(f".{folder.name}.copying")
+            scratch = folder.with_name(f".{folder.name}{files.PARTIAL}")
             shutil.rmtree(scratch, ignore_errors=True)
             if wanted:
                 shutil.copytree(source, scratch)
             if folder.exists():
-                _retire(folder)
+                _retire(folder, entry.dataset, summary)
             if wanted:
                 scratch.rename(folder)
 
 
-def _retire(folder: Path) -> None:
-    """Only an exact copy of a stored model is deleted."""
-    stored = files.RUNS.glob(f"*/*/*{files.MODEL}")
-    if any(_holds(model, folder) for model in stored):
-        shutil.rmtree(folder)
-    else:
-        kept = files.EARLIER / f"{folder.name}-{datetime.now():%Y-%m-%d-%H%M%S-%f}"
-        kept.parent.mkdir(exist_ok=True)
-        folder.rename(kept)
+def _retire(folder: Path, dataset: str, summary: Summary) -> None:
+    kept = files.EARLIER / f"{folder.name}-{datetime.now():%Y-%m-%d-%H%M%S-%f}"
+    kept.parent.mkdir(exist_ok=True)
+    folder.rename(kept)
+    for answer in (answer for answer in summary.answers if answer.dataset == dataset):
+        answer.earlier_model = kept.as_posix()
+    text = f"{dataset}: The earlier winner was moved from {folder} to {kept}."
+    summary.warnings.append(Statement(section="classifier", text=text))
 
 
 def _holds(folder: Path, other: Path) -> bool:

@@ -32,6 +32,7 @@ from transformerbench.reporting import (
     telemetry,
     wording,
 )
+from transformerbench.reporting.sharing import without_paths
 from transformerbench.reporting.tables import ReportSection, grouped
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.wording import score_heading, score_name
@@ -142,6 +143,7 @@ def render_html(
     templates: Path,
     fonts_lack: bool = False,
 ) -> str:
+    aggregated = without_paths(aggregated, aggregated)
     manifest = aggregated.manifest
     environment = _environment(templates, [model.name for model in manifest.models])
     environment.globals |= {

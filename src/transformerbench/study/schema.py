@@ -136,7 +136,7 @@ class Study(Settings):
     price_per_hour: NonNegativeFloat | None = None
     metric: Annotated[Metric, AnyCase] = "auto"
     target_accuracy: Share = 0.97
-    show_texts: bool = True
+    show_texts: bool = False
     requirements: Requirements | None = None
     models: Annotated[list[ModelSettings], Field(min_length=1), BeforeValidator(as_list)] = []
     datasets: Annotated[list[DatasetSettings], Field(min_length=1), BeforeValidator(as_list)] = []

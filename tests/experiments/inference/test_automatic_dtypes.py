@@ -99,7 +99,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     plain, quick = (Runner(folder, dtype=dtype)(texts).argmax(1) for dtype in ("fp32", "int8"))
     assert (plain == quick).mean() > 0.95
     command = answer["command"].split()[1:]
-    assert command[-4:] == ["--engine", "native", "--dtype", "int8"]
+    assert command[-6:] == ["--engine", "native", "--dtype", "int8", "--device", "cpu"]
     monkeypatch.chdir(project.folder)
     save_table(project.folder / "new.csv", rows)
     main(command)

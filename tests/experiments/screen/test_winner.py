@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 from sentence_transformers import SentenceTransformer
 from transformers import pipeline
 
@@ -17,7 +18,9 @@ from recipes import dense, save_recipe
 from tiny import DEVICES, labelled_rows, read_csv, save_table, shared
 from transformerbench.api import Runner, UserError
 from transformerbench.cli.main import main
+from transformerbench.errors import DownloadError
 from transformerbench.experiments.screen import config
+from transformerbench.models.classifiers.saved import SavedClassifier
 from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.dispatch import Launch, fetch_models
 from transformerbench.pipeline.files import model_folder
@@ -77,6 +80,12 @@ def test_the_saved_encoder_runs_without_us_and_holds_no_pickle(finished):
     folder = saved(finished)
     endings = {path.suffix for path in folder.rglob("*") if path.is_file()}
     assert endings == {".json", ".safetensors", ".md"}
+    assert not (folder / "1_Pooling").exists()  # so text-embeddings-inference refuses it
+    assert yaml.safe_load((folder / "README.md").read_text().split("---")[1]) == {
+        "pipeline_tag": "text-classification",
+        "library_name": "sentence-transformers",
+        "license": "unknown",
+    }
     assert len({path.stat().st_mode for path in folder.rglob("*.*")}) == 1
     run = Runner(folder, device="cpu")
     assert run([text.upper() for text in TEXTS]) == pytest.approx(run(TEXTS))  # it cleans them
@@ -102,9 +111,7 @@ def test_a_test_file_is_never_used_to_choose(project):
 
 
 def test_a_requirement_changes_the_saved_model_and_loses_no_file_of_the_user(tmp_path, models):
-    rows = [
-        (f"{text} {label}"[: None if i % 3 else -6], label) for i, (text, label) in enumerate(ROWS)
-    ]
+    rows = [(text if i % 3 else f"{text} {label}", label) for i, (text, label) in enumerate(ROWS)]
     project = project_on(tmp_path, models, rows)
     project.execute()
     assert answer_of(project)["method"] == "frozen"
@@ -162,6 +169,11 @@ def test_shuffled_labels_give_nothing_was_learned_and_take_the_old_model_away(pr
     ]
     assert all(row["misses"] for row in project.table("choices"))
     assert not list((project.results / "models").iterdir())
+    assert Runner(project.folder / answer["earlier_model"], device="cpu").labels == [
+        "long",
+        "short",
+    ]
+    assert answer["earlier_model"] in (project.results / "report.html").read_text()
 
 
 def imbalanced_rows(source):
@@ -222,7 +234,10 @@ def test_the_best_encoder_is_fine_tuned_from_its_head_and_timed(tmp_path, models
     assert (tuned / kept.name).read_bytes() == kept.read_bytes()  # it is not trained again
     assert project.table("saved")[0]["train_rows"] == fold["train_rows"] == "240"
     theirs = SentenceTransformer(str(tuned), device="cpu").encode(TEXTS)
-    assert theirs == pytest.approx(Runner(tuned, task="embeddings")(TEXTS), abs=1e-3)
+    with pytest.raises(UserError, match="holds a saved classifier"):  # its outputs are no vectors
+        Runner(tuned, task="embeddings")
+    SavedClassifier(method="fine-tuned", labels=["long", "short"]).write(tuned)
+    assert theirs == pytest.approx(Runner(tuned)(TEXTS), abs=1e-3)
     assert np.mean(theirs.argmax(1) == [label == "short" for _, label in TEST]) > 0.8
 
 
@@ -252,7 +267,7 @@ def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, 
 def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch):
     sources = {"here": "./bert", "no config": "owner/gone", "no weights": "./gpt2"}
     curated = [Encoder(name, source, False, "MIT") for name, source in sources.items()]
-    pin_model, fetch = lock.pin_model, ModelPin.fetch
+    pin_model, fetch, refused = lock.pin_model, ModelPin.fetch, {"gpt2"}
 
     def pinning(model, *known):
         if model.source == "owner/gone":
@@ -260,8 +275,8 @@ def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch
         return pin_model(model, *known)
 
     def fetching(pin, weights):
-        if pin.folder.name == "gpt2":
-            raise ConnectionError
+        if pin.folder.name in refused:
+            raise DownloadError("The hub cannot be reached.")
         return fetch(pin, weights)
 
     monkeypatch.setattr(config, "curated_encoders", lambda _: curated)
@@ -274,10 +289,14 @@ def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch
     summary = json.loads((project.results / "summary.json").read_text())
     assert sum("could not be downloaded" in each["text"] for each in summary["warnings"]) == 2
     assert (summary["complete"], answer_of(project)["model"]) == (True, "here")
-    del curated[0]
-    project.execute()
-    assert answer_of(project)["model"] == "TF-IDF"
-    assert "no encoder could be downloaded" in project.explained()
+    assert "only if a model whose download failed" in project.explained()
+    assert project.execute() == {"aggregate: tables and findings"}  # nothing is measured again
+    refused.clear()
+    assert "screen: d (cpu)" in project.execute()
+    assert "skipped" not in {
+        r["status"] for r in project.table("screen") if r["model"] != "no config"
+    }
+    assert project.due() == {"render: the report"}
 
 
 def test_a_cluster_gets_each_candidates_recipe_and_every_machine_the_finalist(project, monkeypatch):

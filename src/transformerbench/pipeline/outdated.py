@@ -1,0 +1,91 @@
+"""The last report, its tables and its summary stay until new ones replace them, but are marked."""
+
+import json
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from transformerbench.pipeline import files
+
+WARNING = "OUT OF DATE: a later run has started, and has not replaced these results yet."
+MARK = files.TABLES / "OUT_OF_DATE.txt"  # below the warning, it lists the tables that it is about
+LAST_COMPLETE = files.EARLIER / "report"
+BANNER = f'<p class="incomplete"><b>{WARNING}</b></p>'
+
+
+def mark_outdated(tables: Collection[Path]) -> None:
+    """`tables` are all that a study can write. A complete report is first copied."""
+    try:
+        summary = dict(json.loads(files.SUMMARY.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        summary = {}
+    present = [path for path in tables if path.exists()]
+    if summary.get("complete"):
+        _keep([files.SUMMARY, files.HTML, files.PDF, *present])
+    if present:
+        files.write_text(MARK, "\n".join([WARNING, *(path.name for path in present), ""]))
+    _mark_reports()
+    if summary and not summary.get("out_of_date"):
+        warnings = [{"section": "method", "text": WARNING}, *summary.get("warnings", [])]
+        summary |= {"complete": False, "out_of_date": True, "warnings": warnings}
+        files.write_text(files.SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+
+
+def clear_mark(kept: Collection[Path]) -> None:
+    """Once the tables `kept` are new. The other tables that were marked are of another study."""
+    if MARK.exists():
+        listed = MARK.read_text("utf-8").splitlines()[1:]
+        for path in set(files.TABLES.iterdir()) - set(kept):
+            if path.name in listed:
+                path.unlink()
+        MARK.unlink()
+
+
+def _keep(paths: list[Path]) -> None:
+    scratch = LAST_COMPLETE.with_name(f".{LAST_COMPLETE.name}{files.PARTIAL}")
+    (scratch / files.TABLES.name).mkdir(parents=True, exist_ok=True)
+    for path in filter(Path.exists, paths):
+        shutil.copy2(path, scratch / path.relative_to(files.RESULTS))
+    shutil.rmtree(LAST_COMPLETE, ignore_errors=True)
+    scratch.rename(LAST_COMPLETE)
+
+
+def _mark_reports() -> None:
+    with suppress(FileNotFoundError):
+        if WARNING not in (page := files.HTML.read_text("utf-8", "replace")):
+            files.write_text(files.HTML, page.replace("<header>", f"{BANNER}<header>", 1))
+    if files.PDF.exists():
+        _stamp(files.PDF)
+
+
+def _stamp(path: Path) -> None:
+    """At the top of page one. Rendering the report again would delay each run."""
+    from pypdf import PageObject, PdfWriter, errors
+    from pypdf.generic import ContentStream, DictionaryObject, NameObject
+
+    def dictionary(**entries: object) -> DictionaryObject:
+        named = {k: NameObject(v) if isinstance(v, str) else v for k, v in entries.items()}
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in named.items()})
+
+    try:
+        pdf = PdfWriter(path)
+    except errors.PyPdfError:  # nobody can read it anyway
+        return
+    if pdf.metadata and pdf.metadata.subject == WARNING:
+        return
+    size = pdf.pages[0].mediabox
+    stamp, line = (
+        PageObject.create_blank_page(None, size.width, size.height),
+        ContentStream(None, None),
+    )
+    font = dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica-Bold")
+    stamp[NameObject("/Resources")] = dictionary(Font=dictionary(Stamp=font))
+    line.set_data(
+        f"0.7 0 0.1 rg BT /Stamp 12 Tf 48 {size.height - 26:.0f} Td ({WARNING}) Tj ET".encode()
+    )
+    stamp[NameObject("/Contents")] = line
+    pdf.pages[0].merge_page(stamp)
+    pdf.add_metadata({"/Subject": WARNING})
+    with files.replacing(path) as scratch:
+        pdf.write(scratch)
