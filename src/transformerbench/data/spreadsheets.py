@@ -2,7 +2,10 @@
 
 import re
 
-FORMULA = re.compile(r"(?![-+]\d+([.,]\d+)*\Z)[-=+@\t\r]")  # a number such as -1 is none
+# Such as -1, +1,234.5, -1 000, -.5, -1e-07, -5% or -$5.
+DIGITS = r"([0-9]+([.,][0-9]+|[ \u00a0\u202f'][0-9]{3})*\.?|[.,][0-9]+)"
+NUMBER = rf"[-+][$€£]?{DIGITS}([eE][-+]?[0-9]+)?[ \u00a0\u202f]?[%$€£]? *"
+FORMULA = re.compile(rf"(?!({NUMBER}|-)\Z)[-=+@\t\r]")
 
 
 def as_text(cell: str) -> str:
