@@ -23,8 +23,8 @@ CHECKED_ROWS = 32
 MOST_DIFFERENCE = 0.01  # of a probability
 
 
-def predicted(model: Path, output: Path, *options: str) -> pd.DataFrame:
-    predict(str(model), {"path": REVIEWS, "text": ["text"]}, output, False, *options)
+def predicted(model: Path, output: Path, engine: str, dtype: str, device: str) -> pd.DataFrame:
+    predict(str(model), {"path": REVIEWS, "text": ["text"]}, output, False, engine, dtype, device)
     table = pd.read_json(output, lines=True)
     if len(table) != ROWS or not table.confidence.between(0, 1).all():
         sys.exit(f"{model} did not give each of the {ROWS:,} rows a confidence.")
@@ -38,14 +38,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, output = Path(name), Path(name, "predicted.jsonl")
         if (winner := model_folder("reviews")).exists():  # unless nothing was learned
-            predicted(winner, output)
+            predicted(winner, output, "auto", "fp32", device)
         transformers.set_seed(0)
         # Larger weights than usual make the rows' probabilities differ.
         config = transformers.AutoConfig.from_pretrained("bert", initializer_range=0.04)
         transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
         transformers.AutoTokenizer.from_pretrained("bert").save_pretrained(folder)
         dtype = "fp16" if device == "cuda" else "fp32"
-        table = predicted(folder, output, "native", dtype)[:CHECKED_ROWS]
+        table = predicted(folder, output, "native", dtype, device)[:CHECKED_ROWS]
         logits = Reference(folder, True, device).outputs(list(table.text), 512)
     expected = torch.from_numpy(logits).softmax(1).numpy()
     chosen = expected[np.arange(len(table)), table.predicted.map(config.label2id)]

@@ -7,29 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tiny import labelled_rows, read_csv, save_table
+from labelling import predicted, save_classifier
+from tiny import labelled_rows, save_table
+from transformerbench import api
 from transformerbench.api import Runner
 from transformerbench.cli import predict as predicting
 from transformerbench.cli.main import main
 from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
 from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.tasks.multi_label import MultiLabel
-from transformerbench.tasks.single_label import SingleLabel
-
-
-def save_classifier(folder, texts=None, **columns):
-    """It says "yes" to a text that starts with w1, and "no" to one that starts with w0."""
-    texts = texts or [text for text, _ in labelled_rows(200)]
-    Tfidf.fit(texts, [0, 1] * 100, SingleLabel(["no", "yes"]), False)[0].save(folder)
-    saved = SavedClassifier(
-        method="tfidf", labels=["no", "yes"], columns=Columns(**columns), threshold=0.7
-    )
-    (folder / SETTINGS_FILE).write_text(saved.model_dump_json())
-
-
-def predicted(table, *options, out="out.csv", model="model"):
-    main(["predict", str(model), str(table), "-o", out, *options])
-    return read_csv(table.parent / out) if out.endswith(".csv") else None
 
 
 @pytest.fixture
@@ -113,7 +99,7 @@ def test_an_embedding_model_gives_a_vector_for_each_row(table, models):
     ("arguments", "message"),
     [
         (["model", "t.csv", "-o", "t.csv"], "the input itself"),
-        (["model", "t.csv", "-o", "out.xlsx"], "must end in one of"),
+        (["model", "t.csv", "-o", "out.xls"], "must end in one of"),
         (["model", "t.csv", "-o", "out.npy"], "must end in one of"),
         (["./modle", "t.csv", "-o", "out.csv"], "Did you mean .*model"),
         (["model", "other.csv", "-o", "out.csv"], r"trained on \['text'\], and --text names"),
@@ -151,3 +137,32 @@ def test_several_labels_come_out_as_a_list(here, ending, capsys):
         found = list(map(list, read(f"out.{ending}")["predicted"]))
     assert found == [["=é", "b, c"], ["=é"], ["b, c"], []]
     assert "macro F1 0.733, micro F1 0.750 and 75.0% exact match" in capsys.readouterr().out
+
+
+def test_a_table_labelled_three_times_keeps_every_earlier_result(table):
+    predicted(table, out="first.jsonl")
+    predicted("first.jsonl", out="second.jsonl")
+    names = list(predicted("second.jsonl")[0])
+    assert names[3::2] == ["input_predicted", "input_input_predicted", "predicted"]
+
+
+def test_the_device_and_the_threads_reach_the_runner(table, monkeypatch):
+    asked = {}
+    monkeypatch.setattr(api, "Runner", lambda model, **how: asked.update(how) or Runner(model))
+    predicted(table, "--device", "CPU", "--threads", "3")
+    assert (asked["device"], asked["threads"]) == ("cpu", 3)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--device=gpu", "'gpu' is not auto, cpu, cuda"),
+        ("--threads=0", "'0' is not a whole number from 1"),
+        ("--threads=two", "'two' is not a whole number"),
+        ("--device=cuda:99", "cannot use 'cuda:99' here"),
+    ],
+)
+def test_a_wrong_device_or_thread_count_gets_a_message(table, option, message, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        predicted(table, option)
+    assert message in capsys.readouterr().err + str(stopped.value)

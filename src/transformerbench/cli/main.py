@@ -4,12 +4,14 @@ import argparse
 import io
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from transformerbench.cli.signals import stopping_on
 from transformerbench.errors import UserError, printable
 from transformerbench.pipeline.files import PACKAGE, WORKFLOW
 from transformerbench.study.sizing import USUAL_MINUTES
@@ -173,7 +175,7 @@ def _add_predict_options(parser: argparse.ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="OUT",
-        help="a .csv, .tsv, .jsonl or .parquet file or, for vectors, also .npy",
+        help="a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy",
     )
     _add_reading_options(parser)
     parser.add_argument(
@@ -181,6 +183,19 @@ def _add_predict_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--engine", default="auto", help="as the report recommends, such as native")
     parser.add_argument("--dtype", default="fp32", help="as the report recommends, such as int8")
+    parser.add_argument(
+        "--device", type=_device, help="cpu, cuda, cuda:N or mps (default: cuda if there is one)"
+    )
+    parser.add_argument(
+        "--threads", type=_up_to(4096), metavar="N", help="on the CPU (default: torch's choice)"
+    )
+
+
+def _device(typed: str) -> str | None:
+    """Whether the machine has it is for torch to say, which takes seconds to load."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", device := typed.lower()):
+        raise argparse.ArgumentTypeError(f"{typed!r} is not auto, cpu, cuda, cuda:N or mps")
+    return None if device == "auto" else device
 
 
 def _minutes(typed: str) -> float:
@@ -266,6 +281,7 @@ def _up_to(most: int) -> Callable[[str], int]:
     return count
 
 
+@stopping_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line()
     given, others = parser.parse_known_args(arguments)
@@ -284,7 +300,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         elif given.command == "predict":
             from transformerbench.cli.predict import predict
 
-            how = given.trust_remote_code, given.engine, given.dtype
+            how = given.trust_remote_code, given.engine, given.dtype, given.device, given.threads
             predict(given.model, _given_keys(given), given.output, *how)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
@@ -342,7 +358,7 @@ def run(study: Path | None, options: list[str], verbose: bool = False) -> None:
         read_yaml(study)  # Snakemake would read it first, and not say where it is wrong
         options = [*options, "--configfile", str(study)]
     # -P keeps the user's folders, such as datasets/, from being imported.
-    snakemake = [sys.executable, "-P", "-m"]
+    snakemake = [sys.executable, "-P", "-m", f"{PACKAGE.name}.cli.interruptible"]
     if verbose or any(option.startswith(ANSWERED_IN_THE_LOG) for option in options):
         snakemake += ["snakemake"]
     else:

@@ -2,35 +2,28 @@
 
 import json
 import os
-import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from transformerbench.cli.columns import with_hint
-from transformerbench.cli.outputs import (
-    ADDED,
-    VECTORS,
-    Rows,
-    check_ending,
-    write_table,
-    write_vectors,
-)
+from transformerbench.cli.outputs import guards
+from transformerbench.cli.outputs.labelled import ADDED, VECTORS, Labelled, Results, in_chunks
+from transformerbench.cli.outputs.scratch import temporary_files_in, temporary_folder, written_whole
+from transformerbench.cli.outputs.text_files import write_delimited, write_json_lines
+from transformerbench.cli.outputs.vectors import write_vectors
+from transformerbench.cli.text_columns import as_trained, proposed_columns, trained_text_maker
 from transformerbench.data.examples import Text, Typed, parts
 from transformerbench.data.labels import LabelReader
-from transformerbench.data.preparing import row_positions, text_maker
-from transformerbench.data.proposing import propose
-from transformerbench.data.reading import ReadOptions
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.errors import NotFiniteError, UnsupportedModelError, UserError, printable
-from transformerbench.models.classifiers.saved import Columns, saved_classifier
+from transformerbench.models.classifiers.saved import saved_classifier
 from transformerbench.models.recipe import read_json
-from transformerbench.pipeline.files import replacing
 from transformerbench.recommend.score_words import one_score
 from transformerbench.recommend.training_rows import ScoreColumns
 from transformerbench.reporting.wording import counted, listing
@@ -43,7 +36,7 @@ from transformerbench.tasks.matching import with_new_labels
 if TYPE_CHECKING:
     from transformerbench.api import Runner
 
-CHUNK_ROWS, CHUNK_CHARACTERS = 2048, 4_000_000
+CHUNK_ROWS = 2048
 CHUNK_BATCHES = 8  # at least, so that a GPU has one to run while the next is tokenized
 QUIET_SECONDS = 2  # before progress is shown
 
@@ -63,40 +56,42 @@ def predict(
     remote_code: bool,
     engine: str = "auto",
     dtype: str = "fp32",
+    device: str | None = None,
+    threads: int | None = None,
 ) -> None:
-    check_ending(output)
+    guards.check_ending(output)
+    guards.check_replaceable(output)
     dataset = load_dataset(keys)
     path, name = locate(dataset)
-    if output.is_dir() or (output.exists() and output.samefile(path)):
-        raise UserError(f"-o {output}: that is a folder, or the input itself. Name another file.")
-    saved = saved_classifier(Path(os.path.expanduser(model)))  # noqa: PTH111
-    classifies = bool(saved) or _has_head(model, remote_code)
-    check_ending(output, vectors=not classifies)
-    trained = saved.columns if saved else _proposed(path, dataset.reading(), name, classifies)
-    reading = _as_trained(dataset.reading(), trained)
-    counts, ending = _Counts(), output.suffix.lower()
-    with open_table(path, reading, name) as table, replacing(output) as scratch:
-        text_of = _text_maker(table, reading, trained)
-        for column in reading.label_columns:
+    saved = saved_classifier(folder := Path(os.path.expanduser(model)))  # noqa: PTH111
+    folder = folder if saved else config_folder(model, remote_code)
+    guards.check_is_not_read(output, path, folder)
+    classifies = bool(saved) or _has_head(folder)
+    guards.check_ending(output, vectors=not classifies)
+    given, counts, ending = dataset.reading(), _Counts(), output.suffix.lower()
+    with ExitStack() as stack:
+        file = stack.enter_context(written_whole(guards.real_file(output)))
+        temporary = stack.enter_context(temporary_folder())
+        with temporary_files_in(temporary):  # such as the unpacked copy of a compressed table
+            trained = saved.columns if saved else proposed_columns(path, given, name, classifies)
+            reading = as_trained(given, trained)
+            table = stack.enter_context(open_table(path, reading, name, lossless=True))
+            text_of = trained_text_maker(path, table, given, trained)
+        for column in given.label_columns:
             table.position(column)  # a wrong name need not wait for the model
-        run = _open(model, classifies, remote_code, engine, dtype)
+        how = {"engine": engine, "dtype": dtype, "device": device, "threads": threads}
+        run = _open(model, classifies, remote_code, how)
         kind = run.label_kind or VECTORS
-        if run.label_kind and reading.label and reading.kind not in ("class", kind):
-            raise UserError(
-                f"The labels are read as {reading.kind!r}, but the model's are {kind!r}."
-            )
-        label_reader = LabelReader(table, replace(reading, label_kind=run.label_kind))
-        chunks = _computed(table, text_of, label_reader, run, counts)
-        kept = [f"input_{cell}" if cell in ADDED[kind] else cell for cell in table.header_cells]
-        if ending == ".npy":
-            escaped = 0
-            write_vectors(scratch, run([]).shape[1], chunks)
-        else:
-            escaped = write_table(scratch, ending, kept, kind, chunks)
+        if run.label_kind and given.label and given.kind not in ("class", kind):
+            raise UserError(f"The labels are read as {given.kind!r}, but the model's are {kind!r}.")
+        label_reader = LabelReader(table, replace(given, label_kind=run.label_kind))
+        results = _computed(table, text_of, label_reader, run, counts)
+        labelled = Labelled(table, kind, results, temporary)
+        escaped = _write(file, ending, labelled, run)
+        next(results, None)  # the table's last notes come after its last row
     notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
-    if ending != ".npy" and kept != table.header_cells:
-        own = " and ".join(ADDED[kind])
-        notes.append(f"The input's own {own} are kept, with input_ before the name.")
+    if ending != ".npy":
+        notes += (f"The input's own {a} is kept as {b}." for a, b in labelled.renamed.items())
     if counts.labelled:
         try:
             notes += _scores(counts, label_reader, run)
@@ -106,69 +101,43 @@ def predict(
     print(printable("\n".join([f"Wrote {counted(counts.rows, 'row')} to {output}.", *notes])))
 
 
-def _has_head(model: str, remote_code: bool) -> bool:
-    config = read_json(config_folder(model, remote_code) / "config.json")
+def _has_head(folder: Path) -> bool:
+    config = read_json(folder / "config.json")
     return any(
         name.endswith("SequenceClassification") for name in config.get("architectures") or []
     )
 
 
-def _open(model: str, classifies: bool, remote_code: bool, engine: str, dtype: str) -> "Runner":
+def _open(model: str, classifies: bool, remote_code: bool, how: dict[str, Any]) -> "Runner":
     from transformerbench.api import (
         Runner,  # only now, since a wrong column need not wait for torch
     )
 
     task = "classification" if classifies else "embeddings"
     try:
-        return Runner(model, task=task, engine=engine, dtype=dtype, trust_remote_code=remote_code)
+        return Runner(model, task=task, trust_remote_code=remote_code, **how)
     except UnsupportedModelError as error:
         raise UserError(f"{model} cannot be run: {error}.") from None
 
 
-def _proposed(path: Path, reading: ReadOptions, name: str, classifies: bool) -> Columns:
-    """For a model that says nothing of its columns."""
-    if reading.text or not (found := propose(path, reading, name)).text:
-        return Columns()
-    assert found.text
-    pair = found.text_pair if classifies else None
-    said = f"The text is the column {found.text!r}" + (f", paired with {pair!r}" if pair else "")
-    print(printable(f"{said}. --text names another."), file=sys.stderr)
-    return Columns(text=[found.text], text_pair=pair)
+def _write(file: IO[bytes], ending: str, labelled: Labelled, run: "Runner") -> int:
+    """Returns how many cells got an apostrophe. A library loads only for its own format."""
+    match ending:
+        case ".csv" | ".tsv":
+            return write_delimited(file, labelled, "," if ending == ".csv" else "\t")
+        case ".jsonl":
+            write_json_lines(file, labelled)
+        case ".npy":
+            write_vectors(file, labelled, run([]).shape[1])
+        case ".parquet":
+            from transformerbench.cli.outputs.parquet import write_parquet
 
+            write_parquet(file, labelled)
+        case ".xlsx":
+            from transformerbench.cli.outputs.workbook import write_workbook
 
-def _as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:
-    by_position = not (given.text or trained.header)
-    return replace(
-        given,
-        text=given.text or trained.text,
-        text_pair=given.text_pair or trained.text_pair,
-        header=False if given.header is None and by_position else given.header,
-    )
-
-
-def _text_maker(
-    table: SourceTable, reading: ReadOptions, trained: Columns
-) -> Callable[[list[str]], Text]:
-    if len(table.columns) == 1 and reading.text is trained.text and len(trained.text or []) == 1:
-        reading = replace(reading, text=table.columns)  # whatever it is called
-    try:
-        if reading.text or not trained.whole_row:
-            return text_maker(table, reading, row_positions(table, reading))
-        # The names are part of the text, so they are spelt as in training.
-        return text_maker(table, reading, {_place(table, c): c for c in trained.whole_row})
-    except UserError as error:
-        if not (trained.text or trained.whole_row):
-            raise
-        columns = [*(trained.text or trained.whole_row), *filter(None, [trained.text_pair])]
-        raise UserError(
-            f"{error} The model was trained on {columns}, and --text names another column."
-        ) from None
-
-
-def _place(table: SourceTable, column: str) -> int:
-    """Only a column without a name goes by its position."""
-    unnamed = re.fullmatch(r"column (\d+)", column) if column not in table.columns else None
-    return table.position(unnamed[1] if unnamed else column)
+            write_workbook(file, labelled)
+    return 0
 
 
 def _computed(
@@ -177,10 +146,12 @@ def _computed(
     label_reader: LabelReader,
     run: "Runner",
     counts: _Counts,
-) -> Iterator[Rows]:
+) -> Results:
     """Each row with what the model gives for it, which is nothing for a row without text."""
+    most_rows = max(CHUNK_ROWS, CHUNK_BATCHES * run.batch_size)
     with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
-        for rows in _chunks(table, max(CHUNK_ROWS, CHUNK_BATCHES * run.batch_size)):
+        for originals in in_chunks(table.originals(), most_rows, lambda row: row):
+            rows = [original.cells for original in originals]
             texts = {i: text for i, row in enumerate(rows) if all(parts(text := text_of(row)))}
             try:
                 found = dict(zip(texts, _results(run, texts.values()), strict=True))
@@ -190,31 +161,20 @@ def _computed(
             if run.label_kind == "class":
                 counts.unsure += sum(each[1] < (run.threshold or 0) for each in found.values())
             for i, (predicted, *_) in found.items() if run.label_kind else []:
-                if (typed := label_reader.typed(rows[i])) is not None:
+                typed = label_reader.typed(rows[i])
+                if typed is not None and rows[i] != table.original_names:  # the header again
                     counts.labelled.append((typed, predicted))
             counts.rows += len(rows)
             counts.without_text += len(rows) - len(texts)
             progress.update(len(rows))
             nothing = [None] * len(ADDED[run.label_kind or VECTORS])
-            yield [[*row, *found.get(i, nothing)] for i, row in enumerate(rows)]
+            yield from ((row, found.get(i, nothing)) for i, row in enumerate(originals))
 
 
 def _results(run: "Runner", texts: Collection[Text]) -> list[Any]:
     """The cells that each text adds to its row."""
     given = run.predict(texts) if run.label_kind else run(texts).tolist()
     return given if run.label_kind == "class" else [[each] for each in given]
-
-
-def _chunks(table: SourceTable, most_rows: int) -> Iterator[list[list[str]]]:
-    rows, characters = [], 0
-    for row in table.rows(with_empty=True):
-        rows.append(row)
-        characters += sum(map(len, row))
-        if len(rows) >= most_rows or characters >= CHUNK_CHARACTERS:
-            yield rows
-            rows, characters = [], 0
-    if rows:
-        yield rows
 
 
 def _scores(counts: _Counts, label_reader: LabelReader, run: "Runner") -> list[str]:
@@ -241,5 +201,5 @@ def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[s
     if escaped:
         yield (
             f"{counted(escaped, 'cell')} got a leading apostrophe, so that a spreadsheet shows "
-            "them as text. A .jsonl or .parquet file gets no apostrophes."
+            "them as text. An .xlsx, .jsonl or .parquet file gets no apostrophes."
         )

@@ -23,7 +23,17 @@ LABEL_NAMES = (
 )
 USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, "title", "headline", "id", "name", "date"}
 
+# These make a row a header only where all of a cell's words are such.
+OTHER_NAME_WORDS = {
+    *("utterance", "query", "inquiry", "enquiry", "input", "prompt", "ticket", "complaint", "msg"),
+    *("request", "response", "subject", "summary", "note", "notes", "post", "transcript", "email"),
+    *("customer", "user", "raw", "full", "texto", "texte", "testo", "tekst", "nachricht", "文本"),
+}
+IDENTIFIER = re.compile(r"[^\W\d]\w*_\w+|[a-z]{2,}([A-Z][a-z]+)+")
+TABLE_ENDINGS = (".csv", ".tsv")
+
 SEARCH_ROWS = 50
+MOST_TITLE_ROWS = 3  # above one column, where a title looks like any other row
 LONGEST_QUESTION_WORDS = 30
 WIDE_TITLE_ROWS = 10  # titles that are as wide as the table
 
@@ -101,6 +111,76 @@ def find_start(
     while index and len(rows[index - 1]) == len(first) and _follows(head, index):
         index -= 1
     return Start(index, False)
+
+
+def find_sure_start(
+    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
+) -> Start:
+    """As `find_start`, for `predict`: a row that may be data is data, whatever `reading` names."""
+    rows = [cells for _, cells in head]
+    if reading.header:
+        return find_start(head, grid, reading, name, ending)
+    if all(len(cells) == 1 for cells in rows):
+        bare_lines = grid.unit == "line" and ending not in TABLE_ENDINGS
+        return _one_column_start(head, reading, bare_lines)
+    if reading.header is None and (start := _sure_header(head, grid, reading, name, ending)):
+        return start
+    start = find_start(head, grid, ReadOptions(header=False), name, ending)
+    as_wide = all(len(cells) == len(rows[start.title_rows]) for cells in rows[: start.title_rows])
+    return Start(0, False) if as_wide else start
+
+
+def _one_column_start(head: list[Numbered], reading: ReadOptions, bare_lines: bool) -> Start:
+    first, *below = (cells[0] for _, cells in head)
+    if reading.header is False:
+        return Start(0, False)
+    if reading.named_by([first]):
+        return Start(0, True, guessed=bare_lines)
+    named = named_header(head, reading)
+    if named and named <= MOST_TITLE_ROWS and not (bare_lines or _follows(head, named)):
+        return Start(named, True)
+    if bare_lines:
+        like_name = _is_name(first) and first.islower()
+    else:
+        one_word = first.isalpha() and first.islower()
+        like_name = _is_name(first) or (one_word and all(not c[0].islower() for c in below))
+    return Start(0, like_name and 2 * sum(map(_is_name, below)) < len(below), guessed=True)
+
+
+def _sure_header(
+    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
+) -> Start | None:
+    rows = [cells for _, cells in head]
+
+    def votes_for(index: int) -> tuple[int, int]:
+        """As a header, and as data."""
+        votes = _votes(rows[index], rows[index + 1 :])
+        return votes[_Vote.HEADER] + votes[_Vote.NAME], votes[_Vote.DATA]
+
+    if (named := named_header(head, reading)) is not None:
+        header, data = votes_for(named)
+        # A text may be a column's name by chance, but then the rest of its row is like data.
+        if len(reading.names) > 1 or header > 1:
+            return Start(named, True)
+        if not data and named in _possible_starts(head):
+            return Start(named, True, guessed=not all(map(_is_name, filter(None, rows[named]))))
+    try:
+        start = find_start(head, grid, ReadOptions(), name, ending)
+    except UserError:  # it could be either
+        return None
+    first = rows[start.title_rows]
+    has_name = any(_is_name(cell) or fold(cell) in reading.names for cell in first)
+    if not start.is_header or (start.guessed and not has_name):
+        return None
+    header, _ = votes_for(start.title_rows)
+    return start._replace(guessed=header < 2)
+
+
+def _is_name(cell: str) -> bool:
+    """`message`, `Customer message` or `ticket_no`, but not `Refund` or `Wrong message`."""
+    words = set(name_parts(cell))
+    known = bool(words) and words <= USUAL_NAMES | OTHER_NAME_WORDS
+    return known or is_usual_name(cell) or bool(IDENTIFIER.fullmatch(cell))
 
 
 def named_header(

@@ -99,9 +99,11 @@ class _Column:
         return min(ranks, default=math.inf)
 
 
-def propose(path: Path, reading: ReadOptions, name: str | None = None) -> Proposal:
+def propose(
+    path: Path, reading: ReadOptions, name: str | None = None, lossless: bool = False
+) -> Proposal:
     """A column that `reading` names is kept in its role."""
-    with open_table(path, reading, name) as table:
+    with open_table(path, reading, name, lossless) as table:
         uses = Counter(map(fold, table.columns))
         columns = [
             _Column(c, c if table.has_header and uses[fold(c)] == 1 else str(position))

@@ -1,20 +1,19 @@
 """A file as named columns and a stream of rows, whose cells all stay text."""
 
-import math
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from transformerbench.data.formats.choosing import read_grid
-from transformerbench.data.formats.grid import Grid, Numbered
-from transformerbench.data.header import find_start
+from transformerbench.data.formats.grid import Grid, Numbered, Original
+from transformerbench.data.header import find_start, find_sure_start
 from transformerbench.data.reading import Limits, ReadOptions, fold
 from transformerbench.data.unpacking import unpacked
 from transformerbench.data.values import holds_numbers, is_missing, is_number, trimmed, words_in
-from transformerbench.errors import UserError, check_is_file, suggest
+from transformerbench.errors import Message, UserError, check_is_file, suggest
 
 TOTAL = re.compile(
     r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|suma|gesamt|kabuuan"
@@ -83,13 +82,14 @@ class OddRows:
         self._last = number, cells
         return True
 
-    def notes(self, unit: str) -> list[str]:
+    def notes(self, unit: str, lossless: bool) -> list[str]:
         number, cells = self._last
         ending = number not in self._totals and self._is_summary(cells)
         likely = {
             "units": self._units,
             # In many rows, it is a value that happens to be a column's name too.
             "the header of another table": self._headers if len(self._headers) <= 2 else [],
+            "the header again": self._repeats if lossless else [],
             "totals": self._totals,
             "totals or a footnote": [number] if ending else [],
         }
@@ -99,7 +99,7 @@ class OddRows:
             for kind, numbers in likely.items()
             if numbers
         ]
-        if self._repeats:
+        if self._repeats and not lossless:
             notes.append(
                 f"Left out for repeating the header: {numbered(unit, self._repeats)}. If files "
                 "were joined there, check that their columns agree."
@@ -129,16 +129,19 @@ class OddRows:
 
 @contextmanager
 def open_table(
-    path: Path, reading: ReadOptions, name: str | None = None
+    path: Path, reading: ReadOptions, name: str | None = None, lossless: bool = False
 ) -> Iterator["SourceTable"]:
-    """`name` is what messages call the file, if not its path."""
+    """`name` is what messages call the file, if not its path.
+
+    A study can spare a doubtful row. A table that is written again cannot, and is `lossless`.
+    """
     check_is_file(path)
     name = name or str(path)
     with unpacked(path, name, reading.file) as inner:
         try:
-            grid = read_grid(inner, name, reading)
+            grid = read_grid(inner, name, reading, lossless)
             with closing(grid.rows):
-                table = SourceTable(grid, reading, name, inner.ending)
+                table = SourceTable(grid, reading, name, inner.ending, lossless)
                 table.member = inner.member
                 yield table
         except RecursionError:
@@ -148,15 +151,18 @@ def open_table(
 class SourceTable:
     """Go through it once. After that, `notes` and `used_columns` are complete."""
 
-    def __init__(self, grid: Grid, reading: ReadOptions, name: str, ending: str) -> None:
+    def __init__(
+        self, grid: Grid, reading: ReadOptions, name: str, ending: str, lossless: bool
+    ) -> None:
         self.grid, self.name, self.notes = grid, name, list(grid.notes)
         self.member: str | None = None
         self.header_number: int | None = None
         self.empty_records = 0
         if reading.sheet and not grid.sheet:
             raise UserError(f"{name} has no sheets. Leave `sheet` out.")
-        self._skipped: list[int] = []
-        self._empty: deque[int] = deque()  # the numbers of the rows whose cells are all empty
+        self._lossless = lossless
+        self._above = 0  # the number of the last row that is a title or the header
+        self._skipped: set[int] = set()
         self._skip = set(reading.skip_rows)
         self._rest = self._filled_rows()
         self._head = list(islice(self._rest, HEAD_ROWS))
@@ -215,47 +221,65 @@ class SourceTable:
 
         return list(takewhile(is_index, range(len(self._header) - 1))) if self.has_header else []
 
-    @property
-    def header_cells(self) -> list[str]:
-        """As the file has them, where it has any."""
-        return self._header if self.has_header else self.columns
+    @cached_property
+    def original_names(self) -> list[str]:
+        """Of the columns of `originals`, as the file has them, where it has any."""
+        if names := self.grid.originals.names:
+            return names
+        if not self.header_number:
+            return self.columns
+        header = next(row for row in self.grid.originals.rows() if row.number == self.header_number)
+        return [""] * (len(self._header) - len(header.cells)) + header.cells
 
     def __iter__(self) -> Iterator[list[str]]:
-        return self.rows(with_empty=False)
-
-    def rows(self, with_empty: bool) -> Iterator[list[str]]:
-        """A row of empty cells is a row too, but an empty line never is."""
-
-        def empty_before(number: float) -> Iterator[list[str]]:
-            while self._empty and self._empty[0] < number:
-                if self._empty.popleft() > (self.header_number or 0) and with_empty:
-                    yield [""] * len(self.columns)
-
         head = list(map(self._fitted, self._head))
-        header = self._header if self.header_number else None
-        odd, count = OddRows(header, head), 0
+        odd, count = OddRows(self._header if self.header_number else None, head), 0
         for number, cells in chain(head, map(self._fitted, self._rest)):
-            yield from empty_before(number)
             if self.grid.columns or odd.keeps(number, cells):
-                for position in self._unnamed:
-                    self._unnamed[position] += bool(trimmed(cells[position]))
+                self._count_unnamed(cells)
                 count += 1
                 yield cells
-        yield from empty_before(math.inf)
+        self.notes += self._closing_notes(odd, count)
+
+    def originals(self) -> Iterator[Original]:
+        """Every row below the header, each time from the top. Only an empty line is no row."""
+        head = list(map(self._fitted, self._head))
+        odd, count = OddRows(self._header if self.header_number else None, head), 0
+        self._unnamed, width = dict.fromkeys(self._unnamed, 0), len(self.original_names)
+        for number, cells, values in self.grid.originals.rows():
+            if number in self._skip:
+                self._skipped.add(number)
+            elif number > self._above and (cells or self.grid.columns):
+                if any(map(trimmed, cells)):
+                    _, cells = self._fitted((number, cells))
+                    if not self.grid.columns:
+                        odd.keeps(number, cells)
+                    self._count_unnamed(cells)
+                    count += 1
+                else:
+                    cells = [""] * len(self.columns)
+                if len(values) > width:  # separators at the row's end
+                    values = dict(islice(values.items(), width))
+                yield Original(number, cells, values)
+        self.notes += [note for note in self._closing_notes(odd, count) if note not in self.notes]
+
+    def _count_unnamed(self, cells: list[str]) -> None:
+        for position in self._unnamed:
+            self._unnamed[position] += bool(trimmed(cells[position]))
+
+    def _closing_notes(self, odd: OddRows, count: int) -> Iterator[Message]:
         unit = self.grid.unit
         if self._skipped:
-            self.notes.append(
-                f"Left out by `skip_rows`: {numbered(unit, self._skipped)}. Check that after any "
-                "edit of the file."
+            yield (
+                f"Left out by `skip_rows`: {numbered(unit, sorted(self._skipped))}. Check that "
+                "after any edit of the file."
             )
-        if unmet := sorted(self._skip - set(self._skipped)):
-            self.notes.append(
-                f"`skip_rows` names {numbered(unit, unmet)}, where no row starts. Correct it."
-            )
+        if unmet := sorted(self._skip - self._skipped):
+            yield f"`skip_rows` names {numbered(unit, unmet)}, where no row starts. Correct it."
         if not self.grid.columns:
-            self.notes += odd.notes(unit)
+            yield from odd.notes(unit, self._lossless)
         if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
-            self.notes.append(
+            yield (
                 f"A column without a name has a value in {max(spilled):,} of {count:,} rows. That "
                 "may be text that spilled over from the cell before it, so check the quotes in "
                 "those rows."
@@ -264,19 +288,19 @@ class SourceTable:
     def _filled_rows(self) -> Iterator[Numbered]:
         for number, cells in self.grid.rows:
             if number in self._skip:
-                self._skipped.append(number)
+                self._skipped.add(number)
             elif any(map(trimmed, cells)):
                 yield number, cells
             elif self.grid.columns:  # a record without values is a row, unlike an empty line
                 self.empty_records += 1
-                self._empty.append(number)
-            elif cells:
-                self._empty.append(number)
 
     def _take_header(self, reading: ReadOptions, ending: str) -> list[str]:
         head = [(number, list(map(trimmed, cells))) for number, cells in self._head]
-        start = find_start(head, self.grid, reading, self.name, ending)
+        find = find_sure_start if self._lossless else find_start
+        start = find(head, self.grid, reading, self.name, ending)
         number, first = head[start.title_rows]
+        if start.title_rows or start.is_header:
+            self._above = number if start.is_header else number - 1
         place = f"{self.grid.unit} {number}"
         if start.title_rows:
             self.notes.append(
@@ -292,7 +316,7 @@ class SourceTable:
                     "columns' names, set `header: true`."
                 )
             return [""] * len(first)
-        if self._head and is_rule(self._head[0][1]):
+        if self._head and is_rule(self._head[0][1]) and not (self._lossless and len(first) == 1):
             del self._head[0]
         if not self._head:
             raise UserError(f"{self.name} needs at least one row below its header.")

@@ -1,1 +1,1 @@
-"""One reader for each kind of file. Each gives numbered rows of cells, all of them text."""
+"""One reader for each kind of file. Each gives rows of text, and the values behind them."""

@@ -33,7 +33,7 @@ def _is_json(start: str, ending: str) -> bool:
     return bool(is_list or JSON_START.match(start))
 
 
-def read_grid(table: Unpacked, name: str, reading: ReadOptions) -> Grid:
+def read_grid(table: Unpacked, name: str, reading: ReadOptions, lossless: bool) -> Grid:
     with table.path.open("rb") as file:
         start = file.read(START)
     if not start:
@@ -46,7 +46,7 @@ def read_grid(table: Unpacked, name: str, reading: ReadOptions) -> Grid:
     if start.startswith(b"PAR1\x15"):
         from transformerbench.data.formats.parquet import read_parquet
 
-        return read_parquet(table.path, name)
+        return read_parquet(table.path, name, reading)
     for signature, kind in OTHERS.items():
         if re.match(signature, start):
             raise UserError(f"{name} is {kind}, not a table in CSV, JSON, Parquet or Excel.")
@@ -55,7 +55,7 @@ def read_grid(table: Unpacked, name: str, reading: ReadOptions) -> Grid:
     with source.open() as text:
         is_json = _is_json(text.read(START), table.ending)
     if is_json and reading.separator is None:
-        grid = read_json(source, reading)
+        grid = read_json(source, reading, lossless)
     else:
         grid = read_delimited(source, reading, table.ending)
     if source.encoding == "cp1252" and not reading.encoding:

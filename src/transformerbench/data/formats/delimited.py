@@ -1,14 +1,17 @@
 """CSV, TSV and plain text: finding how a file separates and quotes its cells, and parsing it."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple, TextIO, cast
 
 from transformerbench.data.decoding import TextFile, lines_of
-from transformerbench.data.formats.grid import Grid, Rows
+from transformerbench.data.formats.grid import Grid, Original, Originals, Rows
 from transformerbench.data.header import is_usual_name, names_a_column
 from transformerbench.data.reading import Limits, ReadOptions
 from transformerbench.data.values import is_number
@@ -16,6 +19,7 @@ from transformerbench.errors import UserError
 
 SAMPLE_LINES = 1000
 EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+LINE_END = re.compile("\r\n?")
 NO_SEPARATOR = "\ud800"  # no decoded text holds it
 
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
@@ -67,11 +71,19 @@ class Dialect(NamedTuple):
         return bool(opening and re.search(f"(?m){self.quote}({edge}|$)", text[opening.end() :]))
 
 
+class _OwnLineEnds(TextFile):
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        with super().open() as file:
+            cast(io.TextIOWrapper, file).reconfigure(newline="")
+            yield file
+
+
 def read_delimited(source: TextFile, reading: ReadOptions, ending: str) -> Grid:
     hint = EXCEL_HINT.fullmatch(next(lines_of(source), ""))
 
-    def lines() -> Iterator[str]:
-        for number, line in enumerate(lines_of(source), 1):
+    def lines(file: TextFile = source) -> Iterator[str]:
+        for number, line in enumerate(lines_of(file), 1):
             yield "\n" if hint and number == 1 else line
 
     sample, notes = list(islice(lines(), SAMPLE_LINES)), []
@@ -88,10 +100,15 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str) -> Grid:
                 "cells, set `separator`."
             )
     dialect, note = _find_quoting(lines, sample, separator, reading, ending)
+    # A backslash can escape a line's end only where that is one character.
+    exact = source if dialect.escape else _OwnLineEnds(source.path, source.name, source.encoding)
     return Grid(
         format="delimited text" if separator else "one column of text",
         rows=_rows(lines(), dialect, source.name),
         unit="line",
+        originals=Originals(
+            partial(_originals, partial(lines, exact), dialect, source.name), all_text=True
+        ),
         encoding=source.encoding,
         separator=separator,
         notes=[*notes, note] if note else notes,
@@ -115,6 +132,26 @@ def _rows(lines: Iterator[str], dialect: Dialect, name: str) -> Rows:
             f'({error}). Put quotes around the whole cell and write a quote inside it as "", '
             "or set `quote: none` if quotes are plain text in this file."
         ) from error
+
+
+def _originals(lines: Lines, dialect: Dialect, name: str) -> Iterator[Original]:
+    if dialect.spaced and not _needs_spacing(lines, dialect):
+        dialect = dialect._replace(spaced=False)
+    for number, values in _rows(lines(), dialect, name):
+        cells = [LINE_END.sub("\n", value) if "\r" in value else value for value in values]
+        yield Original(number, cells, dict(enumerate(values)))
+
+
+def _needs_spacing(lines: Lines, dialect: Dialect) -> bool:
+    """Whether the spaces after separators stand before quotes, and so belong to no cell."""
+    rows = dialect.reader(lines()), dialect._replace(spaced=False).reader(lines())
+    try:
+        return any(
+            list(map(str.lstrip, one)) != list(map(str.lstrip, other))
+            for one, other in zip_longest(*rows, fillvalue=())
+        )
+    except csv.Error:
+        return True
 
 
 def _find_quoting(

@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 Numbered = tuple[int, list[str]]
 Rows = Generator[Numbered, None, None]
+Values = dict[int, Any]  # by column, in the row's own order, and without the keys that it lacks
 
 HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # what is left of an emoji that was cut in two
 
@@ -18,6 +21,28 @@ class ListCell(str):
     items: list[str]
 
 
+class JsonNumber(str):
+    """As it was typed, since a float would round it."""
+
+
+class Original(NamedTuple):
+    """A row both as the text that a model reads, and as the values that the file holds."""
+
+    number: int
+    cells: list[str]
+    values: Values
+
+
+@dataclass
+class Originals:
+    """What it takes to write a table again. Each call starts from the top."""
+
+    rows: Callable[[], Iterator[Original]]
+    names: list[str] | None = None  # where the format names them: with the ids, and not flattened
+    all_text: bool = False
+    batches: Callable[[], Any] | None = None  # gives an Arrow reader of the rows, for Parquet
+
+
 @dataclass
 class Grid:
     """Rows under the numbers that the user's editor shows, before any header is looked for."""
@@ -25,6 +50,7 @@ class Grid:
     format: str
     rows: Rows
     unit: str  # what those numbers count
+    originals: Originals
     columns: list[str] | None = None  # where the format itself names them
     encoding: str | None = None
     separator: str | None = None
@@ -33,9 +59,16 @@ class Grid:
     notes: list[str] = field(default_factory=list)
 
 
+def name_for_ids(taken: Collection[str], usual: str = "id") -> str:
+    names = chain([usual, "key"], (f"key_{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
+
+
 def as_text(value: object) -> str:
     """A typed value as a person would have typed it."""
     match value:
+        case JsonNumber():
+            return str(value)
         case str():
             return value if value.isascii() else HALF_CHARACTER.sub("\ufffd", value)
         case None:

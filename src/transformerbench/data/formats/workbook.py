@@ -1,18 +1,22 @@
 """Excel and OpenDocument workbooks."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
 
-from transformerbench.data.formats.grid import Grid, Rows, as_text
+from transformerbench.data.formats.grid import Grid, Original, Originals, Rows, as_text
 from transformerbench.data.header import SEARCH_ROWS, named_header
 from transformerbench.data.reading import ReadOptions, fold
 from transformerbench.errors import UserError, suggest
 
 # A sheet with this many times the cells of any other is the table, and the others are notes.
 MAIN_SHEET_TIMES = 3
+WHOLE_BELOW = 10**15  # a workbook has only floats, and shows this many of their digits
 
 
 def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
@@ -29,7 +33,8 @@ def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
     if not sheets:
         raise UserError(f"{name} is empty.")
     sheet = _main_sheet(sheets, reading, name)
-    grid = Grid("workbook", _rows(sheet), "row", sheet=sheet.name)
+    originals = Originals(partial(_originals, sheet))
+    grid = Grid("workbook", _rows(sheet), "row", originals, sheet=sheet.name)
     grid.hides_merges = sheet.merged_cell_ranges is None
     if len(sheets) > 1:
         grid.notes.append(
@@ -61,18 +66,37 @@ def _main_sheet(sheets: list[CalamineSheet], reading: ReadOptions, name: str) ->
 
 
 def _rows(sheet: CalamineSheet) -> Rows:
+    for number, values in _values(sheet):
+        yield number, _cells(values)
+
+
+def _originals(sheet: CalamineSheet) -> Iterator[Original]:
+    for number, values in _values(sheet):
+        yield Original(number, _cells(values), dict(enumerate(map(_typed, values))))
+
+
+def _cells(values: list[Any]) -> list[str]:
+    return [str(value).upper() if isinstance(value, bool) else as_text(value) for value in values]
+
+
+def _typed(value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and abs(value) < WHOLE_BELOW:
+        return int(value)
+    return None if value == "" else value
+
+
+def _values(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
     """A cell that is merged downwards has its value in each of its rows that holds anything."""
     # Rows come from the top of the sheet, and columns from the first that is in use.
     starts, first_column = defaultdict(list), (sheet.start or (0, 0))[1]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         starts[top].append((left - first_column, bottom))
-    merged: dict[int, tuple[str, int]] = {}  # by column: the value, and its last row
-    for index, values in enumerate(sheet.iter_rows()):
-        cells = [str(v).upper() if isinstance(v, bool) else as_text(v) for v in values]
+    merged: dict[int, tuple[Any, int]] = {}  # by column: the value, and its last row
+    for index, cells in enumerate(sheet.iter_rows()):
         for column, bottom in starts.get(index, []):
             if 0 <= column < len(cells):
                 merged[column] = cells[column], bottom
-        for column, (value, bottom) in merged.items() if any(cells) else []:
+        for column, (value, bottom) in merged.items() if any(cell != "" for cell in cells) else []:
             if index <= bottom:
                 cells[column] = value
         yield index + 1, cells

@@ -1,0 +1,1 @@
+"""The files that `predict` writes: one writer for each format, and where they may go."""
