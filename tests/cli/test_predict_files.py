@@ -114,8 +114,7 @@ def test_a_stopped_command_leaves_nothing_behind(here, table, number, paused_at,
         os.killpg(running.pid, number)
         _, said = running.communicate()
     assert (running.returncode, said) == (status, "Interrupted.\n" * (number == signal.SIGINT))
-    left = {path for path in set(here.rglob("*")) - before if "torchinductor" not in str(path)}
-    assert (left, (here / "out.xlsx").read_text()) == (set(), "Earlier.")
+    assert (set(here.rglob("*")), (here / "out.xlsx").read_text()) == (before, "Earlier.")
 
 
 def test_the_next_run_removes_what_is_left_but_not_another_run_s_files(here, table):
@@ -149,3 +148,10 @@ def test_ctrl_c_gives_one_line_in_other_commands_too(monkeypatch, capsys, argume
     with pytest.raises(SystemExit, match="130"):
         main(arguments)
     assert capsys.readouterr().err == "Interrupted.\n"
+
+
+def test_ctrl_c_gives_one_line_in_a_module_that_run_hands_over_to(here):
+    (here / "stopped.py").write_text("raise KeyboardInterrupt")
+    command = [sys.executable, "-m", "transformerbench.cli.interruptible", "stopped"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")

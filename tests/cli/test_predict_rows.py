@@ -40,6 +40,7 @@ def column(rows, position=0):
         LINES,
         LINES[:1],
         ["Refund", *LINES],
+        ["thanks", *LINES],
         ["Quick question", *LINES],
         ["refund", "lost card", "new pin"],
         ["12345", *LINES],
@@ -52,7 +53,7 @@ def test_bare_lines_all_get_a_label(here, ending, lines):
 
 
 def test_a_line_that_is_like_a_name_is_a_text_in_a_text_file(here):
-    lines = ["Feedback", "", "Question", *LINES]
+    lines = ["Feedback", "", "Question", "Hello, text", *LINES]
     assert column(predicted(saved(here, "txt", lines))) == list(filter(None, lines))
 
 
@@ -79,7 +80,7 @@ def test_several_columns_without_a_header_keep_their_first_row(here, ending, opt
 
 def test_a_row_that_is_like_the_header_or_a_rule_stays(here):
     assert column(predicted(saved(here, "csv", ["text", "===", "text"]))) == ["'===", "text"]
-    lines = ["id,text", "1,w1", "id,text", "2,w0"]
+    lines = ["id,text", "1,w1", "id,text", "  ", "2,w0"]
     assert column(predicted(saved(here, "csv", lines))) == ["1", "id", "2"]
 
 

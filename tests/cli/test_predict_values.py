@@ -280,6 +280,7 @@ def test_a_workbook_holds_text_as_text_and_spells_what_it_has_no_type_for(model)
     ("texts", "message"),
     [
         (["w1", "🙂" * 16_384], "line 3: 'text' is too long for a workbook's cell"),
+        (["_x0041_x0042_"], "line 2: 'text' holds '_x0041_x0042_'"),
         (["w1"] * 3, "too many rows for a workbook, which holds 2 below"),
     ],
 )

@@ -23,14 +23,14 @@ LABEL_NAMES = (
 )
 USUAL_NAMES = {*TEXT_NAMES, *LABEL_NAMES, "title", "headline", "id", "name", "date"}
 
-# These make a row a header only where all of a cell's words are such.
+# For `predict`, a cell is a name too if each of its words is a usual name or one of these.
 OTHER_NAME_WORDS = {
     *("utterance", "query", "inquiry", "enquiry", "input", "prompt", "ticket", "complaint", "msg"),
     *("request", "response", "subject", "summary", "note", "notes", "post", "transcript", "email"),
     *("customer", "user", "raw", "full", "texto", "texte", "testo", "tekst", "nachricht", "文本"),
 }
 IDENTIFIER = re.compile(r"[^\W\d]\w*_\w+|[a-z]{2,}([A-Z][a-z]+)+")
-TABLE_ENDINGS = (".csv", ".tsv")
+TABLE_ENDINGS = (".csv", ".tsv")  # any other text file may well be bare lines
 
 SEARCH_ROWS = 50
 MOST_TITLE_ROWS = 3  # above one column, where a title looks like any other row
@@ -139,11 +139,7 @@ def _one_column_start(head: list[Numbered], reading: ReadOptions, bare_lines: bo
     named = named_header(head, reading)
     if named and named <= MOST_TITLE_ROWS and not (bare_lines or _follows(head, named)):
         return Start(named, True)
-    if bare_lines:
-        like_name = _is_name(first) and first.islower()
-    else:
-        one_word = first.isalpha() and first.islower()
-        like_name = _is_name(first) or (one_word and all(not c[0].islower() for c in below))
+    like_name = _is_name(first) and (first.islower() or not bare_lines)
     return Start(0, like_name and 2 * sum(map(_is_name, below)) < len(below), guessed=True)
 
 

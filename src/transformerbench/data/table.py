@@ -149,7 +149,7 @@ def open_table(
 
 
 class SourceTable:
-    """Go through it once. After that, `notes` and `used_columns` are complete."""
+    """Go through it once, or through `originals`. Then `notes` and `used_columns` are complete."""
 
     def __init__(
         self, grid: Grid, reading: ReadOptions, name: str, ending: str, lossless: bool
@@ -249,15 +249,17 @@ class SourceTable:
         for number, cells, values in self.grid.originals.rows():
             if number in self._skip:
                 self._skipped.add(number)
-            elif number > self._above and (cells or self.grid.columns):
+            elif number > self._above:
                 if any(map(trimmed, cells)):
                     _, cells = self._fitted((number, cells))
                     if not self.grid.columns:
                         odd.keeps(number, cells)
                     self._count_unnamed(cells)
                     count += 1
-                else:
+                elif self.grid.columns or len(cells) >= min(width, 2):
                     cells = [""] * len(self.columns)
+                else:  # a line of spaces at most
+                    continue
                 if len(values) > width:  # separators at the row's end
                     values = dict(islice(values.items(), width))
                 yield Original(number, cells, values)

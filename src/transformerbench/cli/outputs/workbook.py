@@ -1,6 +1,7 @@
 """Excel workbooks."""
 
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
@@ -24,6 +25,8 @@ SHOWN_AS = {
     time: "hh:mm:ss",
     timedelta: "[h]:mm:ss",
 }
+# A workbook spells a character as _x000D_. XlsxWriter protects such a text, but not two in one.
+OVERLAPPING_ESCAPES = re.compile(r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\x00-\x08\x0b-\x1f])")
 COLUMN_WIDTH = 20  # a date in a narrower column is shown as ###
 ADVICE = "Write a .csv, .jsonl or .parquet file instead."
 
@@ -73,13 +76,17 @@ def _sheet_rows(rows: Iterable[tuple[int, Values]], labelled: Labelled) -> Itera
             )
         cells = {column: _cell(value) for column, value in values.items() if value is not None}
         for column, cell in cells.items():
-            # Excel counts an emoji as two characters.
-            if isinstance(cell, str) and len(cell.encode("utf-16-le")) > 2 * MOST_CHARACTERS:
-                raise UserError(
-                    f"{table.name}, {table.grid.unit} {number}: {names[column][:80]!r} is too long "
-                    f"for a workbook's cell, which holds {MOST_CHARACTERS:,} characters. {ADVICE}"
-                )
+            if isinstance(cell, str) and (fault := _fault(cell)):
+                place = f"{table.name}, {table.grid.unit} {number}"
+                raise UserError(f"{place}: {names[column][:80]!r} {fault}. {ADVICE}")
         yield cells
+
+
+def _fault(text: str) -> str | None:
+    if len(text.encode("utf-16-le")) > 2 * MOST_CHARACTERS:  # Excel counts an emoji as two
+        return f"is too long for a workbook's cell, which holds {MOST_CHARACTERS:,} characters"
+    found = OVERLAPPING_ESCAPES.search(text)
+    return f"holds {found[0]!r}, which a workbook would change" if found else None
 
 
 def _cell(given: Any) -> Any:

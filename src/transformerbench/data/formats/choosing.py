@@ -57,7 +57,7 @@ def read_grid(table: Unpacked, name: str, reading: ReadOptions, lossless: bool) 
     if is_json and reading.separator is None:
         grid = read_json(source, reading, lossless)
     else:
-        grid = read_delimited(source, reading, table.ending)
+        grid = read_delimited(source, reading, table.ending, lossless)
     if source.encoding == "cp1252" and not reading.encoding:
         grid.notes.append(
             "Read as Windows-1252, since it is not UTF-8. If that is wrong, set `encoding`."

@@ -79,7 +79,7 @@ class _OwnLineEnds(TextFile):
             yield file
 
 
-def read_delimited(source: TextFile, reading: ReadOptions, ending: str) -> Grid:
+def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless: bool) -> Grid:
     hint = EXCEL_HINT.fullmatch(next(lines_of(source), ""))
 
     def lines(file: TextFile = source) -> Iterator[str]:
@@ -90,6 +90,8 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str) -> Grid:
     separator = hint[1] if hint and reading.separator is None else reading.separator
     if separator is None:
         separator = _find_separator(sample, reading, ending)
+        if lossless and separator and _is_bare_lines(sample, Dialect(separator)):
+            separator = ""
         filled = [line for line in sample if line.strip() and not line.startswith('"')]
         common = [
             s for s in USUAL_SEPARATORS if sum(s in line for line in filled) > 0.75 * len(filled)
@@ -312,6 +314,12 @@ def _is_punctuation(sample: list[str], dialect: Dialect) -> bool:
     after = [cell for row in dialect._replace(spaced=False).rows(sample) for cell in row[1:]]
     spaced = sum(cell.startswith(" ") for cell in after)
     return dialect.separator != "\t" and spaced >= 0.9 * len(after)
+
+
+def _is_bare_lines(sample: list[str], dialect: Dialect) -> bool:
+    """Among them, a line such as "Hello, text" looks like the header of two columns."""
+    rows = dialect.rows(sample)
+    return 2 * sum(len(row) > 1 for row in rows) < len(rows) and _is_punctuation(sample, dialect)
 
 
 def _is_no_prose(column: tuple[str, ...]) -> bool:
