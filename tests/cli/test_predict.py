@@ -10,7 +10,7 @@ import pytest
 from labelling import predicted, save_classifier
 from tiny import labelled_rows, save_table
 from transformerbench import api
-from transformerbench.api import Runner
+from transformerbench.api import Runner, UnsupportedModelError
 from transformerbench.cli import predict as predicting
 from transformerbench.cli.main import main
 from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
@@ -166,3 +166,24 @@ def test_a_wrong_device_or_thread_count_gets_a_message(table, option, message, c
     with pytest.raises(SystemExit) as stopped:
         predicted(table, option)
     assert message in capsys.readouterr().err + str(stopped.value)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--engine native --dtype int8 --device cpu",  # without a compiler
+        "--engine native --dtype fp16",  # as a GPU's report gives it
+        "--engine packed --dtype tf32",
+    ],
+)
+def test_a_reports_command_runs_in_fp32_where_its_setting_cannot(
+    table, models, monkeypatch, capsys, options
+):
+    def no_compiler(_):
+        raise UnsupportedModelError("it needs a C compiler")
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("transformerbench.models.native.encoder_library", no_compiler)
+    predicted(table, "--text", "Text", *options.split(), out="out.npy", model=models["bert"])
+    assert "It runs in fp32, with the engine packed, since" in capsys.readouterr().err
+    assert np.load("out.npy")[0] == pytest.approx(Runner(models["bert"])(["w1\nw1"])[0], abs=1e-5)

@@ -1,6 +1,7 @@
 """What gets passed on holds no row, and no path outside the study."""
 
 import json
+from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
@@ -8,7 +9,7 @@ from pypdf import PdfReader
 from classifiers import answer_of, long_or_short, project_on
 from project import Project
 from tiny import labelled_rows, save_table
-from transformerbench.reporting.sharing import path_hider
+from transformerbench.reporting.sharing import path_hider, short_names
 
 SECRET = "Zorbulina"
 
@@ -22,7 +23,8 @@ def shared_text(project):
 
 
 def test_a_study_of_files_elsewhere_shows_neither_their_rows_nor_their_place(tmp_path, models):
-    rows = long_or_short(300) + [(f"{SECRET} " * (i + 2), "long") for i in range(3)]
+    rows = [(f"{SECRET} {text}", label) for text, label in long_or_short(300)]
+    rows[0] = (f"{SECRET} w1", "long")
     project = project_on(tmp_path / "study", models, rows, rows[:50])
     (private := tmp_path / "client acme").mkdir()
     for name in ("bert", "train.csv", "test.csv"):
@@ -66,3 +68,8 @@ def test_the_code_for_a_model_elsewhere_runs_without_its_path(tmp_path, models, 
 def test_a_path_in_a_sentence_loses_its_folders(here, text, shown):
     hide = path_hider({"/my models/a": "linked"}, words="/billing/refund")
     assert hide(text.format(here=here)) == (shown or text)
+
+
+def test_compared_folders_keep_only_what_tells_them_apart():
+    folders = list(map(Path, ["/home/me/old/results", "/home/me/new/results", "results"]))
+    assert list(short_names(folders).values()) == ["old/results", "new/results"]

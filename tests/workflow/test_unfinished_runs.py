@@ -79,8 +79,6 @@ def test_stopping_a_forced_step_keeps_its_record_and_the_report(project, number)
 
 @pytest.mark.slow
 def test_a_job_that_is_killed_as_it_starts_is_reported(project):
-    project.on_every_start(
-        "import os, sys\nif any('run_floors.py' in a for a in sys.orig_argv): os.kill(os.getpid(), 9)"
-    )
+    project.on_every_start("import os, sys\nif 'run_floors' in str(sys.orig_argv): os._exit(9)")
     said = project.run("--forcerun", "floors", fails=True)
     assert "FAILED floors: d: The job crashed or was killed." in said

@@ -14,6 +14,7 @@ from transformerbench.reporting.aggregate import as_table, report_sections, writ
 from transformerbench.reporting.compare import INCONCLUSIVE, RunComparison, SpeedupRow, compare_runs
 from transformerbench.reporting.machines import open_folder
 from transformerbench.reporting.render import render_comparison, render_pdf
+from transformerbench.reporting.sharing import path_hider, rewritten, short_names
 from transformerbench.reporting.tables import ENDINGS, grouped
 from transformerbench.reporting.wording import counted, duration, figure
 
@@ -32,7 +33,10 @@ def compare(folders: list[Path], output: Path, as_json: bool, fail_if_slower: bo
 
     tables = {name: as_table(table) for name, table in comparison.as_section().tables.items()}
     models = list(dict.fromkeys(model.name for run in runs for model in run.manifest.models))
-    html = render_comparison(comparison, models, WORKFLOW / "report")
+    hide = path_hider(short_names(folders))
+    html = render_comparison(
+        rewritten(comparison, hide), rewritten(models, hide), WORKFLOW / "report"
+    )
     try:
         report = _write(output, tables, html)
     except (StorageError, OSError) as error:

@@ -19,6 +19,7 @@ EXAMPLES = 5
 LISTED = 20
 SHOWN_CHARACTERS = 240
 NOT_SHOWN = {"distinct_texts", "mean_characters", "row_columns", "labelled_rows", "distinct_labels"}
+NOT_SHOWN |= {"places"}
 LIKELY = ("text", "text_pair", "label", "label_kind")
 
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -21,7 +23,13 @@ from transformerbench.cli.text_columns import as_trained, proposed_columns, trai
 from transformerbench.data.examples import Text, Typed, parts
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.table import SourceTable, open_table
-from transformerbench.errors import NotFiniteError, UnsupportedModelError, UserError, printable
+from transformerbench.errors import (
+    NotFiniteError,
+    UnsupportedModelError,
+    UserError,
+    ended,
+    printable,
+)
 from transformerbench.models.classifiers.saved import saved_classifier
 from transformerbench.models.recipe import read_json
 from transformerbench.recommend.score_words import one_score
@@ -114,10 +122,22 @@ def _open(model: str, classifies: bool, remote_code: bool, how: dict[str, Any]) 
     )
 
     task = "classification" if classifies else "embeddings"
-    try:
-        return Runner(model, task=task, trust_remote_code=remote_code, **how)
-    except UnsupportedModelError as error:
-        raise UserError(f"{model} cannot be run: {error}.") from None
+    runner = partial(Runner, model, task=task, trust_remote_code=remote_code)
+    # A report's command names what was fastest where it was made, and must run anywhere.
+    on_cpu = [how | {"device": "cpu"}] if how["dtype"] == "int8" and not how["device"] else []
+    ways, refusal = [how, *on_cpu, how | {"engine": "auto", "dtype": "fp32"}], None
+    for way in (way for place, way in enumerate(ways) if way not in ways[:place]):
+        try:
+            run = runner(**way)
+        except UnsupportedModelError as error:
+            refusal = refusal or str(error)
+            continue
+        if refusal:
+            instead = "on the CPU" if way in on_cpu else f"in fp32, with the engine {run.engine}"
+            said = f"It runs {instead}, since {how['engine']} in {how['dtype']} cannot"
+            print(printable(f"{said} run here: {ended(refusal)}"), file=sys.stderr)
+        return run
+    raise UserError(f"{model} cannot be run: {refusal}.")
 
 
 def _write(file: IO[bytes], ending: str, labelled: Labelled, run: "Runner") -> int:

@@ -117,7 +117,7 @@ def _lemmatizer(code: str) -> Callable[[str], str] | None:
 def clean(spec: Spec, progress: Progress) -> Cleaned:
     source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
     labels, (groups, kind) = stored_labels(source), stored_ending(source)
-    tally, kept_groups = Tally(kind), []
+    tally, kept_groups, emptied = Tally(kind), [], []
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
         for row, raw in enumerate(stored_texts(source)):
             progress.tick(row / len(labels), "cleaning")
@@ -128,9 +128,11 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
                 write(text)
                 tally.add(joined(text), labels[row])
                 kept_groups += groups[row : row + 1]
+            else:
+                emptied.append(row)
         if not tally.rows:
             raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
         counts, kept = tally.finish()
         write(kept)
         write(ending(kept_groups, kind))
-    return Cleaned(**counts.model_dump(), emptied_rows=len(labels) - counts.rows)
+    return Cleaned(**counts.model_dump(), emptied_rows=len(emptied), emptied=emptied)

@@ -16,7 +16,7 @@ from transformerbench.data.examples import (
 )
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.reading import ReadOptions
-from transformerbench.data.records import Prepared
+from transformerbench.data.records import Places, Prepared
 from transformerbench.data.spellings import label_identity
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.tally import Tally
@@ -38,7 +38,7 @@ def stream_examples(
 
     Each row's group, if the dataset names that column, is added to `groups`.
     """
-    tally, without_text = Tally(reading.kind), 0
+    tally, without_text, places = Tally(reading.kind), 0, Places()
     with open_table(path, reading, name) as table:
         label_reader = LabelReader(table, reading)
         group_at = table.position(reading.group) if reading.group else None
@@ -50,6 +50,7 @@ def stream_examples(
         text_of = text_maker(table, reading, whole_row)
         for row in table:
             if all(parts(text := text_of(row))):
+                places.add(tally.rows, *table.place)
                 tally.add(joined(text), label_reader.typed(row))
                 take(text)
                 if groups is not None and group_at is not None:
@@ -79,6 +80,7 @@ def stream_examples(
         columns=table.used_columns,
         row_columns=[name for name in whole_row.values() if name in table.used_columns],
         notes=table.notes + notes,
+        places=places,
     )
     return prepared, labels
 

@@ -1,5 +1,7 @@
 """What preparing, cleaning, describing and tokenizing a dataset found."""
 
+from bisect import bisect_right
+
 from pydantic import BaseModel
 
 from transformerbench.data.classes import ClassSize, LabelCounts
@@ -40,6 +42,27 @@ class Counts(BaseModel):
         return LabelCounts(self.label_kind, self.labelled_rows, self.distinct_labels, sizes)
 
 
+class Places(BaseModel):
+    """Where the examples stand in their file. It lists only those that follow a gap."""
+
+    positions: list[int] = []  # among the examples, from 0
+    rows: list[int] = []  # among all rows below the header, from 1
+    lines: list[int] = []  # as an editor or a spreadsheet numbers them
+
+    def add(self, position: int, row: int, line: int) -> None:
+        if self.of(position) != (row, line):
+            self.positions.append(position)
+            self.rows.append(row)
+            self.lines.append(line)
+
+    def of(self, position: int) -> tuple[int, int | None]:
+        """Its row and line. Results of format 1 may have no places."""
+        if (last := bisect_right(self.positions, position) - 1) < 0:
+            return position + 1, None
+        further = position - self.positions[last]
+        return self.rows[last] + further, self.lines[last] + further
+
+
 class Prepared(Counts):
     rows_without_text: int
     rows_without_label: int | None  # `None` when the dataset names no label column
@@ -52,12 +75,14 @@ class Prepared(Counts):
     columns: list[str]
     row_columns: list[str] = []  # those that make up the text, if that is the whole row
     notes: list[str]
+    places: Places = Places()
 
 
 class Cleaned(Counts):
     """Counts the rows that still have text."""
 
     emptied_rows: int
+    emptied: list[int] = []  # their positions among the examples that were cleaned
 
 
 class Described(BaseModel):

@@ -1,6 +1,7 @@
 """A file as named columns and a stream of rows, whose cells all stay text."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -158,6 +159,8 @@ class SourceTable:
         self.member: str | None = None
         self.header_number: int | None = None
         self.empty_records = 0
+        self.place = (0, 0)  # of the latest row: among all below the header, and in `grid.unit`
+        self._empty: deque[int] = deque()  # the numbers of rows whose cells are all empty
         if reading.sheet and not grid.sheet:
             raise UserError(f"{name} has no sheets. Leave `sheet` out.")
         self._lossless = lossless
@@ -235,6 +238,10 @@ class SourceTable:
         head = list(map(self._fitted, self._head))
         odd, count = OddRows(self._header if self.header_number else None, head), 0
         for number, cells in chain(head, map(self._fitted, self._rest)):
+            row = self.place[0] + 1
+            while self._empty and self._empty[0] < number:
+                row += self._empty.popleft() > self._above
+            self.place = row, number
             if self.grid.columns or odd.keeps(number, cells):
                 self._count_unnamed(cells)
                 count += 1
@@ -295,6 +302,9 @@ class SourceTable:
                 yield number, cells
             elif self.grid.columns:  # a record without values is a row, unlike an empty line
                 self.empty_records += 1
+                self._empty.append(number)
+            elif cells[1:]:
+                self._empty.append(number)
 
     def _take_header(self, reading: ReadOptions, ending: str) -> list[str]:
         head = [(number, list(map(trimmed, cells))) for number, cells in self._head]
@@ -323,9 +333,10 @@ class SourceTable:
         if not self._head:
             raise UserError(f"{self.name} needs at least one row below its header.")
         if start.guessed:
+            # It may be a user's text, and a study's notes get into its report.
+            quoted = f", which starts with {first[0]!r}," if self._lossless else ""
             self.notes.append(
-                f"Took {place}, which starts with {first[0]!r}, for the header. If it is data, "
-                "set `header: false`."
+                f"Took {place}{quoted} for the header. If it is data, set `header: false`."
             )
         self.header_number = number
         if self._has_row_numbers(first):

@@ -52,7 +52,8 @@ class WinnerClassRow(ScoresOfClass, OfModel):
 class WinnerValueRow(OfModel):
     """A row of winner_values.csv."""
 
-    row: int = 0  # among the dataset's examples, from 1
+    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    line: int | None = None
     label: float = math.nan
     predicted: float = math.nan
 

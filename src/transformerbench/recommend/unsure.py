@@ -34,7 +34,8 @@ class SuspectRow(TableRow):
     """A row of mislabelled.csv."""
 
     dataset: str | None = None
-    row: int = 0  # among the dataset's examples, from 1
+    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    line: int | None = None
     label: str | float = ""
     predicted: str | float = ""
     confidence: float | None = None

@@ -37,6 +37,7 @@ from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting import compare, datasets, peaks, telemetry
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
+from transformerbench.reporting.places import point_into_files
 from transformerbench.reporting.publishing import publish_models
 from transformerbench.reporting.sharing import link_models, without_paths
 from transformerbench.reporting.tables import JobRow, ReportSection, SectionResult
@@ -60,6 +61,7 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
     by_machine = [_of_machine(sections, view, records, first=view is views[0]) for view in views]
     every = [result for results in (shared, *by_machine) for result in results.values()]
     answers, headlines, shared["choices"] = decide(manifest, views, every)
+    point_into_files(manifest, [*every, shared["choices"]])
     prefixes = [f"{view.machine_name}: " if len(views) > 1 else "" for view in views]
     findings, warnings = [], []
     for prefix, results in [("", shared), *zip(prefixes, by_machine, strict=True)]:

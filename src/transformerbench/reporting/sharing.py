@@ -64,6 +64,15 @@ def _named_files(manifest: Manifest) -> Iterator[str]:
         yield from (table.get("path", "") for table in (entry, entry.get("test") or {}))
 
 
+def short_names(folders: list[Path]) -> dict[str, str]:
+    """For those outside the study: as few of their last parts as tell them apart."""
+    for count in range(1, max(len(folder.parts) for folder in folders) + 2):
+        ends = [str(Path(*folder.parts[-count:])) for folder in folders]
+        if len(set(ends)) == len(ends):
+            break
+    return {str(f): end for f, end in zip(folders, ends, strict=True) if _is_outside(str(f))}
+
+
 def path_hider(names: dict[str, str], words: str = "") -> Callable[[str], str]:
     """It puts `names` in place of paths. Any other keeps its last part, unless it is in `words`."""
     folders = [str(Path.cwd()), os.path.expanduser("~")]  # noqa: PTH111

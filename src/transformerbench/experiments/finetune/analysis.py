@@ -57,7 +57,8 @@ Texts = dict[int, str]  # how each held-out text starts, by its position in the 
 @dataclass(kw_only=True)
 class PredictionRow(DetailRow):
     fold: int | None = None
-    row: int = 0  # among the dataset's examples, from 1
+    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    line: int | None = None
     label: str | float = ""
     predicted: str | float = ""
     confidence: float | None = None
