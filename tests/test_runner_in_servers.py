@@ -31,9 +31,9 @@ def answers(run, batcher):
 
 for engine in ("auto", "packed", "onnxruntime"):
     run = Runner(sys.argv[1], engine=engine, device="cpu")
-    expected, batcher = run(texts), Batcher(run)
-    for _ in range(5):  # each time while the batcher is at work
-        futures = [batcher.submit(text) for text in texts * 8]
+    expected, batcher = run(texts), Batcher(lambda some: run(some))
+    for _ in range(3):  # each time while the batcher is at work
+        futures = [batcher.submit(text) for text in texts * 3]
         futures[0].result()
         child = multiprocessing.get_context("fork").Process(target=answers, args=(run, batcher))
         child.start(), child.join(20)

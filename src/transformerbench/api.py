@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -37,7 +38,6 @@ from transformerbench.models.engines import ENGINES
 from transformerbench.models.model_files import ModelFiles
 from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
-from transformerbench.models.threads import survive_forks, usable_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
 from transformerbench.tasks.kinds import TASKS
@@ -123,8 +123,9 @@ def _on_this_machine(how: HowToRun) -> HowToRun:
         raise UserError(f"device: torch cannot use {device!r} here. {first_line(error)}") from error
     if how.options.dtype == "tf32" and (lack := lacking(torch.device(device).type, "tf32")):
         raise UnsupportedModelError(lack)
-    options = replace(how.options, threads=usable_threads(how.options.threads))
-    return replace(how, device=device, options=options)
+    cores, threads = int(joblib.cpu_count()), how.options.threads  # it knows a container's quota
+    threads = threads if (threads or torch.get_num_threads()) <= cores else cores
+    return replace(how, device=device, options=replace(how.options, threads=threads))
 
 
 def _open(source: _Source) -> TextModel | Tfidf | PairModel:
@@ -208,7 +209,8 @@ class Runner(HasBatchSize):
             named = {"source": str(model), "revision": revision, "weights": weights}
             settings = ModelSettings.model_validate(named | {"trust_remote_code": how.remote_code})
             folder, follows_recipe = _fetch_checkpoint(settings, task)
-        self._load(_Source(str(model), ModelFiles(folder), saved, task, follows_recipe, how))
+        files = ModelFiles(folder, saved.sha256 if saved else ())
+        self._load(_Source(str(model), files, saved, task, follows_recipe, how))
 
     def __getstate__(self) -> tuple[_Source, float | None]:
         return self._source, self.threshold
@@ -219,7 +221,6 @@ class Runner(HasBatchSize):
 
     def _load(self, source: _Source) -> None:
         saved, classifies = source.saved, source.task == "classification"
-        survive_forks()
         self._source, self._model = source, _open(source)
         inner = self._model.encoder if isinstance(self._model, PairModel) else self._model
         self.engine = "tfidf" if isinstance(inner, Tfidf) else inner.engine_name

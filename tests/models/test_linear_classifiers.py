@@ -91,6 +91,16 @@ def test_saved_tfidf_holds_no_piece_of_a_text(tmp_path):
     assert not re.search(rb"zorb|ulina|de445|w1\d\d", stored.replace(b"\0", b""))
 
 
+def test_long_numbers_all_count_alike_and_short_codes_do_not():
+    def differ(*texts):
+        counts = count_ngrams(texts)
+        return bool((counts[[0]] != counts[[1]]).nnz)
+
+    assert not differ("pay DE89 3704 0044 0532 0130 00", "pay DE44500105175407324931")
+    assert not differ("call 030-1234567", "call 0171 7654321")
+    assert differ("error E1234567", "error E7654321")
+
+
 def test_ngrams_are_counted_within_each_text_and_keep_their_hashes():
     counts = count_ngrams(["Ab ab", "", "ab"])
     words, characters = counts[:, :BUCKETS], counts[:, BUCKETS:]

@@ -73,8 +73,9 @@ def test_the_files_of_two_models_do_not_pass_for_one(released, tmp_path):
     folder = copied(released, "frozen", tmp_path)
     saved = saved_classifier(folder)
     (folder / SETTINGS_FILE).unlink()
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
     saved.write(folder)
-    assert Runner(folder, device="cpu").labels == ["long", "short"]
+    assert pickle.loads(pickle.dumps(Runner(folder, device="cpu"))).labels == ["long", "short"]
     edit_json(folder / "sentence_bert_config.json", max_seq_length=5)
     with pytest.raises(UserError, match=r"sentence_bert_config\.json is missing, damaged or from"):
         Runner(folder)

@@ -168,6 +168,7 @@ def test_the_shipped_studies_are_valid(path):
 
 def test_a_hub_pin_moves_only_on_request(monkeypatch):
     latest = ["aaa"]
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *_, **__: [])
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download",
         lambda _, name, revision: f"/snapshots/{revision or latest[0]}/{name}",

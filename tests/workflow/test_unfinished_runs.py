@@ -11,7 +11,7 @@ from classifiers import long_or_short, project_on
 from project import REPORT, wait_for
 from transformerbench.errors import UserError
 from transformerbench.experiments.screen import run as screening
-from transformerbench.pipeline.outdated import WARNING
+from transformerbench.pipeline.outdated import BANNER, WARNING
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +39,10 @@ def marks(project):
 
 
 def test_the_last_results_stay_and_are_marked_until_new_ones_replace_them(project):
-    before = project.table("screen")
+    before, floors = project.table("screen"), (project.results / "tables/floors.csv").read_text()
+    project.execute("floors")  # which ends before the report
     project.execute("floors", until="floors")
-    project.execute("floors", until="floors")
+    assert (project.results / "earlier/report/tables/floors.csv").read_text() == floors
     assert (marks(project), project.table("screen")) == ({1}, before)
     assert not json.loads((project.results / "summary.json").read_text())["complete"]
     project.study(**project.given | {"screen": None})
@@ -60,7 +61,9 @@ def test_a_forced_job_that_fails_costs_neither_its_record_nor_the_report(project
     monkeypatch.setattr(screening, "screen", failing)
     project.execute("screen", fails=True)
     assert project.records() == records
-    assert (project.results / "earlier/report/report.html").read_text() == report
+    assert (project.results / "earlier/report/report.html").read_text().replace(
+        BANNER, ""
+    ) == report
     assert not partial.exists()
 
 
@@ -74,7 +77,7 @@ def test_stopping_a_forced_step_keeps_its_record_and_the_report(project, number)
     said = process.communicate()[0]
     assert number == signal.SIGKILL or ("stopped by Ctrl-C" in said and "FAILED" not in said)
     assert marks(project) == {1}
-    assert (project.due(), project.records()) == (REPORT, records)
+    assert (project.dry_run(), project.records()) == (REPORT, records)
 
 
 @pytest.mark.slow

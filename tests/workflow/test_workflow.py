@@ -388,8 +388,8 @@ def test_the_best_configuration_is_saved_and_the_metrics_follow_from_the_predict
             for r in predictions
             if (r["configuration"], r["fold"]) == (fold["configuration"], fold["fold"])
         ]
-        assert [row["text"] for row in own] == [rows[int(row["row"]) - 1][0] for row in own]
-        assert set(Counter(rows[int(row["row"]) - 1][2] for row in own).values()) == {4}
+        assert [row["text"] for row in own] == [rows[int(row["row"]) - 2][0] for row in own]
+        assert set(Counter(rows[int(row["row"]) - 2][2] for row in own).values()) == {4}
         pair = [row["label"] for row in own], [row["predicted"] for row in own]
         assert [
             float(fold[key]) for key in ("accuracy", "f1", "precision_binary")

@@ -9,7 +9,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 from weakref import WeakSet
 
@@ -48,9 +47,8 @@ class Batcher:
     ) -> None:
         if not callable(runner):
             raise UserError(f"runner: {runner!r:.200} is not a Runner. Pass Runner(model).")
-        owner = getattr(runner, "__self__", runner)  # of a method such as `predict`
-        self._holds_up_forks = isinstance(owner, HasBatchSize)  # another function may need one
         if batch_size is None:
+            owner = getattr(runner, "__self__", runner)  # of a method such as `predict`
             batch_size = owner.batch_size if isinstance(owner, HasBatchSize) else BATCH_SIZE
         check_count("batch_size", batch_size)
         check_count("queue_size", queue_size)
@@ -65,7 +63,7 @@ class Batcher:
     def _start_afresh(self) -> None:
         """Also in a forked child, which has no thread, and whose requests are its parent's."""
         self._waiting: OrderedDict[Future[Any], _Request] = OrderedDict()
-        self._changed, self._running = threading.Condition(), threading.Lock()
+        self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
     def submit(self, text: Text) -> Future[Any]:
@@ -133,8 +131,7 @@ class Batcher:
 
     def _answer(self, batch: list[_Request]) -> None:
         try:
-            with self._running:
-                results = list(self._runner([request.text for request in batch]))
+            results = list(self._runner([request.text for request in batch]))
             if len(results) != len(batch):
                 raise UserError(f"The runner gave {len(results)} results for {len(batch)} texts.")
         except BaseException as error:  # or its callers would wait for ever
@@ -151,7 +148,6 @@ class Batcher:
 
 
 _batchers: WeakSet[Batcher] = WeakSet()
-_forking, _paused = threading.Lock(), ExitStack()
 
 
 @atexit.register
@@ -161,23 +157,9 @@ def _abandon_all() -> None:
         batcher._abandon()
 
 
-def _pause_all() -> None:
-    """A child that is forked in the middle of a batch would inherit the libraries' taken locks."""
-    _forking.acquire()
-    for batcher in list(_batchers):
-        if batcher._holds_up_forks:
-            _paused.enter_context(batcher._running)
-
-
-def _resume_all() -> None:
-    _paused.close()
-    _forking.release()
-
-
 def _restart_all() -> None:
-    _resume_all()
     for batcher in _batchers:
         batcher._start_afresh()
 
 
-os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_restart_all)
+os.register_at_fork(after_in_child=_restart_all)

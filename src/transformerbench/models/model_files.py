@@ -1,6 +1,7 @@
 """A model's folder as it was when it was loaded, which a pickle takes along to another process."""
 
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,22 +11,21 @@ from transformerbench.models.source import ADAPTER_FOLDER, CODE_FILES, SETTINGS_
 
 
 class ModelFiles:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Path, known: Iterable[str] = ()) -> None:
+        """`known` are files that belong to the model, whatever their kind."""
+        self.folder, self._known = folder.absolute(), list(known)
         self._stamps = self._stamps_now()
 
     def _stamps_now(self) -> dict[str, tuple[int, int]]:
         """The size and time of each file that loading may read, by its path within the folder."""
         places = {"", ADAPTER_FOLDER, *(module.path for module in listed_modules(self.folder))}
-        stamps = {}
+        paths = [self.folder / name for name in self._known]
         for place in map(self.folder.joinpath, places):
-            has_safetensors = holds(place, ["*model*.safetensors"])
-            patterns = [*SETTINGS_FILES, *CODE_FILES, "*.safetensors"]
-            for pattern in patterns if has_safetensors else [*patterns, "*model*.bin"]:
-                for path in filter(Path.is_file, place.glob(pattern)):
-                    found = path.stat()
-                    stamps[str(path.relative_to(self.folder))] = found.st_size, found.st_mtime_ns
-        return stamps
+            older = () if holds(place, ["*model*.safetensors"]) else ("*model*.bin",)
+            for pattern in (*SETTINGS_FILES, *CODE_FILES, "*.safetensors", *older):
+                paths += place.glob(pattern)
+        found = {path.relative_to(self.folder): path.stat() for path in paths if path.is_file()}
+        return {str(name): (stat.st_size, stat.st_mtime_ns) for name, stat in found.items()}
 
     def __getstate__(self) -> dict[str, bytes]:
         with suppress(FileNotFoundError):
@@ -39,7 +39,7 @@ class ModelFiles:
 
     def __setstate__(self, contents: dict[str, bytes]) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="transformerbench-model-")
-        self.folder = Path(self._temporary.name)
+        self.folder, self._known = Path(self._temporary.name), list(contents)
         for name, content in contents.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_bytes(content)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from transformerbench.data.examples import Text, in_chunks
 from transformerbench.data.tokens import Row
 from transformerbench.models.engine import Options
 from transformerbench.models.engines import fastest_first, open_engine
+from transformerbench.models.forks import fork_lock
 from transformerbench.models.loading import load_for
 from transformerbench.models.memory import release_free_memory
 from transformerbench.models.pooling import load_projection
@@ -41,6 +43,7 @@ class HowToRun:
 class TextModel:
     def __init__(self, folder: Path, task: str, recipe: Recipe, how: HowToRun) -> None:
         self.tokenizer = Tokenizer(folder, how.remote_code, recipe)
+        self._busy = fork_lock()
         self._classifies, self._max_length = task == "classification", how.max_length
         weights = how.random_weights, how.seed, how.device
         load = partial(load_for, task, folder, *weights, how.remote_code)
@@ -73,8 +76,12 @@ class TextModel:
             if next(batches) % BATCHES_PER_RELEASE == 0 and not self.engine.runs_ahead:
                 release_free_memory()
 
+        def start(window: list[Row]) -> Callable[[], Any]:
+            with self._busy:
+                return self.engine.start(window, after_batch)
+
         # A window's outputs are fetched only once the next has been tokenized and started.
-        started = (self.engine.start(w, after_batch) for w in self._windows(texts, prompt_name))
+        started = map(start, self._windows(texts, prompt_name))
         for fetch, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert fetch
             outputs += fetch().contiguous().numpy().data
@@ -98,7 +105,8 @@ class TextModel:
         tokens, size = 0, self.engine.batch_size
         for chunk in in_chunks(texts, CHUNK_CHARACTERS):
             self._warn_of_cross_encoder(chunk)
-            tokenized = self.tokenizer.rows(chunk, self._max_length, prompt_name)
+            with self._busy:
+                tokenized = self.tokenizer.rows(chunk, self._max_length, prompt_name)
             if self.engine.runs_ahead:  # it should not wait for more to be tokenized
                 yield tokenized
                 continue

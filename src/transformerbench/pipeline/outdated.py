@@ -3,33 +3,42 @@
 import json
 import shutil
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from transformerbench.pipeline import files
 
-WARNING = "OUT OF DATE: a later run has started, and has not replaced these results yet."
+WARNING = "OUT OF DATE: a later run has started since these results were made."
 MARK = files.TABLES / "OUT_OF_DATE.txt"  # below the warning, it lists the tables that it is about
 LAST_COMPLETE = files.EARLIER / "report"
 BANNER = f'<p class="incomplete"><b>{WARNING}</b></p>'
 
 
 def mark_outdated(tables: Collection[Path]) -> None:
-    """`tables` are all that a study can write. A complete report is first copied."""
+    """`tables` are all that a study can write. A complete report is also copied."""
     try:
         summary = dict(json.loads(files.SUMMARY.read_bytes()))
     except (OSError, ValueError, TypeError):
         summary = {}
     present = [path for path in tables if path.exists()]
-    if summary.get("complete"):
-        _keep([files.SUMMARY, files.HTML, files.PDF, *present])
+    page = files.HTML.read_text("utf-8", "replace") if files.HTML.exists() else ""
     if present:
         files.write_text(MARK, "\n".join([WARNING, *(path.name for path in present), ""]))
-    _mark_reports()
+    if page and BANNER not in page:
+        files.write_text(files.HTML, page.replace("<header>", f"{BANNER}<header>", 1))
+    if files.PDF.exists():
+        _stamp(files.PDF)
     if summary and not summary.get("out_of_date"):
         warnings = [{"section": "method", "text": WARNING}, *summary.get("warnings", [])]
-        summary |= {"complete": False, "out_of_date": True, "warnings": warnings}
-        files.write_text(files.SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+        summary |= {"out_of_date": True, "warnings": warnings}
+        # A run that was stopped before its report has left new tables beside a marked report.
+        if summary.get("complete") and BANNER not in page:
+            _keep([files.HTML, files.PDF, MARK, *present], summary)
+        files.write_text(files.SUMMARY, _as_json(summary | {"complete": False}))
+
+
+def _as_json(summary: dict[str, Any]) -> str:
+    return json.dumps(summary, indent=2, ensure_ascii=False) + "\n"
 
 
 def clear_mark(kept: Collection[Path]) -> None:
@@ -42,21 +51,14 @@ def clear_mark(kept: Collection[Path]) -> None:
         MARK.unlink()
 
 
-def _keep(paths: list[Path]) -> None:
+def _keep(paths: list[Path], summary: dict[str, Any]) -> None:
     scratch = LAST_COMPLETE.with_name(f".{LAST_COMPLETE.name}{files.PARTIAL}")
     (scratch / files.TABLES.name).mkdir(parents=True, exist_ok=True)
     for path in filter(Path.exists, paths):
         shutil.copy2(path, scratch / path.relative_to(files.RESULTS))
+    files.write_text(scratch / files.SUMMARY.name, _as_json(summary))
     shutil.rmtree(LAST_COMPLETE, ignore_errors=True)
     scratch.rename(LAST_COMPLETE)
-
-
-def _mark_reports() -> None:
-    with suppress(FileNotFoundError):
-        if WARNING not in (page := files.HTML.read_text("utf-8", "replace")):
-            files.write_text(files.HTML, page.replace("<header>", f"{BANNER}<header>", 1))
-    if files.PDF.exists():
-        _stamp(files.PDF)
 
 
 def _stamp(path: Path) -> None:

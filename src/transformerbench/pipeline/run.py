@@ -63,7 +63,7 @@ class Run:
             del plan.jobs[self.render.record.stem]
             self.render = plan.rendering(plan.aggregate, pdf=False)
         self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
-        if files.RESULTS.exists() and not launch.dry:
+        if files.RESULTS.exists():
             with suppress(UserError), files.folder_lock():  # unless another run is under way
                 put_back()  # what a killed run has left
         self.reruns = find_due(plan, lambda _: False)
@@ -145,6 +145,9 @@ class Run:
             return
         if self._stopped:
             _say(f"The run was stopped by {self._stopped}.")
+            if self.plan.aggregate in self._due and self.plan.aggregate.record.exists():
+                _say("Only the report is missing. The tables, the summary and any model are new:")
+                _say(summary_text(read_stored(files.SUMMARY, Summary), []))
         elif failures and all(job.spec.area != files.CURRENT for job in failures):
             aggregate = self.plan.aggregation(complete=False)
             jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
@@ -187,6 +190,8 @@ class Run:
         shutil.rmtree(outdated, ignore_errors=True)
         if not only_rendering:
             mark_outdated(self._all_tables)
+        if not self.pdf:  # nothing would ever replace it
+            files.PDF.unlink(missing_ok=True)
         for job in self._due:
             for ending in files.LOG_ENDINGS:
                 files.beside_log(job.record, ending).unlink(missing_ok=True)

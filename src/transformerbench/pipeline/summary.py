@@ -56,7 +56,7 @@ class Summary(BaseModel):
 
     format_version: int = FORMAT_VERSION
     complete: bool
-    out_of_date: bool = False  # a later run has started, and has not replaced it yet
+    out_of_date: bool = False  # a later run has started
     answers: list[Answer]
     findings: list[Statement]
     warnings: list[Statement]
@@ -160,6 +160,7 @@ def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
     paths = [f"Report: {' and '.join(map(str, reports))}", f"Tables: {TABLES}"]
     if summary.warnings:
         paths[0] += f", with {len(summary.warnings):,} warning(s) to read"
+    paths = paths if reports else paths[1:]
     paths += [f"Model:  {answer.saved_model}" for answer in summary.answers if answer.saved_model]
     moved = (answer.earlier_model for answer in summary.answers if answer.earlier_model)
     paths += [f"The earlier winner is kept in {folder}" for folder in moved]

@@ -248,6 +248,8 @@ def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
         options["attention"] = serving.attention != "sdpa" and serving.attention
     elif isinstance(chosen.training, ScoredLinear):
         options["engine"] = chosen.training.speed.engine
+    if options.get("engine") == "native" and options.get("dtype", "fp32") == "fp32":
+        del options["engine"]  # `auto` takes it too, and does without it where it cannot run
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]
     assert chosen.training
     usage = WORDS[chosen.training.label_kind].usage.format(f"run.predict({[example]})")

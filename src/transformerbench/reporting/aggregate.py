@@ -165,7 +165,7 @@ def write_tables(aggregated: Aggregated) -> None:
         write_csv(path, table)
     publish_models(aggregated)
     link_models(aggregated.manifest)
-    summary = without_paths(aggregated, aggregated.summary)
+    summary = without_paths(aggregated.model_copy(update={"views": []})).summary
     write_text(SUMMARY, summary.model_dump_json(indent=2) + "\n")
     clear_mark(kept=tables)
 

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from itertools import accumulate
@@ -72,7 +73,11 @@ def _within_words(texts: Sequence[str], most: int) -> list[str]:
 def _shell_lines(command: str) -> str:
     """Broken between its arguments, so that it still runs when it is copied from the page."""
     lines = [""]
-    for part in re.split(" (?=-)", command) if "'" not in command else [command]:
+    parts: list[str] = []  # each option with its value
+    for word in shlex.split(command):
+        parts += [""] * (word.startswith("-") or not parts)
+        parts[-1] = f"{parts[-1]} {shlex.quote(word)}".lstrip()
+    for part in parts:
         if lines[-1] and len(lines[-1]) + len(part) >= COMMAND_WIDTH:
             lines.append("   ")
         lines[-1] += f" {part}"
@@ -143,7 +148,7 @@ def render_html(
     templates: Path,
     fonts_lack: bool = False,
 ) -> str:
-    aggregated = without_paths(aggregated, aggregated)
+    aggregated = without_paths(aggregated)
     manifest = aggregated.manifest
     environment = _environment(templates, [model.name for model in manifest.models])
     environment.globals |= {

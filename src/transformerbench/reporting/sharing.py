@@ -5,9 +5,11 @@ A model's folder is named by a link in results/, so that the report's code still
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy as shallow_copy
+from copy import deepcopy
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,9 +23,10 @@ from transformerbench.pipeline.summary import Aggregated, ResultTable
 
 Value = TypeVar("Value")
 
-START = r"(?<![^\s'\"`(\[=])"  # of a path within a sentence or a line of code
-PART = r"/[^\s/'\"`,;:()\[\]]+"
-ANY_PATH = rf"(?:~\w*|\.\.)(?:{PART})+|(?:{PART}){{2,}}"
+START = r"(?:(?<=file://)|(?<![\w.~/)\]%*-]))"  # of a path within a sentence or a line of code
+PART = r"/[^\s/'\"`,;:()\[\]<>]+"
+QUOTED = r"(?<=')(?:~|\.\.)?(?:/[^/'\n]+){2,}(?=')|(?<=\")(?:~|\.\.)?(?:/[^/\"\n]+){2,}(?=\")"
+ANY_PATH = rf"{QUOTED}|(?:~\w*|\.\.)(?:{PART})+|(?:{PART}){{2,}}"
 USERS_WORDS = ("text", "word", "label", "predicted")  # columns that only look like paths
 
 
@@ -58,10 +61,33 @@ def link_models(manifest: Manifest) -> None:
             link.symlink_to(target)
 
 
-def _named_files(manifest: Manifest) -> Iterator[str]:
-    study = manifest.study
-    for entry in (*study.get("datasets", []), *study.get("traces", [])):
-        yield from (table.get("path", "") for table in (entry, entry.get("test") or {}))
+def _without_files(study: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The study with its files elsewhere as if they lay beside it, and where they really are."""
+    study, paths = deepcopy(study), []
+    folder = study.get("data_folder", ".")
+    if _is_outside(folder):
+        del study["data_folder"]
+    datasets = study.get("datasets", [])
+    tables = [(folder, each) for d in datasets for each in (d, d.get("test") or {})]
+    for within, table in (*tables, *((".", trace) for trace in study.get("traces", []))):
+        if (path := table.get("path")) and not is_address(path):
+            whole = path if path.startswith("~") else str(Path(within, path))
+            if _is_outside(whole):
+                paths += [whole, path] if _is_outside(path) else [whole]
+                table["path"] = _short(whole)
+    return study, paths
+
+
+def _short(path: str) -> str:
+    return _within_study(path) or Path(path).name
+
+
+def _spellings(path: str, shown: str) -> dict[str, str]:
+    """As it is typed and as it is resolved, in a sentence, a command and Python."""
+    expanded = os.path.expanduser(path)  # noqa: PTH111
+    forms = {path, os.path.abspath(expanded), os.path.realpath(expanded)}  # noqa: PTH100
+    quoted = {shlex.quote(form): shlex.quote(shown) for form in forms}
+    return quoted | {repr(form): repr(shown) for form in forms} | dict.fromkeys(forms, shown)
 
 
 def short_names(folders: list[Path]) -> dict[str, str]:
@@ -84,26 +110,34 @@ def path_hider(names: dict[str, str], words: str = "") -> Callable[[str], str]:
     def shown(found: re.Match[str]) -> str:
         if (path := found[0]) in names or path in words:
             return names.get(path, path)
-        return _within_study(path) or Path(path).name
+        return _short(path)
 
     return lambda text: paths.sub(shown, text) if "/" in text else text
 
 
-def without_paths(aggregated: Aggregated, value: Value) -> Value:
-    """`value` is `aggregated`, or a part of it."""
-    manifest = aggregated.manifest
-    files = (path for path in _named_files(manifest) if _is_outside(path) and not is_address(path))
-    names = {path: _within_study(path) or Path(path).name for path in files}
-    if _is_outside(folder := manifest.study.get("data_folder", ".")):
-        names[folder] = _within_study(folder) or "."
-    for note in (note for note in manifest.models if _is_outside(note.source)):
-        names[note.source] = _within_study(note.source) or str(_links(manifest)[note.source])
-    table = aggregated.shared.get("labels")
-    # A user's labels and names may look like paths.
+def _words(value: object) -> Iterator[str]:
+    """Those of a dataset's entry, such as its name and its columns."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        inner = value if isinstance(value, list) else [v for k, v in value.items() if k != "path"]
+        yield from (word for each in inner for word in _words(each))
+
+
+def without_paths(aggregated: Aggregated) -> Aggregated:
+    manifest, table = aggregated.manifest, aggregated.shared.get("labels")
+    study, paths = _without_files(manifest.study)
+    shown = {path: _short(path) for path in paths}
+    for source in (note.source for note in manifest.models if _is_outside(note.source)):
+        shown[source] = _within_study(source) or str(_links(manifest)[source])
+    names = {form: new for item in shown.items() for form, new in _spellings(*item).items()}
+    # A user's labels, names and columns may look like paths.
     words = [str(row["label"]) for row in table.records()] if table else []
     words += [note.name for note in manifest.models if note.name != note.source]
-    words += {entry.dataset for entry in manifest.entries if entry.dataset}
-    return rewritten(value, path_hider(names, "\n".join(words)))
+    words += _words(study.get("datasets"))
+    manifest = manifest.model_copy(update={"study": study})
+    hide = path_hider(names, "\n".join(words))
+    return rewritten(aggregated.model_copy(update={"manifest": manifest}), hide)
 
 
 def rewritten(value: Value, change: Callable[[str], str]) -> Value:

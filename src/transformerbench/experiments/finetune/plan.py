@@ -92,7 +92,9 @@ FOLD = Step(
     decides=True,
 )
 SAVE = Step("save", LIBRARIES, _saving_cost)
-SCORE = Step("score", LIBRARIES, _scoring_cost, tables=("served",), decides=True)
+SCORE = Step(
+    "score", (*LIBRARIES, "threadpoolctl"), _scoring_cost, tables=("served",), decides=True
+)
 
 
 def add_jobs(plan: Plan) -> None:

@@ -4,6 +4,7 @@ Saved models depend on every constant here. scikit-learn's `HashingVectorizer` m
 of each n-gram, and is several times slower.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
@@ -14,6 +15,8 @@ from scipy import sparse
 
 # An ideograph is a word by itself. Unlike `re`, this library keeps a vowel sign in its word.
 TOKEN = regex.compile(r"[^\W\p{Han}]+|\S")
+# An account's or a phone's number could be pieced together again by hashing all runs of digits.
+LONG_NUMBER = re.compile(r"\d(?:[\s-]?\d){7,}")
 LONGEST_WORDS, LONGEST_CHARACTERS = 2, 3
 # Few enough that countless words share each hash, and enough that those of one dataset seldom do.
 BITS = 24
@@ -23,7 +26,8 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def count_ngrams(texts: Sequence[str]) -> sparse.csr_array:
     """A row for each text, and a column for each bucket."""
-    spaced = [f" {' '.join(TOKEN.findall(text.lower()))} " for text in texts]
+    masked = (LONG_NUMBER.sub("00000000", text.lower()) for text in texts)
+    spaced = [f" {' '.join(TOKEN.findall(text))} " for text in masked]
     words = [text.encode().split() for text in spaced]
     word_ids = np.array([crc32(word) for each in words for word in each], np.uint64)
     letters = np.frombuffer("".join(spaced).encode("utf-32-le"), np.uint32).astype(np.uint64)
