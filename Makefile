@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
-CONFORMANCE := tests/models/test_conformance.py
 
 .PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 
@@ -38,8 +37,7 @@ test: install pango .venv/triton/installed
 	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-all: test
-	$(BIN)/python -P -m pytest -m slow --ignore $(CONFORMANCE)
-	$(BIN)/python -P -m pytest -m slow --numprocesses 2 $(CONFORMANCE)
+	$(BIN)/python -P -m pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,6 +14,8 @@ from tiny import read_csv, save_table
 NAME = "<img src=x> a$_$b {x} $(touch ran) ../x 中文 हिंदी"
 LABELS = ["<img src=x>", "=1+1", "{{ 7 * 7 }}", "好评", "अच्छा"]
 
+pytestmark = pytest.mark.slow  # its study runs in real processes
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, models):

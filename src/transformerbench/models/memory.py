@@ -23,7 +23,8 @@ def detach_from_files(model: torch.nn.Module) -> None:
     The file's pages are given back as they are copied.
     """
     tensors = [*model.parameters(), *model.buffers()]
-    spans = _unchanged_mappings(tensors)
+    is_large = sum(tensor.numel() for tensor in tensors) > COPIED_VALUES
+    spans = _unchanged_mappings(tensors) if is_large else []  # finding them takes a while
     for tensor in tensors:
         copy = torch.empty_like(tensor, memory_format=torch.contiguous_format)
         pieces = (each.flatten().split(COPIED_VALUES) for each in (copy, tensor))

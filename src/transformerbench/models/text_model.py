@@ -56,7 +56,7 @@ class TextModel:
             tokenizer=self.tokenizer,
         )
         names = how.engines or fastest_first(options.dtype, how.device)
-        self.engine_name, self.engine, self.width = open_engine(
+        self.engine_name, self.engine, self._width = open_engine(
             names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
 
@@ -85,7 +85,7 @@ class TextModel:
         for fetch, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert fetch
             outputs += fetch().contiguous().numpy().data
-        return np.frombuffer(outputs, np.float32).reshape(-1, self.width)
+        return np.frombuffer(outputs, np.float32).reshape(-1, self._width)
 
     def _warn_of_cross_encoder(self, texts: list[Text]) -> None:
         if not self.tokenizer.cross_encoder:
