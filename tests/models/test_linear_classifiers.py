@@ -91,6 +91,13 @@ def test_saved_tfidf_holds_no_piece_of_a_text(tmp_path):
     assert not re.search(rb"zorb|ulina|de445|w1\d\d", stored.replace(b"\0", b""))
 
 
+def test_words_that_training_lacked_do_not_weaken_a_text_or_a_pairs_likeness():
+    texts = [text for text, _ in labelled_rows(60)]
+    model, _ = Tfidf.fit(list(zip(texts, texts, strict=True)), [0, 1] * 30, TWO, imbalanced=False)
+    features = model._features([texts[0], f"{texts[0]} новое слово", ""])
+    assert features.multiply(features).sum(1) == pytest.approx([1, 1, 1])
+
+
 def test_long_numbers_all_count_alike_and_short_codes_do_not():
     def differ(*texts):
         counts = count_ngrams(texts)

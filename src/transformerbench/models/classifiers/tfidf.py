@@ -26,7 +26,7 @@ CHUNK_CHARACTERS = 100_000  # counted at once, which takes about 100 bytes for e
 @dataclass(frozen=True)
 class HashedFeatures:
     buckets: NDArray[np.int32]  # in order, one for each feature
-    idf: Array  # of each feature, and last of an n-gram that is none
+    idf: Array
 
     @classmethod
     def of(cls, counts: Sequence[sparse.csr_array]) -> Self:
@@ -34,23 +34,23 @@ class HashedFeatures:
         buckets, texts = np.unique(used, return_counts=True)
         kept = np.sort(np.argsort(-texts, kind="stable")[:MOST_FEATURES])
         rows = sum(chunk.shape[0] for chunk in counts)
-        idf = 1 + np.log((1 + rows) / (1 + np.append(texts[kept], 0)))
+        idf = 1 + np.log((1 + rows) / (1 + texts[kept]))
         return cls(buckets[kept], idf.astype(np.float32))
 
     def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
         return self.weighted(count_ngrams(texts))
 
     def weighted(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """Unknown n-grams count towards a row's length, or a few known ones would be magnified."""
-        columns = self.buckets.searchsorted(counts.indices).astype(np.int32)
-        known = self.buckets.take(columns, mode="clip") == counts.indices
-        values = (1 + np.log(counts.data)) * self.idf[np.where(known, columns, -1)]
-        values[counts.indices < BUCKETS] *= WORD_WEIGHT
-        starts = counts.indptr  # no row is empty, since spaces count too
+        """Rows of length 1. Unknown n-grams do not count, since no training row had any."""
+        columns = self.buckets.searchsorted(counts.indices)
+        known = np.flatnonzero(self.buckets.take(columns, mode="clip") == counts.indices)
+        columns = columns[known].astype(np.int32)
+        values = (1 + np.log(counts.data[known])) * self.idf[columns]
+        values[counts.indices[known] < BUCKETS] *= WORD_WEIGHT
+        # No row is empty, since every text has the spaces at its ends.
+        starts = known.searchsorted(counts.indptr).astype(np.int32)
         values /= np.sqrt(np.add.reduceat(values**2, starts[:-1])).repeat(np.diff(starts))
-        kept = np.flatnonzero(known)
-        cells = values[kept], columns[kept], kept.searchsorted(starts).astype(np.int32)
-        return sparse.csr_array(cells, (counts.shape[0], len(self.buckets)))
+        return sparse.csr_array((values, columns, starts), (counts.shape[0], len(self.buckets)))
 
 
 def _listed_features(folder: Path, idf: Array) -> Callable[[Sequence[str]], Any]:
