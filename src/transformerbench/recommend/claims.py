@@ -46,8 +46,11 @@ BY_SPEED = "chosen by speed alone, so check its outputs on your own task"
 
 
 def training_words(row: ScoredConfiguration) -> str:
+    if isinstance(row, ScoredLinear) and row.method == "tfidf":
+        is_earlier = row.label_kind == "class" and not row.svm_for_classes
+        return "logistic regression" if is_earlier else WORDS[row.label_kind].linear
     if row.method != "fine-tuned":
-        return WORDS[row.label_kind].linear if row.method == "tfidf" else FROZEN
+        return FROZEN
     return ", ".join(grid_words(row.settings))
 
 

@@ -279,6 +279,7 @@ class ScoredLinear(ScoredConfiguration):
 
     speed: Speed = hidden()
     paired: bool = hidden(False)  # it reads each text of a pair by itself
+    svm_for_classes: bool = hidden(False)  # of TF-IDF
     truncated_share: float | None = None
     curve: list[PooledScores] = hidden([])  # on fewer training rows, the fewest first
 

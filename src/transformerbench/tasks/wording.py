@@ -18,14 +18,14 @@ SCORE_NAMES: dict[str, Message] = {
 
 
 class Words(NamedTuple):
-    linear: str  # its linear model
+    linear: str  # TF-IDF's linear model
     usage: str  # prints what `Runner.predict` gives, which stands in for the braces
     score_names: Mapping[str, str]
 
 
 WORDS: dict[LabelKind, Words] = {
     "class": Words(
-        "logistic regression",
+        "a linear SVM",
         "for label, confidence in {}:\n    print(label, confidence)",
         SCORE_NAMES,
     ),

@@ -122,6 +122,7 @@ def test_a_requirement_changes_the_saved_model_and_loses_no_file_of_the_user(tmp
     project.study(**project.given, requirements={"min_accuracy": 0.6})
     assert "screen: d (cpu)" not in project.execute()
     assert (answer_of(project)["model"], Runner(saved(project)).engine) == ("TF-IDF", "tfidf")
+    assert project.table("choices")[0]["training"] == "a linear SVM"
     assert [path.read_text() for path in project.results.glob("earlier/*/notes.txt")] == ["Ours."]
     with pytest.raises(UserError, match="gives no embeddings"):
         Runner(saved(project), task="embeddings")

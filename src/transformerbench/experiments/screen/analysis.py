@@ -78,6 +78,7 @@ def analyse_baselines(manifest: Manifest) -> SectionResult:
             model=TFIDF,
             method="tfidf",
             speed=job.speed,
+            svm_for_classes=job.svm_for_classes,
             labelled_rows=job.labelled_rows,
         )
         for _, shared, job in job_results(manifest, "floors", Baselines)

@@ -47,6 +47,7 @@ def score_baselines(spec: Spec, progress: Progress) -> Baselines:
         folds={task.baseline: [], TFIDF: []},
         texts=shown,
         labelled_rows=len(corpus.labelled),
+        svm_for_classes=True,
     )
     for done, split in enumerate(splits):
         progress.report(0.5 * done / len(splits), "fitting the baselines")

@@ -55,6 +55,7 @@ class Baselines(BaseModel):
     labelled_rows: int | None = None
     speed: Speed | None = None
     curve: list[list[LinearFold]] = []  # the same folds, trained on fewer rows
+    svm_for_classes: bool = False  # and not logistic regression
 
 
 class ScreenedModel(Outcome):
