@@ -102,7 +102,8 @@ def edit_code(monkeypatch, folder, module, old="", new="ADDED = 1\n"):
 
 
 class Project:
-    def __init__(self, top):
+    def __init__(self, top, given=None):
+        self.given = given  # the keys that a test's study started from
         self.top, self.tool, self.folder = top, top / "the tool", top / "my study"
         self.results = self.folder / "results"
 
@@ -121,7 +122,7 @@ class Project:
         return project
 
     def copy(self, top, **options):
-        return Project(shutil.copytree(self.top, top, **options))
+        return Project(shutil.copytree(self.top, top, **options), self.given)
 
     def study(self, **changes):
         study = {key: value for key, value in (STUDY | changes).items() if value is not None}

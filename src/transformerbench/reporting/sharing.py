@@ -128,8 +128,9 @@ def without_paths(aggregated: Aggregated) -> Aggregated:
     manifest, table = aggregated.manifest, aggregated.shared.get("labels")
     study, paths = _without_files(manifest.study)
     shown = {path: _short(path) for path in paths}
+    links = _links(manifest)
     for source in (note.source for note in manifest.models if _is_outside(note.source)):
-        shown[source] = _within_study(source) or str(_links(manifest)[source])
+        shown[source] = _within_study(source) or str(links[source])
     names = {form: new for item in shown.items() for form, new in _spellings(*item).items()}
     # A user's labels, names and columns may look like paths.
     words = [str(row["label"]) for row in table.records()] if table else []

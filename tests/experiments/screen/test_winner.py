@@ -44,9 +44,7 @@ def finished(tmp_path_factory, models):
 
 @pytest.fixture
 def project(finished, tmp_path):
-    project = finished.copy(tmp_path / "copy")
-    project.given = finished.given
-    return project
+    return finished.copy(tmp_path / "copy")
 
 
 def accuracy_of_predict(project):
