@@ -20,8 +20,8 @@ install: .venv/installed
 
 # Never fails: without Pango or fonts, the run says how to get them and still writes the HTML.
 pango: install
-	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_pango()'
-	@$(BIN)/python -P -c 'from transformerbench.pipeline import system; system.install_fonts()'
+	@$(BIN)/python -P -c 'from transformerbench import system; system.install_pango()'
+	@$(BIN)/python -P -c 'from transformerbench import system; system.install_fonts()'
 
 # For the tests of the cluster, the HTML report and NEON, as root on Debian.
 test-tools: install

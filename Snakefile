@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transformerbench.errors import UserError
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
-from transformerbench.pipeline import files
+from transformerbench.storage import files
 from transformerbench.pipeline.dispatch import (
     JobRequests,
     prepared_environment,

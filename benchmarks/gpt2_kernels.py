@@ -20,6 +20,9 @@ import ctranslate2
 import torch
 from transformers import AutoModelForCausalLM
 
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.checks.agreement import relative_error
+from transformerbench.engines.generation import prompt_of
 from transformerbench.experiments.kernels.gpt2_analysis import flops, weight_bytes
 from transformerbench.kernels import building
 from transformerbench.kernels.building import VERSIONS, open_library
@@ -27,10 +30,7 @@ from transformerbench.kernels.gpt2 import NativeGpt2, TorchGpt2, perplexities, p
 from transformerbench.measure.peaks_worker import probe
 from transformerbench.measure.statistics import paired_speedup
 from transformerbench.measure.timer import Timer
-from transformerbench.models.agreement import relative_error
-from transformerbench.models.generating import prompt_of
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model

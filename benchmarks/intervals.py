@@ -16,20 +16,20 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertTokenizer
 
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.examples import Examples
 from transformerbench.data.tokens import Row
+from transformerbench.engines.padded import Padded
+from transformerbench.engines.registry import ENGINES
 from transformerbench.experiments.inference.run import measure_inference
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.statistics import (
     paired_speedup,
     pass_time,
     process_medians,
     verdict,
 )
-from transformerbench.models.engines import ENGINES
-from transformerbench.models.padded import Padded
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model

@@ -23,8 +23,8 @@ def write_inputs() -> None:
     import numpy as np
     import pandas as pd
 
-    from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
-    from transformerbench.models.classifiers.tfidf import Tfidf
+    from transformerbench.classify.methods.tfidf.model import Tfidf
+    from transformerbench.classify.saved import SETTINGS_FILE, Columns, SavedClassifier
     from transformerbench.tasks.single_label import SingleLabel
 
     random, labels = np.random.default_rng(0), ["no", "yes"]

@@ -21,9 +21,9 @@ from statistics import fmean
 import numpy as np
 
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
-from transformerbench.pipeline.files import LOCK
 from transformerbench.pipeline.plan import Plan
-from transformerbench.pipeline.records import read_stored
+from transformerbench.storage.files import LOCK
+from transformerbench.storage.records import read_stored
 from transformerbench.study.loading import load_study
 from transformerbench.study.lock import Lock
 

@@ -11,21 +11,21 @@ from pathlib import Path
 
 import transformers
 
+from transformerbench.checkpoints.source import ModelPin, folder_revision
 from transformerbench.experiments.frontier.run import measure_frontier
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.device import Device
 from transformerbench.measure.worker import Workers
-from transformerbench.models.source import ModelPin, folder_revision
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec, Target
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import Step, build_model
+from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.storage.progress import Progress
 
 LONGER_RUN = 20  # steps
 
 
 def train(workload: Workload, rows: int, length: int) -> float | None:
     device = Device("cpu", 2)
-    step = Step(build_model(transformers.BertConfig(), workload), workload)
+    step = SimulatedStep(build_model(transformers.BertConfig(), workload), workload)
     for _ in range(LONGER_RUN):
         step(step.batch(rows, length))
     return device.peak_mib()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from transformerbench.pipeline.files import TABLES, WORKFLOW
+from transformerbench.storage.files import TABLES, WORKFLOW
 
 MODELS = {
     "bert-base": "google-bert/bert-base-uncased",

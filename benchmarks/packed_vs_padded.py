@@ -13,16 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.tokens import Tokens
 from transformerbench.experiments.inference.run import measure_inference
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.host import describe_machine
 from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
@@ -32,7 +32,7 @@ MOST_ERROR = 1e-5
 
 
 def real_work(table: Path, source: str) -> tuple[ModelPin, Tokens]:
-    from transformerbench.models.tokenizing import Tokenizer
+    from transformerbench.checkpoints.tokenizer import Tokenizer
 
     model = pin_model(ModelSettings(source=source), {})
     examples, _ = read_examples(table, ReadOptions(text=["text"]))

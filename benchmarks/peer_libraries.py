@@ -18,8 +18,8 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
 from transformerbench.api import Runner
-from transformerbench.models.exported import quantize
-from transformerbench.models.pooled import Pooled
+from transformerbench.engines.forward import Pooled
+from transformerbench.engines.onnx import quantize
 
 LIMIT = 512  # tokens
 CALIBRATION_ROWS = 50

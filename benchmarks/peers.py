@@ -35,12 +35,12 @@ from peer_libraries import (
 )
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
+from transformerbench.engines.checks.agreement import cosines
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.engines.matmul import FloatLinear
+from transformerbench.engines.onnx import int8_sums_overflow
 from transformerbench.measure.device import lacking
 from transformerbench.measure.timer import Timer
-from transformerbench.models.agreement import cosines
-from transformerbench.models.exported import int8_sums_overflow
-from transformerbench.models.matmul import FloatLinear
-from transformerbench.models.reference import Reference
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from transformerbench.pipeline.files import WORKFLOW
+from transformerbench.storage.files import WORKFLOW
 
 ROUNDS = 5
 PLANNING_TARGET, RERUN_TARGET = 5, 2

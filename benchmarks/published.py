@@ -8,7 +8,7 @@ from pathlib import Path
 from transformers import AutoConfig
 
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
-from transformerbench.simulator.efficiency import Calibration
+from transformerbench.simulator.efficiency import KnownShare
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.recording import Recording
 from transformerbench.simulator.records import Range, Workload
@@ -70,7 +70,7 @@ class Step:
     def recording(self) -> Recording:
         return predictor(self.model, self.workload).recordings(self.gpu).at(self.rows, self.length)
 
-    def predicted(self, known: list[Calibration]) -> Range:
+    def predicted(self, known: list[KnownShare]) -> Range:
         own = predictor(self.model, self.workload)
         own.known = known
         return own.seconds(self.gpu, self.recording)

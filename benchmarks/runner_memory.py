@@ -19,7 +19,7 @@ import numpy as np
 from transformerbench.api import Runner
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
-from transformerbench.models.agreement import disagreement
+from transformerbench.engines.checks.agreement import disagreement
 
 MOST_MIB = 300
 MIB = 2**20

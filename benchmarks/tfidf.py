@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
-from transformerbench.models.classifiers.tfidf import Tfidf
+from transformerbench.classify.methods.tfidf.model import Tfidf
 from transformerbench.tasks.single_label import SingleLabel
 
 NAMES = ("trec", "sst5", "curekart", "issues", "medical", "congress", "germeval", "tnews", "films")

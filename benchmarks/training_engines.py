@@ -15,21 +15,21 @@ from pathlib import Path
 
 from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
+from transformerbench.checkpoints.loading import load_classifier
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Trained
 from transformerbench.experiments.finetune.trainer import train
 from transformerbench.experiments.finetune.training import Training, labelled
+from transformerbench.jobs.spec import Target
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device, lacking
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.statistics import fold_difference, geometric_mean, paired_speedup
 from transformerbench.measure.worker import Workers
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Target
+from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model

@@ -2,14 +2,14 @@
 
 from transformerbench.errors import UserError
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.pipeline.files import MANIFEST, digest
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_stored
-from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.summary import Aggregated
 from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
+from transformerbench.storage.files import MANIFEST, digest
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_stored
 
 
 def work(spec: Spec, progress: Progress) -> Aggregated:

@@ -1,6 +1,6 @@
 """Clean a dataset's texts."""
 
-from transformerbench.data.cleaning import clean
+from transformerbench.pipeline.data_jobs.cleaning import clean
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":

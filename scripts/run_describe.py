@@ -1,6 +1,6 @@
 """Count a dataset's words and detect its languages."""
 
-from transformerbench.data.describing import describe_job
+from transformerbench.pipeline.data_jobs.describing import describe_job
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":

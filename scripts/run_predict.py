@@ -1,9 +1,9 @@
 """Predict one model's frontier and step times on the study's GPUs."""
 
 from transformerbench.experiments.frontier.records import Predicted
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 
 def work(spec: Spec, progress: Progress) -> Predicted:

@@ -1,6 +1,6 @@
 """Read a table into examples."""
 
-from transformerbench.data.preparing import prepare
+from transformerbench.pipeline.data_jobs.preparing import prepare
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":

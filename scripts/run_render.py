@@ -1,13 +1,13 @@
 """Write the report from the tables and findings."""
 
 from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.summary import Aggregated, Rendered
 from transformerbench.reporting.aggregate import report_sections
 from transformerbench.reporting.render import write_reports
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 
 
 def work(spec: Spec, progress: Progress) -> Rendered:

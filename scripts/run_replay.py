@@ -1,9 +1,9 @@
 """Predict how many requests a second one model could answer on GPUs that are not here."""
 
 from transformerbench.experiments.serving.records import Replayed
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 
 def work(spec: Spec, progress: Progress) -> Replayed:

@@ -4,14 +4,14 @@ import sys
 
 from transformerbench.errors import UserError, printable
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.pipeline import files
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.records import read_stored
+from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.reruns import put_back
 from transformerbench.pipeline.summary import summary_text
-from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
 from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
 from transformerbench.reporting.render import write_reports
+from transformerbench.storage import files
+from transformerbench.storage.records import read_stored
+from transformerbench.system import can_write_pdf, missing_fonts, missing_pango
 
 
 def main() -> None:

@@ -3,16 +3,16 @@
 import sys
 
 from transformerbench.data.records import Tokenized
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 
 def work(spec: Spec, progress: Progress) -> Tokenized:
     if spec.model and not spec.model.remote_code:
         # Its own tokenizers need no torch, and Transformers starts in half the time without it.
         sys.modules["torch"] = None  # type: ignore[assignment]
-    from transformerbench.data.tokenizing import tokenize
+    from transformerbench.pipeline.data_jobs.tokenizing import tokenize
 
     return tokenize(spec, progress)
 

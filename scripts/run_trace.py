@@ -1,10 +1,10 @@
 """Analyse a trace that the study lists."""
 
 from transformerbench.errors import UserError
-from transformerbench.pipeline.files import file_sha256
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import file_sha256
+from transformerbench.storage.progress import Progress
 from transformerbench.traces.records import Traced
 from transformerbench.traces.summary import summarise
 

@@ -1,11 +1,11 @@
 """Choose a dataset's classifier, as page one of the report will."""
 
+from transformerbench.classify.records import Decision
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.models.classifiers.records import Decision
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.job import main
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 from transformerbench.reporting.aggregate import choose_winner, report_sections
+from transformerbench.storage.progress import Progress
 
 
 def work(spec: Spec, progress: Progress) -> Decision:

@@ -23,9 +23,10 @@ from recipes import edit_json
 from tiny import DEVICES
 from transformerbench import api
 from transformerbench.api import Runner, UnsupportedModelError, UserError
-from transformerbench.models import packed, text_model
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.reference import Reference
+from transformerbench.checkpoints.loading import load_classifier
+from transformerbench.engines import packed
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.models import text_model
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 PAIRS = [tuple(texts_of(a, b)) for a, b in [(1, 2), (3, 40), (40, 3), (200, 150), (150, 200)]]
@@ -152,7 +153,7 @@ def test_auto_loads_the_model_again_when_an_engine_has_spoilt_it(reranker, monke
         return engine.model
 
     monkeypatch.setattr(packed, "variant_for", spoiling)
-    monkeypatch.setattr("transformerbench.models.native.Native.prepare", spoiling)
+    monkeypatch.setattr("transformerbench.engines.native.cpu.Native.prepare", spoiling)
     run = Runner(reranker, task="classification")
     assert run.engine == "sorted"
     assert worst_error(run(PAIRS), documented_outputs(reranker, PAIRS)) < 1e-5

@@ -14,8 +14,8 @@ from tiny import DEVICES, WORDS, save_table
 from transformerbench.api import Batcher, Runner, UserError
 from transformerbench.cli import predict
 from transformerbench.cli.main import main
-from transformerbench.models.cuda_settings import cuda_settings
-from transformerbench.models.padded import allow_graphs_in_this_thread
+from transformerbench.engines.cuda_settings import cuda_settings
+from transformerbench.engines.padded import allow_graphs_in_this_thread
 
 
 def test_the_cpu_needs_no_working_driver(models, monkeypatch):

@@ -11,12 +11,12 @@ import pytest
 from transformers import AutoConfig
 
 from tracing import totals
-from transformerbench.pipeline.records import TelemetrySample
 from transformerbench.reporting import telemetry
 from transformerbench.simulator.catalogue import reported_gpu
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.records import Workload
+from transformerbench.storage.records import TelemetrySample
 from transformerbench.traces.summary import summarise
 
 STORED = Path(__file__).parent / "stored" / "h100"

@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from transformerbench.pipeline.files import replacing
+from transformerbench.storage.files import replacing
 
 ROOT = Path(__file__).resolve().parents[2]
 MOST_MIB = 60

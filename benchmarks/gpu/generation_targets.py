@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from rig import ROUNDS, Result, Rig, speedups
-from transformerbench.models.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.models.generating import GENERATORS, prompt_of
-from transformerbench.models.loading import load_trained
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.checkpoints.loading import load_trained
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
+from transformerbench.engines.generation import GENERATORS, prompt_of
 
 PROMPT_TOKENS = 64
 NEW_TOKENS = {"cuda": 128, "cpu": 4}

@@ -10,14 +10,14 @@ import torch
 
 from rig import TEXTS, Result, Rig, speedups
 from transformerbench.api import Runner
+from transformerbench.checkpoints.loading import load_encoder
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.base import Engine, Options
+from transformerbench.engines.checks.agreement import cosines
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.engines.registry import ENGINES
 from transformerbench.measure.peaks_worker import probe
-from transformerbench.models.agreement import cosines
-from transformerbench.models.engine import Engine, Options
-from transformerbench.models.engines import ENGINES
-from transformerbench.models.loading import load_encoder
-from transformerbench.models.reference import Reference
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 
 PEER = "sentence-transformers"
 LEAST_PEAK_SHARE, LEAST_COSINE, MOST_REQUEST_MS = 0.45, 0.999, 1.0

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import transformers
 
-from transformerbench.pipeline.files import WORKFLOW
+from transformerbench.storage.files import WORKFLOW
 
 REVIEWS = "synthetic_reviews.csv"  # the report calls a file of this name synthetic
 ROWS = 2048

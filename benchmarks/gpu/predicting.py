@@ -16,8 +16,8 @@ import transformers
 
 from inputs import REVIEWS, ROWS
 from transformerbench.cli.predict import predict
-from transformerbench.models.reference import Reference
-from transformerbench.pipeline.files import model_folder
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.storage.files import model_folder
 
 CHECKED_ROWS = 32
 MOST_DIFFERENCE = 0.01  # of a probability

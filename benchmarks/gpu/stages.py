@@ -33,7 +33,7 @@ from functools import partial
 from pathlib import Path
 
 from transformerbench.measure.gpu import visible_gpu
-from transformerbench.pipeline import files
+from transformerbench.storage import files
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]

@@ -8,17 +8,17 @@ from pathlib import Path
 import torch
 
 from rig import Result, Rig, speedups
+from transformerbench.checkpoints.loading import load_classifier
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import Row
 from transformerbench.experiments.finetune.config import FoldJob
-from transformerbench.experiments.finetune.training import Labelled, Training
+from transformerbench.experiments.finetune.training import LabelledRows, Training
+from transformerbench.jobs.spec import Target
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.engines import TRAINING_ENGINES
-from transformerbench.models.training.graphed import with_graphs
-from transformerbench.models.training.padded import backward_pass
-from transformerbench.pipeline.spec import Target
 from transformerbench.tasks.single_label import SingleLabel
+from transformerbench.training.graphed import with_graphs
+from transformerbench.training.packed import TRAINING_ENGINES
+from transformerbench.training.padded import backward_pass
 
 sys.path.append(str(Path(__file__).parents[1]))
 import training_engines
@@ -56,8 +56,8 @@ def against_the_trainer(rig: Rig) -> Iterator[Result]:
     yield Result("Relative error of the gradient", error, most=MOST_GRADIENT_ERROR, is_speed=False)
     sizes = {"batch_size": BATCH_SIZE, "epochs": 1, "folds": 2, "fold": 1, "max_length": 512}
     settings = FoldJob(engine="packed", dtype=rig.dtype, learning_rate=5e-5, max_rows=None, **sizes)
-    train = Labelled(rows, [index % 2 for index in range(len(rows))], texts)
-    held_out = Labelled(*(column[:BATCH_SIZE] for column in train))
+    train = LabelledRows(rows, [index % 2 for index in range(len(rows))], texts)
+    held_out = LabelledRows(*(column[:BATCH_SIZE] for column in train))
     target = Target(machine="", device=rig.device.kind, threads=torch.get_num_threads(), seed=0)
     times: dict[str, list[float]] = {"packed": [], "the stock Trainer": []}
     with tempfile.TemporaryDirectory() as scratch:

@@ -16,8 +16,16 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
+from transformerbench.classify.loading import open_saved
+from transformerbench.classify.methods.frozen.pairs import PairModel
+from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.saved import SavedClassifier, saved_classifier
 from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
+from transformerbench.engines.base import Engine, Options, using_threads
+from transformerbench.engines.checks.agreement import check_finite
+from transformerbench.engines.registry import ENGINES
 from transformerbench.errors import (
     UnsupportedModelError,
     UserError,
@@ -27,16 +35,8 @@ from transformerbench.errors import (
     suggest,
 )
 from transformerbench.measure.device import lacking
-from transformerbench.models.agreement import check_finite
 from transformerbench.models.batcher import Batcher, HasBatchSize
-from transformerbench.models.classifiers.loading import open_saved
-from transformerbench.models.classifiers.pairs import PairModel
-from transformerbench.models.classifiers.saved import SavedClassifier, saved_classifier
-from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.models.engine import Engine, Options, using_threads
-from transformerbench.models.engines import ENGINES
 from transformerbench.models.model_files import ModelFiles
-from transformerbench.models.recipe import NO_RECIPE, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 
-# Marks text that is only shown to people. Rewording it changes no job's key; see pipeline/keys.py.
+# Marks text that is only shown to people. Rewording it changes no job's key; see jobs/keys.py.
 Message = str
 
 LISTED_CHOICES = 12

@@ -7,9 +7,9 @@ from pathlib import Path
 from python_calamine import load_workbook
 
 from tiny import labelled_rows, read_csv
+from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.saved import SETTINGS_FILE, Columns, SavedClassifier
 from transformerbench.cli.main import main
-from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
-from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.tasks.single_label import SingleLabel
 
 

@@ -11,10 +11,10 @@ from labelling import predicted, save_classifier
 from tiny import labelled_rows, save_table
 from transformerbench import api
 from transformerbench.api import Runner, UnsupportedModelError
+from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.saved import SETTINGS_FILE, Columns, SavedClassifier
 from transformerbench.cli import predict as predicting
 from transformerbench.cli.main import main
-from transformerbench.models.classifiers.saved import SETTINGS_FILE, Columns, SavedClassifier
-from transformerbench.models.classifiers.tfidf import Tfidf
 from transformerbench.tasks.multi_label import MultiLabel
 
 
@@ -183,7 +183,7 @@ def test_a_reports_command_runs_in_fp32_where_its_setting_cannot(
         raise UnsupportedModelError("it needs a C compiler")
 
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("transformerbench.models.native.encoder_library", no_compiler)
+    monkeypatch.setattr("transformerbench.engines.native.cpu.encoder_library", no_compiler)
     predicted(table, "--text", "Text", *options.split(), out="out.npy", model=models["bert"])
     assert "It runs in fp32, with the engine packed, since" in capsys.readouterr().err
     assert np.load("out.npy")[0] == pytest.approx(Runner(models["bert"])(["w1\nw1"])[0], abs=1e-5)

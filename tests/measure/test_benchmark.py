@@ -28,8 +28,8 @@ from transformerbench.measure.benchmark import (
     run_benchmark,
 )
 from transformerbench.measure.worker import KilledForMemoryError, Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
 
 SHAPE_ERROR = "mat1 and mat2 shapes cannot be multiplied (2x3 and 4x5)"
 FULL_DISK = os.strerror(errno.ENOSPC)

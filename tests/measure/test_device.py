@@ -17,8 +17,8 @@ from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.telemetry import Telemetry, run_metered
 from transformerbench.measure.worker import KilledForMemoryError, Workers
-from transformerbench.pipeline.progress import Progress, read_position
 from transformerbench.reporting.telemetry import energy_of
+from transformerbench.storage.progress import Progress, read_position
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -11,6 +11,8 @@ from fake_cuda import CONTEXT, OTHER_PROGRAMS, TOTAL, FakeCuda
 from jobs import call_here, job, run_as_script, take_few_samples
 from tiny import labelled_rows, save_model
 from transformerbench import api
+from transformerbench.engines import matmul
+from transformerbench.engines.padded import Padded
 from transformerbench.errors import UserError
 from transformerbench.experiments.inference import worker as inference_worker
 from transformerbench.experiments.inference.run import measure_inference
@@ -18,10 +20,9 @@ from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.device import CudaMemory, Device
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.worker import Workers
-from transformerbench.models import matmul, text_model
-from transformerbench.models.padded import Padded
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome, read_failure
+from transformerbench.models import text_model
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome, read_failure
 
 # As torch 2.11 words them.
 ASSERTION = (

@@ -8,19 +8,19 @@ import torch
 from jobs import TRAINING, job, take_few_samples, train_here
 from nvml import Clock
 from tiny import labelled_rows
+from transformerbench.engines.packed import Packed
+from transformerbench.engines.padded import Padded
 from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.finetune.records import Fold
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.host import Rapl, describe_machine
-from transformerbench.models.packed import Packed
-from transformerbench.models.padded import Padded
-from transformerbench.models.training.padded import TrainingEngine
 from transformerbench.pipeline.job import main, run_job
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_failure, read_record
 from transformerbench.reporting.telemetry import energy_of
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_failure, read_record
+from transformerbench.training.padded import TrainingEngine
 
 
 def test_lack_of_memory_is_a_result_except_in_the_lightest_job(

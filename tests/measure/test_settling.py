@@ -12,8 +12,8 @@ from transformerbench.measure.exclusive import claim
 from transformerbench.measure.settling import needs_another_process, relative_time, settled_rounds
 from transformerbench.measure.statistics import geometric_mean
 from transformerbench.measure.timer import Timer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
 
 
 @pytest.fixture

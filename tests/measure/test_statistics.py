@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from transformerbench import wording
 from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.statistics import (
     Estimate,
@@ -13,7 +14,6 @@ from transformerbench.measure.statistics import (
     verdict,
     wilson,
 )
-from transformerbench.reporting import wording
 
 
 def test_the_geometric_mean_has_students_interval_on_logarithms():

@@ -13,9 +13,9 @@ from transformerbench.measure import gpu, host, telemetry
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.timer import Timer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import TelemetrySample
 from transformerbench.reporting.telemetry import _points, energy_of, summarise_telemetry
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import TelemetrySample
 
 Times = namedtuple("Times", "user idle")
 READ = {

@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from project import ROOT
 from tiny import labelled_rows
 from transformerbench.api import Batcher, Runner, UserError
-from transformerbench.models.classifiers.saved import SETTINGS_FILE, SavedClassifier
+from transformerbench.classify.saved import SETTINGS_FILE, SavedClassifier
 
 TEXTS = [text for text, _ in labelled_rows(40)]
 PATIENCE = 30  # seconds

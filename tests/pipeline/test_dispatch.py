@@ -20,10 +20,10 @@ from transformerbench.errors import UserError
 from transformerbench.measure import exclusive
 from transformerbench.pipeline import dispatch
 from transformerbench.pipeline.dispatch import Launch
-from transformerbench.pipeline.files import write_text
 from transformerbench.pipeline.job import check_unchanged, run_job
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome, read_record
+from transformerbench.storage.files import write_text
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome, read_record
 from transformerbench.study import lock
 
 GPUS = [card("Tesla T4", f"GPU-{str(n) * 36}", processes=0) for n in range(4)]

@@ -9,10 +9,10 @@ import pytest
 
 from project import ROOT, edit_code
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.pipeline.files import PACKAGE
-from transformerbench.pipeline.keys import PLUMBING as UNKEYED
-from transformerbench.pipeline.keys import code_digest, reachable, without_messages
+from transformerbench.jobs.keys import PLUMBING as UNKEYED
+from transformerbench.jobs.keys import code_digest, reachable, without_messages
 from transformerbench.pipeline.plan import all_steps
+from transformerbench.storage.files import PACKAGE
 
 KEYED = {step.name: step.libraries for step in all_steps(EXPERIMENTS)}
 OWNERS = {step.name: experiment.name for experiment in EXPERIMENTS for step in experiment.steps}
@@ -120,7 +120,7 @@ def test_what_decides_anything_is_in_the_digest(before, after):
 
 
 def test_no_message_of_a_measuring_job_is_in_its_key():
-    """Mark a new one as pipeline/keys.py describes, or list it above if a result depends on it."""
+    """Mark a new one as jobs/keys.py describes, or list it above if a result depends on it."""
     left = {
         (path.relative_to(ROOT).as_posix().removeprefix("src/transformerbench/"), node.value)
         for path in set().union(*(reachable(script(step)) for step in MEASURING)) - UNKEYED
@@ -136,7 +136,7 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
     [
         ("kernels/c/encoder/attention.c", "EXPONENT -60", "EXPONENT -50", True),
         ("kernels/c/vector.h", "#define LANES 8", "#define LANES 4", True),
-        ("models/calibration.txt", "No.", "Yes.", True),
+        ("engines/native/int8_texts.txt", "No.", "Yes.", True),
         ("kernels/c/encoder/attention.c", "// One head's", "// A head's", False),
         ("kernels/c/tiled.c", "STREAMS 2", "STREAMS 4", False),
     ],
@@ -153,5 +153,5 @@ def test_what_native_runs_is_in_the_key_of_inference_and_not_of_training(
 
 def test_the_wording_of_the_report_is_in_its_key(monkeypatch, tmp_path):
     before = code_digest(script("aggregate"), with_messages=True)
-    edit_code(monkeypatch, tmp_path, "reporting/tables.py", "the job did not finish", "it did not")
+    edit_code(monkeypatch, tmp_path, "jobs/rows.py", "the job did not finish", "it did not")
     assert code_digest(script("aggregate"), with_messages=True) != before

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from transformerbench.pipeline.files import beside_log, write_text
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.monitor import ProgressMonitor
-from transformerbench.pipeline.progress import Position, Progress
-from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.steps import Cost, Job, Step
 from transformerbench.pipeline.time_left import TimeLeft, rough
+from transformerbench.storage.files import beside_log, write_text
+from transformerbench.storage.progress import Position, Progress
 
 
 def jobs_of(*costs):

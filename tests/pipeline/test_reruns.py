@@ -9,15 +9,16 @@ import tarfile
 import pytest
 
 from project import REPORT, ROOT, STUDY, Project, edit_code
+from transformerbench.checkpoints.recipe import Recipe
 from transformerbench.errors import DamagedFileError, StorageError
-from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.experiments.inference.records import Cell, Inference
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.models.recipe import Recipe
-from transformerbench.pipeline import files, job
-from transformerbench.pipeline.integrity import checksums_of_inputs
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.records import read_stored
+from transformerbench.jobs.integrity import checksums_of_inputs
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.pipeline import job
 from transformerbench.reporting.aggregate import aggregate, report_sections
+from transformerbench.storage import files
+from transformerbench.storage.records import read_stored
 
 FOLD = "finetune: bert on one (cpu, padded, batch 16, rate 5e-05, epochs 1, fold {} of 2)"
 FOLDS = {FOLD.format(1), FOLD.format(2)}
@@ -187,7 +188,7 @@ def test_new_tokenizing_code_that_gives_the_same_tokens_keeps_every_measurement(
     project, monkeypatch
 ):
     before = {path: text for path, text in project.records().items() if path.parts[0] == "runs"}
-    edit_code(monkeypatch, project.top, "data/tokenizing.py")
+    edit_code(monkeypatch, project.top, "pipeline/data_jobs/tokenizing.py")
     assert (
         "only if the examples, the tokens or the winner come out different" in project.explained()
     )
@@ -202,7 +203,7 @@ def test_new_tokenizing_code_that_gives_other_tokens_measures_again(
 ):
     # The reference reads this too, or it would fail the new tokens as wrong.
     monkeypatch.setattr(Recipe, "prepared", lambda _, text, __: [f"{text} w1"])
-    edit_code(monkeypatch, project.top, "data/tokenizing.py")
+    edit_code(monkeypatch, project.top, "pipeline/data_jobs/tokenizing.py")
     measured = INFERENCE | FOLDS | AFTER_FOLDS
     if in_one_run:
         assert project.execute() == TOKENIZE | measured | AGGREGATE
@@ -219,7 +220,7 @@ def test_lack_of_memory_beside_another_program_is_tried_again(project):
     machine, idle = read_stored(project.folder / files.MANIFEST, Manifest).machine, 0
     sample = job.TelemetrySample(seconds=0, host_memory_mib=idle)
     result.candidates += [
-        Candidate(engine="padded", dtype="fp32", batch_size=9, status="out_of_memory", reason="")
+        Cell(engine="padded", dtype="fp32", batch_size=9, status="out_of_memory", reason="")
     ]
     assert job._provisional(result, machine, sample) is None
     result.other_gpu_processes = 1

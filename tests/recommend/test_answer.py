@@ -12,14 +12,14 @@ from made_up import MACHINE, PLAIN, Run
 from tiny import DEVICES, labelled_rows
 from transformerbench.experiments.finetune import score, score_worker
 from transformerbench.experiments.finetune.run import finetune_fold
-from transformerbench.experiments.inference.records import Candidate, Inference
-from transformerbench.pipeline.files import write_text
-from transformerbench.pipeline.manifest import Entry
-from transformerbench.pipeline.progress import Progress
+from transformerbench.experiments.inference.records import Cell, Inference
+from transformerbench.jobs.manifest import Entry
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence, PredictedEpoch
-from transformerbench.recommend.gpus import on_gpus
 from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.reporting.answer.gpus import on_gpus
+from transformerbench.storage.files import write_text
+from transformerbench.storage.progress import Progress
 
 
 def answered(requirements=None, **study):
@@ -113,9 +113,7 @@ def test_a_setting_that_keeps_the_accuracy_is_said_to(here):
 def test_a_length_limit_keeps_its_public_wording_only_in_the_table(here):
     run = Run()
     sizes = {"rows": 10, "tokens": 10, "file_rows": 10, "other_gpu_processes": None}
-    limited = Candidate(
-        **PLAIN, max_length=128, positions=10, file_positions=10, pass_seconds=[[1]]
-    )
+    limited = Cell(**PLAIN, max_length=128, positions=10, file_positions=10, pass_seconds=[[1]])
     run.add(
         "inference", Inference(**sizes, candidates=[limited], yardstick_seconds=[1], other_cores=[])
     )

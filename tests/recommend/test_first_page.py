@@ -9,7 +9,7 @@ from pypdf import PdfReader
 
 from known_model import ROWS, TRUTH, add_model, wrong
 from made_up import MACHINE
-from transformerbench.models.classifiers.records import Baselines, LinearFold, Speed
+from transformerbench.classify.records import Baselines, LinearFold, Speed
 from transformerbench.reporting.render import render_pdf
 
 JARGON = re.compile(r"\bfolds?\b|fp32|held-out|interval|p99|tokens|engine(?! \w)|linear head")

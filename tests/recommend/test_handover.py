@@ -2,14 +2,14 @@
 
 import pytest
 
-from transformerbench.models.classifiers.records import (
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.records import (
     Baselines,
     LinearFold,
     Screened,
     ScreenedModel,
     Speed,
 )
-from transformerbench.models.source import ModelPin
 
 ROWS = 1000
 TRUTH = [0, 1] * (ROWS // 2)

@@ -3,7 +3,7 @@
 import pytest
 
 from made_up import Run
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.manifest import Manifest
 
 TRUTH = [float(value) for value in range(2000, 2040)]
 

@@ -14,15 +14,15 @@ from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Cleaned, Described, Tokenized
 from transformerbench.errors import UserError
-from transformerbench.pipeline.files import TABLES
-from transformerbench.pipeline.records import (
+from transformerbench.reporting.render import render_pdf
+from transformerbench.storage.files import TABLES
+from transformerbench.storage.records import (
     Outcome,
     TelemetrySample,
     Unread,
     read_record,
     write_failure,
 )
-from transformerbench.reporting.render import render_pdf
 
 
 def test_energy_throttling_and_neighbours_reach_the_report(run):

@@ -13,7 +13,6 @@ from tiny import read_csv, shared
 from transformerbench.cli.fit import _gpu, show_fit
 from transformerbench.cli.main import main
 from transformerbench.errors import UserError
-from transformerbench.reporting.wording import figure
 from transformerbench.simulator import tracer
 from transformerbench.simulator.catalogue import catalogue, find_gpu
 from transformerbench.simulator.memory import MIB, memory_on
@@ -21,6 +20,7 @@ from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.recording import Stage
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.steps import build_model
+from transformerbench.wording import figure
 
 WIDTH, WIDE, WORDS, HEADS = 128, 256, 1000, 4
 A100 = find_gpu("A100 80GB")

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from transformerbench.data.classes import ClassSize, LabelCounts, check_classes
 from transformerbench.experiments.registry import STUDY_SCHEMA
-from transformerbench.study.budget import Workload, share_minutes
+from transformerbench.study.budget import BudgetInputs, share_minutes
 from transformerbench.study.encoders import curated_encoders
 
 DATASET = {"path": "d.csv", "label": "l"}
@@ -16,7 +16,9 @@ DATASET = {"path": "d.csv", "label": "l"}
 def workload(rows, tokens=15, rare_share=0.5, flops=150e9, paired=False):
     rare = round(rows * rare_share)
     classes = {"a": ClassSize(rows - rare, rows - rare), "b": ClassSize(rare, rare)}
-    return Workload(LabelCounts("class", rows, 2, classes), 4 * tokens, [tokens], 0, flops, paired)
+    return BudgetInputs(
+        LabelCounts("class", rows, 2, classes), 4 * tokens, [tokens], 0, flops, paired
+    )
 
 
 @pytest.mark.parametrize("minutes", [5, 10, 60])

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from tiny import WORDS, save_model
+from transformerbench.checkpoints.loading import load_classifier, load_encoder
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import SEGMENT_SHIFT
+from transformerbench.engines.base import Options
+from transformerbench.engines.native import cpu as native
+from transformerbench.engines.padded import Single
 from transformerbench.kernels import encoder, encoder_building
 from transformerbench.kernels.encoder_weights import Geometry
-from transformerbench.models import native
-from transformerbench.models.engine import Options
-from transformerbench.models.loading import load_classifier, load_encoder
-from transformerbench.models.padded import Single
-from transformerbench.models.tokenizing import Tokenizer
 
 # No size is a multiple of a vector, and each takes more than one group of inputs.
 ODD = {"hidden_size": 135, "num_attention_heads": 5, "max_position_embeddings": 203}

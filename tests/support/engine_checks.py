@@ -7,10 +7,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tiny import labelled_rows
-from transformerbench.models.agreement import relative_error
-from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.base import Options
+from transformerbench.engines.checks.agreement import relative_error
+from transformerbench.engines.registry import ENGINES
 
 TEXTS = [text for text, _ in labelled_rows(23)]
 

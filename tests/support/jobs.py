@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from transformerbench.checkpoints.source import ModelPin, folder_revision
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.examples import Examples
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.kernels.compile import compile_kernels
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.kernels import building
 from transformerbench.measure import timer
 from transformerbench.measure.device import CALIBRATION_SIZE
 from transformerbench.measure.worker import Workers
-from transformerbench.models.source import ModelPin, folder_revision
-from transformerbench.models.tokenizing import Tokenizer
 from transformerbench.pipeline.job import main, run_job
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.storage.progress import Progress
 
 PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 16, "max_rows": None}
 PROFILE = PLAIN | {"mode": "inference"}

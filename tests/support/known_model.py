@@ -2,7 +2,7 @@
 
 from made_up import PLAIN
 from transformerbench.experiments.finetune.records import Fold, Served, Serving
-from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.experiments.inference.records import Cell, Inference
 
 ROWS = 1000  # held out by each of five folds
 TRUTH = [0, 1] * (ROWS // 2)
@@ -24,7 +24,7 @@ def add_model(run, name, errors, slowness, lost_in_int8=0):
     trained = run.entries[-5].record
     sizes = {"positions": 10, "file_positions": 300, "load_seconds": 1, "setup_seconds": 0}
     candidates = [
-        Candidate(
+        Cell(
             **PLAIN | sizes | {"engine": engine, "dtype": dtype},
             pass_seconds=[[seconds * slowness]] * 3,
             request_seconds=[seconds * slowness / 100] * 20,

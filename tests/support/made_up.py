@@ -10,15 +10,15 @@ from matplotlib.figure import Figure
 from project import ROOT
 from tracing import save
 from transformerbench.experiments.finetune.records import Fold, TrainingHistory
-from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.experiments.inference.records import Cell, Inference
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.experiments.registry import EXPERIMENTS
+from transformerbench.jobs.manifest import Entry, Manifest, ModelNote
 from transformerbench.measure.records import MeasuredPeaks, PeakProbe
-from transformerbench.pipeline.files import MANIFEST, TRACE, write_text
-from transformerbench.pipeline.manifest import Entry, Manifest, ModelNote
-from transformerbench.pipeline.records import Machine, Record
 from transformerbench.reporting import render
 from transformerbench.reporting.aggregate import aggregate, report_sections, write_tables
+from transformerbench.storage.files import MANIFEST, TRACE, write_text
+from transformerbench.storage.records import Machine, Record
 
 MACHINE = Machine(
     cpu="Chip", cpu_model_number="1", architecture="x", logical_cores=2, memory_gib=8, gpus=[]
@@ -93,7 +93,7 @@ class Run:
     ):
         """With `between`, the calibration workload ran between the passes."""
         candidates = [
-            Candidate(
+            Cell(
                 **PLAIN | {"engine": engine},
                 pass_seconds=samples,
                 calibration_seconds=[[y] * len(s) for y, s in zip(yardsticks, samples, strict=True)]

@@ -7,11 +7,11 @@ import time
 import torch
 from torch import distributed
 
+from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.scaling import worker as scaling_worker
 from transformerbench.measure.device import Device
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.parallel import ParallelStep
+from transformerbench.training.parallel import ParallelStep
 
 ROWS = 9  # which two processes cannot result evenly
 BATCHES = torch.randint(4, 200, (5, ROWS, 12), generator=torch.Generator().manual_seed(0))

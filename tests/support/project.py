@@ -22,15 +22,16 @@ from pydantic import BaseModel
 
 from jobs import call_here, take_few_samples
 from tiny import labelled_rows, read_csv, save_table
-from transformerbench.data.tokenizing import tokenize
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
+from transformerbench.jobs import keys
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline import dry_run, keys
+from transformerbench.pipeline import dry_run
 from transformerbench.pipeline import job as jobs
 from transformerbench.pipeline import run as running
+from transformerbench.pipeline.data_jobs.tokenizing import tokenize
 from transformerbench.pipeline.dispatch import Launch
-from transformerbench.pipeline.files import CURRENT, PACKAGE
-from transformerbench.pipeline.records import read_failure
+from transformerbench.storage.files import CURRENT, PACKAGE
+from transformerbench.storage.records import read_failure
 from transformerbench.study.loading import load_study
 
 ROOT = Path(__file__).parents[2]

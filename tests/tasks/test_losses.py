@@ -7,18 +7,18 @@ import pytest
 import torch
 
 from tiny import DEVICES, labelled_rows
-from transformerbench.models.batching import pad
-from transformerbench.models.classifiers.sentence_folder import for_classifying
-from transformerbench.models.loading import load_classifier, load_encoder
-from transformerbench.models.recipe import Recipe
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.engines import TRAINING_ENGINES
-from transformerbench.models.training.objective import Objective
-from transformerbench.models.training.padded import Batch
-from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
+from transformerbench.checkpoints.loading import load_classifier, load_encoder
+from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.sentence_folder import for_classifying
+from transformerbench.engines.layouts import pad
 from transformerbench.tasks.multi_label import MultiLabel
 from transformerbench.tasks.regression import Regression
 from transformerbench.tasks.single_label import SingleLabel
+from transformerbench.training.objective import Objective
+from transformerbench.training.packed import TRAINING_ENGINES
+from transformerbench.training.padded import Batch
+from transformerbench.training.probe import PackedPooledEngine, PooledEngine
 
 TEXTS = [text for text, _ in labelled_rows(12)]
 CASES = {

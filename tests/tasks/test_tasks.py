@@ -11,10 +11,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from transformerbench.classify.linear import HeadFitter, pair_features
+from transformerbench.classify.ranking import merit
 from transformerbench.data.examples import Examples
 from transformerbench.experiments.screen.validation import Fitted, score_fold
-from transformerbench.measure.ranking import merit
-from transformerbench.models.classifiers.linear import HeadFitter, pair_features
 from transformerbench.recommend.scores import score_interval
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.matching import with_new_labels

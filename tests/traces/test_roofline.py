@@ -13,21 +13,21 @@ from torch.utils.flop_counter import FlopCounterMode
 from nvml import Clock
 from tiny import DEVICES, FAMILIES, read_csv
 from tracing import launch, on_gpu, op, span, totals, traced
+from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.errors import OutOfMemoryError
 from transformerbench.measure import peaks_worker
 from transformerbench.measure.device import Device
 from transformerbench.measure.records import MeasuredPeaks, PeakProbe
 from transformerbench.measure.timer import Timer
 from transformerbench.measure.tracing import record
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.training.padded import TrainingEngine, TrainingStep
-from transformerbench.pipeline.files import GPU_CATALOGUE
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import GPU_CATALOGUE
+from transformerbench.storage.progress import Progress
 from transformerbench.traces.advice import advice, verdict_words
 from transformerbench.traces.diagnosis import Diagnosis, imported
 from transformerbench.traces.roofline import Peaks, advertised_peaks, measured_peaks
 from transformerbench.traces.summary import summarise
 from transformerbench.traces.topdown import breakdown
+from transformerbench.training.padded import TrainingEngine, TrainingStep
 
 pytestmark = pytest.mark.usefixtures("here")
 PEAKS = Peaks("measured", {"fp32": 1e12, "tf32": 8e12}, 1e11, 5e-6, 1e10)

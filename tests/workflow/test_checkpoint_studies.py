@@ -12,8 +12,8 @@ from architectures import documented_outputs, save_checkpoint, texts_of, worst_e
 from project import Project
 from recipes import RECIPE_LIMIT, dense, edit_json, encoded, save_old_recipe, save_recipe
 from tiny import WORDS, save_table
-from transformerbench.models import loading
-from transformerbench.models.tokenizing import Tokenizer
+from transformerbench.checkpoints import loading
+from transformerbench.checkpoints.tokenizer import Tokenizer
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 QUICK = {"batch_sizes": [4], "repeats": 1, "requests": 0}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from project import REPORT, ROOT, Project
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.pipeline.files import PACKAGE
+from transformerbench.storage.files import PACKAGE
 
 TOY = Path(__file__).with_name("toy")
 COMPARE = "from transformerbench.cli.main import main; main()"

@@ -18,7 +18,7 @@ from tiny import read_csv
 from transformerbench.cli import compare
 from transformerbench.cli.main import main
 from transformerbench.experiments.registry import STUDY_SCHEMA
-from transformerbench.pipeline.records import FORMAT_VERSION
+from transformerbench.storage.records import FORMAT_VERSION
 
 STORED = ROOT / "tests" / "stored"
 

@@ -140,7 +140,7 @@ def test_a_run_killed_again_and_again_resumes_elsewhere_and_loses_nothing(tmp_pa
 def test_a_kill_in_the_middle_of_writing_leaves_the_old_file(tmp_path):
     (tmp_path / "result").write_text("old")
     code = (
-        "import os, pathlib; from transformerbench.pipeline.files import replacing\n"
+        "import os, pathlib; from transformerbench.storage.files import replacing\n"
         "with replacing(pathlib.Path('result')) as path: path.write_text('ne'); os._exit(9)"
     )
     assert subprocess.call([sys.executable, "-c", code], cwd=tmp_path) == 9

@@ -14,7 +14,7 @@ from pypdf import PdfReader
 from project import REPORT, STUDY, Project, edit_code
 from tiny import labelled_rows, save_model, save_table
 from tracing import on_gpu, op, save
-from transformerbench.pipeline import keys
+from transformerbench.jobs import keys
 
 PREPARE = {"prepare: one", "prepare: two", "describe: one", "describe: two", "floors: one"}
 TOKENIZE = {"tokenize: bert on one", "tokenize: bert on two"}
@@ -119,7 +119,7 @@ def test_every_step_leaves_a_record_with_telemetry(finished):
 
 def test_nothing_runs_after_a_touch_a_comment_or_a_reinstall(project):
     # The copy has put the product, and the study's folder, in a new place with new inodes.
-    project.edit(f"{SOURCE}/models/packed.py", "import torch\n", "import torch  # a remark\n\n")
+    project.edit(f"{SOURCE}/engines/packed.py", "import torch\n", "import torch  # a remark\n\n")
     project.edit(f"{SOURCE}/measure/timer.py", '"""', '"""Other words. ')
     project.edit("the tool/rules/inference.smk", "use rule", "# A remark.\nuse rule")
     project.edit("my study/config.yaml", "device: cpu", "device: cpu  # a remark\nseed: 0")
@@ -219,13 +219,13 @@ def test_another_model_revision_reruns_that_model(project):
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("models/training/engines.py", PROFILE | FINETUNE),
+        ("training/packed.py", PROFILE | FINETUNE),
         ("experiments/finetune/config.py", FINETUNE),
         ("data/describing.py", {"describe: one", "describe: two"}),
         ("measure/statistics.py", set()),
         # No fold runs again for an inference engine, or for the reader of a format.
-        ("models/packed.py", INFERENCE | PROFILE | SCORE),
-        ("models/exported.py", INFERENCE | PROFILE | SCORE),
+        ("engines/packed.py", INFERENCE | PROFILE | SCORE),
+        ("engines/onnx.py", INFERENCE | PROFILE | SCORE),
         ("data/formats/workbook.py", {"prepare: one", "prepare: two"}),
         ("data/formats/delimited.py", {"prepare: one", "prepare: two"}),
     ],
@@ -239,8 +239,8 @@ def test_a_changed_module_reruns_what_imports_it(project, monkeypatch, module, e
     ("module", "words"),
     [
         ("pipeline/job.py", "has changed since this job was planned"),
-        ("pipeline/manifest.py", "accumulating"),
-        ("pipeline/files.py", "Free some space"),
+        ("jobs/manifest.py", "accumulating"),
+        ("storage/files.py", "Free some space"),
         ("experiments/finetune/trainer.py", "lower the learning rate"),
         ("measure/worker.py", "the host ran out of memory"),
         ("data/classes.py", "names a column of categories"),

@@ -7,16 +7,17 @@ from pathlib import Path
 from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import StorageError, UserError, printable
 from transformerbench.experiments.registry import EXPERIMENTS
-from transformerbench.pipeline.files import WORKFLOW, replacing, write_text
+from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import ResultTable
-from transformerbench.pipeline.system import can_write_pdf, missing_pango
 from transformerbench.reporting.aggregate import as_table, report_sections, write_csv
 from transformerbench.reporting.compare import INCONCLUSIVE, RunComparison, SpeedupRow, compare_runs
 from transformerbench.reporting.machines import open_folder
 from transformerbench.reporting.render import render_comparison, render_pdf
 from transformerbench.reporting.sharing import path_hider, rewritten, short_names
-from transformerbench.reporting.tables import ENDINGS, grouped
-from transformerbench.reporting.wording import counted, duration, figure
+from transformerbench.reporting.tables import ENDINGS
+from transformerbench.storage.files import WORKFLOW, replacing, write_text
+from transformerbench.system import can_write_pdf, missing_pango
+from transformerbench.wording import counted, duration, figure
 
 SLOWER = 3  # the exit status; 1 and 2 are errors
 

@@ -12,7 +12,6 @@ from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import UserError
 from transformerbench.measure.exclusive import hidden_gpus
 from transformerbench.measure.worker import Workers
-from transformerbench.reporting.wording import duration, figure, percent
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
 from transformerbench.simulator.records import (
     Dtype,
@@ -26,6 +25,7 @@ from transformerbench.simulator.records import (
 from transformerbench.study.gpus import GpuSettings
 from transformerbench.study.loading import load_options
 from transformerbench.study.pins import config_folder
+from transformerbench.wording import duration, figure, percent
 
 WORKER = "transformerbench.simulator.fitting"
 MEMORY_USES = {

@@ -14,7 +14,8 @@ from transformerbench.data.proposing import Proposal, propose
 from transformerbench.data.records import Prepared
 from transformerbench.errors import UserError, printable
 from transformerbench.measure.gpu import visible_gpu
-from transformerbench.pipeline.files import (
+from transformerbench.pipeline.steps import FLOPS_PER_S
+from transformerbench.storage.files import (
     ENCODERS,
     GPU_CATALOGUE,
     GPU_EFFICIENCIES,
@@ -23,8 +24,7 @@ from transformerbench.pipeline.files import (
     replacing,
     write_text,
 )
-from transformerbench.pipeline.steps import FLOPS_PER_S
-from transformerbench.study.budget import Budget, Workload, cpu_flops_per_s, share_minutes
+from transformerbench.study.budget import Budget, BudgetInputs, cpu_flops_per_s, share_minutes
 from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.loading import DEFAULT_STUDY, load_dataset
 from transformerbench.study.lock import (
@@ -108,7 +108,7 @@ def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = Fals
     budget, why_not = None, _why_no_label(proposal)
     test_rows = _test_rows(load_dataset(keys), why_not)
     if proposal.label:
-        work = Workload(
+        work = BudgetInputs(
             prepared.label_counts(),
             prepared.mean_characters,
             [row_tokens(len(text)) for text in sample.texts],

@@ -13,7 +13,7 @@ from typing import Any
 
 from transformerbench.cli.signals import stopping_on
 from transformerbench.errors import UserError, printable
-from transformerbench.pipeline.files import PACKAGE, WORKFLOW
+from transformerbench.storage.files import PACKAGE, WORKFLOW
 from transformerbench.study.sizing import USUAL_MINUTES
 
 REPEATED_OPTIONS = {

@@ -13,9 +13,11 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from transformerbench.checkpoints.recipe import read_json
+from transformerbench.classify.saved import saved_classifier
 from transformerbench.cli.columns import with_hint
 from transformerbench.cli.outputs import guards
-from transformerbench.cli.outputs.labelled import ADDED, VECTORS, Labelled, Results, in_chunks
+from transformerbench.cli.outputs.labelled import ADDED, VECTORS, LabelledTable, Results, in_chunks
 from transformerbench.cli.outputs.scratch import temporary_files_in, temporary_folder, written_whole
 from transformerbench.cli.outputs.text_files import write_delimited, write_json_lines
 from transformerbench.cli.outputs.vectors import write_vectors
@@ -30,16 +32,14 @@ from transformerbench.errors import (
     ended,
     printable,
 )
-from transformerbench.models.classifiers.saved import saved_classifier
-from transformerbench.models.recipe import read_json
-from transformerbench.recommend.score_words import one_score
 from transformerbench.recommend.training_rows import ScoreColumns
-from transformerbench.reporting.wording import counted, listing
+from transformerbench.reporting.answer.score_words import one_score
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 from transformerbench.study.pins import config_folder
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.matching import with_new_labels
+from transformerbench.wording import counted, listing
 
 if TYPE_CHECKING:
     from transformerbench.api import Runner
@@ -94,7 +94,7 @@ def predict(
             raise UserError(f"The labels are read as {given.kind!r}, but the model's are {kind!r}.")
         label_reader = LabelReader(table, replace(given, label_kind=run.label_kind))
         results = _computed(table, text_of, label_reader, run, counts)
-        labelled = Labelled(table, kind, results, temporary)
+        labelled = LabelledTable(table, kind, results, temporary)
         escaped = _write(file, ending, labelled, run)
         next(results, None)  # the table's last notes come after its last row
     notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
@@ -140,7 +140,7 @@ def _open(model: str, classifies: bool, remote_code: bool, how: dict[str, Any]) 
     raise UserError(f"{model} cannot be run: {refusal}.")
 
 
-def _write(file: IO[bytes], ending: str, labelled: Labelled, run: "Runner") -> int:
+def _write(file: IO[bytes], ending: str, labelled: LabelledTable, run: "Runner") -> int:
     """Returns how many cells got an apostrophe. A library loads only for its own format."""
     match ending:
         case ".csv" | ".tsv":

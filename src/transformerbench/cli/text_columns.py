@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from transformerbench.classify.saved import Columns
 from transformerbench.data.examples import Text
 from transformerbench.data.preparing import row_positions, text_maker
 from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.table import SourceTable
 from transformerbench.errors import UserError, printable
-from transformerbench.models.classifiers.saved import Columns
 
 UNNAMED = re.compile(r"column (\d+)")
 

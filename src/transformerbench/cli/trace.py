@@ -11,16 +11,16 @@ from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import UserError, local_file
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.peaks import peaks_of
-from transformerbench.pipeline.progress import Progress
-from transformerbench.reporting.wording import MISSING, counted, figure, percent, shortened, signed
+from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_devices, resolve_threads
 from transformerbench.traces import topdown
 from transformerbench.traces.advice import advice, verdict_words
-from transformerbench.traces.diagnosis import Cost, Diagnosis, imported
+from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, imported
 from transformerbench.traces.groups import TRANSFERS
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import Peaks, device_of, measured_peaks
 from transformerbench.traces.summary import summarise
+from transformerbench.wording import MISSING, counted, figure, percent, shortened, signed
 
 LISTED = 8
 
@@ -132,7 +132,7 @@ def _show_tables(diagnosis: Diagnosis) -> None:
     _show_costs("Kernel", diagnosis.kernels())
 
 
-def _show_costs(title: str, costs: list[Cost]) -> None:
+def _show_costs(title: str, costs: list[OperatorTime]) -> None:
     total = sum(cost.ms for cost in costs)
     rows = [
         [shortened(name, 200), f"{calls:,}", figure(ms), percent(ms / total)]

@@ -1,4 +1,4 @@
-"""The optional cleaning of a dataset's texts, and the `clean` job."""
+"""The optional cleaning of a dataset's texts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,16 +6,6 @@ from functools import lru_cache, partial
 
 import regex
 
-from transformerbench.data.examples import (
-    Text,
-    ending,
-    joined,
-    parts,
-    stored_ending,
-    stored_labels,
-    stored_texts,
-    writing_examples,
-)
 from transformerbench.data.languages import (
     UNSPACED,
     WORD,
@@ -25,12 +15,6 @@ from transformerbench.data.languages import (
     stopwords_of,
     word_identity,
 )
-from transformerbench.data.records import Cleaned
-from transformerbench.data.tally import Tally
-from transformerbench.errors import UserError
-from transformerbench.pipeline.files import EXAMPLES
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 
 CONTRACTION = regex.compile(r"(?i)(?<=\w)['\u2019](?=(?:[stdmy]|re|ve|ll)\b)")
 PUNCTUATION = regex.compile(r"[\p{P}$+<=>^`|~]+")  # ASCII counts those symbols as punctuation
@@ -112,27 +96,3 @@ def _lemmatizer(code: str) -> Callable[[str], str] | None:
 
     code = LEMMATIZER_CODES.get(code, code)
     return partial(simplemma.lemmatize, lang=code) if code in SUPPORTED_LANGUAGES else None
-
-
-def clean(spec: Spec, progress: Progress) -> Cleaned:
-    source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
-    labels, (groups, kind) = stored_labels(source), stored_ending(source)
-    tally, kept_groups, emptied = Tally(kind), [], []
-    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
-        for row, raw in enumerate(stored_texts(source)):
-            progress.tick(row / len(labels), "cleaning")
-            text: Text = (
-                cleaned(raw) if isinstance(raw, str) else (cleaned(raw[0]), cleaned(raw[1]))
-            )
-            if all(parts(text)):
-                write(text)
-                tally.add(joined(text), labels[row])
-                kept_groups += groups[row : row + 1]
-            else:
-                emptied.append(row)
-        if not tally.rows:
-            raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
-        counts, kept = tally.finish()
-        write(kept)
-        write(ending(kept_groups, kind))
-    return Cleaned(**counts.model_dump(), emptied_rows=len(emptied), emptied=emptied)

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from transformerbench.data.examples import joined, stored_texts
 from transformerbench.data.languages import (
     DETECTED_CHARACTERS,
     UNKNOWN,
@@ -19,8 +18,6 @@ from transformerbench.data.languages import (
     word_identity,
 )
 from transformerbench.data.records import UNDETERMINED, Described
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 
 SAMPLED_ROWS = 2000
 MAIN_LANGUAGE_SHARE = 0.05
@@ -87,8 +84,3 @@ def _move_words(pieces: Counter[str], words: Counter[str]) -> None:
             if len(word) <= LONGEST_WORD and not any(map(str.isdigit, word)):
                 words[word] += count
     pieces.clear()
-
-
-def describe_job(spec: Spec, progress: Progress) -> Described:
-    progress.report(0, "counting words")
-    return describe(map(joined, stored_texts(spec.inputs["examples"])), **spec.settings)

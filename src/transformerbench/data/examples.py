@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from transformerbench.data.reading import LabelKind
 from transformerbench.errors import Message, UserError
-from transformerbench.pipeline.files import replacing
+from transformerbench.storage.files import replacing
 
 Text = str | tuple[str, str]  # one text, or a pair
 Labels = list[str | None]

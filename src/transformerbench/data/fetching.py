@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from transformerbench.data.hub import cause, downloaded
 from transformerbench.data.unpacking import BLOCK_BYTES, check_size, choose_member, ending_of
 from transformerbench.errors import DownloadError, UserError
-from transformerbench.pipeline.files import DOWNLOADS, digest, file_sha256, replacing
+from transformerbench.storage.files import DOWNLOADS, digest, file_sha256, replacing
 
 ADDRESS = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
 KAGGLE = re.compile(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from transformerbench.errors import DownloadError
-from transformerbench.pipeline.files import FULL, READ_ONLY
+from transformerbench.storage.files import FULL, READ_ONLY
 
 
 def downloaded(download: Callable[..., Any], *names: str, **options: Any) -> Path:

@@ -12,7 +12,7 @@ import regex
 from babel import Locale
 
 from transformerbench.errors import suggest
-from transformerbench.pipeline.files import writing
+from transformerbench.storage.files import writing
 
 # Unlike that of `re`, this \w holds the marks that Hindi writes its vowels with.
 WORD = regex.compile(r"[\p{L}\p{N}]\w*(?:['\u2019-][\p{L}\p{N}]\w*)*")

@@ -12,7 +12,6 @@ from transformerbench.data.examples import (
     ending,
     joined,
     parts,
-    writing_examples,
 )
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.reading import ReadOptions
@@ -22,9 +21,6 @@ from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.tally import Tally
 from transformerbench.data.values import composed, trimmed
 from transformerbench.errors import Message, UserError
-from transformerbench.pipeline.files import EXAMPLES, file_sha256
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 
 
 def stream_examples(
@@ -148,14 +144,3 @@ def text_maker(
     if pair_at is None:
         return first
     return lambda row: (first(row), composed(trimmed(row[pair_at])))
-
-
-def prepare(spec: Spec, progress: Progress) -> Prepared:
-    assert spec.source
-    progress.report(0, "reading the table")
-    reading = ReadOptions(**spec.settings["reading"])
-    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
-        prepared = write_examples(spec.source, reading, write)
-        if file_sha256(spec.source) != spec.settings["sha256"]:
-            raise UserError(f"{spec.source} changed during the run. Run again.")
-    return prepared

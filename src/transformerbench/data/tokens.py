@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from transformerbench.pipeline.files import replacing
+from transformerbench.storage.files import replacing
 
 Row = NDArray[np.int32]
 STORED = np.dtype("<i4")

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from transformerbench.data.reading import Limits, gib
 from transformerbench.errors import UserError, suggest
-from transformerbench.pipeline.files import writing
+from transformerbench.storage.files import writing
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from transformerbench.pipeline.files import digest, file_sha256
+from transformerbench.storage.files import digest, file_sha256
 
 FOLDER = Path(__file__).parent
 CUDA_SOURCE = FOLDER / "feedforward.cu"
@@ -90,7 +90,7 @@ def build(
 
 
 @dataclass(frozen=True)
-class Shape:
+class Gpt2Shape:
     """The sizes of a GPT-2 model, in the order that gpt2_open takes them."""
 
     layers: int

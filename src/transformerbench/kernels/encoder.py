@@ -36,7 +36,7 @@ def _fields(kind: type, *names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names]
 
 
-class _Linear(ctypes.Structure):
+class _LinearStruct(ctypes.Structure):
     _fields_ = _fields(c_long, "groups", "strips") + _fields(
         c_void_p, "words", "bias", "scales", "input_gain", "input_shift"
     )
@@ -46,8 +46,8 @@ class _Norm(ctypes.Structure):
     _fields_ = _fields(c_void_p, "gain", "bias")
 
 
-class _Layer(ctypes.Structure):
-    _fields_ = _fields(_Linear, "qkv", "out", "up", "down") + _fields(
+class _LayerStruct(ctypes.Structure):
+    _fields_ = _fields(_LinearStruct, "qkv", "out", "up", "down") + _fields(
         _Norm, "after_attention", "after_feedforward"
     )
 
@@ -59,7 +59,7 @@ class _Encoder(ctypes.Structure):
         ("epsilon", c_float),
         *_fields(c_void_p, "word_table", "position_table", "segment_table", "distance_bias"),
         ("after_embedding", _Norm),
-        ("layers", ctypes.POINTER(_Layer)),
+        ("layers", ctypes.POINTER(_LayerStruct)),
     )
 
 
@@ -106,7 +106,7 @@ class NativeEncoder:
             *map(self._keep, tables),
             distance_bias,
             self._norm(weights.after_embedding),
-            (_Layer * weights.depth)(*self._layers(weights, heads, layers)),
+            (_LayerStruct * weights.depth)(*self._layers(weights, heads, layers)),
         )
 
     def __call__(
@@ -145,7 +145,7 @@ class NativeEncoder:
 
     def _layers(
         self, weights: EncoderWeights, heads: Heads, layers: Iterable[LayerWeights]
-    ) -> list[_Layer]:
+    ) -> list[_LayerStruct]:
         geometry, width, context = self._geometry, self._padded_width, heads.count * heads.size
         wide = rounded_up(weights.wide, geometry.group)
         shapes = [(3 * context, width), (width, context), (wide, width), (width, wide)]
@@ -158,14 +158,14 @@ class NativeEncoder:
             linears = (heads.qkv(layer), heads.out(layer.out), layer.up, layer.down)
             laid = map(self._linear, linears, shapes, place.split(sizes))
             norms = map(self._norm, (layer.after_attention, layer.after_feedforward))
-            structs.append(_Layer(*laid, *norms))
+            structs.append(_LayerStruct(*laid, *norms))
         return structs
 
-    def _linear(self, layer: Affine, shape: tuple[int, int], words: torch.Tensor) -> _Linear:
+    def _linear(self, layer: Affine, shape: tuple[int, int], words: torch.Tensor) -> _LinearStruct:
         geometry, (outputs, inputs) = self._geometry, shape
         vectors = lay_out(layer, outputs, inputs, geometry, words)
         pointers = map(self._keep, [words, *vectors])
-        return _Linear(inputs // geometry.group, outputs // geometry.strip, *pointers)
+        return _LinearStruct(inputs // geometry.group, outputs // geometry.strip, *pointers)
 
     def _norm(self, norm: Affine) -> _Norm:
         vectors = (padded(values, self._padded_width).clone() for values in norm[:2])

@@ -10,8 +10,8 @@ import torch
 
 from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.kernels import building
-from transformerbench.pipeline.files import digest, file_sha256, user_cache
-from transformerbench.pipeline.system import compiler_command
+from transformerbench.storage.files import digest, file_sha256, user_cache
+from transformerbench.system import compiler_command
 
 BITS = {"fp32": 32, "bf16": 16, "int8": 8}
 # A job that reaches this module has these files in its key.

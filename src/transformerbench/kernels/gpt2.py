@@ -19,7 +19,7 @@ from transformers import DynamicCache
 
 from transformerbench.data.tokens import Tokens
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape, longs, pointers
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Gpt2Shape, longs, pointers
 
 Floats = NDArray[np.float32]
 LAYER_MODULES = ("ln_1", "ln_2", "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
@@ -35,7 +35,7 @@ PERPLEXITY_WINDOW = 400  # tokens
 
 @dataclass(frozen=True)
 class Weights:
-    shape: Shape
+    shape: Gpt2Shape
     epsilon: float
     tensors: list[Floats]  # in the order that gpt2_open takes them
 
@@ -57,7 +57,7 @@ def weights_of(model: Any) -> Weights:
         found += [module.weight.t(), module.bias]
     wide = config.n_inner or 4 * config.n_embd
     sizes = (config.n_layer, config.n_embd, config.n_head, wide)
-    shape = Shape(*sizes, config.vocab_size, config.n_positions)
+    shape = Gpt2Shape(*sizes, config.vocab_size, config.n_positions)
     # Contiguous tensors are shared, and the others copied.
     tensors = [np.ascontiguousarray(tensor.detach().numpy()) for tensor in found]
     return Weights(shape, config.layer_norm_epsilon, tensors)

@@ -24,8 +24,8 @@ from transformerbench.errors import (
     out_of_memory_reason,
 )
 from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
 
 Case = TypeVar("Case", bound=Outcome)
 Model = TypeVar("Model")

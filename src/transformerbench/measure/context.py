@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from transformerbench.checkpoints.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.data.examples import Text, texts_at
 from transformerbench.data.tokens import Row, Tokens, sampled
 from transformerbench.errors import Message
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.exclusive import claim
-from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.storage.progress import Progress
 
 
 @dataclass(frozen=True)

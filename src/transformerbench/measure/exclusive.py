@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 from transformerbench.errors import Message, StorageError, UserError
 from transformerbench.measure.gpu import Gpu, alike_gpus
 from transformerbench.measure.host import allowed_cores
-from transformerbench.pipeline.files import write_text
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import write_text
+from transformerbench.storage.progress import Progress
 
 POLL_SECONDS = 0.5
 # Snakemake sets these from `--cores`, which is not the study's `threads`.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from transformerbench.measure.gpu import Gpu
-from transformerbench.pipeline.records import Machine
+from transformerbench.storage.records import Machine
 
 SHORTEST_WINDOW_SECONDS = 0.5
 BUSY_NEIGHBOUR_CORES = 0.25  # other programs that keep more busy than this disturb a timing

@@ -1,10 +1,10 @@
 """The job that measures peaks: how fast a device multiplies, moves memory, launches and copies."""
 
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.records import MeasuredPeaks
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.measure.peaks_worker"
 

@@ -8,14 +8,14 @@ from functools import partial
 import psutil
 import torch
 
+from transformerbench.engines.matmul import FloatLinear, Int8Linear, onednn_is_quicker
 from transformerbench.errors import OutOfMemoryError, UnsupportedModelError, is_out_of_memory
 from transformerbench.measure.benchmark import raise_if_environment_fault
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.records import MeasuredPeaks, PeakProbe
-from transformerbench.models.matmul import FloatLinear, Int8Linear, onednn_is_quicker
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Status
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Status
 
 DTYPES = {
     "fp32": torch.float32,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.records import Outcome
 
 Quantity = Literal["matrix", "memory", "read", "launch", "copy"]
 

@@ -10,7 +10,7 @@ import psutil
 from transformerbench.measure.gpu import MIB, Gpu
 from transformerbench.measure.host import Rapl, cpu_seconds
 from transformerbench.measure.timer import Timer
-from transformerbench.pipeline.records import (
+from transformerbench.storage.records import (
     SHORTEST_CPU_WINDOW,
     SHORTEST_GPU_WINDOW,
     TelemetrySample,

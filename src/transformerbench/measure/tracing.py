@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from transformerbench.measure.device import Device
 from transformerbench.measure.records import MODULE, TRACE_NOTES
-from transformerbench.pipeline.files import replacing
+from transformerbench.storage.files import replacing
 
 ATTEMPTS = 3
 ENOUGH_SECONDS = 4.0

@@ -1,1 +1,1 @@
-"""Finding and loading a model, and the engines that run it."""
+"""A loaded model that takes texts, as `Runner` and `Batcher` use it."""

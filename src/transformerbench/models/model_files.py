@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from transformerbench.checkpoints.recipe import listed_modules
+from transformerbench.checkpoints.source import ADAPTER_FOLDER, CODE_FILES, SETTINGS_FILES, holds
 from transformerbench.errors import UserError
-from transformerbench.models.recipe import listed_modules
-from transformerbench.models.source import ADAPTER_FOLDER, CODE_FILES, SETTINGS_FILES, holds
 
 
 class ModelFiles:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transformerbench.checkpoints.loading import load_for
+from transformerbench.checkpoints.memory import release_free_memory
+from transformerbench.checkpoints.pooling import load_projection
+from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.examples import Text, in_chunks
 from transformerbench.data.tokens import Row
-from transformerbench.models.engine import Options
-from transformerbench.models.engines import fastest_first, open_engine
+from transformerbench.engines.base import Options
+from transformerbench.engines.registry import fastest_first, open_engine
 from transformerbench.models.forks import fork_lock
-from transformerbench.models.loading import load_for
-from transformerbench.models.memory import release_free_memory
-from transformerbench.models.pooling import load_projection
-from transformerbench.models.recipe import Recipe
-from transformerbench.models.tokenizing import Tokenizer
 
 CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
 # An engine gets this many rows or tokens at once, and sorts them by length to form its batches.

@@ -1,1 +1,1 @@
-"""Keys, planning, dispatch, progress and stored records."""
+"""Planning a study's jobs, dispatching them and showing their progress."""

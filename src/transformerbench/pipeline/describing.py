@@ -4,8 +4,8 @@ from pathlib import Path
 
 from transformerbench.data.fetching import public_form
 from transformerbench.data.labels import positive_class
-from transformerbench.pipeline import files
-from transformerbench.pipeline.manifest import Manifest, ModelNote
+from transformerbench.jobs.manifest import Manifest, ModelNote
+from transformerbench.storage import files
 from transformerbench.study.encoders import curated_encoders
 from transformerbench.study.lock import Lock
 from transformerbench.study.schema import Study

@@ -14,12 +14,12 @@ import yaml
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.worker import ON_CLUSTER
-from transformerbench.pipeline import files
-from transformerbench.pipeline.files import LOGS, PACKAGE, write_text
 from transformerbench.pipeline.plan import Plan
-from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.steps import Job
+from transformerbench.storage import files
+from transformerbench.storage.files import LOGS, PACKAGE, write_text
 from transformerbench.study.schema import checked_gpu_model
 
 GROWTH = 2  # of memory and time, with each further try

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from transformerbench.errors import DamagedFileError, UserError
-from transformerbench.pipeline import files
-from transformerbench.pipeline.manifest import Entry, Manifest
+from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.pipeline.plan import Plan
-from transformerbench.pipeline.records import Unread, read_failure, read_record, read_stored
 from transformerbench.pipeline.reruns import MISSING, Rerun
 from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes
 from transformerbench.pipeline.time_left import rough
+from transformerbench.storage import files
+from transformerbench.storage.records import Unread, read_failure, read_record, read_stored
 
 LONG_SECONDS = 3600
 SETTING_WORDS = {"sha256": "the file's content", "reading": "how the file is read"}

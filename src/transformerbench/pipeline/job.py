@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
+from transformerbench.classify.finalists import looked_up
 from transformerbench.errors import (
     Message,
     OutOfMemoryError,
@@ -22,23 +23,23 @@ from transformerbench.errors import (
     UserError,
     out_of_memory_reason,
 )
+from transformerbench.jobs.integrity import (
+    checksums_of_inputs,
+    checksums_of_outputs,
+    restore_previous,
+)
+from transformerbench.jobs.keys import code_digest, library_versions
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.spec import ALL_RECORDS, Spec
 from transformerbench.measure.benchmark import fail_on
 from transformerbench.measure.exclusive import hidden_gpus, reserved_gpus
 from transformerbench.measure.gpu import Gpu, visible_gpu
 from transformerbench.measure.host import describe_machine
 from transformerbench.measure.telemetry import Telemetry
 from transformerbench.measure.worker import HOST_OUT_OF_MEMORY, ON_CLUSTER
-from transformerbench.pipeline.files import CURRENT, MANIFEST, beside_log, write_text, writing
-from transformerbench.pipeline.finalists import looked_up
-from transformerbench.pipeline.integrity import (
-    checksums_of_inputs,
-    checksums_of_outputs,
-    restore_previous,
-)
-from transformerbench.pipeline.keys import code_digest, library_versions
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import (
+from transformerbench.storage.files import CURRENT, MANIFEST, beside_log, write_text, writing
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import (
     Machine,
     Outcome,
     Record,
@@ -47,7 +48,6 @@ from transformerbench.pipeline.records import (
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.spec import ALL_RECORDS, Spec
 
 RUN_PID = "TRANSFORMERBENCH_RUN_PID"  # of the process that runs the study, for jobs on its host
 WATCH_SECONDS = 0.5
@@ -137,7 +137,7 @@ def check_unchanged(spec: Spec, script: Path) -> None:
             raise UserError(
                 f"This job was planned for {name} {version}, but finds {found[name]}. Run again."
             )
-    if code_digest(script, with_messages=spec.area == CURRENT) != spec.code:
+    if code_digest(script, spec.area == CURRENT, spec.module) != spec.code:
         raise UserError("transformerbench has changed since this job was planned. Run again.")
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from transformerbench.errors import printable
-from transformerbench.pipeline.files import beside_log
-from transformerbench.pipeline.progress import Position, read_position
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.time_left import TimeLeft, rough
+from transformerbench.storage.files import beside_log
+from transformerbench.storage.progress import Position, read_position
 
 POLL_SECONDS = 0.5
 SECONDS_BETWEEN_LINES = 15  # of a log

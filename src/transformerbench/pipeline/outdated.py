@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from transformerbench.pipeline import files
+from transformerbench.storage import files
 
 WARNING = "OUT OF DATE: a later run has started since these results were made."
 MARK = files.TABLES / "OUT_OF_DATE.txt"  # below the warning, it lists the tables that it is about

@@ -5,20 +5,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
+from transformerbench.checkpoints.source import Finalist, ModelPin
 from transformerbench.data.cleaning import Cleaning
 from transformerbench.data.unpacking import ending_of
-from transformerbench.models.source import Finalist, ModelPin
-from transformerbench.pipeline import files
+from transformerbench.jobs.keys import READERS, code_digest, library_versions
+from transformerbench.jobs.manifest import Entry
+from transformerbench.jobs.spec import ALL_RECORDS, Spec, Target
 from transformerbench.pipeline.describing import describe_study
-from transformerbench.pipeline.keys import READERS, code_digest, library_versions
-from transformerbench.pipeline.manifest import Entry
-from transformerbench.pipeline.spec import ALL_RECORDS, Spec, Target
 from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
-from transformerbench.pipeline.system import installed_fonts
+from transformerbench.storage import files
 from transformerbench.study.datasets import DatasetSettings, TableSettings
 from transformerbench.study.lock import DatasetPin, Lock
 from transformerbench.study.schema import Study
 from transformerbench.study.settings import FinalistSection, Section
+from transformerbench.system import installed_fonts
 
 WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
@@ -107,7 +109,7 @@ class Plan:
         self._winners: dict[tuple[str, str | None], Job] = {}  # by dataset and model
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
-        self._code: dict[tuple[str, bool], dict[str, Any]] = {}  # by step, and if with an adapter
+        self._code: dict[tuple[object, ...], dict[str, Any]] = {}  # by step, module and adapter
 
         self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for experiment in experiments:
@@ -124,7 +126,8 @@ class Plan:
         self,
         step: Step,
         *,
-        settings: Mapping[str, Any] | None = None,
+        settings: BaseModel | Mapping[str, Any] | None = None,
+        module: str | None = None,
         dataset: str | None = None,
         model: str | None = None,
         trace: str | None = None,
@@ -147,7 +150,12 @@ class Plan:
         spec = self._spec(
             step,
             area=files.RUNS / target.machine if target else files.DATA,
-            settings=settings or {},
+            settings=(
+                settings.model_dump(mode="json")
+                if isinstance(settings, BaseModel)
+                else settings or {}
+            ),
+            module=module,
             inputs=inputs,
             contents={k: self._contents[p] for k, p in inputs.items() if p in self._contents},
             waits=files.digest(list(map(str, records))) if records else None,
@@ -368,17 +376,18 @@ class Plan:
     def _spec(self, step: Step, area: Path, **given: Any) -> Spec:
         pin: ModelPin | None = given.get("model")
         adapted = bool(step.needs_weights and pin and pin.adapter)
-        if (step.name, adapted) not in self._code:
+        kind = step.name, given.get("module"), adapted
+        if kind not in self._code:
             reports = area == files.CURRENT
             names = (*step.libraries, "peft") if adapted else step.libraries
             if self._pinned and not reports:
                 versions = {n: self._pinned[n] for n in ("python", *sorted(names))}
             else:
                 versions = library_versions(names)
-            code = code_digest(self.script(step.name), with_messages=reports)
-            self._code[step.name, adapted] = {"code": code, "libraries": versions}
+            code = code_digest(self.script(step.name), reports, given.get("module"))
+            self._code[kind] = {"code": code, "libraries": versions}
             self.lock.libraries |= versions
-        return Spec(step=step.name, area=area, **self._code[step.name, adapted], **given)
+        return Spec(step=step.name, area=area, **self._code[kind], **given)
 
 
 def all_steps(experiments: Iterable[Experiment]) -> list[Step]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transformerbench.errors import DamagedFileError
-from transformerbench.pipeline import files
-from transformerbench.pipeline.integrity import PREVIOUS, Checksums, written_files
+from transformerbench.jobs.integrity import PREVIOUS, Checksums, written_files
 from transformerbench.pipeline.plan import PREPARE, PREPARE_TEST, Plan
 from transformerbench.pipeline.steps import Job
+from transformerbench.storage import files
 
 # Examples and tokens are remade when a job needs them, and a user may move a saved model away.
 MAY_BE_MISSING = (files.EXAMPLES, files.TOKENS, files.MODEL)

@@ -14,8 +14,9 @@ from typing import Any
 import psutil
 
 from transformerbench.errors import StorageError, UserError, printable
+from transformerbench.jobs.keys import remember_syntax
 from transformerbench.measure.worker import kills_for_memory
-from transformerbench.pipeline import dry_run, files
+from transformerbench.pipeline import dry_run
 from transformerbench.pipeline.dispatch import (
     Dispatcher,
     JobRequests,
@@ -26,23 +27,23 @@ from transformerbench.pipeline.dispatch import (
     request_path,
 )
 from transformerbench.pipeline.job import RUN_PID
-from transformerbench.pipeline.keys import remember_syntax
 from transformerbench.pipeline.monitor import ProgressMonitor
 from transformerbench.pipeline.outdated import LAST_COMPLETE, mark_outdated
 from transformerbench.pipeline.plan import RENDER, Experiment, Plan, all_steps, table_paths
-from transformerbench.pipeline.records import (
+from transformerbench.pipeline.reruns import find_due, put_back, set_aside
+from transformerbench.pipeline.steps import Job
+from transformerbench.pipeline.summary import Rendered, Summary, summary_text
+from transformerbench.storage import files
+from transformerbench.storage.records import (
     Outcome,
     read_failure,
     read_record,
     read_stored,
     write_failure,
 )
-from transformerbench.pipeline.reruns import find_due, put_back, set_aside
-from transformerbench.pipeline.steps import Job
-from transformerbench.pipeline.summary import Rendered, Summary, summary_text
-from transformerbench.pipeline.system import can_write_pdf, missing_fonts, missing_pango
 from transformerbench.study.lock import resolve
 from transformerbench.study.schema import Study
+from transformerbench.system import can_write_pdf, missing_fonts, missing_pango
 
 
 class Run:

@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from transformerbench.models.sizes import ModelSize, config_path, size_of
-from transformerbench.models.source import WEIGHT_FILES, ModelPin, holds
-from transformerbench.pipeline.spec import Spec
+from transformerbench.checkpoints.sizes import ModelSize, config_path, size_of
+from transformerbench.checkpoints.source import WEIGHT_FILES, ModelPin, holds
+from transformerbench.jobs.spec import Spec
 from transformerbench.study.sizing import row_tokens
 
 # What any job that runs a model depends on.

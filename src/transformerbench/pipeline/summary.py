@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.files import TABLES
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.records import FORMAT_VERSION, Machine
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.storage.files import TABLES
+from transformerbench.storage.records import FORMAT_VERSION, Machine
 
 WIDTH = 100
 

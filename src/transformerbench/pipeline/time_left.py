@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
+from transformerbench.classify.finalists import looked_up
 from transformerbench.errors import UserError
-from transformerbench.pipeline.finalists import looked_up
-from transformerbench.pipeline.progress import Position
 from transformerbench.pipeline.steps import Cost, Job
+from transformerbench.storage.progress import Position
 
 # What is measured counts for as much as what was estimated once it has taken this long.
 TRUSTED_SECONDS = 20

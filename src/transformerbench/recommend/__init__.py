@@ -1,1 +1,1 @@
-"""From the tables to the answer on page one."""
+"""From evaluations, timings and requirements to a choice, with no prose."""

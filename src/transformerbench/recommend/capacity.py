@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from transformerbench.reporting.tables import JobRow, hidden
-from transformerbench.reporting.wording import counted
+from transformerbench.jobs.rows import JobRow, hidden
+from transformerbench.wording import counted
 
 
 @dataclass(kw_only=True)

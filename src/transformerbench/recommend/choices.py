@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from transformerbench.measure.ranking import Merit
-from transformerbench.recommend.accuracy import TIE, against_the_best
+from transformerbench.classify.ranking import Merit
+from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.evidence import Evidence, only
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow, TimedRow, where
+from transformerbench.recommend.significance import TIE, against_the_best
 from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration, ScoredLinear
-from transformerbench.reporting.tables import grouped
-from transformerbench.reporting.wording import duration, figure, money, percent
+from transformerbench.wording import duration, figure, money, percent
 
 Requirements = Mapping[str, float]  # the study's section of that name
 Prices = Mapping[tuple[str, str], float]  # of an hour, by machine and device

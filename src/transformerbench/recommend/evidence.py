@@ -7,13 +7,13 @@ subclass, such as `TimedRow` for `InferenceRow`, in which the measurements are n
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from transformerbench.models.classifiers.records import Exported
+from transformerbench.classify.records import Exported
+from transformerbench.jobs.rows import JobRow, TableRow, grouped
 from transformerbench.recommend.capacity import CapacityRow
 from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServedRow
 from transformerbench.recommend.training_rows import BaselineRow, ConfigurationRow, ScoredLinear
-from transformerbench.reporting.tables import JobRow, SectionResult, TableRow, grouped
 
 Kind = TypeVar("Kind", bound=TableRow)
 
@@ -98,7 +98,7 @@ class Evidence:
     gpus: list[GpuSize] = field(default_factory=list)
 
     @classmethod
-    def of(cls, sections: Sequence[SectionResult]) -> Self:
+    def of(cls, sections: Sequence[Any]) -> Self:
         rows = [row for section in sections for table in section.rows.values() for row in table]
         return cls(
             inference=only(InferenceRow, rows),
@@ -147,7 +147,7 @@ def _once(rows: list[Kind], key: Callable[[Kind], Hashable]) -> list[Kind]:
     return [same[0] for same in grouped(rows, key)]
 
 
-def _from_table(kind: type[Kind], name: str, sections: Sequence[SectionResult]) -> list[Kind]:
+def _from_table(kind: type[Kind], name: str, sections: Sequence[Any]) -> list[Kind]:
     """Read a table by its public columns. An empty cell leaves its field at the default."""
     tables = [section.tables[name] for section in sections if name in section.tables]
     return [

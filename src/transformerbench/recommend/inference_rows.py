@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.jobs.rows import JobRow, hidden
 from transformerbench.measure.statistics import Estimate, paired_speedup
 from transformerbench.recommend.training_rows import ScoreColumns
-from transformerbench.reporting.tables import JobRow, hidden
 
 FROZEN = "frozen, with a linear head"  # how a screened encoder was trained
 PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up

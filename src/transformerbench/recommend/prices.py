@@ -1,6 +1,6 @@
 """What an hour costs on the machines of a study."""
 
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.manifest import Manifest
 from transformerbench.simulator.catalogue import reported_gpu
 
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from transformerbench.classify.ranking import independent_rows, merit
+from transformerbench.classify.records import Baselines, LinearFold
 from transformerbench.data.classes import ClassSize, LabelCounts
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import TableRow, job_results
 from transformerbench.measure.clusters import effective_rows
-from transformerbench.measure.ranking import independent_rows, merit
 from transformerbench.measure.statistics import (
     bounded_interval,
     fold_difference,
     geometric_mean,
     wilson,
 )
-from transformerbench.models.classifiers.records import Baselines, LinearFold
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.recommend.accuracy import held_out_ratio
+from transformerbench.recommend.significance import held_out_ratio
 from transformerbench.recommend.training_rows import (
     BaselineRow,
     PooledScores,
@@ -25,7 +26,6 @@ from transformerbench.recommend.training_rows import (
     ScoredBaseline,
     ScoredFold,
 )
-from transformerbench.reporting.tables import TableRow, job_results
 from transformerbench.tasks.kinds import TASKS, metric_for
 from transformerbench.tasks.task import Task, Values
 

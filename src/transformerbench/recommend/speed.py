@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from transformerbench.jobs.rows import grouped, hidden
 from transformerbench.measure.settling import relative_time
 from transformerbench.measure.statistics import (
     CALIBRATION_BLINDNESS,
@@ -18,10 +19,9 @@ from transformerbench.measure.statistics import (
     verdict,
     widened,
 )
-from transformerbench.pipeline.records import Status
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow, where
-from transformerbench.reporting.tables import grouped, hidden
-from transformerbench.reporting.wording import counted, percent
+from transformerbench.storage.records import Status
+from transformerbench.wording import counted, percent
 
 NOISY_INTERVAL = 1.5  # an interval's high end over its low end
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from transformerbench.classify.ranking import Merit
+from transformerbench.classify.records import Method, Speed
 from transformerbench.data.reading import LabelKind
-from transformerbench.measure.ranking import Merit
-from transformerbench.models.classifiers.records import Method, Speed
-from transformerbench.reporting.tables import JobRow, TableRow, hidden
+from transformerbench.jobs.rows import JobRow, TableRow, hidden
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.task import Task
 

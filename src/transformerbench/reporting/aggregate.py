@@ -6,24 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from transformerbench.classify.finalists import name_finalists
+from transformerbench.classify.records import Decision
 from transformerbench.data.spreadsheets import as_text
-from transformerbench.models.classifiers.records import Decision
-from transformerbench.pipeline.files import (
-    MANIFEST,
-    SUMMARY,
-    TABLES,
-    TO_SERVE,
-    TO_TRAIN,
-    WINNER,
-    write_text,
-)
-from transformerbench.pipeline.finalists import name_finalists
-from transformerbench.pipeline.integrity import leave_out_invalid
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.integrity import leave_out_invalid
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow
+from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.outdated import clear_mark
 from transformerbench.pipeline.plan import Experiment
-from transformerbench.pipeline.records import read_stored
-from transformerbench.pipeline.spec import Spec
 from transformerbench.pipeline.summary import (
     Aggregated,
     Answer,
@@ -32,15 +23,25 @@ from transformerbench.pipeline.summary import (
     Summary,
     View,
 )
-from transformerbench.recommend.answer import decide, decision, serving_decision
 from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting import compare, datasets, peaks, telemetry
+from transformerbench.reporting.answer.building import decide, decision, serving_decision
 from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
 from transformerbench.reporting.places import point_into_files
 from transformerbench.reporting.publishing import publish_models
 from transformerbench.reporting.sharing import link_models, without_paths
-from transformerbench.reporting.tables import JobRow, ReportSection, SectionResult
+from transformerbench.reporting.tables import ReportSection, SectionResult
+from transformerbench.storage.files import (
+    MANIFEST,
+    SUMMARY,
+    TABLES,
+    TO_SERVE,
+    TO_TRAIN,
+    WINNER,
+    write_text,
+)
+from transformerbench.storage.records import read_stored
 
 
 def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:

@@ -19,7 +19,7 @@ from transformerbench.reporting.figures import (
     rows_chart,
     text_width,
 )
-from transformerbench.reporting.wording import duration, money, shortened
+from transformerbench.wording import duration, money, shortened
 
 LARGER_STYLE: dict[Any, Any] = STYLE | {"font.size": 9}
 LEFT, RIGHT, BOTTOM, TOP = 0.75, 0.1, 0.5, 0.1  # margins, in inches

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from transformerbench.recommend.handover import CurveRow, WinnerClassRow, WinnerValueRow
-from transformerbench.recommend.unsure import FEWEST_ANSWERED, ThresholdRow
+from transformerbench.jobs.rows import grouped
+from transformerbench.recommend.abstention import FEWEST_ANSWERED, ThresholdRow
+from transformerbench.reporting.answer.handover import CurveRow, WinnerClassRow, WinnerValueRow
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
-from transformerbench.reporting.tables import grouped
 
 MARKERS = {"tfidf": ("s", 4), "frozen": ("o", 4), "fine-tuned": ("*", 9)}
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from transformerbench.jobs.manifest import Manifest, grid_words
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden
 from transformerbench.measure.statistics import (
     CALIBRATION_ERROR,
     TIE,
@@ -14,22 +16,17 @@ from transformerbench.measure.statistics import (
     unpaired_speedup,
     verdict,
 )
-from transformerbench.pipeline.files import digest
-from transformerbench.pipeline.manifest import Manifest, grid_words
 from transformerbench.reporting.machines import ComparedRun
 from transformerbench.reporting.tables import (
     ENDINGS,
-    JobRow,
     ReportSection,
     SectionResult,
-    TableRow,
     Timing,
     busy,
-    grouped,
-    hidden,
     table_of,
 )
-from transformerbench.reporting.wording import counted, figure, listing
+from transformerbench.storage.files import digest
+from transformerbench.wording import counted, figure, listing
 
 SIGNIFICANCE_LEVEL = 0.05
 INCONCLUSIVE = "inconclusive"  # the machine's own speed changed enough to explain the difference

@@ -6,19 +6,11 @@ from itertools import chain
 
 from transformerbench.data.classes import rare_notes
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import counted_median
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.reporting.tables import (
-    JobRow,
-    SectionResult,
-    TableRow,
-    grouped,
-    hidden,
-    job_results,
-    table_of,
-    unfinished,
-)
-from transformerbench.reporting.wording import counted, listing, percent
+from transformerbench.reporting.tables import SectionResult, table_of, unfinished
+from transformerbench.wording import counted, listing, percent
 
 NOTABLE_UNKNOWN_SHARE = 0.05
 

@@ -21,9 +21,9 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from transformerbench.models.classifiers.records import TFIDF
+from transformerbench.classify.records import TFIDF
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.datasets import LengthRow
-from transformerbench.reporting.tables import grouped
 from transformerbench.reporting.telemetry import TimelineRow
 
 # Okabe and Ito's colours and four of Paul Tol's, which colour-blind readers can tell apart.

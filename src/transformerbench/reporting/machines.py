@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from transformerbench.classify.finalists import name_finalists
 from transformerbench.errors import UserError
-from transformerbench.pipeline.files import MANIFEST, RESULTS
-from transformerbench.pipeline.finalists import name_finalists
-from transformerbench.pipeline.integrity import leave_out_invalid
-from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.records import (
+from transformerbench.jobs.integrity import leave_out_invalid
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import grouped
+from transformerbench.storage.files import MANIFEST, RESULTS
+from transformerbench.storage.records import (
     Machine,
     Outcome,
     Record,
@@ -20,7 +21,6 @@ from transformerbench.pipeline.records import (
     read_record,
     read_stored,
 )
-from transformerbench.reporting.tables import grouped
 
 Records = Mapping[str, Record[Unread]]  # by path
 

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, hidden, job_results
 from transformerbench.measure.records import MeasuredPeaks
-from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
     disturbed,
-    hidden,
-    job_results,
     table_of,
     unfinished,
 )

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from transformerbench.data.records import Cleaned, Prepared
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.reporting.tables import SectionResult, job_results
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import job_results
+from transformerbench.reporting.tables import SectionResult
 
 
 def point_into_files(manifest: Manifest, results: Iterable[SectionResult]) -> None:

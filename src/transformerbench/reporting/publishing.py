@@ -5,8 +5,8 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
-from transformerbench.pipeline import files
 from transformerbench.pipeline.summary import Aggregated, Statement, Summary
+from transformerbench.storage import files
 
 
 def publish_models(aggregated: Aggregated) -> None:

@@ -16,13 +16,11 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_environment
 from markupsafe import Markup
 
+from transformerbench import wording
 from transformerbench.data.records import PADDING_BATCH
-from transformerbench.pipeline.files import HTML, PDF, replacing, write_text
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
-from transformerbench.recommend import handover
-from transformerbench.recommend.answer import ChoiceRow
-from transformerbench.recommend.score_words import shown_score
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting import (
     answer_figures,
@@ -31,10 +29,13 @@ from transformerbench.reporting import (
     datasets,
     figures,
     telemetry,
-    wording,
 )
+from transformerbench.reporting.answer import handover
+from transformerbench.reporting.answer.building import ChoiceRow
+from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.reporting.sharing import without_paths
-from transformerbench.reporting.tables import ReportSection, grouped
+from transformerbench.reporting.tables import ReportSection
+from transformerbench.storage.files import HTML, PDF, replacing, write_text
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.wording import score_heading, score_name
 

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from transformerbench.data.fetching import is_address
-from transformerbench.pipeline.files import LINKS, folder_name
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, ResultTable
+from transformerbench.storage.files import LINKS, folder_name
 
 Value = TypeVar("Value")
 

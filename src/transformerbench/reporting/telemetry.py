@@ -7,8 +7,10 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.records import (
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, hidden
+from transformerbench.reporting.tables import SectionResult, subject, table_of
+from transformerbench.storage.records import (
     SHORTEST_CPU_WINDOW,
     SHORTEST_GPU_WINDOW,
     Record,
@@ -16,15 +18,7 @@ from transformerbench.pipeline.records import (
     TelemetrySample,
     Unread,
 )
-from transformerbench.reporting.tables import (
-    JobRow,
-    SectionResult,
-    TableRow,
-    hidden,
-    subject,
-    table_of,
-)
-from transformerbench.reporting.wording import listing, percent
+from transformerbench.wording import listing, percent
 
 MOST_POINTS = 200  # of a job's timeline; its record has them all
 NOTABLE_THROTTLING = 0.05

@@ -7,7 +7,7 @@ from functools import cache
 from pydantic import BaseModel, ConfigDict
 
 from transformerbench.errors import Message, UserError
-from transformerbench.pipeline.files import GPU_CATALOGUE
+from transformerbench.storage.files import GPU_CATALOGUE
 
 BRANDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "gpu"}
 OTHER_CHIPS = {"ti", "laptop"}  # a name without such a word means another GPU

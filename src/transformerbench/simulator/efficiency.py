@@ -7,9 +7,9 @@ from statistics import median
 from typing import NamedTuple
 
 from transformerbench.errors import Message
-from transformerbench.pipeline.files import GPU_EFFICIENCIES
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
 from transformerbench.simulator.records import Efficiency
+from transformerbench.storage.files import GPU_EFFICIENCIES
 
 FIRST_TENSOR_CORES = 7  # a compute capability, as is the next
 FIRST_DOUBLED_FP32 = 8.6
@@ -18,7 +18,7 @@ SAME_CORES = {"bf16": "fp16"}
 ENOUGH_POWER = 0.8
 
 
-class Calibration(NamedTuple):
+class KnownShare(NamedTuple):
     """A row of datasets/gpu_efficiencies.csv."""
 
     gpu: str
@@ -29,17 +29,17 @@ class Calibration(NamedTuple):
 
 
 @cache
-def calibrations() -> tuple[Calibration, ...]:
+def calibrations() -> tuple[KnownShare, ...]:
     with GPU_EFFICIENCIES.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     return tuple(
-        Calibration(r["gpu"], r["dtype"], r["attention"], float(r["share"]), r["source"])
+        KnownShare(r["gpu"], r["dtype"], r["attention"], float(r["share"]), r["source"])
         for r in rows
     )
 
 
 def efficiency_of(
-    gpu: GpuSpec, dtype: str, attention: str, known: Sequence[Calibration]
+    gpu: GpuSpec, dtype: str, attention: str, known: Sequence[KnownShare]
 ) -> Efficiency:
     """Without its own figure, a GPU takes the nearest that there is."""
     same_chip = [row for row in known if chip(_listed(row)) == chip(gpu)]
@@ -84,7 +84,7 @@ def chip(gpu: GpuSpec) -> tuple[float | None, float]:
     return gpu.capability, gpu.fp32_tflops
 
 
-def _listed(row: Calibration) -> GpuSpec:
+def _listed(row: KnownShare) -> GpuSpec:
     return next(gpu for gpu in catalogue() if gpu.name == row.gpu)
 
 
@@ -103,12 +103,12 @@ def _has_slowed_tensor_cores(gpu: GpuSpec) -> bool:
     return (gpu.fp16_tflops or gpu.bf16_tflops or 0) < 0.75 * full * gpu.fp32_tflops
 
 
-def _in_dtype(rows: Sequence[Calibration], dtype: str) -> list[Calibration]:
+def _in_dtype(rows: Sequence[KnownShare], dtype: str) -> list[KnownShare]:
     alike = [r for r in rows if SAME_CORES.get(r.dtype, r.dtype) == SAME_CORES.get(dtype, dtype)]
     return [row for row in alike if row.dtype == dtype] or alike
 
 
-def _most_alike(known: Sequence[Calibration], gpu: GpuSpec, dtype: str) -> list[Calibration]:
+def _most_alike(known: Sequence[KnownShare], gpu: GpuSpec, dtype: str) -> list[KnownShare]:
     """One row for each chip."""
     rows = _in_dtype(known, SAME_CORES.get(dtype, dtype))
     if dtype != "fp32":

@@ -16,8 +16,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from transformerbench.engines.varlen import WIDEST_FLASH_HEAD
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.varlen import WIDEST_FLASH_HEAD
 
 aten = torch.ops.aten
 LARGEST_REAL = 2**22  # elements

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import numpy as np
 import transformers
 
+from transformerbench.checkpoints.config import load_config
 from transformerbench.errors import Message, UnsupportedModelError, UserError, ended
-from transformerbench.models.config import load_config
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.changes import changes
 from transformerbench.simulator.memory import memory_on

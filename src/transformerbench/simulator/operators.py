@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from transformerbench.simulator.recording import Kind
+from transformerbench.simulator.recording import CallKind
 
 aten = torch.ops.aten
 MATMULS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -65,7 +65,9 @@ def _suits_blas(matrix: torch.Tensor) -> bool:
     return by_rows or ((down == 1 or rows == 1) and (across >= rows or columns == 1))
 
 
-def arithmetic(operator: Any, name: str, args: Any, kwargs: Any, output: Any) -> tuple[Kind, float]:
+def arithmetic(
+    operator: Any, name: str, args: Any, kwargs: Any, output: Any
+) -> tuple[CallKind, float]:
     """A multiplication and an addition are two FLOPs."""
     if name.startswith(FUSED_ATTENTION):
         backward = name.endswith("backward")
@@ -75,15 +77,17 @@ def arithmetic(operator: Any, name: str, args: Any, kwargs: Any, output: Any) ->
         pairs = math.prod(query.shape[:-1]) * key.shape[-2] / (2 if causal else 1)
         scoring, mixing = 2 * pairs * query.shape[-1], 2 * pairs * value.shape[-1]
         # The backward pass computes the scores again.
-        kind = Kind.FLASH if "flash" in name else Kind.ATTENTION
+        kind = CallKind.FLASH if "flash" in name else CallKind.ATTENTION
         return kind, 3 * scoring + 2 * mixing if backward else scoring + mixing
     if name == "_grouped_mm":  # each row meets the matrix of its own expert
-        return Kind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
+        return CallKind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
     if formula := flop_registry.get(operator.overloadpacket):
         matrices = (*args[-2:], output) if name in ("mm", "addmm") else ()
         aligned = all(_pitch(matrix) % ALIGNMENT == 0 for matrix in matrices)
-        return Kind.MATMUL if aligned else Kind.UNALIGNED, formula(*args, **kwargs, out_val=output)
-    return Kind.TRAFFIC, 0
+        return CallKind.MATMUL if aligned else CallKind.UNALIGNED, formula(
+            *args, **kwargs, out_val=output
+        )
+    return CallKind.TRAFFIC, 0
 
 
 def _pitch(matrix: torch.Tensor) -> int:

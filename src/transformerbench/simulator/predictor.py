@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from transformerbench.checkpoints.config import position_limit
 from transformerbench.errors import Message, UnsupportedModelError
-from transformerbench.models.config import position_limit
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.efficiency import Calibration, calibrations, efficiency_of
+from transformerbench.simulator.efficiency import KnownShare, calibrations, efficiency_of
 from transformerbench.simulator.fakes import Kernels
 from transformerbench.simulator.memory import MIB, bracket, fits, room_bytes
 from transformerbench.simulator.recording import Recording, Recordings, Stage
@@ -43,7 +43,7 @@ class Predictor:
         self.longest = min(filter(None, (longest, self.limit)), default=WITHOUT_LIMIT)
         self.tracer = Tracer(config, workload, remote_code)
         self.attention = str(self.tracer.model.config._attn_implementation)
-        self.known: Sequence[Calibration] = calibrations()
+        self.known: Sequence[KnownShare] = calibrations()
         self._own_rows = own_rows
         self._recordings: dict[Kernels, Recordings] = {}
         self._others: dict[Workload, Predictor] = {workload: self}

@@ -26,7 +26,7 @@ class Role(IntEnum):
     CACHE = 6  # generation's keys and values
 
 
-class Kind(IntEnum):
+class CallKind(IntEnum):
     TRAFFIC = 0  # it does little but move bytes
     MATMUL = 1
     UNALIGNED = 2  # a matmul with rows that tensor cores cannot load whole, as a vocabulary's

@@ -11,12 +11,12 @@ import transformers
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from transformerbench.checkpoints.loading import HALVES, enable_checkpointing, name_padding
+from transformerbench.engines.layouts import replaced_attention
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.batching import replaced_attention
-from transformerbench.models.loading import HALVES, enable_checkpointing, name_padding
-from transformerbench.models.training.lora import add_lora, linear_layers
 from transformerbench.simulator.quantized import hold_in_nf4
 from transformerbench.simulator.records import Workload
+from transformerbench.training.lora import add_lora, linear_layers
 
 HEADS = {
     "classification": "SequenceClassification",
@@ -94,7 +94,7 @@ def runs_unmasked(model: PreTrainedModel, workload: Workload) -> bool:
     return decoder and fused and workload.half
 
 
-class Step:
+class SimulatedStep:
     """`entering` is told of each phase as it begins, such as forward, backward and update.
 
     `flash` says whether the device has flash attention.

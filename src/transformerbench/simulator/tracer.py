@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from transformerbench.checkpoints.loading import layer_stack
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.loading import layer_stack
 from transformerbench.simulator.fakes import Kernels
 from transformerbench.simulator.recording import Recording
 from transformerbench.simulator.records import Workload

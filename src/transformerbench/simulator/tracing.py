@@ -12,16 +12,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.initialization import no_init_weights
 
+from transformerbench.checkpoints.loading import layer_stack
+from transformerbench.engines.garbage import without_garbage_collection
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.models.garbage import without_garbage_collection
-from transformerbench.models.loading import layer_stack
-from transformerbench.models.training.lora import target_modules
 from transformerbench.simulator import operators
 from transformerbench.simulator.fakes import HALVES, AsCuda, Fakes, Kernels, tensors_in
 from transformerbench.simulator.recording import Role
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.segments import GENERATING, Block, Operator, Segment, TracedStep
-from transformerbench.simulator.steps import Step, adapt, stock_model
+from transformerbench.simulator.steps import SimulatedStep, adapt, stock_model
+from transformerbench.training.lora import target_modules
 
 
 class Faking(TorchDispatchMode):
@@ -195,7 +195,7 @@ class FakeModel:
                 recorder,
                 self._device,
             ):
-                step = Step(model, self.workload, recorder.entering, kernels == "flash")
+                step = SimulatedStep(model, self.workload, recorder.entering, kernels == "flash")
                 inputs = step.batch(rows, length)
                 step(inputs)
                 return recorder.traced()

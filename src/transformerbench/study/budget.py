@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transformerbench.checkpoints.sizes import ModelSize
 from transformerbench.data.classes import TOP_UP_SHARE, LabelCounts, usual_classes
 from transformerbench.errors import UserError
 from transformerbench.measure.timer import Timer
-from transformerbench.models.sizes import ModelSize
 from transformerbench.study.sizing import CHARACTERS_PER_TOKEN
 from transformerbench.tasks.kinds import TASKS, head_work
 
@@ -48,7 +48,7 @@ MOST_IDLE_SECONDS = 600  # rather than leave more unused, a short fine-tuning sh
 
 
 @dataclass(frozen=True)
-class Workload:
+class BudgetInputs:
     labels: LabelCounts
     mean_characters: float
     tokens: list[float]  # of each row of a sample, up to the longest that a model takes
@@ -122,7 +122,7 @@ def cpu_flops_per_s() -> float:
     return ENGINE_EFFICIENCY * 2 * size**3 / min(seconds)
 
 
-def share_minutes(minutes: float, work: Workload) -> Budget:
+def share_minutes(minutes: float, work: BudgetInputs) -> Budget:
     """Raises `UserError` if the labels allow no model."""
     folds = _most_folds(work.labels)
     fixed = ALWAYS_SECONDS + READING_SECONDS * work.rows * work.mean_characters
@@ -190,19 +190,19 @@ def _most_folds(labels: LabelCounts) -> int:
     return 2
 
 
-def _holdout_is_precise(work: Workload, rows: int, folds: int) -> bool:
+def _holdout_is_precise(work: BudgetInputs, rows: int, folds: int) -> bool:
     rarest = work.rarest_rows * rows / work.rows
     return rows / folds >= ROWS_FOR_HOLDOUT and rarest / folds >= CLASS_ROWS_FOR_HOLDOUT
 
 
-def _least_seconds(work: Workload, rows: int, folds: int, size: ModelSize) -> float:
+def _least_seconds(work: BudgetInputs, rows: int, folds: int, size: ModelSize) -> float:
     """To score TF-IDF and one encoder, and to run that on the test file."""
     fits = 1 if _holdout_is_precise(work, rows, folds) else folds
     linear = 2 * fits * (work.tfidf_seconds(rows) + work.head_seconds(rows))
     return linear + work.pass_seconds(rows + work.test_rows, size)
 
 
-def _affordable_rows(work: Workload, folds: int, seconds: float) -> int:
+def _affordable_rows(work: BudgetInputs, folds: int, seconds: float) -> int:
     """All rows if any encoder gets through them, and else a sample that leaves a choice of two."""
     if _least_seconds(work, work.rows, folds, TINY) <= 0.7 * seconds:
         return work.rows
@@ -212,7 +212,7 @@ def _affordable_rows(work: Workload, folds: int, seconds: float) -> int:
     return min(work.rows, max(rows, _fewest_rows(work, folds)))
 
 
-def _fewest_rows(work: Workload, folds: int) -> int:
+def _fewest_rows(work: BudgetInputs, folds: int) -> int:
     """With which each fold has a row of each class, in proportion or else topped up."""
     sizes = [size.rows for size in work.labels.classes.values()]
     in_proportion = folds * work.rows / min(sizes, default=work.rows)
@@ -220,7 +220,7 @@ def _fewest_rows(work: Workload, folds: int) -> int:
 
 
 def _for_pairs(
-    work: Workload, split: _Split, fewer: _Split, left: float
+    work: BudgetInputs, split: _Split, fewer: _Split, left: float
 ) -> tuple[_Split | None, float, float]:
     """How to fine-tune if at all, the screen's seconds, and the least that both need.
 
@@ -243,20 +243,20 @@ def _for_pairs(
     return None, screen, needs
 
 
-def _screening_seconds(work: Workload, split: _Split, sizes: Sequence[ModelSize]) -> float:
+def _screening_seconds(work: BudgetInputs, split: _Split, sizes: Sequence[ModelSize]) -> float:
     """If two encoders of each size are scored in full."""
     embedding = 2 * sum(work.pass_seconds(split.rows, size) for size in sizes)
     fits = (2 * len(sizes) + 1) * split.fits
     return SAMPLING_SECONDS + embedding + fits * work.head_seconds(split.rows)
 
 
-def _starting(work: Workload, split: _Split) -> float:
+def _starting(work: BudgetInputs, split: _Split) -> float:
     """Of fine-tuning's jobs: the choice of engine, the folds, and the saved model."""
     return (2 + split.fits) * (TRAINING_JOB_SECONDS + work.head_seconds(split.rows))
 
 
 def _tuning(
-    work: Workload, split: _Split, each: int = TRAINING_PASSES, size: ModelSize = TINY
+    work: BudgetInputs, split: _Split, each: int = TRAINING_PASSES, size: ModelSize = TINY
 ) -> float:
     """By default, the least in which fine-tuning is worth trying, on the smallest encoder."""
     passes = 1 - 1 / split.folds if split.holdout else split.folds  # a hold-out's model is kept

@@ -3,24 +3,26 @@
 import csv
 from typing import NamedTuple
 
-from transformerbench.pipeline.files import ENCODERS
+from transformerbench.storage.files import ENCODERS
 
 
-class Encoder(NamedTuple):
+class CuratedEncoder(NamedTuple):
     name: str
     source: str
     multilingual: bool
     licence: str
 
 
-def curated_encoders(languages: str | None = None) -> list[Encoder]:
+def curated_encoders(languages: str | None = None) -> list[CuratedEncoder]:
     """In the order in which to try them, which is the quickest first within each group.
 
     English encoders stay in the list for other languages, where they sometimes win.
     """
     with ENCODERS.open(encoding="utf-8", newline="") as file:
         encoders = [
-            Encoder(row["name"], row["source"], row["languages"] != "English", row["licence"])
+            CuratedEncoder(
+                row["name"], row["source"], row["languages"] != "English", row["licence"]
+            )
             for row in csv.DictReader(file)
         ]
     if languages == "english":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.data import preparing
 from transformerbench.data.classes import LabelCounts
 from transformerbench.data.examples import line_writer
@@ -19,12 +20,11 @@ from transformerbench.data.labels import positive_class
 from transformerbench.data.spellings import identity_among
 from transformerbench.data.unpacking import check_size, ending_of
 from transformerbench.errors import UserError, local_file
+from transformerbench.jobs.keys import READERS, code_digest, library_versions
 from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda
 from transformerbench.measure.host import describe_machine
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.files import LOCK, digest, file_sha256, write_text
-from transformerbench.pipeline.keys import READERS, code_digest, library_versions
-from transformerbench.pipeline.records import FORMAT_VERSION, Machine, read_stored
+from transformerbench.storage.files import LOCK, digest, file_sha256, write_text
+from transformerbench.storage.records import FORMAT_VERSION, Machine, read_stored
 from transformerbench.study.datasets import TableSettings
 from transformerbench.study.loading import refusal
 from transformerbench.study.models import ModelSettings

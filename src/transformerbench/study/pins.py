@@ -5,10 +5,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from transformerbench.data.hub import cause, downloaded
-from transformerbench.errors import DownloadError, Message, UserError, nearest, suggest_path
-from transformerbench.models.recipe import MODULES_FILE, Module, listed_modules, read_json
-from transformerbench.models.source import (
+from transformerbench.checkpoints.recipe import MODULES_FILE, Module, listed_modules, read_json
+from transformerbench.checkpoints.source import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     WEIGHT_FILES,
@@ -16,6 +14,8 @@ from transformerbench.models.source import (
     folder_revision,
     holds,
 )
+from transformerbench.data.hub import cause, downloaded
+from transformerbench.errors import DownloadError, Message, UserError, nearest, suggest_path
 from transformerbench.study.models import ModelSettings
 
 WELL_KNOWN = [

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from transformerbench.reporting.wording import figure, percent, shortened
-from transformerbench.traces.diagnosis import Cost, Diagnosis, ranked
+from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, ranked
 from transformerbench.traces.groups import COMMUNICATION, EMBEDDING, GRAPH, OPTIMIZER
 from transformerbench.traces.roofline import COMPUTE, MEMORY, OVERHEAD, TRANSFER, Portion
 from transformerbench.traces.timeline import QUEUED, SYNCHRONISATION
+from transformerbench.wording import figure, percent, shortened
 
 NOTABLE = 0.1  # of the run's time; less is not worth a sentence
 FASTER_DTYPE = 1.5
@@ -107,7 +107,7 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         return "matmuls" if dtype else "passes"
 
     lines = [each.line for each in portion.rated]
-    most = ranked(Cost(kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
+    most = ranked(OperatorTime(kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
     share = percent(most.ms / diagnosis.whole.ms)
     if most.name == "steps":
         yield (
@@ -121,7 +121,7 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         )
     else:
         passes = (x for x in lines if kind(x.group, x.matrix_dtype) == "passes")
-        top = ranked(Cost(line.operator, line.busy_ms, 0) for line in passes)[0]
+        top = ranked(OperatorTime(line.operator, line.busy_ms, 0) for line in passes)[0]
         yield (
             f"Fuse operators, as torch.compile does: {shortened(top.name)} and others that only "
             f"pass over memory take {share} of the time."

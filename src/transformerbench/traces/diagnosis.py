@@ -24,7 +24,7 @@ ABOVE_PEAK = 1.1
 ROUNDING_MS = 1e-6
 
 
-class Cost(NamedTuple):
+class OperatorTime(NamedTuple):
     name: str
     ms: float
     calls: int
@@ -152,22 +152,28 @@ class Diagnosis:
     def matrix_dtype(self) -> str | None:
         """The one that most time is spent multiplying in."""
         lines = self.traced.lines
-        dtypes = ranked(Cost(x.matrix_dtype, x.ms, x.calls) for x in lines if x.matrix_dtype)
+        dtypes = ranked(
+            OperatorTime(x.matrix_dtype, x.ms, x.calls) for x in lines if x.matrix_dtype
+        )
         return dtypes[0].name if dtypes else None
 
-    def operators(self) -> list[Cost]:
-        return ranked(Cost(line.operator, line.ms, line.calls) for line in self.traced.lines)
+    def operators(self) -> list[OperatorTime]:
+        return ranked(
+            OperatorTime(line.operator, line.ms, line.calls) for line in self.traced.lines
+        )
 
-    def kernels(self) -> list[Cost]:
-        return ranked(Cost(k.name, k.ms, k.calls) for x in self.traced.lines for k in x.kernels)
+    def kernels(self) -> list[OperatorTime]:
+        return ranked(
+            OperatorTime(k.name, k.ms, k.calls) for x in self.traced.lines for k in x.kernels
+        )
 
 
-def ranked(costs: Iterable[Cost]) -> list[Cost]:
+def ranked(costs: Iterable[OperatorTime]) -> list[OperatorTime]:
     """One for each name, costliest first."""
-    totals: dict[str, Cost] = {}
+    totals: dict[str, OperatorTime] = {}
     for name, ms, calls in costs:
-        before = totals.get(name, Cost(name, 0, 0))
-        totals[name] = Cost(name, before.ms + ms, before.calls + calls)
+        before = totals.get(name, OperatorTime(name, 0, 0))
+        totals[name] = OperatorTime(name, before.ms + ms, before.calls + calls)
     return sorted(totals.values(), key=lambda cost: (-cost.ms, cost.name))
 
 

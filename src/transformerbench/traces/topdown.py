@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transformerbench.reporting.wording import counted, duration, shortened
-from transformerbench.traces.diagnosis import Cost, Diagnosis, ranked
+from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, ranked
+from transformerbench.wording import counted, duration, shortened
 
 NO_SHAPE = "(no shape)"
 # How many an outline shows under each parent, and the least share of busy time for one.
@@ -69,7 +69,7 @@ def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -
         by_operator = defaultdict(list)
         for line, *_ in portion.rated:
             by_operator[line.operator].append(line)
-        for cost in ranked(Cost(x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
+        for cost in ranked(OperatorTime(x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
             operator = add(group, "operator", cost.name, cost.ms, cost.calls)
             for line in by_operator[cost.name]:
                 shape = add(operator, "shape", line.shape or NO_SHAPE, line.busy_ms, line.calls)
@@ -139,7 +139,7 @@ def differences(baseline: Diagnosis, other: Diagnosis) -> list[Difference]:
 
 def _levels(diagnosis: Diagnosis) -> dict[str, dict[str, float]]:
     traced = diagnosis.traced
-    operators = ranked(Cost(line.operator, line.busy_ms, 0) for line in traced.lines)
+    operators = ranked(OperatorTime(line.operator, line.busy_ms, 0) for line in traced.lines)
     return {
         "stage": {"running": diagnosis.whole.ms},
         "state": {"busy": traced.busy_ms, "idle": diagnosis.whole.idle_ms},

@@ -2,7 +2,7 @@
 
 import pytest
 
-from transformerbench.models.classifiers.records import Baselines, LinearFold
+from transformerbench.classify.records import Baselines, LinearFold
 
 
 def test_fold_metrics_are_macro_averages_and_pooling_weights_rows(run):

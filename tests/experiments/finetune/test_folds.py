@@ -21,15 +21,15 @@ from transformerbench.experiments.finetune.run import choose_engine, finetune_fo
 from transformerbench.experiments.finetune.score import best_configuration
 from transformerbench.experiments.finetune.training import checkpoint_folder, delete_checkpoints
 from transformerbench.experiments.screen.baselines import score_baselines
+from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
 from transformerbench.measure.worker import Workers
-from transformerbench.models.training.engines import PackedTrainingEngine
-from transformerbench.models.training.padded import TrainingEngine
-from transformerbench.pipeline.files import MANIFEST, write_text
-from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import MANIFEST, write_text
+from transformerbench.storage.progress import Progress
+from transformerbench.training.packed import PackedTrainingEngine
+from transformerbench.training.padded import TrainingEngine
 
 ENGINES = ["padded", "sorted", "packed"]
 NO_DROPOUT = {

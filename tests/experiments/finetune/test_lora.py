@@ -8,15 +8,15 @@ from safetensors.torch import load_file
 from jobs import TRAINING, hits, job, train_here
 from tiny import DEVICES, FAMILIES, labelled_rows
 from transformerbench.api import Runner
+from transformerbench.checkpoints.loading import load_classifier
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.saved import SavedClassifier
 from transformerbench.experiments.finetune.config import FinetuneSection
 from transformerbench.experiments.finetune.hyperparameters import choose_hyperparameters
-from transformerbench.models.classifiers.saved import SavedClassifier
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.engines import PackedTrainingEngine
-from transformerbench.models.training.lora import add_lora
-from transformerbench.models.training.padded import Batch, TrainingEngine
-from transformerbench.pipeline.files import MODEL
+from transformerbench.storage.files import MODEL
+from transformerbench.training.lora import add_lora
+from transformerbench.training.packed import PackedTrainingEngine
+from transformerbench.training.padded import Batch, TrainingEngine
 
 ROWS = labelled_rows(120)
 LORA = TRAINING | {"engine": "packed", "lora_rank": 4, "learning_rate": 5e-3}

@@ -6,20 +6,20 @@ import torch
 
 from jobs import TRAINING, job, train_here
 from tiny import DEVICES, labelled_rows, save_model
+from transformerbench.checkpoints.loading import load_encoder
+from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.checkpoints.sizes import ModelSize
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.records import Screened, ScreenedModel, Speed
+from transformerbench.classify.sentence_folder import for_classifying
 from transformerbench.data.tokens import NOT_POOLED
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.finetune.config import FinetuneSection
 from transformerbench.experiments.finetune.hyperparameters import epochs, learning_rate
-from transformerbench.models.classifiers.records import Screened, ScreenedModel, Speed
-from transformerbench.models.classifiers.sentence_folder import for_classifying
-from transformerbench.models.loading import load_encoder
-from transformerbench.models.recipe import Recipe
-from transformerbench.models.sizes import ModelSize
-from transformerbench.models.source import ModelPin
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.padded import Batch
-from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
+from transformerbench.training.padded import Batch
+from transformerbench.training.probe import PackedPooledEngine, PooledEngine
 
 
 @pytest.mark.parametrize(

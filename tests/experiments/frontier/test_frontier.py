@@ -18,8 +18,8 @@ from transformerbench.experiments.frontier.analysis import what_fits
 from transformerbench.experiments.frontier.predict import predict
 from transformerbench.experiments.frontier.records import (
     Edge,
-    Forecast,
-    Measured,
+    FrontierForecast,
+    MeasuredFrontier,
     MemoryProbe,
 )
 from transformerbench.experiments.frontier.run import measure_frontier, spilled
@@ -31,12 +31,12 @@ from transformerbench.experiments.frontier.tables import (
     padded_lengths,
     row_orders,
 )
+from transformerbench.jobs.manifest import EpochPlan
 from transformerbench.measure.worker import OverBudgetError, Workers
-from transformerbench.models.training.engines import epoch_order
-from transformerbench.pipeline.manifest import EpochPlan
-from transformerbench.pipeline.progress import Progress
 from transformerbench.simulator.catalogue import find_gpu
 from transformerbench.simulator.records import Bracket, Curve, Efficiency
+from transformerbench.storage.progress import Progress
+from transformerbench.training.packed import epoch_order
 
 TRAIN_ALONE = """
 import sys, torch, transformers
@@ -171,7 +171,7 @@ def test_the_search_on_a_scripted_gpu_starts_from_the_prediction(
 ):
     def call(self, function, *arguments, most_mib=None):
         if function == "describe":
-            return Measured(longest_searched=512)
+            return MeasuredFrontier(longest_searched=512)
         if function == "predicted_frontier":
             return [
                 Bracket(batch_size=n, longest_fit=min(512, 2300 // n), shortest_failure=None)
@@ -222,7 +222,9 @@ def epochs(lengths, longest_fit=100, max_length=None, engine="padded"):
     ]
     edge = Edge.model_construct(batch_size=8, longest_fit=longest_fit)
     efficiency = Efficiency(share=0.5, basis="assumed", source="")
-    forecast = Forecast(card=find_gpu("T4"), efficiency=efficiency, edges=[edge], curves=curves)
+    forecast = FrontierForecast(
+        card=find_gpu("T4"), efficiency=efficiency, edges=[edge], curves=curves
+    )
     plan = EpochPlan(
         datasets=[],
         engines=[engine],

@@ -6,12 +6,12 @@ from jobs import job, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import DEVICES, labelled_rows, save_model
+from transformerbench.engines.generation import Generator
 from transformerbench.experiments.generation import worker as generation_worker
 from transformerbench.experiments.generation.run import measure_generation
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
-from transformerbench.models.generating import Generator
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 
 SETTINGS = {"prompt_tokens": [4, 20], "new_tokens": 5, "repeats": 1}
 

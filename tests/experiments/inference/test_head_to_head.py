@@ -10,7 +10,7 @@ from transformerbench.experiments.inference import head_to_head_worker
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.head_to_head import choose_heats
 from transformerbench.experiments.inference.records import (
-    Candidate,
+    Cell,
     Entrant,
     HeadToHead,
     Heat,
@@ -21,9 +21,7 @@ from transformerbench.experiments.inference.run import InferenceJob
 
 def timed(**seconds):
     candidates = [
-        Candidate(
-            **PLAIN | {"engine": engine}, pass_seconds=[[each]], status="ok" if each else "failed"
-        )
+        Cell(**PLAIN | {"engine": engine}, pass_seconds=[[each]], status="ok" if each else "failed")
         for engine, each in seconds.items()
     ]
     unused = {"yardstick_seconds": [], "other_cores": [], "other_gpu_processes": None}
@@ -51,8 +49,7 @@ def test_the_first_model_and_the_three_quickest_others_take_part():
 def heat_of(*ratios):
     passes = {"a": [[1]] * len(ratios), "b": [[ratio] for ratio in ratios]}
     entrants = [
-        Entrant(job=key, candidate=Candidate(**PLAIN, pass_seconds=own))
-        for key, own in passes.items()
+        Entrant(job=key, candidate=Cell(**PLAIN, pass_seconds=own)) for key, own in passes.items()
     ]
     return Heat(entrants=entrants)
 
@@ -86,8 +83,7 @@ def test_taking_turns_overrules_drift_that_the_calibration_did_not_feel(run):
     # The machine's speed differs from round to round, and `b` always takes a tenth less.
     passes = {"0": [[1, 2], [3, 1], [2, 2]], "1": [[0.9, 1.8], [2.7, 0.9], [1.8, 1.8]]}
     entrants = [
-        Entrant(job=key, candidate=Candidate(**PLAIN, pass_seconds=own))
-        for key, own in passes.items()
+        Entrant(job=key, candidate=Cell(**PLAIN, pass_seconds=own)) for key, own in passes.items()
     ]
     run.add("head_to_head", HeadToHead(heats=[Heat(entrants=entrants)]), model=None)
     tables = run.finish()

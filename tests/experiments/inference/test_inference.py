@@ -8,16 +8,16 @@ import torch
 
 from jobs import PROFILE, job, run_as_script, take_few_samples
 from tiny import DEVICES, labelled_rows, save_model
+from transformerbench.engines.packed import Packed
+from transformerbench.engines.padded import Padded
 from transformerbench.errors import OutOfMemoryError
 from transformerbench.experiments.inference import worker as inference_worker
 from transformerbench.experiments.inference.records import Inference
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.experiments.profile.run import record_profile
 from transformerbench.measure.worker import KilledForMemoryError
-from transformerbench.models.packed import Packed
-from transformerbench.models.padded import Padded
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_failure, read_record
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_failure, read_record
 
 
 @pytest.fixture(autouse=True)

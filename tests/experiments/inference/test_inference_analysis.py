@@ -4,7 +4,7 @@ import pytest
 
 from made_up import PLAIN
 from tiny import read_csv
-from transformerbench.pipeline.files import TABLES
+from transformerbench.storage.files import TABLES
 
 
 def test_inference_figures_follow_from_the_samples(run):

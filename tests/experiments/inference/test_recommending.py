@@ -13,10 +13,10 @@ from jobs import job
 from made_up import PLAIN, Run
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.api import Runner, UnsupportedModelError, UserError
-from transformerbench.experiments.generation.records import Generation, Trial
-from transformerbench.experiments.inference.records import Candidate, Inference
+from transformerbench.experiments.generation.records import Generation, GenerationCell
+from transformerbench.experiments.inference.records import Cell, Inference
 from transformerbench.experiments.inference.run import measure_inference
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 
 TEXTS = [text for text, _ in labelled_rows(13)]
 
@@ -29,7 +29,7 @@ def one_round(in_this_process, monkeypatch):
 
 def timed(seconds, **fields):
     sizes = {"positions": 100, "file_positions": 100, "setup_seconds": 0, "relative_error": 0}
-    return Candidate(**PLAIN | sizes | fields, pass_seconds=[[seconds]] * 3)
+    return Cell(**PLAIN | sizes | fields, pass_seconds=[[seconds]] * 3)
 
 
 def benchmarked(*candidates, model="a", **settings):
@@ -129,7 +129,7 @@ def test_a_sweep_is_drawn_when_one_engine_has_a_single_point(here):
 def test_generation_stands_beside_the_bandwidth_over_the_weights(here):
     run, settings = Run(), {"new_tokens": 4}
     run.ceilings("cpu")  # 160 GB/s
-    trial = Trial(engine="cached", dtype="fp32", prompt_tokens=16, weight_bytes=2 * 10**9)
+    trial = GenerationCell(engine="cached", dtype="fp32", prompt_tokens=16, weight_bytes=2 * 10**9)
     trial.first_token_seconds, trial.token_seconds = [[0.2], [0.8]], [[0.05, 0.05, 9], [0.05]]
     result = Generation(trials=[trial], other_cores=None, other_gpu_processes=None)
     run.add("generation", result, dataset=None, **settings)

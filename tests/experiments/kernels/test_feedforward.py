@@ -21,8 +21,8 @@ from transformerbench.experiments.kernels.run import measure_feedforward
 from transformerbench.kernels import building, feedforward
 from transformerbench.kernels.nvrtc import THREADS, CudaKernels, Parameters, compile_cubin
 from transformerbench.measure.timer import Timer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_failure
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_failure
 
 KERNELS = {"saxpy_plain", "saxpy_tiled", "multiply_plain", "add_bias", "relu"}
 KERNELS |= {"layer_tiled", "layer_thin"}

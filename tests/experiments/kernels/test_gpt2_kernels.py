@@ -17,6 +17,9 @@ from jobs import job, run_as_script, take_few_samples
 from made_up import Run
 from nvml import Clock
 from tiny import labelled_rows
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.checks.agreement import relative_error
+from transformerbench.engines.generation import prompt_of
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.kernels import gpt2_worker
 from transformerbench.experiments.kernels.config import Gpt2Settings
@@ -24,14 +27,11 @@ from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row, flops, w
 from transformerbench.experiments.kernels.records import TOP_DOWN, Gpt2Kernels, Pass
 from transformerbench.experiments.kernels.run import measure_gpt2_kernels
 from transformerbench.kernels import building
-from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Shape, open_library
+from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Gpt2Shape, open_library
 from transformerbench.kernels.gpt2 import NativeGpt2, perplexities, prose, weights_of
 from transformerbench.measure.timer import Timer
-from transformerbench.models.agreement import relative_error
-from transformerbench.models.generating import prompt_of
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_failure
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_failure
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
 
@@ -261,7 +261,7 @@ def test_rates_gains_and_shares_come_from_the_samples(here):
         samples = {"seconds": [[seconds]] * 2, "token_seconds": [[seconds / 10]] * 2}
         return Pass(version=version, tokens=16, **samples, **more)
 
-    shape = Shape(12, 768, 12, 3072, 50257, 1024)
+    shape = Gpt2Shape(12, 768, 12, 3072, 50257, 1024)
     parts = {"function_seconds": {"linear": 3, "gelu": 1}, "top_down": {"retiring": 0.4}}
     lossy = {"perplexity": 101, "plain_perplexity": 100, "perplexity_tokens": 1500}
     found = [timed("scalar", 4), timed("tiled", 0.1, **parts), timed("int8", 0.08, **lossy)]

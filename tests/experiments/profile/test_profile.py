@@ -5,15 +5,15 @@ import pytest
 from jobs import PROFILE, job
 from nvml import Clock
 from tiny import DEVICES, labelled_rows
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.padded import Padded
 from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.profile import worker as profile_worker
 from transformerbench.experiments.profile.run import record_profile
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
-from transformerbench.models.padded import Padded
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.files import TRACE
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import TRACE
+from transformerbench.storage.progress import Progress
 from transformerbench.traces.summary import summarise
 
 

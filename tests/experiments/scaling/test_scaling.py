@@ -17,7 +17,7 @@ from transformerbench.experiments.scaling.config import ScalingSection
 from transformerbench.experiments.scaling.records import ParallelConfig, RankResult, Scaling
 from transformerbench.measure.ranks import _rank, call_ranks
 from transformerbench.measure.worker import KilledForMemoryError, Workers
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 
 HERE = Workers("on_ranks", "cpu")
 ON_TWO = ["ddp", "zero", "fsdp", "tensor", "pipeline"]

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from tiny import labelled_rows
+from transformerbench.checkpoints.sizes import ModelSize
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.records import ScreenedModel
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import stratified_order
-from transformerbench.experiments.screen.candidate import Candidate, Problem
+from transformerbench.experiments.screen.candidate import Candidate, Screening
 from transformerbench.experiments.screen.selection import Selection
 from transformerbench.experiments.screen.vectors import Encoder, Vectors
+from transformerbench.jobs.spec import Target
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.records import ScreenedModel
-from transformerbench.models.sizes import ModelSize
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Target
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 
 ROWS = 2000
@@ -30,7 +30,7 @@ def screen(here, monkeypatch):
     Examples(*map(list, zip(*labelled_rows(ROWS), strict=True))).save(here / "examples")
     corpus, spent, embedded = Corpus(here / "examples"), [], []
     order = stratified_order(corpus.truth(range(ROWS)), 0)
-    problem = Problem(corpus, corpus.splits(5, None, 0), False, order, "accuracy", 0)
+    problem = Screening(corpus, corpus.splits(5, None, 0), False, order, "accuracy", 0)
 
     def run(seconds=math.inf, **encoders):
         def worker(_, __, request):

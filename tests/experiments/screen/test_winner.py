@@ -17,15 +17,15 @@ from project import REPORT, planned
 from recipes import dense, save_recipe
 from tiny import DEVICES, labelled_rows, read_csv, save_table, shared
 from transformerbench.api import Runner, UserError
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.saved import SavedClassifier
 from transformerbench.cli.main import main
 from transformerbench.errors import DownloadError
 from transformerbench.experiments.screen import config
-from transformerbench.models.classifiers.saved import SavedClassifier
-from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.dispatch import Launch, fetch_models
-from transformerbench.pipeline.files import model_folder
+from transformerbench.storage.files import model_folder
 from transformerbench.study import lock
-from transformerbench.study.encoders import Encoder
+from transformerbench.study.encoders import CuratedEncoder
 
 ROWS, TEST = long_or_short(300), long_or_short(100, seed=1)
 TEXTS = [text for text, _ in TEST]
@@ -265,7 +265,7 @@ def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, 
 
 def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch):
     sources = {"here": "./bert", "no config": "owner/gone", "no weights": "./gpt2"}
-    curated = [Encoder(name, source, False, "MIT") for name, source in sources.items()]
+    curated = [CuratedEncoder(name, source, False, "MIT") for name, source in sources.items()]
     pin_model, fetch, refused = lock.pin_model, ModelPin.fetch, {"gpt2"}
 
     def pinning(model, *known):

@@ -4,8 +4,8 @@ import pytest
 
 from made_up import MACHINE, Run
 from transformerbench.experiments.serving.records import (
-    Forecast,
-    Measured,
+    CapacityForecast,
+    MeasuredCapacity,
     Replayed,
     Setting,
     Trial,
@@ -23,10 +23,10 @@ def trial(rate, holds=True):
 
 def add_model(run, name, rate, device="cpu", **fields):
     found = {"highest": trial(rate) if rate else None, "unloaded_p99_ms": 10 if rate else 300}
-    measured = Measured(**found | fields, options=OPTIONS | {"device": device})
+    measured = MeasuredCapacity(**found | fields, options=OPTIONS | {"device": device})
     record = run.add("serving", measured, name, device=device)
     forecasts = [
-        Forecast(gpu=find_gpu(gpu), highest=trial(own), rate_low=own / 2, rate_high=own * 2)
+        CapacityForecast(gpu=find_gpu(gpu), highest=trial(own), rate_low=own / 2, rate_high=own * 2)
         for gpu, own in GPUS.items()
     ]
     replayed = Replayed(engine="packed", dtype="fp32", forecasts=forecasts)

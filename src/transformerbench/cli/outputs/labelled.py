@@ -23,7 +23,7 @@ Results = Iterator[tuple[Original, list[Any]]]  # what is added is `None` for a 
 
 
 @dataclass
-class Labelled:
+class LabelledTable:
     """A table, and what the model gives for each row. That is computed as `results` is read."""
 
     table: SourceTable

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from transformerbench.cli.outputs.column_types import ColumnType
-from transformerbench.cli.outputs.labelled import ADDED, VECTORS, Labelled, in_chunks
+from transformerbench.cli.outputs.labelled import ADDED, VECTORS, LabelledTable, in_chunks
 from transformerbench.cli.outputs.values import spelt
 from transformerbench.data.formats.parquet import with_pandas_metadata
 
@@ -22,7 +22,7 @@ GROUP_ROWS = 4096
 Groups = Iterator[tuple[list[Any], list[list[Any]]]]  # the input's columns, and each row's results
 
 
-def write_parquet(file: IO[bytes], labelled: Labelled) -> None:
+def write_parquet(file: IO[bytes], labelled: LabelledTable) -> None:
     batches = labelled.table.grid.originals.batches
     schema, groups = _copied(batches(), labelled) if batches else _converted(labelled)
     for name, kind in zip(ADDED[labelled.kind], ADDED_TYPES[labelled.kind], strict=True):
@@ -32,7 +32,7 @@ def write_parquet(file: IO[bytes], labelled: Labelled) -> None:
             writer.write(pa.table([*columns, *map(list, zip(*added, strict=True))], schema=schema))
 
 
-def _copied(reader: pa.RecordBatchReader, labelled: Labelled) -> tuple[pa.Schema, Groups]:
+def _copied(reader: pa.RecordBatchReader, labelled: LabelledTable) -> tuple[pa.Schema, Groups]:
     """A Parquet file's columns never pass through Python's types."""
     groups = (
         (batch.columns, [added for _, added in islice(labelled.results, len(batch))])
@@ -65,7 +65,7 @@ def _renamed(schema: pa.Schema, names: dict[str, str]) -> pa.Schema:
     )
 
 
-def _converted(labelled: Labelled) -> tuple[pa.Schema, Groups]:
+def _converted(labelled: LabelledTable) -> tuple[pa.Schema, Groups]:
     table = labelled.table
     types = [ColumnType() for _ in table.original_names]
     if table.grid.originals.all_text:

@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from transformerbench.pipeline.files import PARTIAL, SCRATCH_NAME, replacing, writing
+from transformerbench.storage.files import PARTIAL, SCRATCH_NAME, replacing, writing
 
 FOLDER_PREFIX = "transformerbench-predict-"
 SECONDS_TO_LOCK = 60  # until then, what is empty may belong to a run that is about to lock it

@@ -4,12 +4,12 @@ import codecs
 import csv
 from typing import IO
 
-from transformerbench.cli.outputs.labelled import Labelled
+from transformerbench.cli.outputs.labelled import LabelledTable
 from transformerbench.cli.outputs.values import as_json, spelt
 from transformerbench.data.spreadsheets import as_text
 
 
-def write_delimited(file: IO[bytes], labelled: Labelled, separator: str) -> int:
+def write_delimited(file: IO[bytes], labelled: LabelledTable, separator: str) -> int:
     """Returns how many cells got an apostrophe, so that a spreadsheet does not run them."""
     escaped, positions = 0, range(len(labelled.names))
 
@@ -27,7 +27,7 @@ def write_delimited(file: IO[bytes], labelled: Labelled, separator: str) -> int:
     return escaped
 
 
-def write_json_lines(file: IO[bytes], labelled: Labelled) -> None:
+def write_json_lines(file: IO[bytes], labelled: LabelledTable) -> None:
     names = labelled.distinct_names
     for _, values in labelled.rows():
         line = as_json({names[position]: value for position, value in values.items()})

@@ -12,7 +12,7 @@ from typing import IO, Any
 from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
 
-from transformerbench.cli.outputs.labelled import Labelled
+from transformerbench.cli.outputs.labelled import LabelledTable
 from transformerbench.cli.outputs.values import as_number, spelt
 from transformerbench.data.formats.grid import JsonNumber, Values
 from transformerbench.errors import UserError
@@ -38,7 +38,7 @@ class _ExactFloat(float):
         return repr(self)
 
 
-def write_workbook(file: IO[bytes], labelled: Labelled) -> None:
+def write_workbook(file: IO[bytes], labelled: LabelledTable) -> None:
     # What does not fit is refused before the model spends hours on the rows above it.
     for _ in _sheet_rows(((r.number, r.values) for r in labelled.table.originals()), labelled):
         pass
@@ -60,7 +60,7 @@ def write_workbook(file: IO[bytes], labelled: Labelled) -> None:
         raise error.args[0] from None  # the OSError in it, such as a full disk
 
 
-def _sheet_rows(rows: Iterable[tuple[int, Values]], labelled: Labelled) -> Iterator[Values]:
+def _sheet_rows(rows: Iterable[tuple[int, Values]], labelled: LabelledTable) -> Iterator[Values]:
     names, table = labelled.names, labelled.table
     if len(names) > MOST_COLUMNS:
         raise UserError(

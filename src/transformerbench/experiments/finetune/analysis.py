@@ -24,11 +24,12 @@ from transformerbench.experiments.finetune.folds import (
     tested_metric,
 )
 from transformerbench.experiments.finetune.records import Saved, Served
-from transformerbench.pipeline.manifest import Manifest, grid_words
-from transformerbench.recommend.accuracy import AccuracyTest, against_the_best
+from transformerbench.jobs.manifest import Manifest, grid_words
+from transformerbench.jobs.rows import grouped, job_results
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.inference_rows import FROZEN, ScoredServing, ServedRow, where
 from transformerbench.recommend.scores import baseline_rows, metrics, task_of
+from transformerbench.recommend.significance import AccuracyTest, against_the_best
 from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
@@ -44,12 +45,10 @@ from transformerbench.reporting.tables import (
     SectionResult,
     Timing,
     busy,
-    grouped,
-    job_results,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import counted, duration
+from transformerbench.wording import counted, duration
 
 Texts = dict[int, str]  # how each held-out text starts, by its position in the dataset
 

@@ -15,7 +15,8 @@ from matplotlib.ticker import (
 )
 
 from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow, tested_metric
-from transformerbench.pipeline.manifest import grid_words
+from transformerbench.jobs.manifest import grid_words
+from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.training_rows import (
     BaselineRow,
     ConfigurationRow,
@@ -24,7 +25,6 @@ from transformerbench.recommend.training_rows import (
     TrainingRow,
 )
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
-from transformerbench.reporting.tables import grouped
 from transformerbench.tasks.wording import score_heading
 
 MOST_NUMBERED = 24  # with more configurations, only the efficient ones are numbered

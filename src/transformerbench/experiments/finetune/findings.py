@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from transformerbench.experiments.finetune.folds import PublishedRow, tested_metric
+from transformerbench.jobs.manifest import grid_words
+from transformerbench.jobs.rows import grouped
 from transformerbench.measure.statistics import UNSEEN_DRIFT
-from transformerbench.pipeline.manifest import grid_words
-from transformerbench.recommend.accuracy import AccuracyTest
 from transformerbench.recommend.evidence import only
-from transformerbench.recommend.score_words import all_scores, score_words
+from transformerbench.recommend.significance import AccuracyTest
 from transformerbench.recommend.training_rows import (
     FoldRow,
     ScoredBaseline,
@@ -16,8 +16,9 @@ from transformerbench.recommend.training_rows import (
     ScoredFold,
     TrainingRow,
 )
-from transformerbench.reporting.tables import cell, disturbed, grouped, subject, unfinished
-from transformerbench.reporting.wording import counted, duration, listing, percent
+from transformerbench.reporting.answer.score_words import all_scores, score_words
+from transformerbench.reporting.tables import cell, disturbed, subject, unfinished
+from transformerbench.wording import counted, duration, listing, percent
 
 
 def named(row: TrainingRow) -> str:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
-from transformerbench.pipeline.files import digest
-from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.records import read_record
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, job_results
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.scores import ScoresOfClass, by_class, metrics, pool
 from transformerbench.recommend.training_rows import (
@@ -19,13 +18,14 @@ from transformerbench.recommend.training_rows import (
     ScoredFold,
     TrainingRow,
 )
-from transformerbench.reporting.tables import JobRow, TableRow, grouped, job_results
 from transformerbench.reporting.telemetry import (
     Energy,
     energy_of,
     summarise_telemetry,
     total_energy,
 )
+from transformerbench.storage.files import digest
+from transformerbench.storage.records import read_record
 from transformerbench.tasks.task import varies
 
 CURVE_POINTS = 40

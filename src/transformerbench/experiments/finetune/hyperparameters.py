@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from transformerbench.checkpoints.sizes import ModelSize, size_of
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.finalists import screened_model
 from transformerbench.experiments.finetune.config import (
     FEWEST_EPOCHS,
     LORA_RATE_FACTOR,
     PROBE_EPOCHS,
 )
-from transformerbench.models.sizes import ModelSize, size_of
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.finalists import screened_model
 
 BASE_RATE, BASE_SIZE = 4e-5, ModelSize(768, 12, 0)
 HIGHEST_RATE = 5e-4

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from transformerbench.experiments.finetune.records import Fold
-from transformerbench.pipeline.files import MANIFEST, WEIGHTS, file_sha256
-from transformerbench.pipeline.manifest import Manifest
-from transformerbench.pipeline.records import read_stored
-from transformerbench.pipeline.spec import Spec
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.spec import Spec
+from transformerbench.storage.files import MANIFEST, WEIGHTS, file_sha256
+from transformerbench.storage.records import read_stored
 
 MOST_BYTES = 4e9  # of all kept weights together, or a large grid would fill the disk
 SHARE_OF_FREE_SPACE = 0.25

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.experiments.finetune.config import (
     FROZEN_TOKENS,
     LEAST_EPOCHS,
@@ -12,9 +13,7 @@ from transformerbench.experiments.finetune.config import (
     StepSettings,
 )
 from transformerbench.experiments.finetune.hyperparameters import epochs
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.files import TO_TRAIN
-from transformerbench.pipeline.manifest import Entry
+from transformerbench.jobs.manifest import Entry
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -25,6 +24,7 @@ from transformerbench.pipeline.steps import (
     model_size,
     token_seconds,
 )
+from transformerbench.storage.files import TO_TRAIN
 from transformerbench.study.grid import inference_cells
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")

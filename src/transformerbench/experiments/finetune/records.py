@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.models.classifiers.records import Scored
-from transformerbench.pipeline.records import Outcome, TelemetrySample
+from transformerbench.classify.records import Scored
+from transformerbench.storage.records import Outcome, TelemetrySample
 
 
 class TrainingHistory(BaseModel):

@@ -5,12 +5,12 @@ from transformerbench.experiments.finetune.config import StepSettings
 from transformerbench.experiments.finetune.kept import place_to_keep
 from transformerbench.experiments.finetune.records import EngineChoice, Fold
 from transformerbench.experiments.finetune.training import Training, checkpoint_folder, plan_fold
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
 from transformerbench.measure.worker import KilledForMemoryError, Workers
-from transformerbench.pipeline.files import MODEL
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import MODEL
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 from transformerbench.tasks.task import Task
 
 WORKER = "transformerbench.experiments.finetune.worker"

@@ -2,24 +2,24 @@
 
 import shutil
 
+from transformerbench.classify.finalists import looked_up
+from transformerbench.classify.records import Decision
 from transformerbench.experiments.finetune.config import FoldJob
 from transformerbench.experiments.finetune.records import Fold, Saved
 from transformerbench.experiments.finetune.training import (
-    Labelled,
+    LabelledRows,
     Training,
     awaited_folds,
     checkpoint_folder,
     labelled,
     settings_to_repeat,
 )
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.records import Decision
-from transformerbench.pipeline.files import MODEL, put_model
-from transformerbench.pipeline.finalists import looked_up
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import MODEL, put_model
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 
 WORKER = "transformerbench.experiments.finetune.save_worker"
@@ -54,7 +54,7 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
         # By configuration, since folds that are measured again may name another.
         own = checkpoints / best.record.stem
         train = labelled(corpus, tokens, rows)
-        training = Training(settings, corpus.task, train, Labelled([], [], []), own)
+        training = Training(settings, corpus.task, train, LabelledRows([], [], []), own)
         done: Saved = Workers(WORKER, context.target.device).call(
             "train_and_save", context, training, saved, progress
         )

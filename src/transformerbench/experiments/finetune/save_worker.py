@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+from transformerbench.checkpoints.tokenizer import save_tokenizer
+from transformerbench.classify.sentence_folder import save_with_head
 from transformerbench.experiments.finetune.records import Saved
 from transformerbench.experiments.finetune.trainer import DIVERGED, open_tokenizer, train
 from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.classifiers.sentence_folder import save_with_head
-from transformerbench.models.tokenizing import save_tokenizer
-from transformerbench.models.training.padded import TrainingEngine
-from transformerbench.models.training.pooled import PooledEngine
-from transformerbench.pipeline.files import put_model
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import put_model
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.task import Task
+from transformerbench.training.padded import TrainingEngine
+from transformerbench.training.probe import PooledEngine
 
 
 def train_and_save(

@@ -7,6 +7,9 @@ The screen keeps the head of each encoder's first fold.
 from collections import defaultdict
 from typing import NamedTuple
 
+from transformerbench.classify.finalists import screened_model
+from transformerbench.classify.ranking import merit, pooled
+from transformerbench.classify.records import Screened
 from transformerbench.data.examples import Text
 from transformerbench.experiments.finetune.kept import discard, kept_weights
 from transformerbench.experiments.finetune.records import Fold, Served, Serving
@@ -16,16 +19,13 @@ from transformerbench.experiments.finetune.training import (
     plan_fold,
     settings_to_repeat,
 )
+from transformerbench.jobs.manifest import Entry
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import worker_context
-from transformerbench.measure.ranking import merit, pooled
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.records import Screened
-from transformerbench.pipeline.files import digest
-from transformerbench.pipeline.finalists import screened_model
-from transformerbench.pipeline.manifest import Entry
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import digest
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.task import Task
 

@@ -8,7 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.sentence_folder import for_classifying
+from transformerbench.classify.weights import arrays_from_text
 from transformerbench.data.tokens import sampled
+from transformerbench.engines.base import Options
+from transformerbench.engines.registry import ENGINES
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.finetune.config import FROZEN_TOKENS
 from transformerbench.experiments.finetune.records import Served, Serving
@@ -26,17 +31,12 @@ from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_failure, recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device, lacking
-from transformerbench.models.classifiers.sentence_folder import for_classifying
-from transformerbench.models.classifiers.weights import arrays_from_text
-from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES
 from transformerbench.models.text_model import HowToRun, TextModel
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.padded import TrainingEngine
-from transformerbench.models.training.pooled import PooledEngine
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.solvers import Array, LinearHead
 from transformerbench.tasks.task import Decoded
+from transformerbench.training.padded import TrainingEngine
+from transformerbench.training.probe import PooledEngine
 
 FEWEST_ROWS = 200  # however long they are
 

@@ -13,6 +13,11 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
 
+from transformerbench.checkpoints.loading import enable_checkpointing, load_classifier, load_encoder
+from transformerbench.checkpoints.recipe import NO_RECIPE, Recipe
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.linear import HeadFitter
+from transformerbench.classify.sentence_folder import for_classifying
 from transformerbench.data.examples import Text
 from transformerbench.data.splits import stratified_order
 from transformerbench.data.tokens import Row, token_ids
@@ -21,7 +26,7 @@ from transformerbench.experiments.finetune.config import FoldJob, StepSettings
 from transformerbench.experiments.finetune.records import Trained, TrainingHistory
 from transformerbench.experiments.finetune.training import (
     HISTORY_FILE,
-    Labelled,
+    LabelledRows,
     Training,
     delete_checkpoints,
     last_checkpoint,
@@ -30,21 +35,16 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.telemetry import Telemetry
-from transformerbench.models.classifiers.linear import HeadFitter
-from transformerbench.models.classifiers.sentence_folder import for_classifying
-from transformerbench.models.loading import enable_checkpointing, load_classifier, load_encoder
-from transformerbench.models.recipe import NO_RECIPE, Recipe
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.clipping import clip_in_next_step
-from transformerbench.models.training.engines import TRAINING_ENGINES, epoch_order
-from transformerbench.models.training.graphed import with_graphs
-from transformerbench.models.training.lora import add_lora
-from transformerbench.models.training.objective import Objective
-from transformerbench.models.training.padded import Batch, Classifier, TrainingEngine, backward_pass
-from transformerbench.models.training.pooled import PackedPooledEngine, PooledEngine
-from transformerbench.models.training.sharding import DistributedTrainingEngine
-from transformerbench.pipeline.files import write_text
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.files import write_text
+from transformerbench.storage.progress import Progress
+from transformerbench.training.clipping import clip_in_next_step
+from transformerbench.training.graphed import with_graphs
+from transformerbench.training.lora import add_lora
+from transformerbench.training.objective import Objective
+from transformerbench.training.packed import TRAINING_ENGINES, epoch_order
+from transformerbench.training.padded import Batch, Classifier, TrainingEngine, backward_pass
+from transformerbench.training.probe import PackedPooledEngine, PooledEngine
+from transformerbench.training.sharding import DistributedTrainingEngine
 
 DIVERGED: Message = "training diverged; lower the learning rate"
 
@@ -210,7 +210,7 @@ def truncate(
 class _Epochs(TrainerCallback):
     """A dataset that is in each epoch's order when the Trainer goes through it."""
 
-    def __init__(self, train: Labelled, settings: FoldJob, seed: int) -> None:
+    def __init__(self, train: LabelledRows, settings: FoldJob, seed: int) -> None:
         self.train, self.engine, self.seed = train, settings.engine, seed
         self.step_rows = settings.batch_size * settings.accumulation_steps
         self.order: list[int] = []

@@ -15,11 +15,11 @@ from transformerbench.errors import UserError
 from transformerbench.experiments.finetune.config import ALONE, FoldJob
 from transformerbench.experiments.finetune.hyperparameters import choose_hyperparameters
 from transformerbench.experiments.finetune.records import Fold
-from transformerbench.pipeline.files import CHECKPOINTS, MANIFEST, digest
-from transformerbench.pipeline.integrity import checksums_of_inputs
-from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.records import read_record, read_stored
-from transformerbench.pipeline.spec import Spec
+from transformerbench.jobs.integrity import checksums_of_inputs
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.spec import Spec
+from transformerbench.storage.files import CHECKPOINTS, MANIFEST, digest
+from transformerbench.storage.records import read_record, read_stored
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.task import Task
 
@@ -52,7 +52,7 @@ def delete_checkpoints(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
-class Labelled(NamedTuple):
+class LabelledRows(NamedTuple):
     rows: list[Row]
     labels: list[Any]
     texts: list[Text]  # from which a row is tokenized again under a shorter limit
@@ -61,16 +61,16 @@ class Labelled(NamedTuple):
 class Training(NamedTuple):
     settings: FoldJob
     task: Task
-    train: Labelled
-    held_out: Labelled
+    train: LabelledRows
+    held_out: LabelledRows
     checkpoints: Path
     keep_in: Path | None = None  # the folder for the weights of a fold that keeps them
     weights: Path | None = None  # the file in which a fold leaves them for the `score` job
 
 
-def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled:
+def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> LabelledRows:
     rows = Tokens.load(tokens).rows(positions)
-    return Labelled(rows, corpus.truth(positions), corpus.texts(positions))
+    return LabelledRows(rows, corpus.truth(positions), corpus.texts(positions))
 
 
 def plan_fold(spec: Spec, given: dict[str, Any], checkpoints: Path) -> tuple[Fold, Training]:

@@ -21,16 +21,16 @@ from transformerbench.experiments.finetune.trainer import (
 from transformerbench.experiments.finetune.training import Training
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.models.training.graphed import with_graphs
-from transformerbench.models.training.padded import (
+from transformerbench.storage.files import file_sha256, replacing
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
+from transformerbench.training.graphed import with_graphs
+from transformerbench.training.padded import (
     CLASSES,
     Classifier,
     TrainingEngine,
     backward_pass,
 )
-from transformerbench.pipeline.files import file_sha256, replacing
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
 
 ROUNDS = 3
 ENOUGH_SECONDS = 10.0

@@ -10,16 +10,16 @@ from transformerbench.experiments.frontier.tables import (
     ProbeRow,
     frontier_tables,
 )
-from transformerbench.pipeline.manifest import Manifest, grid_words
+from transformerbench.jobs.manifest import Manifest, grid_words
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.tables import (
     ENDINGS,
     ReportSection,
     SectionResult,
-    grouped,
     table_of,
     why_and_remedy,
 )
-from transformerbench.reporting.wording import counted, duration, listing, money
+from transformerbench.wording import counted, duration, listing, money
 
 MAX_FINDINGS = 3  # of each kind, on the first page
 MAX_FRONTIERS = 5  # in one finding

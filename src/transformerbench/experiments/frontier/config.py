@@ -51,7 +51,7 @@ class PredictJob(Search):
     catalogue: str  # a digest of the files of GPUs and of their efficiencies
 
 
-class MeasureJob(Search):
+class FrontierJob(Search):
     budget_mib: float | None
     resolution: float
 

@@ -13,6 +13,7 @@ from matplotlib.ticker import FixedLocator, MaxNLocator, StrMethodFormatter
 
 from transformerbench.experiments.frontier.analysis import what_fits
 from transformerbench.experiments.frontier.tables import EpochRow, FrontierRow, GpuRow
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.figures import (
     INK,
     STYLE,
@@ -22,8 +23,7 @@ from transformerbench.reporting.figures import (
     rows_chart,
     varies,
 )
-from transformerbench.reporting.tables import grouped
-from transformerbench.reporting.wording import duration, figure
+from transformerbench.wording import duration, figure
 
 PANELS_ACROSS = 3
 MAX_TICKS = 6

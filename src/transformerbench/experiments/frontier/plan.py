@@ -1,8 +1,7 @@
 """The frontier's jobs: predictions for the study's GPUs, and measurements on its devices."""
 
 from transformerbench.experiments.frontier.config import FrontierSection
-from transformerbench.pipeline import files
-from transformerbench.pipeline.manifest import EpochPlan
+from transformerbench.jobs.manifest import EpochPlan
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -13,6 +12,7 @@ from transformerbench.pipeline.steps import (
     model_cost,
     token_seconds,
 )
+from transformerbench.storage import files
 from transformerbench.study.gpus import prices_of
 
 LIBRARIES = (*MODEL_LIBRARIES, "peft")

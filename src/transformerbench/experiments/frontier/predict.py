@@ -1,16 +1,16 @@
 """The predicted frontier and step times of one model and workload, on every GPU of the study."""
 
+from transformerbench.checkpoints.config import load_config
 from transformerbench.experiments.frontier.config import PredictJob
-from transformerbench.experiments.frontier.records import Edge, Forecast, Predicted
+from transformerbench.experiments.frontier.records import Edge, FrontierForecast, Predicted
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
-from transformerbench.models.config import load_config
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.changes import changes
 from transformerbench.simulator.curves import curve_lengths, curve_of
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import Predictor
+from transformerbench.storage.progress import Progress
 
 LAST_BATCH = 2  # rows; an epoch's last batch lies between this and a whole one
 
@@ -34,10 +34,12 @@ def predict(spec: Spec, progress: Progress) -> Predicted:
     return result
 
 
-def _forecast(predictor: Predictor, gpu: GpuSpec, sizes: list[int], lengths: list[int]) -> Forecast:
+def _forecast(
+    predictor: Predictor, gpu: GpuSpec, sizes: list[int], lengths: list[int]
+) -> FrontierForecast:
     if lack := gpu.lacks(predictor.workload.dtype):
-        return Forecast(card=gpu, status="skipped", reason=lack)
-    forecast = Forecast(card=gpu, efficiency=predictor.efficiency(gpu))
+        return FrontierForecast(card=gpu, status="skipped", reason=lack)
+    forecast = FrontierForecast(card=gpu, efficiency=predictor.efficiency(gpu))
     at = predictor.recordings(gpu).at
     for rows in sizes:
         found = predictor.frontier(gpu, rows)

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.records import Outcome
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.records import Bracket, Change, Curve, Efficiency, Memory
+from transformerbench.storage.records import Outcome
 
 Failure = Literal[
     "out of memory", "over the budget", "too near the budget", "spilled into host memory"
@@ -20,7 +20,7 @@ class Edge(Bracket):
     change: Change | None  # the smallest that would fit the longest length searched
 
 
-class Forecast(Outcome):
+class FrontierForecast(Outcome):
     """The prediction for one GPU."""
 
     card: GpuSpec  # stored results use this name for the GPU
@@ -35,7 +35,7 @@ class Predicted(Outcome):
     lengths: list[int] = []
     packs: bool = False  # the packed engines would take the model
     lora_modules: list[str] = []
-    forecasts: list[Forecast] = []
+    forecasts: list[FrontierForecast] = []
     notes: list[str] = []
 
 
@@ -53,7 +53,7 @@ class MemoryProbe(BaseModel):
     step_seconds: float | None = None  # the quickest, which only serves to notice a spill
 
 
-class Measured(Outcome):
+class MeasuredFrontier(Outcome):
     attention: str | None = None
     longest_searched: int | None = None
     lora_modules: list[str] = []

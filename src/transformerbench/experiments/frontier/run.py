@@ -7,15 +7,15 @@ from functools import partial
 import psutil
 
 from transformerbench.errors import UserError
-from transformerbench.experiments.frontier.config import MeasureJob
-from transformerbench.experiments.frontier.records import Measured, MemoryProbe
+from transformerbench.experiments.frontier.config import FrontierJob
+from transformerbench.experiments.frontier.records import MeasuredFrontier, MemoryProbe
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import WorkerContext, worker_context
 from transformerbench.measure.gpu import MIB
 from transformerbench.measure.worker import OverBudgetError, Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
 from transformerbench.simulator.memory import bracket
 from transformerbench.simulator.records import Bracket
+from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.experiments.frontier.worker"
 CPU_BUDGET_MIB, CPU_BUDGET_SHARE = 4096, 0.25  # the smaller of the two is the default
@@ -26,13 +26,17 @@ NEARLY_FULL = 0.75
 SPILL_SLOWDOWN = 3
 
 
-def measure_frontier(spec: Spec, progress: Progress) -> Measured:
+def measure_frontier(spec: Spec, progress: Progress) -> MeasuredFrontier:
     assert spec.target
-    job = MeasureJob.model_validate(spec.settings)
+    job = FrontierJob.model_validate(spec.settings)
     if spec.target.device == "mps":
-        return Measured(status="skipped", reason="MPS has no limit of its own, and keeps no peak")
+        return MeasuredFrontier(
+            status="skipped", reason="MPS has no limit of its own, and keeps no peak"
+        )
     with worker_context(spec, progress) as context:
-        result: Measured = Workers(WORKER, context.target.device).call("describe", context, job)
+        result: MeasuredFrontier = Workers(WORKER, context.target.device).call(
+            "describe", context, job
+        )
         result.other_gpu_processes = context.other_gpu_processes
         if result.status == "ok":
             _Prober(context, job, result, progress).search()
@@ -63,7 +67,7 @@ class _Prober:
     """Searches for each batch size's longest length, starting from the predicted one."""
 
     def __init__(
-        self, context: WorkerContext, job: MeasureJob, result: Measured, progress: Progress
+        self, context: WorkerContext, job: FrontierJob, result: MeasuredFrontier, progress: Progress
     ) -> None:
         self.context, self.job, self.result, self.progress = context, job, result, progress
         self.cuda = context.target.device == "cuda"

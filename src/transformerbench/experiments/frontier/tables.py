@@ -9,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.records import Tokenized
-from transformerbench.experiments.frontier.records import Forecast, Measured, Predicted
-from transformerbench.pipeline.manifest import Entry, EpochPlan, Manifest
-from transformerbench.reporting.tables import JobRow, TableRow, hidden, job_results
+from transformerbench.experiments.frontier.records import (
+    FrontierForecast,
+    MeasuredFrontier,
+    Predicted,
+)
+from transformerbench.jobs.manifest import Entry, EpochPlan, Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, hidden, job_results
 from transformerbench.simulator.records import Workload
 
 MAX_SORTED_BATCHES = 50  # that the `sorted` engine sorts together
@@ -19,7 +23,7 @@ SHUFFLED_ROWS = 20_000  # a smaller dataset is shuffled several times, to averag
 MAX_SHUFFLES = 50
 
 Lengths = NDArray[np.int64]
-FrontierResult = TypeVar("FrontierResult", bound=Measured | Predicted)
+FrontierResult = TypeVar("FrontierResult", bound=MeasuredFrontier | Predicted)
 
 
 @dataclass(kw_only=True)
@@ -158,7 +162,7 @@ class FrontierTables:
 
 def frontier_tables(manifest: Manifest) -> FrontierTables:
     tables = FrontierTables()
-    for entry, shared, measured in _distinct_jobs(manifest, "frontier", Measured):
+    for entry, shared, measured in _distinct_jobs(manifest, "frontier", MeasuredFrontier):
         shared.target = manifest.machine.gpu if entry.device == "cuda" else entry.device
         shared.source = "measured"
         tables.frontier += _measured_rows(shared, measured, entry)
@@ -203,7 +207,7 @@ def _distinct_jobs(
 
 
 def _measured_rows(
-    shared: FrontierRow, measured: Measured | None, entry: Entry
+    shared: FrontierRow, measured: MeasuredFrontier | None, entry: Entry
 ) -> Iterator[FrontierRow]:
     if not measured or measured.status != "ok":
         yield from (replace(shared, batch_size=size) for size in entry.settings["batch_sizes"])
@@ -244,7 +248,7 @@ def _predicted_rows(
             yield from (replace(row, batch_size=size) for size in entry.settings["batch_sizes"])
 
 
-def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: Forecast) -> GpuRow:
+def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast) -> GpuRow:
     assert manifest.epochs
     gpu, efficiency = forecast.card, forecast.efficiency
     row = GpuRow.of(
@@ -282,7 +286,7 @@ def epoch_rows(
     plan: EpochPlan,
     tokenized: Tokenized,
     curve_lengths: list[int],
-    forecasts: list[Forecast],
+    forecasts: list[FrontierForecast],
 ) -> Iterator[EpochRow]:
     """Rows that are longer than the last of the forecasts' `curve_lengths` are truncated to it."""
     limit = min(filter(None, (plan.length, tokenized.length_limit, curve_lengths[-1])))
@@ -355,7 +359,11 @@ def packed_lengths(
 
 
 def _epoch_totals(
-    forecast: Forecast, curve_lengths: list[int], batches: NDArray[Any], size: int, rows: int
+    forecast: FrontierForecast,
+    curve_lengths: list[int],
+    batches: NDArray[Any],
+    size: int,
+    rows: int,
 ) -> list[float]:
     """The likely, the low and the high seconds of an epoch, and its FLOPs."""
     curves = {c.batch_size: np.c_[c.seconds, c.flops].T for c in forecast.curves}

@@ -8,19 +8,19 @@ from typing import Any
 import psutil
 import torch
 
+from transformerbench.checkpoints.config import load_config
 from transformerbench.errors import UnsupportedModelError, is_out_of_memory
-from transformerbench.experiments.frontier.config import MeasureJob
-from transformerbench.experiments.frontier.records import Measured, MemoryProbe
+from transformerbench.experiments.frontier.config import FrontierJob
+from transformerbench.experiments.frontier.records import MeasuredFrontier, MemoryProbe
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.gpu import MIB, visible_gpu
-from transformerbench.models.config import load_config
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.predictor import FIRST_FLASH, Predictor
 from transformerbench.simulator.records import Bracket, Workload
 from transformerbench.simulator.segments import STEPS
-from transformerbench.simulator.steps import Step, build_model
+from transformerbench.simulator.steps import SimulatedStep, build_model
 
 HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
 
@@ -29,8 +29,8 @@ def _config(context: WorkerContext) -> Any:
     return load_config(context.folder, context.remote_code)
 
 
-def describe(context: WorkerContext, job: MeasureJob) -> Measured:
-    result = Measured()
+def describe(context: WorkerContext, job: FrontierJob) -> MeasuredFrontier:
+    result = MeasuredFrontier()
     with recording_status(result):
         if lack := Device(context.target.device, context.target.threads).lacks(job.workload.dtype):
             raise UnsupportedModelError(lack)
@@ -43,7 +43,7 @@ def describe(context: WorkerContext, job: MeasureJob) -> Measured:
 
 
 def predicted_frontier(
-    context: WorkerContext, job: MeasureJob, result: Measured, smallest: MemoryProbe
+    context: WorkerContext, job: FrontierJob, result: MeasuredFrontier, smallest: MemoryProbe
 ) -> list[Bracket]:
     """Where the search starts, given what the smallest step needed besides its tensors."""
     assert result.capacity_mib and smallest.used_mib
@@ -88,7 +88,7 @@ def take_steps(
         with torch.device(device.kind):
             model = build_model(_config(context), workload, context.remote_code)
             flash = device.kind == "cuda" and torch.cuda.get_device_capability()[0] >= FIRST_FLASH
-            step = Step(model, workload, flash=flash)
+            step = SimulatedStep(model, workload, flash=flash)
         work = partial(step, step.batch(probe.batch_size, probe.length))
         probe.step_seconds = min(device.timer.once(work)[1] for _ in range(STEPS))
     except (RuntimeError, MemoryError) as error:

@@ -3,25 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from transformerbench.experiments.generation.records import Generation, Trial, trials
+from transformerbench.experiments.generation.records import Generation, GenerationCell, trials
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import geometric_mean, process_medians
-from transformerbench.pipeline.manifest import Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
     Timing,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import duration, figure, percent
 from transformerbench.traces.roofline import Peaks
+from transformerbench.wording import duration, figure, percent
 
 
 @dataclass(kw_only=True)
@@ -64,7 +61,7 @@ def analyse(manifest: Manifest) -> SectionResult:
     )
 
 
-def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, Trial]]:
+def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, GenerationCell]]:
     """A job without a result gives its own outcome to each trial that it would have run."""
     for entry, shared, job in job_results(manifest, "generation", Generation):
         for trial in job.trials if job else trials(entry.settings):
@@ -78,7 +75,7 @@ def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, Trial]]:
             yield row, trial
 
 
-def _add_times(row: GenerationRow, trial: Trial, peaks: Peaks | None) -> None:
+def _add_times(row: GenerationRow, trial: GenerationCell, peaks: Peaks | None) -> None:
     first = geometric_mean(process_medians(trial.first_token_seconds))
     throughput = geometric_mean([1 / seconds for seconds in process_medians(trial.token_seconds)])
     row.first_token_seconds, row.first_token_seconds_low, row.first_token_seconds_high = first

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 
 from transformerbench.experiments.generation.analysis import GenerationRow
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.figures import INK, STYLE, finished_lines, line_axes
-from transformerbench.reporting.tables import grouped
 
 FLAT = 1.15  # a line's highest point over its lowest
 

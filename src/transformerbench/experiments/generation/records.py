@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.records import Outcome
 
 
-class Trial(Outcome):
+class GenerationCell(Outcome):
     engine: str
     dtype: str
     prompt_tokens: int
@@ -20,12 +20,15 @@ class Trial(Outcome):
     token_seconds: list[list[float]] = []  # likewise, the mean of the tokens after the first
 
 
-def trials(settings: Mapping[str, Any]) -> list[Trial]:
+def trials(settings: Mapping[str, Any]) -> list[GenerationCell]:
     cells = product(settings["engines"], settings["dtypes"], settings["prompt_tokens"])
-    return [Trial(engine=engine, dtype=dtype, prompt_tokens=size) for engine, dtype, size in cells]
+    return [
+        GenerationCell(engine=engine, dtype=dtype, prompt_tokens=size)
+        for engine, dtype, size in cells
+    ]
 
 
 class Generation(BaseModel):
-    trials: list[Trial]
+    trials: list[GenerationCell]
     other_cores: float | None = None
     other_gpu_processes: int | None = None

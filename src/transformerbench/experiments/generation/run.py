@@ -4,11 +4,11 @@ from functools import partial
 
 from transformerbench.experiments.generation.config import GenerationSection
 from transformerbench.experiments.generation.records import Generation, trials
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.experiments.generation.worker"
 

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from transformerbench.checkpoints.loading import load_trained
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.checks import agreement
+from transformerbench.engines.generation import GENERATORS, Generator, prompt_of
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.generation.config import GenerationSection
-from transformerbench.experiments.generation.records import Trial
+from transformerbench.experiments.generation.records import GenerationCell
 from transformerbench.measure.benchmark import Repeat, WrongOutputError, check_each
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
-from transformerbench.models import agreement
-from transformerbench.models.generating import GENERATORS, Generator, prompt_of
-from transformerbench.models.loading import load_trained
-from transformerbench.models.tokenizing import Tokenizer
 
 Opened = tuple[Device, PreTrainedModel, Tokenizer]
 
@@ -32,9 +32,9 @@ def _open(context: WorkerContext) -> Opened:
 
 
 def check_trials(
-    context: WorkerContext, settings: GenerationSection, trials: list[Trial]
-) -> list[Trial]:
-    def check(opened: Opened, trial: Trial) -> None:
+    context: WorkerContext, settings: GenerationSection, trials: list[GenerationCell]
+) -> list[GenerationCell]:
+    def check(opened: Opened, trial: GenerationCell) -> None:
         device, model, tokenizer = opened
         device.require(trial.dtype, settings.force_dtypes)
         if trial.prompt_tokens + settings.new_tokens > (tokenizer.limit or math.inf):
@@ -45,7 +45,9 @@ def check_trials(
 
 
 @torch.inference_mode()
-def _judge(model: PreTrainedModel, trial: Trial, prompt: torch.Tensor, new_tokens: int) -> None:
+def _judge(
+    model: PreTrainedModel, trial: GenerationCell, prompt: torch.Tensor, new_tokens: int
+) -> None:
     """The plain model reads the same tokens in one pass, so a different choice cannot spread."""
     generator = GENERATORS[trial.engine](model, trial.dtype)
     ids, logits = generator.logits(prompt, new_tokens)
@@ -60,8 +62,8 @@ def _judge(model: PreTrainedModel, trial: Trial, prompt: torch.Tensor, new_token
 
 
 def time_trials(
-    context: WorkerContext, new_tokens: int, trials: list[Trial], repeat: int
-) -> Repeat[Trial]:
+    context: WorkerContext, new_tokens: int, trials: list[GenerationCell], repeat: int
+) -> Repeat[GenerationCell]:
     device, model, tokenizer = _open(context)
     works = []
     for trial in trials:
@@ -79,7 +81,7 @@ def time_trials(
 
 
 def _time_once(
-    timer: Timer, generator: Generator, prompt: torch.Tensor, new_tokens: int, trial: Trial
+    timer: Timer, generator: Generator, prompt: torch.Tensor, new_tokens: int, trial: GenerationCell
 ) -> None:
     """A token has reached the host when it is noted, so the device needs no other wait."""
     times = [timer.clock()]

@@ -10,10 +10,10 @@ import numpy as np
 
 from transformerbench.experiments.inference import findings
 from transformerbench.experiments.inference.config import STOCK_ENGINES
-from transformerbench.experiments.inference.records import Candidate, HeadToHead, Inference, grid
+from transformerbench.experiments.inference.records import Cell, HeadToHead, Inference, grid
+from transformerbench.jobs.manifest import Manifest, ModelNote
+from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import geometric_mean, pass_time, process_medians
-from transformerbench.pipeline.manifest import Manifest, ModelNote
-from transformerbench.pipeline.records import Status
 from transformerbench.recommend import speed
 from transformerbench.recommend.evidence import only
 from transformerbench.recommend.inference_rows import (
@@ -26,18 +26,15 @@ from transformerbench.recommend.inference_rows import (
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
     Timing,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     table_of,
     unfinished,
 )
 from transformerbench.reporting.telemetry import energy_of
+from transformerbench.storage.records import Status
 
 FEWEST_BEYOND = 10  # a percentile is shown only with this many samples beyond it
 TEXTS = ["A first text", "A second text"]
@@ -129,7 +126,7 @@ def _inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
         yield from rows
 
 
-def _candidate_row(shared: JobRow, job: Inference, candidate: Candidate) -> InferenceRow:
+def _candidate_row(shared: JobRow, job: Inference, candidate: Cell) -> InferenceRow:
     tokens = candidate.tokens or job.tokens
     row = InferenceRow.of(shared, candidate, tokens=tokens, rows=job.rows, file_rows=job.file_rows)
     row.other_gpu_processes = job.other_gpu_processes

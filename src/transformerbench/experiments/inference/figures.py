@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting.figures import (
@@ -17,7 +18,6 @@ from transformerbench.reporting.figures import (
     line_axes,
     rows_chart,
 )
-from transformerbench.reporting.tables import grouped
 
 # The axes of the grid that are drawn as sweeps, with the label of each x axis.
 SWEEPS = {

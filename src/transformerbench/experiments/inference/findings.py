@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
 from transformerbench.recommend.speed import (
     ComparisonRow,
@@ -11,8 +12,8 @@ from transformerbench.recommend.speed import (
     quickest,
     setting,
 )
-from transformerbench.reporting.tables import disturbed, grouped, subject, unfinished
-from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
+from transformerbench.reporting.tables import disturbed, subject, unfinished
+from transformerbench.wording import counted, duration, figure, interval, listing, percent
 
 MOST_GAINS = 3  # among the findings
 NOTABLE_DRIFT = 1.1

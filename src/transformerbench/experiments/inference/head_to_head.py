@@ -9,23 +9,23 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+from transformerbench.classify.finalists import looked_up
 from transformerbench.experiments.inference.records import (
-    Candidate,
+    Cell,
     Entrant,
     HeadToHead,
     Heat,
     Inference,
 )
 from transformerbench.experiments.inference.run import InferenceJob, section_of
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status, run_benchmark
 from transformerbench.measure.context import fetched_context
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.settling import FEWEST_PROCESSES, TimingProcesses, is_ratio_settled
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.finalists import looked_up
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 
 WORKER = "transformerbench.experiments.inference.head_to_head_worker"
 MOST_MODELS = 4
@@ -94,12 +94,11 @@ def choose_heats(jobs: dict[str, Inference]) -> list[Heat]:
         if same[1:] and seconds + needed <= MOST_HEAT_SECONDS:
             seconds += needed
             entrants = [
-                Entrant(job=key, candidate=Candidate(**c.model_dump(include=CELL)))
-                for key, c in same
+                Entrant(job=key, candidate=Cell(**c.model_dump(include=CELL))) for key, c in same
             ]
             heats.append(Heat(entrants=entrants))
     return heats
 
 
-def _seconds(candidate: Candidate) -> float:
+def _seconds(candidate: Cell) -> float:
     return statistics.median(map(statistics.median, candidate.pass_seconds))

@@ -6,7 +6,7 @@ from functools import partial
 
 from transformers import PreTrainedModel
 
-from transformerbench.experiments.inference.records import Candidate, Heat
+from transformerbench.experiments.inference.records import Cell, Heat
 from transformerbench.experiments.inference.run import InferenceJob
 from transformerbench.experiments.inference.worker import engine_for, load_model, rows_of
 from transformerbench.measure.benchmark import Repeat
@@ -36,7 +36,7 @@ def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) ->
     return Repeat(heats, other_cores(all_rounds))
 
 
-def _pass(job: InferenceJob, model: PreTrainedModel, candidate: Candidate) -> Callable[[], object]:
+def _pass(job: InferenceJob, model: PreTrainedModel, candidate: Cell) -> Callable[[], object]:
     # What an engine converts is kept for as long as its model, so each gets a view of its own.
     engine = engine_for(job, copy.copy(model), candidate, alone=False)
     rows = rows_of(job, candidate.max_length)

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.head_to_head import MOST_HEAT_SECONDS, MOST_MODELS
 from transformerbench.experiments.inference.records import grid
 from transformerbench.measure.settling import FEWEST_PROCESSES
-from transformerbench.models.source import ModelPin
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,

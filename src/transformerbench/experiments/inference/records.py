@@ -6,11 +6,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from transformerbench.measure.settling import is_ratio_settled, relative_time
-from transformerbench.pipeline.records import Outcome, TelemetrySample
+from transformerbench.storage.records import Outcome, TelemetrySample
 from transformerbench.study.grid import inference_cells
 
 
-class Candidate(Outcome):
+class Cell(Outcome):
     """One cell of the grid. Only a candidate whose status is `ok` is timed."""
 
     engine: str
@@ -52,10 +52,10 @@ class Candidate(Outcome):
         return self.engine, self.dtype, self.attention, self.threads, self.max_length
 
 
-def grid(settings: Mapping[str, Any]) -> list[Candidate]:
+def grid(settings: Mapping[str, Any]) -> list[Cell]:
     """`single` has one batch size, whatever the section lists."""
     candidates = (
-        Candidate.model_validate(cell | ({"batch_size": 1} if cell["engine"] == "single" else {}))
+        Cell.model_validate(cell | ({"batch_size": 1} if cell["engine"] == "single" else {}))
         for cell in inference_cells(settings)
     )
     return list({(c.setting, c.batch_size): c for c in candidates}.values())
@@ -65,7 +65,7 @@ class Inference(BaseModel):
     rows: int
     tokens: int
     file_rows: int
-    candidates: list[Candidate]
+    candidates: list[Cell]
     yardstick_seconds: list[float]  # of the calibration workload, by process; it shows drift
     other_cores: list[float | None]  # CPU cores that other programs kept busy, by process
     other_gpu_processes: int | None
@@ -76,7 +76,7 @@ class Entrant(BaseModel):
     """One model in one setting, in a head-to-head."""
 
     job: str  # the key of the model's inference job
-    candidate: Candidate  # with only the samples of the head-to-head
+    candidate: Cell  # with only the samples of the head-to-head
 
 
 class Heat(Outcome):

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from transformerbench.engines.checks import agreement
+from transformerbench.engines.checks.agreement import Matrix
+from transformerbench.engines.checks.neighbours import neighbour_overlap
 from transformerbench.experiments.inference.config import InferenceSection
-from transformerbench.experiments.inference.records import Candidate, Inference, grid
+from transformerbench.experiments.inference.records import Cell, Inference, grid
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
 from transformerbench.measure.settling import TimingProcesses
 from transformerbench.measure.worker import Workers
-from transformerbench.models import agreement
-from transformerbench.models.agreement import Matrix
-from transformerbench.models.neighbours import neighbour_overlap
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
 
 WORKER = "transformerbench.experiments.inference.worker"
 MOST_TIMING_SECONDS = 15
@@ -56,7 +56,7 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.dtypes == ["auto"] and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
-        timing = TimingProcesses[Candidate](
+        timing = TimingProcesses[Cell](
             partial(workers.call, "time_candidates", job),
             lambda candidate: [candidate.relative_times],
             settings.repeats,
@@ -92,8 +92,8 @@ def _check(
     job: InferenceJob,
     reference: Expected,
     probed: dict[object, Outcome],
-    candidates: list[Candidate],
-) -> list[Candidate]:
+    candidates: list[Cell],
+) -> list[Cell]:
     """The output is judged here, since the reference would add to the worker's peak memory.
 
     `probed` remembers whether each way of batching is exact, which no dtype or batch size changes.
@@ -111,7 +111,7 @@ def _check(
     return [candidate]
 
 
-def _judge(candidate: Candidate, output: Matrix, reference: Expected, logits: bool) -> None:
+def _judge(candidate: Cell, output: Matrix, reference: Expected, logits: bool) -> None:
     """Its error is on the rows that it got. Its agreement is with the least truncated rows."""
     own = reference.outputs[candidate.max_length]
     whole = reference.outputs[max(reference.outputs, key=lambda length: length or math.inf)]
@@ -131,7 +131,7 @@ def _judge(candidate: Candidate, output: Matrix, reference: Expected, logits: bo
             candidate.neighbour_overlap, candidate.neighbours = found
 
 
-def _skipped_once(candidates: list[Candidate]) -> list[Candidate]:
+def _skipped_once(candidates: list[Cell]) -> list[Cell]:
     """An engine that cannot run the model at all says so in fp32 alone."""
     skipped = {
         (c.engine, c.reason) for c in candidates if (c.status, c.dtype) == ("skipped", "fp32")
@@ -139,7 +139,7 @@ def _skipped_once(candidates: list[Candidate]) -> list[Candidate]:
     return [c for c in candidates if c.dtype == "fp32" or (c.engine, c.reason) not in skipped]
 
 
-def _share_setups(candidates: list[Candidate]) -> None:
+def _share_setups(candidates: list[Cell]) -> None:
     """Only the first to need an export or compiled code found the cache empty."""
     for candidate in candidates:
         if candidate.status == "ok" and candidate.engine in ("compiled", "onnxruntime"):

@@ -9,24 +9,24 @@ from functools import partial
 import numpy as np
 from transformers import PreTrainedModel
 
+from transformerbench.checkpoints.loading import load_for
+from transformerbench.checkpoints.pooling import Projection, load_projection
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import Row
+from transformerbench.engines.base import Engine, Options
+from transformerbench.engines.checks.agreement import Matrix
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.engines.padded import Single
+from transformerbench.engines.registry import ENGINES, Probe
 from transformerbench.experiments.inference.config import USUAL_DTYPES
-from transformerbench.experiments.inference.records import Candidate
+from transformerbench.experiments.inference.records import Cell
 from transformerbench.experiments.inference.run import Expected, InferenceJob
 from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
 from transformerbench.measure.device import Device
 from transformerbench.measure.settling import other_cores, settled_rounds
 from transformerbench.measure.telemetry import run_metered, senses_energy
 from transformerbench.measure.timer import Timer
-from transformerbench.models.agreement import Matrix
-from transformerbench.models.engine import Engine, Options
-from transformerbench.models.engines import ENGINES, Probe
-from transformerbench.models.loading import load_for
-from transformerbench.models.padded import Single
-from transformerbench.models.pooling import Projection, load_projection
-from transformerbench.models.reference import Reference
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
 
 MOST_REQUESTS = 1000  # of all processes together, unless the study gives a number
 REQUEST_SECONDS = 0.5  # likewise, for each setting in each process
@@ -61,7 +61,7 @@ def _projection(job: InferenceJob) -> Projection | None:
     return load_projection(context.recipe(), context.random_weights, target.seed, target.device)
 
 
-def _options(job: InferenceJob, candidate: Candidate, alone: bool) -> Options:
+def _options(job: InferenceJob, candidate: Cell, alone: bool) -> Options:
     given = (candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
     tokenizer = (
         _tokenizer(job) if (candidate.engine, candidate.dtype) == ("native", "int8") else None
@@ -69,9 +69,7 @@ def _options(job: InferenceJob, candidate: Candidate, alone: bool) -> Options:
     return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
 
 
-def engine_for(
-    job: InferenceJob, model: PreTrainedModel, candidate: Candidate, alone: bool
-) -> Engine:
+def engine_for(job: InferenceJob, model: PreTrainedModel, candidate: Cell, alone: bool) -> Engine:
     return ENGINES[candidate.engine](model, candidate.batch_size, _options(job, candidate, alone))
 
 
@@ -98,7 +96,7 @@ def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
     return result
 
 
-def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matrix | None]:
+def first_pass(job: InferenceJob, candidate: Cell) -> tuple[Cell, Matrix | None]:
     """One candidate alone in a process: its output, its peak memory and its one-off costs."""
     rows, size = rows_of(job, candidate.max_length), candidate.batch_size
     with recording_failure(candidate):
@@ -122,7 +120,7 @@ def first_pass(job: InferenceJob, candidate: Candidate) -> tuple[Candidate, Matr
     return candidate, None
 
 
-def check_batching(job: InferenceJob, candidate: Candidate) -> Candidate:
+def check_batching(job: InferenceJob, candidate: Cell) -> Cell:
     """As `Runner` does it. A sample's rows may be too short or too alike to show a fault."""
     with recording_failure(candidate):
         model, options = _open(job)[1], _options(job, candidate, alone=False)
@@ -131,9 +129,7 @@ def check_batching(job: InferenceJob, candidate: Candidate) -> Candidate:
     return candidate
 
 
-def time_candidates(
-    job: InferenceJob, candidates: list[Candidate], repeat: int
-) -> Repeat[Candidate]:
+def time_candidates(job: InferenceJob, candidates: list[Cell], repeat: int) -> Repeat[Cell]:
     device, model, _ = _open(job)
     truncated = {length: rows_of(job, length) for length in {c.max_length for c in candidates}}
     first: dict[object, tuple[int, Engine, list[Row]]] = {}  # of each setting's batch sizes

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from transformerbench.errors import UserError
 from transformerbench.experiments.kernels.records import Built
+from transformerbench.jobs.spec import Spec
 from transformerbench.kernels import building
 from transformerbench.measure.host import describe_machine
-from transformerbench.pipeline.files import LIBRARY, replacing
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
-from transformerbench.pipeline.system import compiler_command
+from transformerbench.storage.files import LIBRARY, replacing
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
+from transformerbench.system import compiler_command
 
 
 def compile_kernels(spec: Spec, progress: Progress) -> Built:

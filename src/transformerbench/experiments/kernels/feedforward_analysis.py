@@ -6,36 +6,32 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import (
     geometric_mean,
     paired_speedup,
     process_medians,
     verdict,
 )
-from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.tables import (
     ENDINGS,
-    JobRow,
     ReportSection,
     SectionResult,
-    TableRow,
     Timing,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     table_of,
     why_and_remedy,
 )
-from transformerbench.reporting.wording import figure, listing
+from transformerbench.wording import figure, listing
 
 SAXPY_BYTES = 12  # for each element: two reads and a write
 MAX_CROSSOVERS = 2  # in a finding
 
 
 @dataclass(kw_only=True)
-class KernelRow(JobRow):
+class ImplementationRow(JobRow):
     """One implementation of a network or, with a `size`, of SAXPY."""
 
     model: str | None = hidden()
@@ -69,13 +65,13 @@ class KernelRow(JobRow):
 
 
 @dataclass(kw_only=True)
-class NetworkRow(KernelRow):
+class NetworkRow(ImplementationRow):
     size: int | None = hidden()
     gb_per_s: float | None = hidden()
 
 
 @dataclass(kw_only=True)
-class SaxpyRow(KernelRow):
+class SaxpyRow(ImplementationRow):
     width: int | None = hidden()
     depth: int | None = hidden()
     batch_size: int | None = hidden()
@@ -125,16 +121,16 @@ def analyse(manifest: Manifest) -> SectionResult:
 
 def _untimed_rows(
     entry: Entry, shared: JobRow, job: Feedforward | None
-) -> Iterator[tuple[KernelRow, KernelCase]]:
+) -> Iterator[tuple[ImplementationRow, KernelCase]]:
     """A job without a result gives its own outcome to each case that it would have run."""
     assert shared.device
     for case in job.laps if job else kernel_cases(entry.settings, shared.device):
         sources = (shared, job, case) if job else (case, shared)
         # The record's fields of these names hold raw samples.
-        yield KernelRow.of(*sources, seconds=None, seconds_with_transfers=None), case
+        yield ImplementationRow.of(*sources, seconds=None, seconds_with_transfers=None), case
 
 
-def _skipped_cuda_rows(entry: Entry, machine: str) -> list[KernelRow]:
+def _skipped_cuda_rows(entry: Entry, machine: str) -> list[ImplementationRow]:
     """So that the report says why the CUDA kernels have no times."""
     reason = "the study's device is not cuda"
     shared = JobRow(machine=machine, device="cuda", status="skipped", reason=reason)
@@ -142,7 +138,7 @@ def _skipped_cuda_rows(entry: Entry, machine: str) -> list[KernelRow]:
     return [row for row, _ in rows if row.implementation != "pytorch"]
 
 
-def _add_times(row: KernelRow, case: KernelCase) -> None:
+def _add_times(row: ImplementationRow, case: KernelCase) -> None:
     row.medians = process_medians(case.seconds)
     time = geometric_mean(row.medians)
     row.seconds, row.seconds_low, row.seconds_high = time
@@ -152,7 +148,7 @@ def _add_times(row: KernelRow, case: KernelCase) -> None:
         row.gb_per_s = SAXPY_BYTES * row.size / 1e9 / time.value
 
 
-def _add_speedups(rows: list[KernelRow]) -> None:
+def _add_speedups(rows: list[ImplementationRow]) -> None:
     """Against PyTorch in its faster mode, which is eager or under a CUDA graph."""
     pytorch = [row for row in rows if row.implementation.startswith("pytorch")]
     if not pytorch:
@@ -165,7 +161,7 @@ def _add_speedups(rows: list[KernelRow]) -> None:
             row.verdict = verdict(speedup)
 
 
-def _crossovers(curve: list[KernelRow]) -> Iterator[CrossoverRow]:
+def _crossovers(curve: list[ImplementationRow]) -> Iterator[CrossoverRow]:
     """Only sizes at which one of the two is shown to be faster count."""
     first, axis = curve[0], curve[0].axis
     shared = CrossoverRow.of(first, problem="saxpy" if first.size else "network")
@@ -186,7 +182,7 @@ def _crossovers(curve: list[KernelRow]) -> Iterator[CrossoverRow]:
         yield replace(shared, leader_below=leader, words=words)
 
 
-def _finding(tiled: list[KernelRow], crossovers: list[CrossoverRow]) -> str:
+def _finding(tiled: list[ImplementationRow], crossovers: list[CrossoverRow]) -> str:
     """For one device."""
     first = tiled[0]
     speedups = [row.against_pytorch for row in tiled if row.against_pytorch]
@@ -210,7 +206,7 @@ def _finding(tiled: list[KernelRow], crossovers: list[CrossoverRow]) -> str:
     return text
 
 
-def _warnings(rows: list[KernelRow]) -> list[str]:
+def _warnings(rows: list[ImplementationRow]) -> list[str]:
     untimed = [row for row in rows if row.status != "ok"]
     warnings = [
         f"The benchmark of {listing(row.implementation for row in same)} "

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
+from transformerbench.engines.checks import agreement
 from transformerbench.experiments.kernels.records import KernelCase
+from transformerbench.jobs.spec import Target
 from transformerbench.kernels import feedforward
 from transformerbench.kernels.building import open_library
 from transformerbench.kernels.feedforward import Problem, Work
@@ -25,9 +27,7 @@ from transformerbench.measure.benchmark import (
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
-from transformerbench.models import agreement
-from transformerbench.pipeline.records import Outcome
-from transformerbench.pipeline.spec import Target
+from transformerbench.storage.records import Outcome
 
 BURST_SECONDS = 0.004  # quicker calls are timed many at a time
 ENOUGH_SECONDS = 0.1  # for each problem, in each process

@@ -7,10 +7,10 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
-from transformerbench.experiments.kernels.feedforward_analysis import KernelRow
+from transformerbench.experiments.kernels.feedforward_analysis import ImplementationRow
 from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.figures import INK, PALETTE, STYLE, WIDTH_INCHES, address
-from transformerbench.reporting.tables import grouped
 
 # By the last word of an implementation's name.
 LINE_STYLES = {
@@ -44,7 +44,7 @@ def versions(timed: Sequence[Gpt2Row], colour: str) -> str:
 
 
 @matplotlib.rc_context(STYLE)
-def curves(groups: Sequence[Sequence[KernelRow]]) -> str:
+def curves(groups: Sequence[Sequence[ImplementationRow]]) -> str:
     """One panel for each group, which is a depth and batch size, or SAXPY."""
     down, across = math.ceil(len(groups) / PANELS_ACROSS), min(PANELS_ACROSS, len(groups))
     figure = Figure(figsize=(WIDTH_INCHES, 0.3 + 1.65 * down), layout="constrained")

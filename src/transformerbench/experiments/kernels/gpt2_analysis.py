@@ -6,25 +6,22 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass, passes
-from transformerbench.kernels.building import Shape
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
+from transformerbench.kernels.building import Gpt2Shape
 from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
-from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
     Timing,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import duration, figure, interval, percent
 from transformerbench.traces.roofline import Peaks
+from transformerbench.wording import duration, figure, interval, percent
 
 SINGLE_THREADED = ("scalar", "simd")
 EXACT_INPUTS = 8  # of the int8 head, as in kernels.h
@@ -83,13 +80,13 @@ class Gpt2Row(JobRow):
     medians: list[float] = hidden([])  # the prompt's seconds in each process
 
 
-def flops(shape: Shape, tokens: int) -> int:
+def flops(shape: Gpt2Shape, tokens: int) -> int:
     """Of the matmuls, with causal attention, and with the head for the last position only."""
     layer = tokens * (4 * shape.width + 2 * shape.wide) + tokens * (tokens + 1)
     return 2 * shape.width * (shape.layers * layer + shape.vocabulary)
 
 
-def weight_bytes(shape: Shape, version: str) -> int:
+def weight_bytes(shape: Gpt2Shape, version: str) -> int:
     """Of the matrices, which every pass must read at least once."""
     count = shape.width * (shape.layers * (4 * shape.width + 2 * shape.wide) + shape.vocabulary)
     if version != "int8":
@@ -136,7 +133,7 @@ def _untimed_rows(
         yield row, samples
 
 
-def _add_measurements(row: Gpt2Row, samples: Pass, shape: Shape, peaks: Peaks | None) -> None:
+def _add_measurements(row: Gpt2Row, samples: Pass, shape: Gpt2Shape, peaks: Peaks | None) -> None:
     row.medians = process_medians(samples.seconds)
     row.processes = len(row.medians)
     prompt = geometric_mean(row.medians)

@@ -13,6 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from transformerbench.checkpoints.config import load_config
+from transformerbench.checkpoints.loading import load_trained
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.checks import agreement
+from transformerbench.engines.generation import prompt_of
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass
 from transformerbench.kernels.building import open_library
@@ -29,11 +34,6 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.timer import Timer
-from transformerbench.models import agreement
-from transformerbench.models.config import load_config
-from transformerbench.models.generating import prompt_of
-from transformerbench.models.loading import load_trained
-from transformerbench.models.tokenizing import Tokenizer
 
 # A quick version repeats for this long, or the slow ones would leave it only one sample.
 TURN_SECONDS = 0.3

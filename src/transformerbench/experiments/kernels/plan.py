@@ -5,7 +5,6 @@ from typing import Any
 
 from transformerbench.experiments.kernels.config import KernelsSection
 from transformerbench.kernels import building
-from transformerbench.pipeline import files
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -16,6 +15,7 @@ from transformerbench.pipeline.steps import (
     model_cost,
     model_size,
 )
+from transformerbench.storage import files
 
 NVRTC = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 SCALAR_FLOPS_PER_S, BYTES_PER_S = 2e9, 15e9

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.kernels.building import VERSIONS, Shape
-from transformerbench.pipeline.records import Outcome
+from transformerbench.kernels.building import VERSIONS, Gpt2Shape
+from transformerbench.storage.records import Outcome
 
 TOP_DOWN = ("front_end", "back_end", "speculation", "retiring")
 IMPLEMENTATIONS = {
@@ -44,7 +44,7 @@ def passes(settings: Mapping[str, Any]) -> list[Pass]:
 
 class Gpt2Kernels(BaseModel):
     passes: list[Pass]
-    shape: Shape | None = None
+    shape: Gpt2Shape | None = None
     built: Built = Built()
     no_counters: str | None = None  # why there is no top-down split
     other_cores: float | None = None

@@ -11,12 +11,12 @@ from transformerbench.experiments.kernels.records import (
     kernel_cases,
     passes,
 )
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark, with_outcome
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 GPT2_WORKER = "transformerbench.experiments.kernels.gpt2_worker"
 FEEDFORWARD_WORKER = "transformerbench.experiments.kernels.feedforward_worker"

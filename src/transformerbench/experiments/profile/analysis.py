@@ -5,29 +5,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from transformerbench.experiments.profile.records import Profile
-from transformerbench.pipeline.files import TRACE
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
-    TableRow,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     subject,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import counted, listing, percent, shortened
+from transformerbench.storage.files import TRACE
 from transformerbench.traces import topdown
 from transformerbench.traces.advice import advice, verdict_words
-from transformerbench.traces.diagnosis import Cost, Diagnosis, RooflinePoint, imported
+from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, RooflinePoint, imported
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import device_of
 from transformerbench.traces.summary import summarise
+from transformerbench.wording import counted, listing, percent, shortened
 
 NAMED_IN_A_FINDING = 3  # of the costliest operators or kernels
 NOTABLY_SLOWER = 0.1
@@ -258,7 +254,7 @@ def _kernel_rows(job: TraceRow, diagnosis: Diagnosis) -> list[KernelRow]:
     return [KernelRow.of(job, columns, kernel=name) for name, columns in ranking]
 
 
-def _ranking(costs: list[Cost]) -> Iterator[tuple[str, dict[str, float]]]:
+def _ranking(costs: list[OperatorTime]) -> Iterator[tuple[str, dict[str, float]]]:
     """Each name, with the columns that operators and kernels share."""
     total = sum(cost.ms for cost in costs)
     for rank, (name, ms, calls) in enumerate(costs, 1):

@@ -1,6 +1,6 @@
 """What a profiling job recorded. The trace itself lies beside the record."""
 
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.records import Outcome
 
 
 class Profile(Outcome):

@@ -4,12 +4,12 @@ from transformerbench.data.examples import texts_at
 from transformerbench.data.tokens import Tokens, sampled
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.files import TRACE
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import TRACE
+from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.experiments.profile.worker"
 

@@ -7,8 +7,14 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel
 
+from transformerbench.checkpoints.loading import load_classifier, load_encoder
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import Row
+from transformerbench.engines.base import Options
+from transformerbench.engines.checks.agreement import disagreement
+from transformerbench.engines.checks.reference import Reference
+from transformerbench.engines.registry import ENGINES, Probe
 from transformerbench.experiments.profile.config import ProfileJob
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.measure.benchmark import WrongOutputError, recording_status
@@ -16,15 +22,9 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.tracing import record
-from transformerbench.models.agreement import disagreement
-from transformerbench.models.engine import Options
-from transformerbench.models.engines import ENGINES, Probe
-from transformerbench.models.loading import load_classifier, load_encoder
-from transformerbench.models.reference import Reference
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.engines import TRAINING_ENGINES
-from transformerbench.models.training.padded import CLASSES, TrainingStep
-from transformerbench.pipeline.progress import Progress
+from transformerbench.storage.progress import Progress
+from transformerbench.training.packed import TRAINING_ENGINES
+from transformerbench.training.padded import CLASSES, TrainingStep
 
 
 def record_trace(

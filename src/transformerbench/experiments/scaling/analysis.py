@@ -10,27 +10,24 @@ from transformerbench.experiments.scaling.records import (
     Scaling,
     parallel_configs,
 )
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import (
     geometric_mean,
     process_medians,
     unpaired_speedup,
     verdict,
 )
-from transformerbench.pipeline.manifest import Entry, Manifest
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
     Timing,
     disturbed,
-    grouped,
-    hidden,
-    job_results,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import counted, duration, figure, interval, listing, percent
+from transformerbench.wording import counted, duration, figure, interval, listing, percent
 
 
 @dataclass(kw_only=True)

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from transformerbench.experiments.scaling.analysis import ScalingRow
+from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.figures import INK, MARKERS, STYLE, WIDTH_INCHES, address
-from transformerbench.reporting.tables import grouped
 
 PANELS: dict[str, Callable[[ScalingRow], float | None]] = {
     "Step time, s": lambda row: row.step_seconds,

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.records import Outcome
+from transformerbench.storage.records import Outcome
 
 SINGLE = "single"
 

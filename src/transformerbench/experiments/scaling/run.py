@@ -12,6 +12,7 @@ from transformerbench.experiments.scaling.records import (
     Scaling,
     parallel_configs,
 )
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import (
     Repeat,
     fail_on,
@@ -23,8 +24,7 @@ from transformerbench.measure.context import WorkerContext, too_few_devices, wor
 from transformerbench.measure.host import allowed_cores
 from transformerbench.measure.ranks import call_ranks
 from transformerbench.measure.worker import Workers
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.experiments.scaling.worker"
 # Of each step's loss, and relative for the first gradients. AdamW would hide a wrong scale of

@@ -7,6 +7,8 @@ import torch
 from torch import distributed
 from torch.profiler import DeviceType, profile
 
+from transformerbench.checkpoints.loading import load_classifier
+from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.scaling.config import ScalingJob
 from transformerbench.experiments.scaling.records import ParallelConfig, RankResult
@@ -14,10 +16,8 @@ from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.tracing import profiler_activities
-from transformerbench.models.loading import load_classifier
-from transformerbench.models.parallel import ParallelStep
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.models.training.padded import CLASSES
+from transformerbench.training.padded import CLASSES
+from transformerbench.training.parallel import ParallelStep
 
 WARM_UP = 2  # steps. The first makes the optimizer's state, and the second DDP's buckets.
 STEP_SPAN = "profiled_step"

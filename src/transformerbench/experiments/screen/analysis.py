@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from transformerbench.data.records import Prepared
-from transformerbench.models.classifiers.records import (
+from transformerbench.classify.records import (
     TFIDF,
     Baselines,
     Exported,
@@ -12,22 +11,17 @@ from transformerbench.models.classifiers.records import (
     Screened,
     ScreenedModel,
 )
-from transformerbench.pipeline.files import model_folder
-from transformerbench.pipeline.manifest import Manifest
+from transformerbench.data.records import Prepared
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, job_results
 from transformerbench.recommend.evidence import ExportRow
-from transformerbench.recommend.score_words import score_words
 from transformerbench.recommend.scores import baseline_rows, pool_linear
 from transformerbench.recommend.training_rows import BaselineRow, ScoreColumns, ScoredLinear
-from transformerbench.reporting.tables import (
-    JobRow,
-    ReportSection,
-    SectionResult,
-    job_results,
-    table_of,
-    unfinished,
-)
-from transformerbench.reporting.wording import counted, duration, listing
+from transformerbench.reporting.answer.score_words import score_words
+from transformerbench.reporting.tables import ReportSection, SectionResult, table_of, unfinished
+from transformerbench.storage.files import model_folder
 from transformerbench.tasks.task import varies
+from transformerbench.wording import counted, duration, listing
 
 NOT_DOWNLOADED = "it could not be downloaded"
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.records import TFIDF, Baselines, Speed
 from transformerbench.data.examples import Text, parts
 from transformerbench.data.tokens import sampled
 from transformerbench.experiments.screen.speed import MOST_REQUESTS, latency_ms
@@ -12,12 +14,10 @@ from transformerbench.experiments.screen.validation import (
     linear_fold,
     score_fold,
 )
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
-from transformerbench.models.classifiers.records import TFIDF, Baselines, Speed
-from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.task import Decoded
 

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from transformerbench.checkpoints.sizes import ModelSize
+from transformerbench.classify.linear import HeadFitter
+from transformerbench.classify.ranking import Merit, merit, pooled
+from transformerbench.classify.records import ScreenedModel
+from transformerbench.classify.weights import arrays_as_text
 from transformerbench.data.splits import Split
 from transformerbench.experiments.screen.validation import Fit, Fitted, learning_curve, score_fold
 from transformerbench.experiments.screen.vectors import Vectors
-from transformerbench.measure.ranking import Merit, merit, pooled
-from transformerbench.models.classifiers.linear import HeadFitter
-from transformerbench.models.classifiers.records import ScreenedModel
-from transformerbench.models.classifiers.weights import arrays_as_text
-from transformerbench.models.sizes import ModelSize
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.kinds import head_work
 from transformerbench.tasks.task import Values, varies
@@ -28,7 +28,7 @@ START_SECONDS = 3.0  # to start a worker and load a model
 
 
 @dataclass(frozen=True)
-class Problem:
+class Screening:
     """What all the candidates of a screen share."""
 
     corpus: Corpus
@@ -49,7 +49,7 @@ class Problem:
 
 @dataclass(eq=False)
 class Candidate:
-    problem: Problem
+    problem: Screening
     result: ScreenedModel
     vectors: Vectors
     size: ModelSize

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
+from transformerbench.checkpoints.recipe import MODULES_FILE
+from transformerbench.classify.records import Exported, Scores, Winner
+from transformerbench.classify.saved import CARD_WORDS, SavedClassifier
 from transformerbench.data.examples import parts
-from transformerbench.models.classifiers.records import Exported, Scores, Winner
-from transformerbench.models.classifiers.saved import CARD_WORDS, SavedClassifier
-from transformerbench.models.recipe import MODULES_FILE
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.wording import WORDS, score_heading
 

@@ -9,15 +9,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from transformerbench.data.classes import unordered_identity
-from transformerbench.data.examples import Examples, Text
-from transformerbench.errors import UserError
-from transformerbench.experiments.screen.card import model_card
-from transformerbench.experiments.screen.vectors import Encoder, Vectors
-from transformerbench.measure.exclusive import claim
-from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.linear import HeadFitter
-from transformerbench.models.classifiers.records import (
+from transformerbench.classify.linear import HeadFitter
+from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.records import (
     Decision,
     Exported,
     SavedFolder,
@@ -25,12 +19,18 @@ from transformerbench.models.classifiers.records import (
     TestPredictions,
     Winner,
 )
-from transformerbench.models.classifiers.saved import CARD_FILE, SavedClassifier
-from transformerbench.models.classifiers.tfidf import Tfidf
-from transformerbench.pipeline.files import MODEL, PARTIAL, put_model
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.classify.saved import CARD_FILE, SavedClassifier
+from transformerbench.data.classes import unordered_identity
+from transformerbench.data.examples import Examples, Text
+from transformerbench.errors import UserError
+from transformerbench.experiments.screen.card import model_card
+from transformerbench.experiments.screen.vectors import Encoder, Vectors
+from transformerbench.jobs.spec import Spec
+from transformerbench.measure.exclusive import claim
+from transformerbench.measure.worker import Workers
+from transformerbench.storage.files import MODEL, PARTIAL, put_model
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.matching import with_new_labels
 from transformerbench.tasks.solvers import Array

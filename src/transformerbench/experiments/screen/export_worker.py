@@ -4,20 +4,20 @@ from pathlib import Path
 
 import torch
 
+from transformerbench.checkpoints.loading import load_encoder
+from transformerbench.checkpoints.pooling import load_projection
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.loading import open_saved
+from transformerbench.classify.methods.frozen.pairs import save_pair_head
+from transformerbench.classify.saved import SavedClassifier
+from transformerbench.classify.sentence_folder import save_with_head
 from transformerbench.data.examples import Text
+from transformerbench.engines.checks.agreement import check_finite
 from transformerbench.experiments.screen.vectors import Encoder
 from transformerbench.experiments.screen.worker import recipe_of
+from transformerbench.jobs.spec import Target
 from transformerbench.measure.device import Device
-from transformerbench.models.agreement import check_finite
-from transformerbench.models.classifiers.loading import open_saved
-from transformerbench.models.classifiers.pairs import save_pair_head
-from transformerbench.models.classifiers.saved import SavedClassifier
-from transformerbench.models.classifiers.sentence_folder import save_with_head
-from transformerbench.models.loading import load_encoder
-from transformerbench.models.pooling import load_projection
 from transformerbench.models.text_model import HowToRun
-from transformerbench.models.tokenizing import Tokenizer
-from transformerbench.pipeline.spec import Target
 from transformerbench.tasks.solvers import Array, LinearHead
 
 

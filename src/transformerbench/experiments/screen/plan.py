@@ -3,10 +3,9 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from transformerbench.checkpoints.sizes import size_of
 from transformerbench.experiments.screen.config import ScreenSection
-from transformerbench.models.sizes import size_of
-from transformerbench.pipeline import files
-from transformerbench.pipeline.keys import library_versions
+from transformerbench.jobs.keys import library_versions
 from transformerbench.pipeline.plan import WORDS, Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -18,6 +17,7 @@ from transformerbench.pipeline.steps import (
     text_cost,
     token_seconds,
 )
+from transformerbench.storage import files
 from transformerbench.study.datasets import DatasetSettings
 
 FITTERS = ("numpy", "regex", "safetensors", "scikit-learn", "scipy", "threadpoolctl")

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from transformerbench.checkpoints.sizes import size_of
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.records import Screened, ScreenedModel
 from transformerbench.errors import UserError
-from transformerbench.experiments.screen.candidate import Candidate, Problem
+from transformerbench.experiments.screen.candidate import Candidate, Screening
 from transformerbench.experiments.screen.selection import Selection
 from transformerbench.experiments.screen.vectors import Encoder, Vectors
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_failure
 from transformerbench.measure.exclusive import claim
-from transformerbench.models.classifiers.records import Screened, ScreenedModel
-from transformerbench.models.sizes import size_of
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.files import digest, file_sha256
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Spec
+from transformerbench.storage.files import digest, file_sha256
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 
 
@@ -79,7 +79,7 @@ def screen(spec: Spec, progress: Progress) -> Screened:
     splits = corpus.splits(settings["folds"], settings["max_rows"], target.seed)
     rows = splits[0].rows
     order = corpus.shuffled(rows, target.seed)
-    problem = Problem(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
+    problem = Screening(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
     examples = file_sha256(spec.inputs["examples"])
     # scikit-learn's OpenMP threads would spin while BLAS needs the cores.
     limits = threadpool_limits({"openmp": 1, "blas": target.threads})

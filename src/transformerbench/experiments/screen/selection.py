@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from transformerbench.experiments.screen.candidate import Candidate, Problem
+from transformerbench.experiments.screen.candidate import Candidate, Screening
 
 FIRST_ROWS, FIRST_ROWS_PER_CLASS = 300, 10
 GROWTH = 3  # of the sample, from round to round
@@ -21,7 +21,7 @@ Embed = Callable[[Candidate, int, float], bool]
 class Selection:
     def __init__(
         self,
-        problem: Problem,
+        problem: Screening,
         candidates: list[Candidate],
         embed: Embed,
         seconds_left: Callable[[], float],

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from transformerbench.classify.records import LinearFold
 from transformerbench.data.splits import Split
 from transformerbench.measure.timer import Timer
-from transformerbench.models.classifiers.records import LinearFold
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.solvers import Array, LinearHead
 from transformerbench.tasks.task import Decoded, varies

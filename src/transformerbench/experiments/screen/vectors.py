@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.linear import pair_features
+from transformerbench.classify.records import Speed
 from transformerbench.data.examples import Text
+from transformerbench.jobs.spec import Target
 from transformerbench.measure.worker import Workers
-from transformerbench.models.classifiers.linear import pair_features
-from transformerbench.models.classifiers.records import Speed
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline.files import replacing
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.spec import Target
+from transformerbench.storage.files import replacing
+from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.solvers import Array
 
@@ -35,7 +35,7 @@ class Encoder:
     max_length: int | None
 
 
-class Measured(BaseModel):
+class EmbeddingCost(BaseModel):
     """What embedding has taken so far."""
 
     seconds: float = 0
@@ -57,7 +57,7 @@ class Measured(BaseModel):
 class Request:
     encoder: Encoder
     texts: list[Text]
-    measured: Measured
+    measured: EmbeddingCost
     slowest_row_seconds: float  # the worker stops after its first rows if they take longer
     progress: Progress
     fraction: float  # of the job that is done
@@ -67,11 +67,11 @@ class Request:
 class Vectors:
     def __init__(self, corpus: Corpus, path: Path) -> None:
         self._corpus, self.path = corpus, path
-        self.measured, self._array = Measured(), np.empty((0, 0), np.float32)
+        self.measured, self._array = EmbeddingCost(), np.empty((0, 0), np.float32)
         self._places: dict[int, int] = {}  # by position among the examples
         damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with damaged, np.load(path) as stored:  # the archive has checksums of its own
-            measured = Measured.model_validate_json(stored["measured"].item())
+            measured = EmbeddingCost.model_validate_json(stored["measured"].item())
             positions, array = stored["positions"].tolist(), stored["vectors"]
             self.measured, self._array = measured, array
             self._places = {position: place for place, position in enumerate(positions)}

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from transformerbench.checkpoints.recipe import NO_RECIPE, Recipe, read_recipe
+from transformerbench.classify.methods.frozen.pairs import embed_apart
+from transformerbench.classify.sentence_folder import for_classifying
 from transformerbench.data.examples import Text, parts
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.screen.speed import latency_ms
-from transformerbench.experiments.screen.vectors import Encoder, Measured, Request
+from transformerbench.experiments.screen.vectors import EmbeddingCost, Encoder, Request
 from transformerbench.measure.device import Device
-from transformerbench.models.classifiers.pairs import embed_apart
-from transformerbench.models.classifiers.sentence_folder import for_classifying
-from transformerbench.models.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.tasks.solvers import Array
 
@@ -25,7 +25,7 @@ def recipe_of(encoder: Encoder) -> Recipe:
     return for_classifying(recipe, encoder.folder, encoder.pin.remote_code)
 
 
-def embed(request: Request) -> tuple[Array, Measured]:
+def embed(request: Request) -> tuple[Array, EmbeddingCost]:
     """The vectors of all the texts or, if it is too slow, of the first."""
     encoder, texts, measured = request.encoder, request.texts, request.measured.model_copy()
     pin, target = encoder.pin, encoder.target

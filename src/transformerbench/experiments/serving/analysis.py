@@ -5,26 +5,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from transformerbench.experiments.serving.config import ServingSection
-from transformerbench.experiments.serving.records import Capacity, Measured, Replayed, Trial
-from transformerbench.pipeline.files import model_folder
-from transformerbench.pipeline.manifest import Entry, Manifest
-from transformerbench.pipeline.records import read_record
+from transformerbench.experiments.serving.records import Capacity, MeasuredCapacity, Replayed, Trial
+from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.rows import JobRow, TableRow, job_results
 from transformerbench.recommend.capacity import CapacityRow
 from transformerbench.recommend.inference_rows import engine_note
 from transformerbench.recommend.prices import gpu_name, price_of
 from transformerbench.reporting.tables import (
-    JobRow,
     ReportSection,
     SectionResult,
-    TableRow,
     disturbed,
-    job_results,
     subject,
     table_of,
     unfinished,
 )
-from transformerbench.reporting.wording import duration, figure, listing
 from transformerbench.simulator.catalogue import reported_gpu
+from transformerbench.storage.files import model_folder
+from transformerbench.storage.records import read_record
+from transformerbench.wording import duration, figure, listing
 
 # Of `Runner`'s options, the code leaves these out.
 UNSAID = {
@@ -69,7 +67,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         if capacity and capacity.status == "ok":
             _add_capacity(row, capacity)
             trials += _trial_rows(row, capacity)
-        if isinstance(capacity, Measured) and capacity.status == "ok":
+        if isinstance(capacity, MeasuredCapacity) and capacity.status == "ok":
             result.findings.append(_finding(row))
             result.describing[result.findings[-1]] = row
             result.warnings += _warnings(row, capacity)
@@ -96,7 +94,7 @@ def _asked(manifest: Manifest, shared: JobRow, source: str) -> CapacityRow:
 
 
 def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None]]:
-    for entry, shared, job in job_results(manifest, "serving", Measured):
+    for entry, shared, job in job_results(manifest, "serving", MeasuredCapacity):
         row = _asked(manifest, shared, "measured")
         if job:
             row = CapacityRow.of(row, job, model=job.saved or row.model)
@@ -117,7 +115,7 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
         yield row, job
 
 
-def _rate_range(job: Measured) -> tuple[float, float]:
+def _rate_range(job: MeasuredCapacity) -> tuple[float, float]:
     """From the highest rate down to any that failed in its setting, and up to any that held."""
     assert job.highest
     own = [trial for trial in (*job.search, *job.curve) if trial.setting == job.highest.setting]
@@ -133,7 +131,7 @@ def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | Non
         if not served.exists():  # the measurement's own row says why
             continue
         if not entry.left_out:
-            row.model = read_record(served, Measured).result.saved or row.model
+            row.model = read_record(served, MeasuredCapacity).result.saved or row.model
         if not job or job.status != "ok":
             row = CapacityRow.of(row, job) if job else row
             yield from ((replace(row, target=gpu["name"]), None) for gpu in entry.settings["gpus"])
@@ -164,7 +162,7 @@ def _add_capacity(row: CapacityRow, capacity: Capacity) -> None:
 
 def _trial_rows(row: CapacityRow, capacity: Capacity) -> Iterator[TrialRow]:
     stages: dict[str, list[Trial]] = {
-        "search": capacity.search if isinstance(capacity, Measured) else [],
+        "search": capacity.search if isinstance(capacity, MeasuredCapacity) else [],
         "highest": [capacity.highest] if capacity.highest else [],
         "curve": capacity.curve,
     }
@@ -175,7 +173,7 @@ def _trial_rows(row: CapacityRow, capacity: Capacity) -> Iterator[TrialRow]:
             )
 
 
-def _code(manifest: Manifest, entry: Entry, job: Measured) -> str | None:
+def _code(manifest: Manifest, entry: Entry, job: MeasuredCapacity) -> str | None:
     """Python for one of its processes. Every value is a literal."""
     if not job.highest:
         return None
@@ -211,7 +209,7 @@ def _finding(row: CapacityRow) -> str:
     )
 
 
-def _warnings(row: CapacityRow, job: Measured) -> Iterator[str]:
+def _warnings(row: CapacityRow, job: MeasuredCapacity) -> Iterator[str]:
     lower = (trial for trial in job.curve if trial.rate < (row.requests_per_second or 0))
     if missed := [figure(trial.rate) for trial in lower if not trial.holds]:
         yield (

@@ -20,7 +20,7 @@ class Load(BaseModel):
     seconds: float
 
 
-class MeasureJob(Load):
+class ServingJob(Load):
     waits_ms: list[float]
     processes: list[int] | None
 

@@ -8,9 +8,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from transformerbench.experiments.serving.analysis import TrialRow
+from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.capacity import CapacityRow
 from transformerbench.reporting.figures import INK, STYLE, address, line_axes
-from transformerbench.reporting.tables import grouped
 
 LOOKS: dict[str, dict[str, Any]] = {
     "measured": {"linestyle": "-", "lw": 1.5},

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.errors import UserError
 from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingSection
 from transformerbench.kernels.building import toolchain
-from transformerbench.models.source import ModelPin
-from transformerbench.pipeline import files
 from transformerbench.pipeline.plan import WORDS, Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -18,6 +17,7 @@ from transformerbench.pipeline.steps import (
     model_cost,
     token_seconds,
 )
+from transformerbench.storage import files
 from transformerbench.study.gpus import USUAL_GPUS, GpuSettings, prices_of
 
 # `Runner` opens every kind of saved classifier, and cleans texts for it.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from transformerbench.data.examples import Text
-from transformerbench.experiments.serving.config import FEWEST_REQUESTS, MeasureJob
+from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingJob
 from transformerbench.experiments.serving.records import Setting, Trial
-from transformerbench.experiments.serving.served import Served
+from transformerbench.experiments.serving.served import ServedModel
 from transformerbench.experiments.serving.traffic import (
     LATE_SHARE,
     Arrivals,
@@ -27,7 +27,7 @@ LEAD_SECONDS = 0.1  # for each process to get its arrivals, before the first is 
 
 @dataclass
 class Server:
-    job: MeasureJob
+    job: ServingJob
     workers: list[KeptWorker]
     threads: int  # of each
     texts: int
@@ -63,7 +63,7 @@ class Server:
 
 @contextmanager
 def serving(
-    job: MeasureJob, served: Served, texts: list[Text], processes: int, threads: int
+    job: ServingJob, served: ServedModel, texts: list[Text], processes: int, threads: int
 ) -> Iterator[Server]:
     """`threads` are shared among the processes."""
     workers = Workers(WORKER, served.options["device"])

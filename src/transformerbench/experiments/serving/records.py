@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from transformerbench.pipeline.records import Outcome
 from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.storage.records import Outcome
 
 
 class Setting(BaseModel, frozen=True):
@@ -34,7 +34,7 @@ class Capacity(Outcome):
     unloaded_p99_ms: float | None = None  # of a text at the 99th percentile of length, alone
 
 
-class Measured(Capacity):
+class MeasuredCapacity(Capacity):
     saved: str | None = None  # the winner's name, if the saved classifier was served
     options: dict[str, Any] = {}  # of `Runner`, with the engine that it chose
     search: list[Trial] = []
@@ -47,7 +47,7 @@ class Measured(Capacity):
     other_gpu_processes: int | None = None
 
 
-class Forecast(Capacity):
+class CapacityForecast(Capacity):
     gpu: GpuSpec
     rate_low: float | None = None
     rate_high: float | None = None
@@ -57,4 +57,4 @@ class Forecast(Capacity):
 class Replayed(Outcome):
     engine: str | None = None
     dtype: str | None = None
-    forecasts: list[Forecast] = []
+    forecasts: list[CapacityForecast] = []

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from transformerbench.checkpoints.config import load_config
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.experiments.serving.config import ReplayJob
 from transformerbench.experiments.serving.records import (
-    Forecast,
-    Measured,
+    CapacityForecast,
+    MeasuredCapacity,
     Replayed,
     Setting,
     Trial,
@@ -23,16 +24,15 @@ from transformerbench.experiments.serving.traffic import (
     poisson_arrivals,
     replay,
 )
+from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
-from transformerbench.models.config import load_config
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.curves import curve_lengths, curve_of
 from transformerbench.simulator.memory import fits
 from transformerbench.simulator.predictor import HOST_SPREAD, Predictor
 from transformerbench.simulator.records import Workload
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import read_record
 
 FEWEST_REQUESTS, MOST_REQUESTS = 3000, 40_000
 RESOLUTION = 1.02
@@ -58,7 +58,7 @@ class BatchTimes:
 
 def replay_serving(spec: Spec, progress: Progress) -> Replayed:
     job, result = ReplayJob.model_validate(spec.settings), Replayed()
-    measured = read_record(spec.inputs["measured"], Measured).result
+    measured = read_record(spec.inputs["measured"], MeasuredCapacity).result
     if not measured.lengths:  # TF-IDF needs no GPU, and a failure is reported already
         return result
     with recording_status(result):
@@ -80,14 +80,16 @@ def replay_serving(spec: Spec, progress: Progress) -> Replayed:
     return result
 
 
-def _forecast(predictor: Predictor, gpu: GpuSpec, job: ReplayJob, measured: Measured) -> Forecast:
+def _forecast(
+    predictor: Predictor, gpu: GpuSpec, job: ReplayJob, measured: MeasuredCapacity
+) -> CapacityForecast:
     if lack := gpu.lacks(predictor.workload.dtype):
-        return Forecast(gpu=gpu, status="skipped", reason=lack)
+        return CapacityForecast(gpu=gpu, status="skipped", reason=lack)
     at, longest = predictor.recordings(gpu).at, max(measured.lengths)
     each = measured.rows_per_request
     if not (sizes := [size for size in job.batch_sizes if fits(at(each * size, longest), gpu)]):
         reason = f"a batch of {job.batch_sizes[0]} is predicted not to fit"
-        return Forecast(gpu=gpu, status="out_of_memory", reason=reason)
+        return CapacityForecast(gpu=gpu, status="out_of_memory", reason=reason)
     lengths = curve_lengths(predictor, [gpu])
     most_rows = each * sizes[-1]
     traced = sorted({most_rows, *(2**power for power in range(most_rows.bit_length()))})
@@ -111,10 +113,10 @@ def _forecast(predictor: Predictor, gpu: GpuSpec, job: ReplayJob, measured: Meas
 
 def capacity(
     gpu: GpuSpec, job: ReplayJob, rows: Floats, sizes: list[int], times: Times
-) -> Forecast:
+) -> CapacityForecast:
     """`rows` has the size of each text, in the terms that `times` takes."""
     unloaded = times([float(np.quantile(rows, 1 - LATE_SHARE, method="lower"))])
-    forecast = Forecast(gpu=gpu, unloaded_p99_ms=1e3 * unloaded)
+    forecast = CapacityForecast(gpu=gpu, unloaded_p99_ms=1e3 * unloaded)
     if best := _best(job, rows, sizes, times):
         attempt = partial(_trial, job, rows, times, best.setting)
         forecast.highest, forecast.curve = best, [attempt(s * best.rate) for s in CURVE_SHARES]

@@ -7,24 +7,24 @@ import psutil
 
 from transformerbench.data.examples import Text, stored_labels, texts_at
 from transformerbench.data.tokens import sampled
-from transformerbench.experiments.serving.config import FEWEST_REQUESTS, MeasureJob
+from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingJob
 from transformerbench.experiments.serving.processes import Server, serving
-from transformerbench.experiments.serving.records import Measured, Setting, Trial
+from transformerbench.experiments.serving.records import MeasuredCapacity, Setting, Trial
 from transformerbench.experiments.serving.search import (
     CURVE_SHARES,
     RESOLUTION,
     confirmed_rate,
     highest_rate,
 )
-from transformerbench.experiments.serving.served import Served, served_model
+from transformerbench.experiments.serving.served import ServedModel, served_model
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.benchmark import fail_on, highest, recording_status
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import MIB
 from transformerbench.measure.host import OtherLoad
 from transformerbench.measure.worker import KilledForMemoryError
-from transformerbench.pipeline.progress import Progress
-from transformerbench.pipeline.records import Outcome
-from transformerbench.pipeline.spec import Spec, Target
+from transformerbench.storage.progress import Progress
+from transformerbench.storage.records import Outcome
 
 MOST_TEXTS = 5000
 THROUGHPUT_SHARE = 0.15  # of a trial's time, in which the full throughput is estimated
@@ -34,9 +34,9 @@ USABLE_MEMORY = 0.8  # of what the host has free
 SEARCH_SHARE = 0.6  # of the job's time
 
 
-def measure_serving(spec: Spec, progress: Progress) -> Measured:
+def measure_serving(spec: Spec, progress: Progress) -> MeasuredCapacity:
     assert spec.target
-    job, result, target = MeasureJob.model_validate(spec.settings), Measured(), spec.target
+    job, result, target = ServingJob.model_validate(spec.settings), MeasuredCapacity(), spec.target
     with recording_status(result):
         served = served_model(spec)
         result.saved, result.options = served.saved, served.options
@@ -63,13 +63,18 @@ def splits(threads: int, device: str) -> list[int]:
 
 class LoadTest:
     def __init__(
-        self, job: MeasureJob, served: Served, texts: list[Text], target: Target, progress: Progress
+        self,
+        job: ServingJob,
+        served: ServedModel,
+        texts: list[Text],
+        target: Target,
+        progress: Progress,
     ) -> None:
         self.job, self.served, self.texts = job, served, texts
         self.target, self.progress = target, progress
         self._numbers, self._done = count(), 0.01
 
-    def fill(self, result: Measured) -> None:
+    def fill(self, result: MeasuredCapacity) -> None:
         job, threads = self.job, self.target.threads
         counts = job.processes or splits(threads, self.served.options["device"])
         best: Trial | None = None
@@ -98,7 +103,7 @@ class LoadTest:
                 with serving(job, self.served, self.texts, processes, threads) as server:
                     self._confirm(server, leader, to_beat, result)
 
-    def _describe(self, server: Server, result: Measured) -> None:
+    def _describe(self, server: Server, result: MeasuredCapacity) -> None:
         """What the code for users and the predictions for GPUs need."""
         result.options = result.options | {"engine": server.engine}
         if not (result.lengths or server.engine == "tfidf"):
@@ -112,7 +117,7 @@ class LoadTest:
         seed = [self.target.seed, next(self._numbers)]
         return server.trial(setting, rate, seed, times, gives_up)
 
-    def _search(self, server: Server, result: Measured, best: Trial | None) -> Trial | None:
+    def _search(self, server: Server, result: MeasuredCapacity, best: Trial | None) -> Trial | None:
         """Each setting is tried just above the best rate so far, and further only if that holds."""
         unloaded = server.workers[0].submit("unloaded_p99_ms").result()
         result.unloaded_p99_ms = min(unloaded, result.unloaded_p99_ms or unloaded)
@@ -151,7 +156,9 @@ class LoadTest:
                 break
         return found
 
-    def _confirm(self, server: Server, leader: Trial, to_beat: float, result: Measured) -> None:
+    def _confirm(
+        self, server: Server, leader: Trial, to_beat: float, result: MeasuredCapacity
+    ) -> None:
         """In fresh processes, and on new arrivals."""
         setting, trials = leader.setting, []
 

@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from transformerbench.classify.records import Decision, Exported
 from transformerbench.errors import UnsupportedModelError, UserError
-from transformerbench.models.classifiers.records import Decision, Exported
-from transformerbench.pipeline.records import read_record
-from transformerbench.pipeline.spec import Spec
+from transformerbench.jobs.spec import Spec
+from transformerbench.storage.records import read_record
 
 
-class Served(NamedTuple):
+class ServedModel(NamedTuple):
     folder: Path
     options: dict[str, Any]  # of `Runner`
     saved: str | None = None  # the winner's name, if this is a saved classifier
 
 
-def served_model(spec: Spec, weights: bool = True) -> Served:
+def served_model(spec: Spec, weights: bool = True) -> ServedModel:
     if spec.model:
         pin = spec.model
         options: dict[str, Any] = {
@@ -23,7 +23,7 @@ def served_model(spec: Spec, weights: bool = True) -> Served:
             "trust_remote_code": pin.remote_code,
         }
         options["weights"] = "random" if pin.random_weights else "pretrained"
-        return Served(pin.fetch(weights), options | _recommended(spec))
+        return ServedModel(pin.fetch(weights), options | _recommended(spec))
     exported = read_record(spec.inputs["export"], Exported).result
     if not (exported.folder and exported.winner):
         raise UnsupportedModelError(f"no classifier was saved, since {exported.reason}")
@@ -32,7 +32,7 @@ def served_model(spec: Spec, weights: bool = True) -> Served:
     options = {"trust_remote_code": spec.settings["remote_code"]} | _recommended(spec)
     if exported.winner.method == "tfidf":
         options = {"device": "cpu"}
-    return Served(exported.folder, options, exported.winner.model)
+    return ServedModel(exported.folder, options, exported.winner.model)
 
 
 def _recommended(spec: Spec) -> dict[str, Any]:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from transformerbench.api import Runner
+from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.saved import saved_classifier
 from transformerbench.data.examples import Text, joined, parts
 from transformerbench.experiments.serving.records import Setting
-from transformerbench.experiments.serving.served import Served
+from transformerbench.experiments.serving.served import ServedModel
 from transformerbench.experiments.serving.traffic import LATE_SHARE, Arrivals, Seconds, send
 from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 from transformerbench.models.batcher import QUEUE_SIZE
-from transformerbench.models.classifiers.saved import saved_classifier
-from transformerbench.models.recipe import NO_RECIPE, read_recipe
-from transformerbench.models.tokenizing import Tokenizer
 
 FEWEST_TEXTS = 16  # from which the full throughput is estimated
 LONE_REQUESTS = 5
@@ -28,7 +28,7 @@ _run: Callable[[list[Text]], Any] = list
 _texts: list[Text] = []
 
 
-def load(served: Served, texts: list[Text], threads: int, batch_size: int) -> str:
+def load(served: ServedModel, texts: list[Text], threads: int, batch_size: int) -> str:
     """Returns the engine's name."""
     global _run, _texts
     runner = Runner(served.folder, **served.options, threads=threads, batch_size=batch_size)
@@ -66,7 +66,7 @@ def peak_mib() -> float:
     return peak_resident_mib()
 
 
-def host_cost(served: Served) -> tuple[list[int], int, float]:
+def host_cost(served: ServedModel) -> tuple[list[int], int, float]:
     """Each text's tokens in a row, a request's rows, and its seconds without the model."""
     options, saved = served.options, saved_classifier(served.folder)
     follows = saved or options["task"] != "representations"

@@ -2,14 +2,9 @@ from dataclasses import dataclass
 
 from transformerbench.experiments.toy.records import Counted
 
+from transformerbench.jobs.rows import JobRow, job_results
 from transformerbench.reporting.compare import timing
-from transformerbench.reporting.tables import (
-    JobRow,
-    ReportSection,
-    SectionResult,
-    job_results,
-    table_of,
-)
+from transformerbench.reporting.tables import ReportSection, SectionResult, table_of
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,1 @@
+"""Finding a pretrained model, and loading its config, tokenizer and weights."""

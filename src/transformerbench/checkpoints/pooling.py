@@ -1,0 +1,167 @@
+"""From hidden states to one vector for each row: a recipe's pooling, and the layers after it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+from transformers.modeling_utils import load_state_dict
+
+from transformerbench.checkpoints.recipe import Layer, Recipe
+from transformerbench.checkpoints.source import WHOLE_WEIGHTS
+from transformerbench.errors import UnsupportedModelError, UserError
+
+Tensor = torch.Tensor
+Reduce = Callable[[Tensor], Tensor]
+DEFAULT_ACTIVATION = "torch.nn.Tanh"
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    """A batch's tokens, padded or packed, and how to combine those of each row."""
+
+    states: Tensor  # (..., width)
+    column: Tensor  # (..., 1): each token's place in its row
+    pooled: Tensor  # (..., 1): false for padding, and for a prompt that pooling leaves out
+    total: Reduce  # to (rows, ...)
+    largest: Reduce
+    spread: Reduce  # from a value for each row to one for each token
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        # Padding may hold NaN, which a weight of zero would not remove.
+        return self.total(torch.where(weights != 0, self.states * weights, 0.0))
+
+    def pool(self, mode: str) -> Tensor:
+        weights = self.pooled.float()
+        if mode == "max":
+            return self.largest(torch.where(self.pooled, self.states, -torch.inf))
+        if mode in ("cls", "lasttoken"):
+            place = self.column.float() * (-1 if mode == "cls" else 1)
+            place = torch.where(self.pooled, place, -torch.inf)
+            return self.weighted_sum(weights * (place == self.spread(self.largest(place))))
+        if mode == "weightedmean":
+            weights = weights * (self.column + 1)
+        count = self.total(weights).clamp(min=1e-9)
+        return self.weighted_sum(weights) / (
+            count.sqrt() if mode == "mean_sqrt_len_tokens" else count
+        )
+
+
+def pool_padded(modes: tuple[str, ...], states: Tensor, pooled: Tensor) -> Tensor:
+    """`states` is (rows, tokens, width), and `pooled` is a mask of (rows, tokens)."""
+    if states.shape[1] != pooled.shape[1]:  # Funnel shortens its rows
+        pooled = pooled.new_ones(states.shape[:2])
+    column = torch.arange(states.shape[1], device=states.device)[None, :, None]
+    tokens = _Tokens(
+        states.float(),
+        column,
+        pooled[..., None] != 0,
+        total=lambda values: values.sum(1),
+        largest=lambda values: values.amax(1),
+        spread=lambda values: values[:, None],
+    )
+    return torch.cat([tokens.pool(mode) for mode in modes], 1)
+
+
+def pool_packed(
+    modes: tuple[str, ...], states: Tensor, pooled: Tensor, owner: Tensor, column: Tensor, rows: int
+) -> Tensor:
+    """`states` is (tokens, width). `owner` is each token's row, and `column` its place there."""
+
+    def total(values: Tensor) -> Tensor:
+        return values.new_zeros(rows, values.shape[1]).index_add_(0, owner, values)
+
+    def largest(values: Tensor) -> Tensor:
+        lowest = values.new_full((rows, values.shape[1]), -torch.inf)
+        return lowest.scatter_reduce_(0, owner[:, None].expand_as(values), values, "amax")
+
+    tokens = _Tokens(
+        states.float(), column[:, None], pooled[:, None] != 0, total, largest, lambda v: v[owner]
+    )
+    return torch.cat([tokens.pool(mode) for mode in modes], 1)
+
+
+class Projection(torch.nn.Module):
+    """The layers that follow a recipe's pooling. They are small, and stay in fp32."""
+
+    def __init__(self, recipe: Recipe, random_weights: bool) -> None:
+        super().__init__()
+        self.width, self.layers = recipe.width, torch.nn.Sequential()
+        for layer in recipe.layers:
+            if layer.kind == "Normalize":
+                self.layers.append(_Normalize())
+            elif layer.kind != "Dropout":
+                self.layers.append(_with_weights(layer, random_weights))
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return torch.as_tensor(self.layers(pooled)[:, : self.width])
+
+
+def load_projection(
+    recipe: Recipe, random_weights: bool, seed: int, device: str
+) -> Projection | None:
+    if not (recipe.layers or recipe.width):
+        return None
+    torch.default_generator.manual_seed(seed)
+    return Projection(recipe, random_weights).to(device).eval()
+
+
+class _Normalize(torch.nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return functional.normalize(vectors, dim=-1)
+
+
+class _LayerNorm(torch.nn.Module):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(layer.settings["dimension"])
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return torch.as_tensor(self.norm(vectors))
+
+
+class _Dense(torch.nn.Module):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        settings = layer.settings
+        sizes = settings["in_features"], settings["out_features"]
+        self.linear = torch.nn.Linear(*sizes, bias=settings.get("bias", True))
+        self.activation = _activation(settings.get("activation_function", DEFAULT_ACTIVATION))
+        self.residual: torch.nn.Module | None = None
+        if settings.get("use_residual"):
+            same = sizes[0] == sizes[1]
+            self.residual = torch.nn.Identity() if same else torch.nn.Linear(*sizes, bias=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        output = torch.as_tensor(self.activation(self.linear(vectors)))
+        return output if self.residual is None else output + self.residual(vectors)
+
+
+def _activation(name: str) -> torch.nn.Module:
+    """It is looked up and never imported, so that a checkpoint cannot run code by naming it."""
+    short = name.rpartition(".")[2]
+    if name.startswith("torch.nn.") and short in ("Identity", *torch.nn.modules.activation.__all__):
+        activation: torch.nn.Module = getattr(torch.nn, short)()
+        return activation
+    raise UnsupportedModelError(f"the recipe's Dense module has the unknown activation {name}")
+
+
+def stored_weights(folder: Path, old: str = "", new: str = "") -> dict[str, Tensor]:
+    """Those whose names hold `old`, with `new` in place of it and of all before it."""
+    paths = [folder / name for name in WHOLE_WEIGHTS if (folder / name).is_file()]
+    if not paths:
+        raise UserError(f"{folder} lacks its weights. Copy or download the checkpoint whole.")
+    stored = load_state_dict(paths[0]).items()
+    return {new + name[name.index(old) + len(old) :]: t for name, t in stored if old in name}
+
+
+def _with_weights(layer: Layer, random_weights: bool) -> torch.nn.Module:
+    module = _Dense(layer) if layer.kind == "Dense" else _LayerNorm(layer)
+    if random_weights:
+        return module
+    try:
+        module.load_state_dict(stored_weights(layer.folder, *layer.renamed))
+    except RuntimeError as error:
+        raise UserError(f"The weights in {layer.folder} do not fit its config: {error}") from error
+    return module

@@ -1,0 +1,1 @@
+"""The ways to build a classifier, and all that they share."""

@@ -1,0 +1,41 @@
+"""A frozen encoder on pairs: it embeds each text by itself, and a linear head compares them."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from transformerbench.classify.linear import pair_features
+from transformerbench.classify.weights import PAIR_HEAD_FILE, read_arrays, write_arrays
+from transformerbench.data.examples import Text, in_chunks, parts, sides
+from transformerbench.models.text_model import TextModel
+from transformerbench.tasks.solvers import Array, LinearHead
+
+CHUNK_CHARACTERS = 500_000
+
+
+def embed_apart(
+    model: TextModel, texts: list[Text], tick: Callable[[float], object] = float
+) -> Array:
+    """A row for each text or pair. A pair's has its two vectors, one after the other."""
+    count = len(parts(texts[0]))
+    each = [part for text in texts for part in parts(text)]
+    return model(each, tick=lambda rows: tick(rows / count)).reshape(len(texts), -1)
+
+
+class PairModel:
+    def __init__(self, encoder: TextModel, folder: Path) -> None:
+        self.encoder, self._head = encoder, LinearHead(**read_arrays(folder / PAIR_HEAD_FILE))
+
+    def __call__(self, texts: Iterable[Text], tick: Callable[[float], object] = float) -> Array:
+        """The logits."""
+        outputs = [np.empty((0, len(self._head.bias)), np.float32)]
+        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
+            sides(chunk)  # refuses single texts
+            vectors = embed_apart(self.encoder, chunk, tick)
+            outputs.append(self._head.logits(pair_features(*np.hsplit(vectors, 2))))
+        return np.concatenate(outputs)
+
+
+def save_pair_head(folder: Path, head: LinearHead) -> None:
+    write_arrays(folder / PAIR_HEAD_FILE, head._asdict())

@@ -1,0 +1,1 @@
+"""TF-IDF with a linear model."""

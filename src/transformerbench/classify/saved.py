@@ -1,0 +1,128 @@
+"""classifier.json, which says how to use the model in a folder under results/models/."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from transformerbench.checkpoints.recipe import PROMPTS_FILE, listed_modules, read_json
+from transformerbench.classify.calibration import calibrated
+from transformerbench.classify.records import Calibration, Method
+from transformerbench.classify.weights import PAIR_HEAD_FILE, TFIDF_FILE
+from transformerbench.data.cleaning import Cleaning, cleaner
+from transformerbench.data.examples import Text
+from transformerbench.data.reading import LabelKind
+from transformerbench.data.values import composed, trimmed
+from transformerbench.errors import DamagedFileError, Message, UserError
+from transformerbench.storage.files import file_sha256
+from transformerbench.storage.records import FORMAT_VERSION, read_stored
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.task import Decoded, Task
+
+SETTINGS_FILE = "classifier.json"
+CARD_FILE = "README.md"
+CARD_WORDS: Message = "trained by transformerbench on"  # every release's card has them
+
+
+class Prediction(NamedTuple):
+    label: str
+    confidence: float
+
+
+class Columns(BaseModel):
+    """Those of the training file that made up the text."""
+
+    text: list[str] | None = None
+    text_pair: str | None = None
+    whole_row: list[str] = []  # in place of `text`
+    header: bool = True
+
+    def example(self) -> Text:
+        cells = [f"{name}: ..." if self.header else "..." for name in self.whole_row]
+        first = ", ".join(cells) or "A new text"
+        return (first, "Its partner") if self.text_pair else first
+
+
+class SavedClassifier(BaseModel):
+    format_version: int = FORMAT_VERSION
+    method: Method
+    label_kind: LabelKind = "class"
+    labels: list[str]
+    label_thresholds: list[float] = []  # the probability from which each of several labels is given
+    columns: Columns = Columns()
+    cleaning: Cleaning | None = None
+    calibration: Calibration = Calibration()
+    threshold: float | None = None
+    target_accuracy: float | None = None
+    sha256: dict[str, str] = {}  # of the model's files, by their path within its folder
+
+    def write(self, folder: Path) -> None:
+        """After the model's own files, and before its card."""
+        paths = sorted(filter(Path.is_file, folder.rglob("*")))
+        self.sha256 = {path.relative_to(folder).as_posix(): file_sha256(path) for path in paths}
+        (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")
+
+    def check_files(self, folder: Path) -> None:
+        """Without some files a model still loads, as it does from a mix of two models' files."""
+        for name, sha256 in self.sha256.items():
+            if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
+                raise UserError(
+                    f"{folder / name} is missing, damaged or from another model. Copy the model's "
+                    "folder again. If you changed that file on purpose, remove it from `sha256` in "
+                    f"{SETTINGS_FILE}."
+                )
+
+    def cleaner(self) -> Callable[[Text], Text]:
+        """As a table's cell was read and cleaned for training.
+
+        A text of which nothing would be left stays as it is, so that it gets a label.
+        """
+        clean = cleaner(self.cleaning or Cleaning())
+
+        def one(text: str) -> str:
+            text = composed(trimmed(text) or text)
+            return clean(text) or text
+
+        return lambda text: one(text) if isinstance(text, str) else (one(text[0]), one(text[1]))
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.label_kind](self.labels)
+
+    def decode(self, outputs: NDArray[Any]) -> Decoded:
+        predicted, probabilities = self.task.decode(outputs, self.label_thresholds)
+        return Decoded(predicted, calibrated(self.calibration, probabilities).tolist())
+
+    def predictions(self, outputs: NDArray[Any]) -> list[Any]:
+        """For each row: a `Prediction`, a list of labels, or a number."""
+        predicted, confidence = self.decode(outputs)
+        named = list(map(self.task.named, predicted))
+        return list(map(Prediction, named, confidence)) if confidence else named
+
+
+def _holds_classifier(folder: Path) -> bool:
+    if any((folder / name).is_file() for name in (TFIDF_FILE, PAIR_HEAD_FILE)):
+        return True
+    if (card := folder / CARD_FILE).is_file() and CARD_WORDS.encode() in card.read_bytes():
+        return True
+    # A head follows the normalisation, and sentence-transformers itself would note its version.
+    has_head = [module.kind for module in listed_modules(folder)[-2:]] == ["Normalize", "Dense"]
+    prompts = folder / PROMPTS_FILE
+    return has_head and prompts.is_file() and "__version__" not in read_json(prompts)
+
+
+def saved_classifier(folder: Path) -> SavedClassifier | None:
+    """`None` for any other model."""
+    if not (path := folder / SETTINGS_FILE).is_file():
+        if _holds_classifier(folder):
+            raise UserError(
+                f"{folder} holds a saved classifier, but lacks its {SETTINGS_FILE}, which has the "
+                "labels. Copy the whole folder from results/models/."
+            )
+        return None
+    try:
+        return read_stored(path, SavedClassifier)
+    except DamagedFileError:
+        raise UserError(f"{path} is damaged. Copy the model's folder again.") from None

@@ -1,0 +1,1 @@
+"""Whether an engine's outputs are right."""

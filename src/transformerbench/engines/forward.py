@@ -1,0 +1,51 @@
+"""The model's own code on a padded batch, with one output for each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from transformerbench.checkpoints.config import has_segments
+from transformerbench.checkpoints.loading import padding_id
+from transformerbench.checkpoints.pooling import pool_padded
+from transformerbench.data.tokens import Row, is_pooled
+from transformerbench.engines.layouts import pad
+
+
+def classifies(model: PreTrainedModel) -> bool:
+    return model.base_model is not model
+
+
+def padded_inputs(
+    model: PreTrainedModel, rows: Sequence[Row], width: int = 0, fixed: bool = False
+) -> dict[str, torch.Tensor]:
+    """The arguments of `Pooled`, on the CPU. A compiled graph needs a `fixed` set of them."""
+    inputs = pad(rows, padding_id(model), width=width)
+    mask, pooled = inputs["attention_mask"], is_pooled(np.concatenate(rows))
+    if fixed and has_segments(model.config.get_text_config()):
+        inputs.setdefault("token_type_ids", torch.zeros_like(mask))
+    if not classifies(model) and (fixed or not pooled.all()):
+        inputs["pooling_mask"] = mask.masked_scatter(mask.bool(), torch.from_numpy(pooled).long())
+    return inputs
+
+
+class Pooled(torch.nn.Module):
+    def __init__(self, model: PreTrainedModel, pooling: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.pooling, self.classifies = model, pooling, classifies(model)
+        self.training = False
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+        pooling_mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        output = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)
+        if self.classifies:
+            return torch.as_tensor(output.logits.float())
+        pooled = attention_mask if pooling_mask is None else pooling_mask
+        return pool_padded(self.pooling, output.last_hidden_state, pooled)

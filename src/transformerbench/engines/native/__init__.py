@@ -1,0 +1,1 @@
+"""The `native` engine: our own kernels for BERT-style encoders."""

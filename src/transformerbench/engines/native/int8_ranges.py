@@ -1,0 +1,47 @@
+"""How large the inputs of each linear layer get, which int8 needs to know to smooth them.
+
+The texts are fixed and unrelated to the user's, so that no row's output depends on another row.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import torch
+from transformers import PreTrainedModel
+
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.base import using_threads
+from transformerbench.engines.forward import padded_inputs
+from transformerbench.kernels.encoder_weights import InputRange
+from transformerbench.storage.files import PACKAGE
+
+TEXTS = "transformerbench/engines/native/int8_texts.txt"  # named so, it is in the keys of jobs
+BATCH_ROWS = 9
+
+
+def input_ranges(
+    model: PreTrainedModel, layers: Sequence[torch.nn.Module], tokenizer: Tokenizer
+) -> dict[torch.nn.Module, InputRange]:
+    texts = (PACKAGE.parent / TEXTS).read_text(encoding="utf-8").splitlines()
+    rows = sorted(tokenizer.rows(texts), key=len)
+    seen: dict[torch.nn.Module, list[torch.Tensor]] = {layer: [] for layer in layers}
+    inputs: dict[str, torch.Tensor] = {}
+
+    def note(layer: torch.nn.Module, given: tuple[torch.Tensor]) -> None:
+        values = given[0][inputs["attention_mask"].bool()]
+        seen[layer].append(torch.stack([values.sum(0), values.amin(0), values.amax(0)]))
+
+    # More threads could sum in another order, and every process must find the same scales.
+    with ExitStack() as hooks, using_threads(1), torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+        for start in range(0, len(rows), BATCH_ROWS):
+            inputs = padded_inputs(model, rows[start : start + BATCH_ROWS])
+            model.base_model(**inputs)
+    tokens, ranges = sum(map(len, rows)), {}
+    for layer, batches in seen.items():
+        totals, lowest, highest = torch.stack(batches, 1)
+        mean = totals.sum(0) / tokens
+        spread = torch.maximum(highest.amax(0) - mean, mean - lowest.amin(0))
+        ranges[layer] = InputRange(mean, spread)
+    return ranges

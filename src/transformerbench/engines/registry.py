@@ -1,0 +1,163 @@
+"""The inference engines by name, and whether each is exact for a model."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from transformerbench.checkpoints.lengths import PROBE_TOKENS, longest_batched
+from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.engines.base import Engine, Options
+from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, ROW_TOLERANCE, Matrix
+from transformerbench.engines.native.cpu import Native
+from transformerbench.engines.native.gpu import GpuNative
+from transformerbench.engines.onnx import OnnxEngine
+from transformerbench.engines.packed import Packed
+from transformerbench.engines.padded import Compiled, Padded, Single, Sorted
+from transformerbench.engines.variants import Variant, variant_of
+from transformerbench.errors import UnsupportedModelError, UserError, first_line, is_out_of_memory
+
+
+def _native(model: PreTrainedModel, *arguments: Any) -> Engine:
+    return (GpuNative if model.device.type == "cuda" else Native)(model, *arguments)
+
+
+ENGINES: dict[str, Callable[..., Engine]] = {
+    "single": Single,
+    "padded": Padded,
+    "sorted": Sorted,
+    "packed": Packed,
+    "native": _native,
+    "compiled": Compiled,
+    "onnxruntime": OnnxEngine,
+}
+# What `auto` tries, from the fastest. Compiling or exporting would take longer than most jobs.
+FASTEST_FIRST = ("native", "packed", "sorted", "single")
+STOCK = ("single", "padded", "sorted")  # in fp32, these run the model as it was loaded
+# These need no check of batching. `native` takes only models that it knows to keep rows apart.
+UNBATCHED = ("single", "native")
+SHORT_PROBES = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
+
+
+def fastest_first(dtype: str, device: str) -> Sequence[str]:
+    """Only torch's libraries use a CPU's matrix unit: Intel's AMX for bf16, or Apple's."""
+    has_amx = dtype == "bf16" and torch.cpu.get_capabilities().get("amx_bf16")
+    has_amx = has_amx and torch.device(device).type == "cpu"
+    return FASTEST_FIRST[1:] if has_amx or sys.platform == "darwin" else FASTEST_FIRST
+
+
+class Probe:
+    """A long row and a few short ones, with what the fp32 model's own code gives for each alone.
+
+    Some models mix positions outside attention, ignore masks or position ids, or limit attention
+    through a mask that an engine does not build. Such rows show it.
+    """
+
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: Tokenizer, options: Options, max_length: int | None
+    ) -> None:
+        limits = (PROBE_TOKENS, tokenizer.limit_with(max_length), longest_batched(model.config))
+        longest = min(filter(None, limits))
+        self.kind = model.config.model_type
+        self.options = replace(options, dtype="fp32", alone=False)
+        long, *short = tokenizer.random_rows(
+            [longest, *(min(n, longest - 1) for n in SHORT_PROBES)]
+        )
+        plain = Single(model, 1, self.options)
+        with self._blaming_the_model(plain):
+            self.rows, expected = [long], [plain([long])]
+        for row in short:
+            # A model that shortens its rows, as CANINE does, cannot take the shortest.
+            with suppress(UnsupportedModelError), self._blaming_the_model(plain):
+                expected.append(plain([row]))
+                self.rows.append(row)
+        self.expected = np.concatenate(expected)
+
+    def check_batching(self, model: PreTrainedModel, name: str) -> None:
+        """For any dtype. It is asked of the fp32 model, since rounding could hide the answer."""
+        if name not in UNBATCHED:
+            stand_in: Packed | Padded = (Packed if name == "packed" else Padded)(
+                model, 2, self.options
+            )
+            if isinstance(stand_in, Packed):
+                stand_in.check_support()
+            # A fused copy would keep the fp32 weights alive after they are converted.
+            stand_in.runs = variant_of(model, Variant(attention=self.options.attention))
+            self.check(stand_in)
+
+    def warm_up(self, engine: Engine) -> None:
+        with self._blaming_the_model(engine):
+            rows = self.rows[1:] or self.rows
+            engine.prepare(rows)
+            engine(rows)
+
+    def check(self, engine: Engine) -> None:
+        """`engine` must be in fp32."""
+        engine = copy.copy(engine)
+        engine.batch_size = len(self.rows)
+        if isinstance(engine, Packed):
+            engine.budget = sum(map(len, self.rows))
+        with self._blaming_the_model(engine):
+            if self._matches(engine(self.rows).numpy()):
+                return
+            alone = np.concatenate([engine([row]).numpy() for row in self.rows])
+        reason = "this engine would not give the output of the model's own code"
+        if self._matches(alone):
+            reason = "a row's output would depend on the other rows of its batch"
+        raise UnsupportedModelError(f"in {self.kind} models, {reason}")
+
+    def _matches(self, output: Matrix) -> bool:
+        """Against the rows' usual size, since one row's logits may all be near zero."""
+        if output.shape != self.expected.shape:
+            return False
+        size = np.linalg.norm(self.expected) / len(self.rows) ** 0.5
+        most = LOGIT_TOLERANCE if output.shape[1] == 1 else ROW_TOLERANCE
+        return bool(np.linalg.norm(output - self.expected, axis=1).max() <= most * size)
+
+    @contextmanager
+    def _blaming_the_model(self, engine: Engine) -> Iterator[None]:
+        """The rows are valid, so a crash means that this engine cannot run this model."""
+        try:
+            yield
+        except (UnsupportedModelError, UserError, OSError):
+            raise
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise UnsupportedModelError(
+                f"{self.kind} models do not run in this engine in {engine.options.dtype} "
+                f"({type(error).__name__}: {first_line(error)})"
+            ) from error
+
+
+def open_engine(
+    names: Sequence[str],
+    load: Callable[[], PreTrainedModel],
+    tokenizer: Tokenizer,
+    batch_size: int | None,
+    options: Options,
+    max_length: int | None = None,
+) -> tuple[str, Engine, int]:
+    """The first of these engines that is exact for the model, with its name and output width."""
+    model: PreTrainedModel | None = load()
+    assert model
+    probe = Probe(model, tokenizer, options, max_length)
+    for name in names:
+        model = model or load()
+        try:
+            probe.check_batching(model, name)
+            engine, model = ENGINES[name](model, batch_size, options), None  # it converts the model
+            probe.warm_up(engine)
+            if options.dtype == "fp32" and name not in STOCK:
+                probe.check(engine)
+            return name, engine, probe.expected.shape[1]
+        except UnsupportedModelError:
+            if name == names[-1]:
+                raise
+    raise AssertionError("no engine was named")

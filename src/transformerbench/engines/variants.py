@@ -1,0 +1,161 @@
+"""A model in another dtype, with another attention, or with its linear layers fused."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from transformerbench.checkpoints.loading import HALVES
+from transformerbench.checkpoints.memory import release_free_memory
+from transformerbench.engines.base import Engine
+from transformerbench.engines.matmul import FloatLinear, Int8Linear
+from transformerbench.errors import UnsupportedModelError
+
+# The names of layers of one module that read the same activations.
+SIBLINGS = [("query", "key", "value"), ("q_lin", "k_lin", "v_lin"), ("q_proj", "k_proj", "v_proj")]
+# And of a layer, with the activation that only it feeds.
+ACTIVATED = {"dense": "intermediate_act_fn", "lin1": "activation", "c_fc": "act"}
+GELUS = {"GELUActivation": "none", "NewGELUActivation": "tanh", "GELUTanh": "tanh"}
+
+LayerFactory = Callable[[torch.Tensor, torch.Tensor | None, str | None], torch.nn.Module]
+
+
+class Variant(NamedTuple):
+    dtype: str = "fp32"
+    attention: str = "sdpa"
+    fused: bool = False
+
+
+_made: WeakKeyDictionary[PreTrainedModel, dict[Variant, PreTrainedModel]] = WeakKeyDictionary()
+
+
+def variant_for(engine: Engine, fused: bool) -> PreTrainedModel:
+    options = engine.options
+    variant = Variant(
+        "fp32" if options.dtype == "tf32" else options.dtype, options.attention, fused
+    )
+    if options.alone:
+        _made.pop(engine.model, None)  # its copies would keep the fp32 weights alive
+    with torch.inference_mode(False):
+        if options.alone:
+            return convert(engine.model, variant)
+        return variant_of(engine.model, variant)
+
+
+def variant_of(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
+    """A copy that shares the weights that it leaves alone, and that engines share in turn."""
+    if variant == Variant():
+        return model
+    made = _made.setdefault(model, {})
+    if variant not in made:
+        shared = {id(buffer): buffer for buffer in model.buffers()}
+        shared |= {id(w): torch.nn.Parameter(w.data, False) for w in model.parameters()}
+        made[variant] = convert(copy.deepcopy(model, shared), variant)
+    return made[variant]
+
+
+@torch.no_grad()
+def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
+    """In place."""
+    if variant.attention == "eager":
+        model.set_attn_implementation("eager")
+        if model.config._attn_implementation != "eager":
+            raise UnsupportedModelError(f"{model.config.model_type} models keep their attention")
+    if variant.dtype in HALVES:
+        _halve(model, HALVES[variant.dtype], variant.fused)
+    if variant.fused or variant.dtype == "int8":
+        make: LayerFactory = Int8Linear if variant.dtype == "int8" else FloatLinear
+        # A head is small, and loses most by rounding.
+        inside = [m for name, m in model.base_model.named_modules() if "pooler" not in name]
+        inside = [module for module in inside if not _is_linear(module)]
+        replaced = 0
+        for module in inside:
+            replaced += _replace_layers(module, make, variant.fused)
+            release_free_memory()
+        if variant.dtype == "int8" and not replaced:
+            raise UnsupportedModelError("the model has no plain linear layers to hold in int8")
+    return model
+
+
+def _halve(model: PreTrainedModel, dtype: torch.dtype, fused: bool) -> None:
+    """As when the model is loaded in `dtype`: what its authors keep in fp32 stays so."""
+    overflows = dtype == torch.float16 and not fused  # fused layers take one dtype
+    kept = set(model._keep_in_fp32_modules or ()) if overflows else set()
+    for name, weight in model.named_parameters():
+        if kept.isdisjoint(name.split(".")):
+            weight.data = weight.data.to(dtype)
+            release_free_memory()
+    buffers = model.named_buffers(remove_duplicate=False)
+    # Rotary frequencies always stay in fp32. Of other buffers, only the model's code can say.
+    if floats := [n for n, values in buffers if values.is_floating_point() and "freq" not in n]:
+        with torch.device("meta"):
+            loaded = type(model)._from_config(copy.deepcopy(model.config), dtype=dtype)
+        for name in floats:
+            owner, _, field = name.rpartition(".")
+            converted = model.get_buffer(name).to(loaded.get_buffer(name).dtype)
+            setattr(model.get_submodule(owner), field, converted)
+
+
+def _is_linear(module: object) -> bool:
+    return type(module) in (torch.nn.Linear, Conv1D)
+
+
+def _matrix(layer: torch.nn.Module) -> torch.Tensor:
+    """As (outputs, inputs). GPT-2 keeps it the other way round."""
+    weight = torch.as_tensor(layer.weight).detach()
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def _bias(layer: torch.nn.Module) -> torch.Tensor | None:
+    return None if layer.bias is None else torch.as_tensor(layer.bias).detach()
+
+
+def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> int:
+    layers = {name: child for name, child in parent.named_children() if _is_linear(child)}
+    layers.pop("pooler", None)
+    count = len(layers)
+    for names in SIBLINGS:
+        if fuse and all(name in layers for name in names):
+            fused = _FusedLayers([layers.pop(name) for name in names], make)
+            for index, name in enumerate(names):
+                setattr(parent, name, SharedLinear(fused, index))
+    for name, layer in layers.items():
+        activation_name = ACTIVATED.get(name, "") if fuse else ""
+        if gelu := GELUS.get(type(getattr(parent, activation_name, None)).__name__):
+            setattr(parent, activation_name, torch.nn.Identity())
+        setattr(parent, name, make(_matrix(layer), _bias(layer), gelu))
+    return count
+
+
+class _FusedLayers:
+    """Several layers as one matmul. Each takes its part of the output once."""
+
+    def __init__(self, layers: list[torch.nn.Module], make: LayerFactory) -> None:
+        weights = list(map(_matrix, layers))
+        biases = (
+            weight.new_zeros(len(weight)) if bias is None else bias
+            for weight, bias in zip(weights, map(_bias, layers), strict=True)
+        )
+        self.layer = make(torch.cat(weights), torch.cat(list(biases)), None)
+        self.widths = list(map(len, weights))
+        self._parts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # input and output
+
+    def part(self, index: int, activations: torch.Tensor) -> torch.Tensor:
+        if index not in self._parts or self._parts[index][0] is not activations:
+            outputs = self.layer(activations).split(self.widths, -1)
+            self._parts = {i: (activations, output) for i, output in enumerate(outputs)}
+        return self._parts.pop(index)[1]
+
+
+class SharedLinear(torch.nn.Module):
+    def __init__(self, fused: _FusedLayers, index: int) -> None:
+        super().__init__()
+        self.fused, self.index, self.weight = fused, index, fused.layer.weight
+        self.weight_bytes = 0 if index else fused.layer.weight_bytes
+
+    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+        return self.fused.part(self.index, activations)

@@ -1,1 +1,0 @@
-"""Classifiers of every method: fitting the linear ones, and saving and loading any."""

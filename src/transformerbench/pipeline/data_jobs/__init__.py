@@ -1,0 +1,1 @@
+"""The jobs that take a table to its examples and tokens."""

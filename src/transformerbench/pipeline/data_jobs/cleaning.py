@@ -1,0 +1,43 @@
+"""The `clean` job."""
+
+from transformerbench.data.cleaning import Cleaning, cleaner
+from transformerbench.data.examples import (
+    Text,
+    ending,
+    joined,
+    parts,
+    stored_ending,
+    stored_labels,
+    stored_texts,
+    writing_examples,
+)
+from transformerbench.data.records import Cleaned
+from transformerbench.data.tally import Tally
+from transformerbench.errors import UserError
+from transformerbench.jobs.spec import Spec
+from transformerbench.storage.files import EXAMPLES
+from transformerbench.storage.progress import Progress
+
+
+def clean(spec: Spec, progress: Progress) -> Cleaned:
+    source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
+    labels, (groups, kind) = stored_labels(source), stored_ending(source)
+    tally, kept_groups, emptied = Tally(kind), [], []
+    with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
+        for row, raw in enumerate(stored_texts(source)):
+            progress.tick(row / len(labels), "cleaning")
+            text: Text = (
+                cleaned(raw) if isinstance(raw, str) else (cleaned(raw[0]), cleaned(raw[1]))
+            )
+            if all(parts(text)):
+                write(text)
+                tally.add(joined(text), labels[row])
+                kept_groups += groups[row : row + 1]
+            else:
+                emptied.append(row)
+        if not tally.rows:
+            raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
+        counts, kept = tally.finish()
+        write(kept)
+        write(ending(kept_groups, kind))
+    return Cleaned(**counts.model_dump(), emptied_rows=len(emptied), emptied=emptied)

@@ -1,0 +1,12 @@
+"""The `describe` job."""
+
+from transformerbench.data.describing import describe
+from transformerbench.data.examples import joined, stored_texts
+from transformerbench.data.records import Described
+from transformerbench.jobs.spec import Spec
+from transformerbench.storage.progress import Progress
+
+
+def describe_job(spec: Spec, progress: Progress) -> Described:
+    progress.report(0, "counting words")
+    return describe(map(joined, stored_texts(spec.inputs["examples"])), **spec.settings)

@@ -1,0 +1,1 @@
+"""The prose of page one, and of the claims behind it."""

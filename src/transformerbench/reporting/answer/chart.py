@@ -1,0 +1,111 @@
+"""What page one's chart shows: the quality and the expense of the leading choices."""
+
+from transformerbench.classify.records import TFIDF
+from transformerbench.jobs.rows import grouped
+from transformerbench.pipeline.summary import Chart, ChartPoint
+from transformerbench.recommend.choices import SCORE_LIMITS, Choice, Prices
+from transformerbench.reporting.answer.score_words import leading_metric
+from transformerbench.reporting.answer.verdict import short_name
+from transformerbench.reporting.answer.warnings import Situation
+from transformerbench.tasks.wording import score_heading
+
+MOST_POINTS = 6
+MILLION = 1e6
+
+
+def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | None:
+    shown = _classifiers(situation.choices) if chosen.training else _models(situation.choices)
+    by_serving = bool(chosen.rows_per_s) and sum(bool(each.rows_per_s) for each in shown) > 1
+    if by_serving or not chosen.training:
+        shown = [each for each in shown if each.rows_per_s]
+    if len(shown) < 2:
+        return None
+    hourly = [prices.get((each.row.machine, each.row.device)) for each in shown]
+    priced, places = all(hourly), len({(each.row.machine, each.row.device) for each in shown})
+    points = []
+    for each, price in zip(shown, hourly, strict=True):
+        seconds, billed = _work(each, by_serving)
+        label = short_name(each) if each.training else _setting_name(each, shown)
+        if places > 1:
+            named = each.row.machine if situation.manifest.named else each.row.device.upper()
+            label += f", {named.replace('CUDA', 'GPU')}"
+        points.append(
+            ChartPoint(
+                model=each.row.model,
+                label=label,
+                expense=price * billed * seconds / 3600 if priced and price else seconds,
+                quality=_quality(each, chosen),
+                chosen=each is chosen,
+                meets_requirements=not each.misses,
+            )
+        )
+    work = "per million texts at full load" if by_serving else "to train"
+    chart = Chart(
+        points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
+    )
+    if row := chosen.training:
+        leading = leading_metric(row)
+        metric = "r2" if leading == "rmse" else leading
+        chart.quality_label, chart.is_share = (
+            score_heading(row.label_kind, metric),
+            metric == "accuracy",
+        )
+        chart.baseline = None if row.learned else row.constant_scores.score_by(leading)
+    chart.caption = _caption(situation, chosen, points)
+    return chart
+
+
+def _quality(choice: Choice, chosen: Choice) -> float | None:
+    if not (choice.training and chosen.training):
+        return None
+    return choice.scores.score_by(leading_metric(chosen.training))
+
+
+def _work(choice: Choice, serves: bool) -> tuple[float, int]:
+    """Its seconds, without the drift between jobs, and how many devices are paid for."""
+    if serves and choice.rows_per_s:
+        return MILLION / choice.rows_per_s / (choice.serving.drift if choice.serving else 1), 1
+    assert choice.training
+    return choice.training.file_seconds, choice.training.devices_billed
+
+
+def _classifiers(choices: list[Choice]) -> list[Choice]:
+    """The best of each model and method. TF-IDF is always among them."""
+
+    def kind(choice: Choice) -> object:
+        return short_name(choice), choice.row.machine, choice.row.device
+
+    best = [same[0] for same in grouped(choices, kind)]
+    last = [each for each in best[MOST_POINTS:] if each.row.model == TFIDF][:1]
+    return best[: MOST_POINTS - len(last)] + last
+
+
+def _models(choices: list[Choice]) -> list[Choice]:
+    """Each model at its best, and the winner in the plain loop that most people would write."""
+    by_model = grouped(choices, lambda each: (each.row.model, each.row.machine, each.row.device))
+    plain = [each for each in by_model[0] if each.serving and each.serving.is_plain][:1]
+    return list(dict.fromkeys([*(same[0] for same in by_model[: MOST_POINTS - 1]), *plain]))
+
+
+def _setting_name(choice: Choice, shown: list[Choice]) -> str:
+    row = choice.serving
+    assert row
+    is_second = choice is not shown[0] and row.model == shown[0].row.model and row.is_plain
+    return f"{row.model}, ordinary code" if is_second else row.model
+
+
+def _caption(situation: Situation, chosen: Choice, points: list[ChartPoint]) -> str:
+    if not chosen.training:
+        return "Shorter is better. Without labels, quality cannot be compared."
+    if not chosen.training.learned:
+        return "No model is clearly above the line."
+    text = "Up and left is better."
+    if situation.test:
+        text += " These scores are on other unseen texts than the test file's."
+    if not all(point.meets_requirements for point in points):
+        return f"{text} Hollow points miss your requirements."
+    if any((point.quality or 0) > chosen.merit.score for point in points):
+        limited = SCORE_LIMITS & situation.required.keys()
+        why = "cost more than you need" if limited else "are not clearly better"
+        return f"{text} Higher points {why}."
+    return text

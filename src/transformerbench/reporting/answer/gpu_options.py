@@ -1,0 +1,155 @@
+"""The time and cost of a choice on other hardware, from a measurement or a prediction."""
+
+import math
+from dataclasses import dataclass
+from operator import ne
+from typing import Literal
+
+from transformerbench.jobs.manifest import grid_words
+from transformerbench.recommend.choices import Choice, Prices
+from transformerbench.recommend.evidence import PredictedEpoch
+from transformerbench.recommend.inference_rows import TimedRow
+from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
+from transformerbench.wording import counted
+
+
+@dataclass(kw_only=True)
+class GpuOption:
+    """The time and cost of training or serving on one kind of GPU."""
+
+    gpu: str
+    source: Literal["measured", "predicted"]
+    work: str  # what the time is for, such as "3 epochs"
+    setting: str
+    seconds: float
+    seconds_low: float
+    seconds_high: float
+    cost: float | None
+    machine: str | None = None  # that measured it
+    gpus: int = 1
+    other_kind: bool = False  # it was predicted with or without LoRA or nf4, unlike the choice
+    other_length: bool = False  # it was predicted at another length limit than the choice has
+    assumed_efficiency: bool = False
+    memory_gb: float = math.inf
+
+
+def row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None:
+    if mode != "training":
+        return choice.serving
+    return None if isinstance(choice.training, ScoredLinear) else choice.training
+
+
+def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
+    """The same work on the machine's CPU, if the choice was measured there."""
+    row, training = chosen.row, chosen.training
+    price = prices.get((row.machine, row.device))
+    if row.device == "cuda":
+        return None
+    if timed := row_for(mode, chosen):
+        return measured_option(timed, row.device, price)
+    if isinstance(training, ScoredLinear):
+        seconds = training.labelled_rows / training.speed.rows_per_s
+    elif training and training.evaluate_seconds:  # of one fold's held-out rows
+        scored = training.held_out_rows / (training.folds or 1)
+        seconds = training.evaluate_seconds * training.labelled_rows / scored
+    else:
+        return None
+    return GpuOption(
+        gpu=row.device,
+        source="measured",
+        work="all labelled rows",
+        setting="",
+        seconds=seconds,
+        seconds_low=seconds,
+        seconds_high=seconds,
+        cost=None if price is None else price * seconds / 3600,
+        machine=row.machine,
+    )
+
+
+def of_same_kind(
+    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+) -> list[PredictedEpoch]:
+    """With the wanted LoRA or none, and whole weights. Others fit where the wanted one does not."""
+    own = bool(getattr(wanted, "lora_rank", None)), False, False
+    kinds = ((bool(e.lora_rank), e.weights == "nf4", bool(e.new_tokens)) for e in epochs)
+    return [epoch for epoch, kind in zip(epochs, kinds, strict=True) if wanted and kind == own]
+
+
+def _setting(row: ScoredConfiguration | TimedRow | PredictedEpoch) -> str:
+    more = {name: getattr(row, name, None) for name in ("lora_rank", "weights")}
+    return ", ".join([f"{row.engine}, {row.dtype}, batch {row.batch_size}", *grid_words(more)])
+
+
+def measured_option(
+    row: ScoredConfiguration | TimedRow, gpu: str, price: float | None
+) -> GpuOption:
+    if isinstance(row, ScoredConfiguration):
+        work, gpus = "all labelled rows", row.devices_billed
+        timed, low, high = row.train_seconds, row.train_seconds_low, row.train_seconds_high
+    else:
+        work, gpus = "the whole file", 1
+        timed, low, high = row.seconds, row.seconds_low, row.seconds_high
+    seconds, seconds_low, seconds_high = (
+        row.file_seconds * (each or timed) / timed for each in (timed, low, high)
+    )
+    return GpuOption(
+        gpu=gpu,
+        source="measured",
+        work=work,
+        setting=_setting(row),
+        seconds=seconds,
+        seconds_low=seconds_low,
+        seconds_high=seconds_high,
+        cost=None if price is None else price * gpus * row.file_seconds / 3600,
+        machine=row.machine,
+        gpus=gpus,
+    )
+
+
+def most_alike(
+    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+) -> PredictedEpoch:
+    """The prediction with the wanted LoRA, dtype, engine and batch size, and then the quickest."""
+    if not wanted:
+        return min(epochs, key=lambda epoch: epoch.seconds)
+    engine = "packed" if wanted.engine == "native" else wanted.engine
+    own = getattr(wanted, "lora_rank", None), wanted.dtype, engine, wanted.batch_size
+
+    def unlike(epoch: PredictedEpoch) -> tuple[list[bool], float]:
+        given = epoch.lora_rank, epoch.dtype, epoch.engine, epoch.batch_size
+        return list(map(ne, given, own)), epoch.seconds
+
+    return min(epochs, key=unlike)
+
+
+def predicted_option(
+    epoch: PredictedEpoch, wanted: ScoredConfiguration | TimedRow | None, length_limit: int | None
+) -> GpuOption:
+    """The prediction, scaled to the epochs and the labelled rows of the wanted configuration."""
+    epochs, rows = 1, epoch.rows
+    if isinstance(wanted, ScoredConfiguration):
+        epochs, rows = wanted.epochs or 1, wanted.labelled_rows
+    scale = epochs * rows / epoch.rows
+    work = "the whole file" if epoch.mode == "inference" else counted(epochs, "epoch")
+    if epoch.new_tokens:
+        work += f" with {counted(epoch.new_tokens, 'new token')} a row"
+    if epoch.cut_rows:
+        work += f" truncated at {counted(epoch.max_length, 'token')}"
+    other_length = False
+    if wanted:
+        length = min(filter(None, [wanted.max_length, length_limit]), default=math.inf)
+        other_length = length < epoch.longest or (length > epoch.max_length and epoch.cut_rows > 0)
+    return GpuOption(
+        gpu=epoch.gpu,
+        source="predicted",
+        work=work,
+        setting=_setting(epoch),
+        seconds=scale * epoch.seconds,
+        seconds_low=scale * epoch.seconds_low,
+        seconds_high=scale * epoch.seconds_high,
+        cost=None if epoch.cost is None else scale * epoch.cost,
+        other_kind=bool(wanted) and not of_same_kind([epoch], wanted),
+        other_length=other_length,
+        assumed_efficiency=epoch.basis == "assumed",
+    )

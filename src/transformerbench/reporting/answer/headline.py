@@ -1,0 +1,152 @@
+"""Page one's large figures, and the command that uses the winner."""
+
+import shlex
+from collections.abc import Iterator
+
+from transformerbench.classify.records import TFIDF
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.pipeline.summary import Answer, Headline, KeyFigure
+from transformerbench.recommend.capacity import CapacityRow
+from transformerbench.recommend.choices import Choice, Prices
+from transformerbench.reporting.answer.chart import MILLION, chart_of
+from transformerbench.reporting.answer.handover import predict_command
+from transformerbench.reporting.answer.score_words import leading_metric, shown_score
+from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
+from transformerbench.reporting.answer.verdict import scores_and_baseline
+from transformerbench.reporting.answer.warnings import Situation
+from transformerbench.tasks.wording import score_name
+from transformerbench.wording import counted, duration, figure, money
+
+
+def headline(
+    answer: Answer, situation: Situation, prices: Prices, gpu_names: dict[str, str]
+) -> Headline:
+    chosen, traffic = situation.chosen, least_hardware(situation.capacity)
+    figures = list(_quality(situation, chosen)) if chosen else []
+    if answer.learned is not False:
+        if chosen:
+            figures += _speed(chosen, situation.manifest)
+        if traffic:
+            figures += _for_traffic(traffic, has_speed=bool(chosen and chosen.rows_per_s))
+        elif chosen:
+            figures += [*_cost(chosen, prices), _hardware(chosen, situation.manifest, gpu_names)]
+    deploy = bool(answer.model) and answer.learned is not False and not (chosen and chosen.misses)
+    return Headline(
+        deploy=deploy,
+        figures=figures,
+        chart=chart_of(situation, chosen, prices) if chosen else None,
+        next_step=_next_step(answer, chosen),
+    )
+
+
+def command(answer: Answer, chosen: Choice | None, manifest: Manifest) -> str | None:
+    """`None` where `predict` would not run the model as it was measured."""
+    if answer.saved_model:
+        return predict_command(answer.saved_model, answer.serving, answer.device)
+    if not chosen or chosen.training or not (row := chosen.serving):
+        return None
+    note = next(note for note in manifest.models if note.name == row.model)
+    if row.max_length or row.attention != "sdpa" or note.random_weights or note.recipe_warning:
+        return None
+    output = "labelled.csv" if row.task == "classification" else "vectors.npy"
+    text = predict_command(note.source, row.settings, row.device, output)
+    columns = next(
+        (d.get("text") for d in manifest.study.get("datasets", []) if d["name"] == row.dataset),
+        None,
+    )
+    text += "".join(f" {shlex.quote(f'--text={column}')}" for column in columns or [])
+    return text + " --trust-remote-code" * note.remote_code
+
+
+def _next_step(answer: Answer, chosen: Choice | None) -> str:
+    if answer.learned is False:
+        return "Check that the labels belong to their texts, or label more rows."
+    if chosen and chosen.misses:
+        return "Relax a requirement, or try other models." + " To use it anyway:" * bool(
+            answer.command
+        )
+    if answer.command:
+        return "To label a new file:" if answer.learned else "To run it on a new file:"
+    if answer.learned:
+        return "It is not saved. To get it, add `screen:` to the study, and run again."
+    return "The Python code that runs it follows its measurements." if answer.model else ""
+
+
+def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
+    if not (row := chosen.training):
+        return
+    own, constant = scores_and_baseline(chosen, situation.test)
+    metric = "rmse" if own.scores[row.metric] is None else leading_metric(row)
+    name, value = score_name(row.label_kind, metric), shown_score(own.scores[metric], metric)
+    if not row.learned:
+        yield KeyFigure(value=value, caption=f"{name} of the top-ranked model")
+        if (baseline := constant.scores[metric]) is not None:
+            yield KeyFigure(value=shown_score(baseline, metric), caption="for one fixed answer")
+        return
+    # The verdict has the constant answer. TF-IDF was not scored on the test file.
+    simple = next((each for each in situation.evidence.linear if each.model == TFIDF), None)
+    if simple and simple is not row and not situation.test and simple.scores[metric] is not None:
+        name += f", against {shown_score(simple.scores[metric], metric)} by counting words"
+    elif constant.scores[metric] is not None:
+        name += f", against {shown_score(constant.scores[metric], metric)} for one fixed answer"
+    yield KeyFigure(value=value, caption=name)
+
+
+def _speed(chosen: Choice, manifest: Manifest) -> Iterator[KeyFigure]:
+    if chosen.rows_per_s:
+        place = f" on {chosen.row.machine}" if manifest.named else ""
+        caption = f"texts a second{place}" + (", model time only" if chosen.serving else "")
+        yield KeyFigure(value=figure(chosen.rows_per_s), caption=caption)
+    elif chosen.training:
+        yield KeyFigure(value=duration(chosen.training.file_seconds), caption="to train, estimated")
+
+
+def _cost(chosen: Choice, prices: Prices) -> Iterator[KeyFigure]:
+    if not chosen.rows_per_s:
+        return
+    seconds = MILLION / chosen.rows_per_s
+    if (price := prices.get((chosen.row.machine, chosen.row.device))) is None:
+        yield KeyFigure(value=duration(seconds), caption="of machine time per million texts")
+    else:
+        caption = f"is the cost of a million texts, at {_price(price)} an hour"
+        yield KeyFigure(value=money(price * seconds / 3600), caption=caption)
+
+
+def _price(price: float) -> str:
+    return f"{price:,.2f}" if price == round(price, 2) else f"{price:g}"
+
+
+def _hardware(chosen: Choice, manifest: Manifest, gpu_names: dict[str, str]) -> KeyFigure:
+    row, serving = chosen.row, chosen.serving
+    if row.device == "cpu":
+        threads = (serving and serving.threads) or manifest.named.get(row.machine, manifest.threads)
+        value, words = "No GPU", [counted(1 if row.model == TFIDF else threads, "CPU thread")]
+    else:
+        value, words = "1 GPU", [gpu_names[row.machine] if row.device == "cuda" else "Apple's"]
+    if serving and serving.peak_mib:
+        words.append(f"{serving.peak_mib:,.0f} MiB of memory")
+    return KeyFigure(value=value, caption=", ".join(words))
+
+
+def _for_traffic(row: CapacityRow, has_speed: bool) -> Iterator[KeyFigure]:
+    assert row.replicas and row.hours_per_million
+    predicted = " (predicted)" * (row.source == "predicted")
+    if not has_speed:
+        caption = f"requests a second on each{predicted}"
+        yield KeyFigure(value=figure(row.requests_per_second), caption=caption)
+    if row.cost_per_million is None:
+        caption = (
+            f"of {'GPU' if row.on_gpu else 'machine'} time per million requests at your "
+            f"traffic{predicted}"
+        )
+        yield KeyFigure(value=duration(3600 * row.hours_per_million), caption=caption)
+    else:
+        caption = f"is the cost of a million requests at your traffic{predicted}"
+        yield KeyFigure(value=money(row.cost_per_million), caption=caption)
+    if row.on_gpu:
+        value, kind = counted(row.replicas, "GPU"), f"{row.target}{predicted}"
+    elif row.is_part_of_machine:
+        value, kind = counted(row.replicas, "replica"), f"of {counted(row.cores[0], 'CPU thread')}"
+    else:
+        value, kind = counted(row.replicas, "machine"), "with no GPU"
+    yield KeyFigure(value=value, caption=f"{kind}, for {asked_rate(row)}")

@@ -1,0 +1,46 @@
+"""A row's scores within a sentence."""
+
+from transformerbench.data.reading import LabelKind
+from transformerbench.recommend.training_rows import PooledScores, RankedColumns, ScoreColumns
+from transformerbench.tasks.kinds import TASKS
+from transformerbench.tasks.wording import score_name
+from transformerbench.wording import figure, listing, percent, signed
+
+
+def shown_score(value: float | None, metric: str) -> str:
+    if metric == "accuracy":
+        return percent(value)
+    is_tiny = metric != "rmse" and value is not None and 0 < abs(value) < 1e-3
+    return f"{value:z.3f}" if is_tiny else figure(value)
+
+
+def leading_metric(row: PooledScores) -> str:
+    """For page one. By macro F1, random guesses would seem to beat a constant answer."""
+    return "accuracy" if row.label_kind == "class" and not row.learned else row.metric
+
+
+def one_score(kind: LabelKind, metric: str, row: ScoreColumns) -> str:
+    name, value = score_name(kind, metric), shown_score(row.scores[metric], metric)
+    return f"{value} {name}" if metric == "accuracy" else f"{name} {value}"
+
+
+def score_words(row: PooledScores) -> str:
+    """The one that ranks it."""
+    if (row.label_kind, row.metric) == ("class", "accuracy"):
+        return percent(row.accuracy)
+    return one_score(row.label_kind, "rmse" if row.score is None else row.metric, row)
+
+
+def all_scores(kind: LabelKind, row: RankedColumns) -> str:
+    """The one that ranks it comes first, with its interval."""
+    first, *others = dict.fromkeys([row.metric, *TASKS[kind].shown])
+    words = one_score(kind, first, row)
+    if row.score_low is not None:
+        words += f" ({shown_score(row.score_low, first)} to {shown_score(row.score_high, first)})"
+    return listing([words, *(one_score(kind, metric, row) for metric in others)])
+
+
+def gain_words(row: PooledScores, lead: float, low: float, high: float) -> str:
+    low, high = min(lead, max(low, -1)), max(lead, min(high, 1))
+    points = f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
+    return f"{points} of {score_name(row.label_kind, row.metric)}"

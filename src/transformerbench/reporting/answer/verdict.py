@@ -1,0 +1,98 @@
+"""The answer in one sentence, for a reader who knows none of the report's terms."""
+
+from transformerbench.recommend.choices import Choice, Requirements
+from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration
+from transformerbench.reporting.answer.claims import against_limit
+from transformerbench.reporting.answer.on_test_file import TestScoreRow
+from transformerbench.reporting.answer.score_words import shown_score
+from transformerbench.tasks.wording import score_name
+from transformerbench.wording import beside, counted, figure, listing, percent
+
+NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
+LONGEST_LABEL = 40
+
+
+def verdict(choices: list[Choice], required: Requirements, test: TestScoreRow | None) -> str:
+    chosen = choices[0]
+    if (row := chosen.training) and not row.learned:
+        return (
+            f"Do not deploy a {'model' if row.label_kind == 'number' else 'classifier'}: nothing "
+            f"was learned, since no model clearly beats always answering {_constant_words(row)}."
+        )
+    if chosen.misses:
+        missed = listing(against_limit(chosen, required, key) for key in chosen.misses)
+        return (
+            "Do not deploy yet: nothing meets your requirements, and the closest choice, "
+            f"{short_name(chosen)}, misses on {missed}."
+        )
+    if not row:
+        return f"Use {chosen.row.model}: {_why_by_speed(choices)}."
+    name = {
+        "tfidf": "a simple word-count model (TF-IDF)",
+        "frozen": row.model,
+        "fine-tuned": f"{row.model}, fine-tuned on your data",
+    }[row.method]
+    found, against = _quality(row, *scores_and_baseline(chosen, test), bool(test))
+    return f"Use {name}: {found}, against {against} for always answering {_constant_words(row)}."
+
+
+def short_name(choice: Choice) -> str:
+    tuned = choice.training and choice.training.method == "fine-tuned"
+    return f"fine-tuned {choice.row.model}" if tuned else choice.row.model
+
+
+def scores_and_baseline(
+    chosen: Choice, test: TestScoreRow | None
+) -> tuple[ScoreColumns, ScoreColumns]:
+    """On the test file if there is one, and both on the same rows."""
+    assert chosen.training
+    if test:
+        return test, test.constant_scores
+    return chosen.scores, chosen.training.constant_scores
+
+
+def _quality(
+    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns, tested: bool
+) -> tuple[str, str]:
+    texts = "the test file" if tested else "unseen texts"
+    if not tested and row.used_rows < row.labelled_rows:
+        texts += " when trained on a sample"
+    if row.label_kind == "number":
+        return f"on {texts} it is typically off by {figure(own.rmse)}", figure(constant.rmse)
+    if row.metric == "accuracy" or _accuracy_is_telling(row, own, constant):
+        return f"it labels {percent(own.accuracy)} of {texts} correctly", percent(constant.accuracy)
+    score = f"{figure(own.scores[row.metric])} out of 1 ({score_name(row.label_kind, row.metric)})"
+    return f"on {texts} it scores {score}", shown_score(constant.scores[row.metric], row.metric)
+
+
+def _accuracy_is_telling(
+    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns
+) -> bool:
+    """It is easier to read than macro F1, but flatters a model where one class has most rows."""
+    return row.label_kind == "class" and (constant.accuracy or 0) < 0.5 < (own.accuracy or 0)
+
+
+def _why_by_speed(choices: list[Choice]) -> str:
+    chosen = choices[0]
+    assert chosen.serving
+    does = "classifies" if chosen.serving.task == "classification" else "makes vectors of"
+    text = f"it {does} {figure(chosen.serving.rows_per_s)} texts a second"
+    if (models := len({choice.row.model for choice in choices})) == 1:
+        return text
+    best = "fastest" if chosen.values["cost"] is None else "cheapest"
+    if any(choice.misses for choice in choices):
+        return f"{text}, and is the {best} choice that meets your requirements"
+    return f"{text}, and was the {best} of {counted(models, 'model')}"
+
+
+def _constant_words(row: ScoredConfiguration) -> str:
+    if not row.classes:
+        return beside(row.constant, row.constant_scores.rmse)
+    if row.constant == []:
+        return "no label"
+    named = row.task.named(row.constant)
+    return listing(quoted(label) for label in (named if isinstance(named, list) else [named]))
+
+
+def quoted(label: str) -> str:
+    return f"“{label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + '…'}”"

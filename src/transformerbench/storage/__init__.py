@@ -1,0 +1,1 @@
+"""Whole files, records and a job's progress."""

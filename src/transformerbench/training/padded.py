@@ -1,0 +1,149 @@
+"""The stock training engine: padded token rows in, logits out, and one training step with it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch.profiler import record_function
+from transformers import PreTrainedModel
+
+from transformerbench.checkpoints.loading import HALVES
+from transformerbench.data.tokens import Row
+from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
+from transformerbench.engines.layouts import pad, to_device, unequal_pair
+from transformerbench.errors import UserError
+from transformerbench.training.clipping import clip_in_next_step
+from transformerbench.training.layout import BatchShape, Layout, arrange
+
+CLASSES = 2
+LEARNING_RATE = 5e-5
+CLIP_NORM = 1.0
+
+
+@torch.no_grad()
+def safe_padding_side(
+    model: PreTrainedModel, rows: Sequence[Row]
+) -> Literal["right", "left"] | None:
+    """Where padding changes no row's logits, if anywhere. XLNet reads the last position."""
+
+    def logits(batch: Sequence[Row], left: bool = False) -> torch.Tensor:
+        padded = pad(batch, model.config.pad_token_id, left)
+        return torch.as_tensor(
+            model(**{k: v.to(model.device) for k, v in padded.items()}).logits
+        ).cpu()
+
+    pair = unequal_pair(rows)
+    model.eval()
+    try:
+        alone = torch.cat([logits([row]) for row in pair])
+        if not alone.isfinite().all():
+            raise UserError("The checkpoint gives values that are not finite, before any training.")
+        if relative_error(logits(pair).numpy(), alone.numpy()) < LOGIT_TOLERANCE:
+            return "right"
+        from_left = relative_error(logits(pair, left=True).numpy(), alone.numpy())
+        return "left" if from_left < LOGIT_TOLERANCE else None
+    finally:
+        model.train()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Opaque to the Trainer, which would copy a list of rows to the device."""
+
+    rows: Sequence[Row]
+    arranged: tuple[BatchShape, torch.Tensor] | None = (
+        None  # if they already lie packed on the device
+    )
+
+
+class Classifier(torch.nn.Module):
+    """Is called with a `Batch`."""
+
+    @torch.no_grad()
+    def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
+        """The logits in the rows' order, on the CPU, without dropout."""
+        order = list(range(len(rows)))
+        if by_length:
+            order.sort(key=lambda i: -len(rows[i]))
+        batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
+        self.eval()
+        logits = torch.cat([self(Batch([rows[i] for i in batch])) for batch in batches])
+        self.train()
+        return logits.cpu()[torch.tensor(order).argsort()].double()
+
+
+class TrainingEngine(Classifier):
+    """Pads each batch to its longest row. Weights stay in fp32 under mixed precision."""
+
+    packs = False
+    reads_last = False  # the head reads each row's last token, and not its first
+
+    def __init__(self, model: PreTrainedModel, dtype: str, rows: Sequence[Row]) -> None:
+        super().__init__()
+        self.model, self.mixed = model, HALVES.get(dtype)
+        self.padding_side = safe_padding_side(model, rows)
+
+    @property
+    def clips_in_step(self) -> bool:
+        return self.packs and self.model.device.type == "cpu"
+
+    @contextmanager
+    def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
+        """Around all use. `vocabulary` has every id that will occur, where that is known."""
+        yield
+
+    def output_layer(self) -> torch.nn.Linear:
+        body = set(self.model.base_model.modules())
+        linear = (each for each in self.modules() if isinstance(each, torch.nn.Linear))
+        return [layer for layer in linear if layer not in body][-1]
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
+            return self.logits(batch).float()
+
+    def logits(self, batch: Batch) -> torch.Tensor:
+        padded = pad(batch.rows, self.model.config.pad_token_id, self.padding_side == "left")
+        inputs = {name: tensor.to(self.model.device) for name, tensor in padded.items()}
+        return torch.as_tensor(self.model(**inputs).logits)
+
+    def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
+        """For an engine that packs."""
+        if batch.arranged:
+            return Layout.of(*batch.arranged, set(last_layer))
+        shape, values = arrange(self.model, batch.rows, self.reads_last)
+        return Layout.of(shape, to_device(values, self.model.device), set(last_layer))
+
+
+def backward_pass(engine: Classifier, rows: Sequence[Row]) -> torch.Tensor:
+    """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
+    logits = engine(Batch(rows))
+    loss = torch.nn.functional.cross_entropy(
+        logits, torch.arange(len(rows), device=logits.device) % logits.shape[1]
+    )
+    loss.backward()
+    return loss.detach()
+
+
+class TrainingStep:
+    def __init__(self, engine: TrainingEngine) -> None:
+        self.engine = engine
+        self.optimizer = torch.optim.AdamW(
+            engine.parameters(), LEARNING_RATE, weight_decay=0, fused=True
+        )
+
+    def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
+        loss = backward_pass(self.engine, rows)
+        with record_function("Optimizer.clip"):  # named as torch names the optimizer's own work
+            if self.engine.clips_in_step:
+                clip_in_next_step(self.optimizer, CLIP_NORM)
+            else:
+                torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss
+
+    def updated_parameters(self) -> int:
+        """Known after the first step. A weight that the loss does not reach is never updated."""
+        return sum(parameter.numel() for parameter in self.optimizer.state)
