@@ -30,7 +30,7 @@ def write_inputs() -> None:
     random, labels = np.random.default_rng(0), ["no", "yes"]
     words = np.array([f"w{i}" for i in range(5000)], object)
     texts = list(map(" ".join, random.choice(words, (LARGE, 12))))
-    Tfidf.fit(texts[:2000], [0, 1] * 1000, SingleLabel(labels), False)[0].save(Path("model"))
+    Tfidf.fit(texts[:2000], [0, 1] * 1000, SingleLabel(labels), False).save(Path("model"))
     saved = SavedClassifier(method="tfidf", labels=labels, columns=Columns(text=["text"]))
     Path("model", SETTINGS_FILE).write_text(saved.model_dump_json())
     times = pd.date_range("2024-01-01", periods=LARGE, freq="s")

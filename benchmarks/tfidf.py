@@ -30,7 +30,7 @@ Predict = Callable[[list[str]], Any]
 
 def ours(texts: list[str], truth: list[int]) -> Predict:
     task = SingleLabel(list(map(str, range(max(truth) + 1))))
-    model, _ = Tfidf.fit(texts, truth, task, imbalanced=False)
+    model = Tfidf.fit(texts, truth, task, imbalanced=False)
     return lambda texts: model(texts).argmax(1)
 
 

@@ -17,12 +17,12 @@ from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
 from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.methods.fine_tuned.records import Trained
+from transformerbench.classify.methods.fine_tuned.settings import FoldJob
+from transformerbench.classify.methods.fine_tuned.trainer import train
+from transformerbench.classify.methods.fine_tuned.training import Training, labelled
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
-from transformerbench.experiments.finetune.config import FoldJob
-from transformerbench.experiments.finetune.records import Trained
-from transformerbench.experiments.finetune.trainer import train
-from transformerbench.experiments.finetune.training import Training, labelled
 from transformerbench.jobs.spec import Target
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device, lacking

@@ -17,10 +17,3 @@ use rule prepare as save with:
         record=files.RUNS / "{machine}/save/{key}.json",
     log:
         files.LOGS / "save/{machine}/{key}.log",
-
-
-use rule prepare as score with:
-    output:
-        record=files.RUNS / "{machine}/score/{key}.json",
-    log:
-        files.LOGS / "score/{machine}/{key}.log",

@@ -1,29 +1,5 @@
-use rule prepare as floors with:
-    output:
-        record=files.DATA / "floors/{key}.json",
-    log:
-        files.LOGS / "floors/{key}.log",
-
-
 use rule prepare as screen with:
     output:
         record=files.RUNS / "{machine}/screen/{key}.json",
     log:
         files.LOGS / "screen/{machine}/{key}.log",
-
-
-use rule prepare as winner with:
-    output:
-        record=files.DATA / "winner/{key}.json",
-        winner=files.DATA / "winner/{key}.winner",
-        to_train=files.DATA / "winner/{key}.to-train",
-        to_serve=files.DATA / "winner/{key}.to-serve",
-    log:
-        files.LOGS / "winner/{key}.log",
-
-
-use rule prepare as export with:
-    output:
-        record=files.RUNS / "{machine}/export/{key}.json",
-    log:
-        files.LOGS / "export/{machine}/{key}.log",

@@ -1,7 +1,7 @@
-"""Score the two baselines on one dataset's folds."""
+"""Evaluate one quick method on one dataset's folds."""
 
-from transformerbench.experiments.screen.baselines import score_baselines
+from transformerbench.experiments.classify.evaluate import evaluate
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
-    main(score_baselines)
+    main(evaluate)

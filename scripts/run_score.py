@@ -1,7 +1,8 @@
-"""Score each way of serving a model with a fine-tuned fold."""
+"""Score each inference setting on one fold of a classifier. Its method knows how."""
 
-from transformerbench.experiments.finetune.score import score_servings
+from importlib import import_module
+
 from transformerbench.pipeline.job import main
 
 if __name__ == "__main__":
-    main(score_servings)
+    main(lambda spec, progress: import_module(*spec.modules).score(spec, progress))

@@ -10,9 +10,9 @@ import torch
 from rig import Result, Rig, speedups
 from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.methods.fine_tuned.settings import FoldJob
+from transformerbench.classify.methods.fine_tuned.training import LabelledRows, Training
 from transformerbench.data.tokens import Row
-from transformerbench.experiments.finetune.config import FoldJob
-from transformerbench.experiments.finetune.training import LabelledRows, Training
 from transformerbench.jobs.spec import Target
 from transformerbench.measure.context import WorkerContext
 from transformerbench.tasks.single_label import SingleLabel

@@ -18,8 +18,7 @@ from tqdm import tqdm
 
 from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
 from transformerbench.classify.loading import open_saved
-from transformerbench.classify.methods.frozen.pairs import PairModel
-from transformerbench.classify.methods.tfidf.model import Tfidf
+from transformerbench.classify.method import Model
 from transformerbench.classify.saved import SavedClassifier, saved_classifier
 from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
@@ -128,7 +127,7 @@ def _on_this_machine(how: HowToRun) -> HowToRun:
     return replace(how, device=device, options=replace(how.options, threads=threads))
 
 
-def _open(source: _Source) -> TextModel | Tfidf | PairModel:
+def _open(source: _Source) -> Model:
     folder, how = source.files.folder, _on_this_machine(source.how)
     try:
         with _keeping_seeds(), using_threads(how.options.threads):
@@ -155,7 +154,7 @@ def _plain_classifier(model: object) -> SavedClassifier:
     kinds = {task.problem_type: kind for kind, task in TASKS.items()}
     kind = kinds.get(str(config.problem_type), "class")
     kind = "number" if len(labels) == 1 and kind == "class" else kind
-    return SavedClassifier(method="fine-tuned", label_kind=kind, labels=labels)
+    return SavedClassifier(method="", label_kind=kind, labels=labels)
 
 
 class Runner(HasBatchSize):
@@ -222,13 +221,8 @@ class Runner(HasBatchSize):
     def _load(self, source: _Source) -> None:
         saved, classifies = source.saved, source.task == "classification"
         self._source, self._model = source, _open(source)
-        inner = self._model.encoder if isinstance(self._model, PairModel) else self._model
-        self.engine = "tfidf" if isinstance(inner, Tfidf) else inner.engine_name
-        self.batch_size = (
-            (source.how.batch_size or Engine.usual_batch_size)
-            if isinstance(inner, Tfidf)
-            else inner.engine.batch_size
-        )
+        self.engine = self._model.engine_name or (saved.method if saved else "")
+        self.batch_size = self._model.batch_size or source.how.batch_size or Engine.usual_batch_size
         self._dtype = source.how.options.dtype
         self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
         self._clean = saved.cleaner() if saved else None
@@ -255,14 +249,8 @@ class Runner(HasBatchSize):
                 pass
         checked = _checked_texts(texts, self._needs_pairs, needs_words)
         cleaned = map(self._clean, checked) if self._clean else checked
-        if isinstance(self._model, Tfidf):
-            outputs = self._model(cleaned)
-        else:
-            with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
-                if isinstance(self._model, PairModel):
-                    outputs = self._model(cleaned, tick)
-                else:
-                    outputs = self._model(cleaned, prompt_name, tick)
+        with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
+            outputs = self._model(cleaned, prompt_name, tick)
         check_finite(outputs, self._dtype)
         return outputs
 

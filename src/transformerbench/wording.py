@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 MISSING = "–"
 LISTED = 4
+LONGEST_LABEL = 40
 
 
 def figure(value: float | None) -> str:
@@ -79,3 +80,7 @@ def listing(items: Iterable[str]) -> str:
     if len(unique) > LISTED + 1:
         unique = [*unique[:LISTED], f"{len(unique) - LISTED} more"]
     return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
+
+
+def quoted(label: str) -> str:
+    return f"“{label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + '…'}”"

@@ -18,7 +18,7 @@ from transformerbench.classify.linear import HeadFitter
 from transformerbench.classify.methods.tfidf import model as tfidf
 from transformerbench.classify.methods.tfidf.model import Tfidf
 from transformerbench.classify.methods.tfidf.ngrams import BUCKETS, count_ngrams
-from transformerbench.classify.weights import TFIDF_FILE, read_arrays
+from transformerbench.classify.weights import read_arrays
 from transformerbench.errors import UserError
 from transformerbench.tasks import solvers
 from transformerbench.tasks.single_label import SingleLabel
@@ -63,11 +63,11 @@ def test_with_imbalanced_classes_the_rare_one_is_still_predicted():
 @pytest.mark.parametrize("spaces", [" ", ""])
 def test_saved_tfidf_gives_the_same_logits_and_holds_no_pickle(tmp_path, spaces):
     texts = [text.replace(" ", spaces) + "é好" * 4 for text, _ in labelled_rows(60)]
-    model, _ = Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)
+    model = Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)
     model.save(folder := tmp_path / "model")
     assert {path.suffix for path in folder.iterdir()} == {".safetensors"}
     assert np.array_equal(Tfidf.load(folder)(texts), model(texts))
-    (folder / TFIDF_FILE).write_bytes(b"cut short")
+    (folder / tfidf.WEIGHTS_FILE).write_bytes(b"cut short")
     with pytest.raises(UserError, match="missing or damaged"):
         Tfidf.load(folder)
 
@@ -86,14 +86,14 @@ def test_without_errors_to_learn_from_the_probability_stays_as_it_is():
 
 def test_saved_tfidf_holds_no_piece_of_a_text(tmp_path):
     texts = [f"{text} Zorbulina DE44500105175407324931" for text, _ in labelled_rows(60)]
-    Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False)[0].save(tmp_path / "model")
+    Tfidf.fit(texts, [0, 1] * 30, TWO, imbalanced=False).save(tmp_path / "model")
     stored = b"".join(path.read_bytes() for path in (tmp_path / "model").iterdir()).lower()
     assert not re.search(rb"zorb|ulina|de445|w1\d\d", stored.replace(b"\0", b""))
 
 
 def test_words_that_training_lacked_do_not_weaken_a_text_or_a_pairs_likeness():
     texts = [text for text, _ in labelled_rows(60)]
-    model, _ = Tfidf.fit(list(zip(texts, texts, strict=True)), [0, 1] * 30, TWO, imbalanced=False)
+    model = Tfidf.fit(list(zip(texts, texts, strict=True)), [0, 1] * 30, TWO, imbalanced=False)
     features = model._features([texts[0], f"{texts[0]} новое слово", ""])
     assert features.multiply(features).sum(1) == pytest.approx([1, 1, 1])
 
@@ -130,7 +130,7 @@ def test_ngrams_are_counted_within_each_text_and_keep_their_hashes():
 def test_tfidf_learns_short_texts_without_spaces(keywords, filler):
     draw, labels = random.Random(0), [0, 1] * 60
     texts = [keywords[i].join("".join(draw.choices(filler, k=3)) for _ in "ab") for i in labels]
-    model, _ = Tfidf.fit(texts[:80], labels[:80], TWO, imbalanced=False)
+    model = Tfidf.fit(texts[:80], labels[:80], TWO, imbalanced=False)
     assert model(texts[80:]).argmax(1).tolist() == labels[80:]
 
 
@@ -141,6 +141,6 @@ def test_each_of_many_classes_keeps_its_own_words(tmp_path, monkeypatch):
     words = ["".join(draw.choices(string.ascii_lowercase, k=6)) for _ in range(170)]
     texts = [f"{words[row % 150]} {' '.join(draw.sample(words[150:], 3))}" for row in range(600)]
     task = SingleLabel([*map(str, range(51))])
-    Tfidf.fit(texts[:300], labels, task, imbalanced=False)[0].save(tmp_path / "model")
-    assert len(read_arrays(tmp_path / "model" / TFIDF_FILE)["weights"]) <= 1000
+    Tfidf.fit(texts[:300], labels, task, imbalanced=False).save(tmp_path / "model")
+    assert len(read_arrays(tmp_path / "model" / tfidf.WEIGHTS_FILE)["weights"]) <= 1000
     assert np.mean(Tfidf.load(tmp_path / "model")(texts[300:]).argmax(1) == labels) > 0.95

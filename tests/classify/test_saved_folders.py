@@ -85,7 +85,7 @@ def test_the_files_of_two_models_do_not_pass_for_one(released, tmp_path):
 
 
 def test_a_text_is_read_as_its_cell_was_in_training(tmp_path):
-    Tfidf.fit(["café", "cafe"] * 5, [0, 1] * 5, SingleLabel("ab"), False)[0].save(tmp_path / "m")
+    Tfidf.fit(["café", "cafe"] * 5, [0, 1] * 5, SingleLabel("ab"), False).save(tmp_path / "m")
     SavedClassifier(method="tfidf", labels=["a", "b"]).write(tmp_path / "m")
     outputs = Runner(tmp_path / "m")(["café", unicodedata.normalize("NFD", "café"), "\ufeffcafé\0"])
     assert (outputs == outputs[0]).all()

@@ -16,7 +16,7 @@ from transformerbench.tasks.single_label import SingleLabel
 def save_classifier(folder, texts=None, **columns):
     """It says "yes" to a text that starts with w1, and "no" to one that starts with w0."""
     texts = texts or [text for text, _ in labelled_rows(200)]
-    Tfidf.fit(texts, [0, 1] * 100, SingleLabel(["no", "yes"]), False)[0].save(folder)
+    Tfidf.fit(texts, [0, 1] * 100, SingleLabel(["no", "yes"]), False).save(folder)
     saved = SavedClassifier(
         method="tfidf", labels=["no", "yes"], columns=Columns(**columns), threshold=0.7
     )

@@ -120,10 +120,10 @@ def test_a_wrong_command_gets_a_message_and_leaves_an_earlier_output_alone(
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
 def test_several_labels_come_out_as_a_list(here, ending, capsys):
     texts, task = ["w1 w2", "w1", "w2", "w3"], MultiLabel(["=é", "b, c"])
-    model, thresholds = Tfidf.fit(texts * 20, [[0, 1], [0], [1], []] * 20, task, False)
+    model = Tfidf.fit(texts * 20, [[0, 1], [0], [1], []] * 20, task, False)
     model.save(here / "model")
     saved = SavedClassifier(
-        method="tfidf", label_kind="multi", labels=task.labels, label_thresholds=thresholds
+        method="tfidf", label_kind="multi", labels=task.labels, label_thresholds=model.thresholds
     )
     (here / "model" / SETTINGS_FILE).write_text(
         saved.model_copy(update={"columns": Columns(text=["text"])}).model_dump_json()

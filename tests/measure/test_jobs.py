@@ -8,10 +8,10 @@ import torch
 from jobs import TRAINING, job, take_few_samples, train_here
 from nvml import Clock
 from tiny import labelled_rows
+from transformerbench.classify.methods.fine_tuned import trainer
+from transformerbench.classify.methods.fine_tuned.records import TrainedFold
 from transformerbench.engines.packed import Packed
 from transformerbench.engines.padded import Padded
-from transformerbench.experiments.finetune import trainer
-from transformerbench.experiments.finetune.records import Fold
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.measure.gpu import visible_gpu
@@ -36,7 +36,7 @@ def test_lack_of_memory_is_a_result_except_in_the_lightest_job(
         main(finetune_fold)
     assert (read_failure(spec.record).status, spec.record.exists()) == ("out_of_memory", False)
     run_job(finetune_fold, spec, Progress())
-    assert read_record(spec.record, Fold).result.status == "out_of_memory"
+    assert read_record(spec.record, TrainedFold).result.status == "out_of_memory"
 
 
 def test_energy_is_metered_for_each_engine_and_for_training_alone(

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -11,18 +12,18 @@ from project import ROOT, edit_code
 from transformerbench.experiments.registry import EXPERIMENTS
 from transformerbench.jobs.keys import PLUMBING as UNKEYED
 from transformerbench.jobs.keys import code_digest, reachable, without_messages
-from transformerbench.pipeline.plan import all_steps
+from transformerbench.pipeline.plan import PEAKS, WINNER, all_steps
 from transformerbench.storage.files import PACKAGE
 
-KEYED = {step.name: step.libraries for step in all_steps(EXPERIMENTS)}
-OWNERS = {step.name: experiment.name for experiment in EXPERIMENTS for step in experiment.steps}
-MEASURING = [*(step for step in OWNERS if step not in ("trace", "export")), "ceilings"]
+STEPS = all_steps(EXPERIMENTS)
+MEASURING = [s for e in EXPERIMENTS for s in e.steps if s.name not in ("trace", "export")] + [PEAKS]
 # Text that looks like a message and is data: what a library says, a prompt, or a stored value.
 NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
     "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
     "|A new text|Its partner|majority class|commonest labels|mean value|least populated"
     "|tokens for |the study$|the study, and |the budget$|spilled into"
+    "|^from .* import |^outputs = |^tokenizer = |^head = "
 )
 # These fetch, lock, store or watch, and no result depends on their version.
 PLUMBING = {"filelock", "huggingface-hub", "nvidia-ml-py", "platformdirs", "psutil", "pydantic"}
@@ -38,13 +39,17 @@ def script(step):
 
 
 def reached(step):
-    return {path.relative_to(PACKAGE) for path in reachable(script(step)) - {script(step)}}
+    """The winner's modules are those of all experiments."""
+    evidence = [each.evidence for each in EXPERIMENTS if each.evidence and step is WINNER]
+    return reachable(script(step.name), [*step.modules, *evidence])
 
 
-@pytest.mark.parametrize("step", KEYED)
-def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
-    paths = {path for path in reachable(script(step)) if path.suffix == ".py"}
-    if step in ("aggregate", "render", "winner"):  # they read the registry, and plan nothing
+@pytest.mark.parametrize("keyed", STEPS, ids=lambda step: step.name)
+def test_every_library_that_a_job_imports_is_in_its_key(keyed, distributions):
+    step, paths = keyed.name, {path for path in reached(keyed) if path.suffix == ".py"}
+    if step == "winner":  # it asks the methods only what they are
+        paths = {path for path in paths if re.search("recommend|evidence|winner", str(path))}
+    if step in ("aggregate", "render"):  # they read the registry, and plan nothing
         paths = {path for path in paths if re.search("report|recomm|analysis|figures", str(path))}
         paths = {
             path for path in paths if step == "render" or not re.search("figures|render", path.name)
@@ -63,19 +68,24 @@ def test_every_library_that_a_job_imports_is_in_its_key(step, distributions):
         imported -= {"simplemma"}  # in the settings of `export`, whose record `serving` reads
     others = imported - sys.stdlib_module_names - {"transformerbench", "compression", "backports"}
     needed = {re.sub("[_.]", "-", distributions[name][0].lower()) for name in others}
-    assert needed - PLUMBING <= set(KEYED[step])
+    assert needed - PLUMBING <= set(keyed.libraries)
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS, ids=lambda experiment: experiment.name)
 def test_a_job_reaches_its_worker_and_no_other_experiment(experiment):
-    files = {
-        path for step in experiment.steps if step.name != "trace" for path in reached(step.name)
-    }
+    paths = {path for step in experiment.steps if step.name != "trace" for path in reached(step)}
+    files = {path.relative_to(PACKAGE) for path in paths if path.is_relative_to(PACKAGE)}
     packages = {path.parts[1] for path in files if path.parts[0] == "experiments"}
     assert packages == {"__init__.py", experiment.name}
-    assert any(path.stem.endswith("worker") and path.parts[0] == "experiments" for path in files)
+    assert any(path.stem.endswith("worker") for path in files - {Path("measure/worker.py")})
     assert not {path.parts[0] for path in files} & {"recommend", "traces", "reporting", "cli"}
     assert not {path.stem for path in files} & {"plan", "analysis", "figures", "formats"}
+
+
+def test_the_winner_is_chosen_without_the_report():
+    packages = {path.relative_to(PACKAGE).parts[0] for path in reached(WINNER) - {script("winner")}}
+    assert "recommend" in packages
+    assert not packages & {"reporting", "wording.py"}
 
 
 def same_digest(before, after):
@@ -123,7 +133,7 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
     """Mark a new one as jobs/keys.py describes, or list it above if a result depends on it."""
     left = {
         (path.relative_to(ROOT).as_posix().removeprefix("src/transformerbench/"), node.value)
-        for path in set().union(*(reachable(script(step)) for step in MEASURING)) - UNKEYED
+        for path in set().union(*map(reached, MEASURING)) - UNKEYED
         if path.suffix == ".py"
         for node in ast.walk(without_messages(ast.parse(path.read_bytes()))[0])
         if isinstance(node, ast.Constant) and re.search("[a-z]{2} [a-z]{2}", str(node.value))
@@ -144,11 +154,15 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
 def test_what_native_runs_is_in_the_key_of_inference_and_not_of_training(
     monkeypatch, tmp_path, file, old, new, reruns
 ):
-    steps = ("inference", "screen", "score", "finetune")
-    before = [code_digest(script(step)) for step in steps]
+    steps = [step for step in STEPS if step.name in ("inference", "screen", "score", "finetune")]
+
+    def digests():
+        return [code_digest(script(step.name), modules=step.modules) for step in steps]
+
+    before = digests()
     edit_code(monkeypatch, tmp_path, file, old, new)
-    changed = [code_digest(script(step)) != was for step, was in zip(steps, before, strict=True)]
-    assert changed == [reruns, reruns, reruns, False]
+    changed = [now != was for now, was in zip(digests(), before, strict=True)]
+    assert changed == [reruns and step.name != "finetune" for step in steps]
 
 
 def test_the_wording_of_the_report_is_in_its_key(monkeypatch, tmp_path):

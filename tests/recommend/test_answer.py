@@ -10,16 +10,27 @@ from jobs import TRAINING, job
 from known_model import TRUTH, WAYS, add_model, wrong
 from made_up import MACHINE, PLAIN, Run
 from tiny import DEVICES, labelled_rows
-from transformerbench.experiments.finetune import score, score_worker
+from transformerbench.classify.evaluation import Evaluation, Tuning
+from transformerbench.classify.methods.fine_tuned import scoring as score
+from transformerbench.classify.methods.fine_tuned import scoring_worker as score_worker
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.records import Cell, Inference
 from transformerbench.jobs.manifest import Entry
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.evidence import Evidence, PredictedEpoch
-from transformerbench.recommend.training_rows import ScoredConfiguration
+from transformerbench.recommend.classifiers import ScoredClassifier
+from transformerbench.recommend.evidence import Evidence
+from transformerbench.reporting.answer.evidence import PredictedEpoch
 from transformerbench.reporting.answer.gpus import on_gpus
 from transformerbench.storage.files import write_text
+from transformerbench.storage.migrations import FORMAT_VERSION
 from transformerbench.storage.progress import Progress
+
+
+def tuned(model="a", *, device, labelled_rows, train_rows, train_seconds, **settings):
+    evaluation = Evaluation.model_construct(method="fine-tuned", tuning=Tuning(**settings))
+    rows = {"labelled_rows": labelled_rows, "train_rows": train_rows, "held_out_rows": 0}
+    where = {"machine": None, "device": device, "model": model}
+    return ScoredClassifier(**where, **rows, train_seconds=train_seconds, evaluation=evaluation)
 
 
 def answered(requirements=None, **study):
@@ -93,10 +104,8 @@ def test_accuracy_counts_as_served_and_untimed_serving_is_not_free(here):
 
 def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     trained = PLAIN | {"model": "a", "device": "cpu", "epochs": 3, "labelled_rows": 50}
-    choice = Choice(
-        ScoredConfiguration(**trained, max_length=20, train_seconds=9e3, train_rows=25), None
-    )
-    (claim,) = on_gpus("a", [choice], Evidence(epochs=[epoch("T4", 60)]), {}, {}, {})
+    choice = Choice(tuned(**trained, max_length=20, train_seconds=9e3, train_rows=25), None)
+    (claim,) = on_gpus("a", [choice], Evidence([epoch("T4", 60)]), {}, {}, {})
     assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
     assert claim.text.endswith("This machine takes 5.00 h.")
     (warning,) = claim.warnings
@@ -106,19 +115,20 @@ def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
 def test_a_setting_that_keeps_the_accuracy_is_said_to(here):
     _, _, claims = answered()
     assert claims["Check"]["text"].startswith(
-        "This setting does not change accuracy: a fine-tuned fold scores 95.0% on its 1,000"
+        "This setting does not change accuracy: one fold scores 95.0% on its 1,000"
     )
 
 
-def test_a_length_limit_keeps_its_public_wording_only_in_the_table(here):
+def test_a_length_limit_is_worded_alike_in_the_table_and_the_claim(here):
     run = Run()
     sizes = {"rows": 10, "tokens": 10, "file_rows": 10, "other_gpu_processes": None}
     limited = Cell(**PLAIN, max_length=128, positions=10, file_positions=10, pass_seconds=[[1]])
+    limited.calibration_seconds = [[1]]
     run.add(
         "inference", Inference(**sizes, candidates=[limited], yardstick_seconds=[1], other_cores=[])
     )
     (choice,) = run.finish()["choices"]
-    assert choice["serving"] == "padded, cut at 128, fp32, batch 8"
+    assert choice["serving"] == "padded, truncated at 128, fp32, batch 8"
     assert "truncated at 128" in run.aggregated.summary.answers[0].claims[0].text
     assert "cut at 128" not in run.html
 
@@ -146,9 +156,9 @@ def test_without_labels_speed_decides_and_warnings_stand_beside_it(here):
         None,
     )
     assert [text.partition(",")[0] for text in answer.claims[0].warnings] == [
-        "chosen by speed alone",
+        "it was chosen by speed alone",
         "noisy times",
-        "other programs ran at the same time",
+        "the timings were disturbed",
     ]
     assert "times (1.43 to 44.8) as fast as a." in answer.claims[0].text
 
@@ -174,7 +184,7 @@ def epoch(gpu, seconds, price=None, status="ok", **fields):
 def test_a_gpu_is_picked_by_fit_cost_and_time(prices, maxima, said):
     rows = [epoch("T4", 60, prices[0]), epoch("A100", 10, prices[1])]
     rows.append(epoch("P4", 1, 0.1, "out_of_memory"))
-    (claim,) = on_gpus("a", [], Evidence(epochs=rows), {}, {}, maxima)
+    (claim,) = on_gpus("a", [], Evidence(rows), {}, {}, maxima)
     assert re.search(said, claim.text)
     assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
 
@@ -189,9 +199,9 @@ def test_a_gpu_is_picked_by_fit_cost_and_time(prices, maxima, said):
 )
 def test_a_gpu_is_recommended_only_if_this_machine_is_not_enough(maxima, said):
     trained = PLAIN | {"model": "a", "device": "cpu", "labelled_rows": 50, "train_rows": 25}
-    choice = Choice(ScoredConfiguration(**trained, train_seconds=10), None)
+    choice = Choice(tuned(**trained, train_seconds=10), None)
     epochs = [epoch("H100 SXM", 1), epoch("T4", 6), epoch("L4", 7)]
-    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, maxima)
+    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, maxima)
     assert re.match(said, claim.text)
     assert ("H100" in claim.text) == bool(maxima)
 
@@ -199,26 +209,26 @@ def test_a_gpu_is_recommended_only_if_this_machine_is_not_enough(maxima, said):
 def test_a_gpu_on_which_only_lora_fits_is_not_recommended_for_full_fine_tuning():
     trained = PLAIN | {"device": "cpu", "labelled_rows": 100, "train_rows": 1, "train_seconds": 1e3}
     epochs = [epoch("T4", 1, lora_rank=8), epoch("T4", 1, status="out_of_memory"), epoch("L4", 2)]
-    choice = Choice(ScoredConfiguration(**trained), None)
-    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, {})
+    choice = Choice(tuned(**trained), None)
+    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, {})
     assert re.match("The L4: .* not to fit on the T4", claim.text)
-    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs[:1]), {}, {}, {})
+    (claim,) = on_gpus("a", [choice], Evidence(epochs[:1]), {}, {}, {})
     assert "other work" in claim.warnings[0]
 
 
 def test_the_prediction_has_the_choices_lora_and_engine():
     trained = PLAIN | {"engine": "packed", "lora_rank": 8, "labelled_rows": 100, "train_rows": 1}
-    choice = Choice(ScoredConfiguration(**trained, device="cpu", train_seconds=1e3), None)
+    choice = Choice(tuned(**trained, device="cpu", train_seconds=1e3), None)
     epochs = [epoch("T4", 1, engine="packed"), epoch("T4", 2, lora_rank=8)]
     epochs.append(epoch("T4", 3, engine="packed", lora_rank=8))
-    (claim,) = on_gpus("a", [choice], Evidence(epochs=epochs), {}, {}, {})
+    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, {})
     assert claim.text.startswith("The T4: 3.00 s")
 
 
 @pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])
 def test_a_gpu_is_called_too_small_only_for_the_batches_that_were_predicted(fitting):
     rows = [epoch("T4", 1, status="out_of_memory", batch_size=size) for size in (1024, 512)]
-    (claim,) = on_gpus("a", [], Evidence(epochs=rows + fitting), {}, {}, {})
+    (claim,) = on_gpus("a", [], Evidence(rows + fitting), {}, {}, {})
     assert claim.text.endswith("is predicted not to fit on the T4 at batch 512.")
 
 
@@ -279,7 +289,7 @@ def test_the_check_runs_the_same_fold_and_shows_what_a_setting_loses(
     if device == "cpu":
         request.getfixturevalue("in_this_process")
     kept = here / "fold.weights"
-    monkeypatch.setattr("transformerbench.experiments.finetune.run.place_to_keep", lambda _: kept)
+    monkeypatch.setattr("transformerbench.experiments.finetune.run.place_to_keep", lambda *_: kept)
     # The last word gives the label away, so truncation loses it.
     rows = [(" ".join(reversed(text.split())), label) for text, label in labelled_rows(160)]
     lora = {"lora_rank": 8, "learning_rate": 1e-2} if "LoRA" in weights else {}
@@ -290,18 +300,23 @@ def test_the_check_runs_the_same_fold_and_shows_what_a_setting_loses(
         kept.write_bytes(kept.read_bytes()[:-1])
     else:
         monkeypatch.setattr(score_worker, "train", None)  # it must not be needed
-    record = {"format_version": 1, "spec": {}, "machine": MACHINE.model_dump(), "system": ""}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "spec": {},
+        "machine": MACHINE.model_dump(),
+        "system": "",
+    }
     record |= {"gpu_driver": None, "started": "", "seconds": 1, "telemetry": []}
     write_text(Path("fold.json"), json.dumps(record | {"result": fold.model_dump(mode="json")}))
     best = Entry(step="finetune", record="fold.json", settings=spec.settings)
-    monkeypatch.setattr(score, "best_configuration", lambda _: best)
+    monkeypatch.setattr(score, "best_configuration", lambda *_: best)
     monkeypatch.setattr(score, "awaited_folds", lambda _: [best])
     plain = {"dtype": "fp32", "attention": "sdpa"}
     servings = [
         plain | {"engine": e, "max_length": n} for e in ("padded", "packed") for n in (None, 2)
     ]
     settings = {"servings": servings, "force_dtypes": False, "automatic_dtypes": False}
-    served = score.score_servings(spec.model_copy(update={"settings": settings}), Progress())
+    served = score.score(spec.model_copy(update={"settings": settings}), Progress())
     assert served.fold.predicted == fold.predicted == fold.truth
     assert [each.predicted == fold.predicted for each in served.servings] == [True, False] * 2
     assert not kept.exists()

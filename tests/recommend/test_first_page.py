@@ -9,7 +9,7 @@ from pypdf import PdfReader
 
 from known_model import ROWS, TRUTH, add_model, wrong
 from made_up import MACHINE
-from transformerbench.classify.records import Baselines, LinearFold, Speed
+from transformerbench.classify.evaluation import Fold
 from transformerbench.reporting.render import render_pdf
 
 JARGON = re.compile(r"\bfolds?\b|fp32|held-out|interval|p99|tokens|engine(?! \w)|linear head")
@@ -18,18 +18,9 @@ JARGON = re.compile(r"\bfolds?\b|fp32|held-out|interval|p99|tokens|engine(?! \w)
 def add_tfidf(run, errors=200):
     def fold(number):
         rows = {"held_out": range(ROWS), "clusters": range(ROWS * number, ROWS * (number + 1))}
-        return LinearFold(
-            **rows, truth=TRUTH, predicted=wrong(errors), train_rows=5, train_seconds=1
-        )
+        return Fold(**rows, truth=TRUTH, predicted=wrong(errors), train_rows=5, train_seconds=1)
 
-    record = Baselines(
-        classes=["x", "y", "z"],
-        folds={"TF-IDF": list(map(fold, range(1, 6)))},
-        texts={},
-        labelled_rows=50,
-        speed=Speed(rows_per_s=1000, latency_ms=1, peak_mib=100),
-    )
-    run.add("floors", record, None, device=None)
+    run.floors(list(map(fold, range(1, 6))), ["x", "y", "z"])
 
 
 def first_page(run, **study):
@@ -130,7 +121,7 @@ def test_only_warnings_that_could_change_the_decision_are_on_it(run):
     answer, _, _ = first_page(run)
     wide, failed = answer.warnings
     assert re.fullmatch(r"Its true score could be anywhere from 70.0% to 87.3%. Label.*", wide)
-    assert failed.startswith("b failed to run")
+    assert failed.startswith("The study could not run b,")
     assert "Other programs" in run.warnings
 
 
@@ -147,7 +138,7 @@ def test_a_crowded_first_page_stays_short_and_plain(run):
     assert len(text.split()) < 200
     assert "1 more warning" in text
     assert not JARGON.search(text)
-    assert "broken failed to run" in second.extract_text()
+    assert "could not run broken" in second.extract_text()
 
 
 def test_the_findings_do_not_repeat_the_answer(trained):

@@ -3,13 +3,10 @@
 import pytest
 
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.classify.records import (
-    Baselines,
-    LinearFold,
-    Screened,
-    ScreenedModel,
-    Speed,
-)
+from transformerbench.classify.evaluation import Evaluation, Fold, Speed
+from transformerbench.classify.finalists import Screened, ScreenedModel
+from transformerbench.data.classes import ClassSize, LabelCounts
+from transformerbench.tasks.kinds import metric_for
 
 ROWS = 1000
 TRUTH = [0, 1] * (ROWS // 2)
@@ -18,7 +15,7 @@ TRUTH = [0, 1] * (ROWS // 2)
 def fold(wrong, train_rows=800, confidence=()):
     predicted = [label ^ (row in wrong) for row, label in enumerate(TRUTH)]
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "truth": TRUTH}
-    return LinearFold(
+    return Fold(
         **rows, predicted=predicted, confidence=confidence, train_rows=train_rows, train_seconds=2
     )
 
@@ -27,15 +24,13 @@ def answered(run, wrong_on_half=range(100), **study):
     """Of 800 sure rows, 8 are wrong. So are 12 of 100 fairly sure ones, and 60 of 100 unsure."""
     wrong = {*range(8), *range(800, 812), *range(900, 960)}
     confidence = [0.99] * 800 + [0.8] * 100 + [0.55] * 100
-    baselines = Baselines(
-        classes=["x", "y"],
-        folds={"TF-IDF": [fold(wrong, confidence=confidence)]},
+    run.floors(
+        [fold(wrong, confidence=confidence)],
         texts={3: "the fourth text"},
         labelled_rows=1800,
         speed=Speed(rows_per_s=900, latency_ms=0.5, peak_mib=100),
         curve=[[fold(wrong | set(wrong_on_half), 400)]],
     )
-    run.add("floors", baselines, None, device=None)
     run.study = study
     tables = run.finish()
     (answer,) = run.aggregated.summary.answers
@@ -96,7 +91,8 @@ def test_imbalanced_classes_are_ranked_by_f1_unless_the_study_says_otherwise(run
     for model, complaints in models.items():
         for number in (1, 2):
             run.fold(number, truth, [0] * (1000 - complaints) + [1] * complaints, model)
-    run.study = {"metric": metric}
+    sizes = {"x": ClassSize(950, 950), "y": ClassSize(50, 50)}
+    run.metrics = {"d": metric_for(metric, LabelCounts("class", 1000, 2, sizes))}
     tables = run.finish()
     assert [row["model"] for row in tables["finetune_summary"] if row["best"]] == [winner]
     assert [row["model"] for row in tables["choices"]] == [
@@ -108,14 +104,9 @@ def test_with_no_dominant_class_the_verdict_gives_the_accuracy(run):
     truth = [row % 100 for row in range(ROWS)]
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
     predicted = [(label + (row < 100)) % 100 for row, label in enumerate(truth)]
-    found = LinearFold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
-    speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
-    classes = [f"c{number}" for number in range(100)]
-    record = Baselines(
-        classes=classes, folds={"TF-IDF": [found]}, texts={}, labelled_rows=9, speed=speed
-    )
-    run.add("floors", record, None, device=None)
-    run.study = {"metric": "f1"}
+    found = Fold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
+    run.floors([found], [f"c{number}" for number in range(100)], labelled_rows=9)
+    run.metrics = {"d": "f1"}
     run.finish()
     (answer,), (headline,) = run.aggregated.summary.answers, run.aggregated.headlines.values()
     assert "labels 90.0% of unseen texts correctly, against 1.00%" in answer.verdict
@@ -126,20 +117,16 @@ def test_with_no_dominant_class_the_verdict_gives_the_accuracy(run):
 def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
     truth, predicted = [0] * 950 + [1] * 50, [0] * 985 + [1] * 15
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
-    missing = LinearFold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
-    speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
-    record = Baselines(
-        classes=["ok", "bad"], folds={"TF-IDF": [missing]}, texts={}, labelled_rows=9, speed=speed
-    )
-    run.add("floors", record, None, device=None)
-    run.study = {"target_accuracy": 0.96}
+    missing = Fold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
+    run.floors([missing], ["ok", "bad"], labelled_rows=9)
+    run.study, run.metrics = {"target_accuracy": 0.96}, {"d": "f1"}
     assert run.finish()["mislabelled"] == []
     (answer,) = run.aggregated.summary.answers
     assert "scores 0.722 out of 1 (macro F1), against 0.487" in answer.verdict
     warnings = {claim.topic: claim.warnings for claim in answer.claims}
-    assert warnings["Train"][0].startswith("it finds only 30.0% of the rows of 'bad'")
+    assert warnings["Train"][0].startswith("it finds only 30.0% of “bad”")
     assert any(text.startswith("It finds only 30.0% of “bad”.") for text in answer.warnings)
-    assert "only 30.0% of the answered rows of 'bad'" in warnings["Unsure rows"][0]
+    assert "only 30.0% of the answered rows of “bad”" in warnings["Unsure rows"][0]
 
 
 @pytest.mark.parametrize(
@@ -150,8 +137,9 @@ def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
 def test_fine_tuning_must_earn_its_place_against_a_frozen_encoder(run, wrong, method):
     pin = ModelPin(repository="a", folder=None, revision="r", random_weights=False)
     speed = Speed(rows_per_s=1, latency_ms=1, peak_mib=1)
-    frozen = ScreenedModel(name="a", pin=pin, rows=ROWS, speed=speed, folds=[fold(range(100))])
-    screened = Screened(classes=["x", "y"], rows=ROWS, labelled_rows=ROWS, models=[frozen])
+    named = {"method": "frozen", "model": "a", "training": "frozen", "classes": ["x", "y"]}
+    own = Evaluation(**named, labelled_rows=ROWS, speed=speed, folds=[fold(range(100))])
+    screened = Screened(rows=ROWS, models=[ScreenedModel(name="a", pin=pin, evaluation=own)])
     run.add("screen", screened, None)
     run.fold(1, TRUTH, fold(wrong).predicted)
     assert run.finish()["choices"][0]["method"] == method

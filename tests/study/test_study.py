@@ -154,8 +154,8 @@ def test_a_given_file_replaces_the_default_whole_and_config_values_go_on_top():
 
 
 def test_a_grid_gives_one_job_for_each_configuration_and_fold():
-    jobs = load(BASE + "finetune: {batch_sizes: [8, 16], folds: 2}").finetune.jobs()
-    assert [(job["batch_size"], job["fold"]) for job in jobs] == [(8, 1), (8, 2), (16, 1), (16, 2)]
+    jobs = load(BASE + "finetune: {batch_sizes: [8, 16], folds: 2}").finetune.planned_folds()
+    assert [(job.batch_size, job.fold) for job in jobs] == [(8, 1), (8, 2), (16, 1), (16, 2)]
 
 
 @pytest.mark.parametrize("path", [ROOT / "config.yaml", *ROOT.glob("studies/*.yaml")], ids=str)

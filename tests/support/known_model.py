@@ -1,7 +1,8 @@
 """A fine-tuned and timed model, in records whose figures are known."""
 
 from made_up import PLAIN
-from transformerbench.experiments.finetune.records import Fold, Served, Serving
+from transformerbench.classify.evaluation import Fold
+from transformerbench.classify.scoring import Served, Serving
 from transformerbench.experiments.inference.records import Cell, Inference
 
 ROWS = 1000  # held out by each of five folds
@@ -27,6 +28,7 @@ def add_model(run, name, errors, slowness, lost_in_int8=0):
         Cell(
             **PLAIN | sizes | {"engine": engine, "dtype": dtype},
             pass_seconds=[[seconds * slowness]] * 3,
+            calibration_seconds=[[1]] * 3,
             request_seconds=[seconds * slowness / 100] * 20,
             agreement=0.995 if dtype == "int8" else None,
             peak_mib=100 * seconds * slowness,
@@ -55,5 +57,7 @@ def add_model(run, name, errors, slowness, lost_in_int8=0):
         "clusters": range(ROWS),
         "predicted": wrong(errors),
     }
-    fold = Fold(engine="padded", classes=["x", "y"], labelled_rows=50, train_rows=5, **held)
-    run.add("score", Served(fold_record=trained, fold=fold, servings=servings), name)
+    served = Served(
+        classes=["x", "y"], fold=Fold(train_rows=5, **held), fold_record=trained, servings=servings
+    )
+    run.add("score", served, name, method="fine-tuned", servings=[])

@@ -1,5 +1,6 @@
 """A run made of records whose answers are known."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -9,7 +10,8 @@ from matplotlib.figure import Figure
 
 from project import ROOT
 from tracing import save
-from transformerbench.experiments.finetune.records import Fold, TrainingHistory
+from transformerbench.classify.evaluation import Baselines, Evaluation, Speed
+from transformerbench.classify.methods.fine_tuned.records import TrainedFold, TrainingHistory
 from transformerbench.experiments.inference.records import Cell, Inference
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.experiments.registry import EXPERIMENTS
@@ -88,17 +90,16 @@ class Run:
         yardsticks=None,
         other_cores=0.0,
         metered=(),
-        between=False,
         **seconds,
     ):
-        """With `between`, the calibration workload ran between the passes."""
+        yardsticks = yardsticks or [1] * len(next(iter(seconds.values())))
         candidates = [
             Cell(
                 **PLAIN | {"engine": engine},
                 pass_seconds=samples,
-                calibration_seconds=[[y] * len(s) for y, s in zip(yardsticks, samples, strict=True)]
-                if between
-                else [],
+                calibration_seconds=[
+                    [y] * len(s) for y, s in zip(yardsticks, samples, strict=True)
+                ],
                 positions=tokens * (4 if engine == "padded" else 1),
                 file_positions=tokens * 120,
                 relative_error=1e-7,
@@ -114,7 +115,7 @@ class Run:
             tokens=tokens,
             file_rows=1000,
             candidates=candidates,
-            yardstick_seconds=yardsticks or [1] * len(candidates[0].pass_seconds),
+            yardstick_seconds=yardsticks,
             other_cores=[None, other_cores],
             other_gpu_processes=None,
         )
@@ -128,11 +129,37 @@ class Run:
             "truth": truth,
             "clusters": range(1000 * number, 1000 * number + len(truth)),
         }
-        fold = Fold(
-            **common | fields, **scored, predicted=predicted, course=history, train_tokens=60
+        fold = TrainedFold(
+            **common | fields,
+            **scored,
+            predicted=predicted,
+            course=history,
+            train_seconds=history.train_seconds,
+            train_tokens=60,
         )
         settings = {"learning_rate": 5e-5, "epochs": 1, "fold": number, "folds": folds}
         self.add("finetune", fold, model, **PLAIN, **settings)
+
+    def floors(self, folds, classes=("x", "y"), texts=(), **fields):
+        """TF-IDF's evaluation, beside the constant answer on the same rows."""
+        (commonest, _), *_ = Counter(label for fold in folds for label in fold.truth).most_common()
+        constant = [f.model_copy(update={"predicted": [commonest] * len(f.truth)}) for f in folds]
+        named = {
+            "method": "tfidf",
+            "model": "TF-IDF",
+            "training": "a linear SVM",
+            "labelled_rows": 50,
+        }
+        speed = Speed(rows_per_s=1000, latency_ms=1, peak_mib=100)
+        own = Evaluation(
+            **named | {"speed": speed, "peak_mib": 100} | fields, classes=classes, folds=folds
+        )
+        self.add(
+            "floors",
+            Baselines(evaluation=own, constant=constant, texts=dict(texts)),
+            None,
+            device=None,
+        )
 
     def profile(self, device, events, model="a", **seconds):
         seconds = {"load_seconds": 1, "traced_seconds": 0.02, "plain_seconds": [0.02]} | seconds

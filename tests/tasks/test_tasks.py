@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 from transformerbench.classify.linear import HeadFitter, pair_features
 from transformerbench.classify.ranking import merit
+from transformerbench.classify.validation import Fitted, score_fold
 from transformerbench.data.examples import Examples
-from transformerbench.experiments.screen.validation import Fitted, score_fold
 from transformerbench.recommend.scores import score_interval
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.matching import with_new_labels

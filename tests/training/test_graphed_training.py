@@ -13,8 +13,8 @@ from tiny import DEVICES, FAMILIES, labelled_rows, save_model
 from training_rows import LABELS, OTHERS, ROWS, without_dropout
 from transformerbench.checkpoints.loading import load_classifier, load_encoder
 from transformerbench.checkpoints.recipe import POOLING_SWITCHES, Recipe
+from transformerbench.classify.methods.fine_tuned import trainer
 from transformerbench.data.tokens import SEGMENT_SHIFT
-from transformerbench.experiments.finetune import trainer
 from transformerbench.training import graphed
 from transformerbench.training.graphed import GraphedTrainingEngine, with_graphs
 from transformerbench.training.packed import PackedTrainingEngine

@@ -241,7 +241,7 @@ def test_a_changed_module_reruns_what_imports_it(project, monkeypatch, module, e
         ("pipeline/job.py", "has changed since this job was planned"),
         ("jobs/manifest.py", "accumulating"),
         ("storage/files.py", "Free some space"),
-        ("experiments/finetune/trainer.py", "lower the learning rate"),
+        ("classify/methods/fine_tuned/trainer.py", "lower the learning rate"),
         ("measure/worker.py", "the host ran out of memory"),
         ("data/classes.py", "names a column of categories"),
     ],

@@ -1,10 +1,61 @@
-"""Looking up the models that `screen` chose. The plan knows them only by their rank."""
+"""The models that `screen` chose, and looking them up. The plan knows them only by their rank."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import Finalist, ModelPin
-from transformerbench.classify.records import Screened, ScreenedModel
+from transformerbench.classify.evaluation import Evaluation, Scores, Speed
 from transformerbench.errors import UserError
 from transformerbench.jobs.manifest import Manifest, ModelNote
-from transformerbench.storage.records import read_record
+from transformerbench.storage.records import Outcome, read_record
+
+# A training step takes three times the arithmetic of a forward pass, and runs less efficiently.
+TRAINING_PASSES = {"packed": 4.5, "padded": 10.0}
+NATIVE_SPEEDUP = 1.3  # of a forward pass, which training does not share
+LEAST_ROW_SECONDS = 0.002  # a GPU waits for the host in each of its small steps
+
+
+class ScreenedModel(Outcome):
+    """An encoder that is `ok` was scored on all the folds, or else dropped on a sample."""
+
+    name: str
+    pin: ModelPin
+    rows: int = 0  # that it was scored within
+    embed_seconds: float | None = None
+    scores: Scores = {}
+    truncated_share: float | None = None
+    speed: Speed | None = None
+    needed_seconds: float | None = None  # more, for all rows, if the time limit stopped it
+    vectors: Path | None = None  # a cache, which may have been deleted
+    evaluation: Evaluation | None = None  # only the best one's has a curve
+    head: str | None = None  # the first fold's, as `arrays_as_text` writes it
+
+    def epoch_seconds(self, rows: int) -> float:
+        """An estimate for fine-tuning it on so many rows once."""
+        assert self.speed
+        engine = self.speed.engine
+        passes = TRAINING_PASSES["packed" if engine == "packed" or self.speed.packs else "padded"]
+        passes *= NATIVE_SPEEDUP if engine == "native" else 1
+        return rows * max(passes / self.speed.rows_per_s, LEAST_ROW_SECONDS)
+
+
+class Screened(BaseModel):
+    rows: int  # in all folds together
+    max_length: int | None = None
+    time_limited: bool = False
+    models: list[ScreenedModel]  # the best first
+    unfetched: list[ModelPin] = []  # which the next run tries to download again
+
+    def named(self, name: str) -> ScreenedModel:
+        return next(model for model in self.models if model.name == name)
+
+    def finalist(self, rank: int, most_epoch_seconds: float | None) -> ScreenedModel | None:
+        """If too few train in time, the quickest of the others follow."""
+        ranked = [model for model in self.models if model.status == "ok" and model.speed]
+        if most_epoch_seconds:
+            ranked.sort(key=lambda model: max(model.epoch_seconds(self.rows), most_epoch_seconds))
+        return ranked[min(rank, len(ranked)) - 1] if ranked else None
 
 
 def screened_model(finalist: Finalist) -> ScreenedModel:

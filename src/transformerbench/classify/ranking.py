@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from transformerbench.classify.records import Scored
+from transformerbench.classify.evaluation import Fold
 from transformerbench.measure.clusters import effective_rows
 from transformerbench.tasks.task import Task, Values
 
@@ -35,7 +35,7 @@ def independent_rows(
     return effective_rows(task.influences(task.metrics[0], truth, predicted).tolist(), clusters)
 
 
-def pooled(folds: Sequence[Scored]) -> tuple[list[Any], list[Any], list[int]]:
+def pooled(folds: Sequence[Fold]) -> tuple[list[Any], list[Any], list[int]]:
     """The labels, predictions and clusters of all folds' held-out rows."""
     return (
         [label for fold in folds for label in fold.truth],

@@ -9,20 +9,20 @@ from pydantic import BaseModel
 
 from transformerbench.checkpoints.recipe import PROMPTS_FILE, listed_modules, read_json
 from transformerbench.classify.calibration import calibrated
-from transformerbench.classify.records import Calibration, Method
-from transformerbench.classify.weights import PAIR_HEAD_FILE, TFIDF_FILE
+from transformerbench.classify.records import Calibration
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import Text
 from transformerbench.data.reading import LabelKind
 from transformerbench.data.values import composed, trimmed
 from transformerbench.errors import DamagedFileError, Message, UserError
 from transformerbench.storage.files import file_sha256
-from transformerbench.storage.records import FORMAT_VERSION, read_stored
+from transformerbench.storage.records import read_stored
 from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.task import Decoded, Task
 
 SETTINGS_FILE = "classifier.json"
 CARD_FILE = "README.md"
+OWN_WEIGHTS = ("tfidf.safetensors", "pair_head.safetensors")  # which no other model has
 CARD_WORDS: Message = "trained by transformerbench on"  # every release's card has them
 
 
@@ -46,8 +46,8 @@ class Columns(BaseModel):
 
 
 class SavedClassifier(BaseModel):
-    format_version: int = FORMAT_VERSION
-    method: Method
+    format_version: int = 1  # the last that changed a model's folder, so older installs open it
+    method: str
     label_kind: LabelKind = "class"
     labels: list[str]
     label_thresholds: list[float] = []  # the probability from which each of several labels is given
@@ -103,7 +103,7 @@ class SavedClassifier(BaseModel):
 
 
 def _holds_classifier(folder: Path) -> bool:
-    if any((folder / name).is_file() for name in (TFIDF_FILE, PAIR_HEAD_FILE)):
+    if any((folder / name).is_file() for name in OWN_WEIGHTS):
         return True
     if (card := folder / CARD_FILE).is_file() and CARD_WORDS.encode() in card.read_bytes():
         return True

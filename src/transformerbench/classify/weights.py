@@ -11,10 +11,9 @@ from safetensors.numpy import load, save
 
 from transformerbench.errors import UserError
 
-TFIDF_FILE, PAIR_HEAD_FILE = "tfidf.safetensors", "pair_head.safetensors"
-
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(_as_bytes(arrays))
 
 

@@ -32,7 +32,7 @@ from transformerbench.errors import (
     ended,
     printable,
 )
-from transformerbench.recommend.training_rows import ScoreColumns
+from transformerbench.recommend.scores import main_scores
 from transformerbench.reporting.answer.score_words import one_score
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
@@ -205,8 +205,8 @@ def _scores(counts: _Counts, label_reader: LabelReader, run: "Runner") -> list[s
     known = TASKS[run.label_kind](run.labels or [])
     task, truth = with_new_labels(known, [label for label, _ in rows])
     predicted = known.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
-    scores = ScoreColumns.of(task.scores(truth, predicted))
-    words = listing(one_score(task.kind, metric, scores) for metric in task.shown)
+    scores = main_scores(task.scores(truth, predicted))
+    words = listing(one_score(task, metric, scores) for metric in task.shown)
     return [*meanings.notes, f"It scores {words} on {counted(len(rows), 'labelled row')}."]
 
 

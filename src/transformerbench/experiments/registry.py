@@ -11,6 +11,7 @@ PLANS = (
     "transformerbench.experiments.inference.plan",
     "transformerbench.experiments.generation.plan",
     "transformerbench.experiments.finetune.plan",
+    "transformerbench.experiments.classify.plan",
     "transformerbench.experiments.serving.plan",
     "transformerbench.experiments.scaling.plan",
     "transformerbench.experiments.profile.plan",
@@ -19,4 +20,4 @@ PLANS = (
 )
 
 EXPERIMENTS: list[Experiment] = [import_module(name).EXPERIMENT for name in PLANS]
-STUDY_SCHEMA = study_schema({experiment.name: experiment.section for experiment in EXPERIMENTS})
+STUDY_SCHEMA = study_schema({each.name: each.section for each in EXPERIMENTS if each.section})

@@ -32,10 +32,10 @@ REMEMBERED = RESULTS / ".syntax"
 
 STORED_ERRORS = {"UnsupportedModelError", "WrongOutputError"}  # their text becomes a `reason`
 MESSAGE_NAMES = {"reason", "why", "message", "hint", "advice"}
-# These list jobs, check files, show progress and say what to install. They change no measurement.
+# These list jobs, open files, show progress and say what to install. They change no result.
 PLUMBING = {
-    PACKAGE / f"{name}.py"
-    for name in ("jobs/keys", "jobs/manifest", "jobs/integrity", "storage/progress", "system")
+    *(PACKAGE / f"jobs/{name}.py" for name in ("keys", "manifest", "integrity")),
+    *(PACKAGE / f"{name}.py" for name in ("storage/migrations", "storage/progress", "system")),
 }
 _used: dict[str, list[str]] = {}
 
@@ -46,17 +46,17 @@ class Parsed(NamedTuple):
     imports: frozenset[Path]
 
 
-def code_digest(entry: Path, with_messages: bool = False, module: str | None = None) -> str:
+def code_digest(entry: Path, with_messages: bool = False, modules: Iterable[str] = ()) -> str:
     """`with_messages` is for the jobs that write the report, whose result is its wording."""
-    paths = reachable(entry, module)
+    paths = reachable(entry, modules)
     if with_messages:
         return digest(sorted(m.syntax + m.messages for m in map(_parsed, paths)))
     return digest(sorted(_parsed(path).syntax for path in paths - PLUMBING))
 
 
-def reachable(entry: Path, module: str | None = None) -> set[Path]:
-    """`entry`, any `module`, and every module of this package that they import, however far."""
-    waiting = [entry, *(_files(module) if module else [])]
+def reachable(entry: Path, modules: Iterable[str] = ()) -> set[Path]:
+    """`entry`, `modules`, and every module of this package that they import, however far."""
+    waiting = [entry, *(path for module in modules for path in _files(module))]
     found = set(waiting)
     while waiting:
         for path in _parsed(waiting.pop()).imports - found:

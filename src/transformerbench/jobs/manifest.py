@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import Finalist
 from transformerbench.data.reading import LabelKind
-from transformerbench.storage.records import FORMAT_VERSION, Machine, Outcome
+from transformerbench.storage.migrations import FORMAT_VERSION
+from transformerbench.storage.records import Machine, Outcome
 
 GRID_WORDS = {
     "device": "{}",
@@ -120,6 +121,9 @@ class Manifest(BaseModel):
 
     def label_kind(self, dataset: str | None) -> LabelKind:
         return self.label_kinds.get(dataset or "", "class")
+
+    def metric(self, dataset: str | None) -> str:
+        return self.metrics.get(dataset or "", "accuracy")
 
     def is_paired(self, dataset: str | None) -> bool:
         prepared = (e for e in self.entries if (e.step, e.dataset) == ("prepare", dataset))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from inspect import get_annotations
 from typing import Any, Self, TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.storage.records import (
+    BUSY_NEIGHBOUR_CORES,
     Outcome,
     Result,
     Status,
@@ -67,6 +68,14 @@ class JobRow(TableRow):
     spare_cores: int = hidden(0)  # that they may use without disturbing the job
     other_gpu_processes: int | None = hidden()
 
+    def ended(self, outcome: "Outcome | JobRow") -> Self:
+        return replace(self, status=outcome.status, reason=outcome.reason)
+
+
+def busy(row: JobRow) -> bool:
+    harmless = BUSY_NEIGHBOUR_CORES + row.spare_cores
+    return bool((row.other_cores or 0) > harmless or row.other_gpu_processes)
+
 
 def job_results(
     manifest: Manifest, step: str, kind: type[Result]
@@ -98,6 +107,10 @@ def job_results(
             failure = next(failures, Outcome(status="failed", reason="the job did not finish"))
             row.status, row.reason = failure.status, failure.reason
         yield entry, row, result
+
+
+def only(kind: type[Item], rows: Iterable[object]) -> list[Item]:
+    return [row for row in rows if isinstance(row, kind)]
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

@@ -22,11 +22,15 @@ class Target(BaseModel):
     named: bool = False  # the study names the machine, so its hardware is not known beforehand
 
 
+class _Choosing(BaseModel):
+    models: dict[str, ModelPin] = {}
+
+
 class Spec(BaseModel):
     step: str
     area: Path  # the folder that holds this step's folder
     settings: dict[str, Any] = {}
-    module: str | None = None  # that its script imports by this name, as it does a method's
+    modules: tuple[str, ...] = ()  # its step's
     code: str
     libraries: dict[str, str]
     inputs: dict[str, Path] = {}  # other jobs' outputs, whose paths hold their keys
@@ -57,8 +61,7 @@ class Spec(BaseModel):
     @property
     def candidates(self) -> dict[str, ModelPin]:
         """The models that a job chooses among, by name."""
-        listed = self.settings.get("models", {})
-        return {name: ModelPin.model_validate(pin) for name, pin in listed.items()}
+        return _Choosing.model_validate(self.settings).models
 
     @property
     def record(self) -> Path:

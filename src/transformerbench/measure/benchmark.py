@@ -23,9 +23,8 @@ from transformerbench.errors import (
     is_out_of_memory,
     out_of_memory_reason,
 )
-from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
 from transformerbench.storage.progress import Progress
-from transformerbench.storage.records import Outcome
+from transformerbench.storage.records import BUSY_NEIGHBOUR_CORES, Outcome
 
 Case = TypeVar("Case", bound=Outcome)
 Model = TypeVar("Model")

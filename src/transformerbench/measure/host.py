@@ -17,7 +17,6 @@ from transformerbench.measure.gpu import Gpu
 from transformerbench.storage.records import Machine
 
 SHORTEST_WINDOW_SECONDS = 0.5
-BUSY_NEIGHBOUR_CORES = 0.25  # other programs that keep more busy than this disturb a timing
 SIBLINGS = "TRANSFORMERBENCH_SIBLINGS"  # the ids of the processes that train with this one
 
 POWERCAP = Path("/sys/class/powercap")

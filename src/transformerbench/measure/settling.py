@@ -13,8 +13,9 @@ from typing import Generic
 
 from transformerbench.measure import timer as timing
 from transformerbench.measure.benchmark import Case, Repeat
-from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES, SHORTEST_WINDOW_SECONDS, OtherLoad
+from transformerbench.measure.host import SHORTEST_WINDOW_SECONDS, OtherLoad
 from transformerbench.measure.timer import Timer
+from transformerbench.storage.records import BUSY_NEIGHBOUR_CORES
 
 FEWEST_ROUNDS = 3  # that show any scatter
 ROUND_ERROR = 0.03  # the standard error of a process's figure at which more rounds gain little

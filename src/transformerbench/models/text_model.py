@@ -60,6 +60,10 @@ class TextModel:
             names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
 
+    @property
+    def batch_size(self) -> int:
+        return self.engine.batch_size
+
     def __call__(
         self,
         texts: Iterable[Text],

@@ -137,7 +137,7 @@ def check_unchanged(spec: Spec, script: Path) -> None:
             raise UserError(
                 f"This job was planned for {name} {version}, but finds {found[name]}. Run again."
             )
-    if code_digest(script, spec.area == CURRENT, spec.module) != spec.code:
+    if code_digest(script, spec.area == CURRENT, spec.modules) != spec.code:
         raise UserError("transformerbench has changed since this job was planned. Run again.")
 
 

@@ -1,13 +1,15 @@
 """The jobs that a study asks for, each with its key. Each experiment adds its own."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import Finalist, ModelPin
+from transformerbench.classify.records import WinnerJob
+from transformerbench.classify.scoring import ScoringJob
 from transformerbench.data.cleaning import Cleaning
 from transformerbench.data.unpacking import ending_of
 from transformerbench.jobs.keys import READERS, code_digest, library_versions
@@ -36,7 +38,7 @@ TOKENIZE = Step(
     "tokenize", TOKENIZERS, lambda job: text_cost(job, 4, 4 * job.tokens()), needs_weights=False
 )
 PREPARE_TEST = Step("prepare_test", READERS, lambda _: Cost(2))
-WINNER = Step("winner", ANALYSERS, lambda _: Cost(4))
+WINNER = Step("winner", ("numpy", "scikit-learn", "scipy"), lambda _: Cost(3))
 PEAKS = Step("ceilings", ("numpy", "torch"), lambda _: Cost(15), tables=("ceilings",))
 AGGREGATE = Step(
     "aggregate",
@@ -63,12 +65,13 @@ class Experiment:
     """All that the pipeline knows of an experiment. Its package's `plan.py` holds one."""
 
     name: str  # its key in the study file, and the name of its file in rules/
-    section: type[Section]
+    section: type[Section] | None
     steps: tuple[Step, ...]
     plan: Callable[["Plan"], None]  # adds its jobs; called whether or not the study has its section
     # The modules whose `SECTIONS` turn its records into tables. They are named and not imported,
     # so that planning need not wait for pandas.
     analyses: tuple[str, ...]
+    evidence: str | None = None  # the module whose `gather` reads what bears on the winner
     finish: Callable[["Plan"], None] | None = None  # adds jobs that follow all the experiments'
 
 
@@ -105,11 +108,14 @@ class Plan:
         self.manifest = describe_study(study, lock, root)
         self.pins = dict(lock.models)  # by name, with stand-ins for what `screen` will choose
         self.screens: dict[str, Job] = {}  # by dataset
+        self.timed: list[tuple[Subject, ScoringJob]] = []  # with the settings that could serve each
+        modules = tuple(each.evidence for each in experiments if each.evidence)
+        self._winner_step = replace(WINNER, modules=modules)
         self._entered: set[tuple[str | None, ...]] = set()
         self._winners: dict[tuple[str, str | None], Job] = {}  # by dataset and model
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
-        self._code: dict[tuple[object, ...], dict[str, Any]] = {}  # by step, module and adapter
+        self._code: dict[tuple[Step, bool], dict[str, Any]] = {}  # by step, and if with an adapter
 
         self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for experiment in experiments:
@@ -127,7 +133,6 @@ class Plan:
         step: Step,
         *,
         settings: BaseModel | Mapping[str, Any] | None = None,
-        module: str | None = None,
         dataset: str | None = None,
         model: str | None = None,
         trace: str | None = None,
@@ -155,7 +160,6 @@ class Plan:
                 if isinstance(settings, BaseModel)
                 else settings or {}
             ),
-            module=module,
             inputs=inputs,
             contents={k: self._contents[p] for k, p in inputs.items() if p in self._contents},
             waits=files.digest(list(map(str, records))) if records else None,
@@ -204,7 +208,7 @@ class Plan:
         if not (isinstance(section, FinalistSection) and section.from_screen):
             return names
         screen = self.screens[dataset]
-        for rank, stand_in in enumerate(screen.spec.settings["order"][: section.from_screen], 1):
+        for rank, stand_in in enumerate(list(screen.spec.candidates)[: section.from_screen], 1):
             limited = " that trains in time" if most_epoch_seconds else ""
             names.append(name := f"finalist {rank} of {dataset}{limited}")
             finalist = Finalist(
@@ -246,7 +250,7 @@ class Plan:
             return None
         return self._read_table(PREPARE_TEST, dataset.name, table, self.lock.tests[dataset.name])
 
-    def winner(self, dataset: str, saves_fine_tuned: bool = False, model: str | None = None) -> Job:
+    def winner(self, dataset: str, always_trains: bool = False, model: str | None = None) -> Job:
         """The job that decides what page one will recommend. Plan it after all that it weighs.
 
         The jobs that read its decision keep their results for as long as that stays the same.
@@ -261,17 +265,17 @@ class Plan:
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
         priced = [name for name, section in self.study.sections().items() if section.has_prices()]
-        settings = {
-            "dataset": dataset,
-            "metric": manifest.metrics.get(dataset),
-            "model": model,
-            "saves_fine_tuned": saves_fine_tuned,
-            "study": files.digest([*map(manifest.study.get, keys), *weighing]),
-            "prices": files.digest([manifest.study[name].get("gpus") for name in priced]),
-        }
+        settings = WinnerJob(
+            dataset=dataset,
+            metric=manifest.metrics.get(dataset),
+            model=model,
+            always_trains=always_trains,
+            study=files.digest([*map(manifest.study.get, keys), *weighing]),
+            prices=files.digest([manifest.study[name].get("gpus") for name in priced]),
+        )
         waits = [self.jobs[entry.record.stem] for entry in entries]
         job = self._winners[dataset, model] = self.add(
-            WINNER, settings=settings, dataset=dataset, waits=waits
+            self._winner_step, settings=settings, dataset=dataset, waits=waits
         )
         for ending in (files.WINNER, files.TO_TRAIN, files.TO_SERVE):
             self._contents[job.record.with_suffix(ending)] = ending
@@ -376,7 +380,7 @@ class Plan:
     def _spec(self, step: Step, area: Path, **given: Any) -> Spec:
         pin: ModelPin | None = given.get("model")
         adapted = bool(step.needs_weights and pin and pin.adapter)
-        kind = step.name, given.get("module"), adapted
+        kind = step, adapted
         if kind not in self._code:
             reports = area == files.CURRENT
             names = (*step.libraries, "peft") if adapted else step.libraries
@@ -384,10 +388,10 @@ class Plan:
                 versions = {n: self._pinned[n] for n in ("python", *sorted(names))}
             else:
                 versions = library_versions(names)
-            code = code_digest(self.script(step.name), reports, given.get("module"))
+            code = code_digest(self.script(step.name), reports, step.modules)
             self._code[kind] = {"code": code, "libraries": versions}
             self.lock.libraries |= versions
-        return Spec(step=step.name, area=area, **self._code[kind], **given)
+        return Spec(step=step.name, modules=step.modules, area=area, **self._code[kind], **given)
 
 
 def all_steps(experiments: Iterable[Experiment]) -> list[Step]:

@@ -11,8 +11,9 @@ from transformerbench.pipeline.plan import PREPARE, PREPARE_TEST, Plan
 from transformerbench.pipeline.steps import Job
 from transformerbench.storage import files
 
-# Examples and tokens are remade when a job needs them, and a user may move a saved model away.
-MAY_BE_MISSING = (files.EXAMPLES, files.TOKENS, files.MODEL)
+# Examples and tokens are remade when a job needs them, and a user may move a saved model away,
+# or delete the folds' outputs.
+MAY_BE_MISSING = (files.EXAMPLES, files.TOKENS, files.MODEL, files.OUTPUTS)
 REPLACED = ".replaced"  # a record whose job is running again
 
 

@@ -18,6 +18,7 @@ from transformerbench.study.sizing import row_tokens
 
 # What any job that runs a model depends on.
 MODEL_LIBRARIES = ("numpy", "safetensors", "torch", "transformers")
+FITTERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl")  # and any that fits a classifier
 
 CHARACTERS_PER_S = 2e6
 THREAD_FLOPS_PER_S, MOST_THREADS = 50e9, 16
@@ -46,6 +47,10 @@ class Step:
     needs_weights: bool = True  # of its model, which are fetched beforehand on a cluster
     decides: bool = False  # its results bear on which classifier wins
     publishes: bool = False  # its model is copied to results/models/
+    # That its script imports by name, such as one method's. Its key covers these, and no others.
+    modules: tuple[str, ...] = ()
+    # Where a winner is made from its record: what that would take, given the step's own job.
+    refit_seconds: Callable[["Job"], float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

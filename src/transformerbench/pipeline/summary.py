@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.storage.files import TABLES
-from transformerbench.storage.records import FORMAT_VERSION, Machine
+from transformerbench.storage.migrations import FORMAT_VERSION
+from transformerbench.storage.records import Machine
 
 WIDTH = 100
 

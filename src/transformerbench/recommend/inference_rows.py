@@ -1,20 +1,14 @@
 """The rows of the inference tables. `evidence` explains the subclasses for rows that are `ok`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from transformerbench.jobs.rows import JobRow, hidden
 from transformerbench.measure.statistics import Estimate, paired_speedup
-from transformerbench.recommend.training_rows import ScoreColumns
+from transformerbench.recommend.scores import ScoreColumns
+from transformerbench.storage.records import TelemetrySample
 
-FROZEN = "frozen, with a linear head"  # how a screened encoder was trained
 PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
-
-
-def engine_note(engine: object) -> str:
-    """A line for the code that runs it."""
-    note = "# native needs a C compiler when it first runs on a machine.\n"
-    return note if engine == "native" else ""
 
 
 def where(row: JobRow) -> tuple[str | None, ...]:
@@ -36,6 +30,11 @@ class ServingRow(JobRow):
     @property
     def is_plain(self) -> bool:
         return (self.engine, self.dtype) == (PLAIN_ENGINE, "fp32")
+
+    @property
+    def serving(self) -> dict[str, Any]:
+        """Its fields as a `ServingRow`."""
+        return {each.name: getattr(self, each.name) for each in fields(ServingRow)}
 
     @property
     def output_key(self) -> tuple[object, ...]:
@@ -80,12 +79,16 @@ class InferenceRow(ServingRow):
     gpu_energy_source: str | None = None
     medians: list[float] = hidden([])  # seconds of a pass, by process
     calibration_seconds: list[float] = hidden([])  # by process
-    calibrated_between_passes: bool = hidden(False)  # and not only before and after them
+    max_rows: int | None = hidden()
+    sweeps_threads: bool = hidden(False)  # and does not take the study's
+    paired: bool = hidden(False)  # its dataset has pairs of texts
     adaptive: bool = hidden(False)  # processes were added until the intervals were narrow
     drift: float = hidden(1.0)  # how much slower the machine was than in the dataset's mean job
     # In each heat of the head-to-head that it took part in, its passes by process and round.
     heats: dict[int, list[list[float]]] = hidden({})
     request_seconds: list[float] = hidden([])
+    # The readings of an energy sensor, and how many rows it ran under that.
+    metered: tuple[list[TelemetrySample], int] = hidden(([], 0))
 
     @property
     def is_unproven(self) -> bool:
@@ -152,7 +155,7 @@ class ServedRow(ScoreColumns, ServingRow):
 
     task: str = hidden("classification")
     threads: int | None = hidden()
-    method: str = "fine-tuned"
+    method: str = ""
     trained: str | None = None  # the fold's configuration; `None` if it could not be trained
     held_out_rows: int | None = None
     fold_accuracy: float | None = None  # as the training loop scored it
@@ -166,7 +169,7 @@ class ServedRow(ScoreColumns, ServingRow):
 
     @property
     def as_trained(self) -> ScoreColumns:
-        return ScoreColumns.of({name: getattr(self, f"fold_{name}") for name in self.scores})
+        return ScoreColumns(**{name: getattr(self, f"fold_{name}") for name in self.scores})
 
 
 @dataclass(kw_only=True)

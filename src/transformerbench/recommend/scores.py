@@ -1,16 +1,16 @@
 """A classifier's scores from its predictions. A class that is never predicted has precision 0."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
-from transformerbench.classify.ranking import independent_rows, merit
-from transformerbench.classify.records import Baselines, LinearFold
-from transformerbench.data.classes import ClassSize, LabelCounts
+from transformerbench.classify.evaluation import Fold, Scores
+from transformerbench.classify.ranking import Merit, independent_rows, merit, pooled
+from transformerbench.data.reading import LabelKind
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import TableRow, job_results
+from transformerbench.jobs.rows import TableRow, hidden
 from transformerbench.measure.clusters import effective_rows
 from transformerbench.measure.statistics import (
     bounded_interval,
@@ -18,18 +18,38 @@ from transformerbench.measure.statistics import (
     geometric_mean,
     wilson,
 )
-from transformerbench.recommend.significance import held_out_ratio
-from transformerbench.recommend.training_rows import (
-    BaselineRow,
-    PooledScores,
-    ScoreColumns,
-    ScoredBaseline,
-    ScoredFold,
-)
-from transformerbench.tasks.kinds import TASKS, metric_for
+from transformerbench.tasks.kinds import TASKS
 from transformerbench.tasks.task import Task, Values
 
 LOWEST_SCORES = {"spearman": -1, "pearson": -1, "r2": -math.inf}
+
+
+@dataclass(kw_only=True)
+class ScoreColumns(TableRow):
+    """The main scores of every task. A row has those of its own."""
+
+    accuracy: float | None = None
+    f1: float | None = None
+    f1_micro: float | None = None
+    spearman: float | None = None
+    pearson: float | None = None
+    rmse: float | None = None
+    r2: float | None = None
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SCORES}
+
+    def score_by(self, metric: str) -> float:
+        """A constant prediction has no correlation, and ranks as if that were 0."""
+        return getattr(self, metric) or 0.0
+
+
+SCORES = ScoreColumns.columns()
+
+
+def main_scores(scores: Scores) -> ScoreColumns:
+    return ScoreColumns(**{name: scores.get(name) for name in SCORES})
 
 
 @dataclass(kw_only=True)
@@ -45,7 +65,89 @@ class Metrics(ScoreColumns):
 
 
 @dataclass(kw_only=True)
-class ScoresOfClass(TableRow):
+class RankedColumns(ScoreColumns):
+    """With the score that ranks the dataset's models, and its interval."""
+
+    metric: str = "accuracy"
+    score: float | None = None
+    score_low: float | None = None
+    score_high: float | None = None
+
+
+@dataclass(kw_only=True)
+class PooledColumns(RankedColumns):
+    """The scores of all folds' predictions together. Training rows and times are per fold."""
+
+    folds: int | None = None
+    train_rows: int | None = None
+    held_out_rows: int | None = None
+    effective_rows: float | None = None
+    train_seconds: float | None = None
+    train_seconds_low: float | None = None
+    train_seconds_high: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    positive: str | None = None
+    precision_binary: float | None = None
+    recall_binary: float | None = None
+    f1_binary: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
+    accuracy_mean: float | None = None
+    accuracy_mean_low: float | None = None
+    accuracy_mean_high: float | None = None
+    f1_mean: float | None = None
+    f1_mean_low: float | None = None
+    f1_mean_high: float | None = None
+    label_kind: LabelKind = "class"
+
+
+@dataclass(kw_only=True)
+class PooledScores(PooledColumns):
+    """With the predictions that they come from."""
+
+    train_rows: int
+    held_out_rows: int
+    train_seconds: float
+    task: Task = hidden()
+    by_fold: list[Fold] = hidden([])
+    fold_scores: list[Metrics] = hidden([])
+    learned: bool = hidden(False)  # it is shown to beat the baseline that ignores the text
+    # Each of these has one value for each held-out row.
+    truth: list[Any] = hidden([])
+    predicted: list[Any] = hidden([])
+    clusters: list[int] = hidden([])
+
+    @property
+    def held_out(self) -> list[int]:
+        return [position for fold in self.by_fold for position in fold.held_out]
+
+    @property
+    def confidence(self) -> list[float]:
+        return [value for fold in self.by_fold for value in fold.confidence]
+
+    @property
+    def held_out_ratio(self) -> float:
+        return self.held_out_rows / sum(fold.train_rows for fold in self.by_fold)
+
+    @property
+    def constant(self) -> Any:
+        """The best answer that ignores the text."""
+        return self.task.constant(self.truth)
+
+    @property
+    def constant_scores(self) -> ScoreColumns:
+        return metrics(self.task, self.truth, [self.constant] * len(self.truth))
+
+    @property
+    def merit(self) -> Merit:
+        return Merit(self.learned, self.score_by(self.metric))
+
+
+@dataclass(kw_only=True)
+class LabelColumns(TableRow):
+    """The scores of one class or label."""
+
     label: str = ""
     rows: int = 0
     precision: float = math.nan
@@ -58,17 +160,14 @@ def task_of(manifest: Manifest, dataset: str | None, classes: list[str]) -> Task
 
 
 def metrics(task: Task, truth: Values, predicted: Values, positive: str | None = None) -> Metrics:
-    found = Metrics.of(task.scores(truth, predicted))
+    scores: dict[str, Any] = task.scores(truth, predicted)
+    found = Metrics(**scores)
     if task.kind == "class" and len(task.labels) == 2:
         index = task.labels.index(positive) if positive in task.labels else 1
         binary = task.by_label(truth, predicted)[index]
         found.positive, found.f1_binary = binary.label, binary.f1
         found.precision_binary, found.recall_binary = binary.precision, binary.recall
     return found
-
-
-def by_class(row: PooledScores) -> list[ScoresOfClass]:
-    return [ScoresOfClass(**each._asdict()) for each in row.task.by_label(row.truth, row.predicted)]
 
 
 def score_interval(
@@ -85,77 +184,47 @@ def score_interval(
     return bounded_interval(score, error, rows, LOWEST_SCORES.get(metric, 0))
 
 
-def pool(folds: Sequence[ScoredFold], manifest: Manifest, dataset: str | None) -> PooledScores:
+def pool(
+    folds: Sequence[Fold], classes: list[str], manifest: Manifest, dataset: str | None
+) -> PooledScores:
     """The scores of all folds' predictions together, and the means over the folds."""
-    first, task = folds[0], folds[0].task
-    truth = [label for fold in folds for label in fold.truth]
-    predicted = [label for fold in folds for label in fold.predicted]
-    row = PooledScores.of(
-        metrics(task, truth, predicted, first.positive),
+    task, positive = task_of(manifest, dataset, classes), manifest.positives.get(dataset or "")
+    metric, given = manifest.metric(dataset), pooled(folds)
+    truth, predicted, clusters = given
+    seconds = geometric_mean([fold.train_seconds for fold in folds])
+    row = PooledScores(
+        **vars(metrics(task, truth, predicted, positive)),
+        metric=metric,
         folds=len(folds),
         train_rows=round(fmean(fold.train_rows for fold in folds)),
         held_out_rows=len(truth),
-        by_fold=list(folds),
-        classes=first.classes,
+        effective_rows=independent_rows(task, *given),
+        train_seconds=seconds.value,
+        train_seconds_low=seconds.low,
+        train_seconds_high=seconds.high,
         label_kind=task.kind,
+        task=task,
+        by_fold=list(folds),
+        fold_scores=[metrics(task, fold.truth, fold.predicted, positive) for fold in folds],
+        learned=merit(task, metric, *given).learned,
         truth=truth,
         predicted=predicted,
-        clusters=[cluster for fold in folds for cluster in fold.clusters],
-        held_out=[position for fold in folds for position in fold.held_out],
-        confidence=[value for fold in folds for value in fold.confidence],
-        correct=[int(t == p) for t, p in zip(truth, predicted, strict=True)],
+        clusters=clusters,
     )
-    row.metric = manifest.metrics.get(dataset or "") or _first_releases_metric(manifest, truth)
-    row.learned = merit(task, row.metric, truth, predicted, row.clusters).learned
-    row.effective_rows = independent_rows(task, truth, predicted, row.clusters)
-    given, row.score = (truth, predicted, row.clusters), row.scores[row.metric]
-    row.score_low, row.score_high = score_interval(task, row.metric, *given)
+    row.score = row.scores[metric]
+    row.score_low, row.score_high = score_interval(task, metric, *given)
     row.accuracy_low, row.accuracy_high = score_interval(task, "accuracy", *given)
     row.accuracy_mean, row.accuracy_mean_low, row.accuracy_mean_high = _over_folds(row, "accuracy")
     row.f1_mean, row.f1_mean_low, row.f1_mean_high = _over_folds(row, "f1")
-    seconds = geometric_mean([fold.train_seconds for fold in folds])
-    row.train_seconds, row.train_seconds_low, row.train_seconds_high = seconds
     return row
-
-
-def _first_releases_metric(manifest: Manifest, truth: Values) -> str:
-    """Its manifest names none."""
-    sizes = {str(label): ClassSize(rows, rows) for label, rows in Counter(truth).items()}
-    counts = LabelCounts("class", len(truth), len(sizes), sizes)
-    return metric_for(manifest.study.get("metric", "auto"), counts)
 
 
 def _over_folds(row: PooledScores, metric: str) -> tuple[float, ...] | tuple[None, ...]:
     """The mean of the folds' scores, and its interval."""
-    if (pooled := row.scores[metric]) is None or not (rows := row.effective_rows):
+    if (whole := row.scores[metric]) is None or not (rows := row.effective_rows):
         return None, None, None
     # Folds can agree by chance, so the variance is at least what the number of rows implies.
-    least_variance = max(pooled * (1 - pooled), 1 / rows) / rows
-    scores = [fold.score_by(metric) for fold in row.by_fold]
-    mean, low, high, _ = fold_difference(scores, held_out_ratio(row.by_fold), least_variance)
+    least_variance = max(whole * (1 - whole), 1 / rows) / rows
+    scores = [fold.score_by(metric) for fold in row.fold_scores]
+    mean, low, high, _ = fold_difference(scores, row.held_out_ratio, least_variance)
     return mean, max(0, low), min(1, high)
-
-
-def pool_linear(
-    folds: Sequence[LinearFold], classes: list[str], manifest: Manifest, dataset: str | None
-) -> PooledScores:
-    positive, task = manifest.positives.get(dataset or ""), task_of(manifest, dataset, classes)
-    own = {"classes": classes, "label_kind": task.kind}
-    scored = [
-        ScoredFold.of(fold, metrics(task, fold.truth, fold.predicted, positive), own)
-        for fold in folds
-    ]
-    return pool(scored, manifest, dataset)
-
-
-def baseline_rows(manifest: Manifest) -> list[BaselineRow]:
-    rows = []
-    for entry, shared, job in job_results(manifest, "floors", Baselines):
-        if not job:
-            kind, metric = manifest.label_kind(entry.dataset), entry.settings.get("metric", "")
-            rows.append(BaselineRow.of(shared, label_kind=kind, metric=metric))
-            continue
-        for name, folds in job.folds.items():
-            scores = pool_linear(folds, job.classes, manifest, entry.dataset)
-            rows.append(ScoredBaseline.of(shared, scores, floor=name, texts=job.texts))
-    return rows

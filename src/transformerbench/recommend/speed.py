@@ -21,7 +21,6 @@ from transformerbench.measure.statistics import (
 )
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow, where
 from transformerbench.storage.records import Status
-from transformerbench.wording import counted, percent
 
 NOISY_INTERVAL = 1.5  # an interval's high end over its low end
 
@@ -54,7 +53,7 @@ def quickest(rows: Sequence[TimedRow]) -> TimedRow:
 
 def note_drift(on_dataset: Sequence[TimedRow]) -> None:
     """So that a quiet spell of the machine does not choose the model."""
-    jobs = grouped((row for row in on_dataset if row.calibrated_between_passes), where)
+    jobs = grouped(on_dataset, where)
     paces = [
         geometric_mean([seconds for row in rows for seconds in row.calibration_seconds]).value
         for rows in jobs
@@ -129,9 +128,6 @@ def across_jobs(
 ) -> ComparisonRow:
     """The ratio from the head-to-head, if they met in it. Otherwise it is corrected by the
     calibration workload, in an interval that doubts the correction.
-
-    The first release timed the calibration workload only before and after all passes, where it may
-    miss drift or show some that did not affect them. There, the interval holds both ratios.
     """
     work, other_work = (run.tokens if kind == "per_token" else run.rows for run in (row, baseline))
     own, other = np.divide(row.medians, work), np.divide(baseline.medians, other_work)
@@ -146,12 +142,9 @@ def across_jobs(
         by_process = map(relative_time, baseline.heats[min(shared)], row.heats[min(shared)])
         ratios = [ratio * work / other_work for ratio in by_process]
         speedup = corrected = geometric_mean(ratios, adaptive)
-    elif row.calibrated_between_passes and baseline.calibrated_between_passes:
+    else:
         drift = max(timed.value / corrected.value, corrected.value / timed.value)
         speedup = widened(corrected, CALIBRATION_BLINDNESS * drift**CALIBRATION_ERROR)
-    else:
-        ends = [e for e in (timed.low, timed.high, corrected.low, corrected.high) if e is not None]
-        speedup = Estimate(timed.value, min(ends, default=None), max(ends, default=None))
     comparison = _comparison(row, kind, baseline.model, speedup)
     comparison.speedup_less_drift, comparison.speedup_as_timed = corrected.value, timed.value
     comparison.head_to_head = bool(shared)
@@ -159,8 +152,11 @@ def across_jobs(
 
 
 def _comparison(row: TimedRow, kind: str, baseline: str, speedup: Estimate) -> ComparisonRow:
-    return ComparisonRow.of(
-        row,
+    return ComparisonRow(
+        **row.serving,
+        batch_size=row.batch_size,
+        agreement=row.agreement,
+        eligible=row.eligible,
         kind=kind,
         baseline=baseline,
         speedup=speedup.value,
@@ -174,33 +170,3 @@ def is_noisy(row: TimedRow) -> bool:
     """By the scatter of its processes alone, which more of them would average out."""
     _, low, high = geometric_mean(row.medians, row.adaptive)
     return bool(low and high and high / low > NOISY_INTERVAL)
-
-
-def setting(row: ServingRow, rows: Sequence[ServingRow] = (), truncated: str = "truncated") -> str:
-    """The engine, with what is unusual about it. Threads are named if `rows` differ in them."""
-    words = [row.engine]
-    if row.dtype != "fp32":
-        words.append(row.dtype)
-    if row.attention == "eager":
-        words.append("eager")
-    if row.max_length:
-        words.append(f"{truncated} at {row.max_length:,}")
-    if row.threads and any(other.threads != row.threads for other in rows):
-        words.append(counted(row.threads, "thread"))
-    return ", ".join(words)
-
-
-def agreement_words(row: TimedRow | ComparisonRow) -> str:
-    kind = "agreement of labels" if row.task == "classification" else "cosine similarity"
-    return f"{percent(row.agreement)} {kind}"
-
-
-def closeness_words(row: TimedRow) -> str:
-    if row.neighbour_overlap is None or not row.neighbours:
-        return agreement_words(row)
-    nearest = (
-        "the nearest neighbours"
-        if row.neighbours == 1
-        else f"each row's {row.neighbours} nearest neighbours"
-    )
-    return f"{agreement_words(row)}, keeping {percent(row.neighbour_overlap)} of {nearest}"

@@ -7,12 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from transformerbench.classify.finalists import name_finalists
-from transformerbench.classify.records import Decision
 from transformerbench.data.spreadsheets import as_text
 from transformerbench.jobs.integrity import leave_out_invalid
+from transformerbench.jobs.machines import Records, each_machine, records_of
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow
-from transformerbench.jobs.spec import Spec
 from transformerbench.pipeline.outdated import clear_mark
 from transformerbench.pipeline.plan import Experiment
 from transformerbench.pipeline.summary import (
@@ -23,25 +22,21 @@ from transformerbench.pipeline.summary import (
     Summary,
     View,
 )
+from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting import compare, datasets, peaks, telemetry
-from transformerbench.reporting.answer.building import decide, decision, serving_decision
-from transformerbench.reporting.machines import Records, compared_runs, each_machine, records_of
+from transformerbench.reporting.answer.building import answers_of
+from transformerbench.reporting.machines import compared_runs
 from transformerbench.reporting.places import point_into_files
 from transformerbench.reporting.publishing import publish_models
 from transformerbench.reporting.sharing import link_models, without_paths
 from transformerbench.reporting.tables import ReportSection, SectionResult
 from transformerbench.storage.files import (
-    MANIFEST,
     SUMMARY,
     TABLES,
-    TO_SERVE,
-    TO_TRAIN,
-    WINNER,
     write_text,
 )
-from transformerbench.storage.records import read_stored
 
 
 def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
@@ -61,7 +56,7 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
         shared["machines"] = compare.compare_runs(sections, runs).as_section()
     by_machine = [_of_machine(sections, view, records, first=view is views[0]) for view in views]
     every = [result for results in (shared, *by_machine) for result in results.values()]
-    answers, headlines, shared["choices"] = decide(manifest, views, every)
+    answers, headlines, shared["choices"] = answers_of(manifest, views, every)
     point_into_files(manifest, [*every, shared["choices"]])
     prefixes = [f"{view.machine_name}: " if len(views) > 1 else "" for view in views]
     findings, warnings = [], []
@@ -105,7 +100,7 @@ def _answered(row: JobRow | None, answers: list[Answer]) -> bool:
     """Whether an answer recommends the very thing that a finding describes."""
     return row is not None and any(
         where(row) == (answer.machine, answer.device, answer.model, answer.dataset)
-        and getattr(row, "method", answer.method) == answer.method
+        and (not isinstance(row, ScoredClassifier) or row.method.name == answer.method)
         and (not isinstance(row, ComparisonRow) or _is_served(row, answer))
         and answer.learned is not False
         for answer in answers
@@ -117,35 +112,12 @@ def _is_served(row: ComparisonRow, answer: Answer) -> bool:
     return (row.engine, row.dtype) == (serving.get("engine"), serving.get("dtype"))
 
 
-def choose_winner(sections: Sequence[ReportSection], spec: Spec) -> Decision:
-    """The `winner` job. Each of its files changes only if the jobs that read it must run."""
-    manifest = read_stored(MANIFEST, Manifest)
-    needs = next(set(entry.needs) for entry in manifest.entries if entry.record == spec.record)
-    dataset = spec.settings["dataset"]
-    entries = [e for e in manifest.entries if e.record in needs and e.dataset == dataset]
-    manifest = name_finalists(leave_out_invalid(manifest.model_copy(update={"entries": entries})))
-    views = each_machine(manifest, records_of(manifest))
-    parts = [result for view in views for result in _analysed(sections, view).values()]
-    if spec.settings.get("model"):
-        found = serving_decision(manifest, views, parts)
-    else:
-        found = decision(manifest, views, parts, spec.settings["saves_fine_tuned"])
-    write_text(spec.record.with_suffix(TO_SERVE), found.model_dump_json(include={"to_serve"}))
-    write_text(spec.record.with_suffix(WINNER), found.model_dump_json(include={"winner"}))
-    write_text(spec.record.with_suffix(TO_TRAIN), found.model_dump_json(include={"to_train"}))
-    return found
-
-
-def _analysed(sections: Sequence[ReportSection], view: Manifest) -> dict[str, SectionResult]:
-    steps = {entry.step for entry in view.entries}
-    return {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
-
-
 def _of_machine(
     sections: Sequence[ReportSection], view: Manifest, records: Records, first: bool
 ) -> dict[str, SectionResult]:
     """By section. The first machine also has the telemetry of the jobs that belong to none."""
-    results = _analysed(sections, view)
+    steps = {entry.step for entry in view.entries}
+    results = {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
     paths = [e.record.as_posix() for e in view.entries if (first or e.machine) and not e.left_out]
     monitored = {path: records[path] for path in paths if path in records}
     return results | {"telemetry": telemetry.analyse(view, monitored)}

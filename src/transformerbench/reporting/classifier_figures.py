@@ -7,12 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
+from transformerbench.classify.registry import METHODS
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.abstention import FEWEST_ANSWERED, ThresholdRow
 from transformerbench.reporting.answer.handover import CurveRow, WinnerClassRow, WinnerValueRow
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
-
-MARKERS = {"tfidf": ("s", 4), "frozen": ("o", 4), "fine-tuned": ("*", 9)}
 
 
 def _axes() -> Axes:
@@ -42,7 +41,7 @@ def learning_curve(rows: Sequence[CurveRow], title: str, colours: Mapping[str, s
     axes = _axes()
     for line in grouped(rows, lambda row: (row.model, row.method)):
         sizes, scores = [row.train_rows for row in line], [row.score_by(row.metric) for row in line]
-        (marker, size), colour = MARKERS[str(line[0].method)], colours[str(line[0].model)]
+        (marker, size), colour = METHODS[str(line[0].method)].marker, colours[str(line[0].model)]
         axes.plot(sizes, scores, marker=marker, ms=size, color=colour)
     axes.set(xlabel="Training rows", ylabel=title)
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))

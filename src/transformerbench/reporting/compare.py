@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from transformerbench.jobs.manifest import Manifest, grid_words
-from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden
+from transformerbench.jobs.rows import JobRow, TableRow, busy, grouped, hidden
 from transformerbench.measure.statistics import (
     CALIBRATION_ERROR,
     TIE,
@@ -22,7 +22,6 @@ from transformerbench.reporting.tables import (
     ReportSection,
     SectionResult,
     Timing,
-    busy,
     table_of,
 )
 from transformerbench.storage.files import digest

@@ -21,7 +21,7 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from transformerbench.classify.records import TFIDF
+from transformerbench.classify.registry import QUICK_METHODS
 from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.datasets import LengthRow
 from transformerbench.reporting.telemetry import TimelineRow
@@ -71,7 +71,8 @@ class RowsChart(NamedTuple):
 
 def model_colours(models: Sequence[str]) -> dict[str, str]:
     """Each model has one colour throughout."""
-    return {TFIDF: INK} | {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
+    own = {method.title: INK for method in QUICK_METHODS}
+    return own | {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
 
 
 @matplotlib.rc_context(STYLE)

@@ -17,11 +17,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_environm
 from markupsafe import Markup
 
 from transformerbench import wording
+from transformerbench.classify.registry import METHODS
 from transformerbench.data.records import PADDING_BATCH
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Aggregated, Rendered, ResultTable
-from transformerbench.recommend.speed import setting
 from transformerbench.reporting import (
     answer_figures,
     classifier_figures,
@@ -33,11 +33,11 @@ from transformerbench.reporting import (
 from transformerbench.reporting.answer import handover
 from transformerbench.reporting.answer.building import ChoiceRow
 from transformerbench.reporting.answer.score_words import shown_score
+from transformerbench.reporting.answer.speed_words import setting
 from transformerbench.reporting.sharing import without_paths
 from transformerbench.reporting.tables import ReportSection
 from transformerbench.storage.files import HTML, PDF, replacing, write_text
 from transformerbench.tasks.kinds import TASKS
-from transformerbench.tasks.wording import score_heading, score_name
 
 # The type of the rows of each table that belongs to no section.
 SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
@@ -153,11 +153,8 @@ def render_html(
     manifest = aggregated.manifest
     environment = _environment(templates, [model.name for model in manifest.models])
     environment.globals |= {
+        "methods": METHODS,
         "task_of": lambda dataset: TASKS[manifest.label_kind(dataset)],
-        "score_name": lambda dataset, metric: score_name(manifest.label_kind(dataset), metric),
-        "score_heading": lambda dataset, metric: score_heading(
-            manifest.label_kind(dataset), metric
-        ),
     }
     # `at` ends the ids of a machine's sections, and `on` their titles.
     views = [

@@ -9,8 +9,7 @@ import pandas as pd
 
 from transformerbench.errors import ended
 from transformerbench.jobs.manifest import Manifest, grid_words
-from transformerbench.jobs.rows import JobRow, TableRow, grouped
-from transformerbench.measure.host import BUSY_NEIGHBOUR_CORES
+from transformerbench.jobs.rows import JobRow, TableRow, busy, grouped
 from transformerbench.storage.files import LOGS
 from transformerbench.wording import listing
 
@@ -30,8 +29,7 @@ class SectionResult:
     warnings: list[str] = field(default_factory=list)
     # The findings that only describe one model, which the answer may do itself, with that model.
     describing: dict[str, "JobRow"] = field(default_factory=dict)
-    # The rows that the answer needs with their raw samples, by table.
-    rows: Mapping[str, Sequence["TableRow"]] = field(default_factory=dict)
+    rows: Sequence[TableRow] = ()  # that the answer needs, with their raw samples
 
 
 class Timing(NamedTuple):
@@ -100,11 +98,6 @@ def unfinished(step: str, rows: Iterable[JobRow]) -> list[str]:
 
 def why_and_remedy(row: JobRow) -> str:
     return f"{ended(row.reason)} {REMEDIES[row.status]}"
-
-
-def busy(row: JobRow) -> bool:
-    harmless = BUSY_NEIGHBOUR_CORES + row.spare_cores
-    return bool((row.other_cores or 0) > harmless or row.other_gpu_processes)
 
 
 def disturbed(step: str, rows: Iterable[JobRow]) -> list[str]:

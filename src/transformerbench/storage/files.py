@@ -47,12 +47,13 @@ TRACE = ".trace.json.gz"
 CHECKPOINTS = ".checkpoints"
 MODEL = ".model"
 WEIGHTS = ".weights"  # of a fold, until it has been scored with each inference setting
+OUTPUTS = ".outputs"  # a folder with each fold's, for its held-out rows
 LIBRARY = ".so"
 WINNER = ".winner"  # which classifier to hand over
 TO_TRAIN = ".to-train"  # which configuration to fine-tune on all rows
 TO_SERVE = ".to-serve"  # which inference setting to serve with
 PARTIAL = ".partial"
-SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, LIBRARY, WINNER, TO_TRAIN, TO_SERVE)
+SIDE_FILES = (EXAMPLES, TOKENS, TRACE, MODEL, OUTPUTS, LIBRARY, WINNER, TO_TRAIN, TO_SERVE)
 LOG_ENDINGS = (".log", ".progress", ".result", ".failure")
 
 

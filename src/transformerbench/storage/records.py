@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from transformerbench.errors import DamagedFileError, UserError
 from transformerbench.storage.files import beside_log, digest, write_text
+from transformerbench.storage.migrations import FORMAT_VERSION, migrate
 
 # NVML's counter advances about ten times a second, and even one second of it is noisy.
 SHORTEST_GPU_WINDOW = 2.0
 SHORTEST_CPU_WINDOW = 0.1
-
-FORMAT_VERSION = 1
+BUSY_NEIGHBOUR_CORES = 0.25  # other programs that keep more busy than this disturb a timing
 
 Status = Literal["ok", "skipped", "out_of_memory", "failed"]
 Result = TypeVar("Result", bound=BaseModel)
@@ -101,11 +101,12 @@ class Unread(BaseModel):
 
 
 def read_stored(path: Path, kind: type[Stored]) -> Stored:
-    """Open any versioned file. Migrations from older formats belong here."""
+    """Open any versioned file."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer transformerbench. Upgrade to open it.")
+        migrate(stored)
         return kind.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedFileError(

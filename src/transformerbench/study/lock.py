@@ -24,7 +24,8 @@ from transformerbench.jobs.keys import READERS, code_digest, library_versions
 from transformerbench.measure.gpu import INSTEAD, Gpu, alike_gpus, check_build, installed_cuda
 from transformerbench.measure.host import describe_machine
 from transformerbench.storage.files import LOCK, digest, file_sha256, write_text
-from transformerbench.storage.records import FORMAT_VERSION, Machine, read_stored
+from transformerbench.storage.migrations import FORMAT_VERSION
+from transformerbench.storage.records import Machine, read_stored
 from transformerbench.study.datasets import TableSettings
 from transformerbench.study.loading import refusal
 from transformerbench.study.models import ModelSettings

@@ -134,5 +134,5 @@ class ClassifierSection(Splitting, Section):
         """Whether it asks for the best classifier to be saved."""
         return True
 
-    def splitting(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Splitting.model_fields))
+    def splitting(self) -> Splitting:
+        return Splitting(folds=self.folds, holdout=self.holdout, max_rows=self.max_rows)

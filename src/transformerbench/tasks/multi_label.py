@@ -4,13 +4,13 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 from transformerbench.tasks.solvers import LinearHead, one_against_rest
 from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
 
@@ -26,6 +26,21 @@ class MultiLabel(Task):
     metrics = ("f1", "f1_micro")  # not the exact match, since the thresholds are tuned for F1
     shown = (*metrics, "accuracy")
     has_thresholds = True
+    columns: ClassVar = {"predicted": list[str]}
+    title: ClassVar[Message] = "A multi-label text classifier"
+    sparse_solver: ClassVar[Message] = "logistic regression"
+    limits: ClassVar[Message] = (
+        "Each label has its own threshold, so a text can get several labels or none."
+    )
+    usage: ClassVar[Message] = "for labels in {}:\n    print(labels)"
+    decoding: ClassVar[Message] = (
+        'given = 1 / (1 + np.exp(-outputs)) >= saved["label_thresholds"]\n'
+        'print([label for label, yes in zip(saved["labels"], given) if yes])'
+    )
+
+    @classmethod
+    def score_name(cls, metric: str) -> Message:
+        return "exact match" if metric == "accuracy" else super().score_name(metric)
 
     def encode(self, stored: Sequence[str]) -> list[Any]:
         numbers = self._numbers()

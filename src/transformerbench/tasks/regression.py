@@ -1,13 +1,13 @@
 """A number for each row."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts
-from transformerbench.errors import UserError
+from transformerbench.errors import Message, UserError
 from transformerbench.tasks.solvers import LinearHead, ridge_regression
 from transformerbench.tasks.task import Decoded, Floats, Outputs, Task, Tensor, Values, varies
 
@@ -19,7 +19,13 @@ class Regression(Task):
     kind, problem_type, baseline = "number", "regression", "mean value"
     metrics = ("spearman", "pearson", "r2")  # R² ranks as RMSE does, but has no unit
     shown = ("spearman", "pearson", "rmse")
-    tfidf_c = (1, 1)
+    columns: ClassVar = {"predicted": float}
+    title: ClassVar[Message] = "A text regression model"
+    noun: ClassVar[Message] = "model"
+    sparse_solver: ClassVar[Message] = "ridge regression"
+    limits: ClassVar[Message] = "A prediction can lie outside the range of the training labels."
+    usage: ClassVar[Message] = "for value in {}:\n    print(value)"
+    decoding: ClassVar[Message] = "print(np.float64(outputs[0]))"
 
     @property
     def outputs(self) -> int:

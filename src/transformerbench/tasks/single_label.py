@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts, check_classes, class_weights, usual_classes
+from transformerbench.errors import Message
 from transformerbench.tasks.solvers import LinearHead, logistic_regression, support_vector_machine
 from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
 
@@ -19,7 +20,12 @@ DIGITS = 8  # of a stored probability; many lie very close to 1
 class SingleLabel(Task):
     kind, problem_type, baseline = "class", "single_label_classification", "majority class"
     metrics = shown = ("accuracy", "f1")
-    tfidf_c = (1, 0.1)
+    columns: ClassVar = {"predicted": str, "confidence": float}
+    title: ClassVar[Message] = "A text classifier"
+    sparse_solver: ClassVar[Message] = "a linear SVM"
+    limits: ClassVar[Message] = "It always gives one of its labels, also for a text that fits none."
+    usage: ClassVar[Message] = "for label, confidence in {}:\n    print(label, confidence)"
+    decoding: ClassVar[Message] = 'print(saved["labels"][np.argmax(outputs)])'
 
     @classmethod
     def default_metric(cls, counts: LabelCounts) -> str:

@@ -1,4 +1,4 @@
-"""All that the steps need to know of a kind of label: its folds, loss, decoding and metrics."""
+"""All that the steps need to know of a kind of label: its folds, loss, metrics and wording."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts
 from transformerbench.data.reading import LabelKind
+from transformerbench.errors import Message
 from transformerbench.tasks.solvers import LinearHead
 
 # One for each row: a class's index, a list of such indices, or a number.
@@ -18,6 +19,15 @@ Outputs = NDArray[Any]  # (rows, outputs): logits, or the number itself
 Floats = NDArray[np.float64]
 # Planning imports no torch, so a loss uses only the methods of the tensors that it is given.
 Tensor = Any
+
+SCORE_NAMES = {
+    "f1": "macro F1",
+    "f1_micro": "micro F1",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "rmse": "RMSE",
+    "r2": "R²",
+}
 
 
 class Decoded(NamedTuple):
@@ -44,8 +54,23 @@ class Task(ABC):
     shown: ClassVar[tuple[str, ...]]  # the scores that the report gives
     baseline: ClassVar[str]  # the name of the model that ignores the text
     has_thresholds: ClassVar[bool] = False
-    # The inverse penalty that suits TF-IDF: for single texts, and for pairs.
-    tfidf_c: ClassVar[tuple[float, float]] = (10, 1)
+    columns: ClassVar[dict[str, Any]]  # that `predict` adds to a table, each with its type
+    # For the report and the model card.
+    title: ClassVar[Message]
+    noun: ClassVar[Message] = "classifier"
+    sparse_solver: ClassVar[Message]  # what `fit_linear` fits to sparse features
+    limits: ClassVar[Message]
+    usage: ClassVar[Message]  # code that prints what `Runner.predict` gives, which the braces take
+    decoding: ClassVar[Message]  # code that prints the answer from `outputs` and `saved`
+
+    @classmethod
+    def score_name(cls, metric: str) -> Message:
+        return SCORE_NAMES.get(metric, metric)
+
+    @classmethod
+    def score_heading(cls, metric: str) -> Message:
+        name = cls.score_name(metric)
+        return name[0].upper() + name[1:]
 
     @property
     def outputs(self) -> int:

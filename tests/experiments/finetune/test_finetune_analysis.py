@@ -2,7 +2,7 @@
 
 import pytest
 
-from transformerbench.classify.records import Baselines, LinearFold
+from transformerbench.classify.evaluation import Fold
 
 
 def test_fold_metrics_are_macro_averages_and_pooling_weights_rows(run):
@@ -33,7 +33,7 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
     truth = [0, 0, 0, 1] * 9
     for number in (1, 2):
         run.fold(number, truth, [0] * 36, course={"step_losses": [1, 2, 3, 4, 5]})
-    baseline = LinearFold(
+    baseline = Fold(
         held_out=[],
         truth=truth,
         clusters=range(36),
@@ -41,17 +41,26 @@ def test_a_model_that_learnt_nothing_is_not_praised(run):
         train_rows=5,
         train_seconds=1,
     )
-    run.add(
-        "floors",
-        Baselines(classes=["x", "y", "z"], folds={"majority class": [baseline] * 2}, texts={}),
-        None,
-        device=None,
-    )
+    run.floors([baseline] * 2, ["x", "y", "z"], speed=None)
+    run.metrics = {"d": "f1"}
     run.finish()
     assert "scored about the same as the majority class baseline (macro F1 0.429)" in run.findings
     assert "gave every row the same answer" in run.warnings
     assert "(diverged)" in run.html
     assert not run.aggregated.tables["finetune_summary"].records()[0]["efficient"]
+
+
+def test_configurations_are_tested_and_called_efficient_by_the_metric_that_ranks_them(run):
+    truth, run.metrics = [0] * 950 + [1] * 50, {"d": "f1"}
+    for model, rare, seconds in (("accurate", 15, 1), ("balanced", 100, 2)):
+        for number in (1, 2):
+            predicted = [0] * (1000 - rare) + [1] * rare
+            run.fold(number, truth, predicted, model, {"train_seconds": seconds})
+    tables = run.finish()
+    (test,) = tables["finetune_tests"]
+    f1s = (1900 / 1935 + 30 / 65) / 2, (1800 / 1850 + 100 / 150) / 2
+    assert (test["metric"], test["difference"]) == ("f1", pytest.approx(f1s[1] - f1s[0]))
+    assert [row["efficient"] for row in tables["finetune_summary"]] == [True, True]
 
 
 def test_truncated_rows_and_a_class_that_was_never_seen_are_flagged(run):

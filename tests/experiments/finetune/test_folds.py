@@ -15,12 +15,16 @@ from scipy.stats import binom
 from jobs import TRAINING, call_here, hits, job, train_here
 from nvml import Clock
 from tiny import DEVICES, FAMILIES, WORDS, labelled_rows, save_model
+from transformerbench.classify.methods.fine_tuned import trainer, worker
+from transformerbench.classify.methods.fine_tuned.scoring import best_configuration
+from transformerbench.classify.methods.fine_tuned.training import (
+    checkpoint_folder,
+    delete_checkpoints,
+)
+from transformerbench.classify.registry import METHODS
 from transformerbench.errors import UserError
-from transformerbench.experiments.finetune import trainer, worker
+from transformerbench.experiments.classify.evaluate import evaluate
 from transformerbench.experiments.finetune.run import choose_engine, finetune_fold
-from transformerbench.experiments.finetune.score import best_configuration
-from transformerbench.experiments.finetune.training import checkpoint_folder, delete_checkpoints
-from transformerbench.experiments.screen.baselines import score_baselines
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.measure import device as devices
 from transformerbench.measure.device import Device
@@ -349,7 +353,9 @@ def test_the_baselines_learn_on_the_models_folds(here, models, spaces):
     spec = job(models["bert"], rows, TRAINING)
     fold = train_here(spec, epochs=1)
     spec.settings = {"folds": 2, "max_rows": None, "seed": 0, "metric": "accuracy"}
-    majority, tfidf = (folds[0] for folds in score_baselines(spec, Progress()).folds.values())
+    spec.modules = (METHODS["tfidf"].__module__,)
+    found = evaluate(spec, Progress())
+    majority, tfidf = found.constant[0], found.evaluation.folds[0]
     assert majority.held_out == tfidf.held_out == fold.held_out
     assert (hits(majority), hits(tfidf) >= 90) == (75, True)
 
@@ -372,7 +378,7 @@ def test_the_check_takes_the_best_fold_that_it_waits_for_by_the_studys_metric(ru
         nothing = {"study": {}, "threads": 1, "models": [], "synthetic_datasets": []}
         manifest = Manifest(**nothing, machine=run.machine, entries=[*run.entries, own])
         write_text(MANIFEST, manifest.model_dump_json())
-        assert best_configuration(spec).record == records[best]
+        assert best_configuration(spec, metric).record == records[best]
 
 
 def test_training_never_resumes_from_a_checkpoint_on_other_tokens(here, models):

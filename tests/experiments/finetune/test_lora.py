@@ -10,9 +10,9 @@ from tiny import DEVICES, FAMILIES, labelled_rows
 from transformerbench.api import Runner
 from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.methods.fine_tuned.hyperparameters import choose_hyperparameters
 from transformerbench.classify.saved import SavedClassifier
 from transformerbench.experiments.finetune.config import FinetuneSection
-from transformerbench.experiments.finetune.hyperparameters import choose_hyperparameters
 from transformerbench.storage.files import MODEL
 from transformerbench.training.lora import add_lora
 from transformerbench.training.packed import PackedTrainingEngine
@@ -79,12 +79,15 @@ def test_a_module_that_the_model_lacks_is_named_with_those_it_has(here, models):
 )
 def test_lora_gets_a_higher_rate_only_if_the_study_names_none(full, given, rates):
     section = FinetuneSection(lora_ranks=[full, 8], epochs=1, holdout=True, **given)
-    assert [each["lora_rank"] for each in section.jobs()] == [None, 8]
-    assert [each["learning_rate"] for each in section.jobs()] == pytest.approx(rates)
+    assert [each.lora_rank for each in section.planned_folds()] == [None, 8]
+    assert [each.learning_rate for each in section.planned_folds()] == pytest.approx(rates)
 
 
 def test_the_recipes_rate_is_ten_times_as_high_for_lora(here, models):
-    pin, jobs = job(models["bert"], ROWS, {}).model, FinetuneSection(lora_ranks=[0, 8]).jobs()
+    pin, jobs = (
+        job(models["bert"], ROWS, {}).model,
+        FinetuneSection(lora_ranks=[0, 8]).planned_folds(),
+    )
     full, lora = (choose_hyperparameters(jobs[at], pin, 100)["learning_rate"] for at in (0, -1))
     assert lora == pytest.approx(10 * full)
 

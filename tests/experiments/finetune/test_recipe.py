@@ -11,13 +11,14 @@ from transformerbench.checkpoints.recipe import Recipe
 from transformerbench.checkpoints.sizes import ModelSize
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.checkpoints.tokenizer import Tokenizer
-from transformerbench.classify.records import Screened, ScreenedModel, Speed
+from transformerbench.classify.evaluation import Speed
+from transformerbench.classify.finalists import Screened, ScreenedModel
+from transformerbench.classify.methods.fine_tuned import trainer
+from transformerbench.classify.methods.fine_tuned.hyperparameters import epochs, learning_rate
 from transformerbench.classify.sentence_folder import for_classifying
 from transformerbench.data.tokens import NOT_POOLED
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.finetune.config import FinetuneSection
-from transformerbench.experiments.finetune.hyperparameters import epochs, learning_rate
 from transformerbench.training.padded import Batch
 from transformerbench.training.probe import PackedPooledEngine, PooledEngine
 
@@ -33,14 +34,17 @@ from transformerbench.training.probe import PackedPooledEngine, PooledEngine
     ],
 )
 def test_a_study_that_names_its_settings_trains_as_it_says(given, expected):
-    first = FinetuneSection(**given).jobs()[0]
-    assert tuple(first[key] for key in ("learning_rate", "epochs", "warmup", "head")) == expected
+    first = FinetuneSection(**given).planned_folds()[0]
+    assert (
+        tuple(getattr(first, key) for key in ("learning_rate", "epochs", "warmup", "head"))
+        == expected
+    )
 
 
 def test_small_models_get_higher_rates_and_small_files_more_epochs():
     sizes = [ModelSize(384, 6, 0), ModelSize(768, 12, 0), ModelSize(1024, 24, 0)]
     assert list(map(learning_rate, sizes)) == [1.1e-4, 4e-5, 2.1e-5]
-    settings = FinetuneSection().jobs()[0]
+    settings = FinetuneSection().planned_folds()[0]
     assert [epochs(settings, rows) for rows in (200, 2000, 20_000)] == [10, 6, 3]
 
 
@@ -57,7 +61,7 @@ def test_a_time_limit_is_shared_by_the_folds_and_passes_over_slow_models():
         )
         for rate in (60, 200, 600)
     ]
-    screened = Screened(classes=[], rows=1000, labelled_rows=1000, models=models)
+    screened = Screened(rows=1000, models=models)
     limits = (None, 50, 20, 1)  # their epochs take 75, 23 and 8 seconds
     assert [screened.finalist(1, limit).name for limit in limits] == ["60", "200", "600", "600"]
 

@@ -7,8 +7,8 @@ from classifiers import answer_of, long_or_short, project_on
 from jobs import take_few_samples
 from tiny import labelled_rows, read_csv, save_table
 from transformerbench.api import Runner
+from transformerbench.classify.methods.frozen import scoring_worker
 from transformerbench.cli.main import main
-from transformerbench.experiments.finetune import score_worker
 from transformerbench.experiments.inference import worker
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.kernels import building
@@ -77,7 +77,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     monkeypatch.setattr(worker, "time_candidates", timing)
     if breaks_the_head:
         flipped = lambda weight, bias: LinearHead(-weight, -bias)  # noqa: E731
-        monkeypatch.setattr(score_worker, "LinearHead", flipped)
+        monkeypatch.setattr(scoring_worker, "LinearHead", flipped)
     rows = long_or_short(300)
     project = project_on(tmp_path, models, rows, inference=AUTO | {"from_screen": 1, "repeats": 2})
     project.execute(until="render")
@@ -93,7 +93,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
         assert answer["serving"]["dtype"] == "fp32"
         return
     assert float(served["same_labels"]) > 0.95
-    assert "a fold's head scores" in answer["claims"]["Check"]["text"]
+    assert "one fold scores" in answer["claims"]["Check"]["text"]
     assert "engine='native', dtype='int8'" in answer["code"]
     folder, texts = project.folder / answer["saved_model"], [text for text, _ in rows]
     plain, quick = (Runner(folder, dtype=dtype)(texts).argmax(1) for dtype in ("fp32", "int8"))

@@ -77,7 +77,7 @@ def test_a_settled_heat_leaves_the_next_process_to_the_others(monkeypatch, repea
 
 
 def test_taking_turns_overrules_drift_that_the_calibration_did_not_feel(run):
-    quiet = {"yardsticks": [1] * 3, "between": True}
+    quiet = {"yardsticks": [1] * 3}
     run.inference("a", tokens=100, padded=[[1]] * 3, **quiet)
     run.inference("b", tokens=110, padded=[[1.1]] * 3, **quiet)
     # The machine's speed differs from round to round, and `b` always takes a tenth less.

@@ -15,7 +15,7 @@ def test_inference_figures_follow_from_the_samples(run):
     keys = ["seconds", "rows_per_s", "tokens_per_s", "padding_share", "estimated_file_seconds"]
     assert [padded[key] for key in keys] == pytest.approx([4, 2.5, 25, 0.75, 4 * 30])
     assert [packed[key] for key in keys] == pytest.approx([1, 10, 100, 0, 120])
-    assert padded["seconds_high"] == pytest.approx(4 * 2**12.7062, rel=1e-4)
+    assert packed["seconds_high"] == pytest.approx(2**12.7062, rel=1e-4)
     assert [(c["speedup"], c["verdict"]) for c in tables["comparisons"]] == [
         (pytest.approx(4), "faster")
     ]
@@ -29,7 +29,7 @@ def test_inference_figures_follow_from_the_samples(run):
 
 
 def test_a_times_interval_allows_for_the_scatter_of_its_passes(run):
-    run.inference("a", yardsticks=[1, 1, 1], between=True, padded=[[2 / 1.1, 2, 2 * 1.1]] * 3)
+    run.inference("a", yardsticks=[1, 1, 1], padded=[[2 / 1.1, 2, 2 * 1.1]] * 3)
     (row,) = run.finish()["inference"]
     assert [row["seconds_low"], row["seconds"], row["seconds_high"]] == pytest.approx(
         [2 / 1.1**1.959964, 2, 2 * 1.1**1.959964]
@@ -48,8 +48,8 @@ def test_models_are_compared_per_row_for_the_lead_and_per_token_for_the_rest(run
     run.inference("b", tokens=200, padded=[[2], [2.002], [1.998]])
     by_kind = {row["kind"]: row for row in run.finish()["comparisons"]}
     assert (by_kind["lead"]["model"], by_kind["lead"]["speedup"]) == ("a", pytest.approx(2))
-    assert "2.00 times the speed of b (2.00 to 2.00): a clear lead" in run.all_findings
-    assert "against a: b 1.00 times (tie)" in run.all_findings
+    assert "2.00 times the speed of b (1.74 to 2.31): a clear lead" in run.all_findings
+    assert "against a: b 1.00 times (not enough evidence)" in run.all_findings
     assert "varied" not in run.findings
 
 
@@ -57,22 +57,10 @@ def test_a_slow_spell_of_the_machine_is_not_blamed_on_the_model(run):
     run.inference("a", padded=[[1], [1.001], [0.999]])
     run.inference("b", padded=[[1], [2.001], [4]], yardsticks=[1, 2, 4])
     per_token = run.finish()["comparisons"][-1]
-    speedups = [per_token["speedup"], per_token["speedup_less_drift"]]
+    speedups = [per_token["speedup_as_timed"], per_token["speedup"]]
     assert speedups == pytest.approx([0.5, 1], rel=1e-3)
     assert per_token["verdict"] == "not enough evidence"
     assert "varied by 100%" in run.findings
-
-
-@pytest.mark.parametrize(
-    ("seconds", "calibration", "interval"), [(2, 2, (0.5, 1)), (1, 2, (1, 2)), (2, 4, (0.5, 2))]
-)
-def test_a_difference_must_show_with_and_without_drift(run, seconds, calibration, interval):
-    run.inference("a", padded=[[1], [1.001], [0.999]])
-    samples = [[seconds * noise] for noise in (1, 1.001, 0.999)]
-    run.inference("b", padded=samples, yardsticks=[calibration] * 3)
-    lead, per_token = run.finish()["comparisons"]
-    assert (per_token["speedup_low"], per_token["speedup_high"]) == pytest.approx(interval, 0.01)
-    assert lead["verdict"] == per_token["verdict"] == "not enough evidence"
 
 
 def test_a_best_setting_that_may_be_luck_says_so(run):
@@ -113,9 +101,9 @@ def steady(seconds):
 
 
 def test_calibration_between_the_passes_cancels_drift(run):
-    run.inference("a", padded=steady(1), yardsticks=[1] * 3, between=True)
-    run.inference("same", padded=steady(1.25), yardsticks=[1.25] * 3, between=True)
-    run.inference("quick", padded=steady(1.05), yardsticks=[1.4] * 3, between=True)
+    run.inference("a", padded=steady(1), yardsticks=[1] * 3)
+    run.inference("same", padded=steady(1.25), yardsticks=[1.25] * 3)
+    run.inference("quick", padded=steady(1.05), yardsticks=[1.4] * 3)
     tables = run.finish()
     lead, same, quick = tables["comparisons"]
     found = [same[f"speedup{end}"] for end in ("", "_as_timed", "_low", "_high")]

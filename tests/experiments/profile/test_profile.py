@@ -6,8 +6,8 @@ from jobs import PROFILE, job
 from nvml import Clock
 from tiny import DEVICES, labelled_rows
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.methods.fine_tuned import trainer
 from transformerbench.engines.padded import Padded
-from transformerbench.experiments.finetune import trainer
 from transformerbench.experiments.profile import worker as profile_worker
 from transformerbench.experiments.profile.run import record_profile
 from transformerbench.measure.device import Device

@@ -210,7 +210,7 @@ def test_a_fold_on_two_processes_is_the_fold_on_one(strategy, engine, family, he
 
 def test_one_process_is_one_cell_whatever_the_strategy():
     section = FinetuneSection(strategies=["ddp", "fsdp"], processes=[1, 2], folds=2)
-    cells = [(each["strategy"], each["processes"]) for each in section.jobs() if each["fold"] == 1]
+    cells = [(each.strategy, each.processes) for each in section.planned_folds() if each.fold == 1]
     assert cells == [("single", 1), ("ddp", 2), ("fsdp", 2)]
     assert section.cells() == 6
     with pytest.raises(ValueError, match="need `strategies"):

@@ -8,12 +8,12 @@ import pytest
 from tiny import labelled_rows
 from transformerbench.checkpoints.sizes import ModelSize
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.classify.records import ScreenedModel
+from transformerbench.classify.finalists import ScreenedModel
+from transformerbench.classify.methods.frozen.vectors import Encoder, Vectors
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import stratified_order
 from transformerbench.experiments.screen.candidate import Candidate, Screening
 from transformerbench.experiments.screen.selection import Selection
-from transformerbench.experiments.screen.vectors import Encoder, Vectors
 from transformerbench.jobs.spec import Target
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
@@ -84,7 +84,7 @@ def test_a_weak_encoder_is_dropped_on_a_sample_but_the_quickest_stays(screen):
     assert (found["good"].embed_seconds, found["weak"].embed_seconds) == pytest.approx((30, 3))
     assert found["good"].speed.rows_per_s == pytest.approx(ROWS / 30)
     assert len(screen.embedded) == 2 * ROWS + 300
-    assert [point[0].train_rows for point in found["good"].curve] == [200, 400, 800]
+    assert [point[0].train_rows for point in found["good"].evaluation.curve] == [200, 400, 800]
 
 
 def test_the_time_limit_holds_and_says_what_more_would_need(screen):
@@ -96,7 +96,10 @@ def test_the_time_limit_holds_and_says_what_more_would_need(screen):
 
 def test_one_encoder_is_scored_in_full_however_short_the_time(screen):
     found = screen(1, broken=(None, 1), quick=(2, 10), good=(4, 20))
-    assert [(name, each.status, len(each.folds)) for name, each in found.items()] == [
+    assert [
+        (name, each.status, len(each.evaluation.folds) if each.evaluation else 0)
+        for name, each in found.items()
+    ] == [
         ("quick", "ok", 5),
         ("broken", "failed", 0),
         ("good", "skipped", 0),

@@ -1,98 +1,73 @@
-"""Fine-tuning's tables, and what each inference setting does to a fine-tuned fold's scores."""
+"""Fine-tuning's tables."""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, repeat
-from operator import eq
-from statistics import fmean
 from typing import Any
 
+from transformerbench.classify.methods.fine_tuned.records import Saved
 from transformerbench.experiments.finetune import findings
 from transformerbench.experiments.finetune.folds import (
-    ClassScore,
-    ConfusionCell,
-    CurvePoint,
-    DetailRow,
-    PublishedRow,
-    by_configuration,
     class_scores,
     configuration_rows,
     confusion,
     curve,
     fold_rows,
-    tested_metric,
 )
-from transformerbench.experiments.finetune.records import Saved, Served
-from transformerbench.jobs.manifest import Manifest, grid_words
-from transformerbench.jobs.rows import grouped, job_results
-from transformerbench.recommend.evidence import only
-from transformerbench.recommend.inference_rows import FROZEN, ScoredServing, ServedRow, where
-from transformerbench.recommend.scores import baseline_rows, metrics, task_of
-from transformerbench.recommend.significance import AccuracyTest, against_the_best
-from transformerbench.recommend.training_rows import (
-    BaselineRow,
+from transformerbench.experiments.finetune.rows import (
+    AccuracyTest,
+    ClassScore,
     ConfigurationRow,
+    ConfusionCell,
+    CurvePoint,
     FoldRow,
-    ScoredBaseline,
+    PredictionRow,
+    PublishedRow,
+    SavedRow,
     ScoredConfiguration,
     ScoredFold,
-    TrainingRow,
 )
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import busy, grouped, job_results, only
+from transformerbench.recommend.baselines import baselines_and_classifiers
+from transformerbench.recommend.classifiers import BaselineRow, ScoredBaseline
+from transformerbench.recommend.inference_rows import where
+from transformerbench.recommend.significance import leads_over
 from transformerbench.reporting.compare import dataset_identity, timing
 from transformerbench.reporting.tables import (
     ReportSection,
     SectionResult,
     Timing,
-    busy,
     table_of,
     unfinished,
 )
 from transformerbench.wording import counted, duration
 
-Texts = dict[int, str]  # how each held-out text starts, by its position in the dataset
-
-
-@dataclass(kw_only=True)
-class PredictionRow(DetailRow):
-    fold: int | None = None
-    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
-    line: int | None = None
-    label: str | float = ""
-    predicted: str | float = ""
-    confidence: float | None = None
-    text: str | None = None
-
-
-@dataclass(kw_only=True)
-class SavedRow(TrainingRow):
-    train_rows: int | None = None
-    train_seconds: float | None = None
-    folder: str | None = None
-
 
 def analyse(manifest: Manifest) -> SectionResult:
-    folds = fold_rows(manifest)
-    configurations = configuration_rows(folds, manifest)
-    baselines = baseline_rows(manifest)
-    texts = {row.dataset: row.texts for row in baselines}
+    by_configuration = fold_rows(manifest)
+    folds = [fold for same in by_configuration for fold in same]
+    configurations, evidence = configuration_rows(by_configuration, manifest)
+    baselines = only(BaselineRow, baselines_and_classifiers(manifest))
+    texts = {row.dataset: row.texts for row in baselines if row.texts}
     published = [
-        PublishedRow.of({"dataset": folds[0].dataset}, given)  # one dataset need not be named
+        PublishedRow(**{"dataset": folds[0].dataset} | given)  # one dataset need not be named
         for given in manifest.study.get("finetune", {}).get("published", [])
     ]
     saved = list(_saved_rows(manifest, folds))
-    result = SectionResult()
+    result = SectionResult(rows=evidence)
     tests, cells, by_class = [], [], []
     for scored in grouped(only(ScoredConfiguration, configurations), lambda row: row.dataset):
         best = next(row for row in scored if row.best)
         own_baselines = [b for b in only(ScoredBaseline, baselines) if b.dataset == best.dataset]
         rivals = [row for row in scored if row is not best]
-        own_tests = against_the_best(best, [*rivals, *own_baselines], best.metric)
+        own_tests = _tests(best, rivals, own_baselines)
         own_published = [row for row in published if row.dataset == best.dataset]
         found = list(findings.findings(scored, own_baselines, own_tests, own_published))
         result.findings += found
         result.describing[found[0]] = best
-        tests += against_the_best(best, [*rivals, *own_baselines], tested_metric(best))
+        tests += own_tests
         cells += [cell for row in scored for cell in confusion(row)]
         by_class += [score for row in scored for score in class_scores(row)]
     for row in (row for row in saved if row.status == "ok"):
@@ -102,7 +77,7 @@ def analyse(manifest: Manifest) -> SectionResult:
             result.describing[text] = trained
     result.warnings += findings.warnings(folds)
     result.warnings += unfinished("Saving", saved)
-    predictions = (row for fold in folds for row in _predictions(fold, texts.get(fold.dataset, {})))
+    predictions = (row for fold in only(ScoredFold, folds) for row in _predictions(fold, texts))
     result.tables = {
         "finetune": table_of(FoldRow, folds),
         "finetune_summary": table_of(ConfigurationRow, configurations),
@@ -115,26 +90,45 @@ def analyse(manifest: Manifest) -> SectionResult:
         "predictions": table_of(PredictionRow, predictions),
         "saved": table_of(SavedRow, saved),
     }
-    result.rows = {"finetune_summary": configurations}
     return result
 
 
-def _predictions(fold: FoldRow, texts: Texts) -> Iterator[PredictionRow]:
-    # A fold that failed has held-out rows but no predictions.
-    confidences = chain(fold.confidence, repeat(None))
+def _tests(
+    best: ScoredConfiguration, rivals: list[ScoredConfiguration], baselines: list[ScoredBaseline]
+) -> list[AccuracyTest]:
+    others: list[ScoredConfiguration | ScoredBaseline] = [*rivals, *baselines]
+    return [
+        AccuracyTest(
+            machine=best.machine,
+            dataset=best.dataset,
+            configuration=best.configuration,
+            against_configuration=None
+            if isinstance(other, ScoredBaseline)
+            else other.configuration,
+            against_floor=other.floor if isinstance(other, ScoredBaseline) else None,
+            metric=best.metric,
+            **lead._asdict(),
+            verdict=lead.verdict,
+        )
+        for other, lead in zip(others, leads_over(best, others), strict=True)
+    ]
+
+
+def _predictions(
+    row: ScoredFold, texts: dict[str | None, dict[int, str]]
+) -> Iterator[PredictionRow]:
+    fold, task, detail, own = row.trained, row.result.task, row.detail, texts.get(row.dataset, {})
+    confidences = chain(fold.confidence, repeat(None))  # only classes have any
     rows = zip(fold.held_out, fold.truth, fold.predicted, confidences, strict=False)
     for position, truth, predicted, confidence in rows:
         yield PredictionRow(
-            machine=fold.machine,
-            dataset=fold.dataset,
-            model=fold.model or "",
-            configuration=fold.configuration,
-            fold=fold.fold,
+            **detail,
+            fold=row.fold,
             row=position + 1,
-            label=_cell(fold.task.named(truth)),
-            predicted=_cell(fold.task.named(predicted)),
+            label=_cell(task.named(truth)),
+            predicted=_cell(task.named(predicted)),
             confidence=confidence,
-            text=texts.get(position),
+            text=own.get(position),
         )
 
 
@@ -145,7 +139,7 @@ def _cell(label: Any) -> Any:
 def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
     asked = manifest.study.get("finetune", {}).get("save")
     for _, shared, saved in job_results(manifest, "save", Saved):
-        row = SavedRow.of(shared)
+        row = SavedRow(**vars(shared))
         if saved and not (saved.fold_record or asked):  # another method has won
             continue
         if not saved:
@@ -154,7 +148,8 @@ def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
         if saved.fold_record:
             wanted = saved.fold_record.as_posix(), row.dataset
             if chosen := next((f for f in folds if (f.record, f.dataset) == wanted), None):
-                row = SavedRow.of(TrainingRow.of(chosen), record=row.record)
+                row = SavedRow(**vars(shared) | chosen.detail | chosen.settings)
+                row.device = chosen.device
         row.status, row.reason, row.train_rows = saved.status, saved.reason, saved.train_rows
         row.train_seconds = saved.course.train_seconds if saved.course else None
         row.folder = str(saved.folder) if saved.folder else None
@@ -174,49 +169,13 @@ def _saved_finding(row: SavedRow, manifest: Manifest) -> str:
     return text
 
 
-def analyse_served(manifest: Manifest) -> SectionResult:
-    rows = list(_served_rows(manifest))
-    # A setting that was skipped here was skipped in inference too, which has warned of it.
-    warnings = unfinished("Scoring", (row for row in rows if row.status != "skipped"))
-    return SectionResult(
-        {"served": table_of(ServedRow, rows)}, warnings=warnings, rows={"served": rows}
-    )
-
-
-def _served_rows(manifest: Manifest) -> Iterator[ServedRow]:
-    for entry, shared, job in job_results(manifest, "score", Served):
-        method = "frozen" if "frozen" in entry.settings else "fine-tuned"
-        if job and job.status == "ok" and not job.fold:
-            continue
-        if not (job and job.status == "ok" and (fold := job.fold)):
-            if job:
-                shared.status, shared.reason = job.status, job.reason
-            yield from (ServedRow.of(shared, s, method=method) for s in entry.settings["servings"])
-            continue
-        task = task_of(manifest, entry.dataset, fold.classes)
-        as_trained = metrics(task, fold.truth, fold.predicted).scores
-        fold_scores = {f"fold_{name}": score for name, score in as_trained.items()}
-        trained = FROZEN
-        if job.fold_record:
-            settings = next(e.settings for e in manifest.entries if e.record == job.fold_record)
-            trained = ", ".join(grid_words(settings | {"engine": fold.engine} | fold.chosen))
-        for serving in job.servings:
-            row = ServedRow.of(shared, serving, fold_scores, held_out_rows=len(fold.truth))
-            row.method, row.trained = method, trained
-            if serving.status == "ok":
-                row = ScoredServing.of(row, metrics(task, fold.truth, serving.predicted))
-                if task.labels:
-                    row.same_labels = fmean(map(eq, serving.predicted, fold.predicted))
-            yield row
-
-
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for folds in by_configuration(fold_rows(manifest)):
-        bad = next((fold for fold in folds if fold.status != "ok"), None)
-        row = replace(bad or max(folds, key=busy), engine=folds[0].requested_engine)
+    for folds in fold_rows(manifest):
+        bad, planned = next((f for f in folds if f.status != "ok"), None), folds[0].result.planned
+        row = replace(bad or max(folds, key=busy), engine=planned.engine)  # which may be `auto`
         assert row.dataset
         dataset = dataset_identity(manifest, row.dataset)
-        work = [dataset, row.folds, row.max_rows, *row.settings.values()]
+        work = [dataset, planned.folds, planned.max_rows, *row.settings.values()]
         yield timing("fold", row, [fold.train_seconds for fold in only(ScoredFold, folds)], work)
 
 
@@ -243,12 +202,5 @@ SECTIONS = (
         timings=timings,
         files_only=("predictions",),
         judges_outputs=True,
-    ),
-    ReportSection(
-        name="score",
-        steps=("score",),
-        analyse=analyse_served,
-        tables={"served": ServedRow},
-        templates=("served",),
     ),
 )

@@ -13,6 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from transformerbench.classify.methods.fine_tuned.settings import (
+    ALONE,
+    LORA_RATE_FACTOR,
+    PlannedFold,
+)
 from transformerbench.errors import suggest
 from transformerbench.study.settings import (
     AnyCase,
@@ -46,48 +51,7 @@ AXES = {
 # A study that names its learning rates or its epochs gets these for the other, and no warm-up.
 PLAIN: dict[str, list[Any]] = {"learning_rates": [5e-5], "epochs": [2]}
 WARMUP = 0.1
-LORA_RATE_FACTOR = 10  # on a learning rate that the study leaves open
-FEWEST_EPOCHS = 3  # of the automatic recipe
 LEAST_EPOCHS = 2  # that an encoder must have time for, or else a quicker one is fine-tuned
-PROBE_EPOCHS = 0.3  # fitting the linear probe, and scoring, cost as much as this
-# The most of a fold's held-out rows that each setting is scored on with a frozen encoder.
-FROZEN_TOKENS = 40_000
-ALONE = {"strategy": "single", "processes": 1}
-
-
-class StepSettings(Settings):
-    """All that decides what one forward and backward pass costs."""
-
-    dtype: str
-    batch_size: int
-    max_length: int | None = None
-    gradient_checkpointing: bool = False
-    force_dtypes: bool = False
-    head: str = "new"
-    lora_rank: int | None = None
-    lora_modules: list[str] = []
-
-
-class FoldJob(StepSettings):
-    engine: str
-    learning_rate: float
-    epochs: int
-    warmup: float = 0
-    class_weights: bool = False
-    accumulation_steps: int = 1
-    strategy: str = "single"
-    processes: int = 1
-    fold: int  # from 1
-    folds: int
-    holdout: bool = False
-    max_rows: int | None
-    # What all its epochs may take, were each of them over the rows of all folds.
-    most_seconds: float | None = None
-
-    @property
-    def keeps_weights(self) -> bool:
-        """Where time is short, a hold-out split's model is saved, and not trained once more."""
-        return bool(self.holdout and self.most_seconds and self.processes == 1)
 
 
 class Published(Settings):
@@ -149,7 +113,7 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         return self
 
     @model_validator(mode="after")
-    def _recipe_fits(self) -> Self:
+    def _keys_fit(self) -> Self:
         if self.head == "probe" and self._parallel_configs() != [ALONE]:
             raise ValueError("`head: probe` trains on one process. Leave `strategies` out.")
         if self.lora_modules and not any(self.lora_ranks):
@@ -205,26 +169,26 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         axes = math.prod(map(len, self._axes()))
         return axes * len(self._parallel_configs()) * self._trained_folds
 
-    def jobs(self) -> list[dict[str, Any]]:
+    def planned_folds(self) -> list[PlannedFold]:
         warmup = WARMUP * self.is_automatic if self.warmup is None else self.warmup
-        recipe = {"warmup": warmup, "head": self.head_kind, "most_seconds": self.most_seconds}
-        cells = (
-            dict(zip(AXES.values(), cell, strict=True)) | parallel | recipe | self.splitting()
+        common: dict[str, Any] = {"warmup": warmup, "head": self.head_kind}
+        common["most_seconds"] = self.most_seconds
+        common |= vars(self.splitting()) | {"force_dtypes": self.force_dtypes}
+        folds = [
+            PlannedFold(
+                **dict(zip(AXES.values(), cell, strict=True)) | parallel | common, fold=fold
+            )
             for cell in product(*self._axes())
             for parallel in self._parallel_configs()
-        )
-        return [
-            cell | {"fold": fold, "force_dtypes": self.force_dtypes and cell["dtype"] != "fp32"}
-            for cell in map(self._with_lora, cells)
             for fold in range(1, self._trained_folds + 1)
         ]
-
-    def _with_lora(self, cell: dict[str, Any]) -> dict[str, Any]:
-        if not cell["lora_rank"]:
-            return cell | {"lora_modules": []}
-        if cell["learning_rate"] and not self.learning_rates:
-            cell = cell | {"learning_rate": LORA_RATE_FACTOR * cell["learning_rate"]}
-        return cell | {"lora_modules": self.lora_modules}
+        for fold in folds:
+            fold.force_dtypes &= fold.dtype != "fp32"
+            if fold.lora_rank:
+                fold.lora_modules = self.lora_modules
+                if fold.learning_rate and not self.learning_rates:
+                    fold.learning_rate *= LORA_RATE_FACTOR
+        return folds
 
     def check_datasets(self, names: list[str]) -> None:
         for result in self.published:

@@ -14,18 +14,17 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from transformerbench.experiments.finetune.folds import CurvePoint, PublishedRow, tested_metric
-from transformerbench.jobs.manifest import grid_words
-from transformerbench.jobs.rows import grouped
-from transformerbench.recommend.training_rows import (
-    BaselineRow,
+from transformerbench.experiments.finetune.rows import (
     ConfigurationRow,
-    ScoredBaseline,
-    ScoredConfiguration,
+    CurvePoint,
+    PublishedRow,
     TrainingRow,
 )
+from transformerbench.jobs.manifest import grid_words
+from transformerbench.jobs.rows import grouped
+from transformerbench.recommend.classifiers import BaselineRow
 from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
-from transformerbench.tasks.wording import score_heading
+from transformerbench.tasks.kinds import TASKS
 
 MOST_NUMBERED = 24  # with more configurations, only the efficient ones are numbered
 CURVES_ACROSS = 4
@@ -47,40 +46,34 @@ def shared(rows: Sequence[TrainingRow]) -> list[str]:
     return [word for word in grid_words(_settings(rows[0])) if word not in varied]
 
 
-def scored_configurations(rows: Sequence[ConfigurationRow]) -> list[ScoredConfiguration]:
-    return [ScoredConfiguration.of(row) for row in rows if row.status == "ok"]
-
-
-def scored_baselines(rows: Sequence[BaselineRow]) -> list[ScoredBaseline]:
-    return [ScoredBaseline.of(row) for row in rows if row.status == "ok"]
+def best_first(rows: Sequence[ConfigurationRow]) -> list[ConfigurationRow]:
+    return sorted(rows, key=lambda row: (row.status != "ok", -row.score_by(row.metric)))
 
 
 @matplotlib.rc_context(STYLE)
 def trade_off(
-    scored: Sequence[ScoredConfiguration],
-    baselines: Sequence[ScoredBaseline],
+    scored: Sequence[ConfigurationRow],
+    baselines: Sequence[BaselineRow],
     published: Sequence[PublishedRow],
     colours: Mapping[str, str],
 ) -> str:
     """The score against training time."""
-    metric = tested_metric(scored[0])
+    metric = scored[0].metric
     axes = Figure(figsize=(WIDTH_INCHES, 2.3)).add_axes((0.09, 0.17, 0.71, 0.8))
-    efficient = sorted((row for row in scored if row.efficient), key=lambda row: row.train_seconds)
+    seconds = {row.configuration: row.train_seconds or 0 for row in scored}
+    efficient = sorted((r for r in scored if r.efficient), key=lambda r: seconds[r.configuration])
     axes.step(
-        [row.train_seconds for row in efficient],
+        [seconds[row.configuration] for row in efficient],
         [row.score_by(metric) for row in efficient],
         where="post",
         color="#999999",
         lw=0.8,
     )
     for row in scored:
-        at, colour = (row.train_seconds, row.score_by(metric)), colours[row.model]
-        ends = (
-            (row.accuracy_low, row.accuracy_high)
-            if metric == "accuracy"
-            else (row.score_low, row.score_high)
+        at, colour = (seconds[row.configuration], row.score_by(metric)), colours[str(row.model)]
+        axes.plot(
+            [at[0]] * 2, np.array([row.score_low, row.score_high], float), color=colour, lw=0.8
         )
-        axes.plot([at[0]] * 2, np.array(ends, float), color=colour, lw=0.8)
         axes.plot(*at, "o", color=colour, markerfacecolor=colour if row.efficient else "white")
         if row.efficient or len(scored) <= MOST_NUMBERED:
             axes.annotate(str(row.configuration), at, xytext=(5, 2), textcoords="offset points")
@@ -92,10 +85,10 @@ def trade_off(
     for number, score in enumerate(published if metric == "accuracy" else []):
         label = None if number else "published"
         axes.axhline(score.accuracy, color="#999999", linestyle="-.", lw=0.9, label=label)
-    seconds = [row.train_seconds for row in scored]
-    axes.set(xscale="log", xlim=(min(seconds) / 1.7, max(seconds) * 1.7))
+    axes.set(xscale="log", xlim=(min(seconds.values()) / 1.7, max(seconds.values()) * 1.7))
     axes.set(
-        xlabel="Training time of a fold, s", ylabel=score_heading(scored[0].label_kind, metric)
+        xlabel="Training time of a fold, s",
+        ylabel=TASKS[scored[0].label_kind].score_heading(metric),
     )
     axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))

@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from transformerbench.experiments.finetune.folds import PublishedRow, tested_metric
-from transformerbench.jobs.manifest import grid_words
-from transformerbench.jobs.rows import grouped
-from transformerbench.measure.statistics import UNSEEN_DRIFT
-from transformerbench.recommend.evidence import only
-from transformerbench.recommend.significance import AccuracyTest
-from transformerbench.recommend.training_rows import (
+from transformerbench.experiments.finetune.rows import (
+    AccuracyTest,
     FoldRow,
-    ScoredBaseline,
+    PublishedRow,
     ScoredConfiguration,
     ScoredFold,
     TrainingRow,
 )
+from transformerbench.jobs.manifest import grid_words
+from transformerbench.jobs.rows import grouped, only
+from transformerbench.measure.statistics import UNSEEN_DRIFT
+from transformerbench.recommend.classifiers import ScoredBaseline
 from transformerbench.reporting.answer.score_words import all_scores, score_words
 from transformerbench.reporting.tables import cell, disturbed, subject, unfinished
 from transformerbench.wording import counted, duration, listing, percent
@@ -36,7 +35,7 @@ def findings(
     folds = f"Each of {best.folds} folds" if best.folds != 1 else "One hold-out split"
     text = (
         f"Fine-tuned on {best.dataset}, {named(best)} reached "
-        f"{all_scores(best.label_kind, best)}. {folds} trained on about "
+        f"{all_scores(best.task, best)}. {folds} trained on about "
         f"{counted(best.train_rows, 'row')}, in {duration(best.train_seconds)}."
     )
     if best.used_rows < best.labelled_rows:
@@ -125,16 +124,16 @@ def _among_rivals(
 
 
 def _beats_constant(row: ScoredConfiguration) -> bool:
-    metric = tested_metric(row)
-    low = row.accuracy_low if metric == "accuracy" else row.score_low
-    return low is not None and low > row.constant_scores.score_by(metric)
+    return row.score_low is not None and row.score_low > row.constant_scores.score_by(row.metric)
 
 
 def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
     yield from unfinished("Fine-tuning", folds) + disturbed("finetune", folds)
     scored = only(ScoredFold, folds)
     yield from _length_limits(scored)
-    if unseen := [f"{label!r} of {fold.dataset}" for fold in folds for label in fold.unseen]:
+    if unseen := [
+        f"{label!r} of {fold.dataset}" for fold in scored for label in fold.trained.unseen
+    ]:
         yield (
             "A fold was scored on a class that it never saw, since all its rows lie in that "
             f"fold: {listing(unseen)}. The scores are lower than those of a model trained on all "
@@ -155,12 +154,12 @@ def warnings(folds: Sequence[FoldRow]) -> Iterator[str]:
             f"A fold of {names} trained too briefly for the energy sensor, so its energy is rough "
             "or missing. Train on more rows or epochs to measure it."
         )
-    if reasons := listing(fold.emulated for fold in scored if fold.emulated):
+    if reasons := listing(filter(None, (fold.trained.emulated for fold in scored))):
         yield (
             f"The study forces a dtype although {reasons}. Those times say nothing about hardware "
             "that supports it, and tf32 without support is plain fp32. Time it on such hardware."
         )
-    if names := listing(str(fold.model) for fold in scored if fold.padding_matters):
+    if names := listing(str(fold.model) for fold in scored if fold.trained.padding_matters):
         yield (
             f"Padding changes the output of {names}, so the scores hold only for batches like "
             "those measured. Serve it with the same engine and batch size."

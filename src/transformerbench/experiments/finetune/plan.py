@@ -1,19 +1,22 @@
 """Fine-tuning's jobs: the folds, and what is done with the best."""
 
 import math
-from typing import Any
+from itertools import product
 
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.experiments.finetune.config import (
-    FROZEN_TOKENS,
-    LEAST_EPOCHS,
+from transformerbench.classify.methods.fine_tuned.hyperparameters import epochs
+from transformerbench.classify.methods.fine_tuned.method import METHOD
+from transformerbench.classify.methods.fine_tuned.settings import (
     PROBE_EPOCHS,
-    FinetuneSection,
-    FoldJob,
+    PlannedFold,
+    SavingJob,
     StepSettings,
 )
-from transformerbench.experiments.finetune.hyperparameters import epochs
-from transformerbench.jobs.manifest import Entry
+from transformerbench.classify.scoring import ScoringJob
+from transformerbench.experiments.finetune.config import (
+    LEAST_EPOCHS,
+    FinetuneSection,
+)
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -25,35 +28,36 @@ from transformerbench.pipeline.steps import (
     token_seconds,
 )
 from transformerbench.storage.files import TO_TRAIN
-from transformerbench.study.grid import inference_cells
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
-LOSSY_SHARE = 0.2  # of fp32's time: lower precisions are quicker, and the hardware lacks some
 
 
-def _training_seconds(fold: Job, max_rows: int | None) -> float:
-    settings = fold.spec.settings
-    if settings["most_seconds"]:
-        return float(settings["most_seconds"])
-    count = settings["epochs"] or epochs(settings, min(fold.rows, max_rows or fold.rows))
-    tokens = count * fold.tokens(max_rows, settings["max_length"])
-    return float(3 * token_seconds(fold) * tokens * (2 if settings["engine"] == "padded" else 1))
+def _planned(fold: Job) -> PlannedFold:
+    return PlannedFold.model_validate(fold.spec.settings)
+
+
+def _training_seconds(fold: Job, on_all_rows: bool = False) -> float:
+    settings = _planned(fold)
+    if settings.most_seconds:
+        return settings.most_seconds
+    max_rows = None if on_all_rows else settings.max_rows
+    count = settings.epochs or epochs(settings, min(fold.rows, max_rows or fold.rows))
+    tokens = count * fold.tokens(max_rows, settings.max_length)
+    return 3 * token_seconds(fold) * tokens * (2 if settings.engine == "padded" else 1)
 
 
 def _fold_cost(job: Job) -> Cost:
-    seconds = _training_seconds(job, job.spec.settings["max_rows"])
-    cost = model_cost(job, 1, seconds, trains=True, processes=job.spec.settings["processes"])
-    if job.spec.settings["most_seconds"]:  # it fits its epochs to that time
-        cost = cost._replace(clocked_seconds=seconds)
-    return cost._replace(disk_bytes=4 * model_size(job).parameters) if _keeps_weights(job) else cost
-
-
-def _keeps_weights(fold: Job) -> bool:
-    return FoldJob.model_construct(**fold.spec.settings).keeps_weights
+    settings, seconds = _planned(job), _training_seconds(job)
+    cost = model_cost(job, 1, seconds, trains=True, processes=settings.processes)
+    return cost._replace(
+        clocked_seconds=settings.most_seconds or 0,  # it fits its epochs to that time
+        disk_bytes=4 * model_size(job).parameters * settings.keeps_weights,
+    )
 
 
 def _choosing_cost(job: Job) -> Cost:
-    tokens = job.spec.settings["batch_size"] * job.row_tokens(job.spec.settings["max_length"])
+    settings = StepSettings.model_validate(job.spec.settings)
+    tokens = settings.batch_size * job.row_tokens(settings.max_length)
     return model_cost(job, 1, 12 * tokens * token_seconds(job), trains=True)
 
 
@@ -62,21 +66,18 @@ def _folds_of(job: Job) -> list[Job]:
 
 
 def _saving_cost(job: Job) -> Cost:
-    again = (fold for fold in _folds_of(job) if not _keeps_weights(fold))
-    seconds = max((_training_seconds(fold, None) for fold in again), default=0)
+    again = (fold for fold in _folds_of(job) if not _planned(fold).keeps_weights)
+    seconds = max((_training_seconds(fold, on_all_rows=True) for fold in again), default=0)
     cost = model_cost(job, 1, seconds, trains=True)
     return cost._replace(disk_bytes=4 * model_size(job).parameters)
 
 
 def _scoring_cost(job: Job) -> Cost:
-    if "frozen" in job.spec.settings:
-        passes = len(job.spec.settings["servings"]) * min(job.tokens() / 5, FROZEN_TOKENS)
-        return model_cost(job, 1, LOSSY_SHARE * passes * token_seconds(job))
-    folds = _folds_of(job)
-    held_out = job.tokens(folds[0].spec.settings["max_rows"]) / folds[0].spec.settings["folds"]
-    seconds = len(job.spec.settings["servings"]) * held_out * token_seconds(job)
+    folds, servings = _folds_of(job), ScoringJob.model_validate(job.spec.settings).servings
+    held_out = job.tokens(_planned(folds[0]).max_rows) / _planned(folds[0]).folds
+    seconds = len(servings) * held_out * token_seconds(job)
     if all(fold.record.exists() for fold in folds):  # then their weights are gone
-        seconds += max(_training_seconds(fold, fold.spec.settings["max_rows"]) for fold in folds)
+        seconds += max(map(_training_seconds, folds))
     return model_cost(job, 1, seconds, trains=True)
 
 
@@ -91,40 +92,44 @@ FOLD = Step(
     ),
     decides=True,
 )
-SAVE = Step("save", LIBRARIES, _saving_cost)
+SAVE = Step("save", LIBRARIES, _saving_cost, refit_seconds=lambda _: 0)
 SCORE = Step(
-    "score", (*LIBRARIES, "threadpoolctl"), _scoring_cost, tables=("served",), decides=True
+    "score",
+    LIBRARIES,
+    _scoring_cost,
+    tables=("served",),
+    decides=True,
+    modules=("transformerbench.classify.methods.fine_tuned.scoring",),
 )
 
 
 def add_jobs(plan: Plan) -> None:
-    _add_frozen_scoring(plan)
     if not (section := plan.study.section(FinetuneSection)):
         return
-    grid, task = section.jobs(), "embeddings" if section.head_kind == "probe" else ""
+    grid = section.planned_folds()
+    task = grid[0].tokenized_for
     seconds = section.most_seconds and section.most_seconds / (LEAST_EPOCHS + PROBE_EPOCHS)
     subjects = list(plan.subjects(section, lambda _: task, seconds))
     pins = {subject.model: plan.pins[subject.model].for_task(task) for subject in subjects}
     folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]
-    for subject, own in folds:
-        _add_scoring(plan, subject, pins[subject.model], own)
-    for dataset in plan.study.datasets_of(section):
-        of_dataset = [pair for pair in folds if pair[0].dataset == dataset.name]
-        if of_dataset and plan.study.saves_classifier(dataset):
-            _add_saving(plan, dataset.name, of_dataset, pins, section.save)
+    # Where inference is timed too, each setting that may change an output is scored on a fold.
+    for (subject, own), (timed, scoring) in product(folds, plan.timed):
+        if timed[:3] == subject[:3]:
+            settings = scoring.model_copy(update={"method": METHOD.name})
+            pin = pins[subject.model]
+            plan.add(SCORE, settings=settings, pin=pin, waits=own, **subject._asdict())
 
 
-def _add_folds(
-    plan: Plan, subject: Subject, pin: ModelPin, grid: list[dict[str, Any]]
-) -> list[Job]:
+def _add_folds(plan: Plan, subject: Subject, pin: ModelPin, grid: list[PlannedFold]) -> list[Job]:
     folds, lightest = [], min(map(_weight, grid))
     for settings in grid:
         inputs = dict(subject.inputs)
-        if settings["engine"] == "auto":
-            step = {key: settings[key] for key in StepSettings.model_fields}
+        if settings.engine == "auto":
+            step = StepSettings.model_validate(vars(settings))
             inputs["choice"] = plan.add(CHOOSE, settings=step, pin=pin, **subject._asdict()).record
-        target = plan.with_gpus(subject.target, settings["processes"])
-        own = subject._replace(target=target, inputs=inputs)
+        own = subject._replace(
+            target=plan.with_gpus(subject.target, settings.processes), inputs=inputs
+        )
         must_work = _weight(settings) == lightest
         folds.append(
             plan.add(FOLD, settings=settings, pin=pin, must_work=must_work, **own._asdict())
@@ -132,89 +137,44 @@ def _add_folds(
     return folds
 
 
-def _weight(settings: dict[str, Any]) -> tuple[float, ...]:
+def _weight(settings: PlannedFold) -> tuple[float, ...]:
     """Orders the folds by how likely they are to run out of memory or to diverge."""
     return (
-        settings["processes"],
-        settings["dtype"] != "fp32",
-        settings["batch_size"],
-        settings["max_length"] or math.inf,
-        not settings["gradient_checkpointing"],
-        not settings["lora_rank"],
-        settings["engine"] in ("padded", "sorted"),
-        settings["learning_rate"] or 0,
+        settings.processes,
+        settings.dtype != "fp32",
+        settings.batch_size,
+        settings.max_length or math.inf,
+        not settings.gradient_checkpointing,
+        not settings.lora_rank,
+        settings.engine in ("padded", "sorted"),
+        settings.learning_rate or 0,
     )
 
 
-def _add_saving(
-    plan: Plan,
-    dataset: str,
-    folds: list[tuple[Subject, list[Job]]],
-    pins: dict[str, ModelPin],
-    always: bool,
-) -> None:
-    """Unless it is to save `always`, it trains only if a fine-tuned model wins."""
-    decision = plan.winner(dataset, saves_fine_tuned=always).record.with_suffix(TO_TRAIN)
-    inputs = {"examples": plan.examples[dataset], "decision": decision}
-    inputs |= {f"tokens for {subject.model}": subject.inputs["tokens"] for subject, _ in folds}
-    models = {subject.model: pins[subject.model].model_dump(mode="json") for subject, _ in folds}
-    plan.add(
-        SAVE,
-        settings={"models": models},
-        dataset=dataset,
-        target=plan.best_target,
-        inputs=inputs,
-        waits=[fold for _, own in folds for fold in own],
-        must_work=True,
-    )
-
-
-def _add_scoring(plan: Plan, subject: Subject, pin: ModelPin, folds: list[Job]) -> None:
-    """Where inference is timed too, each setting that may change an output is scored on a fold."""
-    for entry, job in _inference_jobs(plan):
-        if (entry.dataset, entry.model, job.spec.target) == subject[:3]:
-            settings = _scoring_settings(plan, entry)
-            plan.add(SCORE, settings=settings, pin=pin, waits=folds, **subject._asdict())
-            return
-
-
-def _add_frozen_scoring(plan: Plan) -> None:
-    """Likewise for a screened encoder's head, which is served only on whole, single texts."""
-    for entry, job in _inference_jobs(plan):
-        assert entry.dataset and entry.model
-        screen, pin = plan.screens.get(entry.dataset), plan.pins[entry.model]
-        if not screen or plan.manifest.is_paired(entry.dataset):
-            continue
-        settings = _scoring_settings(plan, entry)
-        lossy = [s for s in settings["servings"] if s["dtype"] != "fp32" and not s["max_length"]]
-        if lossy and (pin.finalist or entry.model in screen.spec.settings["order"]):
-            frozen = {"name": entry.model, "max_length": screen.spec.settings["max_length"]}
-            plan.add(
-                SCORE,
-                settings=settings | {"servings": lossy, "frozen": frozen},
-                dataset=entry.dataset,
-                model=entry.model,
-                pin=pin.for_task("embeddings"),
-                target=job.spec.target,
-                inputs={"examples": plan.examples[entry.dataset], "screen": screen.record},
-            )
-
-
-def _inference_jobs(plan: Plan) -> list[tuple[Entry, Job]]:
-    entries = (entry for entry in plan.manifest.entries if entry.step == "inference")
-    return [(entry, plan.jobs[entry.record.stem]) for entry in entries]
-
-
-def _scoring_settings(plan: Plan, inference: Entry) -> dict[str, Any]:
-    assert inference.dataset
-    timed = inference.settings
-    return {
-        "servings": list(inference_cells(timed | {"threads": None, "batch_sizes": None})),
-        "force_dtypes": timed["force_dtypes"],
-        "automatic_dtypes": timed["dtypes"] == ["auto"],
-        "tools": timed["tools"],
-        "metric": plan.manifest.metrics[inference.dataset],
-    }
+def add_saving(plan: Plan) -> None:
+    """Unless the section says to save, the job trains only if one of its configurations wins."""
+    if not (section := plan.study.section(FinetuneSection)):
+        return
+    for dataset in filter(plan.study.saves_classifier, plan.study.datasets_of(section)):
+        entries = (
+            e for e in plan.manifest.entries if (e.step, e.dataset) == (FOLD.name, dataset.name)
+        )
+        folds = [(str(entry.model), plan.jobs[entry.record.stem]) for entry in entries]
+        decision = plan.winner(dataset.name, always_trains=section.save).record.with_suffix(
+            TO_TRAIN
+        )
+        inputs = {"examples": plan.examples[dataset.name], "decision": decision}
+        inputs |= {f"tokens for {model}": fold.spec.inputs["tokens"] for model, fold in folds}
+        models = {model: fold.spec.model for model, fold in folds if fold.spec.model}
+        plan.add(
+            SAVE,
+            settings=SavingJob(models=models),
+            dataset=dataset.name,
+            target=plan.best_target,
+            inputs=inputs,
+            waits=[fold for _, fold in folds],
+            must_work=True,
+        )
 
 
 EXPERIMENT = Experiment(
@@ -223,4 +183,6 @@ EXPERIMENT = Experiment(
     steps=(CHOOSE, FOLD, SAVE, SCORE),
     plan=add_jobs,
     analyses=("transformerbench.experiments.finetune.analysis",),
+    evidence="transformerbench.experiments.finetune.evidence",
+    finish=add_saving,
 )

@@ -1,19 +1,23 @@
 """The jobs that choose a training engine for `auto`, and that train one fold."""
 
+from transformerbench.classify.methods.fine_tuned.kept import place_to_keep
+from transformerbench.classify.methods.fine_tuned.records import EngineChoice, TrainedFold
+from transformerbench.classify.methods.fine_tuned.settings import PlannedFold, StepSettings
+from transformerbench.classify.methods.fine_tuned.training import (
+    Training,
+    checkpoint_folder,
+    plan_fold,
+)
 from transformerbench.errors import Message, UnsupportedModelError
-from transformerbench.experiments.finetune.config import StepSettings
-from transformerbench.experiments.finetune.kept import place_to_keep
-from transformerbench.experiments.finetune.records import EngineChoice, Fold
-from transformerbench.experiments.finetune.training import Training, checkpoint_folder, plan_fold
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import WorkerContext, too_few_devices, worker_context
 from transformerbench.measure.worker import KilledForMemoryError, Workers
-from transformerbench.storage.files import MODEL
+from transformerbench.storage.files import MODEL, OUTPUTS
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
 from transformerbench.tasks.task import Task
 
-WORKER = "transformerbench.experiments.finetune.worker"
+WORKER = "transformerbench.classify.methods.fine_tuned.worker"
 
 
 def choose_engine(spec: Spec, progress: Progress) -> EngineChoice:
@@ -30,14 +34,16 @@ def choose_engine(spec: Spec, progress: Progress) -> EngineChoice:
     return choice
 
 
-def finetune_fold(spec: Spec, progress: Progress) -> Fold:
+def finetune_fold(spec: Spec, progress: Progress) -> TrainedFold:
     with checkpoint_folder(spec) as checkpoints:
-        chosen = spec.inputs.get("choice")
-        engine = {"engine": read_record(chosen, EngineChoice).result.engine} if chosen else {}
-        fold, training = plan_fold(spec, spec.settings | engine, checkpoints)
+        planned = PlannedFold.model_validate(spec.settings)
+        if chosen := spec.inputs.get("choice"):
+            planned.engine = read_record(chosen, EngineChoice).result.engine
+        fold, training = plan_fold(spec, planned, checkpoints)
         if training.settings.keeps_weights:
             training = training._replace(keep_in=spec.record.with_suffix(MODEL))
-        training = training._replace(weights=place_to_keep(spec))
+        weights, outputs = place_to_keep(spec, training.settings), spec.record.with_suffix(OUTPUTS)
+        training = training._replace(weights=weights, outputs=outputs)
         with worker_context(spec, progress) as context:
             fold.other_gpu_processes = context.other_gpu_processes
             workers = Workers(WORKER, context.target.device)
@@ -52,7 +58,7 @@ def finetune_fold(spec: Spec, progress: Progress) -> Fold:
     return fold
 
 
-def _outcome(fold: Fold, task: Task) -> Message:
+def _outcome(fold: TrainedFold, task: Task) -> Message:
     if fold.status != "ok":
         return f"no score, since {fold.reason}"
     scores = {metric: task.score(metric, fold.truth, fold.predicted) for metric in task.shown}
@@ -63,8 +69,12 @@ def _outcome(fold: Fold, task: Task) -> Message:
 
 
 def _train_distributed(
-    workers: Workers, context: WorkerContext, training: Training, fold: Fold, progress: Progress
-) -> Fold:
+    workers: Workers,
+    context: WorkerContext,
+    training: Training,
+    fold: TrainedFold,
+    progress: Progress,
+) -> TrainedFold:
     # Both import torch, which a fold on one process is spared.
     from transformerbench.measure.benchmark import recording_status
     from transformerbench.measure.ranks import call_ranks
@@ -75,7 +85,7 @@ def _train_distributed(
             raise UnsupportedModelError(lack)
         each = context.with_threads(context.target.threads // count)
         folds = call_ranks(workers, count, "score_fold", each, training, fold, progress)
-        fold = Fold.model_validate(folds[0])
+        fold = TrainedFold.model_validate(folds[0])
         assert fold.course
         fold.course.peak_mib = max(each.course.peak_mib for each in folds)
         fold.course.metered = []  # of one GPU only

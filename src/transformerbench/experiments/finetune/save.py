@@ -3,10 +3,9 @@
 import shutil
 
 from transformerbench.classify.finalists import looked_up
-from transformerbench.classify.records import Decision
-from transformerbench.experiments.finetune.config import FoldJob
-from transformerbench.experiments.finetune.records import Fold, Saved
-from transformerbench.experiments.finetune.training import (
+from transformerbench.classify.methods.fine_tuned.records import Saved, TrainedFold
+from transformerbench.classify.methods.fine_tuned.settings import FoldJob
+from transformerbench.classify.methods.fine_tuned.training import (
     LabelledRows,
     Training,
     awaited_folds,
@@ -14,6 +13,7 @@ from transformerbench.experiments.finetune.training import (
     labelled,
     settings_to_repeat,
 )
+from transformerbench.classify.records import Decision
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
@@ -22,7 +22,7 @@ from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 
-WORKER = "transformerbench.experiments.finetune.save_worker"
+WORKER = "transformerbench.classify.methods.fine_tuned.save_worker"
 
 
 def save_best(spec: Spec, progress: Progress) -> Saved:
@@ -35,14 +35,14 @@ def save_best(spec: Spec, progress: Progress) -> Saved:
         saved.status, saved.reason = "skipped", reason
         return saved
     best = next(entry for entry in awaited_folds(spec) if entry.record == wanted)
-    settings, rows = FoldJob.model_validate(settings_to_repeat(best)), corpus.labelled
+    settings, rows = FoldJob(**vars(settings_to_repeat(best))), corpus.labelled
     if settings.most_seconds:  # the time allows only for the rows of the folds
         split = corpus.splits(settings.folds, settings.max_rows, spec.target.seed)[0]
         rows = split.train if settings.keeps_weights else split.rows
     saved.engine, saved.fold_record, saved.train_rows = settings.engine, best.record, len(rows)
     saved.folder, kept = spec.record.with_suffix(MODEL), best.record.with_suffix(MODEL)
     if settings.keeps_weights and kept.exists():
-        fold = read_record(best.record, Fold).result
+        fold = read_record(best.record, TrainedFold).result
         saved.thresholds, saved.course = fold.thresholds, fold.course
         with checkpoint_folder(spec) as scratch:
             shutil.copytree(kept, scratch / "model", dirs_exist_ok=True)

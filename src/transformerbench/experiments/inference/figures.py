@@ -7,7 +7,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow
-from transformerbench.recommend.speed import setting
+from transformerbench.reporting.answer.speed_words import setting
 from transformerbench.reporting.figures import (
     INK,
     LABEL_CHARACTERS,

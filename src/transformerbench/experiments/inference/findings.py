@@ -4,14 +4,8 @@ from collections import Counter
 
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
-from transformerbench.recommend.speed import (
-    ComparisonRow,
-    agreement_words,
-    closeness_words,
-    is_noisy,
-    quickest,
-    setting,
-)
+from transformerbench.recommend.speed import ComparisonRow, is_noisy, quickest
+from transformerbench.reporting.answer.speed_words import agreement_words, closeness_words, setting
 from transformerbench.reporting.tables import disturbed, subject, unfinished
 from transformerbench.wording import counted, duration, figure, interval, listing, percent
 

@@ -1,8 +1,10 @@
 """Inference's jobs: one with the whole grid for each model, and one in which the models meet."""
 
 from collections import defaultdict
+from typing import Any
 
 from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.scoring import ScoringJob, ServingSetting
 from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.head_to_head import MOST_HEAT_SECONDS, MOST_MODELS
 from transformerbench.experiments.inference.records import grid
@@ -18,6 +20,7 @@ from transformerbench.pipeline.steps import (
     model_size,
     token_seconds,
 )
+from transformerbench.study.grid import inference_cells
 
 ROUNDS_SECONDS = 2  # of each process, unless a single round takes longer
 SETTLING_SECONDS = 5  # of the processes that `repeats: auto` typically adds
@@ -94,6 +97,7 @@ def add_jobs(plan: Plan) -> None:
         if section.dtypes == ["auto"]:
             own["dtypes_by_engine"] = section.dtypes_by_engine(subject.target.device)
         job = plan.add(INFERENCE, settings=own, pin=pin, **subject._asdict())
+        plan.timed.append((subject, _scoring(plan, subject.dataset, own)))
         rivals[subject.dataset, plan.targets.index(subject.target)][job] = None
     for (dataset, _), jobs in rivals.items():
         if len(jobs) > 1:
@@ -101,6 +105,19 @@ def add_jobs(plan: Plan) -> None:
     for note in plan.manifest.models:
         if note.name in tasks:
             note.recipe_warning = _warning(pins[note.name], tasks[note.name])
+
+
+def _scoring(plan: Plan, dataset: str, timed: dict[str, Any]) -> ScoringJob:
+    return ScoringJob(
+        metric=plan.manifest.metrics.get(dataset, ""),
+        servings=[
+            ServingSetting(**c)
+            for c in inference_cells(timed | {"threads": None, "batch_sizes": None})
+        ],
+        force_dtypes=timed["force_dtypes"],
+        automatic_dtypes=timed["dtypes"] == ["auto"],
+        tools=timed["tools"],
+    )
 
 
 def _add_head_to_head(plan: Plan, dataset: str, jobs: list[Job]) -> None:
@@ -126,5 +143,6 @@ EXPERIMENT = Experiment(
     section=InferenceSection,
     steps=(INFERENCE, HEAD_TO_HEAD),
     plan=add_jobs,
+    evidence="transformerbench.experiments.inference.evidence",
     analyses=("transformerbench.experiments.inference.analysis",),
 )

@@ -4,18 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.checkpoints.sizes import ModelSize
+from transformerbench.classify.evaluation import Evaluation
+from transformerbench.classify.finalists import ScreenedModel
 from transformerbench.classify.linear import HeadFitter
+from transformerbench.classify.methods.frozen.method import METHOD
+from transformerbench.classify.methods.frozen.vectors import Vectors
 from transformerbench.classify.ranking import Merit, merit, pooled
-from transformerbench.classify.records import ScreenedModel
+from transformerbench.classify.validation import Fitted, learning_curve, score_fold
 from transformerbench.classify.weights import arrays_as_text
 from transformerbench.data.splits import Split
-from transformerbench.experiments.screen.validation import Fit, Fitted, learning_curve, score_fold
-from transformerbench.experiments.screen.vectors import Vectors
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.kinds import head_work
 from transformerbench.tasks.task import Values, varies
@@ -37,6 +40,7 @@ class Screening:
     order: list[int]  # the folds' rows, so that every start is a stratified sample
     metric: str
     seed: int
+    outputs: Path | None = None  # the folder for those of the held-out rows
 
     @property
     def fitter(self) -> HeadFitter:
@@ -103,32 +107,41 @@ class Candidate:
             self._note(rows, truth, predicted, clusters)
 
     def score_folds(self) -> None:
-        problem, corpus = self.problem, self.problem.corpus
+        problem, corpus, result = self.problem, self.problem.corpus, self.result
 
         def fit_tuned(train: Sequence[int]) -> Fitted:
             self._c_values.append(problem.fitter.tune_c(self.vectors[train], corpus.truth(train)))
-            fitted = self._fit(self._c_values[-1], train)
-            if fitted.head and not (self.result.head or corpus.paired):
-                arrays = fitted.head._asdict() | {"thresholds": np.array(fitted.thresholds)}
-                self.result.head = arrays_as_text(arrays)
-            return fitted
+            return self._fit(self._c_values[-1], train, keeps=not (result.head or corpus.paired))
 
-        folds = [score_fold(problem.corpus, split, fit_tuned) for split in problem.scored_splits]
-        self.result.folds = folds
+        folds = [score_fold(corpus, s, fit_tuned, problem.outputs) for s in problem.scored_splits]
         self._note(len(problem.order), *pooled(folds))
-
-    def score_curve(self) -> None:
-        problem = self.problem
-        fits: list[Fit] = [partial(self._fit, c) for c in self._c_values]
-        self.result.curve = learning_curve(
-            problem.corpus, problem.scored_splits, fits, problem.seed
+        assert result.speed
+        for fold in folds:
+            fold.train_seconds += fold.train_rows / result.speed.rows_per_s  # to embed them
+        result.evaluation = Evaluation(
+            method=METHOD.name,
+            model=result.name,
+            training=METHOD.training(corpus.task),
+            classes=corpus.classes,
+            labelled_rows=len(corpus.labelled),
+            folds=folds,
+            speed=result.speed,
+            peak_mib=result.speed.peak_mib,
+            truncated_share=result.truncated_share,
         )
 
-    def _fit(self, c: float, train: Sequence[int]) -> Fitted:
+    def score_curve(self) -> None:
+        problem, fits = self.problem, [partial(self._fit, c) for c in self._c_values]
+        if evaluation := self.result.evaluation:
+            splits = problem.scored_splits
+            evaluation.curve = learning_curve(problem.corpus, splits, fits, problem.seed)
+
+    def _fit(self, c: float, train: Sequence[int], keeps: bool = False) -> Fitted:
         fitter, given = self.problem.fitter, (self.vectors[train], self.problem.corpus.truth(train))
         head = fitter.fit(*given, c)
-        thresholds = fitter.thresholds(*given, c)
-        return Fitted(lambda rows: head.logits(self.vectors[rows]), thresholds, head)
+        if keeps:
+            self.result.head = arrays_as_text(head._asdict())
+        return Fitted(lambda rows: head.logits(self.vectors[rows]), fitter.thresholds(*given, c))
 
     def _note(self, rows: int, truth: Values, predicted: Values, clusters: list[int]) -> None:
         task = self.problem.corpus.task

@@ -4,8 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 
+from transformerbench.checkpoints.source import ModelPin
 from transformerbench.study.encoders import curated_encoders
-from transformerbench.study.settings import AnyCase, ClassifierSection
+from transformerbench.study.settings import AnyCase, ClassifierSection, Splitting
+
+
+class ScreenJob(Splitting):
+    metric: str
+    minutes: float | None
+    max_length: int | None
+    models: dict[str, ModelPin]
+    order: list[str]  # in which to try them
 
 
 class ScreenSection(ClassifierSection):

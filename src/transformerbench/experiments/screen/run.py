@@ -8,15 +8,16 @@ from threadpoolctl import threadpool_limits
 
 from transformerbench.checkpoints.sizes import size_of
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.classify.records import Screened, ScreenedModel
+from transformerbench.classify.finalists import Screened, ScreenedModel
+from transformerbench.classify.methods.frozen.vectors import Encoder, Vectors
 from transformerbench.errors import UserError
 from transformerbench.experiments.screen.candidate import Candidate, Screening
+from transformerbench.experiments.screen.config import ScreenJob
 from transformerbench.experiments.screen.selection import Selection
-from transformerbench.experiments.screen.vectors import Encoder, Vectors
-from transformerbench.jobs.spec import Spec
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.benchmark import recording_failure
 from transformerbench.measure.exclusive import claim
-from transformerbench.storage.files import digest, file_sha256
+from transformerbench.storage.files import OUTPUTS, digest, file_sha256
 from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 
@@ -24,9 +25,9 @@ from transformerbench.tasks.corpus import Corpus
 class _Embedder:
     """Downloads each encoder when it is first needed. The clock stands still for that."""
 
-    def __init__(self, spec: Spec, progress: Progress) -> None:
-        self._spec, self._progress = spec, progress
-        self._seconds = 60 * (spec.settings["minutes"] or math.inf)
+    def __init__(self, job: ScreenJob, target: Target, progress: Progress) -> None:
+        self._job, self._target, self._progress = job, target, progress
+        self._seconds = 60 * (job.minutes or math.inf)
         self._end = time.monotonic() + self._seconds
         self.candidates: list[Candidate] = []
         self.unfetched: list[ModelPin] = []
@@ -48,7 +49,6 @@ class _Embedder:
         return False
 
     def _fetch(self, result: ScreenedModel) -> Encoder | None:
-        assert self._spec.target
         self._progress.wait(self._fraction(), f"fetching {result.name}")
         start, pin = time.monotonic(), result.pin.for_task("embeddings")
         try:
@@ -61,7 +61,7 @@ class _Embedder:
         finally:
             self._end += time.monotonic() - start
             self._progress.report(self._fraction(), f"loading {result.name}")
-        return Encoder(pin, folder, self._spec.target, self._spec.settings["max_length"])
+        return Encoder(pin, folder, self._target, self._job.max_length)
 
     def _fraction(self) -> float:
         """By the work that is done or, if that is further on, by the time that is spent."""
@@ -73,39 +73,40 @@ class _Embedder:
 
 
 def screen(spec: Spec, progress: Progress) -> Screened:
-    target, settings = spec.target, spec.settings
+    target, job = spec.target, ScreenJob.model_validate(spec.settings)
     assert target
     corpus = Corpus(spec.inputs["examples"])
-    splits = corpus.splits(settings["folds"], settings["max_rows"], target.seed)
+    splits = corpus.splits(job.folds, job.max_rows, target.seed)
     rows = splits[0].rows
     order = corpus.shuffled(rows, target.seed)
-    problem = Screening(corpus, splits, settings["holdout"], order, settings["metric"], target.seed)
+    outputs = spec.record.with_suffix(OUTPUTS)
+    problem = Screening(corpus, splits, job.holdout, order, job.metric, target.seed, outputs)
     examples = file_sha256(spec.inputs["examples"])
     # scikit-learn's OpenMP threads would spin while BLAS needs the cores.
     limits = threadpool_limits({"openmp": 1, "blas": target.threads})
     with claim(target.device, target.threads, progress), limits:
-        embedder = _Embedder(spec, progress)
+        embedder = _Embedder(job, target, progress)
         embedder.candidates = [
             Candidate(
                 problem,
-                ScreenedModel(name=name, pin=spec.candidates[name]),
-                Vectors(corpus, _cache(spec, spec.candidates[name], examples)),
-                size_of(spec.candidates[name]),
+                ScreenedModel(name=name, pin=job.models[name]),
+                Vectors(corpus, _cache(spec, job.models[name], job.max_length, examples)),
+                size_of(job.models[name]),
             )
-            for name in settings["order"]
+            for name in job.order
         ]
         ranked = Selection(problem, embedder.candidates, embedder, embedder.seconds_left).run()
     return Screened(
         unfetched=embedder.unfetched,
-        classes=corpus.classes,
         rows=len(rows),
-        labelled_rows=len(corpus.labelled),
+        max_length=job.max_length,
+        time_limited=bool(job.minutes),
         models=[candidate.result for candidate in ranked],
     )
 
 
-def _cache(spec: Spec, pin: ModelPin, examples: str) -> Path:
+def _cache(spec: Spec, pin: ModelPin, max_length: int | None, examples: str) -> Path:
     """Named for all that the vectors and their time depend on, and for no other candidate."""
-    own = {"model": pin, "settings": {"max_length": spec.settings["max_length"]}}
+    own = {"model": pin, "settings": {"max_length": max_length}}
     key = digest([spec.model_copy(update=own).key, examples])
     return spec.record.parent / "vectors" / f"{key}.npz"

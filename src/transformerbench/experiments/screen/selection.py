@@ -43,7 +43,7 @@ class Selection:
         if not self._finish(remaining):  # they all failed, so those that were dropped get a turn
             self._finish([each for each in self._all if each.result.status == "ok"])
         ranked = sorted(self._all, key=lambda each: (each.result.rows, each.merit), reverse=True)
-        if ranked and ranked[0].result.folds:
+        if ranked:
             ranked[0].score_curve()
         return ranked
 

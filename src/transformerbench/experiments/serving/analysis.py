@@ -8,9 +8,9 @@ from transformerbench.experiments.serving.config import ServingSection
 from transformerbench.experiments.serving.records import Capacity, MeasuredCapacity, Replayed, Trial
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, job_results
-from transformerbench.recommend.capacity import CapacityRow
-from transformerbench.recommend.inference_rows import engine_note
 from transformerbench.recommend.prices import gpu_name, price_of
+from transformerbench.reporting.answer.capacity import CapacityRow
+from transformerbench.reporting.answer.speed_words import engine_note
 from transformerbench.reporting.tables import (
     ReportSection,
     SectionResult,
@@ -78,7 +78,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         "capacity": table_of(CapacityRow, rows),
         "serving_trials": table_of(TrialRow, trials),
     }
-    result.rows = {"capacity": rows}
+    result.rows = rows
     return result
 
 

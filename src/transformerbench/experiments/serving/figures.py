@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from transformerbench.experiments.serving.analysis import TrialRow
 from transformerbench.jobs.rows import grouped
-from transformerbench.recommend.capacity import CapacityRow
+from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.figures import INK, STYLE, address, line_axes
 
 LOOKS: dict[str, dict[str, Any]] = {

@@ -1,13 +1,12 @@
 """What page one's chart shows: the quality and the expense of the leading choices."""
 
-from transformerbench.classify.records import TFIDF
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Chart, ChartPoint
-from transformerbench.recommend.choices import SCORE_LIMITS, Choice, Prices
+from transformerbench.recommend.choices import SCORE_LIMITS, Choice
+from transformerbench.recommend.prices import Prices
 from transformerbench.reporting.answer.score_words import leading_metric
 from transformerbench.reporting.answer.verdict import short_name
 from transformerbench.reporting.answer.warnings import Situation
-from transformerbench.tasks.wording import score_heading
 
 MOST_POINTS = 6
 MILLION = 1e6
@@ -47,12 +46,16 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
         leading = leading_metric(row)
         metric = "r2" if leading == "rmse" else leading
         chart.quality_label, chart.is_share = (
-            score_heading(row.label_kind, metric),
+            row.task.score_heading(metric),
             metric == "accuracy",
         )
         chart.baseline = None if row.learned else row.constant_scores.score_by(leading)
     chart.caption = _caption(situation, chosen, points)
     return chart
+
+
+def is_simple(choice: Choice) -> bool:
+    return bool(choice.training and not choice.training.method.pretrained)
 
 
 def _quality(choice: Choice, chosen: Choice) -> float | None:
@@ -70,13 +73,13 @@ def _work(choice: Choice, serves: bool) -> tuple[float, int]:
 
 
 def _classifiers(choices: list[Choice]) -> list[Choice]:
-    """The best of each model and method. TF-IDF is always among them."""
+    """The best of each model and method. One without a transformer is always among them."""
 
     def kind(choice: Choice) -> object:
         return short_name(choice), choice.row.machine, choice.row.device
 
     best = [same[0] for same in grouped(choices, kind)]
-    last = [each for each in best[MOST_POINTS:] if each.row.model == TFIDF][:1]
+    last = [each for each in best[MOST_POINTS:] if is_simple(each)][:1]
     return best[: MOST_POINTS - len(last)] + last
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from operator import ne
 from typing import Literal
 
+from transformerbench.classify.evaluation import Tuning
 from transformerbench.jobs.manifest import grid_words
-from transformerbench.recommend.choices import Choice, Prices
-from transformerbench.recommend.evidence import PredictedEpoch
+from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.recommend.training_rows import ScoredConfiguration, ScoredLinear
+from transformerbench.recommend.prices import Prices
+from transformerbench.reporting.answer.evidence import PredictedEpoch
 from transformerbench.wording import counted
 
 
@@ -33,10 +35,16 @@ class GpuOption:
     memory_gb: float = math.inf
 
 
-def row_for(mode: str, choice: Choice) -> ScoredConfiguration | TimedRow | None:
+def row_for(mode: str, choice: Choice) -> ScoredClassifier | TimedRow | None:
     if mode != "training":
         return choice.serving
-    return None if isinstance(choice.training, ScoredLinear) else choice.training
+    return choice.training if choice.training and choice.training.tuning else None
+
+
+def _run_as(row: ScoredClassifier | TimedRow) -> Tuning | TimedRow:
+    found = row if isinstance(row, TimedRow) else row.tuning
+    assert found
+    return found
 
 
 def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
@@ -47,11 +55,11 @@ def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
         return None
     if timed := row_for(mode, chosen):
         return measured_option(timed, row.device, price)
-    if isinstance(training, ScoredLinear):
+    if training and training.speed:
         seconds = training.labelled_rows / training.speed.rows_per_s
-    elif training and training.evaluate_seconds:  # of one fold's held-out rows
+    elif training and (fold_seconds := training.evaluation.scoring_seconds):
         scored = training.held_out_rows / (training.folds or 1)
-        seconds = training.evaluate_seconds * training.labelled_rows / scored
+        seconds = fold_seconds * training.labelled_rows / scored
     else:
         return None
     return GpuOption(
@@ -68,23 +76,21 @@ def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
 
 
 def of_same_kind(
-    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+    epochs: list[PredictedEpoch], wanted: ScoredClassifier | TimedRow | None
 ) -> list[PredictedEpoch]:
     """With the wanted LoRA or none, and whole weights. Others fit where the wanted one does not."""
-    own = bool(getattr(wanted, "lora_rank", None)), False, False
+    own = bool(wanted and getattr(_run_as(wanted), "lora_rank", None)), False, False
     kinds = ((bool(e.lora_rank), e.weights == "nf4", bool(e.new_tokens)) for e in epochs)
     return [epoch for epoch, kind in zip(epochs, kinds, strict=True) if wanted and kind == own]
 
 
-def _setting(row: ScoredConfiguration | TimedRow | PredictedEpoch) -> str:
+def _setting(row: Tuning | TimedRow | PredictedEpoch) -> str:
     more = {name: getattr(row, name, None) for name in ("lora_rank", "weights")}
     return ", ".join([f"{row.engine}, {row.dtype}, batch {row.batch_size}", *grid_words(more)])
 
 
-def measured_option(
-    row: ScoredConfiguration | TimedRow, gpu: str, price: float | None
-) -> GpuOption:
-    if isinstance(row, ScoredConfiguration):
+def measured_option(row: ScoredClassifier | TimedRow, gpu: str, price: float | None) -> GpuOption:
+    if isinstance(row, ScoredClassifier):
         work, gpus = "all labelled rows", row.devices_billed
         timed, low, high = row.train_seconds, row.train_seconds_low, row.train_seconds_high
     else:
@@ -97,7 +103,7 @@ def measured_option(
         gpu=gpu,
         source="measured",
         work=work,
-        setting=_setting(row),
+        setting=_setting(_run_as(row)),
         seconds=seconds,
         seconds_low=seconds_low,
         seconds_high=seconds_high,
@@ -108,13 +114,14 @@ def measured_option(
 
 
 def most_alike(
-    epochs: list[PredictedEpoch], wanted: ScoredConfiguration | TimedRow | None
+    epochs: list[PredictedEpoch], wanted: ScoredClassifier | TimedRow | None
 ) -> PredictedEpoch:
     """The prediction with the wanted LoRA, dtype, engine and batch size, and then the quickest."""
     if not wanted:
         return min(epochs, key=lambda epoch: epoch.seconds)
-    engine = "packed" if wanted.engine == "native" else wanted.engine
-    own = getattr(wanted, "lora_rank", None), wanted.dtype, engine, wanted.batch_size
+    run = _run_as(wanted)
+    engine = "packed" if run.engine == "native" else run.engine
+    own = getattr(run, "lora_rank", None), run.dtype, engine, run.batch_size
 
     def unlike(epoch: PredictedEpoch) -> tuple[list[bool], float]:
         given = epoch.lora_rank, epoch.dtype, epoch.engine, epoch.batch_size
@@ -124,12 +131,12 @@ def most_alike(
 
 
 def predicted_option(
-    epoch: PredictedEpoch, wanted: ScoredConfiguration | TimedRow | None, length_limit: int | None
+    epoch: PredictedEpoch, wanted: ScoredClassifier | TimedRow | None, length_limit: int | None
 ) -> GpuOption:
     """The prediction, scaled to the epochs and the labelled rows of the wanted configuration."""
     epochs, rows = 1, epoch.rows
-    if isinstance(wanted, ScoredConfiguration):
-        epochs, rows = wanted.epochs or 1, wanted.labelled_rows
+    if isinstance(wanted, ScoredClassifier) and wanted.tuning:
+        epochs, rows = wanted.tuning.epochs or 1, wanted.labelled_rows
     scale = epochs * rows / epoch.rows
     work = "the whole file" if epoch.mode == "inference" else counted(epochs, "epoch")
     if epoch.new_tokens:
@@ -138,7 +145,7 @@ def predicted_option(
         work += f" truncated at {counted(epoch.max_length, 'token')}"
     other_length = False
     if wanted:
-        length = min(filter(None, [wanted.max_length, length_limit]), default=math.inf)
+        length = min(filter(None, [_run_as(wanted).max_length, length_limit]), default=math.inf)
         other_length = length < epoch.longest or (length > epoch.max_length and epoch.cut_rows > 0)
     return GpuOption(
         gpu=epoch.gpu,

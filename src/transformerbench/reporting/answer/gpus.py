@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.choices import Choice, Prices, Requirements, misses
-from transformerbench.recommend.evidence import Evidence, PredictedEpoch
+from transformerbench.recommend.choices import Choice, Requirements, misses
+from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.inference_rows import TimedRow
+from transformerbench.recommend.prices import Prices
+from transformerbench.reporting.answer.capacity import CapacityRow
+from transformerbench.reporting.answer.evidence import GpuSize, PredictedEpoch, truncation
 from transformerbench.reporting.answer.gpu_options import (
     GpuOption,
     measured_option,
@@ -35,13 +38,13 @@ def on_gpus(
     """`gpu_names` is by machine. A measurement on a GPU replaces the prediction for it."""
     chosen = choices[0] if choices else Choice(None, None)
     maxima = {key: required[key] for key in ("max_seconds", "max_cost") if key in required}
-    alike = [c for c in choices if c.recipe == chosen.recipe and c.row.device == "cuda"]
+    alike = [c for c in choices if c.identity == chosen.identity and c.row.device == "cuda"]
     best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
     for mode in TOPICS:
         wanted = row_for(mode, chosen)
         if mode == "training" and choices and not wanted:  # or nothing needs fine-tuning
             continue
-        if mode == "inference" and any(row.model == model for row in evidence.capacity):
+        if mode == "inference" and any(row.model == model for row in evidence.every(CapacityRow)):
             continue  # the traffic decides
         options = [
             measured_option(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
@@ -49,18 +52,18 @@ def on_gpus(
             if (row := row_for(mode, choice))
         ]
         task = wanted.task if isinstance(wanted, TimedRow) else ""
-        length_limit = evidence.truncation(model, task).length_limit
+        length_limit = truncation(evidence, model, task).length_limit
         measured = {option.gpu for option in options}
         epochs = [
             epoch
-            for epoch in evidence.epochs
+            for epoch in evidence.every(PredictedEpoch)
             if (epoch.model, epoch.mode) == (model, mode) and epoch.gpu not in measured
         ]
         epochs = of_same_kind(epochs, wanted) or epochs
         for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
             options.append(predicted_option(most_alike(same, wanted), wanted, length_limit))
         sizes = {gpu.name: gpu.memory_gb for gpu in catalogue()}
-        sizes |= {row.gpu: row.memory_gb for row in evidence.gpus}
+        sizes |= {row.gpu: row.memory_gb for row in evidence.every(GpuSize)}
         for option in options:
             option.memory_gb = sizes.get(option.gpu, math.inf)
         too_small = _too_small(epochs)

@@ -6,12 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from transformerbench.classify.cautions import clauses, on_threshold
 from transformerbench.classify.records import (
-    Calibration,
     Exported,
-    Winner,
 )
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import sampled
@@ -20,31 +17,29 @@ from transformerbench.jobs.rows import TableRow
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.abstention import Confidence, SuspectRow, ThresholdRow
 from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.inference_rows import engine_note
-from transformerbench.recommend.scores import ScoresOfClass, by_class
-from transformerbench.recommend.significance import paired_lead
-from transformerbench.recommend.training_rows import (
+from transformerbench.recommend.scores import LabelColumns, PooledScores, RankedColumns
+from transformerbench.recommend.significance import lead_over
+from transformerbench.reporting.answer.evidence import ExportRow
+from transformerbench.reporting.answer.on_test_file import (
+    SECTION,
     OfModel,
-    RankedColumns,
-    ScoredConfiguration,
-    ScoredLinear,
+    TestScoreRow,
+    of_model,
+    score_test_file,
 )
-from transformerbench.reporting.answer.on_test_file import SECTION, TestScoreRow, score_test_file
 from transformerbench.reporting.answer.score_words import gain_words
-from transformerbench.reporting.answer.training_claim import cautions
+from transformerbench.reporting.answer.speed_words import engine_note
 from transformerbench.storage.files import model_folder
-from transformerbench.study.schema import Study
-from transformerbench.tasks.wording import WORDS
 from transformerbench.wording import percent
 
 MOST_VALUES, LARGEST_ERRORS = 5000, 50
-LOW_CLASS_ACCURACY = 0.75
 SMALL_GAIN = 0.01  # from twice the labels
 
 
 @dataclass(kw_only=True)
-class WinnerClassRow(ScoresOfClass, OfModel):
+class WinnerClassRow(LabelColumns, OfModel):
     """A row of winner_classes.csv."""
 
 
@@ -86,46 +81,17 @@ class Handover:
     code: str | None = None
 
 
-def _confidence(row: ScoredConfiguration, manifest: Manifest) -> Confidence:
-    usual = Study.model_fields["target_accuracy"].default
-    return Confidence(row, manifest.study.get("target_accuracy", usual))
-
-
-def winner_of(row: ScoredConfiguration, manifest: Manifest) -> Winner | None:
-    if not row.learned:
-        return None
-    notes = (note for note in manifest.models if note.name == row.model and row.method != "tfidf")
-    note = next(notes, None)
-    winner = Winner(
-        **{key: getattr(row, key) for key in ("method", "model", "metric", "scores")},
-        base=f"{note.source if note.on_hub else 'a folder'} at {note.revision}" if note else None,
-        hub_id=note.source if note and note.on_hub else None,
-        licence=note.licence if note else None,
-        baseline_scores=row.constant_scores.scores,
-        cautions=list(cautions(row)),
-        train_rows=row.train_rows,
-        held_out_rows=row.held_out_rows,
-    )
-    if row.confidence:
-        confidence = _confidence(row, manifest)
-        winner.cautions += _threshold_cautions(confidence)
-        winner.calibration = confidence.calibration
-        winner.target_accuracy = confidence.target_accuracy
-        if chosen := confidence.chosen:
-            winner.threshold, winner.coverage = chosen.threshold, chosen.coverage
-    return winner
-
-
 def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handover:
     row, handover = chosen.training, Handover()
     if not (row and row.learned and evidence.baselines):
         return handover
-    handover.rows += (WinnerClassRow.of(row, scores) for scores in by_class(row))
-    if not row.classes:
-        handover.rows += _values(row, evidence.baselines[0].texts)
-    exported = next((each.result for each in evidence.exports if each.result), None)
+    labels, texts = row.task.by_label(row.truth, row.predicted), evidence.baselines[0].texts
+    handover.rows += (WinnerClassRow(**of_model(row), **each._asdict()) for each in labels)
+    if not labels:
+        handover.rows += _values(row, texts)
+    exported = next((each.result for each in evidence.every(ExportRow) if each.result), None)
     if exported and exported.winner and exported.folder and row.dataset:
-        if (exported.winner.method, exported.winner.model) == (row.method, row.model):
+        if (exported.winner.method, exported.winner.model) == (row.method.name, row.model):
             handover.folder = model_folder(row.dataset).as_posix()
         if handover.folder and exported.test:
             handover.test, claim = score_test_file(row, exported, exported.test)
@@ -137,13 +103,12 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
             handover.rows.append(handover.test)
             handover.claims.append(claim)
     if row.confidence:
-        confidence = _confidence(row, manifest)
-        handover.rows += confidence.thresholds() + confidence.suspects(evidence.baselines[0].texts)
+        confidence = Confidence(row, manifest)
+        handover.rows += confidence.thresholds() + confidence.suspects(texts)
         handover.claims.append(_on_unsure_rows(confidence, handover.test))
-    curved = [each for each in evidence.linear if each.curve and each.learned]
+    curved = [each for each in evidence.classifiers if each.curve and each.learned]
     for each in [*curved, *([] if any(row is other for other in curved) else [row])]:
-        curve = each.curve if isinstance(each, ScoredLinear) else []
-        handover.rows += (CurveRow.of(each, point) for point in (*curve, each))
+        handover.rows += (_curve_row(each, point) for point in (*each.curve, each))
     if curved:
         best = max(curved, key=lambda each: (each is row, each.merit))
         handover.claims.append(_on_more_labels(best, is_winner=best is row))
@@ -154,18 +119,25 @@ def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handove
     return handover
 
 
-def _values(row: ScoredConfiguration, texts: dict[int, str]) -> list[TableRow]:
+def _curve_row(row: ScoredClassifier, point: PooledScores) -> CurveRow:
+    return CurveRow(
+        **of_model(row),
+        **{name: getattr(point, name) for name in RankedColumns.columns()},
+        train_rows=point.train_rows,
+        accuracy_low=point.accuracy_low,
+        accuracy_high=point.accuracy_high,
+    )
+
+
+def _values(row: ScoredClassifier, texts: dict[int, str]) -> Iterator[TableRow]:
     """For a number: a sample of its predictions, and its largest errors."""
-
-    def cells(i: int) -> dict[str, object]:
-        own = {"row": row.held_out[i] + 1, "label": row.truth[i], "predicted": row.predicted[i]}
-        return own | {"text": texts.get(row.held_out[i])}
-
-    worst = np.argsort(-abs(np.subtract(row.truth, row.predicted)), kind="stable")
-    return [
-        *(WinnerValueRow.of(row, cells(i)) for i in sampled(len(row.truth), MOST_VALUES, 0)),
-        *(SuspectRow.of(cells(i), dataset=row.dataset) for i in worst[:LARGEST_ERRORS].tolist()),
-    ]
+    rows = list(zip(row.held_out, row.truth, row.predicted, strict=True))
+    for at, label, predicted in (rows[i] for i in sampled(len(rows), MOST_VALUES, 0)):
+        yield WinnerValueRow(**of_model(row), row=at + 1, label=label, predicted=predicted)
+    for at, label, predicted in sorted(rows, key=lambda r: -abs(r[1] - r[2]))[:LARGEST_ERRORS]:
+        yield SuspectRow(
+            dataset=row.dataset, row=at + 1, label=label, predicted=predicted, text=texts.get(at)
+        )
 
 
 def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
@@ -184,43 +156,30 @@ def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
                 f" On the test file it answers {percent(test.coverage)}, and "
                 f"{percent(test.answered_accuracy)} of those are right."
             )
-    warnings = list(_threshold_cautions(confidence))
+    warnings = clauses(on_threshold(confidence.calibration, confidence.least_right()))
     return Claim(topic="Unsure rows", text=text, evidence=SECTION, warnings=warnings)
 
 
-def _threshold_cautions(confidence: Confidence) -> Iterator[str]:
-    if confidence.calibration == Calibration():
-        yield (
-            "the held-out rows have too few errors to calibrate the confidence, so do not read "
-            "it as a probability"
-        )
-    if (least := confidence.least_right_class()) and least[1] < LOW_CLASS_ACCURACY:
-        yield (
-            f"only {percent(least[1])} of the answered rows of {least[0]!r} get that label, so "
-            "review that class by hand"
-        )
-
-
-def _on_more_labels(row: ScoredLinear, is_winner: bool) -> Claim:
+def _on_more_labels(row: ScoredClassifier, is_winner: bool) -> Claim:
     half = row.curve[-1]
-    lead, low, high, _ = paired_lead(row, half, row.metric)
-    if min(high, 1 - row.merit.score) < SMALL_GAIN:
+    lead = lead_over(row, half)
+    if min(lead.difference_high, 1 - row.merit.score) < SMALL_GAIN:
         finding = "More labels would add little"
-    elif low > 0:
+    elif lead.difference_low > 0:
         finding = "More labels would help"
         if row.used_rows < row.labelled_rows:
             finding = "More rows would help, and the file has them: raise max_rows"
     else:
         finding = "It is not clear whether more labels would help"
-    whom = "" if is_winner else f" {row.model}{' frozen' if row.method == 'frozen' else ''}"
+    whom = "" if is_winner else f" {row.method.in_legend.format(row.model)}"
     text = (
         f"{finding}. Going from {half.train_rows:,} to {row.train_rows:,} training rows "
-        f"gave{whom} {gain_words(row, lead, low, high)}."
+        f"gave{whom} {gain_words(row, lead)}."
     )
     return Claim(topic="More labels", text=text, evidence=SECTION)
 
 
-def _on_use(folder: str, exported: Exported, row: ScoredConfiguration) -> Claim:
+def _on_use(folder: str, exported: Exported, row: ScoredClassifier) -> Claim:
     rows = exported.train_rows or 0
     share = (
         f"all {rows:,}" if rows == row.labelled_rows else f"{rows:,} of the {row.labelled_rows:,}"
@@ -246,13 +205,13 @@ def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
     if serving := chosen.serving:
         options |= serving.settings | {"device": serving.device, "threads": None}
         options["attention"] = serving.attention != "sdpa" and serving.attention
-    elif isinstance(chosen.training, ScoredLinear):
+    elif chosen.training and chosen.training.speed:
         options["engine"] = chosen.training.speed.engine
     if options.get("engine") == "native" and options.get("dtype", "fp32") == "fp32":
         del options["engine"]  # `auto` takes it too, and does without it where it cannot run
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]
     assert chosen.training
-    usage = WORDS[chosen.training.label_kind].usage.format(f"run.predict({[example]})")
+    usage = chosen.training.task.usage.format(f"run.predict({[example]})")
     return (
         "from transformerbench.api import Runner\n\n"
         f"{engine_note(options.get('engine'))}run = Runner({', '.join(arguments)})\n{usage}"

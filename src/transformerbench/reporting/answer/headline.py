@@ -3,18 +3,17 @@
 import shlex
 from collections.abc import Iterator
 
-from transformerbench.classify.records import TFIDF
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.summary import Answer, Headline, KeyFigure
-from transformerbench.recommend.capacity import CapacityRow
-from transformerbench.recommend.choices import Choice, Prices
-from transformerbench.reporting.answer.chart import MILLION, chart_of
+from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.prices import Prices
+from transformerbench.reporting.answer.capacity import CapacityRow
+from transformerbench.reporting.answer.chart import MILLION, chart_of, is_simple
 from transformerbench.reporting.answer.handover import predict_command
 from transformerbench.reporting.answer.score_words import leading_metric, shown_score
 from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
 from transformerbench.reporting.answer.verdict import scores_and_baseline
 from transformerbench.reporting.answer.warnings import Situation
-from transformerbench.tasks.wording import score_name
 from transformerbench.wording import counted, duration, figure, money
 
 
@@ -77,16 +76,23 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
         return
     own, constant = scores_and_baseline(chosen, situation.test)
     metric = "rmse" if own.scores[row.metric] is None else leading_metric(row)
-    name, value = score_name(row.label_kind, metric), shown_score(own.scores[metric], metric)
+    name, value = row.task.score_name(metric), shown_score(own.scores[metric], metric)
     if not row.learned:
         yield KeyFigure(value=value, caption=f"{name} of the top-ranked model")
         if (baseline := constant.scores[metric]) is not None:
             yield KeyFigure(value=shown_score(baseline, metric), caption="for one fixed answer")
         return
-    # The verdict has the constant answer. TF-IDF was not scored on the test file.
-    simple = next((each for each in situation.evidence.linear if each.model == TFIDF), None)
-    if simple and simple is not row and not situation.test and simple.scores[metric] is not None:
-        name += f", against {shown_score(simple.scores[metric], metric)} by counting words"
+    # The verdict has the constant answer. Only the winner was scored on the test file.
+    simple = (each for each in situation.evidence.classifiers if not each.method.pretrained)
+    rival = max(simple, key=lambda each: each.merit, default=row)
+    if (
+        row.method.pretrained
+        and rival is not row
+        and not situation.test
+        and rival.scores[metric] is not None
+    ):
+        how = rival.method.as_rival.format(rival.model)
+        name += f", against {shown_score(rival.scores[metric], metric)} {how}"
     elif constant.scores[metric] is not None:
         name += f", against {shown_score(constant.scores[metric], metric)} for one fixed answer"
     yield KeyFigure(value=value, caption=name)
@@ -120,7 +126,7 @@ def _hardware(chosen: Choice, manifest: Manifest, gpu_names: dict[str, str]) -> 
     row, serving = chosen.row, chosen.serving
     if row.device == "cpu":
         threads = (serving and serving.threads) or manifest.named.get(row.machine, manifest.threads)
-        value, words = "No GPU", [counted(1 if row.model == TFIDF else threads, "CPU thread")]
+        value, words = "No GPU", [counted(1 if is_simple(chosen) else threads, "CPU thread")]
     else:
         value, words = "1 GPU", [gpu_names[row.machine] if row.device == "cuda" else "Apple's"]
     if serving and serving.peak_mib:

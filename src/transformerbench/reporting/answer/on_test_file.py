@@ -3,24 +3,32 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from transformerbench.classify.cautions import Caution, clauses
 from transformerbench.classify.records import Exported, TestPredictions
-from transformerbench.jobs.rows import hidden
+from transformerbench.jobs.rows import TableRow, hidden
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.scores import metrics, score_interval
-from transformerbench.recommend.training_rows import (
-    OfModel,
-    RankedColumns,
-    ScoreColumns,
-    ScoredConfiguration,
-)
-from transformerbench.reporting.answer.score_words import all_scores, one_score
+from transformerbench.recommend.classifiers import ScoredClassifier
+from transformerbench.recommend.scores import RankedColumns, ScoreColumns, metrics, score_interval
+from transformerbench.reporting.answer.score_words import all_scores, shown_score
 from transformerbench.tasks.kinds import TASKS
-from transformerbench.wording import counted, listing
+from transformerbench.wording import counted, listing, percent
 
 SECTION = "classifier"
+
+
+@dataclass(kw_only=True)
+class OfModel(TableRow):
+    dataset: str | None = None
+    model: str | None = None
+    method: str | None = None
+
+
+def of_model(row: ScoredClassifier) -> dict[str, Any]:
+    return {"dataset": row.dataset, "model": row.model, "method": row.method.name}
 
 
 @dataclass(kw_only=True)
@@ -45,13 +53,16 @@ class TestScoreRow(RankedColumns, OfModel):
 
 
 def score_test_file(
-    row: ScoredConfiguration, exported: Exported, test: TestPredictions
+    row: ScoredClassifier, exported: Exported, test: TestPredictions
 ) -> tuple[TestScoreRow, Claim]:
     assert exported.winner
     task, rows = TASKS[row.label_kind](test.labels), len(test.truth)
-    found = TestScoreRow.of(
-        OfModel.of(row),
-        metrics(task, test.truth, test.predicted),
+    scores = metrics(task, test.truth, test.predicted)
+    found = TestScoreRow(
+        **of_model(row),
+        **scores.scores,
+        precision=scores.precision,
+        recall=scores.recall,
         metric=row.metric,
         rows=rows,
         train_rows=exported.train_rows,
@@ -71,34 +82,33 @@ def score_test_file(
         right = np.equal(test.truth, test.predicted)[answered]
         found.coverage = float(answered.mean())
         found.answered_accuracy = float(right.mean()) if answered.any() else None
-    others = None
     if not all(test.seen):
         new = [not seen for seen in test.seen]
         others = metrics(task, [*compress(test.truth, new)], [*compress(test.predicted, new)])
         found.accuracy_without_overlap = others.accuracy
         found.score_without_overlap = others.scores[row.metric]
     text = (
-        f"The saved model scores {all_scores(row.label_kind, found)} on the test file's "
+        f"The saved model scores {all_scores(task, found)} on the test file's "
         f"{counted(rows, 'row')}, which had no part in choosing it."
     )
-    without_overlap = one_score(row.label_kind, row.metric, others) if others else None
-    warnings = list(_warnings(found, without_overlap, unknown))
+    warnings = clauses(on_overlap(found), _on_unknown_labels(found, unknown))
     return found, Claim(topic="Test", text=text, evidence=SECTION, warnings=warnings)
 
 
-def _warnings(row: TestScoreRow, without_overlap: str | None, unknown: list[str]) -> Iterator[str]:
-    if without_overlap is None:
-        yield (
-            "every test text is in the training rows too, so this score says nothing: name "
-            "another file"
-        )
+def on_overlap(row: TestScoreRow) -> Iterator[Caution]:
+    if row.overlap_rows == row.rows:
+        finding = "every test text was also trained on, and the score says nothing"
+        yield Caution(finding, "name another file")
     elif row.overlap_rows:
-        yield (
-            f"the training rows hold {row.overlap_rows:,} of its texts too, and the others "
-            f"score {without_overlap}, so go by that"
-        )
+        share, others = percent(row.overlap_rows / row.rows), row.score_without_overlap
+        finding = f"{share} of the test texts were also trained on, which flatters the score"
+        yield Caution(finding, f"go by that of the others: {shown_score(others, row.metric)}")
+
+
+def _on_unknown_labels(row: TestScoreRow, unknown: list[str]) -> Iterator[Caution]:
     if unknown:
-        yield (
+        finding = (
             f"labels that no training row has ({listing(map(repr, unknown))}) count as errors in "
-            f"{counted(row.unknown_label_rows, 'row')}, so check their spelling or add such rows"
+            f"{counted(row.unknown_label_rows, 'row')}"
         )
+        yield Caution(finding, "check their spelling or add such rows")

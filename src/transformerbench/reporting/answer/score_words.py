@@ -1,9 +1,8 @@
 """A row's scores within a sentence."""
 
-from transformerbench.data.reading import LabelKind
-from transformerbench.recommend.training_rows import PooledScores, RankedColumns, ScoreColumns
-from transformerbench.tasks.kinds import TASKS
-from transformerbench.tasks.wording import score_name
+from transformerbench.recommend.scores import PooledScores, RankedColumns, ScoreColumns
+from transformerbench.recommend.significance import Lead
+from transformerbench.tasks.task import Task
 from transformerbench.wording import figure, listing, percent, signed
 
 
@@ -19,8 +18,8 @@ def leading_metric(row: PooledScores) -> str:
     return "accuracy" if row.label_kind == "class" and not row.learned else row.metric
 
 
-def one_score(kind: LabelKind, metric: str, row: ScoreColumns) -> str:
-    name, value = score_name(kind, metric), shown_score(row.scores[metric], metric)
+def one_score(task: Task, metric: str, row: ScoreColumns) -> str:
+    name, value = task.score_name(metric), shown_score(row.scores[metric], metric)
     return f"{value} {name}" if metric == "accuracy" else f"{name} {value}"
 
 
@@ -28,19 +27,19 @@ def score_words(row: PooledScores) -> str:
     """The one that ranks it."""
     if (row.label_kind, row.metric) == ("class", "accuracy"):
         return percent(row.accuracy)
-    return one_score(row.label_kind, "rmse" if row.score is None else row.metric, row)
+    return one_score(row.task, "rmse" if row.score is None else row.metric, row)
 
 
-def all_scores(kind: LabelKind, row: RankedColumns) -> str:
+def all_scores(task: Task, row: RankedColumns) -> str:
     """The one that ranks it comes first, with its interval."""
-    first, *others = dict.fromkeys([row.metric, *TASKS[kind].shown])
-    words = one_score(kind, first, row)
+    first, *others = dict.fromkeys([row.metric, *task.shown])
+    words = one_score(task, first, row)
     if row.score_low is not None:
         words += f" ({shown_score(row.score_low, first)} to {shown_score(row.score_high, first)})"
-    return listing([words, *(one_score(kind, metric, row) for metric in others)])
+    return listing([words, *(one_score(task, metric, row) for metric in others)])
 
 
-def gain_words(row: PooledScores, lead: float, low: float, high: float) -> str:
-    low, high = min(lead, max(low, -1)), max(lead, min(high, 1))
+def gain_words(row: PooledScores, found: Lead) -> str:
+    lead, low, high = found[:3]
     points = f"{signed(100 * lead)} points ({signed(100 * low)} to {signed(100 * high)})"
-    return f"{points} of {score_name(row.label_kind, row.metric)}"
+    return f"{points} of {row.task.score_name(row.metric)}"

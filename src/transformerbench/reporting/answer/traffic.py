@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from transformerbench.errors import ended
-from transformerbench.jobs.rows import grouped
+from transformerbench.jobs.rows import busy, grouped
 from transformerbench.pipeline.summary import Answer, Claim
-from transformerbench.recommend.capacity import CapacityRow
-from transformerbench.reporting.answer.claims import BUSY_WARNING, BY_SPEED
-from transformerbench.reporting.tables import busy
+from transformerbench.reporting.answer.capacity import CapacityRow
+from transformerbench.reporting.answer.cautions import BY_SPEED, DISTURBED, on_prediction
 from transformerbench.wording import duration, figure, money
 
 TOPIC, SECTION = "Traffic", "serving"
@@ -67,7 +66,7 @@ def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> list[CapacityRow
             f"{answers} 99% within {chosen.asked_p99_ms:,.10g} ms."
         )
         if len(grouped(rows, lambda row: row.model)) > 1:
-            claim.warnings.append(BY_SPEED)
+            claim.warnings.append(BY_SPEED.clause)
     return [row for row in rows if row.model == answer.model]
 
 
@@ -170,7 +169,7 @@ def _warnings(row: CapacityRow) -> Iterator[str]:
                 f"the accuracy in {row.dtype} was not checked on this GPU, so score a test file "
                 "there"
             )
-        yield "run the study on that GPU before you commit to it"
+        yield on_prediction(row.target).clause
     elif (row.requests or 0) < FEW_REQUESTS:
         yield f"p99 rests on trials of only {row.requests:,} requests; raise serving.seconds"
     low, high = row.requests_per_second_low, row.requests_per_second_high
@@ -185,4 +184,4 @@ def _warnings(row: CapacityRow) -> Iterator[str]:
             "is taken to be for those; raise threads to size whole machines"
         )
     if busy(row):
-        yield BUSY_WARNING
+        yield DISTURBED.clause

@@ -2,144 +2,107 @@
 
 from collections.abc import Iterator
 
-from transformerbench.classify.records import TFIDF
+from transformerbench.classify.cautions import (
+    LEAKAGE,
+    SUSPICIOUS_SCORE,
+    clauses,
+    on_leakage,
+    on_recall,
+)
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.evidence import Evidence, only
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
-from transformerbench.recommend.scores import ScoresOfClass, by_class
-from transformerbench.recommend.significance import (
-    VERDICT_WORDS,
-    AccuracyTest,
-    against_the_best,
-    paired_lead,
-)
-from transformerbench.recommend.training_rows import (
+from transformerbench.recommend.classifiers import (
+    FailedClassifier,
     ScoredBaseline,
-    ScoredConfiguration,
-    ScoredLinear,
+    ScoredClassifier,
 )
-from transformerbench.reporting.answer.claims import (
-    BUSY_WARNING,
-    IF_ENDS_MATTER,
-    as_fast,
-    data_warnings,
-    missing,
-    place,
-    training_words,
-)
+from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
+from transformerbench.recommend.significance import Lead, lead_over, leads_over
+from transformerbench.reporting.answer import cautions
+from transformerbench.reporting.answer.claims import as_fast, missing, place
 from transformerbench.reporting.answer.score_words import all_scores, gain_words, score_words
-from transformerbench.reporting.tables import busy
-from transformerbench.wording import (
-    counted,
-    duration,
-    percent,
-)
+from transformerbench.tasks.task import varies
+from transformerbench.wording import counted, duration
 
-SUSPICIOUS_ACCURACY = 0.99  # it suggests that the label is in the text
-LEAKAGE = "a score this high may be leakage: check that the label is not in the text"
-LOW_RECALL = 0.5
+VERDICT_WORDS = {
+    "better": "is shown to beat",
+    "worse": "is shown to fall short of",
+    "tie": "ties with",
+    "not enough evidence": "is not shown to differ from",
+}
 
 
-def on_training(row: ScoredConfiguration, evidence: Evidence, manifest: Manifest) -> Claim:
+def on_training(row: ScoredClassifier, evidence: Evidence, manifest: Manifest) -> Claim:
     text = (
-        f"{row.model} on {place(row, manifest)} ({training_words(row)}): "
-        f"{all_scores(row.label_kind, row)} on held-out rows, from "
+        f"{row.model} on {place(row, manifest)} ({row.evaluation.training}): "
+        f"{all_scores(row.task, row)} on held-out rows, from "
         f"{counted(row.train_rows, 'row')} per fold. "
         f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
     )
-    others = [
-        other
-        for other in only(ScoredConfiguration, evidence.configurations)
-        if other is not row and other.machine == row.machine
-    ]
-    others += [other for other in evidence.linear if other is not row]
-    plain_settings = row.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
+    here = (each for each in evidence.classifiers if not each.tuning or each.machine == row.machine)
+    others = [other for other in here if other is not row]
+    plain_settings = row.tuning and row.tuning.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
     for plain in others:
-        if where(plain) == where(row) and plain.settings == plain_settings:
+        if where(plain) == where(row) and plain.tuning and plain.tuning.settings == plain_settings:
             ours, theirs = ([fold.train_seconds for fold in r.by_fold] for r in (row, plain))
             # Each fold is a job of its own, between which the machine's speed can drift.
             gain = widened(paired_speedup(ours, theirs), UNSEEN_DRIFT)
             text += f" It trains {as_fast(gain, 'the stock Trainer')}."
-    baselines = only(ScoredBaseline, evidence.baselines)
-    if any(other.method == "tfidf" for other in evidence.linear):  # then it is among the others
-        baselines = [baseline for baseline in baselines if baseline.floor != TFIDF]
+    among_others = {other.model for other in evidence.classifiers if not other.method.pretrained}
+    baselines = [baseline for baseline in evidence.baselines if baseline.floor not in among_others]
     if best_rival := _best_rival(row, others, baselines):
-        rival, test = best_rival
+        rival, lead = best_rival
         text += (
-            f" It {VERDICT_WORDS[test.verdict]} {rival.model} ({training_words(rival)}), at "
+            f" It {VERDICT_WORDS[lead.verdict]} {rival.model} ({rival.evaluation.training}), at "
             f"{score_words(rival)}."
         )
-    if row.method == "frozen" or any(other.method == "frozen" for other in others):
-        text += _fine_tuning_gain([row, *others])
-    warnings = [
-        *cautions(row),
-        *data_warnings(row, evidence, manifest),
-        *missing(evidence.configurations, "configuration"),
-        *_training_warnings(row, baselines, manifest, has_rivals=bool(best_rival)),
-    ]
-    if isinstance(row, ScoredLinear):
-        return Claim(topic="Train", text=text, evidence="choices", warnings=warnings)
-    return Claim(
-        topic="Train", text=text, evidence="finetune", machine=row.machine, warnings=warnings
+    text += _tuning_gain([row, *others])
+    warnings = clauses(
+        on_leakage(row.merit.score),
+        on_recall(row.weakest),
+        cautions.on_synthetic_data(row.dataset, manifest),
+        cautions.on_truncation(row, evidence),
+        cautions.on_random_weights(row, manifest),
     )
+    warnings += missing(evidence.every(FailedClassifier), "configuration")
+    warnings += _training_warnings(row, baselines, has_rivals=bool(best_rival))
+    section, machine = ("finetune", row.machine) if row.tuning else ("choices", None)
+    return Claim(topic="Train", text=text, evidence=section, machine=machine, warnings=warnings)
 
 
-def cautions(row: ScoredConfiguration) -> Iterator[str]:
-    """What anyone who deploys it must know. The model card has these too."""
-    if row.merit.score >= SUSPICIOUS_ACCURACY:
-        yield LEAKAGE
-    if weakest := missed_class(row):
-        found = f"{percent(weakest.recall)} of the rows of {weakest.label!r}"
-        yield f"it finds only {found}, so label more of them"
-
-
-def missed_class(row: ScoredConfiguration) -> ScoresOfClass | None:
-    """Its weakest, if it misses most of that one's rows."""
-    scores = (each for each in by_class(row) if each.rows and each.recall < LOW_RECALL)
-    return min(scores, key=lambda each: each.recall, default=None) if row.learned else None
-
-
-def _fine_tuning_gain(rows: list[ScoredConfiguration]) -> str:
-    """The best fine-tuned model against the same encoder frozen, or else the best frozen one."""
-    rows = sorted(rows, key=lambda row: -row.merit.score)
-    if not (tuned := next((row for row in rows if row.method == "fine-tuned"), None)):
+def _tuning_gain(rows: list[ScoredClassifier]) -> str:
+    """The best model that was trained further, against the same as it is, or else the best such."""
+    rows = sorted((row for row in rows if row.method.pretrained), key=lambda row: -row.merit.score)
+    tuned, untuned = next((r for r in rows if r.tuning), None), [r for r in rows if not r.tuning]
+    if not (tuned and untuned):
         return ""
-    frozen = [row for row in rows if row.method == "frozen"]
-    plain = next((row for row in frozen if row.model == tuned.model), frozen[0])
-    gain = gain_words(tuned, *paired_lead(tuned, plain, tuned.metric)[:3])
-    return f" Fine-tuning {tuned.model} gives {gain} over {plain.model} frozen."
+    plain = next((row for row in untuned if row.model == tuned.model), untuned[0])
+    gain, name = gain_words(tuned, lead_over(tuned, plain)), plain.method.in_legend
+    return f" Fine-tuning {tuned.model} gives {gain} over {name.format(plain.model)}."
 
 
 def _best_rival(
-    row: ScoredConfiguration, others: list[ScoredConfiguration], baselines: list[ScoredBaseline]
-) -> tuple[ScoredConfiguration, AccuracyTest] | None:
+    row: ScoredClassifier, others: list[ScoredClassifier], baselines: list[ScoredBaseline]
+) -> tuple[ScoredClassifier, Lead] | None:
     # The baselines are tested too, so that p is corrected as it is in finetune_tests.csv.
-    tests = against_the_best(row, [*others, *baselines], row.metric)
-    rivals = [pair for pair in zip(others, tests, strict=False) if pair[0].recipe != row.recipe]
+    leads = leads_over(row, [*others, *baselines])
+    rivals = [pair for pair in zip(others, leads, strict=False) if pair[0].identity != row.identity]
     return max(rivals, key=lambda pair: pair[0].merit, default=None)
 
 
 def _training_warnings(
-    row: ScoredConfiguration, baselines: list[ScoredBaseline], manifest: Manifest, has_rivals: bool
+    row: ScoredClassifier, baselines: list[ScoredBaseline], has_rivals: bool
 ) -> Iterator[str]:
-    if any(model.random_weights and model.name == row.model for model in manifest.models):
-        yield "random weights, so judge the accuracy with pretrained ones"
-    if truncated := sum(fold.cut_rows or 0 for fold in row.by_fold):
-        share = truncated / sum(fold.train_rows for fold in row.by_fold)
-        yield f"its length limit truncates {percent(share)} of the rows{IF_ENDS_MATTER}"
-    if isinstance(row, ScoredLinear) and row.truncated_share:
-        about = percent(row.truncated_share)
-        yield f"its length limit truncates about {about} of the rows{IF_ENDS_MATTER}"
     if row.used_rows < row.labelled_rows:
         yield (
             f"these are the scores of a sample of {row.used_rows:,} rows, and not of a model that "
             f"is trained on all {row.labelled_rows:,}, so raise max_rows to see those"
         )
-    if row.collapsed:
+    if row.evaluation.collapsed or not varies(row.predicted):
         yield "a fold collapsed to one answer, so try more epochs or another learning rate"
-    if row.diverged:
+    if row.evaluation.diverged:
         yield "a fold diverged, so lower the learning rate"
     if has_rivals and row.learned:
         yield (
@@ -153,7 +116,7 @@ def _training_warnings(
                 f"the {best.floor} baseline reaches {score_words(best)} with no transformer, so "
                 "check the labels and try other models"
             )
-        if best.merit.score >= SUSPICIOUS_ACCURACY > row.merit.score:
-            yield LEAKAGE
-    if any(map(busy, row.by_fold)):
-        yield BUSY_WARNING
+        if best.merit.score >= SUSPICIOUS_SCORE > row.merit.score:
+            yield LEAKAGE.clause
+    if row.evaluation.disturbed:
+        yield cautions.DISTURBED.clause

@@ -1,22 +1,21 @@
 """The answer in one sentence, for a reader who knows none of the report's terms."""
 
 from transformerbench.recommend.choices import Choice, Requirements
-from transformerbench.recommend.training_rows import ScoreColumns, ScoredConfiguration
-from transformerbench.reporting.answer.claims import against_limit
+from transformerbench.recommend.classifiers import ScoredClassifier
+from transformerbench.recommend.scores import ScoreColumns
 from transformerbench.reporting.answer.on_test_file import TestScoreRow
+from transformerbench.reporting.answer.requirements import against_limit
 from transformerbench.reporting.answer.score_words import shown_score
-from transformerbench.tasks.wording import score_name
-from transformerbench.wording import beside, counted, figure, listing, percent
+from transformerbench.wording import beside, counted, figure, listing, percent, quoted
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
-LONGEST_LABEL = 40
 
 
 def verdict(choices: list[Choice], required: Requirements, test: TestScoreRow | None) -> str:
     chosen = choices[0]
     if (row := chosen.training) and not row.learned:
         return (
-            f"Do not deploy a {'model' if row.label_kind == 'number' else 'classifier'}: nothing "
+            f"Do not deploy a {row.task.noun}: nothing "
             f"was learned, since no model clearly beats always answering {_constant_words(row)}."
         )
     if chosen.misses:
@@ -27,18 +26,14 @@ def verdict(choices: list[Choice], required: Requirements, test: TestScoreRow | 
         )
     if not row:
         return f"Use {chosen.row.model}: {_why_by_speed(choices)}."
-    name = {
-        "tfidf": "a simple word-count model (TF-IDF)",
-        "frozen": row.model,
-        "fine-tuned": f"{row.model}, fine-tuned on your data",
-    }[row.method]
+    name = row.method.in_verdict.format(row.model)
     found, against = _quality(row, *scores_and_baseline(chosen, test), bool(test))
     return f"Use {name}: {found}, against {against} for always answering {_constant_words(row)}."
 
 
 def short_name(choice: Choice) -> str:
-    tuned = choice.training and choice.training.method == "fine-tuned"
-    return f"fine-tuned {choice.row.model}" if tuned else choice.row.model
+    row = choice.training
+    return row.method.in_chart.format(row.model) if row else choice.row.model
 
 
 def scores_and_baseline(
@@ -52,7 +47,7 @@ def scores_and_baseline(
 
 
 def _quality(
-    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns, tested: bool
+    row: ScoredClassifier, own: ScoreColumns, constant: ScoreColumns, tested: bool
 ) -> tuple[str, str]:
     texts = "the test file" if tested else "unseen texts"
     if not tested and row.used_rows < row.labelled_rows:
@@ -61,13 +56,11 @@ def _quality(
         return f"on {texts} it is typically off by {figure(own.rmse)}", figure(constant.rmse)
     if row.metric == "accuracy" or _accuracy_is_telling(row, own, constant):
         return f"it labels {percent(own.accuracy)} of {texts} correctly", percent(constant.accuracy)
-    score = f"{figure(own.scores[row.metric])} out of 1 ({score_name(row.label_kind, row.metric)})"
+    score = f"{figure(own.scores[row.metric])} out of 1 ({row.task.score_name(row.metric)})"
     return f"on {texts} it scores {score}", shown_score(constant.scores[row.metric], row.metric)
 
 
-def _accuracy_is_telling(
-    row: ScoredConfiguration, own: ScoreColumns, constant: ScoreColumns
-) -> bool:
+def _accuracy_is_telling(row: ScoredClassifier, own: ScoreColumns, constant: ScoreColumns) -> bool:
     """It is easier to read than macro F1, but flatters a model where one class has most rows."""
     return row.label_kind == "class" and (constant.accuracy or 0) < 0.5 < (own.accuracy or 0)
 
@@ -85,14 +78,10 @@ def _why_by_speed(choices: list[Choice]) -> str:
     return f"{text}, and was the {best} of {counted(models, 'model')}"
 
 
-def _constant_words(row: ScoredConfiguration) -> str:
-    if not row.classes:
+def _constant_words(row: ScoredClassifier) -> str:
+    if not row.task.labels:
         return beside(row.constant, row.constant_scores.rmse)
     if row.constant == []:
         return "no label"
     named = row.task.named(row.constant)
     return listing(quoted(label) for label in (named if isinstance(named, list) else [named]))
-
-
-def quoted(label: str) -> str:
-    return f"“{label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + '…'}”"

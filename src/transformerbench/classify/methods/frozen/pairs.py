@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from transformerbench.classify.linear import pair_features
-from transformerbench.classify.weights import PAIR_HEAD_FILE, read_arrays, write_arrays
+from transformerbench.classify.method import Model
+from transformerbench.classify.weights import read_arrays
 from transformerbench.data.examples import Text, in_chunks, parts, sides
-from transformerbench.models.text_model import TextModel
 from transformerbench.tasks.solvers import Array, LinearHead
 
+HEAD_FILE = "pair_head.safetensors"
 CHUNK_CHARACTERS = 500_000
 
 
-def embed_apart(
-    model: TextModel, texts: list[Text], tick: Callable[[float], object] = float
-) -> Array:
+def embed_apart(model: Model, texts: list[Text], tick: Callable[[float], object] = float) -> Array:
     """A row for each text or pair. A pair's has its two vectors, one after the other."""
     count = len(parts(texts[0]))
     each = [part for text in texts for part in parts(text)]
@@ -24,18 +24,19 @@ def embed_apart(
 
 
 class PairModel:
-    def __init__(self, encoder: TextModel, folder: Path) -> None:
-        self.encoder, self._head = encoder, LinearHead(**read_arrays(folder / PAIR_HEAD_FILE))
+    def __init__(self, encoder: Model, folder: Path) -> None:
+        self._encoder, self._head = encoder, LinearHead(**read_arrays(folder / HEAD_FILE))
+        self.engine_name, self.batch_size = encoder.engine_name, encoder.batch_size
 
-    def __call__(self, texts: Iterable[Text], tick: Callable[[float], object] = float) -> Array:
-        """The logits."""
+    def __call__(
+        self,
+        texts: Iterable[Text],
+        prompt_name: str | None = None,
+        tick: Callable[[Any], object] = float,
+    ) -> Array:
         outputs = [np.empty((0, len(self._head.bias)), np.float32)]
         for chunk in in_chunks(texts, CHUNK_CHARACTERS):
             sides(chunk)  # refuses single texts
-            vectors = embed_apart(self.encoder, chunk, tick)
+            vectors = embed_apart(self._encoder, chunk, tick)
             outputs.append(self._head.logits(pair_features(*np.hsplit(vectors, 2))))
         return np.concatenate(outputs)
-
-
-def save_pair_head(folder: Path, head: LinearHead) -> None:
-    write_arrays(folder / PAIR_HEAD_FILE, head._asdict())

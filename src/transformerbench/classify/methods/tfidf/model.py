@@ -1,6 +1,6 @@
 """TF-IDF of hashed words and characters with a linear model, stored without pickling."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,16 +11,19 @@ from scipy import sparse
 
 from transformerbench.checkpoints.recipe import read_json
 from transformerbench.classify.linear import out_of_fold_thresholds, pair_features
+from transformerbench.classify.method import CHUNK_CHARACTERS, Classifier
 from transformerbench.classify.methods.tfidf.ngrams import BUCKETS, count_ngrams
-from transformerbench.classify.weights import TFIDF_FILE, read_arrays, write_arrays
+from transformerbench.classify.weights import read_arrays, write_arrays
 from transformerbench.data.examples import Text, in_chunks, joined, parts, sides
 from transformerbench.tasks.solvers import MOST_SPARSE_WEIGHTS, Array, LinearHead
 from transformerbench.tasks.task import Task, Values
 
+WEIGHTS_FILE = "tfidf.safetensors"
 VOCABULARY_FILE = "tfidf.json"  # only in a model whose features are not hashed
 MOST_FEATURES = 400_000  # those that the most texts have
 WORD_WEIGHT = 2  # or a text's many character n-grams would drown its words
-CHUNK_CHARACTERS = 100_000  # counted at once, which takes about 100 bytes for each
+# The inverse penalty for each kind of label: for single texts, and for pairs.
+C = {"class": (1, 0.1), "multi": (10, 1), "number": (1, 1)}
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def _listed_features(folder: Path, idf: Array) -> Callable[[Sequence[str]], Any]
     return vectorizer.transform  # type: ignore[no-any-return]
 
 
-class Tfidf:
+class Tfidf(Classifier):
     def __init__(
         self, features: Callable[[Sequence[str]], Any], head: LinearHead, paired: bool
     ) -> None:
@@ -75,10 +78,7 @@ class Tfidf:
         self._head = head._replace(weight=weight)
 
     @classmethod
-    def fit(
-        cls, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool
-    ) -> tuple[Self, list[float]]:
-        """With its thresholds, if the task has any."""
+    def fit(cls, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool) -> Self:
         each, paired = (part for text in texts for part in parts(text)), len(parts(texts[0])) == 2
         counts = [count_ngrams(list(map(joined, c))) for c in in_chunks(each, CHUNK_CHARACTERS)]
         hashed = HashedFeatures.of(counts)
@@ -87,33 +87,32 @@ class Tfidf:
         features = pair_features(features[::2], features[1::2]) if paired else features
 
         def fit(some: Any, own: Values) -> LinearHead:
-            return task.fit_linear(some, own, task.tfidf_c[paired], float(imbalanced))
+            return task.fit_linear(some, own, C[task.kind][paired], float(imbalanced))
 
         thresholds = out_of_fold_thresholds(task, features, truth, fit, seed=0)
-        return cls(hashed, fit(features, truth), paired), thresholds
+        model = cls(hashed, fit(features, truth), paired)
+        model.thresholds = thresholds
+        return model
 
-    def __call__(self, texts: Iterable[Text]) -> Array:
-        """The logits."""
-        outputs = [np.empty((0, len(self._head.bias)), np.float32)]
-        for chunk in in_chunks(texts, CHUNK_CHARACTERS):
-            if self._paired:
-                features = pair_features(*map(self._features, sides(chunk)))
-            else:
-                features = self._features(list(map(joined, chunk)))
-            outputs.append(self._head.logits(features))
-        return np.concatenate(outputs)
+    @property
+    def width(self) -> int:
+        return len(self._head.bias)
+
+    def outputs(self, texts: Sequence[Text]) -> Array:
+        if self._paired:
+            return self._head.logits(pair_features(*map(self._features, sides(texts))))
+        return self._head.logits(self._features(list(map(joined, texts))))
 
     def save(self, folder: Path) -> None:
         hashed, weight = self._features, sparse.csc_array(self._head.weight)
         assert isinstance(hashed, HashedFeatures)
         arrays = {"buckets": hashed.buckets, "idf": hashed.idf, "bias": self._head.bias}
         arrays |= {"weights": weight.data, "outputs": weight.indices, "starts": weight.indptr}
-        folder.mkdir(parents=True)
-        write_arrays(folder / TFIDF_FILE, arrays)
+        write_arrays(folder / WEIGHTS_FILE, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        arrays = read_arrays(folder / TFIDF_FILE)
+        arrays = read_arrays(folder / WEIGHTS_FILE)
         idf, bias = arrays["idf"], arrays["bias"]
         if "buckets" in arrays:
             cells = arrays["weights"], arrays["outputs"], arrays["starts"]

@@ -1,0 +1,1 @@
+"""A transformer that is fine-tuned, in full or with LoRA."""

@@ -1,0 +1,65 @@
+"""A frozen encoder with a linear head, as a method. The `screen` experiment evaluates it."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.classify.method import Model, ModelFolder, Refitted, Refitting, Standalone
+from transformerbench.classify.pretrained import SENTENCE_TRANSFORMERS, PretrainedMethod
+from transformerbench.errors import Message
+from transformerbench.tasks.task import Task
+
+PAIR_HEAD = Standalone(
+    SENTENCE_TRANSFORMERS.library,
+    f"from safetensors.numpy import load_file\n{SENTENCE_TRANSFORMERS.imports}",
+    'head = load_file("MODEL/pair_head.safetensors")\n'
+    'u, v = SentenceTransformer("MODEL").encode([{parts}])\n'
+    'outputs = head["weight"] @ np.hstack([u, v, abs(u - v), u * v, u @ v]) + head["bias"]',
+)
+
+
+class FrozenMethod(PretrainedMethod):
+    """For pairs, the head is not in the recipe, since it takes two vectors."""
+
+    name, marker = "frozen", ("o", 4)
+    in_legend: ClassVar[Message] = "{} frozen"
+    served_note: ClassVar[Message] = (
+        "For a frozen encoder, each lower precision embedded the first fold's held-out rows, or a "
+        "seeded sample of them, for the head that was fitted in fp32."
+    )
+
+    def described(self, task: Task) -> Message:
+        return "a frozen encoder with a linear head"
+
+    def training(self, task: Task) -> Message:
+        return "frozen, with a linear head"
+
+    def refit(self, job: Refitting, folder: Path) -> Refitted:
+        from transformerbench.classify.methods.frozen.refitting import refit
+
+        return refit(job, folder)
+
+    def load(self, folder: ModelFolder) -> Model:
+        from transformerbench.classify.methods.frozen.pairs import PairModel
+
+        if folder.paired:
+            return PairModel(self.load_encoder(folder, "embeddings"), folder.path)
+        return super().load(folder)
+
+    def load_encoder(self, folder: ModelFolder, task: str) -> Model:
+        if folder.paired and task == "embeddings":
+            assert folder.open_transformer
+            return folder.open_transformer(task, self.recipe_in(folder))
+        return super().load_encoder(folder, task)
+
+    def recipe_in(self, folder: ModelFolder, required: bool = True) -> Recipe:
+        return super().recipe_in(folder, required)
+
+    def can_serve(self, max_length: int | None, paired: bool) -> bool:
+        return not (max_length or paired)  # inference joins a pair's texts
+
+    def standalone(self, folder: ModelFolder) -> Standalone:
+        return PAIR_HEAD if folder.paired else SENTENCE_TRANSFORMERS
+
+
+METHOD = FrozenMethod()

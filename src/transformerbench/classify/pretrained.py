@@ -1,0 +1,58 @@
+"""What the methods share whose saved folder is a transformer that gives the outputs itself."""
+
+from dataclasses import replace
+
+from transformerbench.checkpoints.recipe import (
+    MODULES_FILE,
+    NO_RECIPE,
+    RECIPE_FILES,
+    Recipe,
+    read_json,
+    read_recipe,
+)
+from transformerbench.classify.method import Method, Model, ModelFolder, Standalone
+
+SENTENCE_TRANSFORMERS = Standalone(
+    "sentence-transformers",
+    "from sentence_transformers import SentenceTransformer",
+    'outputs = SentenceTransformer("MODEL").encode([{text}])[0]',
+)
+TRANSFORMERS = Standalone(
+    "transformers",
+    "from transformers import AutoModelForSequenceClassification, AutoTokenizer",
+    'tokenizer = AutoTokenizer.from_pretrained("MODEL")\n'
+    'model = AutoModelForSequenceClassification.from_pretrained("MODEL")\n'
+    'inputs = tokenizer({parts}, truncation=True, return_tensors="pt")\n'
+    "outputs = model(**inputs).logits[0].detach().numpy()",
+)
+
+
+class PretrainedMethod(Method):
+    """Its folder is a sequence classifier, or has a recipe whose last layer is the head."""
+
+    pretrained = True
+
+    def load(self, folder: ModelFolder) -> Model:
+        return self._open(folder, "classification")
+
+    def load_encoder(self, folder: ModelFolder, task: str) -> Model:
+        return self._open(folder, task)
+
+    def _open(self, folder: ModelFolder, task: str) -> Model:
+        assert folder.open_transformer
+        recipe = self.recipe_in(folder)
+        if recipe is NO_RECIPE or task == "representations":
+            return folder.open_transformer(task, NO_RECIPE)
+        if task == "embeddings":
+            recipe = replace(recipe, layers=recipe.layers[:-1])
+        return folder.open_transformer("embeddings", recipe)
+
+    def recipe_in(self, folder: ModelFolder, required: bool = False) -> Recipe:
+        recipe = read_recipe(folder.path)
+        has_recipe = required or recipe is not NO_RECIPE
+        for name in ("tokenizer_config.json", *(RECIPE_FILES if has_recipe else ())):
+            read_json(folder.path / name)  # the libraries would go on with defaults
+        return recipe
+
+    def standalone(self, folder: ModelFolder) -> Standalone:
+        return SENTENCE_TRANSFORMERS if (folder.path / MODULES_FILE).exists() else TRANSFORMERS

@@ -1,0 +1,1 @@
+"""Evaluating the quick methods, choosing the winner among all methods, and saving it."""

@@ -1,0 +1,71 @@
+"""The tables of the baselines and of the accuracy as served, and how the winners were saved."""
+
+from transformerbench.classify.records import Exported
+from transformerbench.data.records import Prepared
+from transformerbench.experiments.classify.evidence import served_rows
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import job_results, only
+from transformerbench.recommend.baselines import baselines_and_classifiers
+from transformerbench.recommend.classifiers import BaselineRow
+from transformerbench.recommend.inference_rows import ServedRow
+from transformerbench.reporting.answer.evidence import ExportRow
+from transformerbench.reporting.tables import ReportSection, SectionResult, table_of, unfinished
+from transformerbench.storage.files import model_folder
+from transformerbench.wording import counted
+
+
+def analyse_baselines(manifest: Manifest) -> SectionResult:
+    rows = baselines_and_classifiers(manifest)
+    baselines = only(BaselineRow, rows)
+    warnings = unfinished("Scoring the baselines", baselines)
+    return SectionResult({"floors": table_of(BaselineRow, baselines)}, warnings=warnings, rows=rows)
+
+
+def analyse_served(manifest: Manifest) -> SectionResult:
+    rows = list(served_rows(manifest))
+    # A setting that was skipped here was skipped in inference too, which has warned of it.
+    warnings = unfinished("Scoring", (row for row in rows if row.status != "skipped"))
+    return SectionResult({"served": table_of(ServedRow, rows)}, warnings=warnings, rows=rows)
+
+
+def analyse_exports(manifest: Manifest) -> SectionResult:
+    rows, warnings = [], []
+    for entry, shared, job in job_results(manifest, "export", Exported):
+        if not job and entry.dataset and (folder := model_folder(entry.dataset)).exists():
+            warnings.append(
+                f"{folder} still holds the winner of an earlier run. Do not deploy it as this "
+                "one's."
+            )
+        row = ExportRow(**vars(shared.ended(job or shared)))
+        row.result = job if row.status == "ok" else None
+        rows.append(row)
+        if not (job and job.status == "skipped"):  # page one says that nothing was learned
+            warnings += unfinished("Saving the winner", [row])
+    for entry, shared, prepared in job_results(manifest, "prepare_test", Prepared):
+        warnings += unfinished("Reading the test file", [shared])
+        notes = list(prepared.notes) if prepared else []
+        if prepared and (lost := prepared.rows_without_text + (prepared.rows_without_label or 0)):
+            notes.append(
+                f"Not scored for lack of a text or a label: {counted(lost, 'row')}. Fill them in "
+                "if they should count."
+            )
+        warnings += [f"The test file of {entry.dataset}: {note}" for note in notes]
+    return SectionResult(warnings=warnings, rows=rows)
+
+
+SECTIONS = (
+    ReportSection(
+        name="baselines",
+        steps=("floors",),
+        analyse=analyse_baselines,
+        tables={"floors": BaselineRow},
+    ),
+    ReportSection(
+        name="score",
+        steps=("score",),
+        analyse=analyse_served,
+        tables={"served": ServedRow},
+        templates=("served",),
+    ),
+    ReportSection(name="export", steps=("export",), analyse=analyse_exports),
+)

@@ -1,0 +1,8 @@
+"""The settings of its jobs. It has no section, and runs wherever another trains classifiers."""
+
+from transformerbench.study.settings import Splitting
+
+
+class EvaluatingJob(Splitting):
+    metric: str
+    seed: int

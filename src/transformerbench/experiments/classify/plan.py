@@ -1,0 +1,113 @@
+"""The quick methods' evaluations, and the hand-over of the winner, which comes last."""
+
+from pathlib import Path
+
+from transformerbench.classify.registry import QUICK_METHODS
+from transformerbench.classify.saved import Columns
+from transformerbench.experiments.classify.config import EvaluatingJob
+from transformerbench.experiments.classify.export_settings import ExportJob
+from transformerbench.jobs.keys import library_versions
+from transformerbench.pipeline.plan import WORDS, Experiment, Plan
+from transformerbench.pipeline.steps import (
+    FITTERS,
+    MODEL_LIBRARIES,
+    Cost,
+    Job,
+    Step,
+    model_cost,
+    model_size,
+    text_cost,
+    token_seconds,
+)
+from transformerbench.storage.files import WINNER
+from transformerbench.study.datasets import DatasetSettings
+
+TEST_SHARE = 0.3  # the size of a test file is not in the plan, so this is assumed
+TABLES = ("floors", "choices", "thresholds", "learning_curve", "mislabelled")
+
+
+def _export_cost(job: Job) -> Cost:
+    """Should the largest model win."""
+    refits = (each.step.refit_seconds(each) for _, each in job.reads if each.step.refit_seconds)
+    testing = TEST_SHARE * job.tokens() * token_seconds(job) * ("test" in job.spec.inputs)
+    cost, size = model_cost(job, 1, max(refits, default=0) + testing), model_size(job)
+    text, vectors_mb = text_cost(job, 0, copies=20), 4 * job.rows * size.width / 1e6
+    memory_mb = cost.memory_mb + text.memory_mb + 3 * vectors_mb
+    return Cost(cost.seconds + text.seconds, memory_mb, 8 * size.parameters)
+
+
+EVALUATIONS = [
+    Step(
+        "floors",
+        (*FITTERS, *method.libraries),
+        lambda job: text_cost(job, copies=20),
+        tables=(*TABLES, "winner_classes", "winner_values"),
+        decides=True,
+        modules=(method.__module__,),
+    )
+    for method in QUICK_METHODS
+]
+EXPORT = Step(
+    "export",
+    (
+        *(*MODEL_LIBRARIES, *FITTERS, *WORDS, "jinja2", "pystemmer", "sentencepiece", "tokenizers"),
+        *(library for method in QUICK_METHODS for library in method.libraries),
+    ),
+    _export_cost,
+    tables=("test_scores",),
+    publishes=True,
+)
+
+
+def add_evaluations(plan: Plan) -> None:
+    for dataset in plan.study.datasets:
+        if sections := plan.study.classifier_sections(dataset):
+            metric, seed = plan.manifest.metrics[dataset.name], plan.study.seed
+            settings = EvaluatingJob(**vars(sections[0].splitting()), metric=metric, seed=seed)
+            inputs = {"examples": plan.examples[dataset.name]}
+            for step in EVALUATIONS:
+                plan.add(step, settings=settings, dataset=dataset.name, inputs=inputs)
+
+
+def add_exports(plan: Plan) -> None:
+    for dataset in filter(plan.study.saves_classifier, plan.study.datasets):
+        pin, cleaning = plan.lock.datasets[dataset.name], dataset.cleaning()
+        settings = ExportJob(
+            columns=Columns(
+                text=dataset.text,
+                text_pair=dataset.text_pair,
+                whole_row=pin.row_columns,
+                header=pin.header,
+            ),
+            cleaning=cleaning,
+            splitting=plan.study.classifier_sections(dataset)[0].splitting(),
+            remote_code=any(model.trust_remote_code for model in plan.study.models),
+        )
+        if cleaning and cleaning.lemmatize:  # the GPU bundle goes without this large library
+            settings.lemmatizer = library_versions(["simplemma"])
+        inputs = _export_inputs(plan, dataset)
+        plan.add(
+            EXPORT, settings=settings, dataset=dataset.name, target=plan.best_target, inputs=inputs
+        )
+
+
+def _export_inputs(plan: Plan, dataset: DatasetSettings) -> dict[str, Path]:
+    inputs = {
+        "examples": plan.examples[dataset.name],
+        "decision": plan.winner(dataset.name).record.with_suffix(WINNER),
+    }
+    for entry in plan.manifest.entries:
+        if entry.dataset == dataset.name and plan.jobs[entry.record.stem].step.refit_seconds:
+            inputs[entry.step] = entry.record
+    return inputs | ({"test": test} if (test := plan.test_examples(dataset)) else {})
+
+
+EXPERIMENT = Experiment(
+    name="classify",
+    section=None,
+    steps=(*EVALUATIONS, EXPORT),
+    plan=add_evaluations,
+    analyses=("transformerbench.experiments.classify.analysis",),
+    evidence="transformerbench.experiments.classify.evidence",
+    finish=add_exports,
+)

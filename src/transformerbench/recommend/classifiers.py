@@ -1,0 +1,109 @@
+"""An evaluation with its scores, whatever its method, and the baselines that it is compared to."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from transformerbench.classify.evaluation import Evaluation, Speed, Tuning
+from transformerbench.classify.method import Method
+from transformerbench.classify.records import ClassShare
+from transformerbench.classify.registry import METHODS
+from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.rows import JobRow, hidden
+from transformerbench.recommend.scores import PooledColumns, PooledScores, pool
+from transformerbench.tasks.task import varies
+
+
+@dataclass(kw_only=True)
+class ScoredClassifier(PooledScores, JobRow):
+    machine: str
+    device: str
+    model: str
+    labelled_rows: int
+    evaluation: Evaluation = hidden()
+    curve: list[PooledScores] = hidden([])
+
+    @classmethod
+    def scoring(cls, evaluation: Evaluation, job: JobRow, manifest: Manifest) -> Self:
+        scores, *curve = (
+            pool(folds, evaluation.classes, manifest, job.dataset)
+            for folds in (evaluation.folds, *evaluation.curve)
+        )
+        return cls(
+            **vars(scores),
+            machine=job.machine if job.device and job.machine else manifest.machine_name,
+            device=job.device or "cpu",
+            model=evaluation.model,
+            dataset=job.dataset,
+            labelled_rows=evaluation.labelled_rows,
+            evaluation=evaluation,
+            curve=curve,
+        )
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.evaluation.method]
+
+    @property
+    def tuning(self) -> Tuning | None:
+        return self.evaluation.tuning
+
+    @property
+    def speed(self) -> Speed | None:
+        return self.evaluation.speed
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What decides its accuracy, wherever it runs."""
+        settings = self.tuning.settings.values() if self.tuning else ()
+        return self.model, self.evaluation.method, *settings
+
+    @property
+    def is_sound(self) -> bool:
+        broken = self.evaluation.collapsed or self.evaluation.diverged
+        return varies(self.predicted) and not broken
+
+    @property
+    def weakest(self) -> ClassShare | None:
+        """The label with the lowest recall."""
+        labels = self.task.by_label(self.truth, self.predicted)
+        shares = (ClassShare(each.label, each.recall) for each in labels if each.rows)
+        return min(shares, key=lambda each: each.share, default=None) if self.learned else None
+
+    @property
+    def used_rows(self) -> int:
+        """In its folds. With a hold-out split, most of them are never scored."""
+        return self.held_out_rows + (self.train_rows if self.folds == 1 else 0)
+
+    @property
+    def file_seconds(self) -> float:
+        """The time to train on all labelled rows, scaled from a fold's."""
+        return self.train_seconds * self.labelled_rows / self.train_rows
+
+    @property
+    def devices_billed(self) -> int:
+        """How many times the hourly price is due. Processes have a GPU each, but share a CPU."""
+        return (self.tuning.processes or 1) if self.tuning and self.device == "cuda" else 1
+
+
+@dataclass(kw_only=True)
+class FailedClassifier(JobRow):
+    """It has no score, since one of its folds has none."""
+
+
+@dataclass(kw_only=True)
+class _BaselineColumns(JobRow):
+    machine: str | None = hidden()
+    device: str | None = hidden()
+    model: str | None = hidden()
+    floor: str | None = None  # the baseline's name
+    texts: dict[int, str] = hidden({})  # how each held-out text starts, by its position
+
+
+@dataclass(kw_only=True)
+class BaselineRow(PooledColumns, _BaselineColumns):
+    """A row of floors.csv: a classifier without a transformer, scored on the same folds."""
+
+
+@dataclass(kw_only=True)
+class ScoredBaseline(PooledScores, BaselineRow):
+    floor: str

@@ -1,0 +1,92 @@
+"""Which choice wins. Page one and the `winner` job both take it from here."""
+
+import math
+from collections.abc import Sequence
+
+from transformerbench.recommend.choices import (
+    SCORE_LIMITS,
+    Choice,
+    Requirements,
+    applicable,
+    choices_of,
+)
+from transformerbench.recommend.classifiers import ScoredClassifier
+from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.prices import Prices
+from transformerbench.recommend.significance import TIE, lead_over, leads_over
+
+
+def select(
+    classifiers: Sequence[ScoredClassifier],
+    timings: Evidence,
+    prices: Prices,
+    required: Requirements,
+) -> list[Choice]:
+    """All choices for one dataset, the winner first."""
+    choices = choices_of(classifiers, timings, prices, required)
+    if not classifiers:
+        return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
+    if SCORE_LIMITS & applicable(required, classifiers[0]).keys():
+        return sorted(choices, key=lambda choice: (_standing(choice), _expense(choice)))
+    # Without a minimum, the score comes first: the best wins, or a cheaper one that ties.
+    least = min(map(_standing, choices))
+    closest = [choice for choice in choices if _standing(choice) == least]
+    best = _best(closest)
+    assert best.training
+    rivals = list({id(c.training): c.training for c in closest if c.training}.values())
+    if is_steady(best):
+        rivals = [rival for rival in rivals if not rival.tuning]
+    pairs = zip(rivals, leads_over(best.training, rivals), strict=True)
+    tied = {best.identity} | {rival.identity for rival, lead in pairs if lead.verdict == "tie"}
+
+    def order(choice: Choice) -> tuple[tuple[bool, int, float], bool, float, tuple[float, ...]]:
+        behind = best.merit.score - choice.merit.score
+        as_good = choice.identity in tied and behind <= TIE
+        return _standing(choice), not as_good, 0 if as_good else behind, _expense(choice)
+
+    return sorted(choices, key=order)
+
+
+def is_steady(choice: Choice) -> bool:
+    """It uses a pretrained model as it is."""
+    row = choice.training
+    return bool(row and row.method.pretrained and not row.tuning)
+
+
+def _best(choices: list[Choice]) -> Choice:
+    """Training a model's own weights must earn its place against leaving them as they are.
+
+    The saved model is then a new training run, which can turn out worse than the folds did.
+    """
+    best = max(choices, key=lambda choice: choice.merit)
+    steady = max(filter(is_steady, choices), key=lambda choice: choice.merit, default=best)
+    assert best.training and steady.training
+    if not best.training.tuning or best.merit.score - steady.merit.score > TIE:
+        return best
+    return best if lead_over(best.training, steady.training).difference_low > 0 else steady
+
+
+def _standing(choice: Choice) -> tuple[bool, int, float]:
+    """A classifier that has learned nothing comes after all that have."""
+    return not choice.merit.learned, *_shortfall(choice)
+
+
+def _shortfall(choice: Choice) -> tuple[int, float]:
+    """How many required values are unknown, and then how far the known ones miss."""
+    gaps = choice.misses.values()
+    return sum(map(math.isinf, gaps)), sum(filter(math.isfinite, gaps))
+
+
+def _expense(choice: Choice) -> tuple[float, ...]:
+    """Cost, if it is known, and then time. Training time orders those that were not served.
+
+    A setting that changes the outputs for no proven gain comes after all others. Serving is taken
+    without the drift between the models' jobs.
+    """
+    unproven = bool(choice.serving and choice.serving.is_unproven)
+    cost, seconds = choice.values["cost"], choice.values["seconds"]
+    if seconds is None:
+        return unproven, math.inf, math.inf, choice.row.file_seconds
+    serving = choice.serving
+    steady = seconds - serving.file_seconds * (1 - 1 / serving.drift) if serving else seconds
+    return unproven, math.inf if cost is None else cost * steady / seconds, steady, 0

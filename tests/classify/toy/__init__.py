@@ -1,0 +1,1 @@
+"""A method for the tests."""
