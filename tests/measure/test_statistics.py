@@ -10,6 +10,7 @@ from transformerbench.measure.statistics import (
     geometric_mean,
     holm,
     paired_speedup,
+    unpaired_p,
     unpaired_speedup,
     verdict,
     wilson,
@@ -38,6 +39,13 @@ def test_separate_jobs_are_compared_by_welchs_interval():
     welch = stats.ttest_ind(np.log(slow), np.log(fast), equal_var=False).confidence_interval()
     assert unpaired_speedup(fast, slow)[1:] == pytest.approx(np.exp(welch))
     assert unpaired_speedup([1], [2]) == (pytest.approx(2), None, None)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("baseline", "p"), [(3, 1), (6, 0)])
+def test_times_without_scatter_give_an_interval_without_width(baseline, p):
+    assert unpaired_speedup([3, 3], [baseline] * 2) == pytest.approx([baseline / 3] * 3)
+    assert unpaired_p([3, 3], [baseline] * 2) == p
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """Intervals and verdicts. The process is the unit of repetition, and every interval is 95%."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from transformerbench.measure.settling import ADAPTIVE_QUANTILE
 
-ENDS = ("", "_low", "_high")  # of the columns of an estimate
 TIE = 1.05  # a ratio shown to lie within this factor of 1 is a tie
 # Without a calibration workload, jobs that did equal work have differed by up to this factor.
 UNSEEN_DRIFT = 1.4
@@ -28,11 +28,9 @@ def process_medians(seconds_by_process: Sequence[Sequence[float]]) -> list[float
     return [float(np.median(seconds)) for seconds in seconds_by_process]
 
 
-def _around(log_mean: float, variance: float, freedom: float, adaptive: bool) -> Estimate:
+def _quantile(adaptive: bool) -> float:
     """`adaptive` says that processes were added until their interval was narrow."""
-    quantile = ADAPTIVE_QUANTILE if adaptive else 0.975
-    margin = special.stdtrit(freedom, quantile) * np.sqrt(variance) if variance else 0.0
-    return Estimate(*np.exp([log_mean, log_mean - margin, log_mean + margin]).tolist())
+    return ADAPTIVE_QUANTILE if adaptive else 0.975
 
 
 def geometric_mean(values: Sequence[float], adaptive: bool = False) -> Estimate:
@@ -40,7 +38,9 @@ def geometric_mean(values: Sequence[float], adaptive: bool = False) -> Estimate:
     logs = np.log(values)
     if len(logs) < 2:
         return Estimate(float(values[0]), None, None)
-    return _around(logs.mean(), logs.var(ddof=1) / len(logs), len(logs) - 1, adaptive)
+    error = np.sqrt(logs.var(ddof=1) / len(logs))
+    margin = special.stdtrit(len(logs) - 1, _quantile(adaptive)) * error
+    return Estimate(*np.exp(logs.mean() + np.array([0, -margin, margin])).tolist())
 
 
 def paired_speedup(
@@ -56,7 +56,8 @@ def unpaired_speedup(
     """Welch's interval, for two settings that ran in processes of their own."""
     if min(len(seconds), len(baseline)) < 2:
         return Estimate(geometric_mean(baseline).value / geometric_mean(seconds).value, None, None)
-    return _around(*_welch(seconds, baseline), adaptive)
+    low, high = _welch(seconds, baseline).confidence_interval(2 * _quantile(adaptive) - 1)
+    return Estimate(*np.exp([(low + high) / 2, low, high]).tolist())
 
 
 def widened(estimate: Estimate, factor: float) -> Estimate:
@@ -86,20 +87,15 @@ def unpaired_p(
     """The two-sided p-value of Welch's test. One process gives none."""
     if min(len(seconds), len(baseline)) < 2:
         return None
-    difference, variance, freedom = _welch(seconds, baseline)
-    if not variance:
-        return float(difference == 0)
-    p = 2 * float(special.stdtr(freedom, -abs(difference) / np.sqrt(variance)))
-    return min(1.0, p * 0.025 / (1 - ADAPTIVE_QUANTILE)) if adaptive else p
+    p = np.nan_to_num(_welch(seconds, baseline).pvalue, nan=1)  # NaN where all times are equal
+    return min(1.0, float(p) * (1 - 0.975) / (1 - _quantile(adaptive)))
 
 
-def _welch(seconds: Sequence[float], baseline: Sequence[float]) -> tuple[float, float, float]:
-    """The difference of the mean logarithms, its variance, and the degrees of freedom."""
-    logs = [np.log(baseline), np.log(seconds)]
-    variances = [each.var(ddof=1) / len(each) for each in logs]  # of the two means
-    spread = sum(v**2 / (len(each) - 1) for v, each in zip(variances, logs, strict=True))
-    freedom = sum(variances) ** 2 / spread if spread else 1
-    return logs[0].mean() - logs[1].mean(), sum(variances), freedom
+def _welch(seconds: Sequence[float], baseline: Sequence[float]) -> Any:
+    from scipy.stats import ttest_ind  # slow to import
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of equal times
+        return ttest_ind(np.log(baseline), np.log(seconds), equal_var=False)
 
 
 def verdict(speedup: Estimate) -> str:
@@ -114,7 +110,7 @@ def verdict(speedup: Estimate) -> str:
 
 
 def wilson(share: float, rows: float) -> tuple[float, float]:
-    """Wilson's score interval for a proportion."""
+    """Wilson's score interval. SciPy's takes only whole counts, which effective rows are not."""
     weight = special.ndtri(0.975) ** 2 / rows
     centre = (share + weight / 2) / (1 + weight)
     margin = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
