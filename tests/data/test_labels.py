@@ -212,6 +212,8 @@ def test_lists_that_are_read_as_classes_get_a_warning_and_stay_apart(read):
         (["3,8", "1,234", "1.234,5", "-2"], [3.8, 1.234, 1234.5, -2]),
         (["3.8", "1,234", "1.234", "1e3"], [3.8, 1234, 1.234, 1000]),
         (["1 234,50 €", "\u22125 €", "NA", "\uff17"], [1234.5, -5, None, 7]),
+        (["7,283E+01", "+1.234,5"], [72.83, 1234.5]),
+        (["1,23,456.5", "+1,234"], [123456.5, 1234]),
         (["0,125", "1", "2,250"], [0.125, 1, 2.25]),
         (["45%", "0.45", "$1,234,567"], [0.45, 0.45, 1234567]),
     ],
@@ -235,7 +237,7 @@ def test_a_number_that_is_unclear_gets_a_note_and_a_word_is_refused(read):
     assert "'3.800' is read as 3800" in read(["3.800", "2,5"], label_kind="number")[1]
     assert "but '75' as 75" in read(["50%", "75"], label_kind="number")[1]
     assert read(["3.800", "2.125", "5"], label_kind="number")[1] == ""
-    for wrong in ("good", "inf", "2024-01-02"):
+    for wrong in ("good", "inf", "2024-01-02", "1_2"):
         with pytest.raises(UserError, match=f"t.csv: the label '{wrong}' is not a number"):
             read(["1", wrong], label_kind="number")
 

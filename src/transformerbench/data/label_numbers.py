@@ -1,8 +1,11 @@
 """A numeric target, with the decimal marks, thousands and signs that people write."""
 
-import math
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+
+from babel import Locale
+from babel.numbers import parse_decimal
 
 from transformerbench.data.spellings import NO_LABEL, as_key, plain_width, visible
 from transformerbench.errors import Message, UserError
@@ -10,13 +13,8 @@ from transformerbench.errors import Message, UserError
 CURRENCY = re.compile(r"[$€£¥₹₽₱₩]")
 SPACED_THOUSANDS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be over a thousand, or not
-FORMS = {
-    mark: re.compile(
-        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:{re.escape(other)}\d{{2,3}})*{re.escape(other)}\d{{3}})"
-        rf"(?:{re.escape(mark)}\d*)?(?:[eE][-+]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
+NUMERALS = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d{1,4})?")  # Babel would also take 1_2 and NaN
+LOCALES = {".": [Locale("en"), Locale("en", "IN")], ",": [Locale("de")]}  # by decimal mark
 LARGEST = 1e30  # models compute in fp32
 
 
@@ -25,41 +23,33 @@ def _digits(cell: str) -> str:
     return SPACED_THOUSANDS.sub("", CURRENCY.sub("", text).removesuffix("%").strip())
 
 
-def _value(cell: str, decimal_mark: str) -> float | None:
-    digits = _digits(cell)
-    if not FORMS[decimal_mark].fullmatch(digits):
+def as_number(cell: str, decimal_marks: str = ".,") -> float | None:
+    """With the first of these decimal marks that makes it a number."""
+    if not NUMERALS.fullmatch(digits := _digits(cell)):
         return None
-    try:
-        value = float(digits.replace("," if decimal_mark == "." else ".", "").replace(",", "."))
-    except ValueError:
-        return None
-    value = float(f"{value / 100:.15g}") if plain_width(visible(cell)).endswith("%") else value
-    return value if math.isfinite(value) and abs(value) < LARGEST else None
-
-
-def as_number(cell: str) -> float | None:
-    """By itself, without the evidence of its column."""
-    value = _value(cell, ".")
-    return _value(cell, ",") if value is None else value
+    for locale in (locale for mark in decimal_marks for locale in LOCALES[mark]):
+        with suppress(ValueError, ArithmeticError):
+            value = float(parse_decimal(digits.removeprefix("+"), locale, strict=True))
+            value = float(f"{value / 100:.15g}") if "%" in plain_width(cell) else value
+            return value if abs(value) < LARGEST else None
+    return None
 
 
 def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[Message]]:
     """Each cell's value, and notes. The other cells show what the comma in `1,234` is."""
-    readings = {cell: (_value(cell, "."), _value(cell, ",")) for cell in cells}
+    commas, points = (
+        any(as_number(cell, other) is None and as_number(cell, mark) is not None for cell in cells)
+        for mark, other in (",.", ".,")
+    )
+    values = {cell: as_number(cell, ",." if commas and not points else ".,") for cell in cells}
     missing = [cell for cell in cells if visible(cell).casefold() in (*NO_LABEL, "none")]
-    if wrong := [c for c, both in readings.items() if both == (None, None) and c not in missing]:
+    if wrong := [cell for cell, value in values.items() if value is None and cell not in missing]:
         raise UserError(
             f"the label {wrong[0][:40]!r} is not a number. Mend it, or leave such rows out with "
             f"{as_key(wrong[:5])}."
         )
     if len(signs := sorted(set(CURRENCY.findall("".join(cells))))) > 1:
         raise UserError(f"its labels mix {' and '.join(signs)}. Convert them to one currency.")
-    commas = any(point is None and comma is not None for point, comma in readings.values())
-    points = any(comma is None and point is not None for point, comma in readings.values())
-    values = {
-        cell: comma if point is None or (commas and not points and comma is not None) else point
-        for cell, (point, comma) in readings.items()
-    }
     notes = list(_doubts({c: v for c, v in values.items() if v is not None}, commas, points))
     if missing:
         message = f"Rows with the label {' or '.join(map(repr, missing))} count as unlabelled."

@@ -27,7 +27,7 @@ from typing import NamedTuple
 from transformerbench.errors import UserError
 from transformerbench.storage.files import PACKAGE, RESULTS, digest, write_text
 
-READERS = ("chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
+READERS = ("babel", "chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
 REMEMBERED = RESULTS / ".syntax"
 
 STORED_ERRORS = {"UnsupportedModelError", "WrongOutputError"}  # their text becomes a `reason`
