@@ -234,6 +234,7 @@ def test_labels_stay_as_typed(tmp_path):
         ("t.csv", "ham,See you\nspam,Win\nham,Ok\n", 3),
         ("t.csv", "Our reviews\n\nGood film,1\nBad,0\nFine,1\n", 3),
         ("t.csv", "1;0,5\n2;1,5\n3;2,5\n", 3),
+        ("t.csv", "1;0,5\n2;1,5\n3;2,5\0\n", 3),
         ("t.txt", 'Well, yes\n"No," he said, twice\nNever\n', 3),
         ("t.txt", "Well, yes\nNo, never\nSure, why not\n", 3),
         ("t.csv", "This one was well worth the money.\nNo\n", 2),

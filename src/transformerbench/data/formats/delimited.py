@@ -1,4 +1,7 @@
-"""CSV, TSV and plain text: finding how a file separates and quotes its cells, and parsing it."""
+"""CSV, TSV and plain text: finding how a file separates and quotes its cells, and parsing it.
+
+CleverCSV only breaks ties: by itself it splits prose at commas, and takes apostrophes for quotes.
+"""
 
 import csv
 import io
@@ -277,7 +280,8 @@ def _find_separator(sample: list[str], reading: ReadOptions, ending: str) -> str
         return "\t"
     import clevercsv  # it also weighs what the cells look like, and takes its time
 
-    found = clevercsv.Detector().detect("".join(sample[:HEADER_SEARCH_LINES]), delimiters=best)
+    start = "".join(sample[:HEADER_SEARCH_LINES]).replace("\0", "")  # its parser refuses NUL
+    found = clevercsv.Detector().detect(start, delimiters=best)
     return found.delimiter if found and found.delimiter else best[-1]
 
 
