@@ -64,12 +64,6 @@ def test_a_download_that_is_cut_short_later_is_fetched_again(here, server):
     assert (len(server.asked), len(kept(here))) == (2, 1)
 
 
-def test_a_download_of_the_first_release_is_not_fetched_again(here, server):
-    new = fetched(server.url + "/t.csv.gz")
-    old = new.replace(new.parents[1] / new.name)
-    assert (fetched(server.url + "/t.csv.gz"), len(server.asked)) == (old, 1)
-
-
 def test_a_redirect_is_followed(server):
     assert fetched(server.url + "/moved").read_bytes() == CONTENT
 

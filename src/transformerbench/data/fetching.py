@@ -42,8 +42,8 @@ def check_sha256(actual: str, expected: str | None, name: str) -> None:
 def fetched(address: str, sha256: str | None = None) -> Path:
     """Only a whole file with the right digest is kept, and nothing in its path is the server's."""
     folder, name = DOWNLOADS / digest(address), public_form(address)
-    kept = next(folder.rglob("table*"), None)
-    if kept and _is_intact(kept, folder, sha256):
+    kept = next(folder.glob("*/table*"), None)  # in a folder that is named for its checksum
+    if kept and sha256 in (None, kept.parent.name) and file_sha256(kept) == kept.parent.name:
         return kept
     scheme, cached = address.partition(":")[0].lower(), None
     if kaggle := KAGGLE.fullmatch(name):
@@ -65,15 +65,9 @@ def fetched(address: str, sha256: str | None = None) -> Path:
         check_sha256(actual := file_sha256(scratch), sha256, name)
         (folder / actual).mkdir(exist_ok=True)
     final = path.replace(folder / actual / path.name)
-    if kept and kept not in (path, final):
+    if kept and kept != final:
         kept.unlink()
     return final
-
-
-def _is_intact(kept: Path, folder: Path, sha256: str | None) -> bool:
-    """A download lies in a folder that is named for its checksum. The first release's do not."""
-    expected = {sha256, None if kept.parent == folder else kept.parent.name} - {None}
-    return not expected or expected == {file_sha256(kept)}
 
 
 def _from_web(address: str, target: Path, name: str) -> None:
