@@ -1,10 +1,10 @@
 """The optional cleaning of a dataset's texts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import regex
+from pydantic import BaseModel
 
 from transformerbench.data.languages import (
     UNSPACED,
@@ -22,14 +22,13 @@ REMEMBERED_WORDS = 2**18
 LEMMATIZER_CODES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs"}
 
 
-@dataclass(frozen=True)
-class Cleaning:
-    """Languages are ISO 639 codes."""
+class Cleaning(BaseModel):
+    """The settings of the `clean` job. Languages are ISO 639 codes."""
 
     lowercase: bool = False
     remove_punctuation: bool = False
-    stopwords: list[str] = field(default_factory=list)
-    extra_stopwords: list[str] = field(default_factory=list)
+    stopwords: list[str] = []
+    extra_stopwords: list[str] = []
     stem: str | None = None
     lemmatize: str | None = None
 

@@ -33,7 +33,6 @@ class Counts(BaseModel):
     conflicting_rows: int
     label_kind: LabelKind = "class"
     numbers: NumberSpread | None = None
-    # The first release has neither of these.
     labelled_rows: int = 0
     distinct_labels: int = 0  # classes, lists of labels, or numbers
 
@@ -56,7 +55,7 @@ class Places(BaseModel):
             self.lines.append(line)
 
     def of(self, position: int) -> tuple[int, int | None]:
-        """Its row and line. Results of format 1 may have no places."""
+        """Its row, and its line if that is known."""
         if (last := bisect_right(self.positions, position) - 1) < 0:
             return position + 1, None
         further = position - self.positions[last]

@@ -1,14 +1,14 @@
 """The jobs that a study asks for, each with its key. Each experiment adds its own."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import Finalist, ModelPin
-from transformerbench.data.cleaning import Cleaning
+from transformerbench.data.config import DescribeSettings, PrepareSettings, TokenizeSettings
 from transformerbench.data.unpacking import ending_of
 from transformerbench.jobs.keys import READERS, code_digest, library_versions
 from transformerbench.jobs.manifest import Entry
@@ -234,7 +234,7 @@ class Plan:
 
     def tokens(self, dataset: str, model: str, task: str = "") -> Path:
         pin = self.pins[model].for_task(task).model_copy(update={"random_weights": False})
-        settings = {"task": task} if pin.follows_recipe else {}
+        settings = TokenizeSettings(task=task) if pin.follows_recipe else None
         inputs = {"examples": self.examples[dataset]}
         job = self.add(
             TOKENIZE, settings=settings, dataset=dataset, model=model, pin=pin, inputs=inputs
@@ -337,22 +337,16 @@ class Plan:
         """Plan the dataset's own jobs, and return the examples that the models get."""
         name, cleaning = dataset.name, dataset.cleaning()
         inputs = {"examples": self._read_table(PREPARE, name, dataset, self.lock.datasets[name])}
-        stopwords = {k: v for k, v in asdict(cleaning or Cleaning()).items() if "stopwords" in k}
+        stopwords = DescribeSettings.model_validate(cleaning or {}, from_attributes=True)
         self.add(DESCRIBE, dataset=name, settings=stopwords, inputs=inputs)
         if not cleaning:
             return inputs["examples"]
-        clean = self.add(CLEAN, dataset=name, settings=asdict(cleaning), inputs=inputs)
+        clean = self.add(CLEAN, dataset=name, settings=cleaning, inputs=inputs)
         return self._data_file(clean, files.EXAMPLES)
 
     def _read_table(self, step: Step, dataset: str, table: TableSettings, pin: DatasetPin) -> Path:
-        settings: dict[str, Any] = {
-            "sha256": pin.sha256,
-            "ending": ending_of(pin.path.name),
-            "reading": asdict(table.reading()),
-        }
-        for key in ("text_pair", "label_kind", "unlabelled"):
-            if settings["reading"][key] is None:  # so that `compare` matches it in older results
-                del settings["reading"][key]
+        ending = ending_of(pin.path.name)
+        settings = PrepareSettings(sha256=pin.sha256, ending=ending, reading=table.reading())
         job = self.add(step, dataset=dataset, settings=settings, source=pin.path)
         return self._data_file(job, files.EXAMPLES, pin.examples_sha256)
 

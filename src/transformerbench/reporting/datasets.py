@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from transformerbench.data.classes import rare_notes
+from transformerbench.data.config import PrepareSettings, TokenizeSettings
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
@@ -109,17 +110,14 @@ TABLES: dict[str, type[TableRow]] = {
 def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     """`judged` are the steps whose results say little about a model with random weights."""
     datasets: dict[str | None, DatasetRow] = {}
-    labels: list[LabelRow] = []
-    languages: list[LanguageRow] = []
-    words: list[WordRow] = []
-    lengths: list[LengthRow] = []
     tokens: list[TokensRow] = []
+    counts: list[TableRow] = []  # of labels, languages, words and lengths
     warnings = _caveats(manifest, judged)
 
     for _, job, prepared in job_results(manifest, "prepare", Prepared):
         datasets[job.dataset] = _dataset_row(job, prepared, manifest)
         if prepared:
-            labels += [
+            counts += [
                 LabelRow(dataset=job.dataset, label=label, rows=rows, share=share)
                 for label, rows, share in _shares(prepared.labels, prepared.labelled_rows)
             ]
@@ -132,12 +130,12 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
             dataset.median_words = counted_median(described.lengths)
             dataset.max_words = max(described.lengths)
             dataset.stopwords = ", ".join(described.stopwords)
-            lengths += _length_rows(dataset, "words", described.lengths)
-            languages += [
+            counts += _length_rows(dataset, "words", described.lengths)
+            counts += [
                 LanguageRow(dataset=job.dataset, language=language, rows=rows, share=share)
                 for language, rows, share in _shares(described.languages)
             ]
-            words += [
+            counts += [
                 WordRow(dataset=job.dataset, rank=rank, word=word, count=count)
                 for rank, (word, count) in enumerate(described.words.items(), 1)
             ]
@@ -151,12 +149,12 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
 
     token_lengths: dict[object, list[LengthRow]] = {}
     for entry, job, tokenized in job_results(manifest, "tokenize", Tokenized):
-        tokens.append(_tokens_row(job, tokenized))
-        tokens[-1].task = entry.settings.get("task")
+        task = TokenizeSettings.model_validate(entry.settings).task
+        tokens.append(_tokens_row(job, task, tokenized))
         # With a recipe's tokens as well, a model still has one set of lengths: the plain ones.
-        if tokenized and not (tokens[-1].task and (job.dataset, job.model) in token_lengths):
+        if tokenized and not (task and (job.dataset, job.model) in token_lengths):
             token_lengths[job.dataset, job.model] = _length_rows(job, "tokens", tokenized.lengths)
-    lengths += chain.from_iterable(token_lengths.values())
+    counts += chain.from_iterable(token_lengths.values())
     # A model may be both listed and taken from `screen`.
     tokens = [same[0] for same in grouped(tokens, lambda row: (row.dataset, row.model, row.task))]
 
@@ -166,45 +164,53 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     warnings += unfinished("Description", (job for _, job, _ in descriptions))
     warnings += unfinished("Cleaning", (job for _, job, _ in cleanings))
     warnings += unfinished("Tokenization", tokens)
-    return SectionResult(
-        tables={
-            "datasets": table_of(DatasetRow, datasets.values()),
-            "labels": table_of(LabelRow, labels),
-            "languages": table_of(LanguageRow, languages),
-            "words": table_of(WordRow, words),
-            "lengths": table_of(LengthRow, lengths),
-            "tokens": table_of(TokensRow, tokens),
-        },
-        warnings=warnings,
-    )
+    every = [*datasets.values(), *counts, *tokens]
+    tables = {
+        name: table_of(kind, (row for row in every if isinstance(row, kind)))
+        for name, kind in TABLES.items()
+    }
+    return SectionResult(tables=tables, warnings=warnings)
 
 
 def _dataset_row(job: JobRow, prepared: Prepared | None, manifest: Manifest) -> DatasetRow:
-    row = DatasetRow.of(job, prepared or {}, synthetic=job.dataset in manifest.synthetic_datasets)
-    row.classes = len(row.labels) or None
-    if row.rows_without_label is None:  # without a label column, nothing can conflict
-        row.conflicting_texts = row.conflicting_rows = row.label_kind = None
-    if numbers := prepared.numbers if prepared else None:
+    row = DatasetRow(**vars(job), synthetic=job.dataset in manifest.synthetic_datasets)
+    if prepared is None:
+        return row
+    row.format, row.encoding = prepared.format, prepared.encoding
+    row.rows, row.rows_without_text = prepared.rows, prepared.rows_without_text
+    row.duplicates, row.mean_words = prepared.duplicates, prepared.mean_words
+    row.labels, row.classes = prepared.labels, len(prepared.labels) or None
+    if prepared.rows_without_label is not None:  # it has a label column
+        row.label_kind, row.rows_without_label = prepared.label_kind, prepared.rows_without_label
+        row.conflicting_texts = prepared.conflicting_texts
+        row.conflicting_rows = prepared.conflicting_rows
+    if numbers := prepared.numbers:
         row.label_min, row.label_mean, row.label_max = numbers.least, numbers.mean, numbers.most
         row.label_std = numbers.deviation
     return row
 
 
-def _tokens_row(job: JobRow, tokenized: Tokenized | None) -> TokensRow:
+def _tokens_row(job: JobRow, task: str | None, tokenized: Tokenized | None) -> TokensRow:
     if tokenized is None:
-        return TokensRow.of(job)
+        return TokensRow(**vars(job), task=task)
     limit = tokenized.length_limit
     truncated = sum(rows for length, rows in tokenized.lengths.items() if limit and length > limit)
-    return TokensRow.of(
-        job,
-        tokenized,
+    return TokensRow(
+        **vars(job),
+        task=task,
+        rows=tokenized.rows,
+        tokens=tokenized.tokens,
         mean_tokens=tokenized.tokens / tokenized.rows,
         median_tokens=counted_median(tokenized.lengths),
         max_tokens=max(tokenized.lengths),
+        length_limit=limit,
         truncated_rows=truncated,
         truncated_share=truncated / tokenized.rows,
         unknown_share=tokenized.unknown_tokens / tokenized.tokens,
         padding_share=1 - tokenized.tokens / tokenized.padded_positions,
+        seconds=tokenized.seconds,
+        own_code_unused=tokenized.own_code_unused,
+        cross_encoder=tokenized.cross_encoder,
     )
 
 
@@ -250,8 +256,7 @@ def _preparation_notes(prepared: Prepared) -> Iterator[str]:
             f"Left out for lack of text: {counted(prepared.rows_without_text, 'row')}. If that is "
             "unexpected, check `text`."
         )
-    if prepared.labelled_rows:  # the first release refused rare classes
-        yield from rare_notes(prepared.label_counts().classes)
+    yield from rare_notes(prepared.label_counts().classes)
     if unlabelled := prepared.rows_without_label:
         yield (
             f"Left out of training for lack of a label: {counted(unlabelled, 'row')}. Label them "
@@ -307,18 +312,17 @@ def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
         )
 
 
-def _joined_pairs(manifest: Manifest, tokens: list[TokensRow]) -> list[str]:
-    warnings = []
+def _joined_pairs(manifest: Manifest, tokens: list[TokensRow]) -> Iterator[str]:
     for entry in manifest.entries:
-        reading = entry.settings.get("reading", {})
         models = [str(r.model) for r in tokens if r.cross_encoder and r.dataset == entry.dataset]
-        if models and len(columns := reading.get("text") or []) > 1 and "text_pair" not in reading:
-            warnings.append(
-                f"{entry.dataset}: `text` joins its columns into one text, but a cross-encoder "
-                f"such as {models[0]} expects a pair, and gives wrong scores for joined text. Move "
-                f"{columns[-1]!r} to `text_pair`."
-            )
-    return warnings
+        if models and entry.step in ("prepare", "prepare_test"):
+            reading = PrepareSettings.model_validate(entry.settings).reading
+            if len(columns := reading.text or []) > 1 and not reading.text_pair:
+                yield (
+                    f"{entry.dataset}: `text` joins its columns into one text, but a cross-encoder "
+                    f"such as {models[0]} expects a pair, and gives wrong scores for joined text. "
+                    f"Move {columns[-1]!r} to `text_pair`."
+                )
 
 
 def _token_notes(tokens: list[TokensRow]) -> Iterator[str]:

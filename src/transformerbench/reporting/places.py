@@ -12,7 +12,7 @@ from transformerbench.reporting.tables import SectionResult
 
 
 def point_into_files(manifest: Manifest, results: Iterable[SectionResult]) -> None:
-    """In each table with `row` and `line`. Until now, `row` has counted the examples."""
+    """In each table with `row` and `line`. They come with `row` counting the examples."""
     tables = [t for each in results for t in each.tables.values() if {"row", "line"} <= set(t)]
     places = {j.dataset: p.places for _, j, p in job_results(manifest, "prepare", Prepared) if p}
     # For each row that cleaning emptied, how many examples are left ahead of it.

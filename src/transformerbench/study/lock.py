@@ -88,7 +88,7 @@ class DatasetPin(BaseModel):
     examples_sha256: str = ""  # of the file that `prepare` will write; later jobs are keyed on it
     rows: int
     mean_characters: float
-    labels: LabelCounts = LabelCounts("class", 0, 0, {})  # the first release has none
+    labels: LabelCounts = LabelCounts("class", 0, 0, {})
     # The columns that make up the text, if that is the whole row.
     row_columns: list[str] = []
     header: bool = True

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,7 +98,7 @@ def model_card(result: Exported, saved: SavedClassifier, folder: Path) -> str:
     if winner.base:
         about |= {"pretrained model": winner.base, "its licence": winner.licence or "see its page"}
     if saved.cleaning:
-        about["cleaning"] = {key: value for key, value in asdict(saved.cleaning).items() if value}
+        about["cleaning"] = {key: value for key, value in saved.cleaning if value}
     sections = [
         _metadata(winner, folder),
         f"# {kind.title}",

@@ -1,6 +1,5 @@
 """The baselines and the screen, which come first, and the hand-over, which comes last."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from transformerbench.checkpoints.sizes import size_of
@@ -116,7 +115,7 @@ def add_exports(plan: Plan) -> None:
         settings = {
             "input": {
                 "columns": _columns(plan, dataset),
-                "cleaning": cleaning and asdict(cleaning),
+                "cleaning": cleaning and cleaning.model_dump(),
             },
             "splitting": plan.study.classifier_sections(dataset)[0].splitting(),
             "time_limited": bool(screening.get("minutes")),

@@ -20,7 +20,7 @@ from transformerbench.storage.progress import Progress
 
 
 def clean(spec: Spec, progress: Progress) -> Cleaned:
-    source, cleaned = spec.inputs["examples"], cleaner(Cleaning(**spec.settings))
+    source, cleaned = spec.inputs["examples"], cleaner(Cleaning.model_validate(spec.settings))
     labels, (groups, kind) = stored_labels(source), stored_ending(source)
     tally, kept_groups, emptied = Tally(kind), [], []
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
