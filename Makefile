@@ -53,9 +53,7 @@ format: install
 	$(BIN)/snakefmt $(WORKFLOW)
 
 schema: install
-	$(BIN)/python -P -c 'from transformerbench.experiments.registry import STUDY_SCHEMA; \
-		from transformerbench.study.schema import editor_schema; \
-		print(editor_schema(STUDY_SCHEMA), end="")' > study.schema.json
+	$(BIN)/python -P tests/support/editor_schema.py > study.schema.json
 
 # One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.
 gpu-bundle: install

@@ -11,12 +11,12 @@ import yaml
 from pydantic import TypeAdapter
 from snakemake.cli import get_argument_parser
 
+from editor_schema import editor_schema
 from project import ROOT, inner
 from transformerbench.cli.main import command_line
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.pipeline.plan import all_steps, table_paths
 from transformerbench.study.loading import load_study
-from transformerbench.study.schema import editor_schema
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("d[ao]*s/*.md")]}
 ALL = "\n".join(PAGES.values())

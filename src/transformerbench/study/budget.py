@@ -72,10 +72,6 @@ class BudgetInputs:
             (size.rows for size in usual_classes(self.labels.classes).values()), default=self.rows
         )
 
-    @property
-    def head_work(self) -> int:
-        return head_work(TASKS[self.labels.kind](list(self.labels.classes)), self.paired)
-
     def pass_seconds(self, rows: int, size: ModelSize) -> float:
         tokens = np.minimum(self.tokens, TINY_LIMIT if size is TINY else math.inf).mean()
         return float(rows * tokens * 2 * size.layers / self.flops_per_s)
@@ -85,7 +81,8 @@ class BudgetInputs:
         return rows * max(self.mean_characters, CHARACTERS_PER_TOKEN) * each
 
     def head_seconds(self, rows: int) -> float:
-        return HEAD_SECONDS * rows * self.head_work
+        task = TASKS[self.labels.kind](list(self.labels.classes))
+        return HEAD_SECONDS * rows * head_work(task, self.paired)
 
 
 class _Split(NamedTuple):
@@ -139,7 +136,7 @@ def share_minutes(minutes: float, work: BudgetInputs) -> Budget:
     left, fixed = left - baselines, fixed + baselines
     # Scoring the test file takes its share of the winner's time, which is most of the screen's.
     with_test = 1 + 0.6 * work.test_rows / rows
-    screen = with_test * _screening_seconds(work, split, (SMALL, BASE))
+    screen = whole = with_test * _screening_seconds(work, split, (SMALL, BASE))
     needs = screen + _tuning(work, fewer)
     tuned = next((each for each in (split, fewer) if screen + _tuning(work, each) <= left), None)
     if work.tunes_first:
@@ -155,7 +152,6 @@ def share_minutes(minutes: float, work: BudgetInputs) -> Budget:
         finetune = left - screen - explains * EXPLAINING_SECONDS - _starting(work, split)
         finetune /= 1 + work.test_rows / rows / TRAINING_PASSES
     else:
-        whole = with_test * _screening_seconds(work, split, (SMALL, BASE))
         explains = whole + EXPLAINING_SECONDS <= left
         screen = left - explains * EXPLAINING_SECONDS
 

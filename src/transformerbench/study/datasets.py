@@ -3,7 +3,7 @@
 import codecs
 import re
 from dataclasses import fields
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, field_validator, model_validator
 
@@ -13,7 +13,7 @@ from transformerbench.data.languages import language_code
 from transformerbench.data.reading import LabelKind, ReadOptions
 from transformerbench.data.unpacking import ending_of, inner_name
 from transformerbench.errors import suggest
-from transformerbench.study.settings import AnyCase, Axis, Settings, Text, as_list
+from transformerbench.study.settings import AnyCase, Axis, NamedSettings, Settings, Text, as_list
 
 Language = Annotated[Text, AfterValidator(language_code)]
 Listed = BeforeValidator(lambda value: [] if value is None else as_list(value))
@@ -120,7 +120,9 @@ class TableSettings(Settings):
         return ReadOptions(**self.model_dump(include={field.name for field in fields(ReadOptions)}))
 
 
-class DatasetSettings(TableSettings):
+class DatasetSettings(TableSettings, NamedSettings):
+    main_key = "path"
+
     name: Text = ""
     positive: Text | None = None
     group: Text | None = None
@@ -138,13 +140,9 @@ class DatasetSettings(TableSettings):
             raise ValueError("`test.label` names several columns, but the dataset has one label.")
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _named_by_file(cls, given: Any) -> Any:
-        given = given if isinstance(given, dict) else {"path": given}
-        if (path := given.get("path")) and isinstance(path, str):
-            return {"name": inner_name(file_name(path)).stem.strip() or "data", **given}
-        return given
+    @staticmethod
+    def name_for(value: str) -> str:
+        return inner_name(file_name(value)).stem.strip() or "data"
 
     def test_table(self) -> TableSettings | None:
         """It has the dataset's columns and, if it is the same kind of file, its format."""

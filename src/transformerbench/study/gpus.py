@@ -1,6 +1,6 @@
 """The GPUs that a study, or the `fit` command, asks about."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,12 +13,12 @@ from pydantic import (
 
 from transformerbench.errors import UserError
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
-from transformerbench.study.settings import Settings, Text, as_list
+from transformerbench.study.settings import NamedSettings, Text, as_list
 
 REQUIRED_FIGURES = ("memory_gb", "gb_per_s", "fp32_tflops")
 
 
-class GpuSettings(Settings):
+class GpuSettings(NamedSettings):
     """A GPU of the catalogue, with any figures replaced, or one that is described in full."""
 
     name: Text
@@ -35,11 +35,6 @@ class GpuSettings(Settings):
     bf16_tflops: PositiveFloat | None = None
     watts: PositiveFloat | None = None
     source: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named(cls, given: Any) -> Any:
-        return given if isinstance(given, dict) else {"name": given}
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:

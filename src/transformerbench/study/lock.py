@@ -165,9 +165,8 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
         with checking(f"dataset {dataset.name!r}"):
             known = before.datasets.get(dataset.name)
             lock.datasets[dataset.name] = pin_table(dataset, study.data_folder, known)
-        if dataset.positive and (pin := lock.datasets.get(dataset.name)):
-            with checking(f"dataset {dataset.name!r}"):
-                positive_class(dataset.positive, pin.labels.classes)
+            if dataset.positive:
+                positive_class(dataset.positive, lock.datasets[dataset.name].labels.classes)
         if (test := dataset.test_table()) and (pin := lock.datasets.get(dataset.name)):
             with checking(f"the test file of {dataset.name!r}"):
                 known = before.tests.get(dataset.name)

@@ -1,6 +1,5 @@
-"""The whole study file, and its JSON Schema for editors, which `make schema` writes."""
+"""The whole study file."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -26,13 +25,13 @@ from transformerbench.study.settings import (
     Choices,
     ClassifierSection,
     FinalistSection,
+    NamedSettings,
     Section,
     Settings,
     Share,
     Splitting,
     Text,
     as_list,
-    named_by,
 )
 
 Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
@@ -42,16 +41,7 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 MOST_CELLS = 20_000  # of all grids together; at a minute each, they take two weeks
 
-NAMED = ["ModelSettings", "DatasetSettings", "TraceSettings", "GpuSettings", "MachineSettings"]
-NAMED += ["TableSettings"]
 SCREEN = "screen"  # the section whose best models others can take
-# Pydantic does not know what the validators also take.
-WORDS = dict.fromkeys(("max_rows", "max_lengths"), "^all$") | dict.fromkeys(
-    ("requests", "repeats"), "^auto$"
-)
-WORDS |= dict.fromkeys(("accuracy", "f1", "min_accuracy", "min_f1", "min_agreement"), "%$")
-WORDS |= {"lora_ranks": "^(full|none)$"}
-WORDS |= dict.fromkeys(("target_accuracy", "warmup", "min_spearman"), "%$")
 
 
 def checked_gpu_model(model: str) -> str:
@@ -78,17 +68,12 @@ class Resources(Settings):
     runtime: PositiveInt | None = None  # likewise, in minutes
 
 
-class MachineSettings(Settings):
+class MachineSettings(NamedSettings):
     name: Text
     device: Devices | None = None
     threads: PositiveInt | None = None
     price_per_hour: NonNegativeFloat | None = None
     resources: Resources | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named(cls, given: Any) -> Any:
-        return given if isinstance(given, dict) else {"name": given}
 
     @field_validator("name")
     @classmethod
@@ -113,15 +98,12 @@ class Requirements(Settings):
     max_cost: NonNegativeFloat | None = None
 
 
-class TraceSettings(Settings):
+class TraceSettings(NamedSettings):
+    main_key = "path"
+
     path: Text
     name: Text = ""
     here: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _named_by_path(cls, given: Any) -> Any:
-        return named_by("path", given)
 
 
 class Study(Settings):
@@ -298,39 +280,3 @@ def study_schema(sections: Mapping[str, type[Section]]) -> type[Study]:
     schema = create_model("Study", __base__=Study, **fields)
     schema.section_types = sections
     return schema
-
-
-def editor_schema(study: type[Study]) -> str:
-    schema = study.model_json_schema()
-    for name, model in [("Study", schema), *schema["$defs"].items()]:
-        model.pop("title")
-        model["properties"] = {
-            key: _loose(key, value) for key, value in model["properties"].items()
-        }
-        if name in NAMED:
-            model["type"] = ["object", "string"]
-    head = {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "A transformerbench study",
-    }
-    return json.dumps(head | schema, indent=1) + "\n"
-
-
-def _loose(key: str, node: dict[str, Any]) -> dict[str, Any]:
-    """One value may stand for a list of one, and a number for a name."""
-    node = {name: value for name, value in node.items() if name != "title"}
-    default = {"default": node.pop("default")} if node.get("default") is not None else {}
-    node.pop("default", None)
-    forms = []
-    for form in node.get("anyOf", [node]):
-        if form.get("type") == "array":
-            item = _loose(key, form["items"])
-            forms += [form | {"items": item}, item] + [{"type": "null"}] * ("minItems" not in form)
-        elif form.get("type") == "string" and "enum" not in form and "const" not in form:
-            forms.append(form | {"type": ["string", "number", "boolean"]})
-        else:
-            forms.append(form)
-    if key in WORDS:
-        forms.append({"type": "string", "pattern": WORDS[key]})
-    forms = [form for place, form in enumerate(forms) if form not in forms[:place]]
-    return ({"anyOf": forms} if forms[1:] else forms[0]) | default

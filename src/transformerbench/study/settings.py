@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     PositiveInt,
     StringConstraints,
+    model_validator,
 )
 
 Item = TypeVar("Item")
@@ -19,13 +20,6 @@ Item = TypeVar("Item")
 
 def as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
-
-
-def named_by(key: str, given: Any) -> Any:
-    """An entry may be just its `key`, which also names it unless it has a name."""
-    given = given if isinstance(given, dict) else {key: given}
-    value = given.get(key)
-    return {"name": value, **given} if value and isinstance(value, str) else given
 
 
 def _distinct(values: list[Item]) -> list[Item]:
@@ -72,6 +66,22 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+
+class NamedSettings(Settings):
+    # An entry may be just the value of this key, which also names it unless it has a name.
+    main_key: ClassVar[str] = "name"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        given = given if isinstance(given, dict) else {cls.main_key: given}
+        value = given.get(cls.main_key)
+        return {"name": cls.name_for(value), **given} if value and isinstance(value, str) else given
+
+    @staticmethod
+    def name_for(value: str) -> str:
+        return value
 
 
 class Section(Settings):
