@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 
@@ -104,9 +104,12 @@ def suggest(wrong: str, choices: Iterable[str]) -> Message:
     choices = list(choices)
     if match := nearest(wrong, choices):
         return f"Did you mean {match!r}?"
-    listed = ", ".join(repr(choice) for choice in choices[:LISTED_CHOICES])
-    more = len(choices) - LISTED_CHOICES
-    return f"Choose from {listed}{f' and {more} more' if more > 0 else ''}."
+    return f"Choose from {first_few(list(map(repr, choices)), LISTED_CHOICES)}."
+
+
+def first_few(items: Sequence[object], most: int) -> Message:
+    listed = ", ".join(map(str, items[:most]))
+    return f"{listed} and {len(items) - most:,} more" if items[most:] else listed
 
 
 def ended(reason: str | None) -> str:

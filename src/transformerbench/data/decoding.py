@@ -38,13 +38,14 @@ class TextFile:
     path: Path
     name: str  # as messages call it
     encoding: str
+    newline: str | None = None  # "" keeps the file's own line ends
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        """The text without a byte-order mark, and with every kind of line end as "\\n"."""
+        """The text without a byte-order mark, and by default with every line end as "\\n"."""
         codec = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            with self.path.open(encoding=codec) as file:
+            with self.path.open(encoding=codec, newline=self.newline) as file:
                 yield file
         except UnicodeError as error:
             raise UserError(

@@ -57,9 +57,8 @@ class _Column:
     name: str
     address: str  # its name where that is unique, and else its position
     values: Counter[str] = field(default_factory=Counter)
-    items: set[str] = field(
-        default_factory=set
-    )  # of the file's own lists, where one has several or none
+    # Of the file's own lists, where one has several or none.
+    items: set[str] = field(default_factory=set)
 
     def add(self, cell: str) -> None:
         if text := trimmed(cell):

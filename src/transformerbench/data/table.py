@@ -14,7 +14,7 @@ from transformerbench.data.header import find_start, find_sure_start
 from transformerbench.data.reading import Limits, ReadOptions, fold
 from transformerbench.data.unpacking import unpacked
 from transformerbench.data.values import holds_numbers, is_missing, is_number, trimmed, words_in
-from transformerbench.errors import Message, UserError, check_is_file, suggest
+from transformerbench.errors import Message, UserError, check_is_file, first_few, suggest
 
 TOTAL = re.compile(
     r"(grand |sub-? ?)?(totals?|totaal|totale|sum|summe|suma|gesamt|kabuuan"
@@ -35,9 +35,7 @@ HEAD_ROWS = 200
 
 
 def numbered(unit: str, numbers: list[int]) -> str:
-    listed = ", ".join(map(str, numbers[:LISTED_ROWS]))
-    if len(numbers) > LISTED_ROWS:
-        listed += f" and {len(numbers) - LISTED_ROWS:,} more"
+    listed = first_few(numbers, LISTED_ROWS)
     return f"{unit}s {listed}" if len(numbers) > 1 else f"{unit} {listed}"
 
 
@@ -227,11 +225,11 @@ class SourceTable:
     @cached_property
     def original_names(self) -> list[str]:
         """Of the columns of `originals`, as the file has them, where it has any."""
-        if names := self.grid.originals.names:
+        if names := self.grid.original_names:
             return names
         if not self.header_number:
             return self.columns
-        header = next(row for row in self.grid.originals.rows() if row.number == self.header_number)
+        header = next(row for row in self.grid.originals() if row.number == self.header_number)
         return [""] * (len(self._header) - len(header.cells)) + header.cells
 
     def __iter__(self) -> Iterator[list[str]]:
@@ -253,7 +251,7 @@ class SourceTable:
         head = list(map(self._fitted, self._head))
         odd, count = OddRows(self._header if self.header_number else None, head), 0
         self._unnamed, width = dict.fromkeys(self._unnamed, 0), len(self.original_names)
-        for number, cells, values in self.grid.originals.rows():
+        for number, cells, values in self.grid.originals():
             if number in self._skip:
                 self._skipped.add(number)
             elif number > self._above:

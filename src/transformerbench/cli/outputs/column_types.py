@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from transformerbench.cli.outputs.values import MOST_DIGITS, as_number, spelt
+from transformerbench.cli.outputs.values import MOST_DIGITS, exact_number, spelt
 from transformerbench.data.formats.grid import JsonNumber
 
 PLAIN = {
@@ -35,7 +35,7 @@ class ColumnType:
         self._fields: dict[str, ColumnType] = {}
 
     def add(self, value: Any) -> None:
-        value = as_number(value) if isinstance(value, JsonNumber) else value
+        value = exact_number(value) if isinstance(value, JsonNumber) else value
         if value is not None:
             self._kinds.add(type(value))
         match value:
@@ -85,7 +85,7 @@ class ColumnType:
             return None
         if pa.types.is_string(self.arrow):
             return spelt(value)
-        value = as_number(value) if isinstance(value, JsonNumber) else value
+        value = exact_number(value) if isinstance(value, JsonNumber) else value
         match value:
             case list() if self._items:
                 return list(map(self._items.fit, value))

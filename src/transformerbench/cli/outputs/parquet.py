@@ -23,7 +23,7 @@ Groups = Iterator[tuple[list[Any], list[list[Any]]]]  # the input's columns, and
 
 
 def write_parquet(file: IO[bytes], labelled: LabelledTable) -> None:
-    batches = labelled.table.grid.originals.batches
+    batches = labelled.table.grid.batches
     schema, groups = _copied(batches(), labelled) if batches else _converted(labelled)
     for name, kind in zip(ADDED[labelled.kind], ADDED_TYPES[labelled.kind], strict=True):
         schema = schema.append(pa.field(name, kind))
@@ -68,7 +68,7 @@ def _renamed(schema: pa.Schema, names: dict[str, str]) -> pa.Schema:
 def _converted(labelled: LabelledTable) -> tuple[pa.Schema, Groups]:
     table = labelled.table
     types = [ColumnType() for _ in table.original_names]
-    if table.grid.originals.all_text:
+    if table.grid.separator is not None:  # every value is text
         for column in types:
             column.add("")
     else:  # the last row can change a column's type

@@ -56,7 +56,7 @@ def as_json(value: object) -> str:
             return quoted(spelt(value))
 
 
-def as_number(typed: JsonNumber) -> int | float | Decimal | str:
+def exact_number(typed: JsonNumber) -> int | float | Decimal | str:
     """In the plainest type that holds all of it."""
     if len(typed) <= MOST_DIGITS and typed.lstrip("-").isdecimal():
         return int(typed)

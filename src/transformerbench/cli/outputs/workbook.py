@@ -13,7 +13,7 @@ from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
 
 from transformerbench.cli.outputs.labelled import LabelledTable
-from transformerbench.cli.outputs.values import as_number, spelt
+from transformerbench.cli.outputs.values import exact_number, spelt
 from transformerbench.data.formats.grid import JsonNumber, Values
 from transformerbench.errors import UserError
 
@@ -91,7 +91,7 @@ def _fault(text: str) -> str | None:
 
 def _cell(given: Any) -> Any:
     """The value in one of a workbook's types if that holds all of it, or else its text."""
-    match value := as_number(given) if isinstance(given, JsonNumber) else given:
+    match value := exact_number(given) if isinstance(given, JsonNumber) else given:
         case int() if abs(value) < 10**MOST_DIGITS:
             return value
         case float() if not value or sys.float_info.min <= abs(value) < math.inf:

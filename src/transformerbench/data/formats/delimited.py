@@ -4,17 +4,16 @@ CleverCSV only breaks ties: by itself it splits prose at commas, and takes apost
 """
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
-from typing import Any, NamedTuple, TextIO, cast
+from typing import Any, NamedTuple
 
 from transformerbench.data.decoding import TextFile, lines_of
-from transformerbench.data.formats.grid import Grid, Original, Originals, Rows
+from transformerbench.data.formats.grid import Grid, Original, Rows
 from transformerbench.data.header import is_usual_name, names_a_column
 from transformerbench.data.reading import Limits, ReadOptions
 from transformerbench.data.values import is_number
@@ -30,13 +29,8 @@ QUOTED = re.compile(r'"(?:[^"]|"")*"')
 Lines = Callable[[], Iterator[str]]  # each call starts again from the top
 
 USUAL_SEPARATORS = [",", ";", "\t", "|"]
-UNUSUAL_SEPARATORS = [
-    "^",
-    "~",
-    ":",
-    "\x01",
-    "\x1f",
-]  # taken only where they split off the named columns
+# These are taken only where they split off the named columns.
+UNUSUAL_SEPARATORS = ["^", "~", ":", "\x01", "\x1f"]
 HEADER_SEARCH_LINES = 50
 
 
@@ -74,14 +68,6 @@ class Dialect(NamedTuple):
         return bool(opening and re.search(f"(?m){self.quote}({edge}|$)", text[opening.end() :]))
 
 
-class _OwnLineEnds(TextFile):
-    @contextmanager
-    def open(self) -> Iterator[TextIO]:
-        with super().open() as file:
-            cast(io.TextIOWrapper, file).reconfigure(newline="")
-            yield file
-
-
 def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless: bool) -> Grid:
     hint = EXCEL_HINT.fullmatch(next(lines_of(source), ""))
 
@@ -106,14 +92,12 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless
             )
     dialect, note = _find_quoting(lines, sample, separator, reading, ending)
     # A backslash can escape a line's end only where that is one character.
-    exact = source if dialect.escape else _OwnLineEnds(source.path, source.name, source.encoding)
+    exact = source if dialect.escape else replace(source, newline="")
     return Grid(
         format="delimited text" if separator else "one column of text",
         rows=_rows(lines(), dialect, source.name),
         unit="line",
-        originals=Originals(
-            partial(_originals, partial(lines, exact), dialect, source.name), all_text=True
-        ),
+        originals=partial(_originals, partial(lines, exact), dialect, source.name),
         encoding=source.encoding,
         separator=separator,
         notes=[*notes, note] if note else notes,
@@ -271,9 +255,7 @@ def _find_separator(sample: list[str], reading: ReadOptions, ending: str) -> str
     if naming and (naming[0] or not any(naming)):
         return naming[0]
     shares = {separator: _even_share(sample, separator, ending) for separator in USUAL_SEPARATORS}
-    best = [
-        separator for separator in USUAL_SEPARATORS if shares[separator] == max(shares.values()) > 0
-    ]
+    best = [separator for separator, share in shares.items() if share == max(shares.values()) > 0]
     if len(best) < 2:
         return "".join(best)
     if "\t" in best:

@@ -34,26 +34,18 @@ class Original(NamedTuple):
 
 
 @dataclass
-class Originals:
-    """What it takes to write a table again. Each call starts from the top."""
-
-    rows: Callable[[], Iterator[Original]]
-    names: list[str] | None = None  # where the format names them: with the ids, and not flattened
-    all_text: bool = False
-    batches: Callable[[], Any] | None = None  # gives an Arrow reader of the rows, for Parquet
-
-
-@dataclass
 class Grid:
     """Rows under the numbers that the user's editor shows, before any header is looked for."""
 
     format: str
     rows: Rows
     unit: str  # what those numbers count
-    originals: Originals
+    originals: Callable[[], Iterator[Original]]  # to write it again; each call starts from the top
     columns: list[str] | None = None  # where the format itself names them
+    original_names: list[str] | None = None  # likewise, but with the ids, and not flattened
+    batches: Callable[[], Any] | None = None  # gives an Arrow reader of the rows, for Parquet
     encoding: str | None = None
-    separator: str | None = None
+    separator: str | None = None  # only for delimited text, whose values are all text
     sheet: str | None = None
     hides_merges: bool = False  # it may have merged cells, which its reader cannot see
     notes: list[str] = field(default_factory=list)

@@ -13,8 +13,6 @@ from transformerbench.data.formats.grid import (
     Grid,
     JsonNumber,
     Original,
-    Originals,
-    Rows,
     as_text,
     flattened,
     name_for_ids,
@@ -64,10 +62,6 @@ def _grid(
     if names and ids:
         names = [name_for_ids(names, table.ids_name), *names]
 
-    def rows() -> Rows:
-        for number, record in records():
-            yield number, _cells(record, flat)
-
     def originals() -> Iterator[Original]:
         positions = {name: position for position, name in enumerate(names or [])}
         for (number, record), key in zip(records(), ids or repeat(None), strict=False):
@@ -78,7 +72,8 @@ def _grid(
                 values |= {positions[name]: value for name, value in (record or {}).items()}
             yield Original(number, _cells(record, flat), values)
 
-    return Grid(kind, rows(), unit, Originals(originals, names), columns, source.encoding)
+    rows = ((number, _cells(record, flat)) for number, record in records())
+    return Grid(kind, rows, unit, originals, columns, names, encoding=source.encoding)
 
 
 def _with_distinct_keys(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

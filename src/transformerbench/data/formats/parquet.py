@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import parquet
 
-from transformerbench.data.formats.grid import Grid, Original, Originals, as_text, name_for_ids
+from transformerbench.data.formats.grid import Grid, Original, as_text, name_for_ids
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.unpacking import check_size
 from transformerbench.errors import UserError
@@ -36,13 +36,10 @@ def read_parquet(path: Path, name: str, reading: ReadOptions) -> Grid:
             index = _range_index(schema, file.metadata.num_rows)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{name} cannot be read as Parquet: {error}") from error
-    originals = Originals(
-        partial(_rows, path, name, index),
-        [index.name, *schema.names] if index else schema.names,
-        batches=partial(_kept_batches, path, schema, index, reading.skip_rows),
-    )
     rows = ((number, cells) for number, cells, _ in _rows(path, name, with_values=False))
-    return Grid("Parquet", rows, "row", originals, columns)
+    names = [index.name, *schema.names] if index else schema.names
+    batches = partial(_kept_batches, path, schema, index, reading.skip_rows)
+    return Grid("Parquet", rows, "row", partial(_rows, path, name, index), columns, names, batches)
 
 
 def with_pandas_metadata(schema: pa.Schema, **changes: object) -> pa.Schema:

@@ -9,7 +9,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
 
-from transformerbench.data.formats.grid import Grid, Original, Originals, Rows, as_text
+from transformerbench.data.formats.grid import Grid, Original, Rows, as_text
 from transformerbench.data.header import SEARCH_ROWS, named_header
 from transformerbench.data.reading import ReadOptions, fold
 from transformerbench.errors import UserError, suggest
@@ -33,8 +33,7 @@ def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
     if not sheets:
         raise UserError(f"{name} is empty.")
     sheet = _main_sheet(sheets, reading, name)
-    originals = Originals(partial(_originals, sheet))
-    grid = Grid("workbook", _rows(sheet), "row", originals, sheet=sheet.name)
+    grid = Grid("workbook", _rows(sheet), "row", partial(_originals, sheet), sheet=sheet.name)
     grid.hides_merges = sheet.merged_cell_ranges is None
     if len(sheets) > 1:
         grid.notes.append(
