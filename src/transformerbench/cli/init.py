@@ -34,7 +34,7 @@ from transformerbench.study.lock import (
     pin_table,
     resolve_threads,
 )
-from transformerbench.study.sizing import row_tokens, size_study
+from transformerbench.study.sizing import USUAL_MINUTES, row_tokens, size_study
 
 PROFILE = Path("profiles", "slurm", "config.yaml")
 FOREIGN_SHARE = 0.2
@@ -42,50 +42,57 @@ SCHEMA = Path("study.schema.json")
 TIMING_MINUTES = 3  # the size of the inference job beside a screen, as `size_study` counts it
 
 
-def check_no_study() -> None:
-    if DEFAULT_STUDY.exists():
-        raise UserError(
-            f"{DEFAULT_STUDY} exists already. Edit it, or move it away and run `init` again."
-        )
+def init(keys: Mapping[str, Any], minutes: float | None, cluster: bool) -> None:
+    """`keys` are the dataset's, as the command line gives them."""
+    if keys and "path" not in keys:
+        option = next(iter(keys)).replace("_", "-")
+        raise UserError(f"--{option} says how a file is read. Name the file too.")
+    if minutes and not keys:
+        raise UserError("--minutes sizes a study for your file. Name the file too.")
+    if keys or not cluster:
+        _check_is_new(DEFAULT_STUDY)
+    if keys:
+        _start_on_file(keys, minutes or USUAL_MINUTES, cluster)
+    elif not DEFAULT_STUDY.exists():
+        _start_on_samples(cluster)
+    if cluster:
+        _check_is_new(PROFILE)
+        _copy_if_missing(PROFILE)
+        print(f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and check that")
+        print(f"`device` in {DEFAULT_STUDY} is cuda or cpu.")
+        print(f"Next: transformerbench run --profile {PROFILE.parent}")
 
 
-def start_on_cluster(workflow: Path) -> None:
-    if PROFILE.exists():
-        raise UserError(f"{PROFILE} exists already. Edit it, or move it away and try again.")
-    write_text(PROFILE, (workflow / PROFILE).read_text("utf-8"))
-    print(f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and check that")
-    print(f"`device` in {DEFAULT_STUDY} is cuda or cpu.")
-    print(f"Next: transformerbench run --profile {PROFILE.parent}")
+def _check_is_new(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists already. Edit it, or move it away and run `init` again.")
 
 
 def _write_study(study: str, cluster: bool) -> None:
     """The study is written last, so that `init` can run again after a failure."""
-    _copy_if_missing(WORKFLOW / SCHEMA, SCHEMA)
+    _copy_if_missing(SCHEMA)
     if cluster:
         study = study.replace("\ndevice: auto", "\ndevice: cuda")
     write_text(DEFAULT_STUDY, study)
 
 
-def _copy_if_missing(source: Path, target: Path) -> None:
-    if not target.exists():
-        with replacing(target) as scratch:
-            scratch.write_bytes(source.read_bytes())
+def _copy_if_missing(path: Path) -> None:
+    if not path.exists():
+        with replacing(path) as scratch:
+            scratch.write_bytes((WORKFLOW / path).read_bytes())
 
 
-def start_on_samples(workflow: Path, cluster: bool = False) -> None:
-    check_no_study()
-    for folder in map(Path, ("datasets", "studies")):
-        for shipped in (workflow / folder).iterdir():
-            if shipped not in (ENCODERS, GPU_CATALOGUE, GPU_EFFICIENCIES):
-                _copy_if_missing(shipped, folder / shipped.name)
-    _write_study((workflow / DEFAULT_STUDY).read_text("utf-8"), cluster)
+def _start_on_samples(cluster: bool) -> None:
+    for shipped in (*WORKFLOW.glob("datasets/*"), *WORKFLOW.glob("studies/*")):
+        if shipped not in (ENCODERS, GPU_CATALOGUE, GPU_EFFICIENCIES):
+            _copy_if_missing(shipped.relative_to(WORKFLOW))
+    _write_study((WORKFLOW / DEFAULT_STUDY).read_text("utf-8"), cluster)
     print(f"Wrote {DEFAULT_STUDY}, its samples in datasets/, and more in studies/.")
     if not cluster:
         print("Next: transformerbench run")
 
 
-def start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool = False) -> None:
-    check_no_study()
+def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> None:
     dataset = load_dataset(given)
     path, name = locate(dataset)
     proposal = propose(path, dataset.reading(), name)
@@ -172,7 +179,7 @@ def _test_rows(dataset: DatasetSettings, why_no_label: str) -> int:
 
 
 def _why_no_label(proposal: Proposal) -> str:
-    others = ", ".join(map(repr, proposal.other_labels[:8]))
+    others = ", ".join(map(repr, proposal.other_labels[: columns.LISTED]))
     return "No classifier is trained, since no column is clearly the label. " + (
         f"Name one with --label; these could be: {others}." if others else "Name one with --label."
     )

@@ -11,7 +11,8 @@ from transformerbench.data.classes import unordered_identity
 from transformerbench.data.examples import Text, parts
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import propose
-from transformerbench.data.reading import ReadOptions
+from transformerbench.data.records import Prepared
+from transformerbench.errors import first_few
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 
@@ -43,10 +44,8 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     found = prepared.model_dump(exclude=NOT_SHOWN)
     found["likely"] = {key: getattr(proposal, key) for key in LIKELY}
     found["examples"] = [
-        {
-            **dict(zip(("text", "text_pair"), parts(text), strict=False)),
-            "label": _as_json(label, reading),
-        }
+        dict(zip(("text", "text_pair"), parts(text), strict=False))
+        | {"label": label if label is None or reading.kind == "class" else json.loads(label)}
         for text, label in zip(texts, labels, strict=False)
     ]
     if test := dataset.test_table():
@@ -62,11 +61,7 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(found))
         return
-    facts = _facts(name, found)
-    if reading.kind != "class":
-        facts["Labels"] = ": ".join(
-            filter(None, [columns.labels_in_words(prepared), facts["Labels"]])
-        )
+    facts = _facts(name, prepared)
     likely = {
         k: v for k, v in found["likely"].items() if v and v != "class" and not getattr(given, k)
     }
@@ -90,32 +85,27 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         show_fact("Note", note)
 
 
-def _as_json(label: str | None, reading: ReadOptions) -> object:
-    return label if label is None or reading.kind == "class" else json.loads(label)
-
-
 def _shortened(text: str) -> str:
     return f"{text[:SHOWN_CHARACTERS]}..." if len(text) > SHOWN_CHARACTERS else text
 
 
-def _facts(name: str, found: Mapping[str, Any]) -> dict[str, str]:
-    how = [found["format"], found["encoding"], None if found["header"] else "no header"]
-    how += [f"{key} {found[key]!r}" for key in ("separator", "file", "sheet") if found[key]]
+def _facts(name: str, prepared: Prepared) -> dict[str, str]:
+    chosen = {"separator": prepared.separator, "file": prepared.file, "sheet": prepared.sheet}
+    how = [prepared.format, prepared.encoding, None if prepared.header else "no header"]
+    how += [f"{key} {value!r}" for key, value in chosen.items() if value]
     counts = {
-        "without text, left out": found["rows_without_text"],
-        "without a label": found["rows_without_label"],
-        "duplicates": found["duplicates"],
-        "with conflicting labels": found["conflicting_rows"],
+        "without text, left out": prepared.rows_without_text,
+        "without a label": prepared.rows_without_label,
+        "duplicates": prepared.duplicates,
+        "with conflicting labels": prepared.conflicting_rows,
     }
-    labels = [f"{label!r} {rows:,}" for label, rows in Counter(found["labels"]).most_common()]
-    listed = ", ".join(labels[:LISTED])
-    if len(labels) > LISTED:
-        listed += f" and {len(labels) - LISTED:,} more"
+    labels = [f"{label!r} {rows:,}" for label, rows in Counter(prepared.labels).most_common()]
+    kind = None if prepared.label_kind == "class" else columns.labels_in_words(prepared)
     return {
         "File": name,
         "Read as": ", ".join(filter(None, how)),
-        "Columns": ", ".join(f"{i} {column!r}" for i, column in enumerate(found["columns"], 1)),
-        "Rows": "; ".join([f"{found['rows']:,}", *(f"{n:,} {k}" for k, n in counts.items() if n)]),
-        "Words": f"{found['mean_words']:.2f} per row",
-        "Labels": listed,
+        "Columns": ", ".join(f"{i} {column!r}" for i, column in enumerate(prepared.columns, 1)),
+        "Rows": "; ".join([f"{prepared.rows:,}", *(f"{n:,} {k}" for k, n in counts.items() if n)]),
+        "Words": f"{prepared.mean_words:.2f} per row",
+        "Labels": ": ".join(filter(None, [kind, first_few(labels, LISTED)])),
     }

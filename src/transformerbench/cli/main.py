@@ -33,6 +33,18 @@ READING_OPTIONS = {
     "file": ("NAME", "a file within an archive"),
     "sha256": ("DIGEST", "the SHA-256 digest that the file must have"),
 }
+FLAGS = {
+    "--fail-if-slower": "exit with 3 if something became significantly slower, or stopped working",
+    "--gradient-checkpointing": "recompute each layer in the backward pass",
+    "--here": "for a trace from this machine: measure the hardware's peaks, and compare with them",
+    "--inference": "predict a forward pass without gradients",
+    "--json": "print one JSON object",
+    "--slurm": "also write profiles/slurm/, for a cluster",
+    "--trust-remote-code": "run the Python code that the model brings",
+    "--verbose": "also show Snakemake's own output",
+}
+TABLE_HELP = "a table, or its address"
+TEST_HELP = "a table with the same columns, to score the saved model on"
 
 # Snakemake's options that ask for its own output.
 ANSWERED_IN_THE_LOG = ("--list", "--lint", "--logger", "--report", "--show-failed-logs", "--print")
@@ -46,95 +58,79 @@ def command_line() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version(PACKAGE.name))
     commands = parser.add_subparsers(dest="command", required=True)
-    init_parser = commands.add_parser(
+
+    def command(
+        name: str, summary: str, description: str, flags: Sequence[str]
+    ) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        for flag in flags:
+            own.add_argument(flag, action="store_true", help=FLAGS[flag])
+        return own
+
+    init = command(
         "init",
-        help="write a commented config.yaml here",
-        description="Write a commented config.yaml here: for FILE, with the text and label "
-        "columns proposed, or without one for the bundled samples.",
+        "write a commented config.yaml here",
+        "Write a commented config.yaml here: for FILE, with the text and label columns proposed, "
+        "or without one for the bundled samples.",
+        ["--slurm"],
     )
-    init_parser.add_argument("path", nargs="?", metavar="FILE", help="a table, or its address")
-    _add_reading_options(init_parser)
-    _add_test_option(init_parser)
-    init_parser.add_argument(
-        "--minutes",
-        type=_minutes,
-        metavar="N",
-        help=f"the time that the run may take here (default: {USUAL_MINUTES})",
+    init.add_argument("path", nargs="?", metavar="FILE", help=TABLE_HELP)
+    allowed = f"the time that the run may take here (default: {USUAL_MINUTES})"
+    init.add_argument("--minutes", type=_minutes, metavar="N", help=allowed)
+
+    inspect = command("inspect", "show how a file is read", "Show how a file is read.", ["--json"])
+    inspect.add_argument("path", metavar="FILE", help=TABLE_HELP)
+    for each in (init, inspect):
+        _add_reading_options(each)
+        each.add_argument("--test", metavar="FILE", help=TEST_HELP)
+
+    predict = command(
+        "predict",
+        "label a table's rows with a saved classifier, or embed them",
+        "Add `predicted`, and for classes `confidence`, to every row of FILE or, with an embedding "
+        "model, write each row's vector. By default it reads the columns that the model was "
+        "trained on.",
+        ["--trust-remote-code"],
     )
-    init_parser.add_argument(
-        "--slurm", action="store_true", help="also write profiles/slurm/, for a cluster"
-    )
-    inspect_parser = commands.add_parser(
-        "inspect", help="show how a file is read", description="Show how a file is read."
-    )
-    inspect_parser.add_argument("path", metavar="FILE", help="a table, or its address")
-    _add_reading_options(inspect_parser)
-    _add_test_option(inspect_parser)
-    inspect_parser.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_predict_options(
-        commands.add_parser(
-            "predict",
-            help="label a table's rows with a saved classifier, or embed them",
-            description="Add `predicted`, and for classes `confidence`, to every row of FILE or, "
-            "with an embedding model, write each row's vector. By default it reads the "
-            "columns that the model was trained on.",
-            allow_abbrev=False,
-        )
-    )
-    trace_parser = commands.add_parser(
+    _add_predict_options(predict)
+
+    trace = command(
         "trace",
-        help="show where a PyTorch profiler trace's time goes",
-        description="Show where a PyTorch profiler trace's time goes, and what would help. Given "
-        "two traces, compare the second with the first.",
+        "show where a PyTorch profiler trace's time goes",
+        "Show where a PyTorch profiler trace's time goes, and what would help. Given two traces, "
+        "compare the second with the first.",
+        ["--here", "--json"],
     )
-    trace_parser.add_argument("path", metavar="FILE", help="a trace, as .json or .json.gz")
-    trace_parser.add_argument(
-        "other", nargs="?", metavar="OTHER", help="a trace to compare with it"
+    trace.add_argument("path", metavar="FILE", help="a trace, as .json or .json.gz")
+    trace.add_argument("other", nargs="?", metavar="OTHER", help="a trace to compare with it")
+
+    fit = command(
+        "fit",
+        "predict on which GPUs a setting fits, and how long a step takes",
+        "Predict on which GPUs a model's step fits, and how long it takes. It needs neither a GPU "
+        "nor the model's weights.",
+        ["--inference", "--gradient-checkpointing", "--trust-remote-code", "--json"],
     )
-    trace_parser.add_argument(
-        "--here",
-        action="store_true",
-        help="for a trace from this machine: measure the hardware's peaks, and compare with them",
-    )
-    trace_parser.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_fit_options(
-        commands.add_parser(
-            "fit",
-            help="predict on which GPUs a setting fits, and how long a step takes",
-            description="Predict on which GPUs a model's step fits, and how long it takes. It "
-            "needs neither a GPU nor the model's weights.",
-            allow_abbrev=False,
-        )
-    )
-    compare_parser = commands.add_parser(
+    _add_fit_options(fit)
+
+    compare = command(
         "compare",
-        help="compare results from different machines or dates",
-        description="Compare folders of results. The first is the baseline.",
+        "compare results from different machines or dates",
+        "Compare folders of results. The first is the baseline.",
+        ["--fail-if-slower", "--json"],
     )
-    compare_parser.add_argument("folders", nargs="+", type=Path, metavar="RESULTS")
-    compare_parser.add_argument(
-        "--output",
-        type=Path,
-        default="comparison",
-        help="the report's folder (default: comparison)",
-    )
-    compare_parser.add_argument(
-        "--fail-if-slower",
-        action="store_true",
-        help="exit with 3 if something became significantly slower, or stopped working",
-    )
-    compare_parser.add_argument("--json", action="store_true", help="print one JSON object")
-    run_parser = commands.add_parser(
+    compare.add_argument("folders", nargs="+", type=Path, metavar="RESULTS")
+    folder = "the report's folder (default: comparison)"
+    compare.add_argument("--output", type=Path, default="comparison", help=folder)
+
+    run = command(
         "run",
-        help="run the study here",
-        description="Run the study here. Other options, such as --dry-run or --config KEY=VALUE, "
-        "go to Snakemake.",
-        allow_abbrev=False,
+        "run the study here",
+        "Run the study here. Other options, such as --dry-run or --config KEY=VALUE, go to "
+        "Snakemake.",
+        ["--verbose"],
     )
-    run_parser.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
-    run_parser.add_argument(
-        "--verbose", action="store_true", help="also show Snakemake's own output"
-    )
+    run.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
     return parser
 
 
@@ -143,44 +139,20 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{key}", action="append", metavar=value, help=meaning)
     for key, (value, meaning) in READING_OPTIONS.items():
         parser.add_argument(f"--{key.replace('_', '-')}", metavar=value, help=meaning)
-    parser.add_argument(
-        "--no-header",
-        dest="header",
-        action="store_const",
-        const=False,
-        help="the file has no header",
-    )
-    parser.add_argument(
-        "--skip-rows",
-        type=re.compile(r"[^\s,\[\]]+").findall,
-        metavar="2,9",
-        help="rows to leave out",
-    )
-
-
-def _add_test_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--test", metavar="FILE", help="a table with the same columns, to score the saved model on"
-    )
+    none = "the file has no header"
+    parser.add_argument("--no-header", dest="header", action="store_const", const=False, help=none)
+    numbers = re.compile(r"[^\s,\[\]]+").findall
+    parser.add_argument("--skip-rows", type=numbers, metavar="2,9", help="rows to leave out")
 
 
 def _add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="a folder under results/models/, another folder, or a hub id"
     )
-    parser.add_argument("path", metavar="FILE", help="a table, or its address")
-    parser.add_argument(
-        "-o",
-        "--output",
-        required=True,
-        type=Path,
-        metavar="OUT",
-        help="a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy",
-    )
+    parser.add_argument("path", metavar="FILE", help=TABLE_HELP)
+    formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy"
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help=formats)
     _add_reading_options(parser)
-    parser.add_argument(
-        "--trust-remote-code", action="store_true", help="run the Python code that the model brings"
-    )
     parser.add_argument("--engine", default="auto", help="as the report recommends, such as native")
     parser.add_argument("--dtype", default="fp32", help="as the report recommends, such as int8")
     parser.add_argument(
@@ -211,15 +183,12 @@ def _given_keys(given: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _refuse_without_file(keys: dict[str, Any]) -> None:
-    if keys and "path" not in keys:
-        option = next(iter(keys)).replace("_", "-")
-        raise UserError(f"--{option} says how a file is read. Name the file too.")
-
-
 def _add_fit_options(parser: argparse.ArgumentParser) -> None:
     def choice(flag: str, choices: list[str], help: str, default: str | None = None) -> None:
         parser.add_argument(flag, type=str.lower, choices=choices, default=default, help=help)
+
+    def count(flag: str, most: int, value: str, help: str, required: bool = False) -> None:
+        parser.add_argument(flag, type=_up_to(most), metavar=value, help=help, required=required)
 
     parser.add_argument("model", metavar="MODEL", help="a hub id, or a folder with a config.json")
     parser.add_argument(
@@ -228,12 +197,8 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         help="such as t4 or 'A100 80GB', or your own as '{memory_gb: 24, gb_per_s: 600, "
         "fp32_tflops: 30, bf16_tflops: 120}' (default: rank the whole catalogue)",
     )
-    parser.add_argument(
-        "--batch-size", required=True, type=_up_to(2**16), metavar="B", help="rows in a batch"
-    )
-    parser.add_argument(
-        "--length", required=True, type=_up_to(2**21), metavar="L", help="tokens in a row"
-    )
+    count("--batch-size", 2**16, "B", "rows in a batch", required=True)
+    count("--length", 2**21, "L", "tokens in a row", required=True)
     choice(
         "--dtype",
         ["fp32", "tf32", "fp16", "bf16"],
@@ -241,20 +206,14 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         "without one (default: fp32, or what --weights needs)",
     )
     choice("--weights", ["fp32", "bf16", "fp16", "nf4"], "their type in memory; nf4 has 4 bits")
-    parser.add_argument(
-        "--lora", type=_up_to(4096), metavar="RANK", help="train LoRA, and freeze the weights"
-    )
+    count("--lora", 4096, "RANK", "train LoRA, and freeze the weights")
     parser.add_argument(
         "--lora-modules",
         metavar="q_proj,v_proj",
         help="the linear layers that get LoRA, or all-linear (default: peft's choice)",
     )
-    parser.add_argument(
-        "--new-tokens",
-        type=_up_to(2**21),
-        metavar="N",
-        help="predict generating N tokens after prompts of --length, with a key-value cache",
-    )
+    generating = "predict generating N tokens after prompts of --length, with a key-value cache"
+    count("--new-tokens", 2**21, "N", generating)
     choice("--attention", ["sdpa", "fused", "eager"], "fused means sdpa (default: sdpa)", "sdpa")
     heads = ["classification", "masked-lm", "causal-lm"]
     choice("--head", heads, "the model's head (default: classification)")
@@ -263,13 +222,6 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         ["adamw", "sgd", "none"],
         "none runs only the forward and backward pass (default: adamw)",
     )
-    for flag, words in {
-        "--inference": "predict a forward pass without gradients",
-        "--gradient-checkpointing": "recompute each layer in the backward pass",
-        "--trust-remote-code": "run the Python code that the model brings",
-        "--json": "print one JSON object",
-    }.items():
-        parser.add_argument(flag, action="store_true", help=words)
 
 
 def _up_to(most: int) -> Callable[[str], int]:
@@ -291,9 +243,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
     try:
         if given.command == "init":
+            # Each command imports what it needs, which keeps `--help` quick.
+            from transformerbench.cli.init import init
+
             init(_given_keys(given), given.minutes, given.slurm)
         elif given.command == "inspect":
-            # Each command imports what it needs, which keeps `--help` quick.
             from transformerbench.cli.inspect import inspect_file
 
             inspect_file(_given_keys(given), given.json)
@@ -316,7 +270,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
             compare(given.folders, given.output, given.json, given.fail_if_slower)
         else:
-            run(given.configfile, others, given.verbose)
+            _run(given.configfile, others, given.verbose)
         sys.stdout.flush()  # here, so that a full disk gets a message too
     except BrokenPipeError:  # as under `| head`
         _discard_output()
@@ -334,22 +288,7 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def init(keys: dict[str, Any], minutes: float | None, slurm: bool) -> None:
-    from transformerbench.cli.init import start_on_cluster, start_on_file, start_on_samples
-    from transformerbench.study.loading import DEFAULT_STUDY
-
-    _refuse_without_file(keys)
-    if keys:
-        start_on_file(keys, minutes or USUAL_MINUTES, slurm)
-    elif minutes:
-        raise UserError("--minutes sizes a study for your file. Name the file too.")
-    elif not (slurm and DEFAULT_STUDY.exists()):
-        start_on_samples(WORKFLOW, slurm)
-    if slurm:
-        start_on_cluster(WORKFLOW)
-
-
-def run(study: Path | None, options: list[str], verbose: bool = False) -> None:
+def _run(study: Path | None, options: list[str], verbose: bool) -> None:
     if options and options[0].endswith((".yaml", ".yml")) and not options[0].startswith("-"):
         raise UserError(f"To run that study, use: transformerbench run --configfile {options[0]}")
     if study:
