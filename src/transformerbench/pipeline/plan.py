@@ -24,7 +24,7 @@ from transformerbench.system import installed_fonts
 
 WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
-TOKENIZERS = ("numpy", "sentencepiece", "tokenizers", "transformers")
+TOKENIZERS = ("babel", "numpy", "sentencepiece", "tokenizers", "transformers")
 ANALYSERS = ("numpy", "pandas", "scikit-learn", "scipy")
 RENDERERS = ("jinja2", "markupsafe", "matplotlib", "pyyaml", "weasyprint")
 

@@ -27,7 +27,7 @@ from transformerbench.pipeline.steps import (
 from transformerbench.storage.files import TO_TRAIN
 from transformerbench.study.grid import inference_cells
 
-LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
+LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "babel", "peft", "scikit-learn", "scipy", "tokenizers")
 LOSSY_SHARE = 0.2  # of fp32's time: lower precisions are quicker, and the hardware lacks some
 
 

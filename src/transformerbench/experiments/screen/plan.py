@@ -19,7 +19,7 @@ from transformerbench.pipeline.steps import (
 from transformerbench.storage import files
 from transformerbench.study.datasets import DatasetSettings
 
-FITTERS = ("numpy", "regex", "safetensors", "scikit-learn", "scipy", "threadpoolctl")
+FITTERS = ("babel", "numpy", "regex", "safetensors", "scikit-learn", "scipy", "threadpoolctl")
 LIBRARIES = (*MODEL_LIBRARIES, *FITTERS, "sentencepiece", "tokenizers")
 TEST_SHARE = 0.3  # the size of a test file is not in the plan, so this is assumed
 FINISHING_SHARE = 0.5  # of the candidates' rows, since some are dropped on a sample
