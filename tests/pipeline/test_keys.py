@@ -63,6 +63,8 @@ def test_every_library_that_a_job_imports_is_in_its_key(keyed, distributions):
                 imported.add(node.module.split(".")[0])
     imported -= {"onnx", "onnxruntime", "cuda"}  # in the settings of the jobs that use them
     imported -= {"triton"}  # each version of torch requires its own
+    if not step.startswith("prepare"):
+        imported -= {"babel"} - set(keyed.libraries)  # it only helps to refuse numbers as classes
     imported -= {"peft"}  # in the key of a job whose model is an adapter
     if step in ("export", "serving"):
         imported -= {"simplemma"}  # in the settings of `export`, whose record `serving` reads

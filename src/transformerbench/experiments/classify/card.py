@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 
 from jinja2 import Environment, StrictUndefined
 
@@ -27,7 +26,7 @@ def model_card(
     if winner.base:
         about |= {"pretrained model": winner.base, "its licence": winner.licence or "see its page"}
     if saved.cleaning:
-        about["cleaning"] = {key: value for key, value in asdict(saved.cleaning).items() if value}
+        about["cleaning"] = {key: value for key, value in saved.cleaning if value}
     found = [*cautions.on_leakage(winner.scores[winner.metric] or 0)]
     found += cautions.on_recall(winner.weakest)
     if winner.target_accuracy is not None:
