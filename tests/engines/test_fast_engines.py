@@ -10,8 +10,7 @@ from transformers import BertConfig
 from engine_checks import Calls, GpuKernels, error_of, plain_outputs, rows_of
 from tiny import DEVICES, FAMILIES, save_model
 from transformerbench.checkpoints.loading import load_classifier, load_encoder
-from transformerbench.engines import matmul
-from transformerbench.engines import onnx as exported
+from transformerbench.engines import matmul, onnx
 from transformerbench.engines.base import Options
 from transformerbench.engines.checks.agreement import cosines, relative_error, same_labels
 from transformerbench.engines.registry import ENGINES
@@ -178,7 +177,7 @@ def test_onnx_runtime_gives_the_models_outputs(models, tmp_path, family, dtype, 
 
 def test_an_engine_without_its_tools_says_what_to_install(models, monkeypatch):
     model, rows = load_encoder(models["bert"], False, 0, "cpu"), rows_of(models["bert"])
-    monkeypatch.setattr(exported, "NEEDED", ["not_installed"])
+    monkeypatch.setattr(onnx, "NEEDED", ["not_installed"])
     monkeypatch.setenv("CXX", "no-such-compiler")
     for name, advice in {
         "onnxruntime": "pip install onnx onnxscript onnxruntime`",

@@ -14,12 +14,10 @@ from transformerbench.checkpoints.recipe import POOLING_SWITCHES
 from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.tokens import NOT_POOLED
-from transformerbench.engines import registry as engines
+from transformerbench.engines import registry
 from transformerbench.engines.checks.agreement import cosines, relative_error
-from transformerbench.engines.native import bert_style
-from transformerbench.engines.native import cpu as native
+from transformerbench.engines.native import bert_style, cpu, int8_ranges
 from transformerbench.kernels import building, encoder_building
-from transformerbench.kernels.encoder_weights import InputRange
 
 pytestmark = pytest.mark.skipif(not building.compiler(), reason="needs a C compiler")
 TEXTS = [text for text, _ in labelled_rows(9)]
@@ -33,7 +31,7 @@ def odd(tmp_path_factory):
 @pytest.fixture
 def uncached(monkeypatch):
     """As in a new process."""
-    monkeypatch.setattr(native, "encoder_library", encoder_building.encoder_library.__wrapped__)
+    monkeypatch.setattr(cpu, "encoder_library", encoder_building.encoder_library.__wrapped__)
 
 
 @pytest.mark.parametrize("classes", [0, 3], ids=["vectors", "logits"])
@@ -94,10 +92,10 @@ def test_smoothing_keeps_int8_accurate_beside_huge_activations(tmp_path, monkeyp
     assert relative_error(odd.engine("int8")(odd.rows).numpy(), expected) < 0.04
 
     def unsmoothed(model, linears, tokenizer):
-        largest = {each: each.weight.detach().abs().amax(0) for each in linears}
-        return {each: InputRange(0 * values, values) for each, values in largest.items()}
+        largest = [each.weight.detach().abs().amax(0) for each in linears]
+        return [(0 * values, values) for values in largest]
 
-    monkeypatch.setattr(native, "input_ranges", unsmoothed)
+    monkeypatch.setattr(int8_ranges, "_means_and_spreads", unsmoothed)
     assert relative_error(odd.engine("int8")(odd.rows).numpy(), expected) > 0.2
 
 
@@ -138,7 +136,7 @@ def test_auto_takes_native_and_frees_the_layers_of_torch(models):
 def test_auto_leaves_bf16_to_a_matrix_unit(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     cases = [("bf16", "cpu"), ("int8", "cpu"), ("bf16", "cuda:1")]
-    assert [engines.fastest_first(*case)[0] for case in cases] == ["packed", "native", "native"]
+    assert [registry.fastest_first(*case)[0] for case in cases] == ["packed", "native", "native"]
 
 
 @pytest.mark.parametrize(

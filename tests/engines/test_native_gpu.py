@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -24,12 +25,10 @@ from transformerbench.checkpoints.loading import load_for
 from transformerbench.checkpoints.recipe import POOLING_SWITCHES
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import NOT_POOLED
-from transformerbench.engines import registry as engines
-from transformerbench.engines import varlen
+from transformerbench.engines import registry, varlen
 from transformerbench.engines.base import Options
 from transformerbench.engines.checks.reference import Reference
-from transformerbench.engines.native import bert_style
-from transformerbench.engines.native import gpu as native_gpu
+from transformerbench.engines.native import bert_style, gpu
 from transformerbench.engines.native.gpu import (
     DTYPES,
     MOST_TOKENS,
@@ -38,6 +37,7 @@ from transformerbench.engines.native.gpu import (
     graph_buckets,
 )
 from transformerbench.engines.packed import packed_groups
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.models import text_model
 
 pytestmark = pytest.mark.skipif(
@@ -63,7 +63,7 @@ def graphs(fake_graphs, monkeypatch):
     """
     from transformerbench.kernels import encoder_triton
 
-    monkeypatch.setattr(native_gpu, "MOST_GRAPH_TOKENS", 256)
+    monkeypatch.setattr(gpu, "MOST_GRAPH_TOKENS", 256)
     with torch.library._scoped_library("aten", "IMPL") as library:
         if fake_graphs:
             for name in ("embed", "add_norm", "add_gelu"):
@@ -72,7 +72,9 @@ def graphs(fake_graphs, monkeypatch):
                 operator = getattr(torch.ops.aten, name).default
                 library.impl(name, partial(GpuKernels().attend, operator), "CPU")
             monkeypatch.setattr(varlen, "best_route", lambda *_: "flash")
-            monkeypatch.setitem(engines.ENGINES, "native", GpuNative)
+            own = ENGINE_TRAITS["native"]
+            here = replace(own, code=own.cuda_code, dtypes={"cpu": own.dtypes["cuda"]})
+            monkeypatch.setitem(registry.ENGINES, "native", registry._factory(here))
         yield fake_graphs
 
 
@@ -289,7 +291,7 @@ def test_without_a_working_triton_auto_takes_packed(models, graphs, monkeypatch)
 
     for module, name, fault, reason in [
         (encoder_triton, "add_gelu", without_a_compiler, "Triton does not work here .Failed to"),
-        (native_gpu, "find_spec", lambda _: None, "needs Triton"),
+        (gpu, "find_spec", lambda _: None, "needs Triton"),
     ]:
         monkeypatch.setattr(module, name, fault)
         with pytest.raises(UnsupportedModelError, match=reason):

@@ -8,8 +8,7 @@ import torch
 
 from engine_checks import GpuKernels, error_of, rows_of
 from transformerbench.checkpoints.loading import load_encoder
-from transformerbench.engines import matmul
-from transformerbench.engines import onnx as exported
+from transformerbench.engines import matmul, onnx
 from transformerbench.engines.packed import Packed
 from transformerbench.engines.varlen import best_route, working_route
 from transformerbench.errors import UnsupportedModelError
@@ -149,4 +148,4 @@ def test_onnx_runtimes_int8_needs_no_onednn(bert, monkeypatch):
 )
 def test_onnx_runtime_gets_seven_bit_weights_only_on_x86_without_vnni(monkeypatch, cpu, seven_bits):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
-    assert exported.int8_sums_overflow() == seven_bits
+    assert onnx.int8_sums_overflow() == seven_bits

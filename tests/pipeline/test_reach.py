@@ -4,8 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from transformerbench.engines.generation_traits import GENERATOR_TRAITS
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.jobs.keys import reachable
 from transformerbench.storage.files import PACKAGE
+from transformerbench.training.traits import TRAINING_TRAITS
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Any other module of engines/, such as a new inference engine, is out of training's reach.
@@ -42,3 +45,12 @@ def test_inference_reaches_no_training_engine(step):
     modules = modules_of(step)
     assert "matmul" in names_in("engines", modules)
     assert not names_in("training", modules)
+
+
+@pytest.mark.parametrize(
+    ("step", "declared"),
+    [("inference", ENGINE_TRAITS), ("generation", GENERATOR_TRAITS), ("finetune", TRAINING_TRAITS)],
+)
+def test_an_engine_is_in_the_key_of_the_job_that_runs_it(step, declared):
+    for traits in declared.values():
+        assert Path(*traits.code.split(".")[1:-1]).with_suffix(".py") in modules_of(step)

@@ -12,7 +12,7 @@ from transformerbench.checkpoints.loading import load_classifier, load_encoder
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import SEGMENT_SHIFT
 from transformerbench.engines.base import Options
-from transformerbench.engines.native import cpu as native
+from transformerbench.engines.native import cpu
 from transformerbench.engines.padded import Single
 from transformerbench.kernels import encoder, encoder_building
 from transformerbench.kernels.encoder_weights import Geometry
@@ -42,8 +42,8 @@ class OddModel:
             self.rows[8][9:] |= 1 << SEGMENT_SHIFT
 
     def engine(self, dtype="fp32", size=32, **options):
-        native._made.pop(self.model, None)
-        return native.Native(self.model, size, Options(dtype, tokenizer=self.tokenizer, **options))
+        cpu._made.pop(self.model, None)
+        return cpu.Native(self.model, size, Options(dtype, tokenizer=self.tokenizer, **options))
 
     def expected(self, rows=None, **options):
         return Single(self.model, 1, Options(**options))(rows or self.rows).numpy()
@@ -73,7 +73,7 @@ class Program:
             self.kept = model._kept
             return keep(model, values)
 
-        monkeypatch.setattr(native, "encoder_library", lambda _: self)
+        monkeypatch.setattr(cpu, "encoder_library", lambda _: self)
         monkeypatch.setattr(encoder, "_declare", lambda _: self.geometry())
         monkeypatch.setattr(encoder.NativeEncoder, "_keep", keeping)
 

@@ -9,7 +9,7 @@ from torch import distributed
 
 from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.experiments.scaling import worker as scaling_worker
+from transformerbench.experiments.scaling import worker
 from transformerbench.measure.device import Device
 from transformerbench.training.parallel import ParallelStep
 
@@ -50,12 +50,12 @@ def one_is_late():
         time.sleep(1.2 if distributed.get_rank() else 0.3)
         distributed.all_reduce(torch.zeros(1))
 
-    return scaling_worker.communication_share(Device("cpu", 1), work)
+    return worker.communication_share(Device("cpu", 1), work)
 
 
 def train(context, settings, config, unused):
     """The product's worker, with one strategy whose gradients are too large."""
-    result = scaling_worker.train(context, settings, config, unused)
+    result = worker.train(context, settings, config, unused)
     if config.strategy == "zero":
         result.gradient_norms[0] *= 2
     return result

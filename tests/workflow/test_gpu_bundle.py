@@ -15,7 +15,6 @@ import zipfile
 from argparse import Namespace
 from importlib import metadata
 from pathlib import Path
-from typing import get_args
 
 import psutil
 import pytest
@@ -35,7 +34,7 @@ from nvml import card
 from project import ROOT, inner, planned
 from rig import Result
 from tiny import read_csv
-from transformerbench.experiments.inference.config import EngineName
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.measure.device import Device
 from transformerbench.pipeline.dispatch import Launch
@@ -106,7 +105,7 @@ def test_the_gpu_studies_cover_every_experiment_and_engine():
     assert len(sections) >= 7
     assert {name for study in studies for name in study.sections()} == sections
     engines = {engine for study in studies for engine in study.inference.engines}
-    assert engines == set(get_args(EngineName))
+    assert engines == set(ENGINE_TRAITS)
     dtypes = {dtype for study in studies for dtype in study.inference.dtypes}
     assert dtypes == {"fp32", "fp16", "bf16", "int8"}
     assert {"native", "static"} <= {*studies[0].inference.engines, *studies[0].generation.engines}

@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedConfig
 
 # The longest row on which an engine is checked. It is twice the windows that it must reveal.
-PROBE_TOKENS = 256
+CHECKED_TOKENS = 256
 # Keys of a config that give a length beyond which attention no longer sees the whole row.
 WINDOWS = re.compile(r"window(_size)?$|attention_chunk_size|floor_scale|index_topk|local_attention")
 
@@ -22,7 +22,7 @@ def longest_batched(whole: PreTrainedConfig) -> int | None:
     """
     config = whole.get_text_config()
     windows = (size for key, size in config.to_dict().items() if WINDOWS.search(key))
-    unchecked = [size for size in windows if type(size) is int and size > PROBE_TOKENS // 2]
+    unchecked = [size for size in windows if type(size) is int and size > CHECKED_TOKENS // 2]
     return min([*unchecked, *_switches(config)], default=None)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from transformerbench.data.records import Prepared
+from transformerbench.engines.traits import ENGINE_TRAITS, PACKED_ENGINE, PLAIN_ENGINE
 from transformerbench.study.budget import Budget
 from transformerbench.study.sizing import Sizes
 
@@ -68,7 +69,7 @@ INFERENCE = """\
 # How fast each engine turns rows into vectors.
 inference:
 {models}  task: embeddings  # by the model's sentence-transformers recipe, or else the mean
-  engines: [{engines}, native]
+  engines: [{engines}]
   dtypes: auto  # those that the hardware has; a lossy one is recommended only if it is faster
   batch_sizes: {sizes.inference_batch_sizes}
   max_rows: {sizes.inference_rows}  # of {rows:,}
@@ -127,9 +128,9 @@ def for_classifying(
     yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
     # Not every encoder can be packed.
     shared = {"models": FROM_SCREEN, "sizes": sizes, "modes": "inference"}
-    inference = INFERENCE.format(**shared, engines="padded, sorted, packed", rows=rows)
+    inference = INFERENCE.format(**shared, engines=_engines(all_stock=True), rows=rows)
     yield _unless_short_of_time(inference, budget.times_engines)
-    yield _unless_short_of_time(PROFILE.format(**shared, engine="padded"), budget.explains)
+    yield _unless_short_of_time(PROFILE.format(**shared, engine=PLAIN_ENGINE), budget.explains)
     yield _unless_short_of_time(FRONTIER.format(**shared, measure="false"), budget.explains)
     yield SERVING
     yield REQUIREMENTS.replace(SCORE_LIMITS["class"], SCORE_LIMITS[kind])
@@ -144,15 +145,21 @@ def for_timing(
         models="\n".join(f"  - {{name: {n}, source: {source}}}" for n, source in models.items()),
     )
     yield comment(why_no_classifier)
-    yield INFERENCE.format(models="", engines="padded, packed", sizes=sizes, rows=rows)
+    yield INFERENCE.format(models="", engines=_engines(all_stock=False), sizes=sizes, rows=rows)
     modes, explains = "inference, training", minutes >= LEAST_MINUTES_TO_EXPLAIN
-    profile = PROFILE.format(models="", modes=modes, engine="packed", sizes=sizes)
+    profile = PROFILE.format(models="", modes=modes, engine=PACKED_ENGINE, sizes=sizes)
     yield _unless_short_of_time(profile, explains)
     first = f"  models: [{next(iter(models))}]\n"
     frontier = FRONTIER.format(models=first, modes=modes, measure=as_yaml(on_gpu))
     yield _unless_short_of_time(frontier, explains)
     yield SERVING
     yield REQUIREMENTS.replace("min_accuracy: 85%, ", "")
+
+
+def _engines(all_stock: bool) -> str:
+    """Those that batch and start quickly. Of the stock ones, it may be just the baseline."""
+    quick = (each for each in ENGINE_TRAITS.values() if each.batches and not each.compiles)
+    return ", ".join(e.name for e in quick if all_stock or not e.stock or e.name == PLAIN_ENGINE)
 
 
 def _unless_short_of_time(section: str, has_time: bool) -> str:

@@ -22,6 +22,7 @@ from transformerbench.data.tokens import Row, token_ids
 from transformerbench.engines.cuda_settings import cuda_settings
 from transformerbench.engines.forward import Pooled, classifies, padded_inputs
 from transformerbench.engines.layouts import to_device
+from transformerbench.engines.variants import Variant, convert, shared_variant
 
 MOST_PINNED_BYTES = 2**27  # of one call's outputs; torch never gives such memory back
 
@@ -47,11 +48,12 @@ class Options:
     cache: Path | None = None  # a folder in which an export can be kept for this model
     pooling: tuple[str, ...] = ("mean",)
     projection: torch.nn.Module | None = None  # follows the pooling, on the model's device
-    tokenizer: Tokenizer | None = None  # for the texts on which `native` calibrates int8
+    tokenizer: Tokenizer | None = None  # for the texts on which our own kernels calibrate int8
 
 
 class Engine(ABC):
     usual_batch_size = 32
+    fused = False  # its linear layers
     runs_ahead = False  # the host only queues its batches, and is free while the device runs them
 
     def __init__(
@@ -133,10 +135,11 @@ class Engine(ABC):
         groups = self.group([lengths[index] for index in rest])
         return alone + [[rest[place] for place in group] for group in groups]
 
-    @property
-    @abstractmethod
+    @cached_property
     def runs(self) -> PreTrainedModel:
         """The model as this engine has converted it."""
+        variant = Variant(self.options.dtype, self.options.attention, self.fused)
+        return (convert if self.options.alone else shared_variant)(self.model, variant)
 
     @abstractmethod
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
@@ -146,9 +149,9 @@ class Engine(ABC):
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         """As `batches`, for rows that may share one."""
 
-    @abstractmethod
     def computed(self, lengths: Sequence[int]) -> int:
         """How many positions, padding included, a batch of these lengths computes."""
+        return sum(lengths)
 
     def prepare(self, rows: Sequence[Row]) -> None:
         """Do what is needed only once: convert, export or compile."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from transformers import GenerationConfig, PreTrainedModel
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.checks.agreement import Matrix
 from transformerbench.engines.cuda_settings import cuda_settings
+from transformerbench.engines.generation_traits import GENERATOR_TRAITS
 from transformerbench.engines.static_cache import StaticDecoder
-from transformerbench.engines.variants import Variant, variant_of
+from transformerbench.engines.variants import Variant, shared_variant
 
 # No time depends on the words. Plain prose makes a lossy dtype's agreement mean something.
 PASSAGE = (
@@ -45,17 +47,15 @@ class _Streamer:
 
 
 class Generator:
-    """Transformers' own `generate`, with its growing cache or without any."""
+    """Transformers' own `generate`, with its growing cache."""
 
-    fused = False
+    fused, cached = False, True
 
-    def __init__(self, model: PreTrainedModel, dtype: str, cached: bool = True) -> None:
-        variant = Variant("fp32" if dtype == "tf32" else dtype, fused=self.fused)
-        with torch.inference_mode(False):
-            self.model: Any = variant_of(model, variant)
+    def __init__(self, model: PreTrainedModel, dtype: str) -> None:
+        self.model: Any = shared_variant(model, Variant(dtype, fused=self.fused))
         # A checkpoint's own may sample, penalise, or stop at an end of text.
         self.model.generation_config = GenerationConfig()
-        self.dtype, self.cached = dtype, cached
+        self.dtype = dtype
 
     def __call__(self, prompt: torch.Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
         self._generate(prompt, new_tokens, streamer=_Streamer(on_token))
@@ -85,6 +85,10 @@ class Generator:
         )
 
 
+class UncachedGenerator(Generator):
+    cached = False
+
+
 class StaticGenerator(Generator):
     """It keeps a cache, and on a GPU a graph, for each total length."""
 
@@ -110,8 +114,6 @@ class StaticGenerator(Generator):
             yield from decoder(prompt.to(self.model.device), new_tokens)
 
 
-GENERATORS: dict[str, Callable[[PreTrainedModel, str], Generator]] = {
-    "cached": Generator,
-    "uncached": partial(Generator, cached=False),
-    "static": StaticGenerator,
+GENERATORS: dict[str, type[Generator]] = {
+    name: resolve_name(traits.code) for name, traits in GENERATOR_TRAITS.items()
 }

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
 from transformerbench.errors import UnsupportedModelError
 
-PROBE_TOKENS = 16
+PAIR_TOKENS = 16  # the most in a row of `unequal_pair`
 BY_TOKEN = 6  # the fields of `PackedTokens` before `starts`
 BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 
@@ -61,7 +61,7 @@ def pad(
 def unequal_pair(rows: Sequence[Row]) -> list[Row]:
     """Two short rows, of which a batch pads the second."""
     longest = max(rows, key=len)
-    return [longest[:PROBE_TOKENS], longest[-(min(PROBE_TOKENS, len(longest)) + 1) // 2 :]]
+    return [longest[:PAIR_TOKENS], longest[-(min(PAIR_TOKENS, len(longest)) + 1) // 2 :]]
 
 
 def pack(

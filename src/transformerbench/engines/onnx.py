@@ -20,7 +20,6 @@ from transformerbench.errors import Message, UnsupportedModelError, is_out_of_me
 
 NEEDED = ("onnx", "onnxruntime", "onnxscript")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-DTYPES = {"cpu": ("fp32", "int8"), "cuda": ("fp32", "tf32", "fp16")}
 GRAPH = "model.onnx"
 # Both install the module `onnxruntime`, so one overwrites the other's files.
 PACKAGES = {"cpu": "onnxruntime", "cuda": "onnxruntime-gpu"}
@@ -31,8 +30,6 @@ class OnnxEngine(Sorted):
     @cached_property
     def session(self) -> Any:
         device, options = self.model.device.type, self.options
-        if device not in PROVIDERS:
-            raise UnsupportedModelError(f"ONNX Runtime does not run on {device}")
         install: Message = f"`pip install onnx onnxscript {PACKAGES[device]}`"
         if not all(map(importlib.util.find_spec, NEEDED)):
             raise UnsupportedModelError(f"it needs {install}")
@@ -44,8 +41,6 @@ class OnnxEngine(Sorted):
                 f"this build of ONNX Runtime does not run on {device}; replace it with "
                 f"`pip uninstall {' '.join(PACKAGES.values())}` and then {install}"
             )
-        if options.dtype not in DTYPES[device]:
-            raise UnsupportedModelError(f"ONNX Runtime takes no {options.dtype} on {device}")
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = options.threads or torch.get_num_threads()
         # Its idle threads would spin on into the next engine's turn.

@@ -19,7 +19,7 @@ from transformerbench.checkpoints.config import first_position
 from transformerbench.checkpoints.loading import padding_id
 from transformerbench.checkpoints.pooling import pool_packed
 from transformerbench.data.tokens import Row
-from transformerbench.engines.base import Engine, by_length
+from transformerbench.engines.base import Engine, Options, by_length
 from transformerbench.engines.forward import classifies
 from transformerbench.engines.layouts import (
     PackedTokens,
@@ -29,7 +29,6 @@ from transformerbench.engines.layouts import (
     replaced_attention,
     to_device,
 )
-from transformerbench.engines.variants import variant_for
 from transformerbench.engines.varlen import ATTENTION, Bounds, Route, route_on
 from transformerbench.errors import UnsupportedModelError
 
@@ -38,17 +37,15 @@ TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
 
 
 class Packed(Engine):
-    def check_support(self) -> None:
-        if self.options.attention == "eager":
-            raise UnsupportedModelError("the packed engine has only fused attention")
-        if self.model.config.is_encoder_decoder:
-            raise UnsupportedModelError("the packed engine runs no encoder-decoder models")
-        check_replaceable(self.model)
+    fused = True
 
-    @cached_property
-    def runs(self) -> PreTrainedModel:
-        self.check_support()
-        return variant_for(self, fused=True)
+    def __init__(
+        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
+    ) -> None:
+        super().__init__(model, batch_size, options)
+        if model.config.is_encoder_decoder:
+            raise UnsupportedModelError("the packed engine runs no encoder-decoder models")
+        check_replaceable(model)
 
     @cached_property
     def route(self) -> Route:
@@ -59,13 +56,10 @@ class Packed(Engine):
 
     @cached_property
     def budget(self) -> int:
-        return TOKEN_BUDGET[self.model.device.type]
+        return TOKEN_BUDGET[self.device.type]
 
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, self.budget)
-
-    def computed(self, lengths: Sequence[int]) -> int:
-        return sum(lengths)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         with replaced_attention(self.runs, ATTENTION), blaming_the_model(self.runs):

@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import torch
-from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.config import position_limit
 from transformerbench.data.tokens import Row
 from transformerbench.engines.base import Engine, by_length
 from transformerbench.engines.forward import Pooled, padded_inputs
 from transformerbench.engines.graphs import bucket
-from transformerbench.engines.variants import variant_for
 from transformerbench.errors import UnsupportedModelError
 
 NARROWEST = 8  # of a compiled batch, in tokens
@@ -25,10 +23,6 @@ MOST_GRAPHS = 256  # all engines of a process compile the same function
 
 
 class Padded(Engine):
-    @cached_property
-    def runs(self) -> PreTrainedModel:
-        return variant_for(self, fused=False)
-
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         return map(self.plainly, batches)
 
@@ -64,9 +58,6 @@ class Compiled(Sorted):
 
     @cached_property
     def compiled(self) -> Callable[..., torch.Tensor]:
-        device = self.model.device.type
-        if self.options.dtype == "int8" or device == "mps":
-            raise UnsupportedModelError("the compiled engine takes neither int8 nor MPS")
         if self.model.config.model_type == "funnel":  # a tiny one had not finished in 15 minutes
             raise UnsupportedModelError(
                 "torch.compile takes too long over rows that Funnel shortens"
@@ -75,7 +66,7 @@ class Compiled(Sorted):
             raise UnsupportedModelError("torch.compile needs a C++ compiler")
         limits = torch.compiler.config
         limits.recompile_limit = max(limits.recompile_limit, MOST_GRAPHS)
-        mode = "reduce-overhead" if device == "cuda" else None
+        mode = "reduce-overhead" if self.device.type == "cuda" else None
         return torch.compile(Pooled(self.runs, self.options.pooling), dynamic=True, mode=mode)
 
     @cached_property

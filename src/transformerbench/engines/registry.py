@@ -5,54 +5,48 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.checkpoints.lengths import PROBE_TOKENS, longest_batched
+from transformerbench.checkpoints.lengths import CHECKED_TOKENS, longest_batched
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.base import Engine, Options
 from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, ROW_TOLERANCE, Matrix
-from transformerbench.engines.native.cpu import Native
-from transformerbench.engines.native.gpu import GpuNative
-from transformerbench.engines.onnx import OnnxEngine
 from transformerbench.engines.packed import Packed
-from transformerbench.engines.padded import Compiled, Padded, Single, Sorted
-from transformerbench.engines.variants import Variant, variant_of
+from transformerbench.engines.padded import Single
+from transformerbench.engines.traits import ENGINE_TRAITS, EngineTraits
+from transformerbench.engines.variants import Variant, shared_variant
 from transformerbench.errors import UnsupportedModelError, UserError, first_line, is_out_of_memory
 
-
-def _native(model: PreTrainedModel, *arguments: Any) -> Engine:
-    return (GpuNative if model.device.type == "cuda" else Native)(model, *arguments)
+SHORT_ROWS = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
 
 
-ENGINES: dict[str, Callable[..., Engine]] = {
-    "single": Single,
-    "padded": Padded,
-    "sorted": Sorted,
-    "packed": Packed,
-    "native": _native,
-    "compiled": Compiled,
-    "onnxruntime": OnnxEngine,
-}
-# What `auto` tries, from the fastest. Compiling or exporting would take longer than most jobs.
-FASTEST_FIRST = ("native", "packed", "sorted", "single")
-STOCK = ("single", "padded", "sorted")  # in fp32, these run the model as it was loaded
-# These need no check of batching. `native` takes only models that it knows to keep rows apart.
-UNBATCHED = ("single", "native")
-SHORT_PROBES = (18, 9, 3)  # tokens; even and odd, since some models pool neighbouring tokens
+def _factory(traits: EngineTraits) -> Callable[..., Engine]:
+    usual, on_cuda = resolve_name(traits.code), resolve_name(traits.cuda_code or traits.code)
+
+    def create(model: PreTrainedModel, size: int | None, options: Options = Options()) -> Engine:
+        traits.check(model.device.type, options.dtype, options.attention)
+        kind: type[Engine] = on_cuda if model.device.type == "cuda" else usual
+        return kind(model, size, options)
+
+    return create
 
 
-def fastest_first(dtype: str, device: str) -> Sequence[str]:
-    """Only torch's libraries use a CPU's matrix unit: Intel's AMX for bf16, or Apple's."""
+ENGINES = {name: _factory(traits) for name, traits in ENGINE_TRAITS.items()}
+
+
+def fastest_first(dtype: str, device: str) -> list[str]:
+    """What `auto` tries. Only torch uses a CPU's matrix unit: Intel's AMX for bf16, or Apple's."""
     has_amx = dtype == "bf16" and torch.cpu.get_capabilities().get("amx_bf16")
-    has_amx = has_amx and torch.device(device).type == "cpu"
-    return FASTEST_FIRST[1:] if has_amx or sys.platform == "darwin" else FASTEST_FIRST
+    has_unit = (has_amx and torch.device(device).type == "cpu") or sys.platform == "darwin"
+    ranked = {traits.auto_rank: traits for traits in ENGINE_TRAITS.values() if traits.auto_rank}
+    return [each.name for _, each in sorted(ranked.items()) if not (has_unit and each.own_kernels)]
 
 
-class Probe:
+class ExactnessCheck:
     """A long row and a few short ones, with what the fp32 model's own code gives for each alone.
 
     Some models mix positions outside attention, ignore masks or position ids, or limit attention
@@ -62,13 +56,11 @@ class Probe:
     def __init__(
         self, model: PreTrainedModel, tokenizer: Tokenizer, options: Options, max_length: int | None
     ) -> None:
-        limits = (PROBE_TOKENS, tokenizer.limit_with(max_length), longest_batched(model.config))
+        limits = (CHECKED_TOKENS, tokenizer.limit_with(max_length), longest_batched(model.config))
         longest = min(filter(None, limits))
         self.kind = model.config.model_type
         self.options = replace(options, dtype="fp32", alone=False)
-        long, *short = tokenizer.random_rows(
-            [longest, *(min(n, longest - 1) for n in SHORT_PROBES)]
-        )
+        long, *short = tokenizer.random_rows([longest, *(min(n, longest - 1) for n in SHORT_ROWS)])
         plain = Single(model, 1, self.options)
         with self._blaming_the_model(plain):
             self.rows, expected = [long], [plain([long])]
@@ -81,14 +73,10 @@ class Probe:
 
     def check_batching(self, model: PreTrainedModel, name: str) -> None:
         """For any dtype. It is asked of the fp32 model, since rounding could hide the answer."""
-        if name not in UNBATCHED:
-            stand_in: Packed | Padded = (Packed if name == "packed" else Padded)(
-                model, 2, self.options
-            )
-            if isinstance(stand_in, Packed):
-                stand_in.check_support()
+        if checked_as := ENGINE_TRAITS[name].checked_as:
+            stand_in = ENGINES[checked_as](model, 2, self.options)
             # A fused copy would keep the fp32 weights alive after they are converted.
-            stand_in.runs = variant_of(model, Variant(attention=self.options.attention))
+            stand_in.runs = shared_variant(model, Variant(attention=self.options.attention))
             self.check(stand_in)
 
     def warm_up(self, engine: Engine) -> None:
@@ -147,16 +135,16 @@ def open_engine(
     """The first of these engines that is exact for the model, with its name and output width."""
     model: PreTrainedModel | None = load()
     assert model
-    probe = Probe(model, tokenizer, options, max_length)
+    exactness = ExactnessCheck(model, tokenizer, options, max_length)
     for name in names:
         model = model or load()
         try:
-            probe.check_batching(model, name)
+            exactness.check_batching(model, name)
             engine, model = ENGINES[name](model, batch_size, options), None  # it converts the model
-            probe.warm_up(engine)
-            if options.dtype == "fp32" and name not in STOCK:
-                probe.check(engine)
-            return name, engine, probe.expected.shape[1]
+            exactness.warm_up(engine)
+            if options.dtype == "fp32" and not ENGINE_TRAITS[name].stock:
+                exactness.check(engine)
+            return name, engine, exactness.expected.shape[1]
         except UnsupportedModelError:
             if name == names[-1]:
                 raise

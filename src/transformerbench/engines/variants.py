@@ -11,7 +11,6 @@ from transformers.pytorch_utils import Conv1D
 
 from transformerbench.checkpoints.loading import HALVES
 from transformerbench.checkpoints.memory import release_free_memory
-from transformerbench.engines.base import Engine
 from transformerbench.engines.matmul import FloatLinear, Int8Linear
 from transformerbench.errors import UnsupportedModelError
 
@@ -33,21 +32,11 @@ class Variant(NamedTuple):
 _made: WeakKeyDictionary[PreTrainedModel, dict[Variant, PreTrainedModel]] = WeakKeyDictionary()
 
 
-def variant_for(engine: Engine, fused: bool) -> PreTrainedModel:
-    options = engine.options
-    variant = Variant(
-        "fp32" if options.dtype == "tf32" else options.dtype, options.attention, fused
-    )
-    if options.alone:
-        _made.pop(engine.model, None)  # its copies would keep the fp32 weights alive
-    with torch.inference_mode(False):
-        if options.alone:
-            return convert(engine.model, variant)
-        return variant_of(engine.model, variant)
-
-
-def variant_of(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
+@torch.inference_mode(False)
+def shared_variant(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
     """A copy that shares the weights that it leaves alone, and that engines share in turn."""
+    if variant.dtype == "tf32":  # that is a switch of torch, and its weights are fp32's
+        variant = variant._replace(dtype="fp32")
     if variant == Variant():
         return model
     made = _made.setdefault(model, {})
@@ -58,9 +47,11 @@ def variant_of(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
     return made[variant]
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 def convert(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
     """In place."""
+    _made.pop(model, None)  # its copies would keep the fp32 weights alive
     if variant.attention == "eager":
         model.set_attn_implementation("eager")
         if model.config._attn_implementation != "eager":

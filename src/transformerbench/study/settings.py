@@ -89,7 +89,7 @@ class Section(Settings):
         axes = self.model_dump(exclude={"models", "datasets"}).values()
         return math.prod(len(axis) for axis in axes if isinstance(axis, list))
 
-    def jobs(self) -> list[dict[str, Any]]:
+    def jobs(self) -> list[Any]:
         """The settings of each job on one model, dataset and device."""
         return [self.model_dump(mode="json", exclude={"models", "datasets", "from_screen"})]
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from transformerbench.training.heap import keeping_free_memory
 from transformerbench.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.training.linear import gains_from_onednn, quick_linear
 from transformerbench.training.padded import Batch, TrainingEngine
+from transformerbench.training.traits import TRAINING_TRAITS
 
 FOR_ALL_TOKENS = re.compile(r"key|value|[kv]_(lin|proj)|kv|c_attn|in_proj", re.IGNORECASE)
 
@@ -167,9 +169,7 @@ def _forwarding(module: torch.nn.Module, forward: Callable[..., torch.Tensor]) -
 
 
 TRAINING_ENGINES: dict[str, type[TrainingEngine]] = {
-    "padded": TrainingEngine,
-    "sorted": TrainingEngine,
-    "packed": PackedTrainingEngine,
+    name: resolve_name(traits.code) for name, traits in TRAINING_TRAITS.items()
 }
 
 
@@ -180,7 +180,7 @@ def epoch_order(
     generator = torch.Generator().manual_seed(
         int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
     )
-    if engine == "sorted":
+    if TRAINING_TRAITS[engine].sorts:
         return list(
             get_length_grouped_indices(list(map(len, rows)), step_rows, generator=generator)
         )

@@ -7,7 +7,7 @@ from made_up import Run
 from nvml import Clock
 from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.engines.generation import Generator
-from transformerbench.experiments.generation import worker as generation_worker
+from transformerbench.experiments.generation import worker
 from transformerbench.experiments.generation.run import measure_generation
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
@@ -43,7 +43,7 @@ def test_the_first_token_pays_for_the_prompt_and_only_uncached_ones_do_so_again(
     models, monkeypatch
 ):
     """On a clock that gains a second for each token that the model reads."""
-    clock, load = Clock(), generation_worker.load_trained
+    clock, load = Clock(), worker.load_trained
 
     def device(*arguments):
         made = Device(*arguments)
@@ -55,8 +55,8 @@ def test_the_first_token_pays_for_the_prompt_and_only_uncached_ones_do_so_again(
         model.transformer.wte.register_forward_hook(lambda _, ids, __: clock.spend(ids[0].numel()))
         return model
 
-    monkeypatch.setattr(generation_worker, "Device", device)
-    monkeypatch.setattr(generation_worker, "load_trained", loaded)
+    monkeypatch.setattr(worker, "Device", device)
+    monkeypatch.setattr(worker, "load_trained", loaded)
     found = [(t.first_token_seconds, t.token_seconds) for t in generated(models["gpt2"])]
     cached, uncached = [([[4]], [[1]]), ([[20]], [[1]])], [([[4]], [[6.5]]), ([[20]], [[22.5]])]
     assert found == [*cached, *uncached, *cached]

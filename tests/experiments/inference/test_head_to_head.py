@@ -7,7 +7,6 @@ import pytest
 from made_up import PLAIN
 from project import STUDY, Project
 from transformerbench.experiments.inference import head_to_head_worker
-from transformerbench.experiments.inference.config import InferenceSection
 from transformerbench.experiments.inference.head_to_head import choose_heats
 from transformerbench.experiments.inference.records import (
     Cell,
@@ -17,6 +16,7 @@ from transformerbench.experiments.inference.records import (
     Inference,
 )
 from transformerbench.experiments.inference.run import InferenceJob
+from transformerbench.study.grid import InferenceSettings
 
 
 def timed(**seconds):
@@ -68,7 +68,7 @@ def test_a_race_is_settled_once_it_is_narrow_or_clear():
 @pytest.mark.parametrize(("repeats", "expected"), [(None, [3, 4]), (4, [4, 4])])
 def test_a_settled_heat_leaves_the_next_process_to_the_others(monkeypatch, repeats, expected):
     context = SimpleNamespace(target=SimpleNamespace(device="cpu", threads=1))
-    job = InferenceJob(context, InferenceSection(repeats=repeats), None)
+    job = InferenceJob(context, InferenceSettings(repeats=repeats), None)
     monkeypatch.setattr(head_to_head_worker, "load_model", lambda _: None)
     monkeypatch.setattr(head_to_head_worker, "_pass", lambda *_: list)
     heats = [heat_of(0.99, 1, 1.01), heat_of(0.9, 1, 1.1)]

@@ -11,7 +11,7 @@ from tiny import DEVICES, labelled_rows, save_model
 from transformerbench.engines.packed import Packed
 from transformerbench.engines.padded import Padded
 from transformerbench.errors import OutOfMemoryError
-from transformerbench.experiments.inference import worker as inference_worker
+from transformerbench.experiments.inference import worker
 from transformerbench.experiments.inference.records import Inference
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.experiments.profile.run import record_profile
@@ -152,7 +152,7 @@ def test_a_model_of_which_nothing_fits_has_failed(
     here, models, in_this_process, monkeypatch, device
 ):
     torch.ones(1, device=device)
-    monkeypatch.setattr(inference_worker, "load_for", lambda *_: torch.empty(2**50, device=device))
+    monkeypatch.setattr(worker, "load_for", lambda *_: torch.empty(2**50, device=device))
     with pytest.raises(OutOfMemoryError, match="allocate"):
         measure_inference(job(models["bert"], labelled_rows(8), {}, device), Progress())
 
@@ -162,8 +162,8 @@ def test_loading_and_the_first_call_stay_out_of_the_times(
 ):
     now, warm = [0.0], set()
     real_device, real_load, real_pass = (
-        inference_worker.Device,
-        inference_worker.load_for,
+        worker.Device,
+        worker.load_for,
         Padded.__call__,
     )
 
@@ -181,8 +181,8 @@ def test_loading_and_the_first_call_stay_out_of_the_times(
         warm.add(self)
         return real_pass(self, rows)
 
-    monkeypatch.setattr(inference_worker, "Device", device)
-    monkeypatch.setattr(inference_worker, "load_for", load)
+    monkeypatch.setattr(worker, "Device", device)
+    monkeypatch.setattr(worker, "load_for", load)
     monkeypatch.setattr(Padded, "__call__", run)
     settings = {"engines": ["padded"], "batch_sizes": [2], "repeats": 2}
     (padded,) = measure_inference(

@@ -8,7 +8,7 @@ from tiny import DEVICES, labelled_rows
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.padded import Padded
 from transformerbench.experiments.finetune import trainer
-from transformerbench.experiments.profile import worker as profile_worker
+from transformerbench.experiments.profile import worker
 from transformerbench.experiments.profile.run import record_profile
 from transformerbench.measure.device import Device
 from transformerbench.measure.timer import Timer
@@ -53,8 +53,8 @@ def test_a_profiles_stages_are_timed_apart(here, models, in_this_process, monkey
         return made
 
     spec = job(models["bert"], labelled_rows(20), PROFILE)
-    monkeypatch.setattr(profile_worker, "Device", device)
-    monkeypatch.setattr(profile_worker, "load_encoder", taking(100, profile_worker.load_encoder))
+    monkeypatch.setattr(worker, "Device", device)
+    monkeypatch.setattr(worker, "load_encoder", taking(100, worker.load_encoder))
     monkeypatch.setattr(Tokenizer, "encode", taking(10, Tokenizer.encode))
     monkeypatch.setattr(Padded, "__call__", taking(0.5, Padded.__call__))
     result = record_profile(spec, Progress())

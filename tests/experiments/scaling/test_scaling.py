@@ -115,7 +115,7 @@ def test_a_job_times_what_trains_rightly_and_says_why_not_the_rest(
 ):
     monkeypatch.setattr(scaling, "WORKER", "on_ranks")
     section = ScalingSection(strategies=["ddp", "zero", "data_tensor"], repeats=2)
-    spec = job(models["roberta"], labelled_rows(2), section.jobs()[0])
+    spec = job(models["roberta"], labelled_rows(2), section.jobs()[0].model_dump())
     result = scaling.measure_scaling(spec, Progress())
     single, ddp, zero, combined = result.teams
     assert result.length == 32  # the model's limit
@@ -142,7 +142,7 @@ def scripted_job(models, monkeypatch, faults):
 
     monkeypatch.setattr(scaling, "call_ranks", launch)
     section = ScalingSection(strategies=["ddp", "zero", "fsdp"], repeats=2)
-    spec = job(models["bert"], labelled_rows(2), section.jobs()[0])
+    spec = job(models["bert"], labelled_rows(2), section.jobs()[0].model_dump())
     return scaling.measure_scaling(spec, Progress()), launches
 
 
@@ -176,7 +176,7 @@ def test_efficiency_is_the_speedup_over_the_processes(here):
         )
 
     found = [team("single", 1, 6), team("fsdp", 2, 4), team("fsdp", 4, 3)]
-    settings = ScalingSection(strategies=["fsdp"], processes=[1, 2, 4]).jobs()[0]
+    settings = ScalingSection(strategies=["fsdp"], processes=[1, 2, 4]).jobs()[0].model_dump()
     run = Run()
     run.add("scaling", Scaling(teams=found, length=9, threads=1, cores=2), dataset=None, **settings)
     rows = run.finish()["scaling"]

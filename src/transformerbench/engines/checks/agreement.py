@@ -14,10 +14,6 @@ ROW_TOLERANCE = 1e-4
 LOGIT_TOLERANCE = 1e-3  # a row's logits may all be small, so rounding counts for more
 
 
-def tolerance(logits: bool) -> float:
-    return LOGIT_TOLERANCE if logits else ROW_TOLERANCE
-
-
 def relative_error(output: Matrix, reference: Matrix) -> float:
     exact = reference.astype(np.float64)
     return float(np.linalg.norm(output - exact) / np.linalg.norm(exact))

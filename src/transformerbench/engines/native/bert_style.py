@@ -37,10 +37,8 @@ MODULES = {
 }
 
 
-def check_bert_style(model: PreTrainedModel, attention: str) -> None:
+def check_bert_style(model: PreTrainedModel) -> None:
     config, kind = model.config, model.config.model_type
-    if attention == "eager":
-        raise UnsupportedModelError("the native engine has only fused attention")
     if kind not in MODULES:
         raise UnsupportedModelError(f"the native engine runs BERT-style encoders, and not {kind}")
     if not type(model).__module__.startswith("transformers.models."):
@@ -65,14 +63,11 @@ def layer_modules(model: PreTrainedModel) -> torch.nn.ModuleList:
     return layers
 
 
-def parts_of(model: PreTrainedModel, layer: torch.nn.Module) -> list[torch.nn.Module]:
-    return [layer.get_submodule(name) for name in MODULES[model.config.model_type]]
-
-
 def layer_weights(
     model: PreTrainedModel, layer: torch.nn.Module, ranges: Mapping[torch.nn.Module, InputRange]
 ) -> LayerWeights:
-    return LayerWeights(*(_affine(part, ranges.get(part)) for part in parts_of(model, layer)))
+    parts = map(layer.get_submodule, MODULES[model.config.model_type])
+    return LayerWeights(*(_affine(part, ranges.get(part)) for part in parts))
 
 
 def each_layer(

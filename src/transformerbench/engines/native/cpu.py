@@ -19,10 +19,9 @@ from transformerbench.engines.layouts import pack
 from transformerbench.engines.native import bert_style
 from transformerbench.engines.native.int8_ranges import input_ranges
 from transformerbench.engines.packed import first_token_logits, packed_groups
-from transformerbench.errors import UnsupportedModelError
 from transformerbench.kernels.encoder import NativeEncoder, Output
-from transformerbench.kernels.encoder_building import BITS, encoder_library
-from transformerbench.kernels.encoder_weights import InputRange, LayerWeights
+from transformerbench.kernels.encoder_building import encoder_library
+from transformerbench.kernels.encoder_weights import LayerWeights
 
 TOKENS_PER_THREAD = 4096  # the most in a batch. The C code cuts it to suit the cache.
 
@@ -36,18 +35,10 @@ class Native(Engine):
         self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
     ) -> None:
         super().__init__(model, batch_size, options)
-        if model.device.type != "cpu":
-            raise UnsupportedModelError("the native engine runs only on a CPU or with CUDA")
-        if options.dtype not in BITS:
-            raise UnsupportedModelError(f"the native engine has no {options.dtype} on a CPU")
-        bert_style.check_bert_style(model, options.attention)
+        bert_style.check_bert_style(model)
+        self.runs = model  # only its head is used
         self._library = encoder_library(options.dtype)
         self._first_position, self._classifies = first_position(model.config), classifies(model)
-
-    @property
-    def runs(self) -> PreTrainedModel:
-        """Only its head is used."""
-        return self.model
 
     @cached_property
     def encoder(self) -> NativeEncoder:
@@ -60,27 +51,11 @@ class Native(Engine):
     def _layers(self) -> Iterator[LayerWeights]:
         """If no other engine needs the model, each layer is freed once it has been converted."""
         model, options = self.model, self.options
-        ranges: dict[torch.nn.Module, InputRange] = {}
-        layers = bert_style.layer_modules(model)
-        if options.dtype == "int8":
-            linears = [each for each in layers.modules() if isinstance(each, torch.nn.Linear)]
-            ranges = dict(zip(linears, self._input_ranges(linears), strict=True))
+        ranges = input_ranges(model, options) if options.dtype == "int8" else {}
         for layer in bert_style.each_layer(model, options.alone, ranges):
             release_free_memory()
             yield layer
         release_free_memory()
-
-    def _input_ranges(self, linears: list[torch.nn.Linear]) -> list[InputRange]:
-        """An engine that runs alone finds them itself, since its costs are being measured."""
-        options = self.options
-        kept = options.cache / "input-ranges.pt" if options.cache else None
-        if kept and kept.exists() and not options.alone:
-            return [InputRange(*pair) for pair in torch.load(kept, weights_only=True)]
-        assert options.tokenizer, "int8 is calibrated on texts"
-        ranges = list(input_ranges(self.model, linears, options.tokenizer).values())
-        if kept:
-            torch.save(list(map(tuple, ranges)), kept)
-        return ranges
 
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.encoder
@@ -91,9 +66,6 @@ class Native(Engine):
 
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, TOKENS_PER_THREAD * self._threads())
-
-    def computed(self, lengths: Sequence[int]) -> int:
-        return sum(lengths)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         return map(self._batch, batches)

@@ -79,9 +79,8 @@ class GpuNative(Engine):
         self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
     ) -> None:
         super().__init__(model, batch_size, options)
-        bert_style.check_bert_style(model, options.attention)
-        if options.dtype not in DTYPES:
-            raise UnsupportedModelError(f"the native engine has no {options.dtype} on a GPU")
+        bert_style.check_bert_style(model)
+        self.runs = model  # only its head is used
         self._dtype, self._classifies = DTYPES[options.dtype], classifies(model)
         self._first_position = first_position(model.config)
         self._check_device()
@@ -101,11 +100,6 @@ class GpuNative(Engine):
 
         if fault := kernel_fault(self.device, self._dtype):
             raise UnsupportedModelError(f"Triton does not work here ({fault})") from fault
-
-    @property
-    def runs(self) -> PreTrainedModel:
-        """Only its head is used."""
-        return self.model
 
     @cached_property
     def route(self) -> Route | None:

@@ -3,15 +3,16 @@
 The texts are fixed and unrelated to the user's, so that no row's output depends on another row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import torch
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.tokenizer import Tokenizer
-from transformerbench.engines.base import using_threads
+from transformerbench.engines.base import Options, using_threads
 from transformerbench.engines.forward import padded_inputs
+from transformerbench.engines.native.bert_style import layer_modules
 from transformerbench.kernels.encoder_weights import InputRange
 from transformerbench.storage.files import PACKAGE
 
@@ -19,9 +20,23 @@ TEXTS = "transformerbench/engines/native/int8_texts.txt"  # named so, it is in t
 BATCH_ROWS = 9
 
 
-def input_ranges(
+def input_ranges(model: PreTrainedModel, options: Options) -> dict[torch.nn.Module, InputRange]:
+    """An engine that runs alone finds them itself, since its costs are being measured."""
+    layers = [each for each in layer_modules(model).modules() if isinstance(each, torch.nn.Linear)]
+    kept = options.cache / "input-ranges.pt" if options.cache else None
+    if kept and kept.exists() and not options.alone:
+        pairs = torch.load(kept, weights_only=True)
+    else:
+        assert options.tokenizer, "int8 is calibrated on texts"
+        pairs = list(_means_and_spreads(model, layers, options.tokenizer))
+        if kept:
+            torch.save(pairs, kept)
+    return {layer: InputRange(*pair) for layer, pair in zip(layers, pairs, strict=True)}
+
+
+def _means_and_spreads(
     model: PreTrainedModel, layers: Sequence[torch.nn.Module], tokenizer: Tokenizer
-) -> dict[torch.nn.Module, InputRange]:
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     texts = (PACKAGE.parent / TEXTS).read_text(encoding="utf-8").splitlines()
     rows = sorted(tokenizer.rows(texts), key=len)
     seen: dict[torch.nn.Module, list[torch.Tensor]] = {layer: [] for layer in layers}
@@ -38,10 +53,7 @@ def input_ranges(
         for start in range(0, len(rows), BATCH_ROWS):
             inputs = padded_inputs(model, rows[start : start + BATCH_ROWS])
             model.base_model(**inputs)
-    tokens, ranges = sum(map(len, rows)), {}
-    for layer, batches in seen.items():
+    for batches in seen.values():
         totals, lowest, highest = torch.stack(batches, 1)
-        mean = totals.sum(0) / tokens
-        spread = torch.maximum(highest.amax(0) - mean, mean - lowest.amin(0))
-        ranges[layer] = InputRange(mean, spread)
-    return ranges
+        mean = totals.sum(0) / sum(map(len, rows))
+        yield mean, torch.maximum(highest.amax(0) - mean, mean - lowest.amin(0))

@@ -25,7 +25,7 @@ from transformerbench.pipeline.steps import (
     token_seconds,
 )
 from transformerbench.storage.files import TO_TRAIN
-from transformerbench.study.grid import inference_cells
+from transformerbench.study.grid import InferenceSettings
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
 LOSSY_SHARE = 0.2  # of fp32's time: lower precisions are quicker, and the hardware lacks some
@@ -209,7 +209,7 @@ def _scoring_settings(plan: Plan, inference: Entry) -> dict[str, Any]:
     assert inference.dataset
     timed = inference.settings
     return {
-        "servings": list(inference_cells(timed | {"threads": None, "batch_sizes": None})),
+        "servings": list(InferenceSettings.model_validate(timed).servings()),
         "force_dtypes": timed["force_dtypes"],
         "automatic_dtypes": timed["dtypes"] == ["auto"],
         "tools": timed["tools"],

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from transformerbench.experiments.generation.config import GenerationSettings
 from transformerbench.experiments.generation.records import Generation, GenerationCell, trials
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
@@ -64,14 +65,21 @@ def analyse(manifest: Manifest) -> SectionResult:
 def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, GenerationCell]]:
     """A job without a result gives its own outcome to each trial that it would have run."""
     for entry, shared, job in job_results(manifest, "generation", Generation):
-        for trial in job.trials if job else trials(entry.settings):
-            sources = (shared, job, trial) if job else (trial, shared)
-            row = GenerationRow.of(
-                *sources,
+        settings = GenerationSettings.model_validate(entry.settings)
+        for trial in job.trials if job else trials(settings):
+            row = GenerationRow(
+                **vars(shared),
+                engine=trial.engine,
+                dtype=trial.dtype,
+                prompt_tokens=trial.prompt_tokens,
+                new_tokens=settings.new_tokens,
                 threads=manifest.threads,
-                new_tokens=entry.settings["new_tokens"],
-                first_token_seconds=None,  # the trial's field of this name holds raw samples
+                relative_error=trial.relative_error,
+                agreement=trial.agreement,
             )
+            if job:
+                row.status, row.reason = trial.status, trial.reason
+                row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
             yield row, trial
 
 

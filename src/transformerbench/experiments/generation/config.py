@@ -4,15 +4,18 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from transformerbench.study.settings import Axis, Choices, Section
+from transformerbench.engines.generation_traits import GENERATOR_TRAITS
+from transformerbench.study.settings import Axis, Choices, Section, Settings
 
 
-class GenerationSection(Section):
-    runs_on_datasets = False
-
-    engines: Choices[Literal["cached", "uncached", "static"]] = ["cached", "uncached", "static"]
+class GenerationSettings(Settings):
+    engines: Choices[Literal[*GENERATOR_TRAITS]] = list(GENERATOR_TRAITS)  # type: ignore[valid-type]
     dtypes: Choices[Literal["fp32", "tf32", "fp16", "bf16", "int8"]] = ["fp32"]
     force_dtypes: bool = False
     prompt_tokens: Axis[PositiveInt] = [16, 64, 128]
     new_tokens: int = Field(default=16, ge=2)
     repeats: PositiveInt = 3
+
+
+class GenerationSection(GenerationSettings, Section):
+    runs_on_datasets = False

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import matplotlib
 
+from transformerbench.engines.generation_traits import GENERATOR_TRAITS
 from transformerbench.experiments.generation.analysis import GenerationRow
 from transformerbench.jobs.rows import grouped
 from transformerbench.reporting.figures import INK, STYLE, finished_lines, line_axes
@@ -13,6 +14,10 @@ FLAT = 1.15  # a line's highest point over its lowest
 
 def _label(row: GenerationRow) -> str:
     return f"{row.engine}, {row.dtype}"
+
+
+def with_fixed_cache(rows: Sequence[GenerationRow]) -> list[str]:
+    return sorted({row.engine for row in rows if GENERATOR_TRAITS[row.engine].fixed_cache})
 
 
 def worth_drawing(timed: Sequence[GenerationRow]) -> bool:

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from transformerbench.experiments.generation.config import GenerationSection
+from transformerbench.experiments.generation.config import GenerationSection, GenerationSettings
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -15,9 +15,9 @@ from transformerbench.pipeline.steps import (
 
 
 def _cost(job: Job) -> Cost:
-    settings = job.spec.settings
-    workers = 1 + settings["repeats"]
-    tokens = sum(settings["prompt_tokens"]) * len(settings["dtypes"]) * settings["new_tokens"]
+    settings = GenerationSettings.model_validate(job.spec.settings)
+    workers = 1 + settings.repeats
+    tokens = sum(settings.prompt_tokens) * len(settings.dtypes) * settings.new_tokens
     return model_cost(job, workers, workers * tokens * token_seconds(job))
 
 
@@ -28,7 +28,7 @@ def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(GenerationSection)):
         return
     plan.measure_peaks(plan.targets)
-    (settings,) = section.jobs()
+    settings = GenerationSettings(**section.model_dump(exclude={"models", "datasets"}))
     for model, target in product(plan.study.models_of(section), plan.targets):
         plan.add(GENERATION, settings=settings, model=model.name, target=target)
 

@@ -1,11 +1,10 @@
 """The raw samples of a generation job."""
 
-from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.experiments.generation.config import GenerationSettings
 from transformerbench.storage.records import Outcome
 
 
@@ -20,12 +19,9 @@ class GenerationCell(Outcome):
     token_seconds: list[list[float]] = []  # likewise, the mean of the tokens after the first
 
 
-def trials(settings: Mapping[str, Any]) -> list[GenerationCell]:
-    cells = product(settings["engines"], settings["dtypes"], settings["prompt_tokens"])
-    return [
-        GenerationCell(engine=engine, dtype=dtype, prompt_tokens=size)
-        for engine, dtype, size in cells
-    ]
+def trials(settings: GenerationSettings) -> list[GenerationCell]:
+    cells = product(settings.engines, settings.dtypes, settings.prompt_tokens)
+    return [GenerationCell(engine=name, dtype=dtype, prompt_tokens=n) for name, dtype, n in cells]
 
 
 class Generation(BaseModel):

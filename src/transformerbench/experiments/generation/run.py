@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from transformerbench.experiments.generation.config import GenerationSection
+from transformerbench.experiments.generation.config import GenerationSettings
 from transformerbench.experiments.generation.records import Generation, trials
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark
@@ -14,11 +14,11 @@ WORKER = "transformerbench.experiments.generation.worker"
 
 
 def measure_generation(spec: Spec, progress: Progress) -> Generation:
-    settings = GenerationSection.model_validate(spec.settings)
+    settings = GenerationSettings.model_validate(spec.settings)
     with worker_context(spec, progress) as context:
         workers = Workers(WORKER, context.target.device)
         result = run_benchmark(
-            trials(settings.model_dump()),
+            trials(settings),
             partial(workers.call, "check_trials", context, settings),
             partial(workers.call, "time_trials", context, settings.new_tokens),
             settings.repeats,

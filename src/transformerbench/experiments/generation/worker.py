@@ -11,8 +11,9 @@ from transformerbench.checkpoints.loading import load_trained
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.checks import agreement
 from transformerbench.engines.generation import GENERATORS, Generator, prompt_of
+from transformerbench.engines.generation_traits import GENERATOR_TRAITS
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.experiments.generation.config import GenerationSection
+from transformerbench.experiments.generation.config import GenerationSettings
 from transformerbench.experiments.generation.records import GenerationCell
 from transformerbench.measure.benchmark import Repeat, WrongOutputError, check_each
 from transformerbench.measure.context import WorkerContext
@@ -32,7 +33,7 @@ def _open(context: WorkerContext) -> Opened:
 
 
 def check_trials(
-    context: WorkerContext, settings: GenerationSection, trials: list[GenerationCell]
+    context: WorkerContext, settings: GenerationSettings, trials: list[GenerationCell]
 ) -> list[GenerationCell]:
     def check(opened: Opened, trial: GenerationCell) -> None:
         device, model, tokenizer = opened
@@ -70,7 +71,7 @@ def time_trials(
         generator = GENERATORS[trial.engine](model, trial.dtype)
         prompt = prompt_of(tokenizer, trial.prompt_tokens)
         # A GPU loads kernels for each new shape, and a static cache is made for the whole length.
-        whole = device.kind != "cpu" or trial.engine == "static"
+        whole = device.kind != "cpu" or GENERATOR_TRAITS[trial.engine].fixed_cache
         generator(prompt, new_tokens if whole else 2, lambda: None)
         trial.first_token_seconds.append([])
         trial.token_seconds.append([])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference import findings
-from transformerbench.experiments.inference.config import STOCK_ENGINES
 from transformerbench.experiments.inference.records import Cell, HeadToHead, Inference, grid
 from transformerbench.jobs.manifest import Manifest, ModelNote
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
@@ -35,6 +35,7 @@ from transformerbench.reporting.tables import (
 )
 from transformerbench.reporting.telemetry import energy_of
 from transformerbench.storage.records import Status
+from transformerbench.study.grid import InferenceSettings
 
 FEWEST_BEYOND = 10  # a percentile is shown only with this many samples beyond it
 TEXTS = ["A first text", "A second text"]
@@ -114,7 +115,10 @@ def _inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
         if job:
             rows = [_candidate_row(shared, job, candidate) for candidate in job.candidates]
         else:
-            rows = [InferenceRow.of(candidate, shared) for candidate in grid(entry.settings)]
+            rows = [
+                InferenceRow.of(candidate, shared)
+                for candidate in grid(InferenceSettings(**entry.settings))
+            ]
         for row in rows:
             row.task = entry.settings.get("task", "representations")
             row.threads = row.threads or manifest.threads
@@ -173,7 +177,7 @@ def _pays_after_rows(row: TimedRow, same_job: list[TimedRow]) -> int | None:
     stock = [
         other
         for other in same_job
-        if other.engine in STOCK_ENGINES
+        if ENGINE_TRAITS[other.engine].stock
         and (other.dtype, other.max_length) == ("fp32", row.max_length)
     ]
     if not stock or row.setup_seconds is None:
@@ -244,7 +248,7 @@ def timings(manifest: Manifest) -> Iterator[Timing]:
             shared.other_gpu_processes = job.other_gpu_processes
         if job and job.yardstick_seconds:
             calibration = geometric_mean(job.yardstick_seconds).value
-        for each in job.candidates if job else grid(entry.settings):
+        for each in job.candidates if job else grid(InferenceSettings(**entry.settings)):
             # A candidate has its own status only if its job finished.
             row = InferenceRow.of(shared, each) if job else InferenceRow.of(each, shared)
             threads = f"{each.threads} threads" if each.threads else ""

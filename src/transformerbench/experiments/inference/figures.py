@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from transformerbench.engines.traits import ENGINE_TRAITS, PLAIN_ENGINE
 from transformerbench.jobs.rows import grouped
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, InferenceRow, TimedRow
+from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
 from transformerbench.recommend.speed import setting
 from transformerbench.reporting.figures import (
     INK,
@@ -28,8 +29,12 @@ SWEEPS = {
 MOST_LINES = 8
 
 
+def engine_words(name: str) -> str:
+    return ENGINE_TRAITS[name].message
+
+
 def timed(rows: Sequence[InferenceRow]) -> list[TimedRow]:
-    return [TimedRow.of(row) for row in rows if row.status == "ok"]
+    return [TimedRow(**vars(row)) for row in rows if row.status == "ok"]
 
 
 def _by_engine(rows: Sequence[TimedRow]) -> list[list[TimedRow]]:

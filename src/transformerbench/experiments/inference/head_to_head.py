@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from transformerbench.classify.finalists import looked_up
+from transformerbench.experiments.inference.config import HeadToHeadSettings
 from transformerbench.experiments.inference.records import (
     Cell,
     Entrant,
@@ -17,7 +18,7 @@ from transformerbench.experiments.inference.records import (
     Heat,
     Inference,
 )
-from transformerbench.experiments.inference.run import InferenceJob, section_of
+from transformerbench.experiments.inference.run import InferenceJob
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status, run_benchmark
 from transformerbench.measure.context import fetched_context
@@ -26,6 +27,7 @@ from transformerbench.measure.settling import FEWEST_PROCESSES, TimingProcesses,
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
+from transformerbench.study.grid import InferenceSettings
 
 WORKER = "transformerbench.experiments.inference.head_to_head_worker"
 MOST_MODELS = 4
@@ -35,18 +37,18 @@ CELL = {"engine", "dtype", "attention", "threads", "max_length", "batch_size"}
 
 
 def measure_head_to_head(spec: Spec, progress: Progress) -> HeadToHead:
-    """The spec numbers its models from 0, in the study's order."""
     assert spec.target
-    paths = {number: spec.inputs[f"timed {number}"] for number in spec.candidates}
+    settings, target = HeadToHeadSettings.model_validate(spec.settings), spec.target
+    repeats = settings.repeats
+    paths = {number: spec.inputs[f"timed {number}"] for number in settings.models}
     records = {path.stem: read_record(path, Inference) for path in paths.values()}
     heats = choose_heats({key: record.result for key, record in records.items()})
-    repeats, target = spec.settings["repeats"], spec.target
     result = HeadToHead(adaptive=not repeats)
     if not heats:
         return result
     with tempfile.TemporaryDirectory() as cache, recording_status(result):
         jobs = {}
-        for number, pin in spec.candidates.items():
+        for number, pin in settings.models.items():
             key = paths[number].stem
             inputs = {
                 "examples": spec.inputs["examples"],
@@ -54,8 +56,8 @@ def measure_head_to_head(spec: Spec, progress: Progress) -> HeadToHead:
             }
             own = spec.model_copy(update={"model": looked_up(pin), "inputs": inputs})
             (folder := Path(cache, key)).mkdir()
-            settings = section_of(records[key].spec["settings"])
-            jobs[key] = InferenceJob(fetched_context(own, progress), settings, folder)
+            grid = InferenceSettings.model_validate(records[key].spec["settings"])
+            jobs[key] = InferenceJob(fetched_context(own, progress), grid, folder)
         time = partial(Workers(WORKER, target.device).call, "time_heats", jobs)
         timing = TimingProcesses[Heat](
             time, lambda heat: heat.relative_times, repeats, MOST_TIMING_SECONDS, is_ratio_settled

@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.experiments.inference.config import InferenceSection
+from transformerbench.experiments.inference.config import HeadToHeadSettings, InferenceSection
 from transformerbench.experiments.inference.head_to_head import MOST_HEAT_SECONDS, MOST_MODELS
 from transformerbench.experiments.inference.records import grid
-from transformerbench.measure.settling import FEWEST_PROCESSES
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -18,16 +17,21 @@ from transformerbench.pipeline.steps import (
     model_size,
     token_seconds,
 )
+from transformerbench.study.grid import InferenceSettings
 
 ROUNDS_SECONDS = 2  # of each process, unless a single round takes longer
 SETTLING_SECONDS = 5  # of the processes that `repeats: auto` typically adds
 REQUESTS_SECONDS = 1.5  # of each setting
-PROBE_TOKENS = 2000  # that the checks of batching compute
+BATCHING_TOKENS = 2000  # that the checks of batching compute
 CONVERTED_PER_S = 2.5e8  # parameters, for one setting
 
 
+def _settings(job: Job) -> InferenceSettings:
+    return InferenceSettings.model_validate(job.spec.settings)
+
+
 def _pass_seconds(job: Job) -> float:
-    return job.tokens(job.spec.settings["max_rows"]) * token_seconds(job)
+    return job.tokens(_settings(job).max_rows) * token_seconds(job)
 
 
 def _converting_seconds(job: Job) -> float:
@@ -35,19 +39,19 @@ def _converting_seconds(job: Job) -> float:
 
 
 def _cost(job: Job) -> Cost:
-    settings = job.spec.settings
-    cells, repeats = len(grid(settings)), settings["repeats"] or FEWEST_PROCESSES
+    settings = _settings(job)
+    cells, repeats = len(grid(settings)), settings.fewest_repeats
     pass_seconds = _pass_seconds(job)
     # The reference and the checks, and then what each process takes to convert the model.
-    seconds = (2 + cells) * pass_seconds + PROBE_TOKENS * token_seconds(job)
+    seconds = (2 + cells) * pass_seconds + BATCHING_TOKENS * token_seconds(job)
     seconds += (1 + repeats) * cells * _converting_seconds(job)
     timed = repeats * max(0, cells * pass_seconds - ROUNDS_SECONDS)
-    requests = REQUESTS_SECONDS if settings["requests"] is None else 0
-    seconds += timed + cells * (settings["requests"] or 0) * job.row_tokens() * token_seconds(job)
+    requests = REQUESTS_SECONDS if settings.requests is None else 0
+    seconds += timed + cells * (settings.requests or 0) * job.row_tokens() * token_seconds(job)
     clocked = repeats * ROUNDS_SECONDS + cells * requests
-    clocked += 0 if settings["repeats"] else SETTLING_SECONDS
+    clocked += 0 if settings.repeats else SETTLING_SECONDS
     cost = model_cost(job, 3 + cells + repeats, seconds, clocked_seconds=clocked)
-    return cost._replace(cpus=max(settings["threads"] or [1]))
+    return cost._replace(cpus=max(settings.threads or [1]))
 
 
 INFERENCE = Step(
@@ -63,9 +67,9 @@ def _head_to_head_cost(job: Job) -> Cost:
     """About as long as the timing of the models' own jobs together, up to its limits."""
     own = [other for _, other in job.reads if other.step is INFERENCE]
     own = sorted(own, key=lambda other: other.cost.seconds)[-MOST_MODELS:]
-    cells = len(grid(own[0].spec.settings))
+    settings = _settings(own[0])
+    cells, processes = len(grid(settings)), settings.fewest_repeats
     work = sum(_converting_seconds(other) + 2 * _pass_seconds(other) for other in own)
-    processes = job.spec.settings["repeats"] or FEWEST_PROCESSES
     seconds = processes * min(cells * work, MOST_HEAT_SECONDS)
     clocked = processes * ROUNDS_SECONDS * max(1, cells / 3)
     cost = model_cost(job, processes, seconds, clocked_seconds=clocked)
@@ -80,8 +84,7 @@ def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(InferenceSection)):
         return
     plan.manifest.min_agreement = section.min_agreement
-    (settings,) = section.jobs()
-    pins, tasks = plan.pins, {}
+    pins, tasks, tools = plan.pins, {}, section.tools()
     rivals: dict[tuple[str, int], dict[Job, None]] = defaultdict(dict)  # by dataset and target
 
     def task_of(pin: ModelPin) -> str:
@@ -90,10 +93,8 @@ def add_jobs(plan: Plan) -> None:
     for subject in plan.subjects(section, task_of):
         task = tasks[subject.model] = task_of(pins[subject.model])
         pin = pins[subject.model].for_task(task)
-        own = settings | {"task": task}
-        if section.dtypes == ["auto"]:
-            own["dtypes_by_engine"] = section.dtypes_by_engine(subject.target.device)
-        job = plan.add(INFERENCE, settings=own, pin=pin, **subject._asdict())
+        settings = section.job(task, subject.target.device, tools)
+        job = plan.add(INFERENCE, settings=settings, pin=pin, **subject._asdict())
         rivals[subject.dataset, plan.targets.index(subject.target)][job] = None
     for (dataset, _), jobs in rivals.items():
         if len(jobs) > 1:
@@ -107,9 +108,9 @@ def _add_head_to_head(plan: Plan, dataset: str, jobs: list[Job]) -> None:
     inputs, models = {"examples": jobs[0].spec.inputs["examples"]}, {}
     for number, job in enumerate(jobs):
         assert job.spec.model
-        models[str(number)] = job.spec.model.model_dump(mode="json")
+        models[str(number)] = job.spec.model
         inputs |= {f"timed {number}": job.record, f"tokens {number}": job.spec.inputs["tokens"]}
-    settings = {"models": models, "repeats": jobs[0].spec.settings["repeats"]}
+    settings = HeadToHeadSettings(models=models, repeats=_settings(jobs[0]).repeats)
     target = jobs[0].spec.target
     plan.add(HEAD_TO_HEAD, settings=settings, dataset=dataset, target=target, inputs=inputs)
 

@@ -1,13 +1,14 @@
 """The raw samples of an inference job."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
 
 from pydantic import BaseModel
 
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.measure.settling import is_ratio_settled, relative_time
 from transformerbench.storage.records import Outcome, TelemetrySample
-from transformerbench.study.grid import inference_cells
+from transformerbench.study.grid import InferenceSettings
 
 
 class Cell(Outcome):
@@ -52,13 +53,21 @@ class Cell(Outcome):
         return self.engine, self.dtype, self.attention, self.threads, self.max_length
 
 
-def grid(settings: Mapping[str, Any]) -> list[Cell]:
-    """`single` has one batch size, whatever the section lists."""
-    candidates = (
-        Cell.model_validate(cell | ({"batch_size": 1} if cell["engine"] == "single" else {}))
-        for cell in inference_cells(settings)
-    )
-    return list({(c.setting, c.batch_size): c for c in candidates}.values())
+def grid(settings: InferenceSettings) -> list[Cell]:
+    counts: Sequence[int | None] = settings.threads or [None]
+    return [
+        Cell(
+            engine=engine,
+            dtype=dtype,
+            attention=attention,
+            threads=threads,
+            max_length=length,
+            batch_size=size,
+        )
+        for engine, dtype in settings.engines_and_dtypes()
+        for attention, threads, length in product(settings.attentions, counts, settings.max_lengths)
+        for size in (settings.batch_sizes if ENGINE_TRAITS[engine].batches else [1])
+    ]
 
 
 class Inference(BaseModel):

@@ -2,18 +2,16 @@
 
 import math
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from transformerbench.engines.checks import agreement
 from transformerbench.engines.checks.agreement import Matrix
 from transformerbench.engines.checks.neighbours import neighbour_overlap
-from transformerbench.experiments.inference.config import InferenceSection
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference.records import Cell, Inference, grid
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark, with_outcome
@@ -22,6 +20,7 @@ from transformerbench.measure.settling import TimingProcesses
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import Outcome
+from transformerbench.study.grid import InferenceSettings
 
 WORKER = "transformerbench.experiments.inference.worker"
 MOST_TIMING_SECONDS = 15
@@ -30,7 +29,7 @@ MOST_TIMING_SECONDS = 15
 @dataclass(frozen=True)
 class InferenceJob:
     context: WorkerContext
-    settings: InferenceSection
+    settings: InferenceSettings
     cache: Path  # for exports and compiled code; empty when the job begins
 
 
@@ -40,21 +39,15 @@ class Expected(Outcome, arbitrary_types_allowed=True):
     lacking_dtypes: list[str] = []  # of those that `auto` tries  # noqa: RUF012
 
 
-def section_of(settings: Mapping[str, Any]) -> InferenceSection:
-    """Without what the plan has added to a job's settings."""
-    own = {k: v for k, v in settings.items() if k not in ("tools", "dtypes_by_engine")}
-    return InferenceSection.model_validate(own)
-
-
 def measure_inference(spec: Spec, progress: Progress) -> Inference:
-    settings = section_of(spec.settings)
-    candidates = grid(settings.model_dump() | spec.settings)
+    settings = InferenceSettings.model_validate(spec.settings)
+    candidates = grid(settings)
     reference_share = 1 / (1 + len(candidates) * (1 + settings.fewest_repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
         job = InferenceJob(context, settings, Path(cache))
         reference: Expected = workers.call("reference", job, progress, reference_share)
-        if settings.dtypes == ["auto"] and not settings.force_dtypes:
+        if settings.automatic_dtypes and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
         timing = TimingProcesses[Cell](
             partial(workers.call, "time_candidates", job),
@@ -79,7 +72,7 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         rows=len(rows),
         tokens=sum(map(len, rows)),
         file_rows=len(context.stored_tokens().lengths),
-        candidates=_skipped_once(result.cases) if settings.dtypes == ["auto"] else result.cases,
+        candidates=_skipped_once(result.cases) if settings.automatic_dtypes else result.cases,
         yardstick_seconds=[seconds for seconds in calibrations if seconds is not None],
         other_cores=[repeat.other_cores for repeat in result.repeats],
         other_gpu_processes=context.other_gpu_processes,
@@ -91,20 +84,20 @@ def _check(
     workers: Workers,
     job: InferenceJob,
     reference: Expected,
-    probed: dict[object, Outcome],
+    checked: dict[object, Outcome],
     candidates: list[Cell],
 ) -> list[Cell]:
     """The output is judged here, since the reference would add to the worker's peak memory.
 
-    `probed` remembers whether each way of batching is exact, which no dtype or batch size changes.
+    `checked` remembers whether each way of batching is exact, which no dtype or batch size changes.
     """
     (candidate,) = candidates
-    way = candidate.engine == "packed", candidate.attention, candidate.max_length
-    if candidate.engine not in ("single", "native"):
-        if way not in probed:
-            probed[way] = workers.call("check_batching", job, candidate.model_copy())
-        if probed[way].status != "ok":
-            return with_outcome([candidate], probed[way])
+    if checked_as := ENGINE_TRAITS[candidate.engine].checked_as:
+        way = checked_as, candidate.attention, candidate.max_length
+        if way not in checked:
+            checked[way] = workers.call("check_batching", job, candidate.model_copy())
+        if checked[way].status != "ok":
+            return with_outcome([candidate], checked[way])
     candidate, output = workers.call("first_pass", job, candidate)
     if output is not None:
         _judge(candidate, output, reference, job.settings.task == "classification")
@@ -116,8 +109,8 @@ def _judge(candidate: Cell, output: Matrix, reference: Expected, logits: bool) -
     own = reference.outputs[candidate.max_length]
     whole = reference.outputs[max(reference.outputs, key=lambda length: length or math.inf)]
     exact = candidate.dtype == "fp32"
-    most = agreement.tolerance(logits) if exact else math.inf
-    if wrong := agreement.disagreement(output, own, most):
+    most = agreement.LOGIT_TOLERANCE if logits else agreement.ROW_TOLERANCE
+    if wrong := agreement.disagreement(output, own, most if exact else math.inf):
         candidate.status, candidate.reason = "failed", wrong
     if np.isfinite(output).all() and np.isfinite(own).all():
         candidate.relative_error = agreement.relative_error(output, own)
@@ -142,6 +135,6 @@ def _skipped_once(candidates: list[Cell]) -> list[Cell]:
 def _share_setups(candidates: list[Cell]) -> None:
     """Only the first to need an export or compiled code found the cache empty."""
     for candidate in candidates:
-        if candidate.status == "ok" and candidate.engine in ("compiled", "onnxruntime"):
+        if candidate.status == "ok" and ENGINE_TRAITS[candidate.engine].compiles:
             alike = (other for other in candidates if other.setting[:3] == candidate.setting[:3])
             candidate.setup_seconds = max(other.setup_seconds or 0 for other in alike)

@@ -17,7 +17,8 @@ from transformerbench.engines.base import Engine, Options
 from transformerbench.engines.checks.agreement import Matrix
 from transformerbench.engines.checks.reference import Reference
 from transformerbench.engines.padded import Single
-from transformerbench.engines.registry import ENGINES, Probe
+from transformerbench.engines.registry import ENGINES, ExactnessCheck
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference.config import USUAL_DTYPES
 from transformerbench.experiments.inference.records import Cell
 from transformerbench.experiments.inference.run import Expected, InferenceJob
@@ -41,7 +42,7 @@ def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
 def load_model(job: InferenceJob) -> PreTrainedModel:
     context, target = job.context, job.context.target
     given = (context.folder, context.random_weights, target.seed, target.device)
-    return load_for(job.settings.task or "representations", *given, context.remote_code)
+    return load_for(job.settings.task, *given, context.remote_code)
 
 
 def _tokenizer(job: InferenceJob) -> Tokenizer:
@@ -63,9 +64,8 @@ def _projection(job: InferenceJob) -> Projection | None:
 
 def _options(job: InferenceJob, candidate: Cell, alone: bool) -> Options:
     given = (candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
-    tokenizer = (
-        _tokenizer(job) if (candidate.engine, candidate.dtype) == ("native", "int8") else None
-    )
+    calibrates = ENGINE_TRAITS[candidate.engine].own_kernels and candidate.dtype == "int8"
+    tokenizer = _tokenizer(job) if calibrates else None
     return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
 
 
@@ -124,8 +124,8 @@ def check_batching(job: InferenceJob, candidate: Cell) -> Cell:
     """As `Runner` does it. A sample's rows may be too short or too alike to show a fault."""
     with recording_failure(candidate):
         model, options = _open(job)[1], _options(job, candidate, alone=False)
-        probe = Probe(model, _tokenizer(job), options, candidate.max_length)
-        probe.check_batching(model, candidate.engine)
+        exactness = ExactnessCheck(model, _tokenizer(job), options, candidate.max_length)
+        exactness.check_batching(model, candidate.engine)
     return candidate
 
 

@@ -1,9 +1,10 @@
 """Profiles and the study's own traces: where the time goes, what limits it, and what would help."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from transformerbench.experiments.profile.config import ProfileSettings
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
@@ -123,12 +124,12 @@ def analyse(manifest: Manifest) -> SectionResult:
     cases = recorded + listed
     profiles = [_profile_row(*case) for case in cases]
     breakdown = [
-        BreakdownRow.of(job, vars(node))
+        BreakdownRow(**vars(job), **vars(node))
         for job, diagnosis in _diagnosed(cases)
         for node in topdown.breakdown(diagnosis, job.stage_ms)
     ]
     roofline = [
-        RooflineRow.of(job, vars(point))
+        RooflineRow(**vars(job), **vars(point))
         for job, diagnosis in _diagnosed(cases)
         for point in diagnosis.roofline()
     ]
@@ -162,7 +163,13 @@ def _recorded(manifest: Manifest) -> Iterator[Case]:
     """The profiles that the study's jobs recorded."""
     peaks = peaks_by_device(manifest)
     for entry, shared, profile in job_results(manifest, "profile", Profile):
-        job = TraceRow.of(shared, entry.settings, profile or {})
+        settings = ProfileSettings.model_validate(entry.settings)
+        job = TraceRow(**vars(shared), **settings.model_dump(exclude={"max_rows"}))
+        if profile:
+            job.status, job.reason = profile.status, profile.reason
+            job.rows, job.tokens = profile.rows, profile.tokens
+            job.other_cores = profile.other_cores
+            job.other_gpu_processes = profile.other_gpu_processes
         trace = entry.record.with_suffix(TRACE)
         if job.status == "ok" and not trace.exists():
             job.status, job.reason = "failed", f"its trace is gone; delete {entry.record} too"
@@ -197,7 +204,7 @@ def _listed(manifest: Manifest) -> Iterator[Case]:
     """The user's own traces, which belong to no machine unless the study says `here`."""
     measured = peaks_by_device(manifest)
     for entry, shared, traced in job_results(manifest, "trace", Traced):
-        job, peaks = TraceRow.of(shared, machine=None), None
+        job, peaks = TraceRow(**vars(replace(shared, machine=None))), None
         if traced and entry.trace in manifest.traces_from_here:
             device = device_of(traced, manifest.machine.gpu)
             if peaks := measured.get(device):
@@ -216,11 +223,11 @@ def _listed(manifest: Manifest) -> Iterator[Case]:
 
 def _profile_row(job: TraceRow, diagnosis: Diagnosis | None) -> ProfileRow:
     if diagnosis is None:
-        return ProfileRow.of(job)
+        return ProfileRow(**vars(job))
     traced, dtype = diagnosis.traced, diagnosis.matrix_dtype()
-    row = ProfileRow.of(
-        job,
-        vars(diagnosis.verdict()),
+    row = ProfileRow(
+        **vars(job),
+        **vars(diagnosis.verdict()),
         gpu=traced.gpu,
         clock=traced.clock,
         busy_ms=traced.busy_ms,
@@ -240,21 +247,22 @@ def _profile_row(job: TraceRow, diagnosis: Diagnosis | None) -> ProfileRow:
 
 def _operator_rows(job: TraceRow, diagnosis: Diagnosis | None) -> list[OperatorRow]:
     if diagnosis is None:
-        return [OperatorRow.of(job)]
+        return [OperatorRow(**vars(job))]
     return [
-        OperatorRow.of(job, columns, operator=name, clock=diagnosis.traced.clock)
+        OperatorRow(**vars(job), **columns, operator=name, clock=diagnosis.traced.clock)
         for name, columns in _ranking(diagnosis.operators())
     ]
 
 
 def _kernel_rows(job: TraceRow, diagnosis: Diagnosis) -> list[KernelRow]:
     if not diagnosis.computes:
-        return [KernelRow.of(job, status="skipped", reason=diagnosis.traced.unavailable)]
+        skipped = replace(job, status="skipped", reason=diagnosis.traced.unavailable)
+        return [KernelRow(**vars(skipped))]
     ranking = _ranking(diagnosis.kernels())
-    return [KernelRow.of(job, columns, kernel=name) for name, columns in ranking]
+    return [KernelRow(**vars(job), **columns, kernel=name) for name, columns in ranking]
 
 
-def _ranking(costs: list[OperatorTime]) -> Iterator[tuple[str, dict[str, float]]]:
+def _ranking(costs: list[OperatorTime]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each name, with the columns that operators and kernels share."""
     total = sum(cost.ms for cost in costs)
     for rank, (name, ms, calls) in enumerate(costs, 1):
@@ -269,7 +277,7 @@ def _differences(listed: Diagnosed) -> tuple[list[DifferenceRow], list[str]]:
             names = str(first.trace), str(job.trace)
             findings.append(topdown.difference_words(names, baseline, diagnosis))
             rows += [
-                DifferenceRow.of(vars(difference), trace=job.trace, baseline=first.trace)
+                DifferenceRow(**vars(difference), trace=job.trace, baseline=first.trace)
                 for difference in topdown.differences(baseline, diagnosis)
             ]
     return rows, findings

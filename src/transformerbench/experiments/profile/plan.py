@@ -1,8 +1,11 @@
 """The jobs that record a profile, and those that analyse a trace which the study lists."""
 
-from typing import Any
-
-from transformerbench.experiments.profile.config import ProfileSection
+from transformerbench.engines.traits import ENGINE_TRAITS
+from transformerbench.experiments.profile.config import (
+    ProfileSection,
+    ProfileSettings,
+    TraceSettings,
+)
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -18,7 +21,8 @@ TRACE_BYTES = 1e6
 
 
 def _cost(job: Job) -> Cost:
-    rows = job.spec.settings["max_rows"] or job.spec.settings["batch_size"]
+    settings = ProfileSettings.model_validate(job.spec.settings)
+    rows = settings.max_rows or settings.batch_size
     seconds = 12 * rows * job.row_tokens() * token_seconds(job)
     return model_cost(job, 1, seconds, trains=True)._replace(disk_bytes=TRACE_BYTES)
 
@@ -29,7 +33,7 @@ TRACE = Step("trace", ("numpy",), lambda _: Cost(3), tables=(*TABLES, "side_by_s
 
 def add_jobs(plan: Plan) -> None:
     for name, pin in plan.lock.traces.items():
-        plan.add(TRACE, settings={"sha256": pin.sha256}, trace=name, source=pin.path)
+        plan.add(TRACE, settings=TraceSettings(sha256=pin.sha256), trace=name, source=pin.path)
     section = plan.study.section(ProfileSection)
     if section or any(trace.here for trace in plan.study.traces):
         plan.measure_peaks(plan.targets)
@@ -44,9 +48,10 @@ def add_jobs(plan: Plan) -> None:
             )
 
 
-def _weight(settings: dict[str, Any]) -> tuple[float, ...]:
+def _weight(settings: ProfileSettings) -> tuple[float, ...]:
     """Orders the jobs by how likely they are to run out of memory."""
-    return settings["mode"] == "training", settings["batch_size"], settings["engine"] == "padded"
+    pads = not ENGINE_TRAITS[settings.engine].packs
+    return settings.mode == "training", settings.batch_size, pads
 
 
 EXPERIMENT = Experiment(

@@ -2,7 +2,7 @@
 
 from transformerbench.data.examples import texts_at
 from transformerbench.data.tokens import Tokens, sampled
-from transformerbench.experiments.profile.config import ProfileJob
+from transformerbench.experiments.profile.config import ProfileSettings
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
@@ -16,7 +16,7 @@ WORKER = "transformerbench.experiments.profile.worker"
 
 def record_profile(spec: Spec, progress: Progress) -> Profile:
     assert spec.target
-    settings = ProfileJob.model_validate(spec.settings)
+    settings = ProfileSettings.model_validate(spec.settings)
     lengths = Tokens.load(spec.inputs["tokens"]).lengths
     chosen = sampled(len(lengths), settings.max_rows, spec.target.seed)
     texts = texts_at(spec.inputs["examples"], chosen)

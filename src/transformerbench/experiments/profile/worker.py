@@ -14,8 +14,8 @@ from transformerbench.data.tokens import Row
 from transformerbench.engines.base import Options
 from transformerbench.engines.checks.agreement import disagreement
 from transformerbench.engines.checks.reference import Reference
-from transformerbench.engines.registry import ENGINES, Probe
-from transformerbench.experiments.profile.config import ProfileJob
+from transformerbench.engines.registry import ENGINES, ExactnessCheck
+from transformerbench.experiments.profile.config import ProfileSettings
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.measure.benchmark import WrongOutputError, recording_status
 from transformerbench.measure.context import WorkerContext
@@ -29,7 +29,7 @@ from transformerbench.training.padded import CLASSES, TrainingStep
 
 def record_trace(
     context: WorkerContext,
-    settings: ProfileJob,
+    settings: ProfileSettings,
     texts: list[Text],
     result: Profile,
     trace: Path,
@@ -55,8 +55,8 @@ def record_trace(
             reference = Reference(
                 context.folder, False, device.kind, context.remote_code, model=own
             ).outputs(texts, tokenizer.limit)
-            probe = Probe(model, tokenizer, Options(), max(map(len, rows)))
-            probe.check_batching(model, settings.engine)
+            exactness = ExactnessCheck(model, tokenizer, Options(), max(map(len, rows)))
+            exactness.check_batching(model, settings.engine)
             work, parameters = partial(engine, rows), None
             if wrong := disagreement(work().numpy(), reference):
                 raise WrongOutputError(wrong)

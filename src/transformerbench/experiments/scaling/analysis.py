@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from transformerbench.experiments.scaling.config import ScalingSettings
 from transformerbench.experiments.scaling.records import (
     SINGLE,
     ParallelConfig,
     Scaling,
     parallel_configs,
 )
-from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.measure.statistics import (
     geometric_mean,
@@ -61,14 +62,14 @@ class ScalingRow(JobRow):
 def analyse(manifest: Manifest) -> SectionResult:
     rows, findings = [], []
     for entry, shared, job in job_results(manifest, "scaling", Scaling):
-        own = []
-        for row, config in _untimed_rows(entry, shared, job):
+        settings, own = ScalingSettings.model_validate(entry.settings), []
+        for row, config in _untimed_rows(settings, shared, job):
             if job and row.status == "ok":
                 _add_measurements(row, config, job)
             own.append(row)
         single, *parallel = own
         # On one process, every strategy is the plain loop.
-        names = entry.settings["strategies"] if 1 in entry.settings["processes"] else [SINGLE]
+        names = settings.strategies if 1 in settings.processes else [SINGLE]
         own = [replace(single, strategy=name) for name in names] + parallel
         rows += [row for same in grouped(own, lambda row: row.strategy) for row in same]
         if timed := [row for row in parallel if row.status == "ok"]:
@@ -78,16 +79,20 @@ def analyse(manifest: Manifest) -> SectionResult:
 
 
 def _untimed_rows(
-    entry: Entry, shared: JobRow, job: Scaling | None
+    settings: ScalingSettings, shared: JobRow, job: Scaling | None
 ) -> Iterator[tuple[ScalingRow, ParallelConfig]]:
     """The single process comes first. Without a result, each row has the job's own outcome."""
-    sources = (shared, job) if job else (shared,)
-    for config in job.teams if job else parallel_configs(entry.settings):
-        row = ScalingRow.of(
-            entry.settings, *sources, strategy=config.strategy, processes=config.processes
+    for config in job.teams if job else parallel_configs(settings):
+        row = ScalingRow(
+            **vars(shared),
+            **settings.model_dump(exclude={"strategies", "processes"}),
+            strategy=config.strategy,
+            processes=config.processes,
         )
         if job:
             row.status, row.reason = config.status, config.reason
+            row.length, row.threads = job.length, job.threads
+            row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
         yield row, config
 
 
@@ -149,11 +154,11 @@ def _warnings(rows: list[ScalingRow]) -> list[str]:
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
     for entry, shared, job in job_results(manifest, "scaling", Scaling):
-        more = f"length {entry.settings['length']}"
-        most = max(entry.settings["processes"])  # among which the threads are divided
-        for row, config in _untimed_rows(entry, shared, job):
+        settings = ScalingSettings.model_validate(entry.settings)
+        most = max(settings.processes)  # among which the threads are divided
+        for row, config in _untimed_rows(settings, shared, job):
             seconds = process_medians(config.step_seconds)
-            yield timing("training step", row, seconds, most, more=more)
+            yield timing("training step", row, seconds, most, more=f"length {settings.length}")
 
 
 SECTIONS = (

@@ -1,14 +1,14 @@
 """The `scaling` section."""
 
 from itertools import product
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from transformerbench.study.settings import Axis, Choices, Processes, Section, Settings
 
 
-class ScalingJob(Settings):
+class ScalingSettings(Settings):
     strategies: list[str]
     processes: list[int]
     dtype: str
@@ -31,9 +31,9 @@ class ScalingSection(Section):
     steps: int = Field(default=5, ge=3)
     repeats: PositiveInt = 3
 
-    def jobs(self) -> list[dict[str, Any]]:
+    def jobs(self) -> list[ScalingSettings]:
         shared = self.model_dump(include={"strategies", "processes", "steps", "repeats"})
         return [
-            ScalingJob(dtype=dtype, batch_size=rows, length=length, **shared).model_dump()
+            ScalingSettings(dtype=dtype, batch_size=rows, length=length, **shared)
             for dtype, rows, length in product(self.dtypes, self.batch_sizes, self.lengths)
         ]

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from transformerbench.experiments.scaling.config import ScalingSection
+from transformerbench.experiments.scaling.config import ScalingSection, ScalingSettings
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,
@@ -15,12 +15,12 @@ from transformerbench.pipeline.steps import (
 
 
 def _cost(job: Job) -> Cost:
-    settings = job.spec.settings
-    several = sum(count > 1 for count in settings["processes"])
-    launches = settings["repeats"] * (1 + len(settings["strategies"]) * several)
-    step_seconds = 3 * token_seconds(job) * settings["batch_size"] * settings["length"]
-    seconds = 2 * launches * settings["steps"] * step_seconds
-    return model_cost(job, 3 * launches, seconds, trains=True, processes=max(settings["processes"]))
+    settings = ScalingSettings.model_validate(job.spec.settings)
+    several = sum(count > 1 for count in settings.processes)
+    launches = settings.repeats * (1 + len(settings.strategies) * several)
+    step_seconds = 3 * token_seconds(job) * settings.batch_size * settings.length
+    seconds = 2 * launches * settings.steps * step_seconds
+    return model_cost(job, 3 * launches, seconds, trains=True, processes=max(settings.processes))
 
 
 SCALING = Step("scaling", (*MODEL_LIBRARIES, "tokenizers"), _cost, tables=("scaling",))

@@ -1,11 +1,10 @@
 """The raw samples of a scaling job."""
 
-from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.experiments.scaling.config import ScalingSettings
 from transformerbench.storage.records import Outcome
 
 SINGLE = "single"
@@ -24,9 +23,9 @@ class ParallelConfig(Outcome):
     communication_share: float | None = None  # of a profiled step, as the processes' mean
 
 
-def parallel_configs(settings: Mapping[str, Any]) -> list[ParallelConfig]:
+def parallel_configs(settings: ScalingSettings) -> list[ParallelConfig]:
     """The single process comes first, since the others are checked against it."""
-    cells = product(settings["strategies"], settings["processes"])
+    cells = product(settings.strategies, settings.processes)
     several = [ParallelConfig(strategy=name, processes=count) for name, count in cells if count > 1]
     return [ParallelConfig(strategy=SINGLE, processes=1), *several]
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from transformerbench.experiments.scaling.config import ScalingJob
+from transformerbench.experiments.scaling.config import ScalingSettings
 from transformerbench.experiments.scaling.records import (
     SINGLE,
     ParallelConfig,
@@ -33,19 +33,20 @@ TOLERANCE = {"fp32": 1e-3, "tf32": 0.1, "fp16": 0.1, "bf16": 0.2}
 
 
 def measure_scaling(spec: Spec, progress: Progress) -> Scaling:
-    job, configs = ScalingJob.model_validate(spec.settings), parallel_configs(spec.settings)
+    settings = ScalingSettings.model_validate(spec.settings)
+    configs = parallel_configs(settings)
     with worker_context(spec, progress) as context:
         for config in configs:
             if lack := too_few_devices(context.target, config.processes):
                 config.status, config.reason = "skipped", lack
         # As with GPUs, every further process brings cores of its own.
-        threads = context.target.threads // max(job.processes)
-        launcher = _Launcher(context.with_threads(threads), job, job.length)
+        threads = context.target.threads // max(settings.processes)
+        launcher = _Launcher(context.with_threads(threads), settings, settings.length)
         result = run_benchmark(
             configs,
             launcher.check,
             launcher.time,
-            job.repeats,
+            settings.repeats,
             progress,
             check_alone=True,
             first_repeat=1,
@@ -68,7 +69,7 @@ class _Launcher:
     """Every launch is timed. A configuration's first launch also gives the losses to check."""
 
     context: WorkerContext
-    job: ScalingJob
+    settings: ScalingSettings
     length: int  # which the model's limit may shorten
     single: ParallelConfig | None = None  # once it has run
     unused: list[str] = field(default_factory=list)  # the weights that its loss did not reach
@@ -85,7 +86,7 @@ class _Launcher:
         config.communication_share = fmean(shares) if len(shares) == len(ranks) else None
         if config.strategy == SINGLE:
             self.single, self.unused = config, ranks[0].unused
-        _judge(config, self.single, TOLERANCE[self.job.dtype])
+        _judge(config, self.single, TOLERANCE[self.settings.dtype])
         return [config]
 
     def time(self, configs: list[ParallelConfig], repeat: int) -> Repeat[ParallelConfig]:
@@ -97,7 +98,7 @@ class _Launcher:
 
     def _launch(self, config: ParallelConfig) -> list[RankResult]:
         workers = Workers(WORKER, self.context.target.device)
-        given = (self.context, self.job, config, self.unused)
+        given = (self.context, self.settings, config, self.unused)
         ranks: list[RankResult] = call_ranks(workers, config.processes, "train", *given)
         steps = zip(*(rank.seconds for rank in ranks), strict=True)
         config.step_seconds.append([max(step) for step in steps])

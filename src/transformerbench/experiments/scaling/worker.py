@@ -10,7 +10,7 @@ from torch.profiler import DeviceType, profile
 from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.experiments.scaling.config import ScalingJob
+from transformerbench.experiments.scaling.config import ScalingSettings
 from transformerbench.experiments.scaling.records import ParallelConfig, RankResult
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
@@ -24,14 +24,15 @@ STEP_SPAN = "profiled_step"
 
 
 def train(
-    context: WorkerContext, job: ScalingJob, config: ParallelConfig, unused: list[str]
+    context: WorkerContext, settings: ScalingSettings, config: ParallelConfig, unused: list[str]
 ) -> RankResult:
     target = context.target
     device = Device(target.device, target.threads)
-    if lack := device.lacks(job.dtype):
+    if lack := device.lacks(settings.dtype):
         raise UnsupportedModelError(lack)
-    device.allow_tf32(job.dtype == "tf32")
-    length = min(job.length, Tokenizer(context.folder, context.remote_code).limit or job.length)
+    device.allow_tf32(settings.dtype == "tf32")
+    length = Tokenizer(context.folder, context.remote_code).limit_with(settings.length)
+    assert length
     given = (context.folder, context.random_weights, target.seed, target.device, CLASSES)
     model = load_classifier(*given, context.remote_code).eval()  # without dropout
     model.config.use_cache = False
@@ -42,9 +43,10 @@ def train(
         weight.requires_grad_(config.processes == 1 or name not in unused)  # DDP would wait for it
     # From the middle of the vocabulary, where no special tokens lie.
     words, draw = model.config.vocab_size // 4, torch.Generator().manual_seed(target.seed)
-    ids = torch.randint(2 * words, 3 * words, (job.steps, job.batch_size, length), generator=draw)
+    shape = settings.steps, settings.batch_size, length
+    ids = torch.randint(2 * words, 3 * words, shape, generator=draw)
     labels = torch.randint(CLASSES, ids.shape[:2], generator=draw)
-    step = ParallelStep(model, config.strategy, job.dtype, job.batch_size)
+    step = ParallelStep(model, config.strategy, settings.dtype, settings.batch_size)
     batches = zip(ids.to(target.device), labels.to(target.device), strict=True)
     works = [partial(step, *batch) for batch in batches]
     device.forget_peak()
