@@ -11,6 +11,7 @@ from tiny import DEVICES, FAMILIES, POSITIONS, WORDS, labelled_rows, save_model
 from transformerbench.checkpoints.loading import load_classifier, load_encoder
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines import varlen
+from transformerbench.engines.base import Options
 from transformerbench.engines.checks.agreement import disagreement, relative_error
 from transformerbench.engines.registry import ENGINES
 from transformerbench.errors import UnsupportedModelError, UserError
@@ -166,3 +167,16 @@ def test_warming_up_on_a_gpu_meets_every_shape_of_a_pass(models, device, lengths
     monkeypatch.setattr(type(engine), "__call__", lambda _, rows: seen.update(map(len, rows)))
     engine.warm_up(["a" * length for length in (5, 7, 2)])
     assert seen == lengths
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "reason"),
+    [
+        ("packed", Options(attention="eager"), "only fused attention"),
+        ("compiled", Options("int8"), "no int8 on cpu"),
+        ("onnxruntime", Options("bf16"), "no bf16 on cpu"),
+    ],
+)
+def test_an_engine_refuses_what_it_does_not_declare(models, name, options, reason):
+    with pytest.raises(UnsupportedModelError, match=f"the {name} engine has {reason}"):
+        ENGINES[name](load_encoder(models["bert"], False, 0, "cpu"), 4, options)

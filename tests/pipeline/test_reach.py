@@ -28,7 +28,7 @@ def names_in(folder, modules):
 def test_training_reaches_no_inference_engine(step):
     modules = modules_of(step)
     assert names_in("engines", modules) == SHARED
-    assert {"packed", "layout", "padded"} <= names_in("training", modules)
+    assert {"packed", "grouped_attention", "padded"} <= names_in("training", modules)
     assert not names_in("kernels", modules)
 
 

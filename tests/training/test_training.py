@@ -14,8 +14,8 @@ from transformerbench.checkpoints.loading import load_classifier
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.layouts import pad
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.training import layout
-from transformerbench.training.layout import quick_dropout
+from transformerbench.training import grouped_attention
+from transformerbench.training.grouped_attention import quick_dropout
 from transformerbench.training.packed import (
     TRAINING_ENGINES,
     PackedTrainingEngine,
@@ -49,7 +49,7 @@ def assert_same_gradients(model, device="cpu"):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("waste", [0, 300, 10**6], ids=["no padding", "groups", "one group"])
 def test_packed_gives_the_plain_loss_and_gradients(models, family, device, waste, monkeypatch):
-    monkeypatch.setitem(layout.CALL_SCORES, device, waste)
+    monkeypatch.setitem(grouped_attention.CALL_SCORES, device, waste)
     model = without_dropout(load_classifier(models[family], False, 0, device, 3))
     assert assert_same_gradients(model, device)._last_layer
 
@@ -114,7 +114,7 @@ def test_packed_drops_out_as_much_as_the_plain_model(models):
 @given(st.lists(st.integers(1, 80), min_size=1, max_size=30), st.integers(0, 5000))
 def test_length_groups_hold_every_row_within_their_waste(lengths, most):
     lengths.sort(reverse=True)
-    for rows, longest in layout.length_groups(lengths, most):
+    for rows, longest in grouped_attention.length_groups(lengths, most):
         own, lengths = lengths[:rows], lengths[rows:]
         assert own[0] == longest
         assert sum(longest**2 - length**2 for length in own) <= most

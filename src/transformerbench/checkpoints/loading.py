@@ -46,10 +46,10 @@ def load_encoder(
 ) -> PreTrainedModel:
     """The model without a head, ready to give hidden states."""
     config = load_config(folder, remote_code)
-    model = _load(
-        _body_class(config, remote_code), folder, config, random_weights, seed, remote_code
-    )
-    if _needs_decoder_input(model):
+    body = _body_class(config, remote_code)
+    model = _load(body, folder, config, random_weights, seed, remote_code)
+    has_decoder = "decoder_input_ids" in signature(model.forward).parameters
+    if has_decoder and model.config.model_type not in DECODES_ITS_INPUT:
         model = cast(PreTrainedModel, model.get_encoder())
     return _ready(model, device)
 
@@ -71,11 +71,6 @@ def _body_class(config: Any, remote_code: bool) -> Any:
     return (bare and not own_code and stock_class(name, config)) or AutoModel
 
 
-def _needs_decoder_input(model: PreTrainedModel) -> bool:
-    has_decoder = "decoder_input_ids" in signature(model.forward).parameters
-    return has_decoder and model.config.model_type not in DECODES_ITS_INPUT
-
-
 def load_trained(
     head: str, folder: Path, random_weights: bool, seed: int, device: str, remote_code: bool = False
 ) -> PreTrainedModel:
@@ -91,9 +86,8 @@ def load_trained(
         raise UnsupportedModelError("the checkpoint has no head for classification")
     auto = getattr(transformers, f"AutoModelFor{head}")
     model = _load(auto, folder, config, random_weights, seed, remote_code, new_head=False)
-    if head != "CausalLM" and not is_token(
-        model.config, model.config.get_text_config().pad_token_id
-    ):
+    pad_id = model.config.get_text_config().pad_token_id
+    if head != "CausalLM" and not is_token(model.config, pad_id):
         _pad_with_no_token(model)
     return _ready(model, device)
 
@@ -132,9 +126,7 @@ def _generates(config: Any, remote_code: bool) -> bool:
     if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         return False
     # Encoders such as BERT have a causal class too, which only a decoder's config may use.
-    if type(config) in MODEL_FOR_MASKED_LM_MAPPING:
-        return bool(getattr(config, "is_decoder", True))
-    return True
+    return type(config) not in MODEL_FOR_MASKED_LM_MAPPING or getattr(config, "is_decoder", True)
 
 
 def load_for(
@@ -206,12 +198,8 @@ def _renew_last_layer(model: PreTrainedModel, classes: int, seed: int) -> None:
     """A checkpoint's own has the right size only by chance, and its classes mean other things."""
     body, generator = set(model.base_model.modules()), torch.Generator().manual_seed(seed)
     std = getattr(model.config, "initializer_range", None) or DEFAULT_INIT_STD
-    for layer in model.modules():
-        if (
-            layer not in body
-            and isinstance(layer, torch.nn.Linear)
-            and layer.out_features == classes
-        ):
+    for layer in (module for module in model.modules() if module not in body):
+        if isinstance(layer, torch.nn.Linear) and layer.out_features == classes:
             torch.nn.init.normal_(layer.weight, std=std, generator=generator)
             if layer.bias is not None:
                 torch.nn.init.zeros_(layer.bias)

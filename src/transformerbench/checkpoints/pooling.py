@@ -43,9 +43,8 @@ class _Tokens:
         if mode == "weightedmean":
             weights = weights * (self.column + 1)
         count = self.total(weights).clamp(min=1e-9)
-        return self.weighted_sum(weights) / (
-            count.sqrt() if mode == "mean_sqrt_len_tokens" else count
-        )
+        divisor = count.sqrt() if mode == "mean_sqrt_len_tokens" else count
+        return self.weighted_sum(weights) / divisor
 
 
 def pool_padded(modes: tuple[str, ...], states: Tensor, pooled: Tensor) -> Tensor:

@@ -43,9 +43,7 @@ HARMLESS_ARGUMENTS = {
 
 
 class Module(NamedTuple):
-    kind: (
-        str  # the class's name in sentence-transformers, or its whole name if it is not from there
-    )
+    kind: str  # its class's name in sentence-transformers, or the whole name of any other
     path: str  # of its folder, within the checkpoint's
 
 

@@ -93,10 +93,8 @@ class Tokenizer:
         ahead = special.index(0) if 0 in special else len(special) // 2
         behind = len(ids) - special[::-1].index(0) if 0 in special else ahead
         known = np.arange(min(len(self.tokenizer), self.vocabulary or NO_STATED_LIMIT))
-        ordinary, generator = (
-            np.setdiff1d(known, self.tokenizer.all_special_ids),
-            np.random.default_rng(0),
-        )
+        ordinary = np.setdiff1d(known, self.tokenizer.all_special_ids)
+        generator = np.random.default_rng(0)
         added = ahead + len(ids) - behind
         drawn = (generator.choice(ordinary, max(1, length - added)) for length in lengths)
         return [np.array([*ids[:ahead], *middle, *ids[behind:]], np.int32) for middle in drawn]
@@ -155,9 +153,8 @@ class Tokenizer:
         else:
             backend.no_truncation()
         backend.encode_special_tokens = self.tokenizer.split_special_tokens
-        return list(
-            backend.encode_batch_fast([p[0] if len(p) == 1 else tuple(p) for p in prepared])
-        )
+        texts = [parts[0] if len(parts) == 1 else tuple(parts) for parts in prepared]
+        return list(backend.encode_batch_fast(texts))
 
 
 def save_tokenizer(tokenizer: Any, folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""The engines that run a model for inference."""
+"""The engines that run a model for inference and generation."""

@@ -1,4 +1,4 @@
-"""The inference engines by name, and whether each is exact for a model."""
+"""Creating an inference engine by its name, and checking that it is exact for a model."""
 
 import copy
 import sys

@@ -16,7 +16,7 @@ from transformerbench.data.tokens import Row
 from transformerbench.engines import graphs
 from transformerbench.engines.graphs import CaptureError, GraphPool, StaticInput
 from transformerbench.errors import Message, out_of_memory_reason
-from transformerbench.training.layout import BatchShape, arrange
+from transformerbench.training.grouped_attention import BatchShape, arrange
 from transformerbench.training.padded import Batch, Classifier, TrainingEngine
 
 # In a usual batch. With more, the GPU sets the pace, and graphs would only add padding and memory.

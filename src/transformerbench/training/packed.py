@@ -15,13 +15,12 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from transformerbench.checkpoints.loading import layer_stack
 from transformerbench.data.tokens import Row
-from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
 from transformerbench.engines.layouts import blaming_the_model, replaced_attention, unequal_pair
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.training.grouped_attention import ATTENTION, Layout, quick_dropout
 from transformerbench.training.heap import keeping_free_memory
-from transformerbench.training.layout import ATTENTION, Layout, quick_dropout
 from transformerbench.training.linear import gains_from_onednn, quick_linear
-from transformerbench.training.padded import Batch, TrainingEngine
+from transformerbench.training.padded import Batch, TrainingEngine, agree, evaluating
 from transformerbench.training.traits import TRAINING_TRAITS
 
 FOR_ALL_TOKENS = re.compile(r"key|value|[kv]_(lin|proj)|kv|c_attn|in_proj", re.IGNORECASE)
@@ -97,17 +96,13 @@ class PackedTrainingEngine(TrainingEngine):
                     f"a {model.config.model_type} classifier gives other logits for packed rows"
                 )
 
-    @torch.no_grad()
     def _agrees(self, rows: Sequence[Row]) -> bool:
-        probe = [*unequal_pair(rows), rows[0][:3]]
-        self.eval()
-        try:
-            alone = torch.cat([TrainingEngine.logits(self, Batch([row])) for row in probe])
+        short = [*unequal_pair(rows), rows[0][:3]]
+        with evaluating(self):
+            alone = torch.cat([TrainingEngine.logits(self, Batch([row])) for row in short])
             with self.installed(), blaming_the_model(self.model):
-                packed = self.logits(Batch(probe))
-        finally:
-            self.train()
-        return relative_error(packed.cpu().numpy(), alone.cpu().numpy()) < LOGIT_TOLERANCE
+                packed = self.logits(Batch(short))
+        return agree(packed, alone)
 
     @contextmanager
     def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
@@ -118,9 +113,8 @@ class PackedTrainingEngine(TrainingEngine):
             stack.enter_context(body.register_forward_hook(self._keep_read))
             for name, module in self._last_layer.items():
                 if isinstance(module, torch.nn.Linear | Conv1D) and not FOR_ALL_TOKENS.search(name):
-                    stack.enter_context(
-                        _forwarding(module, partial(self._only_read, module.forward))
-                    )
+                    only_read = partial(self._only_read, module.forward)
+                    stack.enter_context(_forwarding(module, only_read))
             yield
 
     def logits(self, batch: Batch) -> torch.Tensor:
@@ -177,11 +171,8 @@ def epoch_order(
     engine: str, rows: Sequence[Row], step_rows: int, seed: int, epoch: int
 ) -> list[int]:
     """From the seed and the epoch alone, so that a resumed run meets the same batches."""
-    generator = torch.Generator().manual_seed(
-        int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
-    )
+    own_seed = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
+    generator, lengths = torch.Generator().manual_seed(own_seed), list(map(len, rows))
     if TRAINING_TRAITS[engine].sorts:
-        return list(
-            get_length_grouped_indices(list(map(len, rows)), step_rows, generator=generator)
-        )
+        return list(get_length_grouped_indices(lengths, step_rows, generator=generator))
     return list(torch.randperm(len(rows), generator=generator).tolist())

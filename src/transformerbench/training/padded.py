@@ -1,6 +1,6 @@
 """The stock training engine: padded token rows in, logits out, and one training step with it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -15,37 +15,46 @@ from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_
 from transformerbench.engines.layouts import pad, to_device, unequal_pair
 from transformerbench.errors import UserError
 from transformerbench.training.clipping import clip_in_next_step
-from transformerbench.training.layout import BatchShape, Layout, arrange
+from transformerbench.training.grouped_attention import BatchShape, Layout, arrange
 
 CLASSES = 2
 LEARNING_RATE = 5e-5
 CLIP_NORM = 1.0
 
 
-@torch.no_grad()
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Without dropout or gradients."""
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train()
+
+
+def agree(outputs: torch.Tensor, expected: torch.Tensor) -> bool:
+    return relative_error(outputs.cpu().numpy(), expected.cpu().numpy()) < LOGIT_TOLERANCE
+
+
+def padded_logits(model: PreTrainedModel, rows: Sequence[Row], left: bool = False) -> torch.Tensor:
+    padded = pad(rows, model.config.pad_token_id, left)
+    return torch.as_tensor(model(**{k: v.to(model.device) for k, v in padded.items()}).logits)
+
+
 def safe_padding_side(
     model: PreTrainedModel, rows: Sequence[Row]
 ) -> Literal["right", "left"] | None:
     """Where padding changes no row's logits, if anywhere. XLNet reads the last position."""
 
-    def logits(batch: Sequence[Row], left: bool = False) -> torch.Tensor:
-        padded = pad(batch, model.config.pad_token_id, left)
-        return torch.as_tensor(
-            model(**{k: v.to(model.device) for k, v in padded.items()}).logits
-        ).cpu()
-
     pair = unequal_pair(rows)
-    model.eval()
-    try:
-        alone = torch.cat([logits([row]) for row in pair])
+    with evaluating(model):
+        alone = torch.cat([padded_logits(model, [row]) for row in pair])
         if not alone.isfinite().all():
             raise UserError("The checkpoint gives values that are not finite, before any training.")
-        if relative_error(logits(pair).numpy(), alone.numpy()) < LOGIT_TOLERANCE:
+        if agree(padded_logits(model, pair), alone):
             return "right"
-        from_left = relative_error(logits(pair, left=True).numpy(), alone.numpy())
-        return "left" if from_left < LOGIT_TOLERANCE else None
-    finally:
-        model.train()
+        return "left" if agree(padded_logits(model, pair, left=True), alone) else None
 
 
 @dataclass(frozen=True)
@@ -53,25 +62,26 @@ class Batch:
     """Opaque to the Trainer, which would copy a list of rows to the device."""
 
     rows: Sequence[Row]
-    arranged: tuple[BatchShape, torch.Tensor] | None = (
-        None  # if they already lie packed on the device
-    )
+    arranged: tuple[BatchShape, torch.Tensor] | None = None  # if already packed on the device
 
 
 class Classifier(torch.nn.Module):
     """Is called with a `Batch`."""
 
-    @torch.no_grad()
     def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
         """The logits in the rows' order, on the CPU, without dropout."""
         order = list(range(len(rows)))
         if by_length:
             order.sort(key=lambda i: -len(rows[i]))
-        batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
-        self.eval()
-        logits = torch.cat([self(Batch([rows[i] for i in batch])) for batch in batches])
-        self.train()
-        return logits.cpu()[torch.tensor(order).argsort()].double()
+        return self._in_batches(self, rows, order, batch_size).double()
+
+    def _in_batches(
+        self, run: Callable[[Batch], torch.Tensor], rows: Sequence[Row], order: list[int], size: int
+    ) -> torch.Tensor:
+        batches = (order[i : i + size] for i in range(0, len(rows), size))
+        with evaluating(self):
+            outputs = torch.cat([run(Batch([rows[i] for i in batch])) for batch in batches])
+        return outputs.cpu()[torch.tensor(order).argsort()]
 
 
 class TrainingEngine(Classifier):
@@ -104,9 +114,7 @@ class TrainingEngine(Classifier):
             return self.logits(batch).float()
 
     def logits(self, batch: Batch) -> torch.Tensor:
-        padded = pad(batch.rows, self.model.config.pad_token_id, self.padding_side == "left")
-        inputs = {name: tensor.to(self.model.device) for name, tensor in padded.items()}
-        return torch.as_tensor(self.model(**inputs).logits)
+        return padded_logits(self.model, batch.rows, self.padding_side == "left")
 
     def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
         """For an engine that packs."""

@@ -118,10 +118,8 @@ def split_layers(model: PreTrainedModel, mesh: DeviceMesh) -> None:
 
 def _as_linear(layer: Conv1D) -> torch.nn.Linear:
     linear = torch.nn.Linear(layer.nx, layer.nf, device="meta")
-    linear.weight, linear.bias = (
-        torch.nn.Parameter(layer.weight.detach().T.contiguous()),
-        layer.bias,
-    )
+    linear.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous())
+    linear.bias = layer.bias
     return linear
 
 

@@ -12,11 +12,10 @@ from transformerbench.checkpoints.loading import HALVES, padding_id
 from transformerbench.checkpoints.pooling import Projection, pool_packed, pool_padded
 from transformerbench.checkpoints.recipe import Recipe
 from transformerbench.data.tokens import NOT_POOLED, Row, is_pooled
-from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
 from transformerbench.engines.layouts import blaming_the_model, pad, unequal_pair
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.training.packed import packing
-from transformerbench.training.padded import Batch, Classifier, TrainingEngine
+from transformerbench.training.padded import Batch, Classifier, TrainingEngine, agree, evaluating
 
 
 class PooledEngine(TrainingEngine):
@@ -35,21 +34,19 @@ class PooledEngine(TrainingEngine):
         self.model, self.mixed, self.pooling = model, HALVES.get(dtype), recipe.pooling
         self.projection = Projection(recipe, random_weights).to(model.device)
         # These short rows may hold only the prompt, so it is pooled here whatever the recipe says.
-        probe = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
-        self.eval()
-        with torch.no_grad():
-            alone = torch.cat([PooledEngine.pooled(self, Batch([row])) for row in probe])
+        short = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
+        with evaluating(self):
+            alone = torch.cat([PooledEngine.pooled(self, Batch([row])) for row in short])
             with self.installed(), blaming_the_model(model):
-                together = self.pooled(Batch(probe))
+                together = self.pooled(Batch(short))
             width = self.projection(alone).shape[1]
-        exact = relative_error(together.cpu().numpy(), alone.cpu().numpy()) < LOGIT_TOLERANCE
+        exact = agree(together, alone)
         if self.packs and not exact:
             raise UnsupportedModelError(
                 f"a {model.config.model_type} model gives other vectors for packed rows"
             )
         self.padding_side = "right" if exact else None
         self.head = torch.nn.Linear(width, classes).to(model.device)  # drawn with the host's seed
-        self.train()
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """What follows the encoder stays in fp32, since the head magnifies small differences."""
@@ -69,15 +66,10 @@ class PooledEngine(TrainingEngine):
         states = self.model(**{k: v.to(device) for k, v in padded.items()}).last_hidden_state
         return pool_padded(self.pooling, states, counted_there.to(device))
 
-    @torch.no_grad()
     def embed(self, rows: Sequence[Row], batch_size: int) -> NDArray[np.float32]:
         """The head's input for each row, without dropout."""
-        order = np.argsort([-len(row) for row in rows])
-        batches = (order[i : i + batch_size] for i in range(0, len(rows), batch_size))
-        self.eval()
-        vectors = torch.cat([self.vectors(Batch([rows[i] for i in batch])) for batch in batches])
-        self.train()
-        return np.asarray(vectors.cpu().numpy()[order.argsort()])
+        order = np.argsort([-len(row) for row in rows]).tolist()
+        return np.asarray(self._in_batches(self.vectors, rows, order, batch_size).numpy())
 
 
 class PackedPooledEngine(PooledEngine):

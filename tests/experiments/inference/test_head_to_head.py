@@ -6,7 +6,7 @@ import pytest
 
 from made_up import PLAIN
 from project import STUDY, Project
-from transformerbench.experiments.inference import head_to_head_worker
+from transformerbench.experiments.inference import worker
 from transformerbench.experiments.inference.head_to_head import choose_heats
 from transformerbench.experiments.inference.records import (
     Cell,
@@ -69,10 +69,10 @@ def test_a_race_is_settled_once_it_is_narrow_or_clear():
 def test_a_settled_heat_leaves_the_next_process_to_the_others(monkeypatch, repeats, expected):
     context = SimpleNamespace(target=SimpleNamespace(device="cpu", threads=1))
     job = InferenceJob(context, InferenceSettings(repeats=repeats), None)
-    monkeypatch.setattr(head_to_head_worker, "load_model", lambda _: None)
-    monkeypatch.setattr(head_to_head_worker, "_pass", lambda *_: list)
+    monkeypatch.setattr(worker, "_load_model", lambda _: None)
+    monkeypatch.setattr(worker, "_pass", lambda *_: list)
     heats = [heat_of(0.99, 1, 1.01), heat_of(0.9, 1, 1.1)]
-    timed = head_to_head_worker.time_heats({"a": job, "b": job}, heats, 3).cases
+    timed = worker.time_heats({"a": job, "b": job}, heats, 3).cases
     assert [len(heat.relative_times[0]) for heat in timed] == expected
 
 
@@ -98,11 +98,11 @@ def test_taking_turns_overrules_drift_that_the_calibration_did_not_feel(run):
 def test_a_study_of_two_models_has_one_and_does_without_if_they_do_not_fit(
     tmp_path, models, monkeypatch, fits
 ):
-    def too_large(_):
+    def too_large(*_):
         raise MemoryError("no room")
 
     if not fits:
-        monkeypatch.setattr(head_to_head_worker, "load_model", too_large)
+        monkeypatch.setattr(worker, "_pass", too_large)
     given = {"models": ["bert", "gpt2"], "datasets": STUDY["datasets"][1:]}
     project = Project.create(tmp_path, models, **given, profile=None, finetune=None)
     assert "head_to_head: two (cpu)" in project.execute()

@@ -18,7 +18,7 @@ from transformerbench.experiments.inference.records import (
     Heat,
     Inference,
 )
-from transformerbench.experiments.inference.run import InferenceJob
+from transformerbench.experiments.inference.run import WORKER, InferenceJob
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status, run_benchmark
 from transformerbench.measure.context import fetched_context
@@ -29,7 +29,6 @@ from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
 from transformerbench.study.grid import InferenceSettings
 
-WORKER = "transformerbench.experiments.inference.head_to_head_worker"
 MOST_MODELS = 4
 MOST_HEAT_SECONDS = 30  # for all heats in one process, by the models' own jobs
 MOST_TIMING_SECONDS = 60

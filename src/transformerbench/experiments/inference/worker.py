@@ -1,9 +1,10 @@
-"""The parts of an inference job that each run in a fresh process."""
+"""The parts of an inference job or a head-to-head that each run in a fresh process."""
 
 import copy
 import math
 import os
 import statistics
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,26 +21,27 @@ from transformerbench.engines.padded import Single
 from transformerbench.engines.registry import ENGINES, ExactnessCheck
 from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference.config import USUAL_DTYPES
-from transformerbench.experiments.inference.records import Cell
+from transformerbench.experiments.inference.records import Cell, Heat
 from transformerbench.experiments.inference.run import Expected, InferenceJob
 from transformerbench.measure.benchmark import Repeat, recording_failure, recording_status
 from transformerbench.measure.device import Device
-from transformerbench.measure.settling import other_cores, settled_rounds
+from transformerbench.measure.settling import Round, other_cores, settled_rounds
 from transformerbench.measure.telemetry import run_metered, senses_energy
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.progress import Progress
 
 MOST_REQUESTS = 1000  # of all processes together, unless the study gives a number
 REQUEST_SECONDS = 0.5  # likewise, for each setting in each process
+LEAST_SHARE = 0.3  # of a process's time for rounds, however many heats there are
 
 
 def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.cache / "inductor")
     device = Device(job.context.target.device, job.context.target.threads)
-    return device, *device.timer.once(partial(load_model, job))
+    return device, *device.timer.once(partial(_load_model, job))
 
 
-def load_model(job: InferenceJob) -> PreTrainedModel:
+def _load_model(job: InferenceJob) -> PreTrainedModel:
     context, target = job.context, job.context.target
     given = (context.folder, context.random_weights, target.seed, target.device)
     return load_for(job.settings.task, *given, context.remote_code)
@@ -49,7 +51,7 @@ def _tokenizer(job: InferenceJob) -> Tokenizer:
     return Tokenizer(job.context.folder, job.context.remote_code, job.context.recipe())
 
 
-def rows_of(job: InferenceJob, max_length: int | None) -> list[Row]:
+def _rows(job: InferenceJob, max_length: int | None) -> list[Row]:
     context, most = job.context, job.settings.max_rows
     rows = context.sample(most)
     if not max_length:
@@ -69,7 +71,7 @@ def _options(job: InferenceJob, candidate: Cell, alone: bool) -> Options:
     return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
 
 
-def engine_for(job: InferenceJob, model: PreTrainedModel, candidate: Cell, alone: bool) -> Engine:
+def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Cell, alone: bool) -> Engine:
     return ENGINES[candidate.engine](model, candidate.batch_size, _options(job, candidate, alone))
 
 
@@ -98,13 +100,13 @@ def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
 
 def first_pass(job: InferenceJob, candidate: Cell) -> tuple[Cell, Matrix | None]:
     """One candidate alone in a process: its output, its peak memory and its one-off costs."""
-    rows, size = rows_of(job, candidate.max_length), candidate.batch_size
+    rows, size = _rows(job, candidate.max_length), candidate.batch_size
     with recording_failure(candidate):
         device, model, candidate.load_seconds = _open(job)
         device.require(candidate.dtype, job.settings.force_dtypes)
         if device.kind == "cpu" and candidate.dtype != "fp32":
             Single(model, 1)([min(rows, key=len)])  # `Runner`'s checks read the fp32 weights too
-        engine = engine_for(job, model, candidate, alone=True)
+        engine = _engine(job, model, candidate, alone=True)
         _, candidate.setup_seconds = device.timer.once(partial(engine.prepare, rows))
         output, candidate.first_call_seconds = device.timer.once(partial(engine, rows[:size]))
         if len(rows) > size:
@@ -131,7 +133,7 @@ def check_batching(job: InferenceJob, candidate: Cell) -> Cell:
 
 def time_candidates(job: InferenceJob, candidates: list[Cell], repeat: int) -> Repeat[Cell]:
     device, model, _ = _open(job)
-    truncated = {length: rows_of(job, length) for length in {c.max_length for c in candidates}}
+    truncated = {length: _rows(job, length) for length in {c.max_length for c in candidates}}
     first: dict[object, tuple[int, Engine, list[Row]]] = {}  # of each setting's batch sizes
     passes = []
     for index, candidate in enumerate(candidates):
@@ -140,7 +142,7 @@ def time_candidates(job: InferenceJob, candidates: list[Cell], repeat: int) -> R
             engine = copy.copy(first[candidate.setting][1])
             engine.batch_size = candidate.batch_size
         else:
-            engine = engine_for(job, model, candidate, alone=False)
+            engine = _engine(job, model, candidate, alone=False)
             first[candidate.setting] = index, engine, rows
         engine.prepare(rows)
         engine.warm_up(rows)
@@ -180,3 +182,32 @@ def _requests(
         if asked is None and sum(map(sum, seconds.values())) >= REQUEST_SECONDS * len(engines):
             break
     return seconds
+
+
+def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) -> Repeat[Heat]:
+    """Unless the study sets `repeats`, a heat that is settled leaves the time to the others."""
+    settings = next(iter(jobs.values())).settings
+    due = [h for h in heats if settings.repeats or not h.is_settled]
+    keys = dict.fromkeys(entrant.job for heat in due for entrant in heat.entrants)
+    target = jobs[next(iter(keys))].context.target
+    device = Device(target.device, target.threads)
+    models = {key: _load_model(jobs[key]) for key in keys}
+    calibration, share = device.calibration(), max(LEAST_SHARE, 1 / len(due))
+    all_rounds: list[Round] = []
+    for heat in due:
+        passes = [_pass(jobs[e.job], models[e.job], e.candidate) for e in heat.entrants]
+        rounds = settled_rounds(device.timer, passes, calibration, repeat, share)
+        for index, entrant in enumerate(heat.entrants):
+            entrant.candidate.pass_seconds.append([each.seconds[index] for each in rounds])
+        all_rounds += rounds
+        del passes
+    return Repeat(heats, other_cores(all_rounds))
+
+
+def _pass(job: InferenceJob, model: PreTrainedModel, candidate: Cell) -> Callable[[], object]:
+    # What an engine converts is kept for as long as its model, so each gets a view of its own.
+    engine = _engine(job, copy.copy(model), candidate, alone=False)
+    rows = _rows(job, candidate.max_length)
+    engine.prepare(rows)
+    engine.warm_up(rows)
+    return partial(engine, rows)

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from transformerbench.experiments.profile.analysis import (
-    BreakdownRow,
     ProfileRow,
     RooflineRow,
     TraceRow,
@@ -21,6 +20,7 @@ _COLOURS = "#332288 #117733 #CC6677 #999933 #882255 #44AA99 #88CCEE #AA4499 #777
 COLOURS = dict(zip(GROUPS, _COLOURS.split(), strict=True))
 MARKS = dict(zip(GROUPS, "os^vDP<>X", strict=True))
 MARGIN = 3  # times, around all that is drawn
+outline = topdown.outline
 
 
 def of_profile(rows: Iterable[TraceRow], profile: ProfileRow) -> list[TraceRow]:
@@ -29,10 +29,6 @@ def of_profile(rows: Iterable[TraceRow], profile: ProfileRow) -> list[TraceRow]:
     return [
         row for row in rows if (row.trace, row.model, row.dataset) == key and row.status == "ok"
     ]
-
-
-def outline(rows: Sequence[BreakdownRow]) -> list[topdown.OutlineEntry]:
-    return topdown.outline(rows)
 
 
 def points(groups: Sequence[RooflineRow]) -> list[RooflineRow]:

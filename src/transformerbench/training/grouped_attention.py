@@ -1,4 +1,4 @@
-"""Where each row of a packed batch lies, and attention and dropout over such a batch."""
+"""Attention over a packed training batch, in groups of like length, and where each row lies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,9 +87,8 @@ def arrange(
     real = padded_starts[packed.owner] + packed.column
     read_at = np.array([_last_token(model, row) if reads_last else 0 for row in rows])
     arrays = [sizes, read_at, starts + read_at, order.argsort(), spread, real, *packed]
-    return BatchShape(tokens, tuple(runs), ragged, bool(packed.segments.any())), np.concatenate(
-        arrays
-    )
+    shape = BatchShape(tokens, tuple(runs), ragged, bool(packed.segments.any()))
+    return shape, np.concatenate(arrays)
 
 
 def _last_token(model: PreTrainedModel, row: Row) -> int:
@@ -165,9 +164,8 @@ def grouped_attention(
         outputs.append(_attend(module, q, k, v, layout, group, options).flatten(0, 1))
     output = torch.cat(outputs) if outputs[1:] else outputs[0]
     if last:
-        output = output.new_zeros(query.shape[2], *output.shape[1:]).index_copy_(
-            0, layout.read, output
-        )
+        whole = output.new_zeros(query.shape[2], *output.shape[1:])
+        output = whole.index_copy_(0, layout.read, output)
     elif layout.real is not None:
         output = output.index_select(0, layout.real)
     return output.unsqueeze(0), None  # (1, tokens, heads, head size)
