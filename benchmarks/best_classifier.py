@@ -68,7 +68,7 @@ def download_encoders() -> None:
     for encoder in curated_encoders():
         with suppress(UserError):
             pin = pin_model(ModelSettings(source=encoder.source), {})
-            pin.for_task("embeddings").fetch(weights=True)
+            pin.for_output("embeddings").fetch(weights=True)
 
 
 def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:

@@ -109,7 +109,7 @@ class _Source(NamedTuple):
 
 def _fetch_checkpoint(settings: ModelSettings, task: str) -> tuple[Path, bool]:
     """Its folder, and whether the task follows its recipe."""
-    pin = pin_model(settings, {}).for_task(task)
+    pin = pin_model(settings, {}).for_output(task)
     if warning := pin.recipe_warning(task):
         warnings.warn(f"{settings.source} {warning}", stacklevel=3)
     return pin.fetch(weights=True), pin.follows_recipe

@@ -81,11 +81,11 @@ def test_a_recipe_that_fails_to_download_is_not_taken_for_one_that_cannot_be_fol
     shutil.copytree(save_recipe(here / "model"), snapshot)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     pin = pin_model(ModelSettings(source="me/model"), {})
-    assert pin.usual_task() == "embeddings"
+    assert pin.usual_output() == "embeddings"
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", failing)
     with pytest.raises(DownloadError):
-        pin.usual_task()
+        pin.usual_output()
 
 
 def test_a_listing_that_fails_does_not_hide_the_recipe(snapshot, here, monkeypatch):
@@ -103,4 +103,4 @@ def test_a_listing_that_fails_does_not_hide_the_recipe(snapshot, here, monkeypat
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", one_file)
     monkeypatch.setattr(huggingface_hub, "list_repo_files", listing)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: snapshot)
-    assert pin_model(ModelSettings(source="me/model"), {}).recipe_task == "embeddings"
+    assert pin_model(ModelSettings(source="me/model"), {}).recipe_output == "embeddings"

@@ -54,22 +54,22 @@ class ModelPin(BaseModel):
         return self.modules or (self.base.recipe_modules if self.base else [])
 
     @property
-    def recipe_task(self) -> str | None:
+    def recipe_output(self) -> str | None:
         """The task that its recipe is for, if it has one. A cross-encoder lists one module."""
         count = len(self.recipe_modules)
         return None if not count else "classification" if count == 1 else "embeddings"
 
-    def usual_task(self) -> str:
+    def usual_output(self) -> str:
         if self.finalist:
             return "embeddings"
-        embeds = self.recipe_task == "embeddings" and not self.recipe_trouble(decides=True)
+        embeds = self.recipe_output == "embeddings" and not self.recipe_trouble(decides=True)
         return "embeddings" if embeds else "representations"
 
-    def for_task(self, task: str) -> "ModelPin":
+    def for_output(self, task: str) -> "ModelPin":
         """A classifier whose recipe cannot be followed still gives Transformers' logits."""
         if self.finalist:
             return self._following() if task == "embeddings" else self
-        follows = task == self.recipe_task and (
+        follows = task == self.recipe_output and (
             task == "embeddings" or not self.recipe_trouble(decides=True)
         )
         return self._following() if follows else self
@@ -84,7 +84,7 @@ class ModelPin(BaseModel):
         If that `decides` what is measured, a download that may work next time is an error.
         """
         try:
-            if self.recipe_task:
+            if self.recipe_output:
                 read_recipe(self._following().fetch(weights=False))
         except (UnsupportedModelError, UserError) as error:
             if decides and isinstance(error, DownloadError) and not is_offline():
@@ -98,13 +98,13 @@ class ModelPin(BaseModel):
         """What to say if the task's outputs may not be what the authors intend, after the name."""
         if self.finalist:
             return None
-        if task == "representations" and self.recipe_task == "embeddings":
+        if task == "representations" and self.recipe_output == "embeddings":
             return (
                 "has a sentence-transformers recipe, with pooling of its own. The task "
                 "`representations` ignores it, and gives the plain mean of the hidden states. The "
                 "task `embeddings` gives the vectors that the model's authors intend."
             )
-        if task == self.recipe_task == "classification" and (why := self.recipe_trouble()):
+        if task == self.recipe_output == "classification" and (why := self.recipe_trouble()):
             return f"is run on the bare texts, so its scores differ from CrossEncoder's: {why}"
         if task == "embeddings" and self.modules is None:
             return (

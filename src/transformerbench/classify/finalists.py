@@ -18,7 +18,7 @@ def looked_up(pin: ModelPin) -> ModelPin:
     """The real model in place of a stand-in, with what the job asked of that."""
     if not pin.finalist:
         return pin
-    real = screened_model(pin.finalist).pin.for_task("embeddings" if pin.follows_recipe else "")
+    real = screened_model(pin.finalist).pin.for_output("embeddings" if pin.follows_recipe else "")
     random = real.random_weights or pin.random_weights
     return real.model_copy(update={"finalist": pin.finalist, "random_weights": random})
 

@@ -211,7 +211,7 @@ def fetch_models(due: list[Job]) -> None:
         pin.fetch(weights)
     for pin in (pin for job in due for pin in job.spec.candidates.values() if not pin.finalist):
         with suppress(UserError, OSError):  # the job goes on without it, and says so
-            pin.for_task("embeddings").fetch(weights=True)
+            pin.for_output("embeddings").fetch(weights=True)
 
 
 def environment_of(root: Path, launch: Launch) -> Path:

@@ -233,7 +233,7 @@ class Plan:
                     yield Subject(dataset.name, model, target, inputs)
 
     def tokens(self, dataset: str, model: str, task: str = "") -> Path:
-        pin = self.pins[model].for_task(task).model_copy(update={"random_weights": False})
+        pin = self.pins[model].for_output(task).model_copy(update={"random_weights": False})
         settings = {"task": task} if pin.follows_recipe else {}
         inputs = {"examples": self.examples[dataset]}
         job = self.add(

@@ -104,7 +104,7 @@ def add_jobs(plan: Plan) -> None:
     grid, task = section.jobs(), "embeddings" if section.head_kind == "probe" else ""
     seconds = section.most_seconds and section.most_seconds / (LEAST_EPOCHS + PROBE_EPOCHS)
     subjects = list(plan.subjects(section, lambda _: task, seconds))
-    pins = {subject.model: plan.pins[subject.model].for_task(task) for subject in subjects}
+    pins = {subject.model: plan.pins[subject.model].for_output(task) for subject in subjects}
     folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]
     for subject, own in folds:
         _add_scoring(plan, subject, pins[subject.model], own)
@@ -194,7 +194,7 @@ def _add_frozen_scoring(plan: Plan) -> None:
                 settings=settings | {"servings": lossy, "frozen": frozen},
                 dataset=entry.dataset,
                 model=entry.model,
-                pin=pin.for_task("embeddings"),
+                pin=pin.for_output("embeddings"),
                 target=job.spec.target,
                 inputs={"examples": plan.examples[entry.dataset], "screen": screen.record},
             )

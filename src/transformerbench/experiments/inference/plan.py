@@ -87,12 +87,12 @@ def add_jobs(plan: Plan) -> None:
     pins, tasks, tools = plan.pins, {}, section.tools()
     rivals: dict[tuple[str, int], dict[Job, None]] = defaultdict(dict)  # by dataset and target
 
-    def task_of(pin: ModelPin) -> str:
-        return section.task or pin.usual_task()
+    def output_of(pin: ModelPin) -> str:
+        return section.task or pin.usual_output()
 
-    for subject in plan.subjects(section, task_of):
-        task = tasks[subject.model] = task_of(pins[subject.model])
-        pin = pins[subject.model].for_task(task)
+    for subject in plan.subjects(section, output_of):
+        task = tasks[subject.model] = output_of(pins[subject.model])
+        pin = pins[subject.model].for_output(task)
         settings = section.job(task, subject.target.device, tools)
         job = plan.add(INFERENCE, settings=settings, pin=pin, **subject._asdict())
         rivals[subject.dataset, plan.targets.index(subject.target)][job] = None

@@ -106,7 +106,7 @@ def _write_model(
     screened = read_record(spec.inputs["screen"], Screened).result
     model = next(each for each in screened.models if each.name == winner.model)
     assert model.vectors
-    pin, rows = model.pin.for_task("embeddings"), sample if settings["time_limited"] else rows
+    pin, rows = model.pin.for_output("embeddings"), sample if settings["time_limited"] else rows
     encoder = Encoder(pin, pin.fetch(weights=True), spec.target, settings["max_length"])
     vectors = Vectors(corpus, model.vectors)
     vectors.embed(encoder, rows, progress, name=model.name)

@@ -50,7 +50,7 @@ class _Embedder:
     def _fetch(self, result: ScreenedModel) -> Encoder | None:
         assert self._spec.target
         self._progress.wait(self._fraction(), f"fetching {result.name}")
-        start, pin = time.monotonic(), result.pin.for_task("embeddings")
+        start, pin = time.monotonic(), result.pin.for_output("embeddings")
         try:
             folder = pin.fetch(weights=True)
         except UserError as error:

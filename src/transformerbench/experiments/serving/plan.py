@@ -109,10 +109,10 @@ def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Su
     for model in models:
         pin = plan.pins[model]
         timed = next((e for e in entries if (e.step, e.model) == ("inference", model)), None)
-        task = timed.settings["task"] if timed else pin.usual_task()
+        task = timed.settings["task"] if timed else pin.usual_output()
         decision = plan.winner(dataset, model=model) if timed else None
         examples = plan.examples[dataset]
-        yield _Subject(model, pin.for_task(task), {"task": task}, examples, {}, decision)
+        yield _Subject(model, pin.for_output(task), {"task": task}, examples, {}, decision)
 
 
 EXPERIMENT = Experiment(
