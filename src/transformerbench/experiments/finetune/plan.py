@@ -110,7 +110,7 @@ def add_jobs(plan: Plan) -> None:
     task = grid[0].tokenized_for
     seconds = section.most_seconds and section.most_seconds / (LEAST_EPOCHS + PROBE_EPOCHS)
     subjects = list(plan.subjects(section, lambda _: task, seconds))
-    pins = {subject.model: plan.pins[subject.model].for_task(task) for subject in subjects}
+    pins = {subject.model: plan.pins[subject.model].for_output(task) for subject in subjects}
     folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]
     # Where inference is timed too, each setting that may change an output is scored on a fold.
     for (subject, own), (timed, scoring) in product(folds, plan.timed):

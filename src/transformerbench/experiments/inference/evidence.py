@@ -1,5 +1,7 @@
 """Each inference setting's throughput with its interval, its latencies, and the machine's drift."""
 
+from transformerbench.engines.traits import ENGINE_TRAITS
+from transformerbench.study.grid import InferenceSettings
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from transformerbench.experiments.inference.config import STOCK_ENGINES
 from transformerbench.experiments.inference.records import Cell, HeadToHead, Inference, grid
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, job_results, only
@@ -52,14 +53,15 @@ def _add_heats(manifest: Manifest, timed: list[TimedRow]) -> list[JobRow]:
 
 def inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
     for entry, shared, job in job_results(manifest, "inference", Inference):
+        settings = InferenceSettings.model_validate(entry.settings)
         if job:
             rows = [_candidate_row(shared, job, candidate) for candidate in job.candidates]
         else:
-            rows = [_cell_row(shared, cell) for cell in grid(entry.settings)]
+            rows = [_cell_row(shared, cell) for cell in grid(settings)]
         paired = manifest.is_paired(entry.dataset)
         for row in rows:
-            row.task = entry.settings.get("task", "representations")
-            row.max_rows, row.sweeps_threads = entry.settings.get("max_rows"), bool(row.threads)
+            row.task, row.max_rows = settings.task, settings.max_rows
+            row.sweeps_threads = bool(row.threads)
             row.threads = row.threads or manifest.threads
             row.paired = paired
         timed = only(TimedRow, rows)
@@ -131,7 +133,7 @@ def _pays_after_rows(row: TimedRow, same_job: list[TimedRow]) -> int | None:
     stock = [
         other
         for other in same_job
-        if other.engine in STOCK_ENGINES
+        if ENGINE_TRAITS[other.engine].stock
         and (other.dtype, other.max_length) == ("fp32", row.max_length)
     ]
     if not stock or row.setup_seconds is None:

@@ -107,7 +107,7 @@ def add_scoring(plan: Plan) -> None:
                 settings=timed.model_copy(update=own),
                 dataset=dataset,
                 model=model,
-                pin=pin.for_task("embeddings"),
+                pin=pin.for_output("embeddings"),
                 target=target,
                 inputs={"examples": plan.examples[dataset], "screen": screen.record},
             )

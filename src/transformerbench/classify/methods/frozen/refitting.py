@@ -15,7 +15,7 @@ def refit(job: Refitting, folder: Path) -> Refitted:
     corpus, screened = job.corpus, read_record(job.records["screen"], Screened).result
     model = screened.named(job.model)
     assert model.vectors
-    pin = model.pin.for_task("embeddings")
+    pin = model.pin.for_output("embeddings")
     rows = job.split.rows if screened.time_limited else corpus.labelled
     encoder = Encoder(pin, pin.fetch(weights=True), job.target, screened.max_length)
     vectors = Vectors(corpus, model.vectors)
