@@ -11,7 +11,7 @@ from transformers import AutoConfig, PretrainedConfig
 from transformerbench.simulator.memory import MIB
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.simulator.workload_step import WorkloadStep, build_model
 
 LIMIT = 0.02
 ROWS, LENGTH = 4, 128
@@ -32,7 +32,7 @@ def peak_bytes_of(work: Callable[[], object]) -> int:
 
 def real_peak_bytes(config: PretrainedConfig, workload: Workload, rows: int, length: int) -> int:
     def three_steps() -> None:
-        step = SimulatedStep(build_model(config, workload), workload)
+        step = WorkloadStep(build_model(config, workload), workload)
         inputs = step.batch(rows, length)
         for _ in range(3):
             step(inputs)

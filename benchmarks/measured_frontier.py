@@ -17,7 +17,7 @@ from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.device import Device
 from transformerbench.measure.worker import Workers
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.simulator.workload_step import WorkloadStep, build_model
 from transformerbench.storage.progress import Progress
 
 LONGER_RUN = 20  # steps
@@ -25,7 +25,7 @@ LONGER_RUN = 20  # steps
 
 def train(workload: Workload, rows: int, length: int) -> float | None:
     device = Device("cpu", 2)
-    step = SimulatedStep(build_model(transformers.BertConfig(), workload), workload)
+    step = WorkloadStep(build_model(transformers.BertConfig(), workload), workload)
     for _ in range(LONGER_RUN):
         step(step.batch(rows, length))
     return device.peak_mib()

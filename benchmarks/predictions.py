@@ -22,7 +22,7 @@ import published
 from published import CONFIGS, FINE_TUNING, PAGES, Step, predictor, read
 from transformerbench.jobs.rows import grouped
 from transformerbench.simulator.catalogue import find_gpu
-from transformerbench.simulator.efficiency import SAME_CORES, KnownShare, chip
+from transformerbench.simulator.efficiency import SAME_CORES, CalibratedShare, chip
 from transformerbench.simulator.memory import MIB, memory_on
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.timing import HOST_SECONDS, step_seconds
@@ -56,7 +56,7 @@ def report(
 
 
 def report_times(
-    what: str, tried: list[tuple[Step, list[KnownShare]]], median: float = 0, inside: float = 0
+    what: str, tried: list[tuple[Step, list[CalibratedShare]]], median: float = 0, inside: float = 0
 ) -> bool:
     """Each step comes with the calibrations that its prediction may use."""
     ranges = [(step.seconds, *step.predicted(known)) for step, known in tried]
@@ -118,7 +118,7 @@ def large_models_memory(folder: Path) -> list[bool]:
     ]
 
 
-def calibrate(steps: list[Step]) -> list[KnownShare]:
+def calibrate(steps: list[Step]) -> list[CalibratedShare]:
     """One share for each chip and kind of core, whatever the model and the attention."""
 
     def cores(step: Step) -> tuple[object, ...]:
@@ -129,7 +129,7 @@ def calibrate(steps: list[Step]) -> list[KnownShare]:
     for same in grouped(bound, cores):
         share, source = best_share(same), listing(step.source for step in same)
         settings = {(s.gpu.name, s.workload.dtype, s.workload.attention): None for s in same}
-        known += [KnownShare(*setting, share, source) for setting in settings]
+        known += [CalibratedShare(*setting, share, source) for setting in settings]
     return known
 
 
@@ -150,7 +150,7 @@ def best_share(steps: list[Step]) -> float:
     return round(minimize_scalar(misfit, bounds=(0.05, 1)).x, 3)
 
 
-def times(folder: Path) -> tuple[list[bool], list[KnownShare]]:
+def times(folder: Path) -> tuple[list[bool], list[CalibratedShare]]:
     pages = {(n, a): published.page(folder, n, a) for n in PAGES for a in ATTENTIONS}
     half, tf32 = published.guide(folder, "fp16"), published.guide(folder, "tf32")
     large_models = {"mistral training": published.mistral(folder)}
@@ -161,7 +161,7 @@ def times(folder: Path) -> tuple[list[bool], list[KnownShare]]:
     steps += [step for table in (*pages.values(), *large_models.values()) for step in table]
     known = calibrate(steps)
 
-    def with_all(tried: list[Step]) -> list[tuple[Step, list[KnownShare]]]:
+    def with_all(tried: list[Step]) -> list[tuple[Step, list[CalibratedShare]]]:
         return [(step, known) for step in tried]
 
     training = with_all(published.neusight(folder, "train"))
@@ -190,14 +190,14 @@ def times(folder: Path) -> tuple[list[bool], list[KnownShare]]:
     return [*met, never_beats_fused_code(half, known)], known
 
 
-def never_beats_fused_code(steps: list[Step], known: list[KnownShare]) -> bool:
+def never_beats_fused_code(steps: list[Step], known: list[CalibratedShare]) -> bool:
     fused = [replace(step, workload=step.workload.but(attention="sdpa")) for step in steps]
     least = min(1e3 * step.predicted(known)[0] / float(step.cells["ft_ms"]) for step in fused)
     print(f"\nWith sdpa, a prediction takes at least {least:.2f} times NVIDIA's own fused code.")
     return least >= 1
 
 
-def old_epochs(known: list[KnownShare]) -> tuple[bool, list[KnownShare]]:
+def old_epochs(known: list[CalibratedShare]) -> tuple[bool, list[CalibratedShare]]:
     """The K80 has no published step time. Its ratio to the P100 comes in only after the check."""
     source = "a published epoch, against the P100's"
     steps = {
@@ -261,7 +261,7 @@ def main() -> None:
     in_order, k80 = old_epochs(known)
     if given.write:
         with GPU_EFFICIENCIES.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows([KnownShare._fields, *known, *k80])
+            csv.writer(file, lineterminator="\n").writerows([CalibratedShare._fields, *known, *k80])
     if not all([*met, *in_time, in_order, cost(given.folder), cost_of_fit()]):
         sys.exit("A target was missed.")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from transformers import AutoConfig
 
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
-from transformerbench.simulator.efficiency import KnownShare
+from transformerbench.simulator.efficiency import CalibratedShare
 from transformerbench.simulator.predictor import Predictor
-from transformerbench.simulator.recording import Recording
+from transformerbench.simulator.recorded_step import Recording
 from transformerbench.simulator.records import Range, Workload
 
 LARGE = {"hidden_size": 1024, "intermediate_size": 4096}
@@ -70,7 +70,7 @@ class Step:
     def recording(self) -> Recording:
         return predictor(self.model, self.workload).recordings(self.gpu).at(self.rows, self.length)
 
-    def predicted(self, known: list[KnownShare]) -> Range:
+    def predicted(self, known: list[CalibratedShare]) -> Range:
         own = predictor(self.model, self.workload)
         own.known = known
         return own.seconds(self.gpu, self.recording)

@@ -25,7 +25,7 @@ from transformerbench.simulator.catalogue import GpuSpec, find_gpu, reported_gpu
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.simulator.workload_step import WorkloadStep, build_model
 
 DECODER = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8}
 DECODER |= {"num_attention_heads": 16}
@@ -72,7 +72,7 @@ def measure(device: Device, config: object, workload: Workload, rows: int, lengt
     device.allow_tf32(workload.dtype == "tf32")
     with torch.device("cuda"):
         model = build_model(config, workload)
-    step = SimulatedStep(model, workload)
+    step = WorkloadStep(model, workload)
     work = partial(step, step.batch(rows, length))
     for _ in range(STEPS):
         work()
@@ -97,7 +97,7 @@ def allocations(device: Device) -> dict:
     torch.cuda.empty_cache()
     torch.cuda.memory._record_memory_history(context=None)
     with torch.device("cuda"):
-        step = SimulatedStep(build_model(config, MIXED), MIXED)
+        step = WorkloadStep(build_model(config, MIXED), MIXED)
     inputs = step.batch(12, 300)
     for _ in range(STEPS):
         step(inputs)

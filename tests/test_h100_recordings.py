@@ -41,7 +41,9 @@ def test_the_energy_of_a_busy_gpu_is_the_counters_though_its_power_reading_lags(
 def test_one_reading_at_the_power_cap_is_no_reason_to_warn():
     def warnings(seen):
         job = telemetry.MonitoredJob(step="ceilings", device="cuda")
-        row = telemetry.TelemetryRow.of(job, telemetry.summarise_telemetry(seen, "cuda"))
+        row = telemetry.TelemetryRow(
+            **vars(job) | vars(telemetry.summarise_telemetry(seen, "cuda"))
+        )
         return telemetry._warnings([row])
 
     seen = readings("ceilings")

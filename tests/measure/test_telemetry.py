@@ -13,7 +13,12 @@ from transformerbench.measure import gpu, host, telemetry
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.measure.timer import Timer
-from transformerbench.reporting.telemetry import _points, energy_of, summarise_telemetry
+from transformerbench.reporting.telemetry import (
+    MonitoredJob,
+    _timeline,
+    energy_of,
+    summarise_telemetry,
+)
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import TelemetrySample
 
@@ -158,7 +163,7 @@ def test_throttling_is_a_share_of_busy_time_and_survives_thinning():
         gpu_throttling=[["heat"] if on else [] for on in burst],
     )
     assert summarise_telemetry(seen).gpu_throttled_share == 1
-    points = _points(seen)
+    points = _timeline(MonitoredJob(), seen)
     assert len(points) == 201
     assert [(p.seconds, p.gpu_power_w) for p in points if p.gpu_throttled] == [(705, 700)]
 

@@ -5,7 +5,7 @@ import pytest
 from transformerbench.errors import UserError
 from transformerbench.simulator.catalogue import USABLE_SHARE, catalogue, find_gpu
 from transformerbench.simulator.efficiency import (
-    KnownShare,
+    CalibratedShare,
     calibrations,
     clock_share,
     efficiency_of,
@@ -62,10 +62,10 @@ def test_a_study_changes_a_gpus_figures_or_describes_its_own():
 
 
 KNOWN = [
-    KnownShare("T4", "fp32", "eager", 0.4, "a test"),
-    KnownShare("A100 PCIe 40GB", "fp32", "eager", 0.8, "a test"),
-    KnownShare("H100 SXM", "fp32", "eager", 0.6, "a test"),
-    KnownShare("H100 SXM", "fp16", "sdpa", 0.75, "a test"),
+    CalibratedShare("T4", "fp32", "eager", 0.4, "a test"),
+    CalibratedShare("A100 PCIe 40GB", "fp32", "eager", 0.8, "a test"),
+    CalibratedShare("H100 SXM", "fp32", "eager", 0.6, "a test"),
+    CalibratedShare("H100 SXM", "fp16", "sdpa", 0.75, "a test"),
 ]
 
 
@@ -100,7 +100,7 @@ def test_every_calibration_is_of_a_listed_gpu_and_within_its_advertised_flops():
 
 
 def test_a_geforce_borrows_only_from_tensor_cores_that_are_slowed_like_its_own():
-    known = [*KNOWN, KnownShare("RTX 2060", "fp16", "sdpa", 0.95, "a test")]
+    known = [*KNOWN, CalibratedShare("RTX 2060", "fp16", "sdpa", 0.95, "a test")]
     shares = [
         efficiency_of(find_gpu(n), "bf16", "sdpa", known).share for n in ("4090", "A100 80GB")
     ]

@@ -17,9 +17,9 @@ from transformerbench.simulator import tracer
 from transformerbench.simulator.catalogue import catalogue, find_gpu
 from transformerbench.simulator.memory import MIB, memory_on
 from transformerbench.simulator.predictor import Predictor
-from transformerbench.simulator.recording import Stage
+from transformerbench.simulator.recorded_step import Stage
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import build_model
+from transformerbench.simulator.workload_step import build_model
 from transformerbench.wording import figure
 
 WIDTH, WIDE, WORDS, HEADS = 128, 256, 1000, 4

@@ -18,9 +18,9 @@ from transformerbench.simulator.catalogue import GpuSpec, find_gpu
 from transformerbench.simulator.changes import changes
 from transformerbench.simulator.memory import MIB, memory_on, partial_sums_bytes
 from transformerbench.simulator.predictor import Predictor
-from transformerbench.simulator.recording import CallKind, Recording
+from transformerbench.simulator.recorded_step import OperatorKind, Recording
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.simulator.workload_step import WorkloadStep, build_model
 
 WIDTH, WIDE, HEADS, LAYERS = 64, 256, 4, 2
 BARE = Workload(optimizer="none", head="masked-lm")
@@ -86,7 +86,7 @@ def test_the_predicted_peak_is_the_real_one_on_cuda(workload):
 def cuda_peaks(config, workload):
     Device("cuda", 1)
     with torch.device("cuda"):
-        step = SimulatedStep(build_model(config, workload), workload)
+        step = WorkloadStep(build_model(config, workload), workload)
     inputs = step.batch(64, 250)
     for _ in range(3):
         step(inputs)
@@ -148,7 +148,8 @@ def test_attention_is_fused_where_the_gpu_would_fuse_it(gpu, workload, family, f
     config = small(family, num_key_value_heads=2)
     recording = Predictor(config, workload).recordings(find_gpu(gpu)).trace(2, 256)
     assert (
-        np.isin(recording.kinds, [CallKind.ATTENTION, CallKind.FLASH]).sum() == 2 * LAYERS * fused
+        np.isin(recording.kinds, [OperatorKind.ATTENTION, OperatorKind.FLASH]).sum()
+        == 2 * LAYERS * fused
     )
     assert (4 * 2 * HEADS * 256**2 in recording.sizes) != fused  # the scores, in fp32
 
@@ -283,20 +284,22 @@ def test_a_step_takes_its_arithmetic_its_traffic_or_the_hosts_time():
     def seconds(*operators, dtype="fp16"):
         return timing.step_seconds(recording_of(*operators), gpu, dtype, (0.8, 0.5))
 
-    matmul = (CallKind.MATMUL, True, 100e12, 1e9)
+    matmul = (OperatorKind.MATMUL, True, 100e12, 1e9)
     assert seconds(matmul, matmul) == pytest.approx(4, rel=1e-4)
-    assert seconds((CallKind.MATMUL, False, 8e12, 0)) == pytest.approx(1, rel=1e-4)
-    assert seconds((CallKind.MATMUL, False, 25e12, 0), dtype="tf32") == pytest.approx(1, rel=1e-4)
-    fused = seconds((CallKind.ATTENTION, True, 50e12, 0))
+    assert seconds((OperatorKind.MATMUL, False, 8e12, 0)) == pytest.approx(1, rel=1e-4)
+    assert seconds((OperatorKind.MATMUL, False, 25e12, 0), dtype="tf32") == pytest.approx(
+        1, rel=1e-4
+    )
+    fused = seconds((OperatorKind.ATTENTION, True, 50e12, 0))
     assert fused == pytest.approx(1 / timing.FUSED_SHARE[True], rel=1e-4)
-    flash = seconds((CallKind.FLASH, True, 50e12, 0))
+    flash = seconds((OperatorKind.FLASH, True, 50e12, 0))
     assert flash == pytest.approx(1 / timing.FLASH_SHARE, rel=1e-4)
-    assert seconds((CallKind.UNALIGNED, True, 10e12, 0)) == pytest.approx(
+    assert seconds((OperatorKind.UNALIGNED, True, 10e12, 0)) == pytest.approx(
         1 / timing.UNALIGNED_SPEEDUP, rel=1e-3
     )
-    moving = seconds((CallKind.TRAFFIC, False, 0, 100e9))
+    moving = seconds((OperatorKind.TRAFFIC, False, 0, 100e9))
     assert moving == pytest.approx(1 / timing.BANDWIDTH_SHARE, rel=1e-4)
-    idle = [(CallKind.TRAFFIC, False, 0, 0)] * 10_000
+    idle = [(OperatorKind.TRAFFIC, False, 0, 0)] * 10_000
     launching = len(idle) * timing.HOST_SECONDS
     assert seconds(*idle) == pytest.approx(launching, rel=1e-3)
     # Launches hide behind a long kernel before them, but not behind one after them.

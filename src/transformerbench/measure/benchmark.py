@@ -29,6 +29,7 @@ from transformerbench.storage.records import Outcome
 
 Case = TypeVar("Case", bound=Outcome)
 Model = TypeVar("Model")
+Number = TypeVar("Number", bound=float)
 
 LEAST_TEMPORARY_MIB = 32
 LONGEST_QUOTE = 200  # characters of a library's message
@@ -222,7 +223,7 @@ def with_outcome(cases: Sequence[Case], outcome: Outcome) -> list[Case]:
     return [case.model_copy(update=shared) for case in cases]
 
 
-def highest(values: Iterable[float | None]) -> float | None:
+def highest(values: Iterable[Number | None]) -> Number | None:
     return max((value for value in values if value is not None), default=None)
 
 

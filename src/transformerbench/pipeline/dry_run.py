@@ -7,7 +7,7 @@ from transformerbench.errors import DamagedFileError, UserError
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.reruns import MISSING, Rerun
-from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes
+from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes, fold_of
 from transformerbench.pipeline.time_left import rough
 from transformerbench.storage import files
 from transformerbench.storage.records import Unread, read_failure, read_record, read_stored
@@ -52,11 +52,9 @@ def costs(due: list[Job], reruns: dict[Job, Rerun]) -> str:
     del seconds[""]
     if seconds.total() >= LONG_SECONDS:
         text += (
-            f"\nTHIS WILL TAKE HOURS: about {rough(seconds.total())} of it is on the "
-            f"CPU, mostly in "
-            f"{seconds.most_common(1)[0][0]}. A lower `max_rows`, a smaller grid or a "
-            f"GPU would shorten it. "
-            "Ctrl-C stops the run, and finished jobs are kept."
+            f"\nTHIS WILL TAKE HOURS: about {rough(seconds.total())} of it is on the CPU, mostly "
+            f"in {seconds.most_common(1)[0][0]}. A lower `max_rows`, a smaller grid or a GPU would "
+            "shorten it. Ctrl-C stops the run, and finished jobs are kept."
         )
     return text
 
@@ -81,26 +79,18 @@ class _Earlier:
         manifest = earlier_manifest()
         before = manifest.entries if manifest else []
         self._planned = {entry.record for entry in before}
-        gone = [
-            entry for entry in before if entry.record not in self._now and entry.record.exists()
-        ]
+        gone = [old for old in before if old.record not in self._now and old.record.exists()]
         self._by_title = {entry.title: entry for entry in gone}
         self._by_subject = {_subject(entry): entry for entry in gone}
 
     def reason(self, job: Job) -> str:
         spec = job.spec
         if spec.area == files.CURRENT:
-            return (
-                "the results, the study or the report's code have changed"
-                if self._planned
-                else "new"
-            )
+            changed = "the results, the study or the report's code have changed"
+            return changed if self._planned else "new"
         if spec.record in self._planned:
-            return (
-                "it failed last time"
-                if read_failure(spec.record)
-                else "it did not finish, or was deleted"
-            )
+            failed = read_failure(spec.record)
+            return "it failed last time" if failed else "it did not finish, or was deleted"
         entry = self._now[spec.record]
         if not (old := self._by_title.get(entry.title) or self._by_subject.get(_subject(entry))):
             return "new"
@@ -114,14 +104,7 @@ class _Earlier:
 
 
 def _subject(entry: Entry) -> tuple[Any, ...]:
-    return (
-        entry.step,
-        entry.dataset,
-        entry.model,
-        entry.trace,
-        entry.machine,
-        entry.settings.get("fold"),
-    )
+    return entry.step, entry.dataset, entry.model, entry.trace, entry.machine, fold_of(entry)
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

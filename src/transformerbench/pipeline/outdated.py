@@ -77,10 +77,8 @@ def _stamp(path: Path) -> None:
     if pdf.metadata and pdf.metadata.subject == WARNING:
         return
     size = pdf.pages[0].mediabox
-    stamp, line = (
-        PageObject.create_blank_page(None, size.width, size.height),
-        ContentStream(None, None),
-    )
+    stamp = PageObject.create_blank_page(None, size.width, size.height)
+    line = ContentStream(None, None)
     font = dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica-Bold")
     stamp[NameObject("/Resources")] = dictionary(Font=dictionary(Stamp=font))
     line.set_data(

@@ -11,8 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from transformerbench.checkpoints.sizes import ModelSize, config_path, size_of
 from transformerbench.checkpoints.source import WEIGHT_FILES, ModelPin, holds
+from transformerbench.jobs.manifest import Entry
 from transformerbench.jobs.spec import Spec
 from transformerbench.study.sizing import row_tokens
 
@@ -75,6 +78,15 @@ class Job:
         return min(self.rows, max_rows or self.rows) * self.row_tokens(max_length)
 
 
+class _OnFold(BaseModel):
+    fold: int | None = None
+
+
+def fold_of(entry: Entry) -> int | None:
+    """Of a job of any step, if that works on one."""
+    return _OnFold.model_validate(entry.settings).fold
+
+
 def text_cost(job: Job, start_seconds: float = 4, disk_bytes: float = 0, copies: int = 1) -> Cost:
     """Of a job that goes through its dataset's text, and holds `copies` of it."""
     return Cost(
@@ -110,11 +122,6 @@ def token_seconds(job: Job, size: ModelSize | None = None) -> float:
     assert target
     on_cpu = THREAD_FLOPS_PER_S * min(target.threads, MOST_THREADS)
     return 2 * (size or model_size(job)).layers / FLOPS_PER_S.get(target.device, on_cpu)
-
-
-def grid_cells(job: Job) -> int:
-    axes = (axis for axis in job.spec.settings.values() if isinstance(axis, list) and axis)
-    return math.prod(map(len, axes))
 
 
 def model_size(job: Job) -> ModelSize:

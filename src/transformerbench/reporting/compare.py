@@ -96,7 +96,8 @@ class RunComparison:
 
 def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> RunComparison:
     comparison = RunComparison(environments=_environment_rows(runs))
-    measured = {run: _timings(sections, run.manifest) for run in runs}
+    readers = [section.timings for section in sections if section.timings]
+    measured = {run: [each for read in readers for each in read(run.manifest)] for run in runs}
     for run, baseline in _pairs(runs):
         rows = list(_speedup_rows(run, baseline, measured[run], measured[baseline]))
         if all(run.environment.get(k) == baseline.environment.get(k) for k in SAME_CALIBRATION):
@@ -112,10 +113,6 @@ def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> 
         slower = p < SIGNIFICANCE_LEVEL and row.speedup < 1 / TIE
         row.regression = slower and row.verdict != INCONCLUSIVE
     return comparison
-
-
-def _timings(sections: Sequence[ReportSection], manifest: Manifest) -> list[Timing]:
-    return [each for section in sections if section.timings for each in section.timings(manifest)]
 
 
 def _pairs(runs: list[ComparedRun]) -> Iterator[tuple[ComparedRun, ComparedRun]]:
@@ -139,18 +136,21 @@ def _speedup_rows(
     named = {model.revision: model.name for model in baseline.manifest.models}
     renamed = {model.name: named.get(model.revision, "") for model in run.manifest.models}
     for now in own:
-        keys = [
-            (now.quantity, name, now.setting, now.work)
-            for name in (now.model, renamed.get(now.model, now.model))
-        ]
-        if not (old := next(filter(None, map(before.get, keys)), None)):
+        names = now.model, renamed.get(now.model, now.model)
+        matches = (before.get((now.quantity, name, now.setting, now.work)) for name in names)
+        if not (old := next(filter(None, matches), None)):
             continue
-        row = SpeedupRow.of(
-            now._asdict(),
+        row = SpeedupRow(
             side=run.name,
             baseline=baseline.name,
+            quantity=now.quantity,
+            model=now.model,
+            dataset=now.dataset,
+            setting=now.setting,
             seconds=geometric_mean(now.seconds).value if now.seconds else None,
             baseline_seconds=geometric_mean(old.seconds).value if old.seconds else None,
+            status=now.status,
+            reason=now.reason,
             disturbed=now.disturbed or old.disturbed,
         )
         if now.seconds and old.seconds:
@@ -158,11 +158,8 @@ def _speedup_rows(
             speedup = unpaired_speedup(*given)
             row.speedup, row.speedup_low, row.speedup_high = speedup
             row.verdict, row.p = verdict(speedup), unpaired_p(*given)
-            if (
-                now.calibration_seconds
-                and old.calibration_seconds
-                and run.device == baseline.device
-            ):
+            same_device = run.device == baseline.device
+            if same_device and now.calibration_seconds and old.calibration_seconds:
                 row.yardstick_speedup = old.calibration_seconds / now.calibration_seconds
         elif now.seconds:
             row.status, row.reason = "skipped", f"on the baseline it {ENDINGS[old.status]}"

@@ -1,6 +1,6 @@
 """Each device's measured peaks, beside the advertised ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, hidden, job_results
@@ -33,15 +33,17 @@ class PeakRow(JobRow):
 def analyse(manifest: Manifest) -> SectionResult:
     rows, jobs = [], []
     for entry, shared, result in job_results(manifest, "ceilings", MeasuredPeaks):
-        job = PeakRow.of(shared, result or {}, threads=manifest.threads)
+        job = PeakRow(**vars(shared), threads=manifest.threads)
         jobs.append(job)
         if not result:
             rows.append(job)
             continue
+        job.other_cores, job.other_gpu_processes = result.other_cores, result.other_gpu_processes
         measured = measured_peaks(result)
         advertised = advertised_peaks(manifest.machine.gpu if entry.device == "cuda" else None)
         for (quantity, dtype), probe in {(p.quantity, p.dtype): p for p in result.probes}.items():
-            row = PeakRow.of(job, probe, unit=UNITS[quantity])
+            row = replace(job, quantity=quantity, dtype=dtype, unit=UNITS[quantity])
+            row.status, row.reason = probe.status, probe.reason
             row.measured = _value(measured, quantity, dtype)
             row.advertised = _value(advertised, quantity, dtype)
             row.share = row.measured and row.advertised and row.measured / row.advertised

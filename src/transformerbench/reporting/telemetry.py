@@ -1,14 +1,16 @@
 """Each job's telemetry and energy: in one row, and as a timeline."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, hidden
+from transformerbench.measure.benchmark import highest
+from transformerbench.pipeline.steps import fold_of
 from transformerbench.reporting.tables import SectionResult, subject, table_of
 from transformerbench.storage.records import (
     SHORTEST_CPU_WINDOW,
@@ -24,8 +26,11 @@ MOST_POINTS = 200  # of a job's timeline; its record has them all
 NOTABLE_THROTTLING = 0.05
 # A real driver is read only every second or two, so a brief burst can be all that a job shows.
 FEWEST_THROTTLED_READINGS = 3
-
-Number = TypeVar("Number", bound=float)
+# The fields whose highest value stands for several readings in the timeline.
+PEAKED = (
+    *("seconds", "host_cpu_share", "host_memory_mib", "gpu_busy_share", "gpu_memory_mib"),
+    *("gpu_power_w", "gpu_temperature_c", "gpu_clock_mhz", "gpu_memory_clock_mhz"),
+)
 
 
 class Energy(NamedTuple):
@@ -77,22 +82,6 @@ class TelemetrySummary(TableRow):
 
 
 @dataclass(kw_only=True)
-class TimelinePoint(TableRow):
-    """The highest values of one or several readings in a row."""
-
-    seconds: float = 0
-    host_cpu_share: float | None = None
-    host_memory_mib: float | None = None
-    gpu_busy_share: float | None = None
-    gpu_memory_mib: float | None = None
-    gpu_power_w: float | None = None
-    gpu_temperature_c: float | None = None
-    gpu_clock_mhz: float | None = None
-    gpu_memory_clock_mhz: float | None = None
-    gpu_throttled: bool | None = None
-
-
-@dataclass(kw_only=True)
 class MonitoredJob(JobRow):
     step: str = ""
     machine: str | None = None
@@ -111,8 +100,18 @@ class TelemetryRow(TelemetrySummary, MonitoredJob):
 
 
 @dataclass(kw_only=True)
-class TimelineRow(TimelinePoint, MonitoredJob):
-    pass
+class TimelineRow(MonitoredJob):
+    """The highest values of one or several readings in a row."""
+
+    host_cpu_share: float | None = None
+    host_memory_mib: float | None = None
+    gpu_busy_share: float | None = None
+    gpu_memory_mib: float | None = None
+    gpu_power_w: float | None = None
+    gpu_temperature_c: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_memory_clock_mhz: float | None = None
+    gpu_throttled: bool | None = None
 
 
 TABLES: dict[str, type[TableRow]] = {"telemetry": TelemetryRow, "timeline": TimelineRow}
@@ -123,15 +122,20 @@ def analyse(manifest: Manifest, records: Mapping[str, Record[Unread]]) -> Sectio
     rows, timeline = [], []
     for path, record in records.items():
         entry = entries[path]
-        job = MonitoredJob.of(
-            entry,
+        job = MonitoredJob(
+            step=entry.step,
             machine=entry.machine or record.machine.name,
-            fold=entry.settings.get("fold"),
+            device=entry.device,
+            model=entry.model,
+            dataset=entry.dataset,
+            trace=entry.trace,
+            fold=fold_of(entry),
             seconds=record.seconds,
             record=path,
         )
-        rows.append(TelemetryRow.of(job, summarise_telemetry(record.telemetry, entry.device)))
-        timeline += [TimelineRow.of(job, point) for point in _points(record.telemetry)]
+        summary = summarise_telemetry(record.telemetry, entry.device)
+        rows.append(TelemetryRow(**vars(job) | vars(summary)))
+        timeline += _timeline(job, record.telemetry)
     return SectionResult(
         {"telemetry": table_of(TelemetryRow, rows), "timeline": table_of(TimelineRow, timeline)},
         warnings=_warnings([row for row in rows if row.device == "cuda"]),
@@ -190,38 +194,31 @@ def summarise_telemetry(
 ) -> TelemetrySummary:
     if not readings:
         return TelemetrySummary()
-    first, last = readings[0], readings[-1]
     reasons = dict.fromkeys(why for r in readings for why in r.gpu_throttling or [])
     # A job has one worker at a time on its GPU. Process ids do not help: containers hide them.
-    processes = _peak(r.gpu_processes for r in readings)
+    processes = highest(r.gpu_processes for r in readings)
     return TelemetrySummary(
         host_cpu_share=_mean(readings, lambda r: r.host_cpu_share),
-        host_cpu_peak_share=_peak(r.host_cpu_share for r in readings),
+        host_cpu_peak_share=highest(r.host_cpu_share for r in readings),
         gpu_busy_share=_mean(readings, lambda r: r.gpu_busy_share),
-        host_memory_before_mib=first.host_memory_mib,
-        host_memory_peak_mib=_peak(r.host_memory_mib for r in readings),
-        host_memory_after_mib=last.host_memory_mib,
-        gpu_busy_before_share=first.gpu_busy_share,
-        gpu_busy_peak_share=_peak(r.gpu_busy_share for r in readings),
-        gpu_busy_after_share=last.gpu_busy_share,
-        gpu_memory_before_mib=first.gpu_memory_mib,
-        gpu_memory_peak_mib=_peak(r.gpu_memory_mib for r in readings),
-        gpu_memory_after_mib=last.gpu_memory_mib,
-        gpu_power_before_w=first.gpu_power_w,
-        gpu_power_peak_w=_peak(r.gpu_power_w for r in readings),
-        gpu_power_after_w=last.gpu_power_w,
-        gpu_temperature_before_c=first.gpu_temperature_c,
-        gpu_temperature_peak_c=_peak(r.gpu_temperature_c for r in readings),
-        gpu_temperature_after_c=last.gpu_temperature_c,
-        gpu_clock_before_mhz=first.gpu_clock_mhz,
-        gpu_clock_peak_mhz=_peak(r.gpu_clock_mhz for r in readings),
-        gpu_clock_after_mhz=last.gpu_clock_mhz,
+        **_before_peak_after(readings, "host_memory", "mib"),
+        **_before_peak_after(readings, "gpu_busy", "share"),
+        **_before_peak_after(readings, "gpu_memory", "mib"),
+        **_before_peak_after(readings, "gpu_power", "w"),
+        **_before_peak_after(readings, "gpu_temperature", "c"),
+        **_before_peak_after(readings, "gpu_clock", "mhz"),
         gpu_throttled_share=_mean(readings, _throttled_while_busy),
         gpu_throttled_by=", ".join(reasons) or None,
         throttled_readings=sum(bool(_throttled_while_busy(r)) for r in readings),
         other_gpu_processes=processes - 1 if processes and device == "cuda" else processes,
         **energy_of(readings)._asdict(),
     )
+
+
+def _before_peak_after(readings: Sequence[TelemetrySample], name: str, unit: str) -> dict[str, Any]:
+    values = [getattr(reading, f"{name}_{unit}") for reading in readings]
+    moments = {"before": values[0], "peak": highest(values), "after": values[-1]}
+    return {f"{name}_{moment}_{unit}": value for moment, value in moments.items()}
 
 
 def _mean(
@@ -236,10 +233,6 @@ def _mean(
     return fmean(*zip(*spans, strict=True)) if spans else None
 
 
-def _peak(values: Iterable[Number | None]) -> Number | None:
-    return max((value for value in values if value is not None), default=None)
-
-
 def _throttled(reading: TelemetrySample) -> bool | None:
     return None if reading.gpu_throttling is None else bool(reading.gpu_throttling)
 
@@ -248,27 +241,18 @@ def _throttled_while_busy(reading: TelemetrySample) -> bool | None:
     return None if reading.gpu_busy_share == 0 else _throttled(reading)
 
 
-def _points(readings: Sequence[TelemetrySample]) -> list[TimelinePoint]:
+def _timeline(job: MonitoredJob, readings: Sequence[TelemetrySample]) -> list[TimelineRow]:
     """A long job's readings are merged, keeping each stretch's peaks."""
     if not readings:
         return []
     stride = math.ceil(len(readings) / MOST_POINTS)
     stretches = [readings[:1], *(readings[i : i + stride] for i in range(1, len(readings), stride))]
-    return [
-        TimelinePoint(
-            seconds=max(r.seconds for r in stretch),
-            host_cpu_share=_peak(r.host_cpu_share for r in stretch),
-            host_memory_mib=_peak(r.host_memory_mib for r in stretch),
-            gpu_busy_share=_peak(r.gpu_busy_share for r in stretch),
-            gpu_memory_mib=_peak(r.gpu_memory_mib for r in stretch),
-            gpu_power_w=_peak(r.gpu_power_w for r in stretch),
-            gpu_temperature_c=_peak(r.gpu_temperature_c for r in stretch),
-            gpu_clock_mhz=_peak(r.gpu_clock_mhz for r in stretch),
-            gpu_memory_clock_mhz=_peak(r.gpu_memory_clock_mhz for r in stretch),
-            gpu_throttled=_peak(map(_throttled, stretch)),
-        )
-        for stretch in stretches
-    ]
+    rows = []
+    for stretch in stretches:
+        peaks: dict[str, Any] = {key: highest(getattr(r, key) for r in stretch) for key in PEAKED}
+        throttled = highest(map(_throttled, stretch))
+        rows.append(TimelineRow(**vars(job) | peaks, gpu_throttled=throttled))
+    return rows
 
 
 def _warnings(on_gpu: list[TelemetryRow]) -> list[str]:
@@ -279,7 +263,7 @@ def _warnings(on_gpu: list[TelemetryRow]) -> list[str]:
     seen = [row for row in on_gpu if row.throttled_readings >= FEWEST_THROTTLED_READINGS]
     if slowed := [row for row in seen if (row.gpu_throttled_share or 0) >= NOTABLE_THROTTLING]:
         reasons = (why for row in slowed for why in str(row.gpu_throttled_by).split(", "))
-        most = _peak(row.gpu_throttled_share for row in slowed)
+        most = highest(row.gpu_throttled_share for row in slowed)
         warnings.append(
             f"The GPU lowered its clock ({listing(reasons)}) during {jobs(slowed)}, for up to "
             f"{percent(most)} of its busy time. If your own GPUs have another power limit or "

@@ -4,7 +4,7 @@ import csv
 import re
 from functools import cache
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from transformerbench.errors import Message, UserError
 from transformerbench.storage.files import GPU_CATALOGUE
@@ -18,10 +18,8 @@ NEARLY_FULL = 0.95
 OLDEST_SUPPORTED = 5  # compute capability
 
 
-class GpuSpec(BaseModel):
+class GpuSpec(BaseModel, frozen=True):
     """FLOP/s are advertised and dense. `None` is a dtype that it lacks, or an unknown figure."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     reported_as: str = ""  # the names that drivers give it, between bars
@@ -91,12 +89,9 @@ def name_words(name: str) -> list[str]:
 
 def reported_gpu(name: str | None) -> GpuSpec | None:
     """Only by a name that the driver gives. GPUs of nearly the same name differ twofold."""
-    if not (words := name_words(name or "")):
-        return None
-    for gpu in catalogue():
-        if words in map(name_words, gpu.reported_as.split("|")):
-            return gpu
-    return None
+    words = name_words(name or "")
+    found = (gpu for gpu in catalogue() if words in map(name_words, gpu.reported_as.split("|")))
+    return next(found, None) if words else None
 
 
 def find_gpu(typed: str) -> GpuSpec:

@@ -8,12 +8,12 @@ from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
 from transformerbench.simulator.memory import fits, memory_on
 from transformerbench.simulator.predictor import Predictor
-from transformerbench.simulator.recording import Recording
+from transformerbench.simulator.recorded_step import Recording
 from transformerbench.simulator.records import Change
 
 USUAL_RANK = 16
 
-Settings = dict[str, object]  # fields of a workload
+Fields = dict[str, object]  # of a workload
 
 
 def changes(
@@ -47,10 +47,10 @@ def _change(words: str, recording: Recording, gpu: GpuSpec) -> Change:
     return Change(words=words, used_mib=used, barely=gpu.is_nearly_full(used))
 
 
-def _leaner_settings(predictor: Predictor, gpu: GpuSpec) -> list[Settings]:
+def _leaner_settings(predictor: Predictor, gpu: GpuSpec) -> list[Fields]:
     """The settings that can still be made leaner, from the most harmless."""
     workload, model = predictor.workload, predictor.tracer.model
-    leaner: list[Settings] = []
+    leaner: list[Fields] = []
     if workload.attention == "eager" and model._supports_sdpa:
         leaner.append({"attention": "sdpa"})
     can_checkpoint = workload.mode == "training" and model.supports_gradient_checkpointing
@@ -82,7 +82,7 @@ def _one_setting(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> 
 
 def _several_settings(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> list[Change]:
     """Each setting is added to those before it, until some batch size fits."""
-    combined: Settings = {}
+    combined: Fields = {}
     for settings in _leaner_settings(predictor, gpu):
         if "optimizer" not in settings:  # after LoRA, SGD saves next to nothing
             combined |= settings
@@ -92,7 +92,7 @@ def _several_settings(predictor: Predictor, gpu: GpuSpec, rows: int, length: int
 
 
 def _at_largest_batch(
-    predictor: Predictor, gpu: GpuSpec, settings: Settings, rows: int, length: int, sizes: list[int]
+    predictor: Predictor, gpu: GpuSpec, settings: Fields, rows: int, length: int, sizes: list[int]
 ) -> list[Change]:
     """`sizes` go from the largest. Each try costs a trace, so they are bisected."""
     at_size = cache(partial(_if_fitting, predictor, gpu, settings, rows, length))
@@ -102,7 +102,7 @@ def _at_largest_batch(
 
 
 def _if_fitting(
-    predictor: Predictor, gpu: GpuSpec, settings: Settings, rows: int, length: int, size: int
+    predictor: Predictor, gpu: GpuSpec, settings: Fields, rows: int, length: int, size: int
 ) -> list[Change]:
     """The change, if it fits. `size` rows at a time make up a step of `rows`."""
     accumulates = predictor.workload.optimizes and size < rows

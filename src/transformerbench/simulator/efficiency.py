@@ -6,6 +6,8 @@ from functools import cache
 from statistics import median
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from transformerbench.errors import Message
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
 from transformerbench.simulator.records import Efficiency
@@ -18,7 +20,7 @@ SAME_CORES = {"bf16": "fp16"}
 ENOUGH_POWER = 0.8
 
 
-class KnownShare(NamedTuple):
+class CalibratedShare(NamedTuple):
     """A row of datasets/gpu_efficiencies.csv."""
 
     gpu: str
@@ -29,17 +31,14 @@ class KnownShare(NamedTuple):
 
 
 @cache
-def calibrations() -> tuple[KnownShare, ...]:
+def calibrations() -> tuple[CalibratedShare, ...]:
     with GPU_EFFICIENCIES.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    return tuple(
-        KnownShare(r["gpu"], r["dtype"], r["attention"], float(r["share"]), r["source"])
-        for r in rows
-    )
+    return tuple(TypeAdapter(list[CalibratedShare]).validate_python(rows))
 
 
 def efficiency_of(
-    gpu: GpuSpec, dtype: str, attention: str, known: Sequence[KnownShare]
+    gpu: GpuSpec, dtype: str, attention: str, known: Sequence[CalibratedShare]
 ) -> Efficiency:
     """Without its own figure, a GPU takes the nearest that there is."""
     same_chip = [row for row in known if chip(_listed(row)) == chip(gpu)]
@@ -84,7 +83,7 @@ def chip(gpu: GpuSpec) -> tuple[float | None, float]:
     return gpu.capability, gpu.fp32_tflops
 
 
-def _listed(row: KnownShare) -> GpuSpec:
+def _listed(row: CalibratedShare) -> GpuSpec:
     return next(gpu for gpu in catalogue() if gpu.name == row.gpu)
 
 
@@ -103,12 +102,14 @@ def _has_slowed_tensor_cores(gpu: GpuSpec) -> bool:
     return (gpu.fp16_tflops or gpu.bf16_tflops or 0) < 0.75 * full * gpu.fp32_tflops
 
 
-def _in_dtype(rows: Sequence[KnownShare], dtype: str) -> list[KnownShare]:
+def _in_dtype(rows: Sequence[CalibratedShare], dtype: str) -> list[CalibratedShare]:
     alike = [r for r in rows if SAME_CORES.get(r.dtype, r.dtype) == SAME_CORES.get(dtype, dtype)]
     return [row for row in alike if row.dtype == dtype] or alike
 
 
-def _most_alike(known: Sequence[KnownShare], gpu: GpuSpec, dtype: str) -> list[KnownShare]:
+def _most_alike(
+    known: Sequence[CalibratedShare], gpu: GpuSpec, dtype: str
+) -> list[CalibratedShare]:
     """One row for each chip."""
     rows = _in_dtype(known, SAME_CORES.get(dtype, dtype))
     if dtype != "fp32":

@@ -15,12 +15,12 @@ from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.changes import changes
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import WITHOUT_LIMIT, Predictor, longest_row
-from transformerbench.simulator.recording import Stage
+from transformerbench.simulator.recorded_step import Stage
 from transformerbench.simulator.records import Fit, OnGpu, Question, Range
 
 
 def fit(question: Question, gpu: GpuSpec) -> Fit:
-    _, _, _, rows, length = question
+    rows, length = question.rows, question.length
     with _predictor(question) as predictor:
         found = _on_gpu(predictor, gpu, rows, length)
         _show_progress("Searching for the longest length that fits")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.recording import Recording, Role
+from transformerbench.simulator.recorded_step import Recording, Role
 from transformerbench.simulator.records import Memory
 
 MIB = 2**20

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from transformerbench.simulator.recording import CallKind
+from transformerbench.simulator.recorded_step import OperatorKind
 
-aten = torch.ops.aten
 MATMULS = {"mm", "bmm", "addmm", "baddbmm"}
 FUSED_ATTENTION = "_scaled_dot_product_"
 ALIGNMENT = 16  # bytes
@@ -67,7 +66,7 @@ def _suits_blas(matrix: torch.Tensor) -> bool:
 
 def arithmetic(
     operator: Any, name: str, args: Any, kwargs: Any, output: Any
-) -> tuple[CallKind, float]:
+) -> tuple[OperatorKind, float]:
     """A multiplication and an addition are two FLOPs."""
     if name.startswith(FUSED_ATTENTION):
         backward = name.endswith("backward")
@@ -77,24 +76,22 @@ def arithmetic(
         pairs = math.prod(query.shape[:-1]) * key.shape[-2] / (2 if causal else 1)
         scoring, mixing = 2 * pairs * query.shape[-1], 2 * pairs * value.shape[-1]
         # The backward pass computes the scores again.
-        kind = CallKind.FLASH if "flash" in name else CallKind.ATTENTION
+        kind = OperatorKind.FLASH if "flash" in name else OperatorKind.ATTENTION
         return kind, 3 * scoring + 2 * mixing if backward else scoring + mixing
     if name == "_grouped_mm":  # each row meets the matrix of its own expert
-        return CallKind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
+        return OperatorKind.MATMUL, 2 * math.prod(args[0].shape[-2:]) * args[1].shape[-1]
     if formula := flop_registry.get(operator.overloadpacket):
         matrices = (*args[-2:], output) if name in ("mm", "addmm") else ()
         aligned = all(_pitch(matrix) % ALIGNMENT == 0 for matrix in matrices)
-        return CallKind.MATMUL if aligned else CallKind.UNALIGNED, formula(
-            *args, **kwargs, out_val=output
-        )
-    return CallKind.TRAFFIC, 0
+        kind = OperatorKind.MATMUL if aligned else OperatorKind.UNALIGNED
+        return kind, formula(*args, **kwargs, out_val=output)
+    return OperatorKind.TRAFFIC, 0
 
 
 def _pitch(matrix: torch.Tensor) -> int:
     """The bytes from one row or column to the next, as cuBLAS gets it."""
-    return (
-        max(matrix.stride()) if _suits_blas(matrix) else matrix.shape[1]
-    ) * matrix.element_size()
+    elements = max(matrix.stride()) if _suits_blas(matrix) else matrix.shape[1]
+    return elements * matrix.element_size()
 
 
 def traffic(

@@ -1,6 +1,6 @@
 """One model's step on any GPU: its memory, its longest length and its time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 from transformerbench.checkpoints.config import position_limit
 from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.efficiency import KnownShare, calibrations, efficiency_of
-from transformerbench.simulator.fakes import Kernels
+from transformerbench.simulator.efficiency import CalibratedShare, calibrations, efficiency_of
+from transformerbench.simulator.fake_tensors import Kernels
 from transformerbench.simulator.memory import MIB, bracket, fits, room_bytes
-from transformerbench.simulator.recording import Recording, Recordings, Stage
-from transformerbench.simulator.records import Bracket, Efficiency, Range, Workload
-from transformerbench.simulator.steps import runs_unmasked
+from transformerbench.simulator.recorded_step import Recording, Recordings, Stage
+from transformerbench.simulator.records import Bracket, Curve, Efficiency, Range, Workload
 from transformerbench.simulator.timing import step_seconds
 from transformerbench.simulator.tracer import Tracer
+from transformerbench.simulator.workload_step import runs_unmasked
 
 WITHOUT_LIMIT = 4096  # tokens searched where a model states no limit
 FIRST_EFFICIENT, FIRST_FLASH = 5, 8  # compute capabilities
@@ -25,6 +25,8 @@ GPU_SPREAD = {"calibrated": 1.2, "assumed": 1.5}
 TOKEN_SPREAD = 1.6  # a generated token waits for memory, for which nothing is calibrated
 HOST_SPREAD = 2.0
 OPTIMIZER_COPIES = {"adamw": 3, "sgd": 1, "none": 1}  # of each trained weight, with its gradient
+# From one timed length to the next. Between them, a straight line is within 1% of a parabola.
+FINE, COARSE = 2**0.25, 2
 
 
 class Predictor:
@@ -43,7 +45,7 @@ class Predictor:
         self.longest = min(filter(None, (longest, self.limit)), default=WITHOUT_LIMIT)
         self.tracer = Tracer(config, workload, remote_code)
         self.attention = str(self.tracer.model.config._attn_implementation)
-        self.known: Sequence[KnownShare] = calibrations()
+        self.known: Sequence[CalibratedShare] = calibrations()
         self._own_rows = own_rows
         self._recordings: dict[Kernels, Recordings] = {}
         self._others: dict[Workload, Predictor] = {workload: self}
@@ -116,6 +118,21 @@ class Predictor:
         counts = self._stage_counts().items()
         return float(sum(count * recording.of_stage(stage).flops.sum() for stage, count in counts))
 
+    def curve_lengths(self, gpus: Iterable[GpuSpec]) -> list[int]:
+        """Fewer, if each needs a trace of its own."""
+        ratio = FINE if all(self.recordings(gpu).interpolates(2) for gpu in gpus) else COARSE
+        lengths, length = {self.longest}, float(self.longest)
+        while length > 2:
+            length /= ratio
+            lengths.add(round(length))
+        return sorted(lengths)
+
+    def curve(self, gpu: GpuSpec, rows: int, lengths: list[int]) -> Curve:
+        """From which the cost of any batch of real rows follows."""
+        recordings = [self.recordings(gpu).at(rows, length) for length in lengths]
+        seconds = [self.seconds(gpu, recording) for recording in recordings]
+        return Curve(batch_size=rows, flops=list(map(self.flops, recordings)), seconds=seconds)
+
     def stage_seconds(self, gpu: GpuSpec, recording: Recording, stage: Stage) -> Range:
         own = self.efficiency(gpu)
         shares = efficiency_of(gpu, "fp32", "eager", self.known).share, own.share
@@ -134,21 +151,16 @@ class Predictor:
         modules = self.tracer.lora_modules if self.workload.lora_rank else ()
         return self.workload.but(attention=self.attention, lora_modules=modules)
 
-    def notes(self) -> list[Message]:
-        notes, workload = [], self.workload
-        if self.attention != workload.attention:
-            message = f"{self.config.model_type} models have only {self.attention} attention"
-            notes.append(message)
-        if getattr(self.config, "quantization_config", None) and workload.weights != "nf4":
-            message = "the checkpoint is quantized, but its weights are counted as if it were not"
-            notes.append(message)
-        if runs_unmasked(self.tracer.model, workload):
-            message = (
+    def notes(self) -> Iterator[Message]:
+        if self.attention != self.workload.attention:
+            yield f"{self.config.model_type} models have only {self.attention} attention"
+        if getattr(self.config, "quantization_config", None) and self.workload.weights != "nf4":
+            yield "the checkpoint is quantized, but its weights are counted as if it were not"
+        if runs_unmasked(self.tracer.model, self.workload):
+            yield (
                 "on Ampere and later GPUs, a language model is taken to use flash attention; "
                 "padded rows under sdpa need more memory and time"
             )
-            notes.append(message)
-        return notes
 
 
 def longest_row(config: Any, workload: Workload) -> int | None:

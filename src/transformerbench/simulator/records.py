@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator
 
 from transformerbench.errors import Message
 from transformerbench.simulator.catalogue import GpuSpec
@@ -25,9 +25,7 @@ def _names(given: object) -> object:
     return given.replace(",", " ").split() if isinstance(given, str) else given or ()
 
 
-class Workload(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Workload(BaseModel, frozen=True):
     mode: Mode = "training"
     dtype: Dtype = "fp32"
     attention: Attention = "sdpa"
@@ -77,11 +75,11 @@ class Workload(BaseModel):
 
     def words(self) -> Message:
         return (
-            f"{self._task()}, {self._precision()}, {self.attention} attention, {self.head} head"
+            f"{self._work()}, {self._precision()}, {self.attention} attention, {self.head} head"
             + (", gradient checkpointing" if self.gradient_checkpointing else "")
         )
 
-    def _task(self) -> Message:
+    def _work(self) -> Message:
         if self.new_tokens:
             return f"generating {self.new_tokens:,} token" + "s" * (self.new_tokens > 1)
         if self.mode == "inference":
@@ -145,7 +143,7 @@ class Bracket(BaseModel):
 
     batch_size: int
     longest_fit: int
-    shortest_failure: int | None
+    shortest_failure: int | None = None
 
 
 class Curve(BaseModel):

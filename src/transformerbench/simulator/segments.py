@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transformerbench.simulator.recording import CallKind, Recording, Role, Stage
+from transformerbench.simulator.recorded_step import OperatorKind, Recording, Role, Stage
 
 STEPS = 3  # the second has the optimizer's state, and the third meets the cache that it leaves
 GENERATING = ("first_token", "between_tokens", "last_token", "generated")
@@ -18,7 +18,7 @@ SHALLOW, MIDDLE = 5, 2
 
 
 class Operator(NamedTuple):
-    kind: CallKind
+    kind: OperatorKind
     halved: bool
     flops: float
     traffic: float

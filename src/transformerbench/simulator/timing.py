@@ -3,7 +3,7 @@
 import numpy as np
 
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.recording import CallKind, Recording
+from transformerbench.simulator.recorded_step import OperatorKind, Recording
 
 # The same for every GPU and model. docs/frontier.md says where they come from.
 BANDWIDTH_SHARE = 0.85
@@ -25,14 +25,14 @@ def step_seconds(
     """`shares` are the efficiencies of fp32 and of `dtype`. The slowdowns give a range its ends."""
     full = gpu.fp32_tflops * 1e12 * shares[0]
     own = (gpu.flops_per_s(dtype) or 0) * shares[1]
-    fused = recording.kinds == CallKind.ATTENTION
+    fused = recording.kinds == OperatorKind.ATTENTION
     # Fused attention ignores the switch for TF32.
     speeds = np.where(
         recording.halved | (dtype == "fp32") | (~fused & (dtype == "tf32")), own, full
     )
     speeds[fused] *= np.where(recording.halved[fused], FUSED_SHARE[True], FUSED_SHARE[False])
-    speeds[recording.kinds == CallKind.FLASH] *= FLASH_SHARE
-    unaligned = recording.kinds == CallKind.UNALIGNED
+    speeds[recording.kinds == OperatorKind.FLASH] *= FLASH_SHARE
+    unaligned = recording.kinds == OperatorKind.UNALIGNED
     speeds[unaligned] = speeds[unaligned].clip(max=UNALIGNED_SPEEDUP * gpu.fp32_tflops * 1e12)
     moving = recording.traffic / (gpu.gb_per_s * 1e9 * BANDWIDTH_SHARE)
     kernels = gpu_slowdown * (np.maximum(recording.flops / speeds, moving) + KERNEL_SECONDS)

@@ -10,12 +10,13 @@ import torch
 
 from transformerbench.checkpoints.loading import layer_stack
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.simulator.fakes import Kernels
-from transformerbench.simulator.recording import Recording
+from transformerbench.simulator.fake_model import FakeModel, as_unsupported
+from transformerbench.simulator.fake_tensors import Kernels
+from transformerbench.simulator.operators import bytes_of
+from transformerbench.simulator.recorded_step import Recording
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.segments import MIDDLE, SHALLOW, deepened
-from transformerbench.simulator.steps import stock_model
-from transformerbench.simulator.tracing import FakeModel, as_unsupported
+from transformerbench.simulator.workload_step import stock_model
 
 LEAST_DEEP = 13  # layers; with fewer, a shallow model and its check save nothing
 TOLERANCE = 0.005  # by which a deepened trace may differ from the real one
@@ -62,7 +63,7 @@ class Tracer:
     def _bytes(self, layers: int, trained: bool) -> float:
         middles = layers - SHALLOW + 1 if self._shallow else 1
         return sum(
-            weight.numel() * weight.element_size() * (middles if layer == MIDDLE else 1)
+            bytes_of(weight) * (middles if layer == MIDDLE else 1)
             for weight, layer in (self._shallow or self._whole).weights
             if weight.requires_grad or not trained
         )

@@ -7,6 +7,10 @@ from pydantic import BaseModel
 Clock = Literal["gpu", "host"]
 
 
+class TraceJob(BaseModel):
+    sha256: str  # of the file, when the job was planned
+
+
 class Kernel(BaseModel):
     name: str
     calls: int

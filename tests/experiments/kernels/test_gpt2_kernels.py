@@ -21,10 +21,10 @@ from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.checks.agreement import relative_error
 from transformerbench.engines.generation import prompt_of
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.experiments.kernels import gpt2_worker
+from transformerbench.experiments.kernels import counters, gpt2_worker
 from transformerbench.experiments.kernels.config import Gpt2Settings
 from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row, flops, weight_bytes
-from transformerbench.experiments.kernels.records import TOP_DOWN, Gpt2Kernels, Pass
+from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass
 from transformerbench.experiments.kernels.run import measure_gpt2_kernels
 from transformerbench.kernels import building
 from transformerbench.kernels.building import FUNCTIONS, VERSIONS, Gpt2Shape, open_library
@@ -199,7 +199,7 @@ def test_a_job_checks_and_times_every_version(
 ):
     take_few_samples(monkeypatch)
     monkeypatch.setattr(gpt2_worker, "TURN_SECONDS", 0)
-    monkeypatch.setattr(gpt2_worker, "WINDOW_SECONDS", 0.01)
+    monkeypatch.setattr(counters, "WINDOW_SECONDS", 0.01)
     settings = Gpt2Settings(tokens=[5, 33], new_tokens=2, repeats=2).model_dump()
     spec = job(models[family], labelled_rows(2), settings)
     result = measure_gpt2_kernels(spec.model_copy(update={"inputs": {"built": built}}), Progress())
@@ -291,7 +291,9 @@ def test_rates_gains_and_shares_come_from_the_samples(here):
 
 
 def test_every_function_and_top_down_category_has_a_column():
-    assert {f"{name}_share" for name in (*FUNCTIONS, *TOP_DOWN)} <= set(Gpt2Row.columns())
+    assert {f"{name}_share" for name in (*FUNCTIONS, *counters.NAMES.values())} <= set(
+        Gpt2Row.columns()
+    )
 
 
 INTEL = """4677067630,,TOPDOWN.SLOTS,16029302700,100.00,60.0,%  tma_backend_bound
@@ -317,8 +319,8 @@ def test_the_top_down_split_is_read_from_perf_or_explained(group, said, why_not,
     Path("perf").chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}:{os.environ['PATH']}")
     if why_not:
-        with pytest.raises(gpt2_worker.NoCountersError, match=why_not):
-            gpt2_worker.top_down(lambda: None)
+        with pytest.raises(counters.NoCountersError, match=why_not):
+            counters.top_down(lambda: None)
     else:
         shares = {"front_end": 0.1, "back_end": 0.6, "speculation": 0.05, "retiring": 0.25}
-        assert gpt2_worker.top_down(np.zeros(9).sum) == pytest.approx(shares)
+        assert counters.top_down(np.zeros(9).sum) == pytest.approx(shares)

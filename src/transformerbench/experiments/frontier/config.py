@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.records import (
@@ -29,16 +25,16 @@ from transformerbench.study.settings import (
     FinalistSection,
     LoraModules,
     LoraRank,
-    Settings,
 )
 
 LARGEST_BATCH = 2**16
 LONGEST = 2**21
+CPU_BUDGET_MIB = 4096  # by default, unless the host is small
 BatchSize = Annotated[int, Field(gt=0, le=LARGEST_BATCH)]
 Length = Annotated[int, Field(gt=0, le=LONGEST)]
 
 
-class Search(Settings):
+class Search(BaseModel):
     """What the measured and the predicted frontier share."""
 
     workload: Workload
@@ -108,12 +104,12 @@ class FrontierSection(FinalistSection):
         return bool(prices_of(self.gpus))
 
     def cells(self) -> int:
-        return len(self.jobs()) * len(self.batch_sizes) * (len(self.gpus) + self.measure)
+        return len(self.searches()) * len(self.batch_sizes) * (len(self.gpus) + self.measure)
 
-    def jobs(self) -> list[dict[str, Any]]:
-        shared = {"batch_sizes": sorted(self.batch_sizes), "max_length": self.max_length}
+    def searches(self) -> list[Search]:
+        sizes = sorted(self.batch_sizes)
         possible = (workload for workload in self._workloads() if not workload.conflict())
-        return [{"workload": workload.model_dump(mode="json"), **shared} for workload in possible]
+        return [Search(workload=w, batch_sizes=sizes, max_length=self.max_length) for w in possible]
 
     def _workloads(self) -> list[Workload]:
         axes = self.dtypes, self.attentions, self.gradient_checkpointing, self.lora_ranks

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FixedLocator, MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 from transformerbench.experiments.frontier.analysis import what_fits
 from transformerbench.experiments.frontier.tables import EpochRow, FrontierRow, GpuRow
@@ -103,7 +103,7 @@ def lines(targets: Sequence[Sequence[FrontierRow]], colour: str) -> str:
         grid[0, 0].set_yscale("symlog", linthresh=1, linscale=0.3)
         grid[0, 0].set_ylim(min(row.longest_fit or 0 for row in shown) / 1.6, 1.4 * top)
         grid[0, 0].yaxis.set_major_locator(FixedLocator([0, *(4**n // 2 for n in range(1, 12))]))
-        grid[0, 0].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        grid[0, 0].yaxis.set_major_formatter("{x:,.0f}")
     keys = [
         Line2D([], [], label=f"{verb}, {source}", **LINE_STYLES[source], **look)
         for source in dict.fromkeys(row.source for row in shown)
@@ -132,7 +132,7 @@ def _panel(axes: Axes, rows: Sequence[FrontierRow], colour: str) -> None:
     ticks = sizes[:: math.ceil(len(sizes) / MAX_TICKS)]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.margins(x=0.08)
     axes.grid(color="#eeeeee")
 
@@ -144,10 +144,8 @@ def gpus(rows: Sequence[GpuRow]) -> RowsChart:
     dates, chart = rows_chart([row.gpu for row in rows], least_row_inches=0.3)
     left, bottom, width, height = dates.get_position().bounds
     dates.set_position((left, bottom, 0.3 * width, height))
-    drawing = dates.get_figure(root=True)
-    assert drawing
     memory, tflops = (
-        drawing.add_axes((left + start * width, bottom, share * width, height), sharey=dates)
+        dates.figure.add_axes((left + start * width, bottom, share * width, height), sharey=dates)
         for start, share in ((0.35, 0.25), (0.65, 0.38))
     )
     years = []
@@ -168,7 +166,7 @@ def gpus(rows: Sequence[GpuRow]) -> RowsChart:
         span = max(years) - min(years) + 2
         dates.set_xlim(min(years) - 0.5, max(years) + 0.55 * span)
     dates.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    dates.xaxis.set_major_formatter(StrMethodFormatter("{x:.0f}"))
+    dates.xaxis.set_major_formatter("{x:.0f}")
     dates.set_xlabel("Released")
     memory.set(xlabel="Usable memory, GiB", xlim=(0, 1.3 * memory.get_xlim()[1]))
     tflops.set(xlabel=f"{rows[0].dtype} TFLOPS: advertised, delivered")
@@ -188,14 +186,12 @@ def epochs(rows: Sequence[EpochRow], colour: str) -> RowsChart:
         _label(axes, duration(advertised), advertised, at - 0.2)
         _label(axes, f"{duration(predicted)}, {row.basis}", ends[1], at + 0.2)
     axes.set(xlabel="Seconds", xlim=(0, 1.25 * max(row.seconds_high or 0 for row in rows)))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.xaxis.set_major_formatter("{x:,g}")
     keys = [
         Patch(color=GREY, label="at the advertised FLOP/s"),
         Patch(edgecolor=colour, label="predicted", **PREDICTED_BAR),
     ]
-    drawing = axes.get_figure(root=True)
-    assert drawing
-    drawing.legend(
+    axes.figure.legend(
         handles=keys, loc="lower right", ncols=2, frameon=False, borderaxespad=0, fontsize=7
     )
     axes.xaxis.label.set(x=0.2)

@@ -2,12 +2,11 @@
 
 from transformerbench.checkpoints.config import load_config
 from transformerbench.experiments.frontier.config import PredictJob
-from transformerbench.experiments.frontier.records import Edge, FrontierForecast, Predicted
+from transformerbench.experiments.frontier.records import Edge, FrontierForecast, PredictedFrontier
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.changes import changes
-from transformerbench.simulator.curves import curve_lengths, curve_of
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import Predictor
 from transformerbench.storage.progress import Progress
@@ -15,19 +14,19 @@ from transformerbench.storage.progress import Progress
 LAST_BATCH = 2  # rows; an epoch's last batch lies between this and a whole one
 
 
-def predict(spec: Spec, progress: Progress) -> Predicted:
+def predict(spec: Spec, progress: Progress) -> PredictedFrontier:
     assert spec.model
-    job, result = PredictJob.model_validate(spec.settings), Predicted()
+    job, result = PredictJob.model_validate(spec.settings), PredictedFrontier()
     remote_code = spec.model.remote_code
     config = load_config(spec.model.fetch(weights=False), remote_code)
     with recording_status(result):
         progress.report(0, "tracing the step")
         predictor = Predictor(config, job.workload, job.max_length, remote_code)
-        result.attention, result.notes = predictor.attention, predictor.notes()
+        result.attention, result.notes = predictor.attention, list(predictor.notes())
         result.longest_searched, result.packs = predictor.longest, predictor.packs
         result.lora_modules = list(predictor.as_run().lora_modules)
         supported = [gpu for gpu in job.cards if not gpu.lacks(job.workload.dtype)]
-        result.lengths = curve_lengths(predictor, supported)
+        result.lengths = predictor.curve_lengths(supported)
         for done, gpu in enumerate(job.cards):
             progress.report((done + 1) / (len(job.cards) + 1), f"predicting for the {gpu.name}")
             result.forecasts.append(_forecast(predictor, gpu, job.batch_sizes, result.lengths))
@@ -49,5 +48,5 @@ def _forecast(
             change = next(fitting, None)
         memory = memory_on(at(rows, found.longest_fit or 1), gpu)
         forecast.edges.append(Edge(**found.model_dump(), memory=memory, change=change))
-    forecast.curves = [curve_of(predictor, gpu, n, lengths) for n in sorted({LAST_BATCH, *sizes})]
+    forecast.curves = [predictor.curve(gpu, n, lengths) for n in sorted({LAST_BATCH, *sizes})]
     return forecast

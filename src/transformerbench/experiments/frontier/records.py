@@ -29,12 +29,17 @@ class FrontierForecast(Outcome):
     curves: list[Curve] = []
 
 
-class Predicted(Outcome):
+class Frontier(Outcome):
+    """What the model decides about the search, whether that is measured or predicted."""
+
     attention: str | None = None
     longest_searched: int | None = None
+    lora_modules: list[str] = []
+
+
+class PredictedFrontier(Frontier):
     lengths: list[int] = []
     packs: bool = False  # the packed engines would take the model
-    lora_modules: list[str] = []
     forecasts: list[FrontierForecast] = []
     notes: list[str] = []
 
@@ -53,10 +58,7 @@ class MemoryProbe(BaseModel):
     step_seconds: float | None = None  # the quickest, which only serves to notice a spill
 
 
-class MeasuredFrontier(Outcome):
-    attention: str | None = None
-    longest_searched: int | None = None
-    lora_modules: list[str] = []
+class MeasuredFrontier(Frontier):
     capacity_mib: float | None = None
     budgeted: bool = False  # the capacity is a budget, and not all of the GPU
     allocator_settings: str | None = None

@@ -7,7 +7,7 @@ from functools import partial
 import psutil
 
 from transformerbench.errors import UserError
-from transformerbench.experiments.frontier.config import FrontierJob
+from transformerbench.experiments.frontier.config import CPU_BUDGET_MIB, FrontierJob
 from transformerbench.experiments.frontier.records import MeasuredFrontier, MemoryProbe
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import WorkerContext, worker_context
@@ -18,7 +18,7 @@ from transformerbench.simulator.records import Bracket
 from transformerbench.storage.progress import Progress
 
 WORKER = "transformerbench.experiments.frontier.worker"
-CPU_BUDGET_MIB, CPU_BUDGET_SHARE = 4096, 0.25  # the smaller of the two is the default
+CPU_BUDGET_SHARE = 0.25  # of the host's memory, that the default budget takes at most
 # A resident set goes on creeping up after the first steps, as the heap fragments.
 CPU_HEADROOM = 0.05
 ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
@@ -30,13 +30,11 @@ def measure_frontier(spec: Spec, progress: Progress) -> MeasuredFrontier:
     assert spec.target
     job = FrontierJob.model_validate(spec.settings)
     if spec.target.device == "mps":
-        return MeasuredFrontier(
-            status="skipped", reason="MPS has no limit of its own, and keeps no peak"
-        )
+        reason = "MPS has no limit of its own, and keeps no peak"
+        return MeasuredFrontier(status="skipped", reason=reason)
     with worker_context(spec, progress) as context:
-        result: MeasuredFrontier = Workers(WORKER, context.target.device).call(
-            "describe", context, job
-        )
+        workers = Workers(WORKER, context.target.device)
+        result: MeasuredFrontier = workers.call("describe", context, job)
         result.other_gpu_processes = context.other_gpu_processes
         if result.status == "ok":
             _Prober(context, job, result, progress).search()

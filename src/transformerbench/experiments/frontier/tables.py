@@ -7,15 +7,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from transformerbench.data.records import Tokenized
+from transformerbench.experiments.frontier.config import PredictJob, Search
 from transformerbench.experiments.frontier.records import (
+    Edge,
+    Frontier,
     FrontierForecast,
     MeasuredFrontier,
-    Predicted,
+    MemoryProbe,
+    PredictedFrontier,
 )
 from transformerbench.jobs.manifest import Entry, EpochPlan, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, hidden, job_results
+from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.records import Workload
 
 MAX_SORTED_BATCHES = 50  # that the `sorted` engine sorts together
@@ -23,14 +29,17 @@ SHUFFLED_ROWS = 20_000  # a smaller dataset is shuffled several times, to averag
 MAX_SHUFFLES = 50
 
 Lengths = NDArray[np.int64]
-FrontierResult = TypeVar("FrontierResult", bound=MeasuredFrontier | Predicted)
+Found = TypeVar("Found", bound=Frontier)
+
+
+class _Tokenizing(BaseModel):
+    task: str | None = None  # whose recipe the tokens follow; those for training follow none
 
 
 @dataclass(kw_only=True)
 class WorkloadRow(JobRow):
     """What all rows of one measurement or prediction share."""
 
-    dataset: str | None = hidden()
     target: str | None = None  # the GPU's name, or the device
     source: str = ""  # measured or predicted
     mode: str = ""
@@ -43,6 +52,7 @@ class WorkloadRow(JobRow):
     lora_rank: int | None = None
     lora_modules: str | None = None
     new_tokens: int | None = None
+    longest_searched: int | None = hidden()
 
     @property
     def workload(self) -> Workload:
@@ -53,6 +63,7 @@ class WorkloadRow(JobRow):
 class FrontierRow(WorkloadRow):
     """The longest length that fits on one target at one batch size."""
 
+    dataset: str | None = hidden()
     batch_size: int = 0
     longest_fit: int | None = None  # 0 if nothing fits
     shortest_failure: int | None = None  # None if every length searched fits
@@ -85,6 +96,7 @@ class FrontierRow(WorkloadRow):
 class ProbeRow(WorkloadRow):
     """One batch size and length that the search tried."""
 
+    dataset: str | None = hidden()
     source: str = hidden("")
     batch_size: int = 0
     length: int = 0
@@ -94,26 +106,17 @@ class ProbeRow(WorkloadRow):
 
 
 @dataclass(kw_only=True)
-class EpochRow(WorkloadRow):
+class _OnGpuRow(JobRow):
+    gpu: str = ""  # in a class of its own, so that its column comes before the workload's
+
+
+@dataclass(kw_only=True)
+class EpochRow(WorkloadRow, _OnGpuRow):
     """The predicted time and cost of one pass over a dataset on one GPU."""
 
     machine: str | None = hidden()
     device: str | None = hidden()
     target: str | None = hidden()
-    dataset: str | None = None
-    gpu: str = ""
-    # These are declared again so that their columns follow `gpu`.
-    source: str = ""
-    mode: str = ""
-    dtype: str = ""
-    attention: str = ""
-    head: str = ""
-    optimizer: str = ""
-    gradient_checkpointing: bool = False
-    weights: str | None = None
-    lora_rank: int | None = None
-    lora_modules: str | None = None
-    new_tokens: int | None = None
     engine: str = ""
     batch_size: int = 0
     max_length: int = 0
@@ -163,21 +166,17 @@ class FrontierTables:
 def frontier_tables(manifest: Manifest) -> FrontierTables:
     tables = FrontierTables()
     for entry, shared, measured in _distinct_jobs(manifest, "frontier", MeasuredFrontier):
-        shared.target = manifest.machine.gpu if entry.device == "cuda" else entry.device
+        shared.target = manifest.machine.gpu if shared.device == "cuda" else shared.device
         shared.source = "measured"
         tables.frontier += _measured_rows(shared, measured, entry)
         if measured:
-            for probe in measured.probes:
-                status = "out_of_memory" if probe.failure else "ok"
-                tables.probes.append(
-                    ProbeRow.of(shared, probe, status=status, reason=probe.failure)
-                )
-    for entry, shared, predicted in _distinct_jobs(manifest, "predict", Predicted):
+            tables.probes += [_probe_row(shared, probe) for probe in measured.probes]
+    for entry, shared, predicted in _distinct_jobs(manifest, "predict", PredictedFrontier):
         shared.machine, shared.source = None, "predicted"
         tables.frontier += _predicted_rows(shared, predicted, entry)
         if predicted and predicted.status == "ok":
             tables.notes += [
-                f"For {entry.model}, {note}. Measure it before you rely on the prediction."
+                f"For {shared.model}, {note}. Measure it before you rely on the prediction."
                 for note in predicted.notes
             ]
             tables.epochs += _epochs_of_datasets(manifest, shared, predicted)
@@ -188,76 +187,111 @@ def frontier_tables(manifest: Manifest) -> FrontierTables:
 
 
 def _distinct_jobs(
-    manifest: Manifest, step: str, kind: type[FrontierResult]
-) -> Iterator[tuple[Entry, FrontierRow, FrontierResult | None]]:
+    manifest: Manifest, step: str, kind: type[Found]
+) -> Iterator[tuple[Entry, WorkloadRow, Found | None]]:
     """A model without fused attention runs the same step for `sdpa` as for `eager`."""
     seen = set()
     for entry, job, result in job_results(manifest, step, kind):
-        shared = FrontierRow.of(job, Workload.model_validate(entry.settings["workload"]))
-        modules = (result.lora_modules if result else []) or shared.workload.lora_modules
-        shared.lora_modules = ",".join(modules) or None
-        if result:
-            shared.status, shared.reason = result.status, result.reason
-            shared.longest_searched = result.longest_searched
-            shared.attention = result.attention or shared.attention
-        key = (entry.model, entry.device, shared.workload)
-        if key not in seen:
+        workload = Search.model_validate(entry.settings).workload
+        found = result or Frontier(status=job.status, reason=job.reason)
+        shared = WorkloadRow(
+            **vars(replace(job, status=found.status, reason=found.reason)),
+            mode=workload.mode,
+            dtype=workload.dtype,
+            attention=found.attention or workload.attention,
+            head=workload.head,
+            optimizer=workload.optimizer,
+            gradient_checkpointing=workload.gradient_checkpointing,
+            weights=workload.weights,
+            lora_rank=workload.lora_rank,
+            lora_modules=",".join(found.lora_modules or workload.lora_modules) or None,
+            new_tokens=workload.new_tokens,
+            longest_searched=found.longest_searched,
+        )
+        if (key := (entry.model, entry.device, shared.workload)) not in seen:
             seen.add(key)
             yield entry, shared, result
 
 
+def _probe_row(shared: WorkloadRow, probe: MemoryProbe) -> ProbeRow:
+    row = ProbeRow(**vars(shared), batch_size=probe.batch_size, length=probe.length)
+    row.status, row.reason = "out_of_memory" if probe.failure else "ok", probe.failure
+    row.allocated_mib, row.reserved_mib = probe.allocated_mib, probe.reserved_mib
+    row.used_mib = probe.used_mib
+    return row
+
+
 def _measured_rows(
-    shared: FrontierRow, measured: MeasuredFrontier | None, entry: Entry
+    job: WorkloadRow, measured: MeasuredFrontier | None, entry: Entry
 ) -> Iterator[FrontierRow]:
+    shared = FrontierRow(**vars(job))
     if not measured or measured.status != "ok":
-        yield from (replace(shared, batch_size=size) for size in entry.settings["batch_sizes"])
+        sizes = Search.model_validate(entry.settings).batch_sizes
+        yield from (replace(shared, batch_size=size) for size in sizes)
         return
-    shared = replace(
-        shared,
-        capacity_mib=measured.capacity_mib,
-        budgeted=measured.budgeted,
-        allocator_settings=measured.allocator_settings,
-        other_gpu_processes=measured.other_gpu_processes,
-    )
+    shared.capacity_mib, shared.budgeted = measured.capacity_mib, measured.budgeted
+    shared.allocator_settings = measured.allocator_settings
+    shared.other_gpu_processes = measured.other_gpu_processes
     probes = {(probe.batch_size, probe.length): probe for probe in measured.probes}
     for bracket in measured.brackets:
         # Where one token of one row fails, no batch size is tried.
         failed = probes.get((bracket.batch_size, bracket.shortest_failure or 0), measured.probes[0])
-        row = FrontierRow.of(shared, bracket, failure=failed.failure)
+        row = replace(shared, **vars(bracket), failure=failed.failure)
         if fit := probes.get((bracket.batch_size, bracket.longest_fit)):
             row.allocated_mib, row.used_mib = fit.allocated_mib, fit.used_mib
         yield row
     for bracket in measured.predicted:
-        yield FrontierRow.of(shared, bracket, source="predicted")
+        yield replace(shared, **vars(bracket), source="predicted")
 
 
 def _predicted_rows(
-    shared: FrontierRow, predicted: Predicted | None, entry: Entry
+    shared: WorkloadRow, predicted: PredictedFrontier | None, entry: Entry
 ) -> Iterator[FrontierRow]:
+    asked = PredictJob.model_validate(entry.settings)
     forecasts = {each.card.name: each for each in predicted.forecasts} if predicted else {}
-    for name in (gpu["name"] for gpu in entry.settings["cards"]):
-        forecast, row = forecasts.get(name), replace(shared, target=name)
+    for gpu in asked.cards:
+        forecast, row = forecasts.get(gpu.name), FrontierRow(**vars(shared))
+        row.target = gpu.name
         if forecast and forecast.edges:
-            row.capacity_mib = forecast.card.capacity_mib
-            for edge in forecast.edges:
-                change = edge.change.words if edge.change else None
-                yield FrontierRow.of(row, edge, edge.memory, change=change)
+            yield from (_at_edge(row, edge, forecast.card) for edge in forecast.edges)
         else:
             if forecast:
                 row.status, row.reason = forecast.status, forecast.reason
-            yield from (replace(row, batch_size=size) for size in entry.settings["batch_sizes"])
+            yield from (replace(row, batch_size=size) for size in asked.batch_sizes)
+
+
+def _at_edge(shared: FrontierRow, edge: Edge, gpu: GpuSpec) -> FrontierRow:
+    return replace(
+        shared,
+        batch_size=edge.batch_size,
+        longest_fit=edge.longest_fit,
+        shortest_failure=edge.shortest_failure,
+        change=edge.change.words if edge.change else None,
+        capacity_mib=gpu.capacity_mib,
+        allocated_mib=edge.memory.allocated_mib,
+        used_mib=edge.memory.used_mib,
+        weights_mib=edge.memory.weights_mib,
+        gradients_mib=edge.memory.gradients_mib,
+        optimizer_mib=edge.memory.optimizer_mib,
+        activations_mib=edge.memory.activations_mib,
+        overhead_mib=edge.memory.overhead_mib,
+        cache_mib=edge.memory.cache_mib,
+    )
 
 
 def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast) -> GpuRow:
     assert manifest.epochs
     gpu, efficiency = forecast.card, forecast.efficiency
-    row = GpuRow.of(
-        gpu,
+    row = GpuRow(
         gpu=gpu.name,
+        released=gpu.released,
+        memory_gb=gpu.memory_gb,
         capacity_mib=gpu.capacity_mib,
+        gb_per_s=gpu.gb_per_s,
         price_per_hour=manifest.epochs.prices.get(gpu.name),
         dtype=shared.dtype,
         attention=shared.attention,
+        source=gpu.source,
     )
     if efficiency and (flops_per_s := gpu.flops_per_s(shared.dtype)):
         row.advertised_tflops = flops_per_s / 1e12
@@ -268,7 +302,7 @@ def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast
 
 
 def _epochs_of_datasets(
-    manifest: Manifest, shared: WorkloadRow, predicted: Predicted
+    manifest: Manifest, shared: WorkloadRow, predicted: PredictedFrontier
 ) -> Iterator[EpochRow]:
     plan = manifest.epochs
     assert plan
@@ -276,8 +310,8 @@ def _epochs_of_datasets(
     own_plan = plan.model_copy(update={"engines": engines or ["padded"]})
     for entry, _, tokenized in job_results(manifest, "tokenize", Tokenized):
         wanted = entry.model == shared.model and entry.dataset in plan.datasets
-        if tokenized and wanted and "task" not in entry.settings:  # training follows no recipe
-            row = EpochRow.of(shared, dataset=entry.dataset)
+        if tokenized and wanted and _Tokenizing.model_validate(entry.settings).task is None:
+            row = EpochRow(**vars(replace(shared, dataset=entry.dataset)))
             yield from epoch_rows(row, own_plan, tokenized, predicted.lengths, predicted.forecasts)
 
 
@@ -302,7 +336,7 @@ def epoch_rows(
     for engine, size in product(plan.engines, plan.batch_sizes):
         setting = replace(shared, engine=engine, batch_size=size, steps=-(-len(lengths) // size))
         # Packed inference sorts all rows, and packed training none.
-        order = {"inference": "by length", "training": "padded"}[shared.mode or "training"]
+        order = "by length" if shared.mode == "inference" else "padded"
         orders = row_orders(lengths, size, order if engine == "packed" else engine, plan.seed)
         for forecast in forecasts:
             row = replace(setting, gpu=forecast.card.name)
@@ -318,7 +352,7 @@ def epoch_rows(
                 reason = f"{what} up to {longest:,} tokens, and {fit:,} would fit"
                 yield replace(row, status="out_of_memory", reason=reason)
                 continue
-            *seconds, flops = _epoch_totals(forecast, curve_lengths, batches, size, row.rows)
+            *seconds, flops = _epoch_totals(forecast, curve_lengths, batches, row)
             flops_per_s = forecast.card.flops_per_s(row.dtype)
             assert flops_per_s
             row.seconds, row.seconds_low, row.seconds_high = seconds
@@ -359,16 +393,12 @@ def packed_lengths(
 
 
 def _epoch_totals(
-    forecast: FrontierForecast,
-    curve_lengths: list[int],
-    batches: NDArray[Any],
-    size: int,
-    rows: int,
+    forecast: FrontierForecast, curve_lengths: list[int], batches: NDArray[Any], row: EpochRow
 ) -> list[float]:
     """The likely, the low and the high seconds of an epoch, and its FLOPs."""
     curves = {c.batch_size: np.c_[c.seconds, c.flops].T for c in forecast.curves}
-    last_rows, totals = rows % size or size, []
-    for column, curve in enumerate(curves[size]):
+    last_rows, totals = row.rows % row.batch_size or row.batch_size, []
+    for column, curve in enumerate(curves[row.batch_size]):
         full = np.interp(batches[:, :-1], curve_lengths, curve).sum() / len(batches)
         # The last batch may be short, so its cost lies between those of the traced batch sizes.
         last = [np.interp(batches[:, -1], curve_lengths, c[column]).mean() for c in curves.values()]

@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import psutil
 import torch
@@ -20,13 +19,14 @@ from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.predictor import FIRST_FLASH, Predictor
 from transformerbench.simulator.records import Bracket, Workload
 from transformerbench.simulator.segments import STEPS
-from transformerbench.simulator.steps import SimulatedStep, build_model
+from transformerbench.simulator.workload_step import WorkloadStep, build_model
 
 HEAP_SHARE = 0.75  # of a CPU budget that tensors can fill; only a first guess
 
 
-def _config(context: WorkerContext) -> Any:
-    return load_config(context.folder, context.remote_code)
+def _predictor(context: WorkerContext, job: FrontierJob) -> Predictor:
+    config = load_config(context.folder, context.remote_code)
+    return Predictor(config, job.workload, job.max_length, context.remote_code)
 
 
 def describe(context: WorkerContext, job: FrontierJob) -> MeasuredFrontier:
@@ -36,7 +36,7 @@ def describe(context: WorkerContext, job: FrontierJob) -> MeasuredFrontier:
             raise UnsupportedModelError(lack)
         if job.workload.weights == "nf4":
             raise UnsupportedModelError("nf4 weights are only predicted")
-        predictor = Predictor(_config(context), job.workload, job.max_length, context.remote_code)
+        predictor = _predictor(context, job)
         result.lora_modules = list(predictor.as_run().lora_modules)
         result.attention, result.longest_searched = predictor.attention, predictor.longest
     return result
@@ -47,7 +47,7 @@ def predicted_frontier(
 ) -> list[Bracket]:
     """Where the search starts, given what the smallest step needed besides its tensors."""
     assert result.capacity_mib and smallest.used_mib
-    predictor = Predictor(_config(context), job.workload, job.max_length, context.remote_code)
+    predictor = _predictor(context, job)
     with suppress(UnsupportedModelError):  # a model that cannot be traced can still be measured
         if smallest.reserved_mib and (visible := visible_gpu()):
             major, minor = visible.capability() or torch.cuda.get_device_capability()
@@ -62,13 +62,9 @@ def predicted_frontier(
             )
             return [predictor.frontier(gpu, rows) for rows in job.batch_sizes]
         others = smallest.used_mib - predictor.recordings(None).at(2, 1).peak_bytes() / MIB
-        room = partial(
-            predictor.longest_in, None, room_mib=HEAP_SHARE * (result.capacity_mib - others)
-        )
-        return [
-            Bracket(batch_size=n, longest_fit=room(n), shortest_failure=None)
-            for n in job.batch_sizes
-        ]
+        room_mib = HEAP_SHARE * (result.capacity_mib - others)
+        longest = partial(predictor.longest_in, None, room_mib=room_mib)
+        return [Bracket(batch_size=rows, longest_fit=longest(rows)) for rows in job.batch_sizes]
     return []
 
 
@@ -86,9 +82,10 @@ def take_steps(
     try:
         torch.manual_seed(context.target.seed)
         with torch.device(device.kind):
-            model = build_model(_config(context), workload, context.remote_code)
+            config = load_config(context.folder, context.remote_code)
+            model = build_model(config, workload, context.remote_code)
             flash = device.kind == "cuda" and torch.cuda.get_device_capability()[0] >= FIRST_FLASH
-            step = SimulatedStep(model, workload, flash=flash)
+            step = WorkloadStep(model, workload, flash=flash)
         work = partial(step, step.batch(probe.batch_size, probe.length))
         probe.step_seconds = min(device.timer.once(work)[1] for _ in range(STEPS))
     except (RuntimeError, MemoryError) as error:

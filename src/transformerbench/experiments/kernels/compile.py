@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from transformerbench.errors import UserError
+from transformerbench.experiments.kernels.config import CompileJob
 from transformerbench.experiments.kernels.records import Built
 from transformerbench.jobs.spec import Spec
 from transformerbench.kernels import building
@@ -14,13 +15,14 @@ from transformerbench.system import compiler_command
 
 
 def compile_kernels(spec: Spec, progress: Progress) -> Built:
-    if building.sources_digest() != spec.settings["sources"]:
+    job = CompileJob.model_validate(spec.settings)
+    if building.sources_digest() != job.sources:
         raise UserError("The kernels' sources changed during the run. Run again.")
     advice = f"Install one, and run again: {compiler_command()}"
-    command, found, planned = building.compiler(), building.toolchain(), spec.settings["compiler"]
+    command, found = building.compiler(), building.toolchain()
     if not (command and found and found["openmp"]):
         reason = f"{'the C compiler lacks OpenMP' if found else 'there is no C compiler'}. {advice}"
-        if found != planned:  # on a cluster's node, where installing one would not change the key
+        if found != job.compiler:  # on a cluster's node, where installing one changes no key
             raise UserError(f"On this node, {reason}")
         return Built(status="skipped", reason=reason)
     progress.report(0, "compiling")

@@ -1,6 +1,5 @@
-"""The `kernels` section."""
+"""The `kernels` section, and the settings of its jobs."""
 
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, model_validator
@@ -8,6 +7,11 @@ from pydantic import Field, PositiveInt, model_validator
 from transformerbench.study.settings import Axis, Bare, Choices, Section, Settings
 
 VersionName = Literal["scalar", "simd", "threads", "tiled", "int8", "pytorch"]
+
+
+class CompileJob(Settings):
+    sources: str  # their digest
+    compiler: dict[str, Any] | None
 
 
 class Gpt2Settings(Settings):
@@ -23,6 +27,14 @@ class FeedforwardSettings(Settings):
     batch_sizes: Axis[Annotated[int, Field(ge=1, le=65_536)]] = [1, 256]
     saxpy_sizes: Axis[Annotated[int, Field(ge=1, le=2**28)]] = [1_000, 100_000, 10_000_000]
     repeats: PositiveInt = 3
+
+    def cells(self) -> int:
+        return len(self.widths) * len(self.depths) * len(self.batch_sizes) * len(self.saxpy_sizes)
+
+
+class FeedforwardJob(FeedforwardSettings):
+    source: str | None = None  # on CUDA, the digest of the kernels and the versions of NVRTC
+    nvrtc: list[str] = []
 
 
 class KernelsSection(Section):
@@ -42,5 +54,5 @@ class KernelsSection(Section):
         return self.gpt2 is not None
 
     def cells(self) -> int:
-        grids = (each.model_dump().values() for each in (self.gpt2, self.feedforward) if each)
-        return sum(math.prod(len(axis) for axis in g if isinstance(axis, list)) for g in grids)
+        passes = len(self.gpt2.versions) * len(self.gpt2.tokens) if self.gpt2 else 0
+        return passes + (self.feedforward.cells() if self.feedforward else 0)

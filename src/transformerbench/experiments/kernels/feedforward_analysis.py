@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from transformerbench.experiments.kernels.config import FeedforwardJob
 from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
@@ -16,13 +17,12 @@ from transformerbench.measure.statistics import (
 )
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.tables import (
-    ENDINGS,
     ReportSection,
     SectionResult,
     Timing,
     disturbed,
     table_of,
-    why_and_remedy,
+    unfinished,
 )
 from transformerbench.wording import figure, listing
 
@@ -124,10 +124,15 @@ def _untimed_rows(
 ) -> Iterator[tuple[ImplementationRow, KernelCase]]:
     """A job without a result gives its own outcome to each case that it would have run."""
     assert shared.device
-    for case in job.laps if job else kernel_cases(entry.settings, shared.device):
-        sources = (shared, job, case) if job else (case, shared)
-        # The record's fields of these names hold raw samples.
-        yield ImplementationRow.of(*sources, seconds=None, seconds_with_transfers=None), case
+    settings = FeedforwardJob.model_validate(entry.settings)
+    for case in job.laps if job else kernel_cases(settings, shared.device):
+        row = ImplementationRow(**vars(shared), implementation=case.implementation)
+        row.width, row.depth, row.batch_size, row.size = case.problem
+        if job:
+            row.status, row.reason = case.status, case.reason
+            row.relative_error, row.kernel_seconds = case.relative_error, case.kernel_seconds
+            row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
+        yield row, case
 
 
 def _skipped_cuda_rows(entry: Entry, machine: str) -> list[ImplementationRow]:
@@ -164,7 +169,14 @@ def _add_speedups(rows: list[ImplementationRow]) -> None:
 def _crossovers(curve: list[ImplementationRow]) -> Iterator[CrossoverRow]:
     """Only sizes at which one of the two is shown to be faster count."""
     first, axis = curve[0], curve[0].axis
-    shared = CrossoverRow.of(first, problem="saxpy" if first.size else "network")
+    shared = CrossoverRow(
+        machine=first.machine,
+        device=first.device,
+        implementation=first.implementation,
+        problem="saxpy" if first.size else "network",
+        depth=first.depth,
+        batch_size=first.batch_size,
+    )
     leaders = {"faster": first.implementation, "slower": "PyTorch"}
     decided = [(row.axis_value, leaders[row.verdict]) for row in curve if row.verdict in leaders]
     changes = [(a, b) for a, b in pairwise(decided) if a[1] != b[1]]
@@ -191,13 +203,13 @@ def _finding(tiled: list[ImplementationRow], crossovers: list[CrossoverRow]) -> 
         f"On {first.device}, {first.implementation} ran networks and SAXPY at {span} times the "
         "speed of PyTorch in its fastest mode."
     )
-    changes = []
-    for row in crossovers:
-        if row.device == first.device and row.above:
-            where = (
-                f"at depth {row.depth} and batch {row.batch_size:,}" if row.depth else "in SAXPY"
-            )
-            changes.append(f"{where}, {row.words}")
+    changes = [
+        f"at depth {row.depth} and batch {row.batch_size:,}, {row.words}"
+        if row.depth
+        else f"in SAXPY, {row.words}"
+        for row in crossovers
+        if row.device == first.device and row.above
+    ]
     if not changes:
         return f"{text} No crossover is shown within these sizes."
     text += f" The lead depends on the size: {'; '.join(changes[:MAX_CROSSOVERS])}."
@@ -207,15 +219,10 @@ def _finding(tiled: list[ImplementationRow], crossovers: list[CrossoverRow]) -> 
 
 
 def _warnings(rows: list[ImplementationRow]) -> list[str]:
-    untimed = [row for row in rows if row.status != "ok"]
-    warnings = [
-        f"The benchmark of {listing(row.implementation for row in same)} "
-        f"{ENDINGS[same[0].status]}: {why_and_remedy(same[0])}"
-        for same in grouped(untimed, lambda row: (row.status, row.reason))
-    ]
-    # These jobs have no model by which the warning could name them.
-    named = (replace(row, model=f"the kernel benchmark on {row.device}") for row in rows)
-    return warnings + disturbed("feedforward", named)
+    """These jobs have no model by which a warning could name them."""
+    kernels = (replace(row, model=row.implementation) for row in rows)
+    jobs = (replace(row, model=f"the kernel benchmark on {row.device}") for row in rows)
+    return unfinished("The benchmark", kernels) + disturbed("feedforward", jobs)
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:

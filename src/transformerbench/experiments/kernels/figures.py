@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
+from matplotlib.ticker import NullFormatter, NullLocator
 
 from transformerbench.experiments.kernels.feedforward_analysis import ImplementationRow
 from transformerbench.experiments.kernels.gpt2_analysis import Gpt2Row
@@ -20,7 +20,6 @@ LINE_STYLES = {
     "graph": {"color": PALETTE[6], "marker": "v", "ls": ":"},
 }
 PANELS_ACROSS = 3
-PLAIN_NUMBER = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 
 @matplotlib.rc_context(STYLE)
@@ -64,11 +63,10 @@ def curves(groups: Sequence[Sequence[ImplementationRow]]) -> str:
         axes.set_xticks(sizes[:: math.ceil(len(sizes) / (3 if first.size else 4))])
         axes.xaxis.set_minor_locator(NullLocator())
         low, high = axes.get_ylim()
-        axes.set_ylim(
-            10 ** math.floor(math.log10(low)), max(high, 10 ** math.ceil(math.log10(low)))
-        )
+        power = math.log10(low)
+        axes.set_ylim(10 ** math.floor(power), max(high, 10 ** math.ceil(power)))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PLAIN_NUMBER)
+            axis.set_major_formatter("{x:,.10g}")
             axis.set_minor_formatter(NullFormatter())
         axes.grid(color="#eeeeee")
     keys = figure.axes[0].get_legend_handles_labels()

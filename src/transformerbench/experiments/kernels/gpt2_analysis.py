@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from transformerbench.experiments.kernels.config import Gpt2Settings
 from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass, passes
-from transformerbench.jobs.manifest import Entry, Manifest
+from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.kernels.building import Gpt2Shape
 from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
@@ -97,18 +98,14 @@ def weight_bytes(shape: Gpt2Shape, version: str) -> int:
 
 def analyse(manifest: Manifest) -> SectionResult:
     rows, peaks = [], peaks_by_device(manifest).get("cpu")
-    for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
-        own = []
-        for row, samples in _untimed_rows(entry, shared, job):
-            row.threads = 1 if row.version in SINGLE_THREADED else manifest.threads
-            if job and row.status == "ok":
-                assert job.shape
-                _add_measurements(row, samples, job.shape, peaks)
-            own.append(row)
-        for same in grouped((row for row in own if row.status == "ok"), lambda row: row.tokens):
-            _add_speedups(same)
-        rows += own
+    for row, samples, shape in _untimed_rows(manifest):
+        if row.status == "ok":
+            assert shape
+            _add_measurements(row, samples, shape, peaks)
+        rows.append(row)
     timed = [row for row in rows if row.status == "ok"]
+    for same in grouped(timed, lambda row: (row.model, row.record, row.tokens)):
+        _add_speedups(same)
     warnings = unfinished("GPT-2 in C", rows) + disturbed("gpt2_kernels", rows)
     lossy = (row for row in timed if (row.perplexity_change or 0) > MAX_PERPLEXITY_CHANGE)
     warnings += [
@@ -120,17 +117,21 @@ def analyse(manifest: Manifest) -> SectionResult:
     return SectionResult({"gpt2_kernels": table_of(Gpt2Row, rows)}, list(findings), warnings)
 
 
-def _untimed_rows(
-    entry: Entry, shared: JobRow, job: Gpt2Kernels | None
-) -> Iterator[tuple[Gpt2Row, Pass]]:
+def _untimed_rows(manifest: Manifest) -> Iterator[tuple[Gpt2Row, Pass, Gpt2Shape | None]]:
     """A job without a result gives its own outcome to each pass that it would have run."""
-    for samples in job.passes if job else passes(entry.settings):
-        sources = (shared, job, samples) if job else (samples, shared)
-        # The record's `seconds` are raw samples, and the row's are their mean.
-        row = Gpt2Row.of(*sources, new_tokens=entry.settings["new_tokens"], seconds=None)
-        if job:
-            row.compiler, row.flags = job.built.compiler, " ".join(job.built.flags) or None
-        yield row, samples
+    for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
+        settings = Gpt2Settings.model_validate(entry.settings)
+        for samples in job.passes if job else passes(settings):
+            row = Gpt2Row(**vars(shared), version=samples.version, tokens=samples.tokens)
+            row.new_tokens = settings.new_tokens
+            row.threads = 1 if row.version in SINGLE_THREADED else manifest.threads
+            if job:
+                row.status, row.reason = samples.status, samples.reason
+                row.relative_error, row.same_tokens = samples.relative_error, samples.same_tokens
+                row.perplexity_tokens = samples.perplexity_tokens
+                row.no_counters, row.other_cores = job.no_counters, job.other_cores
+                row.compiler, row.flags = job.built.compiler, " ".join(job.built.flags) or None
+            yield row, samples, job.shape if job else None
 
 
 def _add_measurements(row: Gpt2Row, samples: Pass, shape: Gpt2Shape, peaks: Peaks | None) -> None:
@@ -175,8 +176,7 @@ def _finding(rows: list[Gpt2Row]) -> str | None:
     if not exact:
         return None
     first, best = exact[0], min(exact, key=lambda row: row.seconds or math.inf)
-    assert first.seconds
-    assert best.seconds
+    assert first.seconds and best.seconds
     text = (
         f"In C, the {best.version} version of {best.model} read a prompt of {longest:,} tokens in "
         f"{duration(best.seconds)}"
@@ -198,11 +198,10 @@ def _finding(rows: list[Gpt2Row]) -> str | None:
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
-        for row, samples in _untimed_rows(entry, shared, job):
-            more = f"{row.version}, {row.tokens} tokens"
-            yield timing("prompt in C", row, process_medians(samples.seconds), more=more)
-            yield timing("token in C", row, process_medians(samples.token_seconds), more=more)
+    for row, samples, _ in _untimed_rows(manifest):
+        more = f"{row.version}, {row.tokens} tokens"
+        yield timing("prompt in C", row, process_medians(samples.seconds), more=more)
+        yield timing("token in C", row, process_medians(samples.token_seconds), more=more)
 
 
 SECTIONS = (

@@ -1,10 +1,6 @@
 """The parts of a job on GPT-2's kernels that each run in a fresh process."""
 
 import math
-import os
-import re
-import shutil
-import subprocess
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -19,6 +15,7 @@ from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.engines.checks import agreement
 from transformerbench.engines.generation import prompt_of
 from transformerbench.errors import UnsupportedModelError
+from transformerbench.experiments.kernels.counters import NoCountersError, top_down
 from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass
 from transformerbench.kernels.building import open_library
 from transformerbench.kernels.gpt2 import (
@@ -38,18 +35,8 @@ from transformerbench.measure.timer import Timer
 # A quick version repeats for this long, or the slow ones would leave it only one sample.
 TURN_SECONDS = 0.3
 
-Runner = NativeGpt2 | TorchGpt2
+Gpt2 = NativeGpt2 | TorchGpt2
 Samples = tuple[list[float], list[float]]  # of the prompt, and of a decoded token
-
-GROUPS = ("TopdownL1", "PipelineL1")  # Intel's and Arm's, and AMD's
-NAMES = {
-    "frontend_bound": "front_end",
-    "backend_bound": "back_end",
-    "bad_speculation": "speculation",
-    "retiring": "retiring",
-}
-METRIC = re.compile(rf",(-?[\d.]+),(%?)\s*(?:tma_)?({'|'.join(NAMES)})\b", re.IGNORECASE)
-WINDOW_SECONDS = 1
 
 
 class _Versions:
@@ -63,10 +50,10 @@ class _Versions:
         self.model: Any = load_trained("CausalLM", *given)
         self.tokenizer = Tokenizer(context.folder, context.remote_code)
         self.weights, self.library = weights_of(self.model), open_library(library)
-        self.runner: Callable[[str], Runner] = cache(self._open)
+        self.runner: Callable[[str], Gpt2] = cache(self._open)
         self.perplexities = cache(self._perplexities)
 
-    def _open(self, version: str) -> Runner:
+    def _open(self, version: str) -> Gpt2:
         if version == "pytorch":
             return TorchGpt2(self.model)
         return NativeGpt2(self.library, self.weights, version, self.threads)
@@ -103,7 +90,7 @@ def check_passes(
 
 
 @torch.inference_mode()
-def _judge(each: Pass, runner: Runner, model: Any, prompt: list[int], new_tokens: int) -> None:
+def _judge(each: Pass, runner: Gpt2, model: Any, prompt: list[int], new_tokens: int) -> None:
     """Transformers reads the same tokens in one pass, so a different choice cannot spread."""
     runner.start(prompt[:1])
     runner.start(prompt, each.function_seconds)
@@ -137,7 +124,7 @@ def time_passes(
 
 
 def take_turn(
-    timer: Timer, runner: Runner, prompt: list[int], new_tokens: int, samples: Samples
+    timer: Timer, runner: Gpt2, prompt: list[int], new_tokens: int, samples: Samples
 ) -> None:
     prompts, tokens = samples
     until = timer.clock() + TURN_SECONDS
@@ -145,36 +132,3 @@ def take_turn(
     while timer.clock() < until:
         prompts.append(timer.once(lambda: runner.start(prompt))[1])
     tokens.append(timer.once(lambda: runner.decode(new_tokens))[1] / new_tokens)
-
-
-class NoCountersError(Exception):
-    """The counters cannot be read. The message is the reason."""
-
-
-def top_down(work: Callable[[], object]) -> dict[str, float]:
-    """Of all this process's threads, while `work` is repeated."""
-    if not shutil.which("perf"):
-        raise NoCountersError("perf is not installed")
-    for group in GROUPS:
-        command = ["perf", "stat", "-x,", "-M", group, "-p", str(os.getpid())]
-        with subprocess.Popen(
-            [*command, "--", "sleep", str(WINDOW_SECONDS)],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"LC_ALL": "C"},
-        ) as perf:
-            while perf.poll() is None:
-                work()
-            output = perf.communicate()[1]
-        if "perf_event_paranoid" in output:
-            raise NoCountersError("the setting kernel.perf_event_paranoid keeps perf from them")
-        found = [
-            (NAMES[n.lower()], float(v) / (100 if pc else 1)) for v, pc, n in METRIC.findall(output)
-        ]
-        # A processor with two kinds of cores gives two sets, and neither is of the whole.
-        if len(found) == len(dict(found)) == len(NAMES) and 0 < sum(dict(found).values()) < 1.05:
-            return dict(found)
-    raise NoCountersError(
-        "perf finds none that it knows on this processor, as in most virtual machines"
-    )

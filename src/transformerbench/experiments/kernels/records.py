@@ -1,15 +1,13 @@
 """The raw samples of the jobs on hand-written kernels."""
 
-from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.experiments.kernels.config import FeedforwardSettings, Gpt2Settings
 from transformerbench.kernels.building import VERSIONS, Gpt2Shape
 from transformerbench.storage.records import Outcome
 
-TOP_DOWN = ("front_end", "back_end", "speculation", "retiring")
 IMPLEMENTATIONS = {
     "cpu": ("c_plain", "c_tiled", "pytorch"),
     "cuda": ("cuda_plain", "cuda_tiled", "pytorch", "pytorch_graph"),
@@ -37,9 +35,9 @@ class Pass(Outcome):
     token_seconds: list[list[float]] = []  # likewise, for each decoded token
 
 
-def passes(settings: Mapping[str, Any]) -> list[Pass]:
-    ordered = [version for version in (*VERSIONS, "pytorch") if version in settings["versions"]]
-    return [Pass(version=version, tokens=n) for n, version in product(settings["tokens"], ordered)]
+def passes(settings: Gpt2Settings) -> list[Pass]:
+    ordered = [version for version in (*VERSIONS, "pytorch") if version in settings.versions]
+    return [Pass(version=version, tokens=n) for n, version in product(settings.tokens, ordered)]
 
 
 class Gpt2Kernels(BaseModel):
@@ -68,13 +66,15 @@ class KernelCase(Outcome):
         return self.width, self.depth, self.batch_size, self.size
 
 
-def kernel_cases(settings: Mapping[str, Any], device: str) -> list[KernelCase]:
-    grid = product(settings["depths"], settings["batch_sizes"], sorted(settings["widths"]))
-    problems = [{"depth": depth, "batch_size": rows, "width": width} for depth, rows, width in grid]
-    problems += [{"size": size} for size in sorted(settings["saxpy_sizes"])]
-    return [
-        KernelCase(implementation=name, **p) for p in problems for name in IMPLEMENTATIONS[device]
+def kernel_cases(settings: FeedforwardSettings, device: str) -> list[KernelCase]:
+    names = IMPLEMENTATIONS[device]
+    grid = product(settings.depths, settings.batch_sizes, sorted(settings.widths), names)
+    networks = [
+        KernelCase(implementation=name, width=width, depth=depth, batch_size=rows)
+        for depth, rows, width, name in grid
     ]
+    sizes = product(sorted(settings.saxpy_sizes), names)
+    return networks + [KernelCase(implementation=name, size=size) for size, name in sizes]
 
 
 class Feedforward(BaseModel):

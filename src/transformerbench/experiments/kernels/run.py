@@ -3,7 +3,7 @@
 from functools import partial
 
 from transformerbench.experiments.kernels.compile import built_library
-from transformerbench.experiments.kernels.config import Gpt2Settings
+from transformerbench.experiments.kernels.config import FeedforwardJob, Gpt2Settings
 from transformerbench.experiments.kernels.records import (
     Feedforward,
     Gpt2Kernels,
@@ -26,7 +26,7 @@ def measure_gpt2_kernels(spec: Spec, progress: Progress) -> Gpt2Kernels:
     settings = Gpt2Settings.model_validate(spec.settings)
     built, library = built_library(spec)
     if not library:
-        return Gpt2Kernels(passes=with_outcome(passes(spec.settings), built), built=built)
+        return Gpt2Kernels(passes=with_outcome(passes(settings), built), built=built)
     result = Gpt2Kernels(passes=[], built=built)
     with worker_context(spec, progress) as context:
         workers, given = Workers(GPT2_WORKER, "cpu"), (context, library, settings.new_tokens)
@@ -38,28 +38,22 @@ def measure_gpt2_kernels(spec: Spec, progress: Progress) -> Gpt2Kernels:
             return checked.passes
 
         time = partial(workers.call, "time_passes", *given)
-        timed = run_benchmark(passes(spec.settings), check, time, settings.repeats, progress)
+        timed = run_benchmark(passes(settings), check, time, settings.repeats, progress)
     result.passes, result.other_cores = timed.cases, timed.other_cores
     return result
 
 
 def measure_feedforward(spec: Spec, progress: Progress) -> Feedforward:
-    target = spec.target
+    settings, target = FeedforwardJob.model_validate(spec.settings), spec.target
     assert target
-    cases, library = kernel_cases(spec.settings, target.device), None
+    cases, library = kernel_cases(settings, target.device), None
     if target.device == "cpu":
         built, library = built_library(spec)
         if not library:
             return Feedforward(laps=with_outcome(cases, built))
-    with claim(target.device, target.threads, progress) as other_gpu_processes:
+    with claim(target.device, target.threads, progress) as others:
         workers = Workers(FEEDFORWARD_WORKER, target.device)
-        result = run_benchmark(
-            cases,
-            partial(workers.call, "check_cases", target, library),
-            partial(workers.call, "time_cases", target, library),
-            spec.settings["repeats"],
-            progress,
-        )
-    return Feedforward(
-        laps=result.cases, other_cores=result.other_cores, other_gpu_processes=other_gpu_processes
-    )
+        check = partial(workers.call, "check_cases", target, library)
+        time = partial(workers.call, "time_cases", target, library)
+        timed = run_benchmark(cases, check, time, settings.repeats, progress)
+    return Feedforward(laps=timed.cases, other_cores=timed.other_cores, other_gpu_processes=others)

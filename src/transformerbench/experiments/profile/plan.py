@@ -12,6 +12,7 @@ from transformerbench.pipeline.steps import (
     model_cost,
     token_seconds,
 )
+from transformerbench.traces.records import TraceJob
 
 TABLES = ("profiles", "breakdown", "roofline", "operators", "kernels")
 TRACE_BYTES = 1e6
@@ -29,7 +30,7 @@ TRACE = Step("trace", ("numpy",), lambda _: Cost(3), tables=(*TABLES, "side_by_s
 
 def add_jobs(plan: Plan) -> None:
     for name, pin in plan.lock.traces.items():
-        plan.add(TRACE, settings={"sha256": pin.sha256}, trace=name, source=pin.path)
+        plan.add(TRACE, settings=TraceJob(sha256=pin.sha256), trace=name, source=pin.path)
     section = plan.study.section(ProfileSection)
     if section or any(trace.here for trace in plan.study.traces):
         plan.measure_peaks(plan.targets)

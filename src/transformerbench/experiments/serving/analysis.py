@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from transformerbench.experiments.serving.config import ServingSection
+from transformerbench.experiments.serving.config import ReplayJob, Traffic
 from transformerbench.experiments.serving.records import Capacity, MeasuredCapacity, Replayed, Trial
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, job_results
@@ -59,9 +59,12 @@ def analyse(manifest: Manifest) -> SectionResult:
     trials: list[TrialRow] = []
     result = SectionResult()
     own = list(_measured(manifest))
-    timed = [row for row, _ in own if row.status == "ok"]
+    measured = [row for row, _ in own]
     for row, capacity in (*own, *_predicted(manifest)):
-        if row.is_replaced_by(timed):
+        if capacity:
+            row.status, row.reason = capacity.status, capacity.reason
+            row.unloaded_p99_ms = capacity.unloaded_p99_ms
+        if row.is_replaced_by(measured):
             continue
         rows.append(row)
         if capacity and capacity.status == "ok":
@@ -71,7 +74,6 @@ def analyse(manifest: Manifest) -> SectionResult:
             result.findings.append(_finding(row))
             result.describing[result.findings[-1]] = row
             result.warnings += _warnings(row, capacity)
-    measured = [row for row in rows if row.source == "measured"]
     result.warnings += unfinished("Serving", measured) + disturbed("serving", measured)
     result.warnings += unfinished("Predicting serving", (r for r in rows if r not in measured))
     result.tables = {
@@ -83,13 +85,13 @@ def analyse(manifest: Manifest) -> SectionResult:
 
 
 def _asked(manifest: Manifest, shared: JobRow, source: str) -> CapacityRow:
-    section = manifest.study["serving"]
-    return CapacityRow.of(
-        shared,
+    traffic = Traffic.model_validate(manifest.study["serving"])
+    return CapacityRow(
+        **vars(shared),
         source=source,
-        asked_requests_per_second=section["requests_per_second"],
-        asked_p99_ms=section["p99_ms"],
-        headroom=section.get("headroom", ServingSection.model_fields["headroom"].default),
+        asked_requests_per_second=traffic.requests_per_second,
+        asked_p99_ms=traffic.p99_ms,
+        headroom=traffic.headroom,
     )
 
 
@@ -97,18 +99,16 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
     for entry, shared, job in job_results(manifest, "serving", MeasuredCapacity):
         row = _asked(manifest, shared, "measured")
         if job:
-            row = CapacityRow.of(row, job, model=job.saved or row.model)
-            row.device, row.engine = (
-                job.options.get("device", row.device),
-                job.options.get("engine"),
-            )
+            row.model, row.device = job.saved or row.model, job.options.get("device", row.device)
+            row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
+            row.lowest_rate = min((trial.rate for trial in job.search), default=None)
+            row.engine = job.options.get("engine")
             row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
             row.code = _code(manifest, entry, job)
             if job.highest:
                 row.requests_per_second_low, row.requests_per_second_high = _rate_range(job)
         row.target = gpu_name(manifest) if row.device == "cuda" else str(row.device)
         row.cores = manifest.threads, manifest.machine.logical_cores
-        row.lowest_rate = min((trial.rate for trial in job.search), default=None) if job else None
         if row.device == "cuda" and (gpu := reported_gpu(manifest.machine.gpu)):
             row.memory_gb = gpu.memory_gb
         row.price_per_hour = price_of(manifest, str(row.device))
@@ -132,13 +132,16 @@ def _predicted(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | Non
             continue
         if not entry.left_out:
             row.model = read_record(served, MeasuredCapacity).result.saved or row.model
+        if job:
+            row.status, row.reason = job.status, job.reason
+            row.engine, row.dtype = job.engine, job.dtype
         if not job or job.status != "ok":
-            row = CapacityRow.of(row, job) if job else row
-            yield from ((replace(row, target=gpu["name"]), None) for gpu in entry.settings["gpus"])
+            gpus = ReplayJob.model_validate(entry.settings).gpus
+            yield from ((replace(row, target=gpu.name), None) for gpu in gpus)
             continue
         for forecast in job.forecasts:
-            own = CapacityRow.of(row, job, forecast, memory_gb=forecast.gpu.memory_gb)
-            own.target = forecast.gpu.name
+            own = replace(row, target=forecast.gpu.name, memory_gb=forecast.gpu.memory_gb)
+            own.basis = forecast.basis
             own.price_per_hour = manifest.serving_prices.get(own.target)
             own.requests_per_second_low = forecast.rate_low
             own.requests_per_second_high = forecast.rate_high
@@ -168,8 +171,19 @@ def _trial_rows(row: CapacityRow, capacity: Capacity) -> Iterator[TrialRow]:
     }
     for stage, trials in stages.items():
         for trial in trials:
-            yield TrialRow.of(
-                row, trial, trial.setting, stage=stage, requests_per_second=trial.rate
+            yield TrialRow(
+                **vars(trial.setting),
+                machine=row.machine,
+                model=row.model,
+                dataset=row.dataset,
+                source=row.source,
+                target=row.target,
+                stage=stage,
+                requests_per_second=trial.rate,
+                requests=trial.requests,
+                p50_ms=trial.p50_ms,
+                p99_ms=trial.p99_ms,
+                holds=trial.holds,
             )
 
 

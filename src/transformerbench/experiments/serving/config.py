@@ -18,11 +18,14 @@ class Load(BaseModel):
     p99_ms: float
     batch_sizes: list[int]
     seconds: float
+    task: str | None = None  # of a model of the study
+    remote_code: bool = False  # whether a saved classifier may run its own code
 
 
 class ServingJob(Load):
     waits_ms: list[float]
     processes: list[int] | None
+    c_compiler: dict[str, Any] | None  # which decides the engines that `Runner` can choose
 
 
 class ReplayJob(Load):
@@ -31,10 +34,15 @@ class ReplayJob(Load):
     catalogue: str  # a digest of the files of GPUs and of their efficiencies
 
 
-class ServingSection(FinalistSection):
+class Traffic(BaseModel):
+    """Of these, only the limit reaches a job. The rest is applied in aggregation."""
+
     requests_per_second: PositiveFloat
     p99_ms: PositiveFloat
     headroom: Annotated[Share, Field(lt=1)] = 0.2
+
+
+class ServingSection(Traffic, FinalistSection):
     batch_sizes: Axis[Annotated[int, Field(gt=0, le=QUEUE_SIZE)]] = [1, 8, 32, 128]
     waits_ms: Axis[NonNegativeFloat] = [0, 2]
     processes: Axis[Processes] | None = None
@@ -47,12 +55,3 @@ class ServingSection(FinalistSection):
 
     def has_prices(self) -> bool:
         return bool(prices_of(self.gpus or []))
-
-    def load(self) -> dict[str, Any]:
-        sizes = sorted(self.batch_sizes)
-        return {"p99_ms": self.p99_ms, "batch_sizes": sizes, "seconds": self.seconds}
-
-    def jobs(self) -> list[dict[str, Any]]:
-        """The traffic and the headroom are applied in aggregation."""
-        processes = self.processes and sorted(self.processes)
-        return [self.load() | {"waits_ms": sorted(self.waits_ms), "processes": processes}]

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
-from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from transformerbench.experiments.serving.analysis import TrialRow
 from transformerbench.jobs.rows import grouped
@@ -16,6 +15,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "measured": {"linestyle": "-", "lw": 1.5},
     "predicted": {"linestyle": (0, (3, 2)), "lw": 0.9, "markerfacecolor": "white"},
 }
+GUIDE: dict[str, Any] = {"color": INK, "lw": 0.8}
 MOST_OVER_LIMIT = 20  # times; an overloaded queue grows without bound
 
 
@@ -29,21 +29,13 @@ def latency(trials: Sequence[TrialRow], asked: CapacityRow, colour: str) -> str:
     axes, markers = line_axes(map(_label, shown))
     keys = []
     for line in grouped(shown, _label):
-        look: dict[str, Any] = LOOKS[line[0].source] | {
-            "marker": markers[_label(line[0])],
-            "color": colour,
-            "ms": 4,
-        }
+        label = _label(line[0])
+        look: dict[str, Any] = LOOKS[line[0].source] | {"marker": markers[label], "color": colour}
         points = sorted((row.requests_per_second, row.p99_ms) for row in line)
-        axes.plot(*zip(*points, strict=True), **look)
-        keys.append(Line2D([], [], label=_label(line[0]), **look))
-    limit: dict[str, Any] = {"color": INK, "lw": 0.8}
-    traffic: dict[str, Any] = limit | {"linestyle": ":"}
-    axes.axhline(asked.asked_p99_ms, **limit)
-    axes.axvline(asked.asked_requests_per_second, **traffic)
+        keys += axes.plot(*zip(*points, strict=True), label=label, ms=4, **look)
     keys += [
-        Line2D([], [], label="your limit", **limit),
-        Line2D([], [], label="your traffic", **traffic),
+        axes.axhline(asked.asked_p99_ms, label="your limit", **GUIDE),
+        axes.axvline(asked.asked_requests_per_second, label="your traffic", linestyle=":", **GUIDE),
     ]
     legend = axes.legend(handles=keys, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     for text in legend.get_texts():
@@ -53,9 +45,8 @@ def latency(trials: Sequence[TrialRow], asked: CapacityRow, colour: str) -> str:
     highest = min(max(row.p99_ms or 0 for row in shown), MOST_OVER_LIMIT * asked.asked_p99_ms)
     axes.set_ylim(lowest / 1.5, 1.5 * max(highest, asked.asked_p99_ms))
     for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
-        axis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=30)
-        )
-        axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        multiples = (1, 2, 5) if high < 300 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=multiples, numticks=30))
+        axis.set_major_formatter("{x:,.10g}")
         axis.set_minor_formatter(NullFormatter())
     return address(axes)

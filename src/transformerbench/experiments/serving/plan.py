@@ -1,12 +1,21 @@
 """Serving's jobs. They come last, since they serve what the other experiments recommend."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.errors import UserError
-from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingSection
+from transformerbench.experiments.serving.config import (
+    FEWEST_REQUESTS,
+    Load,
+    ReplayJob,
+    ServingJob,
+    ServingSection,
+)
 from transformerbench.kernels.building import toolchain
 from transformerbench.pipeline.plan import WORDS, Experiment, Plan
 from transformerbench.pipeline.steps import (
@@ -31,11 +40,11 @@ CONFIRMING_TRIALS, SEARCHING_TRIALS = 25, 8  # the latter for each number of pro
 
 def _cost(job: Job) -> Cost:
     assert job.spec.target
-    settings, target = job.spec.settings, job.spec.target
+    settings, target = ServingJob.model_validate(job.spec.settings), job.spec.target
     usual = [1, target.threads] if target.device == "cpu" else [1]
-    processes = settings["processes"] or usual
-    splits = len(settings["processes"] or range(usual[-1].bit_length()))
-    trial = max(settings["seconds"], 2 * FEWEST_REQUESTS * job.row_tokens() * token_seconds(job))
+    processes = settings.processes or usual
+    splits = len(settings.processes or range(usual[-1].bit_length()))
+    trial = max(settings.seconds, 2 * FEWEST_REQUESTS * job.row_tokens() * token_seconds(job))
     seconds = trial * (CONFIRMING_TRIALS + SEARCHING_TRIALS * splits)
     at_once = min(max(processes), target.threads)
     return model_cost(job, splits + 1, 0, processes=at_once, clocked_seconds=seconds)
@@ -45,12 +54,20 @@ SERVING = Step("serving", LIBRARIES, _cost, tables=TABLES)
 REPLAY = Step("replay", LIBRARIES, lambda _: Cost(12), tables=TABLES, needs_weights=False)
 
 
+class _Exporting(BaseModel):
+    remote_code: bool  # what serving takes over from the settings of `export`
+
+
+class _Timing(BaseModel):
+    task: str  # and from those of `inference`
+
+
 class _Subject(NamedTuple):
     """A model of the study or, without a name, the dataset's saved classifier."""
 
     model: str | None
     pin: ModelPin | None
-    settings: dict[str, Any]
+    load: Load
     examples: Path
     export: dict[str, Path]
     decision: Job | None
@@ -59,30 +76,29 @@ class _Subject(NamedTuple):
 def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(ServingSection)):
         return
-    gpus = _gpus(plan, section)
-    plan.manifest.serving_prices = prices_of(gpus)
-    (measuring,) = section.jobs()
-    replaying = section.load() | {
-        "seed": plan.study.seed,
-        "gpus": [gpu.spec().model_dump(exclude_defaults=True) for gpu in gpus],
-        "catalogue": files.gpu_figures_digest(),
-    }
+    asked = _gpus(plan, section)
+    plan.manifest.serving_prices = prices_of(asked)
+    gpus, catalogue = [gpu.spec() for gpu in asked], files.gpu_figures_digest()
+    waits, processes = sorted(section.waits_ms), section.processes and sorted(section.processes)
     for dataset in (each.name for each in plan.study.datasets_of(section)):
-        for model, pin, own, examples, export, decision in _subjects(plan, section, dataset):
-            shared: dict[str, Any] = {"dataset": dataset, "model": model, "pin": pin}
+        for model, pin, load, examples, export, decision in _subjects(plan, section, dataset):
+            add = partial(plan.add, dataset=dataset, model=model, pin=pin)
             inputs = {"examples": examples, **export}
             if decision:
                 inputs["decision"] = decision.record.with_suffix(files.TO_SERVE)
-            settings = measuring | own | {"c_compiler": toolchain()}
+            job = ServingJob(
+                **vars(load), waits_ms=waits, processes=processes, c_compiler=toolchain()
+            )
             measured = {
-                target.device != "cpu": plan.add(
-                    SERVING, settings=settings, target=target, inputs=inputs, **shared
-                )
+                target.device != "cpu": add(SERVING, settings=job, target=target, inputs=inputs)
                 for target in plan.targets
             }
             if gpus:  # a GPU's own setting, and its host's speed, say most about other GPUs
                 inputs = {"measured": measured[max(measured)].record, **export}
-                plan.add(REPLAY, settings=replaying | own, inputs=inputs, **shared)
+                replay = ReplayJob(
+                    **vars(load), seed=plan.study.seed, gpus=gpus, catalogue=catalogue
+                )
+                add(REPLAY, settings=replay, inputs=inputs)
 
 
 def _gpus(plan: Plan, section: ServingSection) -> list[GpuSettings]:
@@ -93,12 +109,14 @@ def _gpus(plan: Plan, section: ServingSection) -> list[GpuSettings]:
 
 
 def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Subject]:
+    sizes = sorted(section.batch_sizes)
+    load = partial(Load, p99_ms=section.p99_ms, batch_sizes=sizes, seconds=section.seconds)
     entries = [entry for entry in plan.manifest.entries if entry.dataset == dataset]
     export = next((entry for entry in entries if entry.publishes), None)
     if export and not (section.models or section.from_screen):
         # It cleans its texts itself, so it gets them as they are in the file.
         raw = next(e.record for e in entries if e.step == "prepare").with_suffix(files.EXAMPLES)
-        own = {"remote_code": export.settings["remote_code"]}
+        own = load(remote_code=_Exporting.model_validate(export.settings).remote_code)
         yield _Subject(None, None, own, raw, {"export": export.record}, plan.winner(dataset))
         return
     if not (models := plan.models(section, dataset)):
@@ -109,10 +127,10 @@ def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Su
     for model in models:
         pin = plan.pins[model]
         timed = next((e for e in entries if (e.step, e.model) == ("inference", model)), None)
-        task = timed.settings["task"] if timed else pin.usual_task()
+        task = _Timing.model_validate(timed.settings).task if timed else pin.usual_task()
         decision = plan.winner(dataset, model=model) if timed else None
         examples = plan.examples[dataset]
-        yield _Subject(model, pin.for_task(task), {"task": task}, examples, {}, decision)
+        yield _Subject(model, pin.for_task(task), load(task=task), examples, {}, decision)
 
 
 EXPERIMENT = Experiment(

@@ -70,7 +70,6 @@ def serving(
     with ExitStack() as stack:
         kept = [stack.enter_context(workers.kept()) for _ in range(processes)]
         server = Server(job, kept, max(1, threads // processes), len(texts))
-        server.engine = server.on_each("load", served, texts, server.threads, job.batch_sizes[-1])[
-            0
-        ]
+        engines = server.on_each("load", served, texts, server.threads, job.batch_sizes[-1])
+        server.engine = engines[0]
         yield server

@@ -27,7 +27,6 @@ from transformerbench.experiments.serving.traffic import (
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.curves import curve_lengths, curve_of
 from transformerbench.simulator.memory import fits
 from transformerbench.simulator.predictor import HOST_SPREAD, Predictor
 from transformerbench.simulator.records import Workload
@@ -63,15 +62,14 @@ def replay_serving(spec: Spec, progress: Progress) -> Replayed:
         return result
     with recording_status(result):
         progress.report(0, "tracing a batch")
-        served = served_model(spec, weights=False)
+        served = served_model(spec, job, weights=False)
         remote_code = served.options["trust_remote_code"]
         config = load_config(served.folder, remote_code)
         if config.is_encoder_decoder:
             raise UnsupportedModelError("serving is not predicted for encoder-decoder models")
         # What is exact here stays exact there. A GPU's usual lower precision is fp16.
-        dtype = measured.options.get("dtype", "fp32")
-        workload = Workload(mode="inference", optimizer="none")
-        workload = workload.but(dtype="fp32" if dtype == "fp32" else "fp16")
+        exact = measured.options.get("dtype", "fp32") == "fp32"
+        workload = Workload(mode="inference", optimizer="none", dtype="fp32" if exact else "fp16")
         predictor = Predictor(config, workload, max(LEAST_LONGEST, *measured.lengths), remote_code)
         result.engine, result.dtype = "packed" if predictor.packs else "padded", workload.dtype
         for done, gpu in enumerate(job.gpus):
@@ -90,10 +88,10 @@ def _forecast(
     if not (sizes := [size for size in job.batch_sizes if fits(at(each * size, longest), gpu)]):
         reason = f"a batch of {job.batch_sizes[0]} is predicted not to fit"
         return CapacityForecast(gpu=gpu, status="out_of_memory", reason=reason)
-    lengths = curve_lengths(predictor, [gpu])
+    lengths = predictor.curve_lengths([gpu])
     most_rows = each * sizes[-1]
     traced = sorted({most_rows, *(2**power for power in range(most_rows.bit_length()))})
-    curves = [curve_of(predictor, gpu, rows, lengths) for rows in traced]
+    curves = [predictor.curve(gpu, rows, lengths) for rows in traced]
     flops, by_traced = np.array(curves[0].flops), np.array([curve.seconds for curve in curves])
     every = each * np.arange(1, sizes[-1] + 1)
     seconds = np.apply_along_axis(lambda column: np.interp(every, traced, column), 0, by_traced)
@@ -133,13 +131,7 @@ def _best(job: ReplayJob, rows: Floats, sizes: list[int], times: Times) -> Trial
     return best
 
 
-def _trial(
-    job: ReplayJob,
-    rows: Floats,
-    times: Times,
-    setting: Setting,
-    rate: float,
-) -> Trial:
+def _trial(job: ReplayJob, rows: Floats, times: Times, setting: Setting, rate: float) -> Trial:
     requests = int(np.clip(rate * job.seconds, FEWEST_REQUESTS, MOST_REQUESTS))
     due, texts = poisson_arrivals(rate, requests, len(rows), [job.seed])
     sent = rows[texts].tolist()

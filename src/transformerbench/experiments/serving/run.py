@@ -1,6 +1,6 @@
 """Serving: find the setting that holds the limit at the highest rate, and confirm that rate."""
 
-from itertools import count
+from dataclasses import dataclass
 
 import numpy as np
 import psutil
@@ -38,7 +38,7 @@ def measure_serving(spec: Spec, progress: Progress) -> MeasuredCapacity:
     assert spec.target
     job, result, target = ServingJob.model_validate(spec.settings), MeasuredCapacity(), spec.target
     with recording_status(result):
-        served = served_model(spec)
+        served = served_model(spec, job)
         result.saved, result.options = served.saved, served.options
         texts = _sample(spec)
         with claim(target.device, target.threads, progress) as result.other_gpu_processes:
@@ -61,18 +61,15 @@ def splits(threads: int, device: str) -> list[int]:
     return sorted({threads, *(2**power for power in range(threads.bit_length()))})
 
 
+@dataclass
 class LoadTest:
-    def __init__(
-        self,
-        job: ServingJob,
-        served: ServedModel,
-        texts: list[Text],
-        target: Target,
-        progress: Progress,
-    ) -> None:
-        self.job, self.served, self.texts = job, served, texts
-        self.target, self.progress = target, progress
-        self._numbers, self._done = count(), 0.01
+    job: ServingJob
+    served: ServedModel
+    texts: list[Text]
+    target: Target
+    progress: Progress
+    _trials: int = 0  # so far; each has a seed of its own
+    _done: float = 0.01
 
     def fill(self, result: MeasuredCapacity) -> None:
         job, threads = self.job, self.target.threads
@@ -114,7 +111,8 @@ class LoadTest:
         self, server: Server, setting: Setting, rate: float, times: int = 1, gives_up: bool = True
     ) -> Trial:
         self.progress.report(self._done, f"sending {rate:,.1f} requests a second")
-        seed = [self.target.seed, next(self._numbers)]
+        seed = [self.target.seed, self._trials]
+        self._trials += 1
         return server.trial(setting, rate, seed, times, gives_up)
 
     def _search(self, server: Server, result: MeasuredCapacity, best: Trial | None) -> Trial | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from transformerbench.classify.records import Decision, Exported
 from transformerbench.errors import UnsupportedModelError, UserError
+from transformerbench.experiments.serving.config import Load
 from transformerbench.jobs.spec import Spec
 from transformerbench.storage.records import read_record
 
@@ -15,13 +16,9 @@ class ServedModel(NamedTuple):
     saved: str | None = None  # the winner's name, if this is a saved classifier
 
 
-def served_model(spec: Spec, weights: bool = True) -> ServedModel:
-    if spec.model:
-        pin = spec.model
-        options: dict[str, Any] = {
-            "task": spec.settings["task"],
-            "trust_remote_code": pin.remote_code,
-        }
+def served_model(spec: Spec, load: Load, weights: bool = True) -> ServedModel:
+    if pin := spec.model:
+        options: dict[str, Any] = {"task": load.task, "trust_remote_code": pin.remote_code}
         options["weights"] = "random" if pin.random_weights else "pretrained"
         return ServedModel(pin.fetch(weights), options | _recommended(spec))
     exported = read_record(spec.inputs["export"], Exported).result
@@ -29,7 +26,7 @@ def served_model(spec: Spec, weights: bool = True) -> ServedModel:
         raise UnsupportedModelError(f"no classifier was saved, since {exported.reason}")
     if not exported.folder.exists():
         raise UserError(f"{exported.folder} has been moved. Run with --forcerun export.")
-    options = {"trust_remote_code": spec.settings["remote_code"]} | _recommended(spec)
+    options = {"trust_remote_code": load.remote_code} | _recommended(spec)
     if exported.winner.method == "tfidf":
         options = {"device": "cpu"}
     return ServedModel(exported.folder, options, exported.winner.model)

@@ -84,8 +84,5 @@ def host_cost(served: ServedModel) -> tuple[list[int], int, float]:
 
     own, texts = lengths(_texts), list(islice(cycle(_texts), QUEUE_SIZE))
     at_once = np.full(len(texts), time.monotonic())
-    return (
-        own,
-        rows,
-        float(send(lengths, Setting(batch_size=32), texts, at_once).max()) / len(texts),
-    )
+    seconds = float(send(lengths, Setting(batch_size=32), texts, at_once).max())
+    return own, rows, seconds / len(texts)

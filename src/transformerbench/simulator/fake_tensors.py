@@ -82,11 +82,7 @@ class Fakes:
         if operator is aten.index.Tensor:
             args = (args[0], [places for index in args[1] for places in _as_places(index)])
         try:
-            return (
-                self._faked(operator, args, kwargs)
-                if real
-                else self._quickly(operator, args, kwargs)
-            )
+            return (self._faked if real else self._quickly)(operator, args, kwargs)
         except NEEDS_VALUES as error:
             raise UnsupportedModelError(
                 f"the model's step depends on the values of its weights (in {operator})"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
+from itertools import product, starmap
 from math import prod
 
 import numpy as np
@@ -26,7 +27,7 @@ class Role(IntEnum):
     CACHE = 6  # generation's keys and values
 
 
-class CallKind(IntEnum):
+class OperatorKind(IntEnum):
     TRAFFIC = 0  # it does little but move bytes
     MATMUL = 1
     UNALIGNED = 2  # a matmul with rows that tensor cores cannot load whole, as a vocabulary's
@@ -88,11 +89,7 @@ class Recordings:
         self._interpolates: dict[tuple[int, ...], bool] = {}
 
     def at(self, rows: int, length: int) -> Recording:
-        return (
-            self._interpolated(rows, length)
-            if self.interpolates(rows)
-            else self.trace(rows, length)
-        )
+        return (self._interpolated if self.interpolates(rows) else self.trace)(rows, length)
 
     def trace_or_interpolate(self, rows: int, length: int) -> Recording:
         """For a caller who may ask only once: a few traces cost less than interpolating does."""
@@ -110,9 +107,7 @@ class Recordings:
 
     def _check(self, rows: int) -> bool:
         real = self.trace(rows, self._short)
-        samples = (
-            self.trace(size, length) for size in self._sizes(rows) for length in self.lengths
-        )
+        samples = starmap(self.trace, product(self._sizes(rows), self.lengths))
         if not all(map(real.same_structure, samples)):
             return False
         guessed = self._interpolated(rows, self._short)
@@ -124,13 +119,8 @@ class Recordings:
             for size, across in _lagrange(self._sizes(rows), rows)
             for sample, along in _lagrange(self.lengths, length)
         ]
-        amounts = {
-            name: np.rint(
-                sum(weight * getattr(recording, name) for weight, recording in weighted)
-            ).clip(0)
-            for name in AMOUNTS
-        }
-        return replace(weighted[0][1], **amounts)
+        sums = {a: sum(weight * getattr(each, a) for weight, each in weighted) for a in AMOUNTS}
+        return replace(weighted[0][1], **{a: np.rint(total).clip(0) for a, total in sums.items()})
 
 
 def _lagrange(known: Sequence[int], at: int) -> list[tuple[int, float]]:

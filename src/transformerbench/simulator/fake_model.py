@@ -16,11 +16,11 @@ from transformerbench.checkpoints.loading import layer_stack
 from transformerbench.engines.garbage import without_garbage_collection
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.simulator import operators
-from transformerbench.simulator.fakes import HALVES, AsCuda, Fakes, Kernels, tensors_in
-from transformerbench.simulator.recording import Role
+from transformerbench.simulator.fake_tensors import HALVES, AsCuda, Fakes, Kernels, tensors_in
+from transformerbench.simulator.recorded_step import Role
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.segments import GENERATING, Block, Operator, Segment, TracedStep
-from transformerbench.simulator.steps import SimulatedStep, adapt, stock_model
+from transformerbench.simulator.workload_step import WorkloadStep, adapt, stock_model
 from transformerbench.training.lora import target_modules
 
 
@@ -188,14 +188,9 @@ class FakeModel:
         recorder = Recorder(self.fakes, cuda, self.weights)
         self._device = AsCuda(kernels) if cuda else nullcontext()
         try:
-            with (
-                as_unsupported(model.config),
-                # The collector would free a tensor in a cycle at another point of each trace.
-                without_garbage_collection(),
-                recorder,
-                self._device,
-            ):
-                step = SimulatedStep(model, self.workload, recorder.entering, kernels == "flash")
+            # The collector would free a tensor in a cycle at another point of each trace.
+            with as_unsupported(model.config), without_garbage_collection(), recorder, self._device:
+                step = WorkloadStep(model, self.workload, recorder.entering, kernels == "flash")
                 inputs = step.batch(rows, length)
                 step(inputs)
                 return recorder.traced()

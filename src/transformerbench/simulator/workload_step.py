@@ -94,7 +94,7 @@ def runs_unmasked(model: PreTrainedModel, workload: Workload) -> bool:
     return decoder and fused and workload.half
 
 
-class SimulatedStep:
+class WorkloadStep:
     """`entering` is told of each phase as it begins, such as forward, backward and update.
 
     `flash` says whether the device has flash attention.
