@@ -65,12 +65,10 @@ class Device:
             torch.ones(8, device=kind).sum().item()
         except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
             if is_out_of_memory(error):
-                raise UserError(
-                    f"Other programs have filled the {kind} device's memory."
-                ) from error
-            gpu = self.gpu
+                message = f"Other programs have filled the {kind} device's memory."
+                raise UserError(message) from error
             raise UserError(
-                f"torch {torch.__version__} cannot use {gpu.name if gpu else kind}: "
+                f"torch {torch.__version__} cannot use {self.gpu.name if self.gpu else kind}: "
                 f"{str(error).splitlines()[0]}. {self._advice()}"
             ) from error
 

@@ -92,24 +92,19 @@ def _laid_out(dtype: str) -> Work | None:
     """A layer as the packed engine runs it, which can be twice as quick as a plain matmul."""
     tokens, inputs, outputs = LAYER
     activations, weight = (torch.randn(rows, inputs) for rows in (tokens, outputs))
+    activations = activations.to(DTYPES[dtype])
     if dtype == "int8":
         with suppress(UnsupportedModelError):
-            return partial(Int8Linear(weight, None, None).multiply, activations.to(torch.int8))
+            return partial(Int8Linear(weight, None, None).multiply, activations)
     elif onednn_is_quicker(DTYPES[dtype]):
-        return partial(
-            FloatLinear(weight.to(DTYPES[dtype]), None, None), activations.to(DTYPES[dtype])
-        )
+        return partial(FloatLinear(weight.to(DTYPES[dtype]), None, None), activations)
     return None
 
 
 def _product(device: Device, dtype: str, size: int) -> Work:
     """Of random values, since a GPU multiplies zeros faster; transposed, as a weight is."""
     values = torch.randn(2, size, size, device=device.kind)
-    left, right = (
-        (values * 30).clamp(-127, 127).to(torch.int8)
-        if dtype == "int8"
-        else values.to(DTYPES[dtype])
-    )
+    left, right = ((values * 30).clamp(-127, 127) if dtype == "int8" else values).to(DTYPES[dtype])
     out = torch.empty_like(left, dtype=torch.int32 if dtype == "int8" else left.dtype)
     multiply = torch._int_mm if dtype == "int8" else torch.mm
 
@@ -123,9 +118,8 @@ def _product(device: Device, dtype: str, size: int) -> Work:
 
 def _streams(device: Device) -> Probes:
     """Bytes read plus bytes written, into memory that is already there."""
-    free = (
-        torch.cuda.mem_get_info()[0] if device.kind == "cuda" else psutil.virtual_memory().available
-    )
+    on_gpu = device.kind == "cuda"
+    free = torch.cuda.mem_get_info()[0] if on_gpu else psutil.virtual_memory().available
     small = device.kind == "cpu" and torch.get_num_threads() <= FEW_THREADS
     size = STREAM_BYTES // 2 if small or free < 8 * STREAM_BYTES else STREAM_BYTES
     if free < 4 * size:  # smaller tensors would measure the cache
@@ -133,17 +127,10 @@ def _streams(device: Device) -> Probes:
             f"Measuring the peaks needs {4 * size // 2**20:,} MiB of free memory."
         )
     first, second, out = torch.ones(3, size // 4, device=device.kind)
-    works: list[tuple[int, Work]] = [
-        (1, first.sum),
-        (2, partial(out.copy_, first)),
-        (2, partial(second.mul_, 1.0)),
-        (3, partial(torch.add, first, second, out=out)),
-    ]
-    for passes, work in works:
-        yield (
-            PeakProbe(quantity="memory" if passes > 1 else "read", amount=passes * first.nbytes),
-            work,
-        )
+    yield PeakProbe(quantity="read", amount=size), first.sum
+    yield PeakProbe(quantity="memory", amount=2 * size), partial(out.copy_, first)
+    yield PeakProbe(quantity="memory", amount=2 * size), partial(second.mul_, 1.0)
+    yield PeakProbe(quantity="memory", amount=3 * size), partial(torch.add, first, second, out=out)
 
 
 def _launches(device: Device) -> Probes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, ranked
+from transformerbench.traces.diagnosis import Diagnosis, ranked
 from transformerbench.traces.groups import COMMUNICATION, EMBEDDING, GRAPH, OPTIMIZER
 from transformerbench.traces.roofline import COMPUTE, MEMORY, OVERHEAD, TRANSFER, Portion
 from transformerbench.traces.timeline import QUEUED, SYNCHRONISATION
@@ -35,11 +35,8 @@ def verdict_words(diagnosis: Diagnosis) -> str:
         text += f"{reach} {percent(verdict.ceiling_share)} of the {verdict.ceilings} peak"
     text += "."
     if gain := verdict.most_gain:
-        fixed = (
-            "With the same operators, reaching it"
-            if diagnosis.bound in (COMPUTE, MEMORY)
-            else "Removing that"
-        )
+        has_peak = diagnosis.bound in (COMPUTE, MEMORY)
+        fixed = "With the same operators, reaching it" if has_peak else "Removing that"
         text += f" {fixed} would make the run at most {figure(gain)} times as fast."
     if (verdict.unrated_share or 0) >= NOTABLE:
         text += f" {percent(verdict.unrated_share)} of the time could not be rated."
@@ -65,12 +62,9 @@ def advice(diagnosis: Diagnosis, padding_share: float = 0) -> list[str]:
     said: list[str] = []
     for bound, portion in sorted(portions.items(), key=lambda item: -item[1].ms):
         if portion.ms >= NOTABLE * whole.ms:
-            said += ADVISERS[bound](diagnosis, portion)
+            said += ADVISERS[bound](diagnosis, portion) if bound in ADVISERS else [REMEDIES[bound]]
     if padding_share >= NOTABLE and diagnosis.bound in (COMPUTE, MEMORY):
-        said.insert(
-            0,
-            f"Pack the rows: {percent(padding_share)} of the positions are padding.",
-        )
+        said.insert(0, f"Pack the rows: {percent(padding_share)} of the positions are padding.")
     return said
 
 
@@ -107,7 +101,7 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         return "matmuls" if dtype else "passes"
 
     lines = [each.line for each in portion.rated]
-    most = ranked(OperatorTime(kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
+    most = ranked((kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
     share = percent(most.ms / diagnosis.whole.ms)
     if most.name == "steps":
         yield (
@@ -121,7 +115,7 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         )
     else:
         passes = (x for x in lines if kind(x.group, x.matrix_dtype) == "passes")
-        top = ranked(OperatorTime(line.operator, line.busy_ms, 0) for line in passes)[0]
+        top = ranked((line.operator, line.busy_ms, 0) for line in passes)[0]
         yield (
             f"Fuse operators, as torch.compile does: {shortened(top.name)} and others that only "
             f"pass over memory take {share} of the time."
@@ -156,18 +150,10 @@ def _overhead(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
         yield f"{text}."
 
 
-def _transfer(_: Diagnosis, __: Portion) -> Iterator[str]:
-    yield "Keep tensors on the GPU, or copy them from pinned memory while it computes."
-
-
-def _communication(_: Diagnosis, __: Portion) -> Iterator[str]:
-    yield "Give each GPU more work between exchanges, and see whether one keeps the others waiting."
-
-
-ADVISERS = {
-    COMPUTE: _compute,
-    MEMORY: _memory,
-    OVERHEAD: _overhead,
-    TRANSFER: _transfer,
-    COMMUNICATION: _communication,
+ADVISERS = {COMPUTE: _compute, MEMORY: _memory, OVERHEAD: _overhead}
+REMEDIES = {
+    TRANSFER: "Keep tensors on the GPU, or copy them from pinned memory while it computes.",
+    COMMUNICATION: (
+        "Give each GPU more work between exchanges, and see whether one keeps the others waiting."
+    ),
 }

@@ -1,11 +1,11 @@
 """What limits a trace on a device with known peaks, as a whole and in each group of operators."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from transformerbench.jobs.rows import grouped
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import (
     COMPUTE,
@@ -93,11 +93,8 @@ class Diagnosis:
     @cached_property
     def groups(self) -> dict[str, Portion]:
         """Costliest first."""
-        members = defaultdict(list)
-        for each in self.whole.rated:
-            members[each.line.group].append(each)
-        portions = {group: Portion(rated) for group, rated in members.items()}
-        return dict(sorted(portions.items(), key=lambda item: -item[1].ms))
+        portions = map(Portion, grouped(self.whole.rated, lambda each: each.line.group))
+        return {each.rated[0].line.group: each for each in sorted(portions, key=lambda p: -p.ms)}
 
     @cached_property
     def bound(self) -> str | None:
@@ -151,25 +148,18 @@ class Diagnosis:
 
     def matrix_dtype(self) -> str | None:
         """The one that most time is spent multiplying in."""
-        lines = self.traced.lines
-        dtypes = ranked(
-            OperatorTime(x.matrix_dtype, x.ms, x.calls) for x in lines if x.matrix_dtype
-        )
+        dtypes = ranked((x.matrix_dtype, x.ms, 0) for x in self.traced.lines if x.matrix_dtype)
         return dtypes[0].name if dtypes else None
 
     def operators(self) -> list[OperatorTime]:
-        return ranked(
-            OperatorTime(line.operator, line.ms, line.calls) for line in self.traced.lines
-        )
+        return ranked((line.operator, line.ms, line.calls) for line in self.traced.lines)
 
     def kernels(self) -> list[OperatorTime]:
-        return ranked(
-            OperatorTime(k.name, k.ms, k.calls) for x in self.traced.lines for k in x.kernels
-        )
+        return ranked((k.name, k.ms, k.calls) for line in self.traced.lines for k in line.kernels)
 
 
-def ranked(costs: Iterable[OperatorTime]) -> list[OperatorTime]:
-    """One for each name, costliest first."""
+def ranked(costs: Iterable[tuple[str, float, int]]) -> list[OperatorTime]:
+    """The milliseconds and the calls of each name, costliest first."""
     totals: dict[str, OperatorTime] = {}
     for name, ms, calls in costs:
         before = totals.get(name, OperatorTime(name, 0, 0))

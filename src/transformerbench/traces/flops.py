@@ -20,6 +20,13 @@ class Work(NamedTuple):
     bytes: int
     matrix_dtype: str | None = None
 
+    def plus(self, other: "Work") -> "Work":
+        dtype = self.matrix_dtype or other.matrix_dtype
+        return Work(self.flops + other.flops, self.bytes + other.bytes, dtype)
+
+
+NO_WORK = Work(0, 0)
+
 
 def _matmul(inputs: Inputs, first: int, width: int | None = None) -> Work:
     """The tensors before `first` are added to the result. `width` is that of its elements."""
@@ -85,21 +92,11 @@ def _convolved(image: Tensor, weight: Tensor, outputs: int, times: int) -> Work:
 
 
 SDPA = "aten::_scaled_dot_product_"
+ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_", "_addmm_activation")
 # The operators that multiply matrices, each with the formula for its work.
 MATMULS: dict[str, Callable[[Inputs], Work]] = {
-    **{f"aten::{n}": partial(_matmul, first=0) for n in ["mm", "bmm", "mv", "dot"]},
-    **{
-        f"aten::{name}": partial(_matmul, first=1)
-        for name in [
-            "addmm",
-            "addmm_",
-            "baddbmm",
-            "baddbmm_",
-            "addmv",
-            "addmv_",
-            "_addmm_activation",
-        ]
-    },
+    **{f"aten::{name}": partial(_matmul, first=0) for name in ("mm", "bmm", "mv", "dot")},
+    **{f"aten::{name}": partial(_matmul, first=1) for name in ADDING},
     "aten::_int_mm": partial(_matmul, first=0, width=4),
     "aten::_scaled_mm": partial(_matmul, first=0, width=2),
     **dict.fromkeys(["aten::mkldnn_linear", "mkldnn::_linear_pointwise"], _linear),
@@ -159,7 +156,7 @@ def streaming_work(
     name, tensors = operator.removeprefix("aten::"), [t for t in inputs.tensors if t.count]
     each = next((n for word, n in FLOPS_EACH.items() if word in name), 1)
     if not on_gpu and (name in BOOKKEEPING or re.match(r"_foreach_|\w+Backward\d+$", name)):
-        return Work(0, 0)
+        return NO_WORK
     if name in LIST_PASSES:
         # The profiler leaves out lists of over 30 tensors.
         if not (count := sum(map(math.prod, inputs.lists[0])) or parameters):
@@ -216,7 +213,7 @@ def count_work(
     def work_of(name: str, inputs: Inputs | None) -> Work | None:
         try:
             if inputs is None:
-                return Work(0, 0) if name.startswith("autograd::") and not on_gpu else None
+                return NO_WORK if name.startswith("autograd::") and not on_gpu else None
             if name in MATMULS:
                 return MATMULS[name](inputs)
             return streaming_work(name, inputs, usual_width, parameters, on_gpu)
@@ -225,7 +222,7 @@ def count_work(
 
     # Autocast wraps a matmul in another of its name, which has the types before the cast.
     casting = {op.parent for op in times if op.parent and op.name == op.parent.name in MATMULS}
-    own = {op: Work(0, 0) if op in casting else work_of(op.name, op.inputs) for op in times}
+    own = {op: NO_WORK if op in casting else work_of(op.name, op.inputs) for op in times}
     found, within = dict(own), defaultdict(list)
     for operator, work in own.items():
         if matmul := _outermost_matmul(operator, casting):
@@ -235,7 +232,7 @@ def count_work(
         if not on_gpu and parent and parent.name not in MATMULS:
             whole = own[parent]
             if whole and work and 2 * work.bytes >= whole.bytes:
-                found[parent] = Work(0, 0)
+                found[parent] = NO_WORK
     # A matmul hands its arithmetic down to a backend, or to smaller matmuls. It is counted by
     # the outermost shapes, for the operator under it that took longest.
     for matmul, operators in within.items():
@@ -245,7 +242,7 @@ def count_work(
         spent: Counter[str] = Counter()
         for operator in able:
             spent[operator.name] += round(times[operator])
-            found[operator] = Work(0, 0)
+            found[operator] = NO_WORK
         longest = spent.most_common(1)[0][0]
         found[next(operator for operator in able if operator.name == longest)] = work
     return found

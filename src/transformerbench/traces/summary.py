@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from transformerbench.errors import Message, UserError
 from transformerbench.measure.records import MODULE
 from transformerbench.traces import groups, timeline
-from transformerbench.traces.flops import Work, count_work, is_matmul
+from transformerbench.traces.flops import NO_WORK, Work, count_work, is_matmul
 from transformerbench.traces.parsing import HOW_TO_EXPORT
 from transformerbench.traces.records import Kernel, Line, Traced
 from transformerbench.traces.spans import CALL, OPERATOR, Span, Spans, read_spans
-from transformerbench.traces.timeline import launches, nest, own_stretches
 
 NS_PER_MS = 1e6
 NO_OPERATOR = "(outside any operator)"
@@ -29,22 +29,14 @@ class _Tally:
     calls: int = 0
     ns: float = 0
     busy_ns: float = 0
-    work: Work | None = field(default_factory=lambda: Work(0, 0))
+    work: Work | None = NO_WORK
     kernels: dict[str, "_Tally"] = field(default_factory=dict)
 
     def add(self, ns: float, busy_ns: float, work: Work | None = None) -> None:
         self.calls += 1
         self.ns += ns
         self.busy_ns += busy_ns
-        self.work = (
-            self.work
-            and work
-            and Work(
-                self.work.flops + work.flops,
-                self.work.bytes + work.bytes,
-                self.work.matrix_dtype or work.matrix_dtype,
-            )
-        )
+        self.work = self.work.plus(work) if self.work and work else None
 
 
 Tallies = dict[tuple[str, str, str], _Tally]  # by group, operator and shape
@@ -53,14 +45,13 @@ Tallies = dict[tuple[str, str, str], _Tally]  # by group, operator and shape
 def summarise(path: Path, name: str) -> Traced:
     """`name` is what messages call the file."""
     spans = read_spans(path, name)
-    nest(spans.host)
-    launched = launches(spans.host, name)
+    timeline.nest(spans.host)
+    launched = timeline.launches(spans.host, name)
     operators = [span for span in spans.host if span.kind == OPERATOR]
     # Work whose launch is not in the trace began before the recording did.
     work = [span for span in spans.work if span.correlation in launched] or spans.work
-    if all(span.name.startswith(("Memcpy", "Memset")) for span in work) and any(
-        _unanswered(spans.host, work)
-    ):
+    only_copies = all(span.name.startswith(("Memcpy", "Memset")) for span in work)
+    if only_copies and any(_unanswered(spans.host, work)):
         work = []  # its kernels were lost
     work.sort(key=lambda span: span.start)
     if work:
@@ -84,7 +75,7 @@ def summarise(path: Path, name: str) -> Traced:
         idle_ms={cause: ns / NS_PER_MS for cause, ns in idle.causes.items()},
         waits_most_in=idle.waits_most_in,
         lines=lines,
-        notes=_notes(spans, work, operators, busy),
+        notes=list(_notes(spans, work, operators, busy)),
     )
 
 
@@ -114,7 +105,7 @@ def _on_gpu(work: list[Span], launched: dict[int | None, Span], parameters: int 
 
 
 def _on_host(operators: list[Span], parameters: int | None) -> Tallies:
-    owners, starts, ends = zip(*own_stretches(operators), strict=True)
+    owners, starts, ends = zip(*timeline.own_stretches(operators), strict=True)
     times, busy = dict.fromkeys(operators, 0.0), dict.fromkeys(operators, 0.0)
     shares = timeline.fair_shares(starts, ends)
     for operator, start, end, share in zip(owners, starts, ends, shares, strict=True):
@@ -171,49 +162,37 @@ def _why_no_kernels(spans: Spans, calls: bool) -> Message:
     )
 
 
-def _notes(spans: Spans, work: list[Span], operators: list[Span], busy: int) -> list[str]:
-    notes = []
+def _notes(spans: Spans, work: list[Span], operators: list[Span], busy: int) -> Iterator[Message]:
     if work and (left_out := len(spans.work) - len(work)):
-        message = f"Left out, since their launch is not in the trace: {_events(left_out, 'GPU ')}."
-        notes.append(message)
+        yield f"Left out, since their launch is not in the trace: {_events(left_out, 'GPU ')}."
     asked = _unanswered(spans.host, work)
     if work and (lost := sum(asked)):
-        message = (
+        yield (
             f"{lost:,} of {len(asked):,} launches have no kernel in the trace, so busy time may be "
             "too short. The recording ended before they ran, they were captured into a graph, or "
             "the profiler's buffers were full."
         )
-        notes.append(message)
     if (summed := sum(span.end - span.start for span in work)) > NOTABLE_OVERLAP * busy:
-        message = (
+        yield (
             f"Kernels overlap: their times add up to {summed / busy:,.0%} of busy time. The "
             "breakdown splits each moment among the kernels that ran in it."
         )
-        notes.append(message)
     if len(spans.gpus) > 1:
-        message = f"{len(spans.gpus)} GPUs worked, and a moment counts as busy if any of them was."
-        notes.append(message)
+        yield f"{len(spans.gpus)} GPUs worked, and a moment counts as busy if any of them was."
     if spans.mended:
-        message = f"Not valid JSON, and so read without shapes: {_events(spans.mended)}."
-        notes.append(message)
+        yield f"Not valid JSON, and so read without shapes: {_events(spans.mended)}."
     if not operators:
-        message = (
+        yield (
             "It holds no operators. Record ProfilerActivity.CPU too, to learn what launched each "
             "kernel."
         )
-        notes.append(message)
     elif not any(operator.inputs for operator in operators):
-        message = (
-            "It holds no shapes, so FLOPs and bytes are unknown. Record with record_shapes=True."
-        )
-        notes.append(message)
+        yield "It holds no shapes, so FLOPs and bytes are unknown. Record with record_shapes=True."
     if operators and not any(span.name.startswith(MODULE) for span in spans.host):
-        message = (
+        yield (
             "It names no modules, so attention's projections cannot be told from feed-forward "
             "layers. Record with with_stack=True."
         )
-        notes.append(message)
-    return notes
 
 
 def _events(count: int, kind: str = "") -> Message:

@@ -65,9 +65,8 @@ def _innermost(stack: list[Span], span: Span) -> Span | None:
 
 def _named_by(call: Span, by_id: dict[int | None, Span]) -> Span | None:
     """Some releases put calls on another thread than their operators. Some repeat another id."""
-    operator = (
-        by_id.get(call.external) if call.external not in (None, 0, call.correlation) else None
-    )
+    own_id = call.external not in (None, 0, call.correlation)
+    operator = by_id.get(call.external) if own_id else None
     return operator if operator and call.start <= operator.end else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, ranked
+from transformerbench.traces.diagnosis import Diagnosis, ranked
 from transformerbench.wording import counted, duration, shortened
 
 NO_SHAPE = "(no shape)"
@@ -69,7 +69,7 @@ def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -
         by_operator = defaultdict(list)
         for line, *_ in portion.rated:
             by_operator[line.operator].append(line)
-        for cost in ranked(OperatorTime(x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
+        for cost in ranked((x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
             operator = add(group, "operator", cost.name, cost.ms, cost.calls)
             for line in by_operator[cost.name]:
                 shape = add(operator, "shape", line.shape or NO_SHAPE, line.busy_ms, line.calls)
@@ -125,12 +125,12 @@ def differences(baseline: Diagnosis, other: Diagnosis) -> list[Difference]:
         return []
     rows, other_levels = [], _levels(other)
     for level, before in _levels(baseline).items():
-        after, found = other_levels[level], []
-        for name in before | after:
-            old, new = before.get(name, 0), after.get(name, 0)
-            found.append(
-                Difference(level=level, name=name, baseline_ms=old, ms=new, difference_ms=new - old)
-            )
+        after = other_levels[level]
+        times = ((name, before.get(name, 0), after.get(name, 0)) for name in before | after)
+        found = [
+            Difference(level=level, name=name, baseline_ms=old, ms=new, difference_ms=new - old)
+            for name, old, new in times
+        ]
         if level != "state":  # busy stays before idle
             found.sort(key=lambda row: -abs(row.difference_ms))
         rows += found
@@ -139,7 +139,7 @@ def differences(baseline: Diagnosis, other: Diagnosis) -> list[Difference]:
 
 def _levels(diagnosis: Diagnosis) -> dict[str, dict[str, float]]:
     traced = diagnosis.traced
-    operators = ranked(OperatorTime(line.operator, line.busy_ms, 0) for line in traced.lines)
+    operators = ranked((line.operator, line.busy_ms, 0) for line in traced.lines)
     return {
         "stage": {"running": diagnosis.whole.ms},
         "state": {"busy": traced.busy_ms, "idle": diagnosis.whole.idle_ms},
