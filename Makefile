@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
+# Without bytecode, each of the tests' many processes would compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -P -m pytest --numprocesses 2
 
 .PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 
@@ -34,10 +36,10 @@ test-tools: install
 	@mkdir -p $(@D) && touch $@
 
 test: install pango .venv/triton/installed
-	$(BIN)/python -P -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST) --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-all: test
-	$(BIN)/python -P -m pytest --numprocesses 2 --dist worksteal -m slow
+	$(PYTEST) --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -96,9 +96,21 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(Workers, "call", call_here)
 
 
-def pytest_collection_finish():
-    """Each Trainer collects garbage, which is slow if it must go through all of torch's objects."""
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting garbage is slow if it must go through all of torch's objects, or is done often."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Whole runs take minutes each. If they came last, one core would wait for the other."""
+    items.sort(key=lambda item: item.path.parent.name != "workflow")
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ TEXTS = [text for rows in ROWS.values() for text in rows]
 FIXED = "do not let their attention be replaced"
 MIXES = "depend on the other rows of its batch"
 DIFFERS = "would not give the output of the model's own code"
+LAYERS = 2
 HEAD = "AutoModelForSequenceClassification"
 
 
@@ -81,10 +82,10 @@ EACH = [
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     @functools.cache
-    def made(name, task):
-        case = CASES[name]
+    def made(name, task, layers):
+        case, changes = CASES[name], CASES[name].changes | {"layers": layers}
         kind = case.head if task == "classification" else case.body
-        folder = save_checkpoint(tmp_path_factory.mktemp("m"), case.family, kind, **case.changes)
+        folder = save_checkpoint(tmp_path_factory.mktemp("m"), case.family, kind, **changes)
         return folder, documented_outputs(folder, TEXTS)
 
     return made
@@ -106,8 +107,18 @@ def refusal_of(case, task, engine):
     return "takes too long" if (engine, case.family) == ("compiled", "funnel") else None
 
 
+def layers_for(name, task, engine):
+    """Tracing takes a second for each layer, and Longformer's or Mamba's take far longer.
+
+    The other task has shown that two layers work, so a head gets one, unless its case is special.
+    """
+    only_for_its_head = task == "classification" and not CASES[name].changes
+    shallow = only_for_its_head or name in ("longformer", "mamba")
+    return 1 if shallow and engine in ("onnxruntime", "compiled") else LAYERS
+
+
 def check(checkpoint, name, task, engine, device="cpu"):
-    folder, expected = checkpoint(name, task)
+    folder, expected = checkpoint(name, task, layers_for(name, task, engine))
     if reason := refusal_of(CASES[name], task, engine):
         with pytest.raises(UnsupportedModelError, match=reason):
             outputs_of(folder, task, engine, device)
@@ -123,7 +134,7 @@ BERT_STYLE = ("bert", "camembert", "distilbert", "mpnet", "roberta", "xlm-robert
 def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, name, task, device):
     for engine in ("single", "padded", "sorted", "packed"):
         check(checkpoint, name, task, engine, device)
-    folder, expected = checkpoint(name, task)
+    folder, expected = checkpoint(name, task, LAYERS)
     outputs, chosen = outputs_of(folder, task, "auto", device)
     assert worst_error(outputs, expected) < 1e-4
     exact = (e for e in ("packed", "sorted", "single") if not refusal_of(CASES[name], task, e))
@@ -133,7 +144,7 @@ def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, 
 
 @pytest.mark.parametrize(("name", "task"), EACH)
 def test_the_studys_reference_is_what_the_documentation_gives(checkpoint, name, task):
-    folder, expected = checkpoint(name, task)
+    folder, expected = checkpoint(name, task, LAYERS)
     outputs = Reference(folder, task == "classification", "cpu").outputs(TEXTS, LIMIT)
     assert worst_error(outputs, expected) < 1e-5
 

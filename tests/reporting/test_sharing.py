@@ -36,7 +36,7 @@ def test_a_study_of_files_elsewhere_shows_neither_their_rows_nor_their_place(tmp
     (dataset,) = project.given["datasets"]
     dataset |= {"path": "client acme/train.csv", "test": str(private / "test.csv")}
     project.study(**project.given | {"models": [str(private / "bert")], "data_folder": "../.."})
-    project.execute(until="render")
+    project.execute(until="render", pdf=True)
     assert answer_of(project)["method"] == "frozen"
     text = shared_text(project)
     assert [each for each in (SECRET.lower(), "acme", str(tmp_path)) if each in text] == []

@@ -17,6 +17,8 @@ LIMIT = 96
 WINDOW = 24  # longer than a short row, and shorter than a long one
 VOCABULARY = len(SPECIAL) + len(WORDS)
 # Whichever of these a config has.
+LAYERS = "num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers"
+LAYERS += " decoder_layers"
 SMALL = {
     VOCABULARY: "vocab_size decoder_vocab_size vocab_size_per_layer_input",
     LIMIT + 2: "max_position_embeddings n_positions max_seq_len",
@@ -28,8 +30,7 @@ SMALL = {
     16: "head_dim d_head d_kv",
     8: "rotary_dim",
     4: "num_experts num_local_experts n_routed_experts",
-    2: "num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers "
-    "decoder_layers num_attention_heads n_head n_heads num_heads encoder_attention_heads "
+    2: "num_attention_heads n_head n_heads num_heads encoder_attention_heads "
     "decoder_attention_heads num_key_value_heads num_experts_per_tok eos_token_id sep_token_id",
     1: "pad_token_id pad_index decoder_start_token_id",
     0: "bos_token_id cls_token_id",
@@ -65,14 +66,15 @@ def save_tokenizer(folder, segments=False, padding=True):
     ).save_pretrained(folder)
 
 
-def small_config(family, **changes):
+def small_config(family, layers=2, **changes):
     """A change to `...` leaves that key out."""
     usual = transformers.AutoConfig.for_model(family).to_dict()
     sizes = {key: size for size, keys in SMALL.items() for key in keys.split() if key in usual}
+    sizes |= {key: layers for key in LAYERS.split() if key in usual}
     if usual.get("sliding_window") is None:
         sizes.pop("sliding_window", None)
     if kinds := list(dict.fromkeys(usual.get("layer_types") or [])):
-        sizes["layer_types"] = [kinds[0], kinds[-1]]
+        sizes["layer_types"] = [kinds[0], kinds[-1]][:layers]
     settings = {k: v for k, v in (sizes | {"num_labels": 3} | changes).items() if v is not ...}
     return transformers.AutoConfig.for_model(family, **copy.deepcopy(settings))
 

@@ -34,10 +34,10 @@ class CompiledTemplates(jinja2.BytecodeCache):
         self.compiled = {}
 
     def load_bytecode(self, bucket):
-        bucket.code = self.compiled.get((bucket.key, bucket.checksum))
+        bucket.code = self.compiled.get(bucket.checksum)
 
     def dump_bytecode(self, bucket):
-        self.compiled[bucket.key, bucket.checksum] = bucket.code
+        self.compiled[bucket.checksum] = bucket.code
 
 
 CACHING_ENVIRONMENT = partial(jinja2.Environment, bytecode_cache=CompiledTemplates())

@@ -21,15 +21,18 @@ import yaml
 from pydantic import BaseModel
 
 from jobs import call_here, take_few_samples
+from made_up import CACHING_ENVIRONMENT
 from tiny import labelled_rows, read_csv, save_table
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.jobs import keys
+from transformerbench.measure import peaks
 from transformerbench.measure.worker import Workers
 from transformerbench.pipeline import dry_run
 from transformerbench.pipeline import job as jobs
 from transformerbench.pipeline import run as running
 from transformerbench.pipeline.data_jobs.tokenizing import tokenize
 from transformerbench.pipeline.dispatch import Launch
+from transformerbench.reporting import render
 from transformerbench.storage.files import CURRENT, PACKAGE
 from transformerbench.storage.records import read_failure
 from transformerbench.study.loading import load_study
@@ -37,7 +40,9 @@ from transformerbench.study.loading import load_study
 ROOT = Path(__file__).parents[2]
 PRODUCT = ["src", "rules", "scripts", "report", "profiles", "envs", "datasets"]
 REPORT = {"aggregate: tables and findings", "render: the report"}
+WITHOUT_BYTECODE = shutil.ignore_patterns("__pycache__")
 _can_write_pdf = functools.cache(running.can_write_pdf)  # a GPU machine may lack Pango
+_peaks, _peaks_of = {}, peaks.peaks_of
 STUDY = {
     "device": "cpu",
     "threads": 1,
@@ -78,6 +83,13 @@ def _run_here(script, job, worked):
     return job.record.exists()
 
 
+def _peaks_once(device, threads, progress):
+    """Measuring them takes a second, and they are the same for every study."""
+    if (device, threads) not in _peaks:
+        _peaks[device, threads] = _peaks_of(device, threads, progress)
+    return _peaks[device, threads].model_copy(deep=True)
+
+
 def _report_here(run, job):
     return _run_here(run.plan.script(job.step.name), job, set())
 
@@ -112,7 +124,7 @@ class Project:
     def create(cls, top, models, /, **changes):
         project = cls(top)
         for name in PRODUCT:
-            shutil.copytree(ROOT / name, project.tool / name)
+            shutil.copytree(ROOT / name, project.tool / name, ignore=WITHOUT_BYTECODE)
         shutil.copy(ROOT / "Snakefile", project.tool)
         for family in ("bert", "gpt2"):
             shutil.copytree(models[family], project.folder / family)
@@ -138,10 +150,18 @@ class Project:
         """Run `code` first in each Python process, to stand in for another machine."""
         (self.top / "site" / "sitecustomize.py").write_text(code)
 
+    def with_bytecode(self):
+        """The folder of the source, for other processes. Python ignores an edited file's."""
+        for cached in ROOT.glob("src/**/*.pyc"):
+            if not (own := self.tool / cached.relative_to(ROOT)).exists():
+                own.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(cached, own)
+        return self.tool / "src"
+
     def start(self, *options, under=()):
         command = [sys.executable, "-P", "-m", "snakemake", "-s", self.tool / "Snakefile"]
         local = [] if "--profile" in options else ["--cores", "1", "--resources", "gpu=1"]
-        path = os.pathsep.join(map(str, [self.top / "site", self.tool / "src"]))
+        path = os.pathsep.join(map(str, [self.top / "site", self.with_bytecode()]))
         return subprocess.Popen(
             [*under, *command, *local, *options],
             cwd=self.folder,
@@ -175,10 +195,15 @@ class Project:
         with self._planned(forced) as (run, due):
             return dry_run.explain(run.plan, due, run.reruns)
 
-    def execute(self, *forced, until="aggregate", fails=False):
-        """Run the due jobs as Snakemake would, and return the titles of those that did any work."""
+    def execute(self, *forced, until="aggregate", fails=False, pdf=False):
+        """Run the due jobs as Snakemake would, and return the titles of those that did any work.
+
+        Laying out the PDF takes seconds, so without `pdf` that file is one that cannot be read.
+        """
         worked, failed = set(), set()
-        with self._planned(forced) as (run, due):
+        with self._planned(forced) as (run, due), pytest.MonkeyPatch.context() as patch:
+            if not pdf:
+                patch.setattr(render, "render_pdf", lambda _: (b"not laid out", ""))
             steps = [job.step.name for job in due]
             due = due[: len(steps) - steps[::-1].index(until)] if until in steps else due
             run.start(str(job.record) for job in due)
@@ -201,8 +226,11 @@ class Project:
             patch.setattr(running, "can_write_pdf", _can_write_pdf)
             patch.setattr(running.ProgressMonitor, "start", lambda *_, **__: None)
             patch.setattr(running.Run, "_watch_signals", lambda _: None)
+            patch.setattr(running.shared_imports, "start", lambda: None)
             patch.setattr(running.Run, "_run_now", _report_here)
             patch.setattr(Workers, "call", call_here)
+            patch.setattr(render, "Environment", CACHING_ENVIRONMENT)
+            patch.setattr(peaks, "peaks_of", _peaks_once)
             take_few_samples(patch)
             patch.setenv(jobs.RUN_PID, "")
             run = planned(Launch(), self.tool)

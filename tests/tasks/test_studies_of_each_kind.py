@@ -64,7 +64,7 @@ def run(top, models, kind, **study):
     header = ("text", "label", "other")[: len(rows[0])]
     save_table(project.folder / "train.csv", rows[:300], header)
     save_table(project.folder / "test.csv", rows[300:], header)
-    project.execute(until="render")
+    project.execute(until="render", pdf="finetune" not in study)  # once for each kind
     return project
 
 

@@ -335,6 +335,8 @@ def bare_python(folder):
         for top in {path.parts[0] for path in distribution.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
                 (site / top).symlink_to(distribution.locate_file(top))
+    # Those come with their bytecode, which the bundle would take half a minute to make again.
+    (site / "bytecode.pth").write_text("import sys; sys.pycache_prefix = None")
     return folder / "bin" / "python"
 
 

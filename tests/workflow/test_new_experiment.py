@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from project import REPORT, ROOT, Project
 from transformerbench.experiments.registry import EXPERIMENTS
 from transformerbench.storage.files import PACKAGE
@@ -16,6 +18,7 @@ TOY = Path(__file__).with_name("toy")
 COMPARE = "from transformerbench.cli.main import main; main()"
 
 
+@pytest.mark.slow
 def test_a_new_experiment_reaches_the_dry_run_the_tables_the_report_and_compare(tmp_path, models):
     nothing_else = dict.fromkeys(["models", "datasets", "inference", "profile", "finetune"])
     project = Project.create(tmp_path, models, toy={"up_to": 100}, **nothing_else)

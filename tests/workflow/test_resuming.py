@@ -59,12 +59,21 @@ def assert_ends(processes):
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
-@pytest.fixture
-def training(tmp_path, models):
-    """A run in the middle of a fold that would take days."""
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory, models):
+    """A study whose folds come next, and would take days."""
     endless = STUDY["finetune"] | {"epochs": [10**6]}
     only = {"datasets": STUDY["datasets"][:1], "inference": None, "profile": None}
-    project = Project.create(tmp_path, models, finetune=endless, **only)
+    project = Project.create(tmp_path_factory.mktemp("prepared"), models, **only)
+    project.execute(until="score")
+    project.study(finetune=endless, **only)
+    return project
+
+
+@pytest.fixture
+def training(prepared, tmp_path):
+    """A run in the middle of such a fold."""
+    project = prepared.copy(tmp_path / "copy")
     process = project.start()
     wait_for(process, project.results, "logs/finetune/*/*.progress", "training, step")
     family = psutil.Process(process.pid).children(recursive=True)

@@ -24,6 +24,13 @@ if any(part.endswith("run_tokenize.py") for part in sys.orig_argv) and not Path(
     Path("killed").touch()
     os.kill(os.getpid(), 9)
 """
+# Snakemake, but without waiting ten seconds longer each time that it finds no job finished.
+IMPATIENT = """
+from snakemake.cli import main
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+RemoteExecutor.next_seconds_between_status_checks = property(lambda _: 0.5, lambda *_: None)
+main()
+"""
 
 
 @pytest.fixture
@@ -38,12 +45,12 @@ def programs():
 
 
 def run_on_slurm(project, script, programs):
-    """The script gets Python as $0, and the product's folder as $1."""
-    path = os.pathsep.join(map(str, [project.top / "site", project.tool / "src", PLUGINS]))
+    """The script gets Python as $0, the product's folder as $1, and `IMPATIENT` as $2."""
+    path = os.pathsep.join(map(str, [project.top / "site", project.with_bytecode(), PLUGINS]))
     with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
         inside = [*ISOLATED, sys.executable, ROOT / "tests" / "support" / "slurm.py", name]
         status = subprocess.call(
-            [*inside, "sh", "-c", script, sys.executable, project.tool],
+            [*inside, "sh", "-c", script, sys.executable, project.tool, IMPATIENT],
             cwd=project.folder,
             env=os.environ | {"PYTHONPATH": path, "PATH": programs},
         )
@@ -73,7 +80,7 @@ def test_a_study_on_two_machines_reaches_its_pdf_and_a_rerun_submits_nothing(
     project.edit("the tool/profiles/slurm/config.yaml", "# slurm_partition:", "slurm_partition:")
     script = """
         for log in first second; do
-            "$0" -P -m snakemake -s "$1/Snakefile" --profile "$1/profiles/slurm" \
+            "$0" -P -c "$2" -s "$1/Snakefile" --profile "$1/profiles/slurm" \
                 --slurm-status-command squeue --slurm-init-seconds-before-status-checks 1 \
                 --seconds-between-status-checks 1 >$log.log 2>&1 || exit 1
             squeue --states=all --sort=i -ho '%P %c %m %l %T %k' >$log.jobs
@@ -108,7 +115,7 @@ def test_slurm_accepts_a_gpu_job_that_asks_for_one_node(programs, tmp_path, mode
     only = {"kernels": {"feedforward": {}}, "machines": [machine]}
     project = Project.create(tmp_path, models, inference=None, profile=None, finetune=None, **only)
     script = """
-        "$0" -P -m snakemake -s "$1/Snakefile" --profile "$1/profiles/slurm" --retries 0 --verbose \
+        "$0" -P -c "$2" -s "$1/Snakefile" --profile "$1/profiles/slurm" --retries 0 --verbose \
             --slurm-status-command squeue --slurm-init-seconds-before-status-checks 1 \
             --seconds-between-status-checks 1 --until feedforward >run.log 2>&1 || true"""
     run_on_slurm(project, script, programs)

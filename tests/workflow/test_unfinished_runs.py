@@ -17,7 +17,7 @@ from transformerbench.pipeline.outdated import BANNER, WARNING
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, models):
     project = project_on(tmp_path_factory.mktemp("finished"), models, long_or_short(120))
-    project.execute(until="render")
+    project.execute(until="render", pdf=True)
     return project
 
 
@@ -44,7 +44,7 @@ def test_the_last_results_stay_and_are_marked_until_new_ones_replace_them(projec
     assert (marks(project), project.table("screen")) == ({1}, before)
     assert not json.loads((project.results / "summary.json").read_text())["complete"]
     project.study(**project.given | {"screen": None})
-    project.execute(until="render")
+    project.execute(until="render", pdf=True)
     assert marks(project) == {0}
     assert not (project.results / "tables/screen.csv").exists()
     assert (project.results / "earlier/report/tables/screen.csv").exists()

@@ -41,7 +41,7 @@ EVERYTHING = PREPARE | TOKENIZE | CEILINGS | MEASURED | REPORT
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, models):
     project = Project.create(tmp_path_factory.mktemp("finished"), models)
-    assert project.execute(until="render") == EVERYTHING
+    assert project.execute(until="render", pdf=True) == EVERYTHING
     return project
 
 

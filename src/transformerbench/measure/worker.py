@@ -19,6 +19,7 @@ import psutil
 from transformerbench.errors import Message, OutOfMemoryError, UserError
 from transformerbench.measure.benchmark import raise_if_environment_fault
 from transformerbench.measure.gpu import MIB
+from transformerbench.measure.shared_imports import ask_for_fork_server
 
 VMSTAT = Path("/proc/vmstat")
 WATCH_SECONDS = 0.005  # in which a process can touch some tens of MiB
@@ -58,6 +59,8 @@ class Workers:
 
     module: str
     device: str
+    # A fork server that was itself forked does not hold the libraries' pages in its resident set.
+    shares_imports: bool = True
 
     def call(self, function: str, *arguments: object, most_mib: float | None = None) -> Any:
         """In a fresh process. One whose resident set passes `most_mib` is killed."""
@@ -81,7 +84,7 @@ class Workers:
     @contextmanager
     def _started(self, method: Literal["forkserver", "spawn"]) -> Iterator[KeptWorker]:
         context = multiprocessing.get_context(method)
-        preload(self.module)
+        preload(self.module, shared=self.shares_imports)
         kills = kills_for_memory()
         process, ended_in_order = None, False
         try:
@@ -100,10 +103,12 @@ class Workers:
             raise explain_death(kills, process.exitcode if process else None) from error
 
 
-def preload(*modules: str) -> None:
+def preload(*modules: str, shared: bool = True) -> None:
     """For the fork server, if it has not started yet."""
-    os.environ[PRELOADED] = " ".join(modules)
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asks for a GPU without starting CUDA
+    if shared:
+        ask_for_fork_server(modules)
+    os.environ[PRELOADED] = " ".join(modules)
     multiprocessing.set_forkserver_preload(["transformerbench.measure.preloading"])
 
 

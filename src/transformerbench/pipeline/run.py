@@ -15,6 +15,7 @@ import psutil
 
 from transformerbench.errors import StorageError, UserError, printable
 from transformerbench.jobs.keys import remember_syntax
+from transformerbench.measure import shared_imports
 from transformerbench.measure.worker import kills_for_memory
 from transformerbench.pipeline import dry_run
 from transformerbench.pipeline.dispatch import (
@@ -121,6 +122,8 @@ class Run:
                 files.write_text(request_path(key), self.requests.of(key).model_dump_json())
         else:
             os.environ[RUN_PID] = str(os.getpid())
+            if sys.platform == "linux":
+                shared_imports.start()
         self._watch_signals()
         with files.writing(files.MANIFEST):
             self._outdate()

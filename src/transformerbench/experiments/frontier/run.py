@@ -34,9 +34,8 @@ def measure_frontier(spec: Spec, progress: Progress) -> MeasuredFrontier:
             status="skipped", reason="MPS has no limit of its own, and keeps no peak"
         )
     with worker_context(spec, progress) as context:
-        result: MeasuredFrontier = Workers(WORKER, context.target.device).call(
-            "describe", context, job
-        )
+        workers = Workers(WORKER, context.target.device, shares_imports=False)
+        result: MeasuredFrontier = workers.call("describe", context, job)
         result.other_gpu_processes = context.other_gpu_processes
         if result.status == "ok":
             _Prober(context, job, result, progress).search()
@@ -72,7 +71,7 @@ class _Prober:
         self.context, self.job, self.result, self.progress = context, job, result, progress
         self.cuda = context.target.device == "cuda"
         self.may_spill = self.cuda and "microsoft" in platform.release().lower()  # WSL
-        self.workers = Workers(WORKER, context.target.device)
+        self.workers = Workers(WORKER, context.target.device, shares_imports=False)
         self.allowance: float | None = None  # what torch may reserve, under a budget on CUDA
         result.budgeted = not self.cuda or job.budget_mib is not None
         if self.cuda:
