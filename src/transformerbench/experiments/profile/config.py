@@ -13,10 +13,6 @@ from transformerbench.training.traits import TRAINING_TRAITS
 ENGINES = [name for name, own in TRAINING_TRAITS.items() if name in ENGINE_TRAITS and not own.sorts]
 
 
-class TraceSettings(Settings):
-    sha256: str
-
-
 class ProfileSettings(Settings):
     mode: str
     engine: str

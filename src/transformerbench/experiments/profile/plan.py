@@ -4,7 +4,6 @@ from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.profile.config import (
     ProfileSection,
     ProfileSettings,
-    TraceSettings,
 )
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (
