@@ -3,6 +3,9 @@
     pip install -r envs/requirements-peers.txt
 
 Exits with 1 if a target is missed.
+
+A machine's bandwidth can swing within seconds. The plain sum is shorter than decoding, and so
+catches more of the fast moments. Its paired ratio is therefore lower than the ratio of the medians.
 """
 
 import argparse

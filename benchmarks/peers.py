@@ -6,6 +6,13 @@
 Each table is FILE:COLUMN:ROWS, and MiniLM gets four times as many rows. Every library goes from
 texts to mean hidden states, on the same threads and at its own best batch size. The libraries take
 turns, and are compared by their medians. Exits with 1 if a target is missed.
+
+OpenVINO and CTranslate2 may also run one stream for each thread. NNCF calibrates OpenVINO's int8 on
+50 other rows of the same tables. The matrix peak is the median of short bursts in the fastest of
+MKL, oneDNN, OpenBLAS and MLAS. The whole script takes over half an hour.
+
+To limit both sides to AVX2, set ONEDNN_MAX_CPU_ISA=AVX2 and CC="cc -mno-avx512f", and give
+--no-vnni. To time only single requests in int8, give --only-int8 --kinds single.
 """
 
 import argparse

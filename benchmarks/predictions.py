@@ -1,6 +1,21 @@
 """Predicted memory and time against published measurements, and the cost of a prediction.
 
 With --write, it also makes datasets/gpu_efficiencies.csv from the same measurements.
+
+BERT's and DistilBERT's allocated memory and times are from the Transformers documentation (torch
+2.2 and 2.3). BERT-base's other times are PyTorch's, from NVIDIA's FasterTransformer guide.
+BERT-large's are NeuSight's, whose inference times calibrate fp32. Lambda's throughputs in mixed
+precision give only the ratios between GPUs.
+
+Llama's figures are optimum-benchmark's, with Transformers 4.35. That release copied all logits to
+fp32 and held the key-value cache twice, so both are added to our predictions. Mistral's full tuning
+seems to have used AdamW's `foreach` kernels, which need a temporary copy of the weights. We predict
+the fused ones, which the Trainer now uses.
+
+The K80's figures are Chris McCormick's (July 2020). Its CUDA context is fitted to them, and so
+includes the libraries of that year. For each batch size, he gives a length that fits and one that
+fails, and our error is how far the prediction lies outside that range. His epochs are compared at
+the K80's assumed efficiency. The efficiency that we ship for it is calibrated on them.
 """
 
 import argparse

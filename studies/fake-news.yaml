@@ -6,7 +6,9 @@
 #   snakemake --cores 1 --resources gpu=1 --configfile studies/fake-news.yaml \
 #       --config data_folder=path/to/folder
 #
-# At this size, the study needs a GPU. docs/benchmarks.md has a smaller version for a CPU.
+# At this size, the study needs a GPU. For six minutes on a CPU, end that command with:
+#
+#       'finetune={max_rows: 400, max_lengths: 48, batch_sizes: 16, learning_rates: 5.0e-5}'
 
 data_folder: data
 show_texts: true  # the articles are public, and the report should list their commonest words

@@ -1,4 +1,4 @@
-# The experiments that study.yaml has no time for. All but the head-to-head have run on an H100.
+# The experiments that study.yaml has no time for.
 
 device: cuda
 threads: 4
