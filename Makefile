@@ -57,6 +57,6 @@ schema: install
 		from transformerbench.study.schema import editor_schema; \
 		print(editor_schema(STUDY_SCHEMA), end="")' > study.schema.json
 
-# One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.
+# One file that runs the GPU checks on a machine without a network; see docs/contributing.md.
 gpu-bundle: install
 	$(BIN)/python benchmarks/gpu/bundle.py

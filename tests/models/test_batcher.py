@@ -127,7 +127,8 @@ def test_the_web_server_in_the_docs_answers(here, models, monkeypatch):
     transformers.AutoTokenizer.from_pretrained(models["bert"]).save_pretrained(folder)
     saved = SavedClassifier(method="fine-tuned", labels=["no", "yes"])
     (folder / SETTINGS_FILE).write_text(saved.model_dump_json())
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    (code,) = (block for block in blocks if "FastAPI" in block)
     server = {}
     exec(code, server)
     client = TestClient(server["app"])

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import tomllib
 
 import jsonschema
@@ -11,6 +10,7 @@ import yaml
 from pydantic import TypeAdapter
 from snakemake.cli import get_argument_parser
 
+from manual import MANUAL, blocks_of, commands_of
 from project import ROOT, inner
 from transformerbench.cli.main import command_line
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
@@ -18,7 +18,8 @@ from transformerbench.pipeline.plan import all_steps, table_paths
 from transformerbench.study.loading import load_study
 from transformerbench.study.schema import editor_schema
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("d[ao]*s/*.md")]}
+PAGES = {path: path.read_text() for path in [*MANUAL, ROOT / "datasets/README.md"]}
+REFERENCE = ROOT / "docs" / "reference"
 ALL = "\n".join(PAGES.values())
 STUDIES = [ROOT / "config.yaml", *sorted(ROOT.glob("studies/*.yaml"))]
 SCHEMA = json.loads((ROOT / "study.schema.json").read_text())
@@ -26,7 +27,7 @@ SOME_DATA = {"models": ["m"], "datasets": [{"path": "d.csv", "label": "l"}]}
 
 
 def blocks(kind):
-    return re.findall(rf"^```{kind}\n(.*?)^```", ALL, re.DOTALL | re.MULTILINE)
+    return [block for language, block in blocks_of(ALL) if language == kind]
 
 
 def keys(model):
@@ -88,7 +89,7 @@ def test_each_example_of_a_study_is_valid():
 
 
 def test_every_key_is_documented():
-    assert undocumented_keys(PAGES[ROOT / "docs" / "study.md"]) == []
+    assert undocumented_keys(PAGES[REFERENCE / "study.md"]) == []
 
 
 @pytest.mark.parametrize(
@@ -103,13 +104,13 @@ def test_every_key_is_documented():
     ids=["no row", "only in other sections", "no meaning", "only in prose", "without its path"],
 )
 def test_a_key_that_is_only_named_elsewhere_is_not_documented(heading, row, replacement, missing):
-    before, _, after = PAGES[ROOT / "docs" / "study.md"].partition(heading)
+    before, _, after = PAGES[REFERENCE / "study.md"].partition(heading)
     after = re.sub(rf"^\| `{row}` .*", replacement, after, count=1, flags=re.MULTILINE)
     assert undocumented_keys(before + heading + after) == [missing]
 
 
 def test_each_documented_key_exists_and_has_that_default():
-    page, checked = PAGES[ROOT / "docs" / "study.md"], 0
+    page, checked = PAGES[REFERENCE / "study.md"], 0
     for title, text in re.findall(
         r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE
     ):
@@ -138,8 +139,8 @@ def test_each_documented_key_exists_and_has_that_default():
 
 
 def test_each_command_has_only_options_and_files_that_exist():
-    lines = "\n".join(blocks("sh")).replace("\\\n", " ").splitlines()
-    commands = [words for line in lines if (words := shlex.split(line, comments=True))]
+    on_colab = re.findall(r"^!(.*)", "".join(blocks("ipython")), re.MULTILINE)
+    commands = commands_of("\n".join([*blocks("sh"), *on_colab]))
     assert len(commands) > 30
     for program, *words in commands:
         if program == "transformerbench":
@@ -157,10 +158,25 @@ def test_each_command_has_only_options_and_files_that_exist():
             assert all(f'"{word}"' in source for word in words if word.startswith("--"))
 
 
+def test_every_option_of_every_command_is_documented():
+    (commands,) = (each for each in command_line()._actions if each.dest == "command")
+    page = PAGES[REFERENCE / "commands.md"]
+    for name, parser in commands.choices.items():
+        shared = page.partition("## Reading options")[2].partition("\n## ")[0]
+        own = page.partition(f"## `{name}`")[2].partition("\n## ")[0]
+        options = {option for each in parser._actions for option in each.option_strings}
+        assert options - set(re.findall(r"`(-[-\w]+)", shared + own)) == {"-h", "--help"}, name
+
+
+def test_the_manual_stays_short_enough_to_read():
+    """Look-up material belongs in docs/reference/, which does not count."""
+    assert sum(len(path.read_text().split()) for path in ROOT.glob("docs/*.md")) < 20_000
+
+
 def test_every_table_and_rule_is_documented():
-    results = PAGES[ROOT / "docs" / "results.md"]
+    results = PAGES[REFERENCE / "results.md"]
     assert {t.name for t in table_paths(all_steps(EXPERIMENTS))} == set(
-        re.findall(r"^\| `(\w+\.csv)`", results, re.MULTILINE)
+        re.findall(r"^## `(\w+\.csv)`", PAGES[REFERENCE / "tables.md"], re.MULTILINE)
     )
     workflow = "".join(path.read_text() for path in [ROOT / "Snakefile", *ROOT.glob("rules/*")])
     listed = re.findall(r"`(\w+)`", results.partition("- the rules")[2].partition(";")[0])
@@ -168,7 +184,8 @@ def test_every_table_and_rule_is_documented():
 
 
 def test_every_link_leads_somewhere():
-    for page, text in PAGES.items():
+    changelog = ROOT / "CHANGELOG.md"
+    for page, text in (PAGES | {changelog: changelog.read_text()}).items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             path = (page.parent / target).resolve() if target else page
             assert path.exists(), (page.name, target)
