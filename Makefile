@@ -57,6 +57,6 @@ format: install
 schema: install
 	$(BIN)/python -P tests/support/editor_schema.py > study.schema.json
 
-# One file that runs the GPU checks on a machine without a network; see docs/gpu-checks.md.
+# One file that runs the GPU checks on a machine without a network; see docs/contributing.md.
 gpu-bundle: install
 	$(BIN)/python benchmarks/gpu/bundle.py
