@@ -1,4 +1,4 @@
-# From tables to a report. docs/architecture.md says how jobs are keyed and resumed.
+# From tables to a report. docs/contributing.md says how jobs are keyed and resumed.
 
 import sys
 from pathlib import Path

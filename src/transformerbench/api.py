@@ -1,4 +1,4 @@
-"""Running a model on texts with any engine. docs/api.md describes this module."""
+"""Running a model on texts with any engine. docs/reference/api.md describes this module."""
 
 import os
 import random

@@ -77,6 +77,7 @@ class Standalone(NamedTuple):
 class Method(ABC):
     name: ClassVar[str]  # in the tables, summary.json and classifier.json
     pretrained: ClassVar[bool] = False  # it starts from one of the study's models
+    rows_of_pair: ClassVar[int] = 1  # that its model runs; two if it embeds each text by itself
     # What the report calls it. The braces take the evaluation's model.
     in_verdict: ClassVar[Message] = "{}"
     in_chart: ClassVar[Message] = "{}"

@@ -17,7 +17,7 @@ from transformerbench.checkpoints.recipe import read_json
 from transformerbench.classify.saved import saved_classifier
 from transformerbench.cli.columns import with_hint
 from transformerbench.cli.outputs import guards
-from transformerbench.cli.outputs.labelled import ADDED, VECTORS, LabelledTable, Results, in_chunks
+from transformerbench.cli.outputs.labelled import LabelledTable, Results, in_chunks
 from transformerbench.cli.outputs.scratch import temporary_files_in, temporary_folder, written_whole
 from transformerbench.cli.outputs.text_files import write_delimited, write_json_lines
 from transformerbench.cli.outputs.vectors import write_vectors
@@ -89,12 +89,11 @@ def predict(
             table.position(column)  # a wrong name need not wait for the model
         how = {"engine": engine, "dtype": dtype, "device": device, "threads": threads}
         run = _open(model, classifies, remote_code, how)
-        kind = run.label_kind or VECTORS
-        if run.label_kind and given.label and given.kind not in ("class", kind):
+        if (kind := run.label_kind) and given.label and given.kind not in ("class", kind):
             raise UserError(f"The labels are read as {given.kind!r}, but the model's are {kind!r}.")
         label_reader = LabelReader(table, replace(given, label_kind=run.label_kind))
         results = _computed(table, text_of, label_reader, run, counts)
-        labelled = LabelledTable(table, kind, results, temporary)
+        labelled = LabelledTable(table, _added_columns(run), results, temporary)
         escaped = _write(file, ending, labelled, run)
         next(results, None)  # the table's last notes come after its last row
     notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
@@ -187,8 +186,12 @@ def _computed(
             counts.rows += len(rows)
             counts.without_text += len(rows) - len(texts)
             progress.update(len(rows))
-            nothing = [None] * len(ADDED[run.label_kind or VECTORS])
+            nothing = [None] * len(_added_columns(run))
             yield from ((row, found.get(i, nothing)) for i, row in enumerate(originals))
+
+
+def _added_columns(run: "Runner") -> dict[str, Any]:
+    return TASKS[run.label_kind].columns if run.label_kind else {"embedding": list[float]}
 
 
 def _results(run: "Runner", texts: Collection[Text]) -> list[Any]:

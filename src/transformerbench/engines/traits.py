@@ -117,3 +117,4 @@ _DECLARED = (
     ),
 )
 ENGINE_TRAITS = {traits.name: traits for traits in _DECLARED}
+FASTEST_ENGINE = next(traits.name for traits in _DECLARED if traits.auto_rank == 1)

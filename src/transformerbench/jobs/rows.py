@@ -1,13 +1,11 @@
 """The rows of tables, and the row that a job's record starts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from inspect import get_annotations
 from typing import Any, Self, TypeVar
-
-from pydantic import BaseModel
 
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.storage.records import (
@@ -36,14 +34,6 @@ class TableRow:
         shown = {each.name for each in fields(cls) if not each.metadata.get("hidden")}
         names = dict.fromkeys(reversed([*declared, *OUTCOME]))
         return [name for name in reversed(names) if name in shown]
-
-    @classmethod
-    def of(cls, *sources: "TableRow | BaseModel | Mapping[str, Any]", **values: Any) -> Self:
-        """With the fields that it shares with each source in turn, and then with `values`."""
-        found: dict[str, Any] = {}
-        for source in sources:
-            found |= source if isinstance(source, Mapping) else vars(source)
-        return cls(**{f.name: found[f.name] for f in fields(cls) if f.name in found} | values)
 
 
 def hidden(default: Any = None) -> Any:

@@ -70,7 +70,7 @@ def ask_for_fork_server(modules: Iterable[str]) -> None:
             socket.send_fds(line, [request], [listener.fileno(), 1, 2])
             if line.recv(1):
                 # multiprocessing has no public way to use a server that it did not start.
-                vars(forkserver._forkserver).update(  # type: ignore[attr-defined]
+                vars(forkserver._forkserver).update(
                     _forkserver_address=own_address,
                     _forkserver_alive_fd=os.open(os.devnull, os.O_WRONLY),
                     ensure_running=lambda: None,

@@ -1,4 +1,4 @@
-"""Collecting single requests into batches, for a server. docs/serving.md describes `Batcher`."""
+"""Collecting single requests into batches, for a server. docs/deploying.md describes `Batcher`."""
 
 import atexit
 import math

@@ -132,7 +132,7 @@ class Plan:
         self,
         step: Step,
         *,
-        settings: BaseModel | Mapping[str, Any] | None = None,
+        settings: BaseModel | None = None,
         dataset: str | None = None,
         model: str | None = None,
         trace: str | None = None,
@@ -155,11 +155,7 @@ class Plan:
         spec = self._spec(
             step,
             area=files.RUNS / target.machine if target else files.DATA,
-            settings=(
-                settings.model_dump(mode="json")
-                if isinstance(settings, BaseModel)
-                else settings or {}
-            ),
+            settings=settings.model_dump(mode="json") if settings else {},
             inputs=inputs,
             contents={k: self._contents[p] for k, p in inputs.items() if p in self._contents},
             waits=files.digest(list(map(str, records))) if records else None,

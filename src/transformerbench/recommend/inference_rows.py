@@ -3,12 +3,11 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.jobs.rows import JobRow, hidden
 from transformerbench.measure.statistics import Estimate, paired_speedup
 from transformerbench.recommend.scores import ScoreColumns
 from transformerbench.storage.records import TelemetrySample
-
-PLAIN_ENGINE = "padded"  # in fp32, it is the baseline of every speed-up
 
 
 def where(row: JobRow) -> tuple[str | None, ...]:

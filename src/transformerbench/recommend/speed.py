@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.jobs.rows import grouped, hidden
 from transformerbench.measure.settling import relative_time
 from transformerbench.measure.statistics import (
@@ -19,7 +20,7 @@ from transformerbench.measure.statistics import (
     verdict,
     widened,
 )
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, ServingRow, TimedRow, where
+from transformerbench.recommend.inference_rows import ServingRow, TimedRow, where
 from transformerbench.storage.records import Status
 
 NOISY_INTERVAL = 1.5  # an interval's high end over its low end

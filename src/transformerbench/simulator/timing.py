@@ -5,7 +5,7 @@ import numpy as np
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.recorded_step import OperatorKind, Recording
 
-# The same for every GPU and model. docs/frontier.md says where they come from.
+# The same for every GPU and model. docs/method.md says where they come from.
 BANDWIDTH_SHARE = 0.85
 KERNEL_SECONDS = 2e-6
 HOST_SECONDS = 28e-6  # for each operator

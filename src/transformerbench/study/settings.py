@@ -99,10 +99,6 @@ class Section(Settings):
         axes = self.model_dump(exclude={"models", "datasets"}).values()
         return math.prod(len(axis) for axis in axes if isinstance(axis, list))
 
-    def jobs(self) -> list[Any]:
-        """The settings of each job on one model, dataset and device."""
-        return [self.model_dump(mode="json", exclude={"models", "datasets", "from_screen"})]
-
     def check_datasets(self, names: list[str]) -> None:
         """Raise `ValueError` if it does not suit the datasets that it runs on."""
 

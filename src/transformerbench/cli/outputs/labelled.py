@@ -8,14 +8,6 @@ from typing import Any, TypeVar
 from transformerbench.data.formats.grid import Original, Values
 from transformerbench.data.table import SourceTable
 
-VECTORS = "vectors"
-# The columns that each kind of label adds.
-ADDED = {
-    "class": ["predicted", "confidence"],
-    "multi": ["predicted"],
-    "number": ["predicted"],
-    VECTORS: ["embedding"],
-}
 CHUNK_CHARACTERS = 4_000_000
 
 Item = TypeVar("Item")
@@ -27,7 +19,7 @@ class LabelledTable:
     """A table, and what the model gives for each row. That is computed as `results` is read."""
 
     table: SourceTable
-    kind: str  # a key of `ADDED`
+    added: dict[str, Any]  # the new columns, each with its type
     results: Results
     temporary: Path  # a folder for a library's own files
 
@@ -35,7 +27,7 @@ class LabelledTable:
     def renamed(self) -> dict[str, str]:
         """The input's columns whose names the added ones take."""
         own, renamed = self.table.original_names, {}
-        for name in (name for name in ADDED[self.kind] if name in own):
+        for name in (name for name in self.added if name in own):
             renamed[name] = name
             while renamed[name] in own:
                 renamed[name] = f"input_{renamed[name]}"
@@ -44,7 +36,7 @@ class LabelledTable:
     @property
     def names(self) -> list[str]:
         renamed = self.renamed
-        return [*(renamed.get(n, n) for n in self.table.original_names), *ADDED[self.kind]]
+        return [*(renamed.get(n, n) for n in self.table.original_names), *self.added]
 
     @property
     def distinct_names(self) -> list[str]:

@@ -8,15 +8,15 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from transformerbench.cli.outputs.column_types import ColumnType
-from transformerbench.cli.outputs.labelled import ADDED, VECTORS, LabelledTable, in_chunks
+from transformerbench.cli.outputs.labelled import LabelledTable, in_chunks
 from transformerbench.cli.outputs.values import spelt
 from transformerbench.data.formats.parquet import with_pandas_metadata
 
 ADDED_TYPES = {
-    "class": [pa.string(), pa.float64()],
-    "multi": [pa.list_(pa.string())],
-    "number": [pa.float64()],
-    VECTORS: [pa.list_(pa.float32())],
+    str: pa.string(),
+    float: pa.float64(),
+    list[str]: pa.list_(pa.string()),
+    list[float]: pa.list_(pa.float32()),
 }
 GROUP_ROWS = 4096
 Groups = Iterator[tuple[list[Any], list[list[Any]]]]  # the input's columns, and each row's results
@@ -25,8 +25,8 @@ Groups = Iterator[tuple[list[Any], list[list[Any]]]]  # the input's columns, and
 def write_parquet(file: IO[bytes], labelled: LabelledTable) -> None:
     batches = labelled.table.grid.batches
     schema, groups = _copied(batches(), labelled) if batches else _converted(labelled)
-    for name, kind in zip(ADDED[labelled.kind], ADDED_TYPES[labelled.kind], strict=True):
-        schema = schema.append(pa.field(name, kind))
+    for name, kind in labelled.added.items():
+        schema = schema.append(pa.field(name, ADDED_TYPES[kind]))
     with ParquetWriter(file, schema) as writer:
         for columns, added in groups:
             writer.write(pa.table([*columns, *map(list, zip(*added, strict=True))], schema=schema))

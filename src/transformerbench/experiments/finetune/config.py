@@ -34,6 +34,7 @@ from transformerbench.study.settings import (
     Text,
     as_list,
 )
+from transformerbench.training.traits import TRAINING_TRAITS
 
 # Each list of the section, and the key of its value in a job.
 AXES = {
@@ -75,7 +76,7 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         "max_cost",
     )
 
-    engines: Choices[Literal["auto", "padded", "sorted", "packed"]] = ["auto"]
+    engines: Choices[Literal["auto", *TRAINING_TRAITS]] = ["auto"]  # type: ignore[valid-type]
     dtypes: Choices[Literal["fp32", "tf32", "fp16", "bf16"]] = ["fp32"]
     force_dtypes: bool = False
     batch_sizes: Axis[PositiveInt] = [16]

@@ -28,6 +28,7 @@ from transformerbench.pipeline.steps import (
     token_seconds,
 )
 from transformerbench.storage.files import TO_TRAIN
+from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
 
 LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
 
@@ -43,7 +44,7 @@ def _training_seconds(fold: Job, on_all_rows: bool = False) -> float:
     max_rows = None if on_all_rows else settings.max_rows
     count = settings.epochs or epochs(settings, min(fold.rows, max_rows or fold.rows))
     tokens = count * fold.tokens(max_rows, settings.max_length)
-    return 3 * token_seconds(fold) * tokens * (2 if settings.engine == "padded" else 1)
+    return 3 * token_seconds(fold) * tokens * (2 if settings.engine == PLAIN_TRAINING else 1)
 
 
 def _fold_cost(job: Job) -> Cost:
@@ -146,7 +147,7 @@ def _weight(settings: PlannedFold) -> tuple[float, ...]:
         settings.max_length or math.inf,
         not settings.gradient_checkpointing,
         not settings.lora_rank,
-        settings.engine in ("padded", "sorted"),
+        settings.engine != "auto" and not TRAINING_TRAITS[settings.engine].packs,
         settings.learning_rate or 0,
     )
 

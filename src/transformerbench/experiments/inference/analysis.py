@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference import findings
 from transformerbench.experiments.inference.evidence import gather, inference_rows
 from transformerbench.jobs.manifest import Manifest, ModelNote
@@ -23,7 +22,6 @@ from transformerbench.reporting.tables import (
 )
 from transformerbench.reporting.telemetry import energy_of
 from transformerbench.storage.records import Status
-from transformerbench.study.grid import InferenceSettings
 
 TEXTS = ["A first text", "A second text"]
 PAIRS = [("A text", "Its partner"), ("A query", "A passage")]

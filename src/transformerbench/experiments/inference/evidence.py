@@ -1,7 +1,5 @@
 """Each inference setting's throughput with its interval, its latencies, and the machine's drift."""
 
-from transformerbench.engines.traits import ENGINE_TRAITS
-from transformerbench.study.grid import InferenceSettings
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference.records import Cell, HeadToHead, Inference, grid
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, job_results, only
 from transformerbench.measure.statistics import geometric_mean, pass_time, process_medians
 from transformerbench.recommend import speed
 from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, TimedRow
+from transformerbench.study.grid import InferenceSettings
 
 FEWEST_BEYOND = 10  # a percentile is shown only with this many samples beyond it
 

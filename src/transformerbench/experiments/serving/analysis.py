@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from transformerbench.classify.registry import METHODS
 from transformerbench.experiments.serving.config import ReplayJob, Traffic
 from transformerbench.experiments.serving.records import Capacity, MeasuredCapacity, Replayed, Trial
 from transformerbench.jobs.manifest import Entry, Manifest
@@ -25,12 +26,7 @@ from transformerbench.storage.records import read_record
 from transformerbench.wording import duration, figure, listing
 
 # Of `Runner`'s options, the code leaves these out.
-UNSAID = {
-    "task": "representations",
-    "attention": "sdpa",
-    "weights": "pretrained",
-    "engine": "tfidf",
-}
+UNSAID = {"task": "representations", "attention": "sdpa", "weights": "pretrained"}
 
 
 @dataclass(kw_only=True)
@@ -103,7 +99,7 @@ def _measured(manifest: Manifest) -> Iterator[tuple[CapacityRow, Capacity | None
             row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
             row.lowest_rate = min((trial.rate for trial in job.search), default=None)
             row.engine = job.options.get("engine")
-            row.dtype = None if row.engine == "tfidf" else job.options.get("dtype", "fp32")
+            row.dtype = None if row.engine in METHODS else job.options.get("dtype", "fp32")
             row.code = _code(manifest, entry, job)
             if job.highest:
                 row.requests_per_second_low, row.requests_per_second_high = _rate_range(job)
@@ -197,6 +193,8 @@ def _code(manifest: Manifest, entry: Entry, job: MeasuredCapacity) -> str | None
     else:
         note = next(note for note in manifest.models if note.name == entry.model)
         source, call, options["revision"] = note.source, "run", note.on_hub and note.revision
+    if options.get("engine") in METHODS:  # it has no engine
+        del options["engine"]
     options |= {"threads": setting.threads, "batch_size": setting.batch_size}
     said = (
         f"{key}={value!r}" for key, value in options.items() if value and value != UNSAID.get(key)

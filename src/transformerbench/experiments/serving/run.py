@@ -7,6 +7,7 @@ import psutil
 
 from transformerbench.data.examples import Text, stored_labels, texts_at
 from transformerbench.data.tokens import sampled
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.serving.config import FEWEST_REQUESTS, ServingJob
 from transformerbench.experiments.serving.processes import Server, serving
 from transformerbench.experiments.serving.records import MeasuredCapacity, Setting, Trial
@@ -103,7 +104,7 @@ class LoadTest:
     def _describe(self, server: Server, result: MeasuredCapacity) -> None:
         """What the code for users and the predictions for GPUs need."""
         result.options = result.options | {"engine": server.engine}
-        if not (result.lengths or server.engine == "tfidf"):
+        if server.engine in ENGINE_TRAITS and not result.lengths:
             cost = server.workers[0].submit("host_cost", self.served).result()
             result.lengths, result.rows_per_request, result.host_seconds = cost
 

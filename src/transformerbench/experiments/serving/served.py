@@ -27,7 +27,7 @@ def served_model(spec: Spec, load: Load, weights: bool = True) -> ServedModel:
     if not exported.folder.exists():
         raise UserError(f"{exported.folder} has been moved. Run with --forcerun export.")
     options = {"trust_remote_code": load.remote_code} | _recommended(spec)
-    if exported.winner.method == "tfidf":
+    if not exported.winner.base:  # it has no engine
         options = {"device": "cpu"}
     return ServedModel(exported.folder, options, exported.winner.model)
 

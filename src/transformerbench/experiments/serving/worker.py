@@ -12,6 +12,7 @@ import numpy as np
 from transformerbench.api import Runner
 from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.registry import METHODS
 from transformerbench.classify.saved import saved_classifier
 from transformerbench.data.examples import Text, joined, parts
 from transformerbench.experiments.serving.records import Setting
@@ -73,8 +74,7 @@ def host_cost(served: ServedModel) -> tuple[list[int], int, float]:
     recipe = read_recipe(served.folder) if follows else NO_RECIPE
     tokenizer = Tokenizer(served.folder, options["trust_remote_code"], recipe)
     clean = saved.cleaner() if saved and saved.cleaning else None
-    # A frozen encoder embeds each text of a pair by itself.
-    rows = 2 if saved and saved.method == "frozen" and saved.columns.text_pair else 1
+    rows = METHODS[saved.method].rows_of_pair if saved and saved.columns.text_pair else 1
 
     def lengths(texts: list[Text]) -> list[int]:
         texts = list(map(clean, texts)) if clean else texts

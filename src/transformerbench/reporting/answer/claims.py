@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from transformerbench.classify.cautions import clauses
 from transformerbench.classify.evaluation import Speed, Tuning
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, busy
 from transformerbench.measure.statistics import Estimate, verdict
@@ -102,7 +103,7 @@ def lead_on_its_device(row: TimedRow, evidence: Evidence) -> speed.ComparisonRow
 
 
 def _lacks_native(row: InferenceRow) -> bool:
-    return (row.engine, row.status) == ("native", "skipped")
+    return ENGINE_TRAITS[row.engine].own_kernels and row.status == "skipped"
 
 
 def _own_speed(speed: Speed) -> Claim:

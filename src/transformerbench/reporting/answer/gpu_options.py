@@ -6,6 +6,7 @@ from operator import ne
 from typing import Literal
 
 from transformerbench.classify.evaluation import Tuning
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.jobs.manifest import grid_words
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
@@ -120,7 +121,7 @@ def most_alike(
     if not wanted:
         return min(epochs, key=lambda epoch: epoch.seconds)
     run = _run_as(wanted)
-    engine = "packed" if run.engine == "native" else run.engine
+    engine = ENGINE_TRAITS[run.engine].predicted_as if run.engine in ENGINE_TRAITS else run.engine
     own = getattr(run, "lora_rank", None), run.dtype, engine, run.batch_size
 
     def unlike(epoch: PredictedEpoch) -> tuple[list[bool], float]:

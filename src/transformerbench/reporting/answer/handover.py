@@ -12,6 +12,7 @@ from transformerbench.classify.records import (
 )
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import sampled
+from transformerbench.engines.traits import FASTEST_ENGINE
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import TableRow
 from transformerbench.pipeline.summary import Claim
@@ -207,7 +208,7 @@ def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
         options["attention"] = serving.attention != "sdpa" and serving.attention
     elif chosen.training and chosen.training.speed:
         options["engine"] = chosen.training.speed.engine
-    if options.get("engine") == "native" and options.get("dtype", "fp32") == "fp32":
+    if options.get("engine") == FASTEST_ENGINE and options.get("dtype", "fp32") == "fp32":
         del options["engine"]  # `auto` takes it too, and does without it where it cannot run
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]
     assert chosen.training

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.recommend.inference_rows import ServingRow, TimedRow
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.wording import counted, percent
@@ -9,8 +10,9 @@ from transformerbench.wording import counted, percent
 
 def engine_note(engine: object) -> str:
     """A line for the code that runs it."""
-    note = "# native needs a C compiler when it first runs on a machine.\n"
-    return note if engine == "native" else ""
+    traits = ENGINE_TRAITS.get(str(engine))
+    note = f"# {engine} needs a C compiler when it first runs on a machine.\n"
+    return note if traits and traits.own_kernels else ""
 
 
 def setting(row: ServingRow, rows: Sequence[ServingRow] = ()) -> str:

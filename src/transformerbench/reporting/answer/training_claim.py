@@ -9,6 +9,7 @@ from transformerbench.classify.cautions import (
     on_leakage,
     on_recall,
 )
+from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.pipeline.summary import Claim
@@ -18,7 +19,7 @@ from transformerbench.recommend.classifiers import (
     ScoredClassifier,
 )
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.inference_rows import PLAIN_ENGINE, where
+from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.significance import Lead, lead_over, leads_over
 from transformerbench.reporting.answer import cautions
 from transformerbench.reporting.answer.claims import as_fast, missing, place

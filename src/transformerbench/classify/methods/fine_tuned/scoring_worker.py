@@ -21,12 +21,14 @@ from transformerbench.classify.scoring_worker import serve_each
 from transformerbench.classify.validation import note_outputs
 from transformerbench.engines.base import Options
 from transformerbench.engines.registry import ENGINES
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.storage.progress import Progress
 from transformerbench.tasks.solvers import Array
 from transformerbench.training.padded import TrainingEngine
 from transformerbench.training.probe import PooledEngine
+from transformerbench.training.traits import PLAIN_TRAINING
 
 
 def serve(
@@ -53,7 +55,7 @@ def serve(
         def logits_of(serving: Serving) -> Array:
             held_out = training.held_out
             rows = tokenizer.truncate(held_out.rows, held_out.texts, serving.max_length)
-            size = 1 if serving.engine == "single" else training.settings.batch_size
+            size = training.settings.batch_size if ENGINE_TRAITS[serving.engine].batches else 1
             options = Options(serving.dtype, serving.attention, tokenizer=tokenizer)
             if isinstance(trained, PooledEngine):
                 head = torch.nn.Sequential(trained.projection, trained.head)
@@ -75,6 +77,6 @@ def _restored(context: WorkerContext, training: Training, weights: Path) -> Trai
     open_device(context, settings)
     model, _ = open_classifier(context, settings, classes)
     rows = truncate(context, settings, training.held_out.rows, training.held_out.texts)
-    engine = training_engine("padded", model, context, settings, rows, classes)
+    engine = training_engine(PLAIN_TRAINING, model, context, settings, rows, classes)
     engine.load_state_dict(torch.load(weights, "cpu", weights_only=True))
     return engine

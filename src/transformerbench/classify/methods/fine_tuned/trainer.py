@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,9 @@ from transformerbench.training.lora import add_lora
 from transformerbench.training.objective import Objective
 from transformerbench.training.packed import TRAINING_ENGINES, epoch_order
 from transformerbench.training.padded import Batch, Classifier, TrainingEngine, backward_pass
-from transformerbench.training.probe import PackedPooledEngine, PooledEngine
+from transformerbench.training.probe import PooledEngine
 from transformerbench.training.sharding import DistributedTrainingEngine
+from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
 
 DIVERGED: Message = "training diverged; lower the learning rate"
 
@@ -193,7 +195,7 @@ def training_engine(
 ) -> TrainingEngine:
     if settings.head != "probe":
         return TRAINING_ENGINES[name](model, settings.dtype, rows)
-    kind = PackedPooledEngine if name == "packed" else PooledEngine
+    kind: type[PooledEngine] = resolve_name(TRAINING_TRAITS[name].probe_code)
     return kind(
         model, settings.dtype, rows, _probe_recipe(context), classes, context.random_weights
     )
@@ -256,7 +258,9 @@ def train(
 
     def score() -> float:
         nonlocal logits
-        logits = classifier.predict(held_out, settings.batch_size, settings.engine != "padded")
+        logits = classifier.predict(
+            held_out, settings.batch_size, settings.engine != PLAIN_TRAINING
+        )
         return objective.mean_loss(logits, training.held_out.labels)
 
     epochs = _Epochs(training.train._replace(rows=rows), settings, context.target.seed)

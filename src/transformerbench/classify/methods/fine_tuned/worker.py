@@ -32,6 +32,7 @@ from transformerbench.training.padded import (
     TrainingEngine,
     backward_pass,
 )
+from transformerbench.training.traits import PACKED_TRAINING, PLAIN_TRAINING
 
 ROUNDS = 3
 ENOUGH_SECONDS = 10.0
@@ -42,19 +43,21 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
     outcome, choice = Outcome(), EngineChoice(engine="auto", why="")
     with recording_status(outcome):
         device = open_device(context, settings)
-        choice.engine = "padded"  # should the model not pack
+        choice.engine = PLAIN_TRAINING  # should the model not pack
         size = settings.batch_size
         rows = truncate(context, settings, context.sample(size), context.sample_texts(size))
         model, _ = open_classifier(context, settings, CLASSES)
         engines = {
             name: training_engine(name, model, context, settings, rows, CLASSES)
-            for name in ("packed", "padded")
+            for name in (PACKED_TRAINING, PLAIN_TRAINING)
         }
         device.allow_tf32(settings.dtype == "tf32")
-        choice.engine = "packed"  # it needs less memory, should either run out
+        choice.engine = PACKED_TRAINING  # it needs less memory, should either run out
         seconds = choice.seconds = {name: [] for name in engines}
         if device.kind == "cuda":
-            _pass(engines["packed"], engines["packed"], rows)  # shows whether graphs would fit
+            _pass(
+                engines[PACKED_TRAINING], engines[PACKED_TRAINING], rows
+            )  # shows whether graphs would fit
         works = [
             partial(
                 _pass, each, with_graphs(each, rows, size, settings.gradient_checkpointing), rows
@@ -67,8 +70,8 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
                 kept += samples
             if sum(map(sum, seconds.values())) >= ENOUGH_SECONDS and device.kind == "cpu":
                 break
-        speed = min(seconds["padded"]) / min(seconds["packed"])
-        choice.engine = "packed" if speed * NO_SLOWER >= 1 else "padded"
+        speed = min(seconds[PLAIN_TRAINING]) / min(seconds[PACKED_TRAINING])
+        choice.engine = PACKED_TRAINING if speed * NO_SLOWER >= 1 else PLAIN_TRAINING
         choice.why = f"packed ran one batch at {speed:.2f} times the speed of padded"
     if choice.engine != "auto":  # else the device lacks the dtype, and the folds will say so
         choice.why = outcome.reason or choice.why

@@ -21,7 +21,7 @@ PAIR_HEAD = Standalone(
 class FrozenMethod(PretrainedMethod):
     """For pairs, the head is not in the recipe, since it takes two vectors."""
 
-    name, marker = "frozen", ("o", 4)
+    name, marker, rows_of_pair = "frozen", ("o", 4), 2
     in_legend: ClassVar[Message] = "{} frozen"
     served_note: ClassVar[Message] = (
         "For a frozen encoder, each lower precision embedded the first fold's held-out rows, or a "

@@ -19,6 +19,7 @@ from transformerbench.classify.sentence_folder import for_classifying, save_with
 from transformerbench.classify.weights import write_arrays
 from transformerbench.data.examples import Text, parts
 from transformerbench.engines.base import Options
+from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.measure.device import Device
 from transformerbench.models.text_model import HowToRun, TextModel
@@ -81,7 +82,8 @@ def embed(request: Request) -> tuple[Array, EmbeddingCost]:
         measured.truncated_share = _truncated_share(model, texts[:COUNTED_ROWS], encoder.max_length)
     peaks = filter(None, [measured.peak_mib, device.peak_mib()])
     measured.engine, measured.peak_mib = model.engine_name, max(peaks, default=None)
-    measured.packs = model.engine_name == "native" and model.engine.model.is_backend_compatible()
+    if ENGINE_TRAITS[model.engine_name].own_kernels:
+        measured.packs = model.engine.model.is_backend_compatible()
     return np.concatenate(outputs), measured
 
 
