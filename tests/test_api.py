@@ -148,11 +148,10 @@ def test_a_dtype_that_a_model_cannot_take_is_refused_when_it_is_loaded(tmp_path)
 
 
 def test_auto_loads_the_model_again_when_an_engine_has_spoilt_it(reranker, monkeypatch):
-    def spoiling(engine, fused):
+    def spoiling(engine, rows):
         engine.model.classifier.bias.data += 1
-        return engine.model
 
-    monkeypatch.setattr(packed, "variant_for", spoiling)
+    monkeypatch.setattr(packed.Packed, "prepare", spoiling)
     monkeypatch.setattr("transformerbench.engines.native.cpu.Native.prepare", spoiling)
     run = Runner(reranker, task="classification")
     assert run.engine == "sorted"

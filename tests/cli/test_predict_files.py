@@ -136,7 +136,7 @@ def test_the_next_run_removes_what_is_left_but_not_another_run_s_files(here, tab
     ("arguments", "function"),
     [
         (["inspect", "in.csv"], "inspect.inspect_file"),
-        (["init"], "main.init"),
+        (["init"], "init.init"),
         (["compare", "a", "b"], "compare.compare"),
     ],
 )

@@ -74,7 +74,7 @@ def test_screening_and_fine_tuning_share_their_folds():
     given = {"screen": {"max_rows": 500}, "finetune": {"from_screen": 1, "folds": 3}}
     study = STUDY_SCHEMA.model_validate({"datasets": [DATASET], **given})
     expected = {"folds": 3, "holdout": False, "max_rows": 500}
-    assert study.screen.splitting() == study.finetune.splitting() == expected
+    assert vars(study.screen.splitting()) == vars(study.finetune.splitting()) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
 """A run made of records whose answers are known."""
 
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-import jinja2
 from matplotlib.figure import Figure
 
-from project import ROOT
+from project import CACHING_ENVIRONMENT, ROOT
 from tracing import save
 from transformerbench.classify.evaluation import Baselines, Evaluation, Speed
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold, TrainingHistory
@@ -27,22 +25,6 @@ MACHINE = Machine(
 )
 SECTIONS = report_sections(EXPERIMENTS)
 PLAIN = {"engine": "padded", "dtype": "fp32", "batch_size": 8}
-
-
-class CompiledTemplates(jinja2.BytecodeCache):
-    """Compiling the templates takes longer than filling them in, so all runs share the code."""
-
-    def __init__(self):
-        self.compiled = {}
-
-    def load_bytecode(self, bucket):
-        bucket.code = self.compiled.get(bucket.checksum)
-
-    def dump_bytecode(self, bucket):
-        self.compiled[bucket.checksum] = bucket.code
-
-
-CACHING_ENVIRONMENT = partial(jinja2.Environment, bytecode_cache=CompiledTemplates())
 
 
 class Run:

@@ -16,12 +16,12 @@ import time
 from pathlib import Path
 from typing import get_args
 
+import jinja2
 import pytest
 import yaml
 from pydantic import BaseModel
 
 from jobs import call_here, take_few_samples
-from made_up import CACHING_ENVIRONMENT
 from tiny import labelled_rows, read_csv, save_table
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.jobs import keys
@@ -59,6 +59,22 @@ STUDY = {
 
 def planned(launch, root=ROOT, files=()):
     return running.Run(EXPERIMENTS, load_study(STUDY_SCHEMA, files), root, launch)
+
+
+class CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling the templates takes longer than filling them in, so all runs share the code."""
+
+    def __init__(self):
+        self.compiled = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self.compiled.get(bucket.checksum)
+
+    def dump_bytecode(self, bucket):
+        self.compiled[bucket.checksum] = bucket.code
+
+
+CACHING_ENVIRONMENT = functools.partial(jinja2.Environment, bytecode_cache=CompiledTemplates())
 
 
 def _run_here(script, job, worked):

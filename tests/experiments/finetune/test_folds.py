@@ -247,7 +247,7 @@ def test_a_killed_fold_resumes_to_the_same_result_and_time(
         whole.course.held_out_losses,
         whole.loss,
     )
-    assert not list(here.glob("test/*"))
+    assert [path.suffix for path in here.glob("test/*")] == [".outputs"]
 
 
 def test_deleted_checkpoints_take_no_space_in_a_drives_bin(here, models, clock, monkeypatch):

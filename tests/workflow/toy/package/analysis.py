@@ -13,7 +13,8 @@ class ToyRow(JobRow):
 
 
 def analyse(manifest):
-    rows = [ToyRow.of(row, counted) for _, row, counted in job_results(manifest, "toy", Counted)]
+    results = job_results(manifest, "toy", Counted)
+    rows = [ToyRow(**vars(row), total=counted and counted.total) for _, row, counted in results]
     return SectionResult({"toy": table_of(ToyRow, rows)}, [f"The sum is {rows[0].total}."])
 
 

@@ -9,7 +9,7 @@ TOY = Step("toy", (), lambda job: Cost(seconds=42), tables=("toy",))
 def add_jobs(plan):
     if section := plan.study.section(ToySection):
         for target in plan.targets:
-            plan.add(TOY, settings={"up_to": section.up_to}, target=target)
+            plan.add(TOY, settings=section, target=target)
 
 
 EXPERIMENT = Experiment(

@@ -55,9 +55,8 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         choice.engine = PACKED_TRAINING  # it needs less memory, should either run out
         seconds = choice.seconds = {name: [] for name in engines}
         if device.kind == "cuda":
-            _pass(
-                engines[PACKED_TRAINING], engines[PACKED_TRAINING], rows
-            )  # shows whether graphs would fit
+            packed = engines[PACKED_TRAINING]
+            _pass(packed, packed, rows)  # shows whether graphs would fit
         works = [
             partial(
                 _pass, each, with_graphs(each, rows, size, settings.gradient_checkpointing), rows
