@@ -160,7 +160,8 @@ def test_without_labels_speed_decides_and_warnings_stand_beside_it(here):
         "noisy times",
         "the timings were disturbed",
     ]
-    assert "times (1.43 to 44.8) as fast as a." in answer.claims[0].text
+    # Welch's interval is 1.43 to 44.8, and doubt about the calibration widens it by 15%.
+    assert "times (1.24 to 51.5) as fast as a." in answer.claims[0].text
 
 
 def epoch(gpu, seconds, price=None, status="ok", **fields):

@@ -63,7 +63,7 @@ def test_a_study_follows_a_recipe_unless_it_asks_for_representations(project, mo
     ]
     assert sum(int(r["rows"]) for r in project.table("lengths") if r["unit"] == "tokens") == 4
     (answer,) = json.loads((project.results / "summary.json").read_text())["answers"]
-    assert "truncates 50.0% of rows" in json.dumps(answer)
+    assert "only the start of 50.0% of the texts" in json.dumps(answer)
     assert worst_error(recommended(project, monkeypatch)(TEXTS), encoded(folder, TEXTS)) < 1e-5
 
     warnings = run(project, inference=QUICK | {"task": "representations"})

@@ -111,7 +111,7 @@ def test_every_step_leaves_a_record_with_telemetry(finished):
     records = [json.loads((finished.results / path).read_bytes()) for path in paths]
     assert len(records) == 16
     for record in records:
-        assert record["format_version"] == 1
+        assert record["format_version"] == 2
         assert record["machine"]["logical_cores"] == os.cpu_count()
         assert record["spec"]["libraries"]
         assert record["telemetry"][-1]["host_memory_mib"] > 0
@@ -220,7 +220,8 @@ def test_another_model_revision_reruns_that_model(project):
     ("module", "expected"),
     [
         ("training/packed.py", PROFILE | FINETUNE),
-        ("experiments/finetune/config.py", FINETUNE),
+        ("classify/methods/fine_tuned/trainer.py", PROFILE | FINETUNE),
+        ("experiments/finetune/config.py", set()),
         ("data/describing.py", {"describe: one", "describe: two"}),
         ("measure/statistics.py", set()),
         # No fold runs again for an inference engine, or for the reader of a format.

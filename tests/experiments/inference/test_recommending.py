@@ -29,7 +29,8 @@ def one_round(in_this_process, monkeypatch):
 
 def timed(seconds, **fields):
     sizes = {"positions": 100, "file_positions": 100, "setup_seconds": 0, "relative_error": 0}
-    return Cell(**PLAIN | sizes | fields, pass_seconds=[[seconds]] * 3)
+    times = {"pass_seconds": [[seconds]] * 3, "calibration_seconds": [[1]] * 3}
+    return Cell(**PLAIN | sizes | fields, **times)
 
 
 def benchmarked(*candidates, model="a", **settings):
