@@ -54,8 +54,9 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt $(WORKFLOW)
 
+# Writes study.schema.json, and study.md and tables.md in docs/reference/.
 schema: install
-	$(BIN)/python -P tests/support/editor_schema.py > study.schema.json
+	PYTHONPATH=docs/reference $(BIN)/python -P -m generate
 
 # One file that runs the GPU checks on a machine without a network; see docs/contributing.md.
 gpu-bundle: install

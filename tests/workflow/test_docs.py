@@ -2,20 +2,23 @@
 
 import json
 import re
+import shutil
 import tomllib
 
 import jsonschema
 import pytest
 import yaml
-from pydantic import TypeAdapter
 from snakemake.cli import get_argument_parser
 
-from editor_schema import editor_schema
+from generate.files import generated_files
+from generate.glossary import GlossaryError
 from manual import MANUAL, blocks_of, commands_of
-from project import ROOT, inner
+from project import ROOT
 from transformerbench.cli.main import command_line
 from transformerbench.experiments.registry import EXPERIMENTS, STUDY_SCHEMA
 from transformerbench.pipeline.plan import all_steps, table_paths
+from transformerbench.reporting.aggregate import report_sections
+from transformerbench.reporting.render import SHARED_TABLES
 from transformerbench.study.loading import load_study
 
 PAGES = {path: path.read_text() for path in [*MANUAL, ROOT / "datasets/README.md"]}
@@ -30,29 +33,94 @@ def blocks(kind):
     return [block for language, block in blocks_of(ALL) if language == kind]
 
 
-def keys(model):
-    """The full path of each key, such as `datasets.clean.stem`."""
-    for name, field in model.model_fields.items():
-        yield name
-        if part := inner(field.annotation):
-            yield from (f"{name}.{key}" for key in keys(part))
+def cells(page, heading, name):
+    """The other cells of the row that has this key or column, under that heading."""
+    text = PAGES[REFERENCE / page].partition(f"# {heading}\n")[2].partition("\n#")[0]
+    rows = (line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| `"))
+    (row,) = (row[1:] for row in rows if f"`{name}`" in row[0])
+    return row
 
 
-def undocumented_keys(page):
-    """A key needs a row, with a meaning, in the table under its own section's heading."""
-    documented = set()
-    for title, text in re.findall(
-        r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE
-    ):
-        section = "" if title == "Top level" else title.strip("`").lower() + "."
-        for names in re.findall(r"^\| (`[^|]*)\|[^|]*\| [^|\s]", text, re.MULTILINE):
-            documented.update(section + name for name in re.findall("`(.*?)`", names))
-    return [key for key in keys(STUDY_SCHEMA) if key not in documented]
+def test_the_generated_pages_and_schema_are_current():
+    """Renew them with: make schema"""
+    generated = generated_files()
+    assert {path.name for path in generated} == {"study.md", "tables.md", "study.schema.json"}
+    for path, text in generated.items():
+        assert path.read_text() == text, f"{path.name} is out of date. Run: make schema"
 
 
-def test_the_published_schema_is_the_current_one():
-    """Renew it with: make schema"""
-    assert json.loads(editor_schema(STUDY_SCHEMA)) == SCHEMA
+@pytest.mark.parametrize(
+    ("file", "heading", "name", "meaning", "problem"),
+    [
+        ("study", "top level", "seed", None, "top level: `seed` has no meaning"),
+        ("study", "scaling", "repeats", None, "scaling: `repeats` has no meaning"),
+        ("study", "finetune", "published.f1", "", "finetune: `published.f1` has no meaning"),
+        ("study", "scaling", "folds", "Gone", "scaling: nothing takes the meaning of `folds`"),
+        ("study", "scaling", "steps", {"meaning": "Steps", "default": "6"}, "has a default in"),
+        ("tables", "saved.csv", "folder", None, "saved.csv: `folder` has no meaning"),
+        ("tables", "shared", "reason", None, "saved.csv: `reason` has no meaning"),
+        ("tables", "saved.csv", "old", "Gone", "saved.csv: nothing takes the meaning of `old`"),
+        ("tables", "common", "old", "Gone", "common: nothing takes the meaning of `old`"),
+        ("tables", "old.csv", "rows", "Gone", "old.csv: nothing takes the meaning of `rows`"),
+        ("tables", "labels.csv", "rows", "Again", "labels.csv: `rows` has two meanings"),
+    ],
+)
+def test_a_missing_or_stale_meaning_stops_the_generator(
+    tmp_path, file, heading, name, meaning, problem
+):
+    shutil.copytree(REFERENCE / "generate", tmp_path, dirs_exist_ok=True)
+    path = tmp_path / f"{file}.yaml"
+    glossary = yaml.safe_load(path.read_text())
+    glossary.setdefault(heading, {"meanings": {}})["meanings"][name] = meaning
+    path.write_text(yaml.safe_dump(glossary))
+    with pytest.raises(GlossaryError, match=rf"(?s){file}\.yaml.*{re.escape(problem)}"):
+        generated_files(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("heading", "key", "values", "default"),
+    [
+        ("`finetune`", "folds", "integer from 2", "`5`"),
+        ("`finetune`", "strategies", "any of `single`, `ddp`, `fsdp`", "`[single]`"),
+        ("`inference`", "max_lengths", "list of integers from 1 or `all`", "`[all]`"),
+        ("`inference`", "repeats", "integer from 1 or `auto`", "`auto`"),
+        ("`scaling`", "repeats", "integer from 1", "`3`"),
+        ("`serving`", "headroom", "share under 1", "`0.2`"),
+        ("`serving`", "p99_ms", "number over 0", "required"),
+        ("`frontier`", "gpus", "list of entries", "`[T4, L4, A100 SXM 40GB, H100 SXM]`"),
+        ("Datasets", "name", "text", "the file's name without its extension"),
+        ("Datasets", "clean.lowercase", "boolean", "`false`"),
+    ],
+)
+def test_a_key_shows_its_values_and_default(heading, key, values, default):
+    assert cells("study.md", heading, key)[:2] == [values, default]
+
+
+@pytest.mark.parametrize(
+    ("heading", "column", "kind"),
+    [
+        ("`inference.csv`", "seconds_low", "number"),
+        ("`inference.csv`", "eligible", "boolean"),
+        ("`saved.csv`", "train_seconds", "integer, number"),
+        ("Shared columns", "status", "`ok` or `skipped` or `out_of_memory` or `failed`"),
+    ],
+)
+def test_a_column_shows_its_type(heading, column, kind):
+    assert cells("tables.md", heading, column)[0] == kind
+
+
+def test_every_column_is_named_under_its_table():
+    for tables in [SHARED_TABLES, *(section.tables for section in report_sections(EXPERIMENTS))]:
+        for name, kind in tables.items():
+            text = PAGES[REFERENCE / "tables.md"].partition(f"## `{name}.csv`")[2]
+            named = re.findall(r"`(\w+)`", text.partition("\n## ")[0])
+            assert set(kind.columns()) <= set(named), name
+
+
+def test_an_editor_shows_the_meaning_of_every_key():
+    models = [SCHEMA, *SCHEMA["$defs"].values()]
+    assert all(key["description"] for model in models for key in model["properties"].values())
+    assert SCHEMA["properties"]["seed"]["description"] == cells("study.md", "Top level", "seed")[2]
 
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.name)
@@ -63,11 +131,24 @@ def test_each_ready_study_suits_the_product_and_the_schema(path):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"modles": "m"}, {"inference": {"engines": "quick"}}, {"finetune": {"folds": 1}}]
+    "wrong",
+    [
+        {"modles": "m"},
+        {"inference": {"engines": "quick"}},
+        {"finetune": {"folds": 1}},
+        {"scaling": {"repeats": "auto"}},
+        {"target_accuracy": 97},
+    ],
 )
 def test_the_schema_refuses_what_the_product_does(wrong):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(SOME_DATA | wrong, SCHEMA)
+
+
+def test_the_schema_takes_a_percentage_for_a_share():
+    study = SOME_DATA | {"serving": {"requests_per_second": 5, "p99_ms": 50, "headroom": "30%"}}
+    assert STUDY_SCHEMA.model_validate(study).serving.headroom == 0.3
+    jsonschema.validate(study, SCHEMA)
 
 
 def test_each_example_of_a_study_is_valid():
@@ -86,56 +167,6 @@ def test_each_example_of_a_study_is_valid():
         )
         STUDY_SCHEMA.model_validate(study)
         jsonschema.validate(study, SCHEMA)
-
-
-def test_every_key_is_documented():
-    assert undocumented_keys(PAGES[REFERENCE / "study.md"]) == []
-
-
-@pytest.mark.parametrize(
-    ("heading", "row", "replacement", "missing"),
-    [
-        ("## Top level", "seed", "", "seed"),
-        ("### `scaling`", "repeats", "", "scaling.repeats"),
-        ("### `scaling`", "steps", "| `steps` | `5` | |", "scaling.steps"),
-        ("### `finetune`", "folds", "Set `folds` to 5.", "finetune.folds"),
-        ("### `finetune`", "published.f1", "| `f1` | none | Its F1 |", "finetune.published.f1"),
-    ],
-    ids=["no row", "only in other sections", "no meaning", "only in prose", "without its path"],
-)
-def test_a_key_that_is_only_named_elsewhere_is_not_documented(heading, row, replacement, missing):
-    before, _, after = PAGES[REFERENCE / "study.md"].partition(heading)
-    after = re.sub(rf"^\| `{row}` .*", replacement, after, count=1, flags=re.MULTILINE)
-    assert undocumented_keys(before + heading + after) == [missing]
-
-
-def test_each_documented_key_exists_and_has_that_default():
-    page, checked = PAGES[REFERENCE / "study.md"], 0
-    for title, text in re.findall(
-        r"^##+ ([^\n]+)\n(.*?)(?=^##|\Z)", page, re.DOTALL | re.MULTILINE
-    ):
-        field = STUDY_SCHEMA.model_fields.get(title.strip("`").lower())
-        if not (field or title == "Top level"):
-            continue
-        for names, defaults in re.findall(r"^\| (`.*?) \|(.*?)\|", text, re.MULTILINE):
-            names, values = (re.findall("`(.*?)`", cell) for cell in (names, defaults))
-            for place, name in enumerate(names):
-                model = inner(field.annotation) if field else STUDY_SCHEMA
-                *path, last = name.split(".")
-                own = (
-                    inner(model.model_fields[path[0]].annotation) if path else model
-                ).model_fields[last]
-                if (
-                    len(values) == len(names)
-                    and not re.sub("`.*?`|[, ]", "", defaults)
-                    and last not in ("revision", "epoch_length")
-                ):
-                    typed = TypeAdapter(own.rebuild_annotation()).validate_python(
-                        yaml.safe_load(values[place])
-                    )
-                    assert typed == own.default, name
-                    checked += 1
-    assert checked > 60
 
 
 def test_each_command_has_only_options_and_files_that_exist():
