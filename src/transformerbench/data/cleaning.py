@@ -35,9 +35,7 @@ class Cleaning(BaseModel):
 
 def cleaner(cleaning: Cleaning) -> Callable[[str], str]:
     """Stopwords go first, while "don't" still has its apostrophe."""
-    stopped = set(
-        map(word_identity, [*stopwords_of(cleaning.stopwords), *cleaning.extra_stopwords])
-    )
+    stopped = stopwords_of(cleaning.stopwords, cleaning.extra_stopwords)
     root = _stemmer(cleaning.stem) if cleaning.stem else None
     root = _lemmatizer(cleaning.lemmatize) if cleaning.lemmatize else root
 

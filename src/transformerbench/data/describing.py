@@ -63,7 +63,7 @@ def describe(
     detected = dict(detect_languages(sample.texts).most_common())
     main = [c for c, rows in detected.items() if rows >= MAIN_LANGUAGE_SHARE * len(sample.texts)]
     stopped = [code for code in dict.fromkeys(["en", *main, *stopwords]) if has_stopwords(code)]
-    left_out = set(map(word_identity, [*stopwords_of(stopped), *extra_stopwords]))
+    left_out = stopwords_of(stopped, extra_stopwords)
     words = Counter({word: n for word, n in words.items() if not is_stopword(word, left_out)})
     return Described(
         lengths=dict(sorted(lengths.items())),

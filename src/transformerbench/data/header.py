@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from enum import Enum, auto
-from statistics import median
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
+from statistics import median, mode
+from typing import Literal, NamedTuple
 
-from transformerbench.data.formats.grid import Grid, Numbered
-from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.formats.grid import Numbered
+from transformerbench.data.reading import ReadOptions, TableFile, fold
 from transformerbench.data.values import as_float, holds_numbers, is_missing, is_number, words_in
 from transformerbench.errors import UserError
 
@@ -61,115 +63,156 @@ class Start(NamedTuple):
     guessed: bool = False
 
 
-class _Vote(Enum):
-    """What a column says of its first cell."""
+# What a column says of its first cell.
+Vote = Literal[
+    "header",  # a word above numbers
+    "name",  # such as "text"
+    "odd",  # unlike what is below it
+    "none",
+    "prose",  # a sentence above sentences
+    "data",  # a value that recurs, or a number among its like
+]
 
-    HEADER = auto()  # a word above numbers
-    NAME = auto()  # such as "text"
-    ODD = auto()  # unlike what is below it
-    NONE = auto()
-    PROSE = auto()  # a sentence above sentences
-    DATA = auto()  # a value that recurs, or a number among its like
+
+class Head:
+    """A file's first rows that are not empty."""
+
+    def __init__(self, numbered: list[Numbered]) -> None:
+        self.numbers = [number for number, _ in numbered]
+        self.rows = [cells for _, cells in numbered]
+        # A title has fewer cells than what follows it, an empty row below it, or no usual names.
+        self.possible_starts, widest = [], 0
+        for index, cells in enumerate(self.rows[:SEARCH_ROWS]):
+            famous = index < WIDE_TITLE_ROWS and _usual_names(cells) > 1
+            if not index or _filled(cells) > widest or famous or not self.follows(index):
+                self.possible_starts.append(index)
+            widest = max(widest, 0 if _is_comment(cells) else _filled(cells))
+
+    def follows(self, index: int) -> bool:
+        """Whether a row comes right after the one before it, with no empty row between."""
+        lines = "".join(self.rows[index - 1]).count("\n") + 1
+        return self.numbers[index] <= self.numbers[index - 1] + lines
+
+    def spanning(self, indices: list[int]) -> list[int]:
+        """Those that reach across the table, and so can be more than a title, or else all."""
+        usual = mode(map(_filled, self.rows[:SEARCH_ROWS]))
+
+        def spans(cells: list[str]) -> bool:
+            # pandas leaves its index without a name, as in `,text`.
+            nearly = len(cells) == usual == _filled(cells) + 1 and (
+                not cells[0] or _usual_names(cells) > 0
+            )
+            return not _is_comment(cells) and (2 * _filled(cells) > usual or nearly)
+
+        return [i for i in indices if spans(self.rows[i])] or indices
+
+    def named_row(self, reading: ReadOptions, below_wide_title: bool = True) -> int | None:
+        """The row that holds the named columns, unless it is plainly data that happens to."""
+        naming = [i for i, cells in enumerate(self.rows[:SEARCH_ROWS]) if reading.named_by(cells)]
+        if likely := [i for i in naming if i in self.possible_starts]:
+            return self.spanning(likely)[0]
+        once = below_wide_title and len(naming) == 1 and naming[0] < WIDE_TITLE_ROWS
+        return naming[0] if once and not names_a_column(self.rows[0]) else None
+
+    def votes(self, index: int) -> Counter[Vote]:
+        row, *below = self.rows[index:]
+        numbered = row == list(map(str, range(len(row))))  # as pandas names columns
+        if numbered and len(row) > 1 and below and not all(map(is_number, below[0])):
+            return Counter(["header"])
+        if names_a_column(row):  # it may be repeated further down
+            below = [cells for cells in below if list(map(fold, cells)) != list(map(fold, row))]
+        return Counter(
+            _vote(cell, [other for other in column if not is_missing(other)])
+            for cell, *column in zip_longest(row, *below, fillvalue="")
+            if not is_missing(cell)
+        )
 
 
-def find_start(
-    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
-) -> Start:
-    """`head` is the file's first rows that are not empty."""
+def find_start(head: Head, table: TableFile, unit: str, reading: ReadOptions) -> Start:
+    """`unit` is what the rows' numbers count."""
     if not isinstance(reading.header, bool | None):
-        numbers = [number for number, _ in head]
-        if reading.header not in numbers:
-            raise UserError(f"{name}: {grid.unit} {reading.header} starts no row, so no header.")
-        return Start(numbers.index(reading.header), True)
-    if reading.header is not False and (named := named_header(head, reading)) is not None:
-        return Start(named, True)
-
-    rows, possible = [cells for _, cells in head], _possible_starts(head)
-    index, *later = _spanning(possible, rows) or possible
+        if reading.header not in head.numbers:
+            raise UserError(f"{table.name}: {unit} {reading.header} starts no row, so no header.")
+        return Start(head.numbers.index(reading.header), True)
+    rows = head.rows
+    index, *later = head.spanning(head.possible_starts)
     if reading.header is not False:
+        if (named := head.named_row(reading)) is not None:
+            return Start(named, True)
         for other in later:
-            votes = _votes(rows[other], rows[other + 1 :])
+            votes = head.votes(other)
             more_usual = _usual_names(rows[other]) > _usual_names(rows[index])
             better = more_usual or not names_a_column(rows[index])
-            if better and _verdict(votes) and not votes[_Vote.DATA] and rows[other] != rows[index]:
+            if better and _verdict(votes) and not votes["data"] and rows[other] != rows[index]:
                 index = other
-    first, votes = rows[index], _votes(rows[index], rows[index + 1 :])
+    first, votes = rows[index], head.votes(index)
     is_header = _verdict(votes) if reading.header is None else reading.header
     if is_header is None:
-        like_data = votes[_Vote.PROSE] or votes[_Vote.DATA] or (len(first), ending) == (1, ".txt")
-        unlike_data = votes[_Vote.ODD] or votes[_Vote.NAME] or votes[_Vote.HEADER]
+        like_data = votes["prose"] or votes["data"] or (len(first), table.ending) == (1, ".txt")
+        unlike_data = votes["odd"] or votes["name"] or votes["header"]
         if reading.names or (all(map(_could_be_a_name, first)) and not like_data):
             return Start(index, True, guessed=not reading.names)
         if len(first) > 1 and (unlike_data or not like_data):
             raise UserError(
-                f"{name}: {grid.unit} {head[index][0]}, which starts with {first[0][:40]!r}, "
+                f"{table.name}: {unit} {head.numbers[index]}, which starts with {first[0][:40]!r}, "
                 "could be the header or a row of data. Set `header` to true or false."
             )
     if is_header:
         return Start(index, True)
     # Without a header, a row with empty cells just above the others is one of them.
-    while index and len(rows[index - 1]) == len(first) and _follows(head, index):
+    while index and len(rows[index - 1]) == len(first) and head.follows(index):
         index -= 1
     return Start(index, False)
 
 
-def find_sure_start(
-    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
-) -> Start:
+def find_sure_start(head: Head, table: TableFile, unit: str, reading: ReadOptions) -> Start:
     """As `find_start`, for `predict`: a row that may be data is data, whatever `reading` names."""
-    rows = [cells for _, cells in head]
+    find, widths = partial(find_start, head, table, unit), list(map(len, head.rows))
     if reading.header:
-        return find_start(head, grid, reading, name, ending)
-    if all(len(cells) == 1 for cells in rows):
-        bare_lines = grid.unit == "line" and ending not in TABLE_ENDINGS
+        return find(reading)
+    if set(widths) == {1}:
+        bare_lines = unit == "line" and table.ending not in TABLE_ENDINGS
         return _one_column_start(head, reading, bare_lines)
-    if reading.header is None and (start := _sure_header(head, grid, reading, name, ending)):
-        return start
-    start = find_start(head, grid, ReadOptions(header=False), name, ending)
-    as_wide = all(len(cells) == len(rows[start.title_rows]) for cells in rows[: start.title_rows])
+    if reading.header is None:
+        with suppress(UserError):  # it could be either
+            if start := _named_start(head, reading) or _if_sure(find(ReadOptions()), head, reading):
+                return start
+    start = find(ReadOptions(header=False))
+    as_wide = len(set(widths[: start.title_rows + 1])) == 1
     return Start(0, False) if as_wide else start
 
 
-def _one_column_start(head: list[Numbered], reading: ReadOptions, bare_lines: bool) -> Start:
-    first, *below = (cells[0] for _, cells in head)
+def _one_column_start(head: Head, reading: ReadOptions, bare_lines: bool) -> Start:
+    first, *below = (cells[0] for cells in head.rows)
     if reading.header is False:
         return Start(0, False)
     if reading.named_by([first]):
         return Start(0, True, guessed=bare_lines)
-    named = named_header(head, reading)
-    if named and named <= MOST_TITLE_ROWS and not (bare_lines or _follows(head, named)):
+    named = head.named_row(reading)
+    if named and named <= MOST_TITLE_ROWS and not (bare_lines or head.follows(named)):
         return Start(named, True)
     like_name = _is_name(first) and (first.islower() or not bare_lines)
     return Start(0, like_name and 2 * sum(map(_is_name, below)) < len(below), guessed=True)
 
 
-def _sure_header(
-    head: list[Numbered], grid: Grid, reading: ReadOptions, name: str, ending: str
-) -> Start | None:
-    rows = [cells for _, cells in head]
-
-    def votes_for(index: int) -> tuple[int, int]:
-        """As a header, and as data."""
-        votes = _votes(rows[index], rows[index + 1 :])
-        return votes[_Vote.HEADER] + votes[_Vote.NAME], votes[_Vote.DATA]
-
-    if (named := named_header(head, reading)) is not None:
-        header, data = votes_for(named)
-        # A text may be a column's name by chance, but then the rest of its row is like data.
-        if len(reading.names) > 1 or header > 1:
-            return Start(named, True)
-        if not data and named in _possible_starts(head):
-            return Start(named, True, guessed=not all(map(_is_name, filter(None, rows[named]))))
-    try:
-        start = find_start(head, grid, ReadOptions(), name, ending)
-    except UserError:  # it could be either
+def _named_start(head: Head, reading: ReadOptions) -> Start | None:
+    """A text may be a column's name by chance, but then the rest of its row is like data."""
+    if (named := head.named_row(reading)) is None:
         return None
-    first = rows[start.title_rows]
+    votes = head.votes(named)
+    if len(reading.names) > 1 or votes["header"] + votes["name"] > 1:
+        return Start(named, True)
+    if votes["data"] or named not in head.possible_starts:
+        return None
+    return Start(named, True, guessed=not all(map(_is_name, filter(None, head.rows[named]))))
+
+
+def _if_sure(start: Start, head: Head, reading: ReadOptions) -> Start | None:
+    first, votes = head.rows[start.title_rows], head.votes(start.title_rows)
     has_name = any(_is_name(cell) or fold(cell) in reading.names for cell in first)
     if not start.is_header or (start.guessed and not has_name):
         return None
-    header, _ = votes_for(start.title_rows)
-    return start._replace(guessed=header < 2)
+    return start._replace(guessed=votes["header"] + votes["name"] < 2)
 
 
 def _is_name(cell: str) -> bool:
@@ -177,18 +220,6 @@ def _is_name(cell: str) -> bool:
     words = set(name_parts(cell))
     known = bool(words) and words <= USUAL_NAMES | OTHER_NAME_WORDS
     return known or is_usual_name(cell) or bool(IDENTIFIER.fullmatch(cell))
-
-
-def named_header(
-    head: list[Numbered], reading: ReadOptions, below_wide_title: bool = True
-) -> int | None:
-    """The row that holds the named columns, unless it is plainly data that happens to."""
-    rows, possible = [cells for _, cells in head], _possible_starts(head)
-    naming = [i for i, cells in enumerate(rows[:SEARCH_ROWS]) if reading.named_by(cells)]
-    if likely := [i for i in naming if i in possible]:
-        return (_spanning(likely, rows) or likely)[0]
-    once = below_wide_title and len(naming) == 1 and naming[0] < WIDE_TITLE_ROWS
-    return naming[0] if once and not names_a_column(rows[0]) else None
 
 
 def _filled(cells: list[str]) -> int:
@@ -204,78 +235,33 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") and (":" in cells[0] or _filled(cells) == 1)
 
 
-def _follows(head: list[Numbered], index: int) -> bool:
-    """Whether a row comes right after the one before it, with no empty row between."""
-    number, cells = head[index - 1]
-    return head[index][0] <= number + 1 + sum(cell.count("\n") for cell in cells)
-
-
-def _possible_starts(head: list[Numbered]) -> list[int]:
-    """A title has fewer cells than what follows it, an empty row below it, or no usual names."""
-    possible, widest = [], 0
-    for index, (_, cells) in enumerate(head[:SEARCH_ROWS]):
-        famous = index < WIDE_TITLE_ROWS and _usual_names(cells) > 1
-        if not index or _filled(cells) > widest or famous or not _follows(head, index):
-            possible.append(index)
-        widest = max(widest, 0 if _is_comment(cells) else _filled(cells))
-    return possible
-
-
-def _spanning(indices: list[int], rows: list[list[str]]) -> list[int]:
-    """Those that can be more than a title, since they reach across the table."""
-    usual = Counter(map(_filled, rows[:SEARCH_ROWS])).most_common(1)[0][0]
-
-    def spans(cells: list[str]) -> bool:
-        # pandas leaves its index without a name, as in `,text`.
-        nearly = len(cells) == usual == _filled(cells) + 1 and (
-            not cells[0] or _usual_names(cells) > 0
-        )
-        return not _is_comment(cells) and (2 * _filled(cells) > usual or nearly)
-
-    return [i for i in indices if spans(rows[i])]
-
-
 def _could_be_a_name(cell: str) -> bool:
     """Surveys name their columns by whole questions."""
     short = words_in(cell) <= LONGEST_NAME_WORDS and not cell.endswith((".", "!", "。"))
     return short or (cell.endswith("?") and words_in(cell) <= LONGEST_QUESTION_WORDS)
 
 
-def _verdict(votes: Counter[_Vote]) -> bool | None:
+def _verdict(votes: Counter[Vote]) -> bool | None:
     """Whether the row is a header, if the votes settle it. "comment" may be a label too."""
-    header = votes[_Vote.HEADER] + (0 if votes[_Vote.PROSE] else votes[_Vote.NAME])
-    return None if header == votes[_Vote.DATA] else header > votes[_Vote.DATA]
+    header = votes["header"] + (0 if votes["prose"] else votes["name"])
+    return None if header == votes["data"] else header > votes["data"]
 
 
-def _votes(row: list[str], below: list[list[str]]) -> Counter[_Vote]:
-    numbered = row == [str(position) for position in range(len(row))]  # as pandas names columns
-    if numbered and len(row) > 1 and below and not all(map(is_number, below[0])):
-        return Counter([_Vote.HEADER])
-    if names_a_column(row):  # it may be repeated further down
-        below = [cells for cells in below if list(map(fold, cells)) != list(map(fold, row))]
-    votes: Counter[_Vote] = Counter()
-    for position, cell in enumerate(row):
-        column = [cells[position] for cells in below if position < len(cells)]
-        if not is_missing(cell):
-            votes[_vote(cell, [other for other in column if not is_missing(other)])] += 1
-    return votes
-
-
-def _vote(cell: str, column: list[str]) -> _Vote:
+def _vote(cell: str, column: list[str]) -> Vote:
     if column.count(cell) > is_usual_name(cell):
-        return _Vote.DATA
+        return "data"
     if holds_numbers(column) and not is_number(cell):
-        return _Vote.HEADER
+        return "header"
     if is_usual_name(cell):
-        return _Vote.NAME
+        return "name"
     if not column:
-        return _Vote.NONE
+        return "none"
     if holds_numbers(column):
-        return _Vote.DATA if _is_near(cell, column) else _Vote.NONE
+        return "data" if _is_near(cell, column) else "none"
     if median(map(words_in, column)) > LONGEST_NAME_WORDS:
         asking = cell.endswith("?") and 5 * sum(c.endswith("?") for c in column) >= len(column)
-        return _Vote.PROSE if asking or not _could_be_a_name(cell) else _Vote.ODD
-    return _Vote.ODD if 2 * len(set(column)) <= len(column) else _Vote.NONE
+        return "prose" if asking or not _could_be_a_name(cell) else "odd"
+    return "odd" if 2 * len(set(column)) <= len(column) else "none"
 
 
 def _is_near(cell: str, column: list[str]) -> bool:

@@ -7,9 +7,8 @@ Python writes it.
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformerbench.data.classes import label_trouble
 from transformerbench.data.examples import Typed
@@ -36,10 +35,9 @@ from transformerbench.data.values import composed
 from transformerbench.errors import Message, UserError, suggest
 
 
-@dataclass
-class Meanings:
+class Meanings(NamedTuple):
     labels: dict[Typed, str]  # what is not here leaves its row unlabelled
-    notes: list[Message] = field(default_factory=list)
+    notes: list[Message]
 
 
 class LabelReader:
@@ -85,7 +83,7 @@ class LabelReader:
             ]
         elif len(rows) > 1 and (trouble := label_trouble(rows)):
             notes = [f"The label column {trouble}"]
-        return Meanings(dict(label_of.items()), [*notes, *self._marker_notes(rows)])
+        return Meanings(dict(label_of.items()), [*notes, *self._marker_notes(rows, missing_markers(rows))])
 
     def _lists(self, uses: Mapping[Any, int]) -> Meanings:
         lists: Mapping[Any, Sequence[str] | None]
@@ -117,27 +115,22 @@ class LabelReader:
             typed: json.dumps(sorted({label_of[each] for each in labels}), ensure_ascii=False)
             for typed, labels in kept.items()
         }
-        return Meanings(stored, [*notes, *merges, *self._marker_notes(items)])
+        return Meanings(stored, [*notes, *merges, *self._marker_notes(items, missing_markers(items))])
 
     def _numbers(self, uses: Mapping[Any, int]) -> Meanings:
         values, notes = read_numbers(uses)
         known = {typed: value for typed, value in values.items() if value is not None}
-        negative = {typed: uses[typed] for typed, value in known.items() if value < 0}
+        negative = [typed for typed, value in known.items() if value < 0]
         if len({known[typed] for typed in negative}) == 1 < len(known) - len(negative):
-            notes += self._unlabelled_notes(
-                {typed: rows for typed, rows in negative.items() if known[typed] in (-1, -99, -999)}
-            )
+            notes += self._marker_notes(uses, [t for t in negative if known[t] in (-1, -99, -999)])
         return Meanings({typed: repr(value + 0.0) for typed, value in known.items()}, notes)
 
-    def _marker_notes(self, rows: Mapping[str, int]) -> Iterator[Message]:
-        return self._unlabelled_notes({label: rows[label] for label in missing_markers(rows)})
-
-    def _unlabelled_notes(self, rows: Mapping[str, int]) -> Iterator[Message]:
-        if rows and self._reading.unlabelled != []:
+    def _marker_notes(self, rows: Mapping[str, int], markers: list[str]) -> Iterator[Message]:
+        if markers and self._reading.unlabelled != []:
             yield (
-                f"{sum(rows.values()):,} row(s) have the label {' or '.join(map(repr, rows))}, "
-                f"which is learned like any other. If it means no label, set {as_key(rows)} to "
-                "leave them out."
+                f"{sum(rows[label] for label in markers):,} row(s) have the label "
+                f"{' or '.join(map(repr, markers))}, which is learned like any other. If it means "
+                f"no label, set {as_key(markers)} to leave them out."
             )
 
 

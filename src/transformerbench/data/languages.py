@@ -29,11 +29,6 @@ def word_identity(word: str) -> str:
     return lowered.replace("\u2019", "'")
 
 
-def is_stopword(identity: str, stopwords: Container[str]) -> bool:
-    """French joins two of them, as in "c'est"."""
-    return identity in stopwords or all(part in stopwords for part in identity.split("'"))
-
-
 @cache
 def _names() -> dict[str, str]:
     return {code: name for code, name in Locale("en").languages.items() if code.isalpha()}
@@ -59,10 +54,11 @@ def has_stopwords(code: str) -> bool:
     return code not in UNSPACED and bool(stopwordsiso.has_lang(code))
 
 
-def stopwords_of(codes: Iterable[str]) -> set[str]:
+def stopwords_of(codes: Iterable[str], extra: Iterable[str]) -> set[str]:
+    """Those of these languages and the `extra` ones, each as its `word_identity`."""
     import stopwordsiso
 
-    words = set()
+    words = set(extra)
     for code in codes:
         listed = stopwordsiso.stopwords(code)
         if code == "en":
@@ -71,7 +67,12 @@ def stopwords_of(codes: Iterable[str]) -> set[str]:
 
             listed = ENGLISH_STOP_WORDS | {word for word in listed if "'" in word}
         words |= listed
-    return words
+    return set(map(word_identity, words))
+
+
+def is_stopword(identity: str, stopwords: Container[str]) -> bool:
+    """French joins two of them, as in "c'est"."""
+    return identity in stopwords or all(part in stopwords for part in identity.split("'"))
 
 
 @cache

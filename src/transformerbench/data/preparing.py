@@ -71,7 +71,7 @@ def stream_examples(
         encoding=table.grid.encoding,
         separator=table.grid.separator,
         sheet=table.grid.sheet,
-        file=table.member,
+        file=table.file.member,
         header=table.has_header,
         columns=table.used_columns,
         row_columns=[name for name in whole_row.values() if name in table.used_columns],

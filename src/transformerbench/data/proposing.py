@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -52,13 +52,16 @@ class Proposal:
     passed_over: list[str]  # columns that are named like a label, but hold none
 
 
-@dataclass(eq=False)
 class _Column:
-    name: str
-    address: str  # its name where that is unique, and else its position
-    values: Counter[str] = field(default_factory=Counter)
-    # Of the file's own lists, where one has several or none.
-    items: set[str] = field(default_factory=set)
+    def __init__(self, name: str, address: str) -> None:
+        self.address = address  # its name where that is unique, and else its position
+        self.parts = name_parts(name)
+        self.text_rank, self.label_rank = self._rank(TEXT_NAMES), self._rank(TARGET_NAMES)
+        self.named_text, self.named_label = self.text_rank < math.inf, self.label_rank < math.inf
+        self.surely_text = self.text_rank < len(TEXT_NAMES)
+        self.derived = not NO_LABELS.isdisjoint(self.parts)
+        self.values = Counter[str]()
+        self.items = set[str]()  # of the file's own lists, where one has several or none
 
     def add(self, cell: str) -> None:
         if text := trimmed(cell):
@@ -81,7 +84,7 @@ class _Column:
 
     @property
     def is_id(self) -> bool:
-        named = ID_NAMES & {part.strip("#0123456789") for part in name_parts(self.name)}
+        named = ID_NAMES & {part.strip("#0123456789") for part in self.parts}
         if named and len(self.values) > MOST_CLASSES:
             return True
         if 2 * len(self.values) <= self.values.total():
@@ -89,9 +92,9 @@ class _Column:
         numbers = (number for number in map(as_number, self.values) if number is not None)
         return self.kind != "multi" and self.words <= 1 and all(n.is_integer() for n in numbers)
 
-    def rank(self, names: tuple[str, ...]) -> float:
+    def _rank(self, names: tuple[str, ...]) -> float:
         """Lower for a likelier name. `Review text` is less likely than `text`."""
-        parts = name_parts(self.name)
+        parts = self.parts
         ranks = [
             names.index(part) + (len(parts) > 1) * len(names) for part in parts if part in names
         ]
@@ -122,16 +125,17 @@ def propose(
     if not (reading.text or reading.text_pair):
         text, pair = _pair([c for c in dense if c.words >= PROSE_WORDS], table.has_header)
     if not (reading.text or text):
-        texts = [c for c in free if c in dense or c.rank(TEXT_NAMES) < math.inf]
-        texts = [c for c in texts if c.rank(TARGET_NAMES) == math.inf or c.kind != "multi"]
+        texts = [c for c in free if c in dense or c.named_text]
+        texts = [c for c in texts if not c.named_label or c.kind != "multi"]
         text = _text(texts, len(dense) + len(taken))
     rest = [c for c in free if c not in (text, pair)] if columns[1:] else []
-    named = [c for c in rest if c.rank(TARGET_NAMES) < math.inf]
-    others = [c for c in rest if c in dense and c not in named and not c.is_id]
+    named = [c for c in rest if c.named_label]
+    others = [c for c in rest if c in dense and not (c.named_label or c.is_id)]
     labels = [c for c in named + others if _holds_labels(c, reading.label_kind)]
-    labels.sort(key=_unlikeliness)
+    # Beside a class, a number is more often a model's score or a count of votes.
+    labels.sort(key=lambda c: (c.derived, not c.named_label, c.kind == "number", c.label_rank))
     marks = [c for c in rest if _holds_marks(c)]
-    chosen = given or _label(labels, named, others, marks, reading.label_kind)
+    chosen = given or _label(labels, marks, len(named + others), reading.label_kind)
     kind = reading.label_kind or ("multi" if chosen[1:] else chosen[0].kind if chosen else None)
     addresses = [c.address for c in chosen]
     return Proposal(
@@ -145,20 +149,13 @@ def propose(
     )
 
 
-def _unlikeliness(column: _Column) -> tuple[bool, bool, bool, float]:
-    """As a label. Beside a class, a number is more often a model's score or a count of votes."""
-    rank, derived = column.rank(TARGET_NAMES), bool(NO_LABELS & set(name_parts(column.name)))
-    return derived, rank == math.inf, column.kind == "number", rank
-
-
 def _text(columns: list[_Column], width: int) -> _Column | None:
     """Prose, which varies from row to row, under the likeliest name or else the longest."""
     prose = [c for c in columns if c.words >= PROSE_WORDS]
-    named = [c for c in columns if c.rank(TEXT_NAMES) < math.inf and c.words > 0]
-    candidates = [c for c in columns if c.is_varied_prose or (c in named and c in prose)]
-    candidates = candidates or [c for c in named if c.rank(TEXT_NAMES) < len(TEXT_NAMES)]
+    candidates = [c for c in prose if c.is_varied_prose or c.named_text]
+    candidates = candidates or [c for c in columns if c.surely_text and c.words > 0]
     candidates = candidates or (columns if width == 1 else prose if width == 2 else [])
-    return min(candidates, key=lambda c: (c.rank(TEXT_NAMES), -c.words), default=None)
+    return min(candidates, key=lambda c: (c.text_rank, -c.words), default=None)
 
 
 def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Column | None]:
@@ -167,17 +164,17 @@ def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Colu
         words = [c.words for c in varied]
         alike = len(varied) == 2 and max(words) < ALIKE_TIMES * min(words)
         return (varied[0], varied[1]) if alike else (None, None)
-    texts = {c for c in prose if c.rank(TEXT_NAMES) < len(TEXT_NAMES)}
+    texts = {c for c in prose if c.surely_text}
     for one, other in combinations(prose, 2):
         for first, second in ((one, other), (other, one)):
-            if _named_as_pair(first.name, second.name) and texts <= {first, second}:
+            if _named_as_pair(first, second) and texts <= {first, second}:
                 return first, second
     return None, None
 
 
-def _named_as_pair(first: str, second: str) -> bool:
+def _named_as_pair(first: _Column, second: _Column) -> bool:
     """As `sentence1` and `sentence2` are, or `premise` and `hypothesis`."""
-    one, other = (re.findall(r"[^\W\d_]+|\d+", " ".join(name_parts(n))) for n in (first, second))
+    one, other = (re.findall(r"[^\W\d_]+|\d+", " ".join(c.parts)) for c in (first, second))
     differing = [(a, b) for a, b in zip(one, other, strict=False) if a != b]
     if len(one) != len(other) or len(differing) != 1:
         return False
@@ -185,25 +182,21 @@ def _named_as_pair(first: str, second: str) -> bool:
 
 
 def _label(
-    labels: list[_Column],
-    named: list[_Column],
-    others: list[_Column],
-    marks: list[_Column],
-    kind: LabelKind | None,
+    labels: list[_Column], marks: list[_Column], candidates: int, kind: LabelKind | None
 ) -> list[_Column]:
-    """One that is named like a label, several columns of 0 and 1, or the only one there is."""
-    likely = [c for c in labels if not NO_LABELS & set(name_parts(c.name))][:1]
-    named_marks = [c for c in marks if c in named]
+    """One that is named like a label, several columns of 0 and 1, or the only candidate."""
+    likely = [c for c in labels if not c.derived][:1]
+    named_marks = [c for c in marks if c.named_label]
     if named_marks[1:] and likely and likely[0] in marks and kind in (None, "multi"):
-        return named_marks if len(name_parts(likely[0].name)) > 1 else likely
-    if likely and likely[0] in named and not (likely[0] in marks and kind == "multi"):
-        is_score = {"score", "similarity"} & set(name_parts(likely[0].name))
+        return named_marks if len(likely[0].parts) > 1 else likely
+    if likely and likely[0].named_label and not (likely[0] in marks and kind == "multi"):
+        is_score = {"score", "similarity"} & set(likely[0].parts)
         if kind or not (is_score and any(c.kind == "class" for c in labels[1:])):
             return likely
-    mostly_marks = len(marks) >= FEWEST_MARK_COLUMNS and 2 * len(marks) > len(named + others)
+    mostly_marks = len(marks) >= FEWEST_MARK_COLUMNS and 2 * len(marks) > candidates
     if marks[1:] and (kind == "multi" or (mostly_marks and not kind)):
         return marks
-    alone = len(named + others) == 1 or (kind in ("multi", "number") and len(labels) == 1)
+    alone = candidates == 1 or (kind in ("multi", "number") and len(labels) == 1)
     return likely if alone else []
 
 
@@ -220,5 +213,5 @@ def _holds_labels(column: _Column, kind: LabelKind | None) -> bool:
     if column.kind != "class":
         return kind in (None, column.kind)
     classes = len(set(map(label_identity, column.values)))
-    rows, named = column.values.total(), column.rank(TARGET_NAMES) < math.inf
-    return 2 <= classes <= min(MOST_CLASSES, max(rows - 1 if named else rows / 2, 2))
+    rows = column.values.total()
+    return 2 <= classes <= min(MOST_CLASSES, max(rows - 1 if column.named_label else rows / 2, 2))

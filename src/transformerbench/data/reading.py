@@ -2,7 +2,8 @@
 
 import unicodedata
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 LabelKind = Literal["class", "multi", "number"]
 
@@ -60,6 +61,17 @@ class ReadOptions:
 
     def named_by(self, cells: list[str]) -> bool:
         return bool(self.names) and self.names <= set(map(fold, cells))
+
+
+class TableFile(NamedTuple):
+    """The file that holds a table, and how it is to be read."""
+
+    path: Path
+    name: str  # as messages call it
+    reading: ReadOptions
+    lossless: bool  # a study can spare a doubtful row, but a table that is written again cannot
+    ending: str  # of the innermost name, such as ".csv"
+    member: str | None = None  # within an archive
 
 
 def fold(name: str) -> str:

@@ -39,19 +39,11 @@ def split_folds(
         if position in strata and room[strata[position]]:
             room[strata[position]] -= 1
             chosen.append(position)
-    clusters, labels = _clusters(examples, chosen), [strata[i] for i in chosen]
-    splits = (
-        [
-            Split(
-                sorted(chosen[i] for i in train),
-                sorted(chosen[i] for i in held_out),
-                [clusters[i] for i in sorted(held_out, key=chosen.__getitem__)],
-            )
-            for train, held_out in _stratified(labels, clusters, folds)
-        ]
-        if len(set(clusters)) >= folds
-        else []
-    )
+    clusters, splits = _clusters(examples, chosen), []
+    if len(set(clusters.values())) >= folds:
+        for sides in _stratified([strata[i] for i in chosen], list(clusters.values()), folds):
+            train, held_out = (sorted(chosen[i] for i in side) for side in sides)
+            splits.append(Split(train, held_out, [clusters[i] for i in held_out]))
     units: Message = "unrelated groups" if examples.groups else "distinct texts"
     if not splits or not all(split.train and split.held_out for split in splits):
         raise UserError(
@@ -86,17 +78,17 @@ def stratified_order(labels: Sequence[int], seed: int) -> list[int]:
     return sorted(shuffled, key=places.__getitem__)
 
 
-def _clusters(examples: Examples, chosen: list[int]) -> list[int]:
+def _clusters(examples: Examples, chosen: list[int]) -> dict[int, int]:
     """Rows get one number if a chain of equal texts and shared groups links them.
 
     The numbers follow the shuffled order, which is what makes the folds follow the seed.
     """
-    linked = DisjointSet(range(len(chosen)))
+    linked = DisjointSet(chosen)
     first: dict[tuple[str, str], int] = {}
-    for row, position in enumerate(chosen):
-        text = unordered_identity(examples.texts[position])
+    for row in chosen:
+        text = unordered_identity(examples.texts[row])
         linked.merge(row, first.setdefault(("text", text), row))
-        if examples.groups and (group := examples.groups[position]):
+        if examples.groups and (group := examples.groups[row]):
             linked.merge(row, first.setdefault(("group", group), row))
     numbers: dict[int, int] = {}
-    return [numbers.setdefault(linked[row], len(numbers)) for row in range(len(chosen))]
+    return {row: numbers.setdefault(linked[row], len(numbers)) for row in chosen}

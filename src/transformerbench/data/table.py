@@ -10,9 +10,9 @@ from pathlib import Path
 
 from transformerbench.data.formats.choosing import read_grid
 from transformerbench.data.formats.grid import Grid, Numbered, Original
-from transformerbench.data.header import find_start, find_sure_start
-from transformerbench.data.reading import Limits, ReadOptions, fold
-from transformerbench.data.unpacking import unpacked
+from transformerbench.data.header import Head, find_start, find_sure_start
+from transformerbench.data.reading import Limits, ReadOptions, TableFile, fold
+from transformerbench.data.unpacking import ending_of, unpacked
 from transformerbench.data.values import holds_numbers, is_missing, is_number, trimmed, words_in
 from transformerbench.errors import Message, UserError, check_is_file, first_few, suggest
 
@@ -24,7 +24,7 @@ TOTAL = re.compile(
 FOOTER = re.compile(
     r"(average|mean|median|count):?$|(source|notes?) ?:|\(?\d+ rows?\b", re.IGNORECASE
 )
-RULE = re.compile(r"[-=:+ ]*[-=]{3}[-=:+ ]*")
+RULE = re.compile(r"[-=:+ ]*[-=]{3}[-=:+ ]*")  # Markdown and database shells put it below a header
 LISTED_ROWS = 10
 LONGEST_NAME = 100
 BRACKETED = re.compile(r"\(.*\)|\[.*\]")
@@ -49,17 +49,12 @@ def _as_name(cell: str) -> str:
     return fold(trimmed(cell).strip('"'))
 
 
-def is_rule(cells: list[str]) -> bool:
-    """The line of dashes that Markdown and database shells put below a header."""
-    return all(map(RULE.fullmatch, filter(None, map(trimmed, cells))))
-
-
 class OddRows:
     """Watches a table's rows pass, and judges them against `head`, its first ones."""
 
-    def __init__(self, header: list[str] | None, head: list[Numbered]) -> None:
+    def __init__(self, header: list[str], head: list[Numbered]) -> None:
         self._columns = [list(map(trimmed, c)) for c in zip(*(row for _, row in head), strict=True)]
-        self._names = list(map(_as_name, header)) if header and header[1:] else []
+        self._names = list(map(_as_name, header)) if header[1:] else []
         self._first_named = next((i for i, name in enumerate(self._names) if name), 0)
         self._units = [head[0][0]] if header and self._is_units(head[0][1]) else []
         self._last = head[0]
@@ -130,19 +125,13 @@ class OddRows:
 def open_table(
     path: Path, reading: ReadOptions, name: str | None = None, lossless: bool = False
 ) -> Iterator["SourceTable"]:
-    """`name` is what messages call the file, if not its path.
-
-    A study can spare a doubtful row. A table that is written again cannot, and is `lossless`.
-    """
+    """`name` is what messages call the file, if not its path. `lossless` is for `predict`."""
     check_is_file(path)
     name = name or str(path)
-    with unpacked(path, name, reading.file) as inner:
+    with unpacked(TableFile(path, name, reading, lossless, ending_of(path.name))) as file:
         try:
-            grid = read_grid(inner, name, reading, lossless)
-            with closing(grid.rows):
-                table = SourceTable(grid, reading, name, inner.ending, lossless)
-                table.member = inner.member
-                yield table
+            with closing((grid := read_grid(file)).rows):
+                yield SourceTable(grid, file)
         except RecursionError:
             raise UserError(f"{name} is nested too deeply to be a table.") from None
 
@@ -150,29 +139,26 @@ def open_table(
 class SourceTable:
     """Go through it once, or through `originals`. Then `notes` and `used_columns` are complete."""
 
-    def __init__(
-        self, grid: Grid, reading: ReadOptions, name: str, ending: str, lossless: bool
-    ) -> None:
-        self.grid, self.name, self.notes = grid, name, list(grid.notes)
-        self.member: str | None = None
+    def __init__(self, grid: Grid, file: TableFile) -> None:
+        self.grid, self.file, self.name, self.notes = grid, file, file.name, grid.notes
+        reading = file.reading
         self.header_number: int | None = None
         self.empty_records = 0
         self.place = (0, 0)  # of the latest row: among all below the header, and in `grid.unit`
         self._empty: deque[int] = deque()  # the numbers of rows whose cells are all empty
         if reading.sheet and not grid.sheet:
-            raise UserError(f"{name} has no sheets. Leave `sheet` out.")
-        self._lossless = lossless
+            raise UserError(f"{self.name} has no sheets. Leave `sheet` out.")
         self._above = 0  # the number of the last row that is a title or the header
         self._skipped: set[int] = set()
         self._skip = set(reading.skip_rows)
         self._rest = self._filled_rows()
         self._head = list(islice(self._rest, HEAD_ROWS))
         if not self._head or grid.columns == []:
-            raise UserError(f"{name} holds no rows.")
+            raise UserError(f"{self.name} holds no rows.")
         self.has_header = True
-        self._header = grid.columns or self._take_header(reading, ending)
+        self._header = grid.columns or self._take_header(reading)
         if len(self._header) > Limits.COLUMNS:
-            raise UserError(f"{name} has more columns than the limit of {Limits.COLUMNS:,}.")
+            raise UserError(f"{self.name} has more columns than the limit of {Limits.COLUMNS:,}.")
         self.columns = [trimmed(c) or f"column {i}" for i, c in enumerate(self._header, 1)]
         self._unnamed = {i: 0 for i, c in enumerate(self._header) if self.has_header and not c}
         # Under pandas' header `0,1`, the numbers 1 and 2 are positions, and 0 and 1 are names.
@@ -233,9 +219,8 @@ class SourceTable:
         return [""] * (len(self._header) - len(header.cells)) + header.cells
 
     def __iter__(self) -> Iterator[list[str]]:
-        head = list(map(self._fitted, self._head))
-        odd, count = OddRows(self._header if self.header_number else None, head), 0
-        for number, cells in chain(head, map(self._fitted, self._rest)):
+        odd, count = self._odd_rows(), 0
+        for number, cells in map(self._fitted, chain(self._head, self._rest)):
             row = self.place[0] + 1
             while self._empty and self._empty[0] < number:
                 row += self._empty.popleft() > self._above
@@ -248,8 +233,7 @@ class SourceTable:
 
     def originals(self) -> Iterator[Original]:
         """Every row below the header, each time from the top. Only an empty line is no row."""
-        head = list(map(self._fitted, self._head))
-        odd, count = OddRows(self._header if self.header_number else None, head), 0
+        odd, count = self._odd_rows(), 0
         self._unnamed, width = dict.fromkeys(self._unnamed, 0), len(self.original_names)
         for number, cells, values in self.grid.originals():
             if number in self._skip:
@@ -270,6 +254,10 @@ class SourceTable:
                 yield Original(number, cells, values)
         self.notes += [note for note in self._closing_notes(odd, count) if note not in self.notes]
 
+    def _odd_rows(self) -> OddRows:
+        head = list(map(self._fitted, self._head))
+        return OddRows(self._header if self.header_number else [], head)
+
     def _count_unnamed(self, cells: list[str]) -> None:
         for position in self._unnamed:
             self._unnamed[position] += bool(trimmed(cells[position]))
@@ -284,7 +272,7 @@ class SourceTable:
         if unmet := sorted(self._skip - self._skipped):
             yield f"`skip_rows` names {numbered(unit, unmet)}, where no row starts. Correct it."
         if not self.grid.columns:
-            yield from odd.notes(unit, self._lossless)
+            yield from odd.notes(unit, self.file.lossless)
         if spilled := [n for n in self._unnamed.values() if 0 < 2 * n < count]:
             yield (
                 f"A column without a name has a value in {max(spilled):,} of {count:,} rows. That "
@@ -304,10 +292,10 @@ class SourceTable:
             elif cells[1:]:
                 self._empty.append(number)
 
-    def _take_header(self, reading: ReadOptions, ending: str) -> list[str]:
+    def _take_header(self, reading: ReadOptions) -> list[str]:
         head = [(number, list(map(trimmed, cells))) for number, cells in self._head]
-        find = find_sure_start if self._lossless else find_start
-        start = find(head, self.grid, reading, self.name, ending)
+        find = find_sure_start if self.file.lossless else find_start
+        start = find(Head(head), self.file, self.grid.unit, reading)
         number, first = head[start.title_rows]
         if start.title_rows or start.is_header:
             self._above = number if start.is_header else number - 1
@@ -326,13 +314,15 @@ class SourceTable:
                     "columns' names, set `header: true`."
                 )
             return [""] * len(first)
-        if self._head and is_rule(self._head[0][1]) and not (self._lossless and len(first) == 1):
+        below = head[start.title_rows + 1 :]
+        is_ruled = below and all(map(RULE.fullmatch, filter(None, below[0][1])))
+        if is_ruled and not (self.file.lossless and len(first) == 1):
             del self._head[0]
         if not self._head:
             raise UserError(f"{self.name} needs at least one row below its header.")
         if start.guessed:
             # It may be a user's text, and a study's notes get into its report.
-            quoted = f", which starts with {first[0]!r}," if self._lossless else ""
+            quoted = f", which starts with {first[0]!r}," if self.file.lossless else ""
             self.notes.append(
                 f"Took {place}{quoted} for the header. If it is data, set `header: false`."
             )

@@ -12,9 +12,9 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from transformerbench.data.reading import Limits, gib
+from transformerbench.data.reading import Limits, TableFile, gib
 from transformerbench.errors import UserError, suggest
 from transformerbench.storage.files import writing
 
@@ -40,12 +40,6 @@ TABLE_ENDINGS = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|xls[xmb]?|ods)$", 
 NO_DATA = re.compile(r"(^|/)(\.[^/]*|readme[^/]*|licen[cs]e[^/]*|thumbs\.db)$", re.IGNORECASE)
 DEEPEST = 4
 BLOCK_BYTES = 2**20
-
-
-class Unpacked(NamedTuple):
-    path: Path
-    ending: str  # of the innermost name, such as ".csv"
-    member: str | None
 
 
 def inner_name(name: str) -> PurePosixPath:
@@ -83,27 +77,28 @@ def choose_member(
 
 
 @contextmanager
-def unpacked(path: Path, name: str, wanted: str | None) -> Iterator[Unpacked]:
-    """`path` itself, or a scratch copy of what it holds. No name in an archive becomes a path."""
-    size = path.stat().st_size
+def unpacked(table: TableFile) -> Iterator[TableFile]:
+    """The file itself, or a scratch copy of what it holds. No name in an archive becomes a path."""
+    size, name = table.path.stat().st_size, table.name
     check_size(size, name)
-    room = max(Limits.UNPACKED_ALWAYS_BYTES, Limits.UNPACKED_TIMES * size)
-    room = min(room, Limits.FILE_BYTES)
-    table = Unpacked(path, ending_of(path.name), None)
+    room = min(max(Limits.UNPACKED_ALWAYS_BYTES, Limits.UNPACKED_TIMES * size), Limits.FILE_BYTES)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for depth in range(DEEPEST):
                 with ExitStack() as stack:
-                    stream, member = _inner(table.path, name, wanted, room, stack)
+                    stream, member = _inner(table, room, stack)
                     if stream is None:
                         break
-                    copy = Path(scratch, str(depth))
-                    _copy(stream, copy, room, name)
-                ending = ending_of(member) if member else table.ending
-                table = Unpacked(copy, ending, member or table.member)
+                    table = table._replace(path=Path(scratch, str(depth)))
+                    with writing(table.path), table.path.open("wb") as copy:
+                        while block := stream.read(BLOCK_BYTES):
+                            copy.write(block)
+                            _check_room(copy.tell(), room, name)
+                if member:
+                    table = table._replace(ending=ending_of(member), member=member)
         except DAMAGED as error:
             raise UserError(f"{name} cannot be opened: {error}.") from error
-        if wanted and not table.member:
+        if table.reading.file and not table.member:
             raise UserError(f"{name} is not an archive, so `file` has nothing to choose from.")
         yield table
 
@@ -113,9 +108,8 @@ def check_size(size: int, name: str) -> None:
         raise UserError(f"{name} is over the limit of {gib(Limits.FILE_BYTES)}. Use a part of it.")
 
 
-def _inner(
-    path: Path, name: str, wanted: str | None, room: int, stack: ExitStack
-) -> tuple[IO[bytes] | None, str | None]:
+def _inner(table: TableFile, room: int, stack: ExitStack) -> tuple[IO[bytes] | None, str | None]:
+    path, name, wanted = table.path, table.name, table.reading.file
     with path.open("rb") as file:
         start = file.read(tarfile.BLOCKSIZE)
     for signature, open_compressed in COMPRESSED.items():
@@ -135,13 +129,6 @@ def _inner(
         member = choose_member([info.name for info in tar if info.isfile()], wanted, name)
         return tar.extractfile(member), member
     return None, None
-
-
-def _copy(stream: IO[bytes], copy: Path, room: int, name: str) -> None:
-    with writing(copy), copy.open("wb") as file:
-        while block := stream.read(BLOCK_BYTES):
-            file.write(block)
-            _check_room(file.tell(), room, name)
 
 
 def _check_room(size: int, room: int, name: str) -> None:

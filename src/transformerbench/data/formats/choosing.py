@@ -6,8 +6,7 @@ from transformerbench.data.decoding import TextFile, detect_encoding
 from transformerbench.data.formats.delimited import read_delimited
 from transformerbench.data.formats.grid import Grid
 from transformerbench.data.formats.json_records import read_json
-from transformerbench.data.reading import ReadOptions
-from transformerbench.data.unpacking import Unpacked
+from transformerbench.data.reading import TableFile
 from transformerbench.errors import UserError
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -33,31 +32,31 @@ def _is_json(start: str, ending: str) -> bool:
     return bool(is_list or JSON_START.match(start))
 
 
-def read_grid(table: Unpacked, name: str, reading: ReadOptions, lossless: bool) -> Grid:
+def read_grid(table: TableFile) -> Grid:
     with table.path.open("rb") as file:
         start = file.read(START)
     if not start:
-        raise UserError(f"{name} is empty.")
+        raise UserError(f"{table.name} is empty.")
     # These two libraries load only for the files that need them.
     if start.startswith(WORKBOOKS):
         from transformerbench.data.formats.workbook import read_workbook
 
-        return read_workbook(table.path, name, reading)
+        return read_workbook(table)
     if start.startswith(b"PAR1\x15"):
         from transformerbench.data.formats.parquet import read_parquet
 
-        return read_parquet(table.path, name, reading)
+        return read_parquet(table)
     for signature, kind in OTHERS.items():
         if re.match(signature, start):
-            raise UserError(f"{name} is {kind}, not a table in CSV, JSON, Parquet or Excel.")
+            raise UserError(f"{table.name} is {kind}, not a table in CSV, JSON, Parquet or Excel.")
 
-    source = TextFile(table.path, name, reading.encoding or detect_encoding(table.path))
+    reading = table.reading
+    source = TextFile(table.path, table.name, reading.encoding or detect_encoding(table.path))
     with source.open() as text:
         is_json = _is_json(text.read(START), table.ending)
-    if is_json and reading.separator is None:
-        grid = read_json(source, reading, lossless)
-    else:
-        grid = read_delimited(source, reading, table.ending, lossless)
+    read = read_json if is_json and reading.separator is None else read_delimited
+    grid = read(source, table)
+    grid.encoding = source.encoding
     if source.encoding == "cp1252" and not reading.encoding:
         grid.notes.append(
             "Read as Windows-1252, since it is not UTF-8. If that is wrong, set `encoding`."

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
+from statistics import mode
 from typing import Any, NamedTuple
 
 from transformerbench.data.decoding import TextFile, lines_of
 from transformerbench.data.formats.grid import Grid, Original, Rows
 from transformerbench.data.header import is_usual_name, names_a_column
-from transformerbench.data.reading import Limits, ReadOptions
+from transformerbench.data.reading import Limits, ReadOptions, TableFile
 from transformerbench.data.values import is_number
 from transformerbench.errors import UserError
 
@@ -68,8 +69,8 @@ class Dialect(NamedTuple):
         return bool(opening and re.search(f"(?m){self.quote}({edge}|$)", text[opening.end() :]))
 
 
-def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless: bool) -> Grid:
-    hint = EXCEL_HINT.fullmatch(next(lines_of(source), ""))
+def read_delimited(source: TextFile, table: TableFile) -> Grid:
+    reading, hint = table.reading, EXCEL_HINT.fullmatch(next(lines_of(source), ""))
 
     def lines(file: TextFile = source) -> Iterator[str]:
         for number, line in enumerate(lines_of(file), 1):
@@ -78,8 +79,8 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless
     sample, notes = list(islice(lines(), SAMPLE_LINES)), []
     separator = hint[1] if hint and reading.separator is None else reading.separator
     if separator is None:
-        separator = _find_separator(sample, reading, ending)
-        if lossless and separator and _is_bare_lines(sample, Dialect(separator)):
+        separator = _find_separator(sample, reading, table.ending)
+        if table.lossless and separator and _is_bare_lines(sample, Dialect(separator)):
             separator = ""
         filled = [line for line in sample if line.strip() and not line.startswith('"')]
         common = [
@@ -90,7 +91,21 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless
                 f"Read as one column, though most lines hold {common[0]!r}. If that separates "
                 "cells, set `separator`."
             )
-    dialect, note = _find_quoting(lines, sample, separator, reading, ending)
+    dialect = Dialect(separator, "", spaced=False)
+    if reading.quote != "":
+        dialect = _find_quoting(lines, sample, separator, reading, table.ending)
+        dialect = dialect._replace(spaced=_is_spaced(lines(), dialect))
+        if dialect.escape:
+            notes.append("A backslash before a quote or a separator is read as escaping it.")
+        elif dialect.quote == "'" and not reading.quote:
+            notes.append(
+                "Single quotes are read as enclosing cells. If they are text, set `quote`."
+            )
+        elif not dialect.quote and (separator or any(line.startswith('"') for line in lines())):
+            notes.append(
+                "Quotes are read as text, and each line as a row. If they enclose cells, set "
+                "`quote`."
+            )
     # A backslash can escape a line's end only where that is one character.
     exact = source if dialect.escape else replace(source, newline="")
     return Grid(
@@ -98,9 +113,8 @@ def read_delimited(source: TextFile, reading: ReadOptions, ending: str, lossless
         rows=_rows(lines(), dialect, source.name),
         unit="line",
         originals=partial(_originals, partial(lines, exact), dialect, source.name),
-        encoding=source.encoding,
         separator=separator,
-        notes=[*notes, note] if note else notes,
+        notes=notes,
     )
 
 
@@ -124,8 +138,7 @@ def _rows(lines: Iterator[str], dialect: Dialect, name: str) -> Rows:
 
 
 def _originals(lines: Lines, dialect: Dialect, name: str) -> Iterator[Original]:
-    if dialect.spaced and not _needs_spacing(lines, dialect):
-        dialect = dialect._replace(spaced=False)
+    dialect = dialect._replace(spaced=dialect.spaced and _needs_spacing(lines, dialect))
     for number, values in _rows(lines(), dialect, name):
         cells = [LINE_END.sub("\n", value) if "\r" in value else value for value in values]
         yield Original(number, cells, dict(enumerate(values)))
@@ -145,29 +158,10 @@ def _needs_spacing(lines: Lines, dialect: Dialect) -> bool:
 
 def _find_quoting(
     lines: Lines, sample: list[str], separator: str, reading: ReadOptions, ending: str
-) -> tuple[Dialect, str | None]:
-    """Standard quoting, unless another kind explains the whole file better, which gets a note."""
-    if reading.quote == "":
-        return Dialect(separator, "", spaced=False), None
-    dialect = _quoting(lines, sample, Dialect(separator, reading.quote or '"'), reading, ending)
-    dialect = dialect._replace(spaced=_is_spaced(lines(), dialect))
-    if dialect.escape:
-        return dialect, "A backslash before a quote or a separator is read as escaping it."
-    if dialect.quote == "'" and not reading.quote:
-        return dialect, "Single quotes are read as enclosing cells. If they are text, set `quote`."
-    if not dialect.quote and (separator or any(line.startswith('"') for line in lines())):
-        return (
-            dialect,
-            "Quotes are read as text, and each line as a row. If they enclose cells, set `quote`.",
-        )
-    return dialect, None
-
-
-def _quoting(
-    lines: Lines, sample: list[str], standard: Dialect, reading: ReadOptions, ending: str
 ) -> Dialect:
-    separator, single = standard.separator, standard._replace(quote="'")
-    bare = standard._replace(quote=reading.quote or "")
+    """Standard quoting, unless another kind explains the whole file better."""
+    standard, single = Dialect(separator, reading.quote or '"'), Dialect(separator, "'")
+    bare = Dialect(separator, reading.quote or "")
     if not separator:
         first = next((line.strip(' \n"') for line in sample if line.strip()), "")
         typed = ending == ".txt" and not (is_usual_name(first) or reading.named_by([first]))
@@ -191,7 +185,7 @@ def _quoting(
 
 def _title_rows(rows: list[list[str]]) -> int:
     widths = [len(row) for row in rows] or [0]
-    return widths.index(Counter(widths).most_common(1)[0][0])
+    return widths.index(mode(widths))
 
 
 def _is_spaced(lines: Iterable[str], dialect: Dialect) -> bool:
@@ -269,8 +263,9 @@ def _find_separator(sample: list[str], reading: ReadOptions, ending: str) -> str
 
 def _even_share(sample: list[str], separator: str, ending: str) -> float:
     """The share of rows that `separator` splits alike, or 0 if it is only punctuation."""
-    shares = [0.0]
-    dialects = [Dialect(separator), Dialect(separator, "'")]
+    shares, dialects = [0.0], [Dialect(separator)]
+    if (single := Dialect(separator, "'")).encloses_a_cell(sample):
+        dialects.append(single)
     if separator == "\t":
         dialects.append(Dialect(separator, ""))
     if any('\\"' in line for line in sample):
@@ -278,7 +273,7 @@ def _even_share(sample: list[str], separator: str, ending: str) -> float:
     for dialect in dialects:
         rows = dialect.rows(sample)
         split = [row for row in rows if len(row) > 1]
-        if not split or (dialect.quote == "'" and not dialect.encloses_a_cell(sample)):
+        if not split:
             continue
         width, count = Counter(map(len, split)).most_common(1)[0]
         if names_a_column(split[0]) and split[0] in rows[:HEADER_SEARCH_LINES]:

@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from transformerbench.data.formats.grid import Grid, Original, as_text, name_for_ids
-from transformerbench.data.reading import ReadOptions
+from transformerbench.data.reading import TableFile
 from transformerbench.data.unpacking import check_size
 from transformerbench.errors import UserError
 
@@ -26,20 +25,20 @@ class RangeIndex(NamedTuple):
     ids: range
 
 
-def read_parquet(path: Path, name: str, reading: ReadOptions) -> Grid:
+def read_parquet(table: TableFile) -> Grid:
     try:
-        with parquet.ParquetFile(path) as file:
+        with parquet.ParquetFile(table.path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            check_size(sum(group.total_byte_size for group in groups), f"{name}, unpacked,")
+            check_size(sum(group.total_byte_size for group in groups), f"{table.name}, unpacked,")
             schema = file.schema_arrow
             columns = _flat(schema.empty_table()).column_names
             index = _range_index(schema, file.metadata.num_rows)
     except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{name} cannot be read as Parquet: {error}") from error
-    rows = ((number, cells) for number, cells, _ in _rows(path, name, with_values=False))
+        raise UserError(f"{table.name} cannot be read as Parquet: {error}") from error
+    rows = ((number, cells) for number, cells, _ in _rows(table, with_values=False))
     names = [index.name, *schema.names] if index else schema.names
-    batches = partial(_kept_batches, path, schema, index, reading.skip_rows)
-    return Grid("Parquet", rows, "row", partial(_rows, path, name, index), columns, names, batches)
+    batches = partial(_kept_batches, table, schema, index)
+    return Grid("Parquet", rows, "row", partial(_rows, table, index), columns, names, batches)
 
 
 def with_pandas_metadata(schema: pa.Schema, **changes: object) -> pa.Schema:
@@ -57,16 +56,16 @@ def _range_index(schema: pa.Schema, rows: int) -> RangeIndex | None:
     return None
 
 
-def _batches(path: Path) -> Iterator[pa.RecordBatch]:
-    with parquet.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False) as file:
+def _batches(table: TableFile) -> Iterator[pa.RecordBatch]:
+    with parquet.ParquetFile(table.path, buffer_size=BUFFER_BYTES, pre_buffer=False) as file:
         yield from file.iter_batches(BATCH_ROWS)
 
 
 def _kept_batches(
-    path: Path, schema: pa.Schema, index: RangeIndex | None, skip_rows: list[int]
+    table: TableFile, schema: pa.Schema, index: RangeIndex | None
 ) -> pa.RecordBatchReader:
-    if not skip_rows:
-        return pa.RecordBatchReader.from_batches(schema, _batches(path))
+    if not (skipped := set(table.reading.skip_rows)):
+        return pa.RecordBatchReader.from_batches(schema, _batches(table))
     if index:  # with gaps in it, a range needs a column
         schema = schema.append(pa.field(index.name, pa.int64()))
         described = dict.fromkeys(["name", "field_name"], index.name)
@@ -75,8 +74,8 @@ def _kept_batches(
         schema = with_pandas_metadata(schema, index_columns=[index.name], columns=columns)
 
     def kept() -> Iterator[pa.RecordBatch]:
-        start, skipped = 0, set(skip_rows)
-        for batch in _batches(path):
+        start = 0
+        for batch in _batches(table):
             rows = range(start, start + len(batch))
             start = rows.stop
             ids = [index.ids[rows.start : rows.stop]] if index else []
@@ -105,11 +104,11 @@ def _exact_values(column: pa.Array) -> Any:
 
 
 def _rows(
-    path: Path, name: str, index: RangeIndex | None = None, with_values: bool = True
+    table: TableFile, index: RangeIndex | None = None, with_values: bool = True
 ) -> Iterator[Original]:
     number = 0
     try:
-        for batch in _batches(path):
+        for batch in _batches(table):
             texts = [
                 map(as_text, _values(c)) for c in _flat(pa.Table.from_batches([batch])).columns
             ]
@@ -119,4 +118,4 @@ def _rows(
                 number += 1
                 yield Original(number, list(cells), {i: c[row] for i, c in enumerate(columns)})
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise UserError(f"{name} cannot be read after row {number}: {error}") from error
+        raise UserError(f"{table.name} cannot be read after row {number}: {error}") from error

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
 
 from transformerbench.data.formats.grid import Grid, Original, Rows, as_text
-from transformerbench.data.header import SEARCH_ROWS, named_header
-from transformerbench.data.reading import ReadOptions, fold
+from transformerbench.data.header import SEARCH_ROWS, Head
+from transformerbench.data.reading import TableFile, fold
 from transformerbench.errors import UserError, suggest
 
 # A sheet with this many times the cells of any other is the table, and the others are notes.
@@ -19,20 +18,20 @@ MAIN_SHEET_TIMES = 3
 WHOLE_BELOW = 10**15  # a workbook has only floats, and shows this many of their digits
 
 
-def read_workbook(path: Path, name: str, reading: ReadOptions) -> Grid:
+def read_workbook(table: TableFile) -> Grid:
     try:
-        with path.open("rb") as file:  # as a stream, it is known by content and not by ending
+        with table.path.open("rb") as file:  # as a stream, it is known by content and not by ending
             book = load_workbook(file)
-        if reading.sheet:
-            titles = [_titled(reading.sheet, book.sheet_names, name)]
+        if wanted := table.reading.sheet:
+            titles = [_titled(wanted, book.sheet_names, table.name)]
         else:
             titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         sheets = [sheet for sheet in map(book.get_sheet_by_name, titles) if sheet.height]
     except CalamineError as error:
-        raise UserError(f"{name} cannot be read as a workbook: {error}.") from error
+        raise UserError(f"{table.name} cannot be read as a workbook: {error}.") from error
     if not sheets:
-        raise UserError(f"{name} is empty.")
-    sheet = _main_sheet(sheets, reading, name)
+        raise UserError(f"{table.name} is empty.")
+    sheet = _main_sheet(sheets, table)
     grid = Grid("workbook", _rows(sheet), "row", partial(_originals, sheet), sheet=sheet.name)
     grid.hides_merges = sheet.merged_cell_ranges is None
     if len(sheets) > 1:
@@ -50,18 +49,21 @@ def _titled(wanted: str, titles: list[str], name: str) -> str:
     raise UserError(f"{name} has no sheet {wanted!r}. {suggest(wanted, titles)}")
 
 
-def _main_sheet(sheets: list[CalamineSheet], reading: ReadOptions, name: str) -> CalamineSheet:
-    headers = {}
-    for sheet in sheets:
-        head = list(islice((row for row in _rows(sheet) if any(row[1])), SEARCH_ROWS))
-        headers[sheet.name] = named_header(head, reading, below_wide_title=False) if head else None
-    naming = [sheet for sheet in sheets if headers[sheet.name] is not None]
-    largest, *others = sorted(naming or sheets, key=lambda sheet: -sheet.height * sheet.width)
-    cells = largest.height * largest.width
-    if others and (naming or MAIN_SHEET_TIMES * others[0].height * others[0].width > cells):
-        titles = [sheet.name for sheet in naming or sheets]
-        raise UserError(f"{name} holds several tables. Name one in `sheet`. {suggest('', titles)}")
+def _main_sheet(sheets: list[CalamineSheet], table: TableFile) -> CalamineSheet:
+    def has_the_columns(sheet: CalamineSheet) -> bool:
+        head = Head(list(islice((row for row in _rows(sheet) if any(row[1])), SEARCH_ROWS)))
+        return head.named_row(table.reading, below_wide_title=False) is not None
+
+    naming = list(filter(has_the_columns, sheets))
+    largest, *others = sorted(naming or sheets, key=_size, reverse=True)
+    if others and (naming or MAIN_SHEET_TIMES * _size(others[0]) > _size(largest)):
+        hint = suggest("", (sheet.name for sheet in naming or sheets))
+        raise UserError(f"{table.name} holds several tables. Name one in `sheet`. {hint}")
     return largest
+
+
+def _size(sheet: CalamineSheet) -> int:
+    return sheet.height * sheet.width
 
 
 def _rows(sheet: CalamineSheet) -> Rows:
