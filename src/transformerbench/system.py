@@ -65,21 +65,19 @@ def install_pango() -> None:
 
 
 def missing_pango() -> str:
-    lines = [
+    start = (
         "The PDF needs the Pango library, which is missing. The tables and the HTML report "
         "do not. Install it and run again; nothing will be measured twice."
-    ]
-    if sys.platform == "darwin":
-        lines.append("  brew install pango")
-        lines.append('  export DYLD_FALLBACK_LIBRARY_PATH="$(brew --prefix)/lib"')
-        return "\n".join(lines)
-    if command := system_command(PANGO_PACKAGES):
-        lines.append(f"  As root:       {command}")
-    lines.append(
-        "  Without root:  conda create -y -p ~/pango --override-channels -c conda-forge pango"
     )
-    lines.append('                 export LD_LIBRARY_PATH="$HOME/pango/lib:$LD_LIBRARY_PATH"')
-    return "\n".join(lines)
+    if sys.platform == "darwin":
+        return f"""{start}
+  brew install pango
+  export DYLD_FALLBACK_LIBRARY_PATH="$(brew --prefix)/lib\""""
+    if command := system_command(PANGO_PACKAGES):
+        start += f"\n  As root:       {command}"
+    return f"""{start}
+  Without root:  conda create -y -p ~/pango --override-channels -c conda-forge pango
+                 export LD_LIBRARY_PATH="$HOME/pango/lib:$LD_LIBRARY_PATH\""""
 
 
 def _families(pattern: str = ":") -> list[str]:

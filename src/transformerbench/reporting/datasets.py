@@ -1,5 +1,6 @@
 """The datasets: how they were read, what they hold, and how each model tokenizes them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -8,7 +9,7 @@ from transformerbench.data.classes import rare_notes
 from transformerbench.data.config import PrepareSettings, TokenizeSettings
 from transformerbench.data.records import UNDETERMINED, Cleaned, Described, Prepared, Tokenized
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results, only
 from transformerbench.measure.statistics import counted_median
 from transformerbench.reporting.tables import SectionResult, table_of, unfinished
 from transformerbench.wording import counted, listing, percent
@@ -45,37 +46,37 @@ class DatasetRow(JobRow):
     labels: dict[str, int] = hidden({})  # the rows of each class
 
 
-@dataclass(kw_only=True)
+@dataclass
 class LabelRow(TableRow):
-    dataset: str | None = None
-    label: str = ""
-    rows: int = 0
-    share: float = 0
+    dataset: str | None
+    label: str
+    rows: int
+    share: float
 
 
-@dataclass(kw_only=True)
+@dataclass
 class LanguageRow(TableRow):
-    dataset: str | None = None
-    language: str = ""
-    rows: int = 0
-    share: float = 0
+    dataset: str | None
+    language: str
+    rows: int
+    share: float
 
 
-@dataclass(kw_only=True)
+@dataclass
 class WordRow(TableRow):
-    dataset: str | None = None
-    rank: int = 0
-    word: str = ""
-    count: int = 0
+    dataset: str | None
+    rank: int
+    word: str
+    count: int
 
 
-@dataclass(kw_only=True)
+@dataclass
 class LengthRow(TableRow):
-    dataset: str | None = None
-    model: str | None = None  # `None` for lengths in words
-    unit: str = ""
-    length: int = 0
-    rows: int = 0
+    dataset: str | None
+    model: str | None  # `None` for lengths in words
+    unit: str
+    length: int
+    rows: int
 
 
 @dataclass(kw_only=True)
@@ -117,10 +118,8 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     for _, job, prepared in job_results(manifest, "prepare", Prepared):
         datasets[job.dataset] = _dataset_row(job, prepared, manifest)
         if prepared:
-            counts += [
-                LabelRow(dataset=job.dataset, label=label, rows=rows, share=share)
-                for label, rows, share in _shares(prepared.labels, prepared.labelled_rows)
-            ]
+            shares = _shares(prepared.labels, prepared.labelled_rows)
+            counts += (LabelRow(job.dataset, *share) for share in shares)
             warnings += _about(job, _preparation_notes(prepared))
 
     descriptions = list(job_results(manifest, "describe", Described))
@@ -131,14 +130,11 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
             dataset.max_words = max(described.lengths)
             dataset.stopwords = ", ".join(described.stopwords)
             counts += _length_rows(dataset, "words", described.lengths)
-            counts += [
-                LanguageRow(dataset=job.dataset, language=language, rows=rows, share=share)
-                for language, rows, share in _shares(described.languages)
-            ]
-            counts += [
-                WordRow(dataset=job.dataset, rank=rank, word=word, count=count)
-                for rank, (word, count) in enumerate(described.words.items(), 1)
-            ]
+            counts += (LanguageRow(job.dataset, *share) for share in _shares(described.languages))
+            counts += (
+                WordRow(job.dataset, rank, *word)
+                for rank, word in enumerate(described.words.items(), 1)
+            )
             warnings += _about(job, _language_notes(described))
 
     cleanings = list(job_results(manifest, "clean", Cleaned))
@@ -165,10 +161,7 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     warnings += unfinished("Cleaning", (job for _, job, _ in cleanings))
     warnings += unfinished("Tokenization", tokens)
     every = [*datasets.values(), *counts, *tokens]
-    tables = {
-        name: table_of(kind, (row for row in every if isinstance(row, kind)))
-        for name, kind in TABLES.items()
-    }
+    tables = {name: table_of(kind, only(kind, every)) for name, kind in TABLES.items()}
     return SectionResult(tables=tables, warnings=warnings)
 
 
@@ -215,17 +208,13 @@ def _tokens_row(job: JobRow, task: str | None, tokenized: Tokenized | None) -> T
 
 
 def _length_rows(job: JobRow, unit: str, lengths: Mapping[int, int]) -> list[LengthRow]:
-    return [
-        LengthRow(dataset=job.dataset, model=job.model, unit=unit, length=length, rows=rows)
-        for length, rows in sorted(lengths.items())
-    ]
+    return [LengthRow(job.dataset, job.model, unit, *each) for each in sorted(lengths.items())]
 
 
 def _shares(counts: Mapping[str, int], total: int = 0) -> list[tuple[str, int, float]]:
     """Each name with its count and its share, the commonest first."""
     total = total or sum(counts.values())
-    ordered = sorted(counts.items(), key=lambda item: -item[1])
-    return [(name, count, count / total) for name, count in ordered]
+    return [(name, count, count / total) for name, count in Counter(counts).most_common()]
 
 
 def _about(job: JobRow, notes: Iterator[str]) -> list[str]:
