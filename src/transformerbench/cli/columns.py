@@ -43,7 +43,8 @@ def about_choices(given: ReadOptions, proposal: Proposal) -> Iterator[str]:
         yield f"Other columns that could be the label: {proposal.other_labels[:LISTED]}."
 
 
-def about_labels(given: ReadOptions, prepared: Prepared) -> Iterator[str]:
+def about_rows(given: ReadOptions, prepared: Prepared) -> Iterator[str]:
+    yield from prepared.notes
     yield from rare_notes(prepared.label_counts().classes)
     if (
         prepared.label_kind == "class"

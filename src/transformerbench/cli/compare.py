@@ -8,7 +8,6 @@ from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.errors import StorageError, UserError, printable
 from transformerbench.experiments.registry import EXPERIMENTS
 from transformerbench.jobs.rows import grouped
-from transformerbench.pipeline.summary import ResultTable
 from transformerbench.reporting.aggregate import as_table, report_sections, write_csv
 from transformerbench.reporting.compare import INCONCLUSIVE, RunComparison, SpeedupRow, compare_runs
 from transformerbench.reporting.machines import open_folder
@@ -38,8 +37,18 @@ def compare(folders: list[Path], output: Path, as_json: bool, fail_if_slower: bo
     html = render_comparison(
         rewritten(comparison, hide), rewritten(models, hide), WORKFLOW / "report"
     )
+    report, pdf = output / "comparison.html", output / "comparison.pdf"
     try:
-        report = _write(output, tables, html)
+        for name, table in tables.items():
+            write_csv(output / f"{name}.csv", table)
+        write_text(report, html)
+        pdf.unlink(missing_ok=True)  # an earlier one must not pass for this comparison
+        if can_write_pdf():
+            with replacing(pdf) as scratch:
+                scratch.write_bytes(render_pdf(html)[0])
+            report = pdf
+        else:
+            print(missing_pango(), file=sys.stderr)
     except (StorageError, OSError) as error:
         cause = error if isinstance(error, OSError) else error.__cause__
         problem = cause.strerror if isinstance(cause, OSError) else None
@@ -61,21 +70,6 @@ def compare(folders: list[Path], output: Path, as_json: bool, fail_if_slower: bo
         show_fact("Report", str(report))
     if fail_if_slower:
         _fail_if_slower(comparison, [run.name for run in runs if run.folder])
-
-
-def _write(output: Path, tables: dict[str, ResultTable], html: str) -> Path:
-    """Returns the report to open, which is the PDF if one can be made."""
-    page, pdf = output / "comparison.html", output / "comparison.pdf"
-    for name, table in tables.items():
-        write_csv(output / f"{name}.csv", table)
-    write_text(page, html)
-    pdf.unlink(missing_ok=True)  # an earlier one must not pass for this comparison
-    if not can_write_pdf():
-        print(missing_pango(), file=sys.stderr)
-        return page
-    with replacing(pdf) as scratch:
-        scratch.write_bytes(render_pdf(html)[0])
-    return pdf
 
 
 def _fail_if_slower(comparison: RunComparison, later: list[str]) -> None:
@@ -109,10 +103,8 @@ def _show(comparison: RunComparison) -> None:
         values = " | ".join(row.value or "none" for row in same)
         show_fact("Differs", f"{same[0].property}: {values}")
     print()
-    for finding in comparison.findings:
-        show_fact("Finding", finding)
-    for warning in comparison.warnings:
-        show_fact("Warning", warning)
+    show_fact("Finding", *comparison.findings)
+    show_fact("Warning", *comparison.warnings)
 
 
 def _cells(row: SpeedupRow) -> list[str]:

@@ -21,7 +21,24 @@ MULTILINGUAL_MODELS = {
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
 LEAST_MINUTES_TO_EXPLAIN = 5  # in a study without labels
-START = """\
+TEST_HINT = """
+    # test: test.csv  # a file with the same columns, on which the saved model is scored"""
+METRICS = {
+    "class": """\
+metric: auto  # macro F1 if the classes are imbalanced, and else accuracy
+target_accuracy: 97%  # the report gives the confidence threshold that reaches it""",
+    "multi": "metric: f1  # macro F1; f1_micro gives the common labels more weight",
+    "number": "metric: spearman  # or pearson, or rmse",
+}
+SCORE_LIMITS = {"class": "min_accuracy: 85%", "multi": "min_f1: 0.5", "number": "min_spearman: 0.8"}
+FROM_SCREEN = "  from_screen: 1  # the best encoder\n"
+ROWS_FOR_LARGER_BATCHES = 5000
+
+
+def start(keys: Mapping[str, Any], minutes: float, device: str, labelled: bool) -> str:
+    dataset = "\n    ".join(f"{key}: {as_yaml(value)}" for key, value in keys.items())
+    hint = TEST_HINT if labelled and "test" not in keys else ""
+    return f"""\
 # yaml-language-server: $schema=study.schema.json
 # A section that is left out does not run, and a key that is left out takes its default.
 # This study is sized for {minutes:g} minutes on {device}, without its downloads.
@@ -34,38 +51,65 @@ seed: 0  # decides samples, folds and new weights
 # `unlabelled` lists the labels whose rows are left out.
 datasets:
   - {dataset}
-    # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}"""
-TEST_HINT = """
-    # test: test.csv  # a file with the same columns, on which the saved model is scored"""
-MODELS = """\
-# Chosen for {language} text. Any hub id or folder will do.
-models:
-{models}"""
-SCREEN = """\
+    # clean: {{lowercase: true, remove_punctuation: true, stopwords: [english]}}{hint}"""
+
+
+def for_classifying(
+    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared
+) -> Iterator[str]:
+    """The sections for which there is no time are there as comments."""
+    holdout = as_yaml(budget.holdout)
+    yield f"""\
 # Find the best classifier, and save it in results/models/. This scores TF-IDF and a linear head on
 # each curated encoder. To try encoders of your own as well, list them under `models`.
 screen:
-  curated: {language}
+  curated: {"english" if english else "multilingual"}
   minutes: {budget.screen_minutes:g}  # encoders that would take longer are left out
   folds: {budget.folds}
   holdout: {holdout}  # true scores only the first fold, which saves time on a large file
-  max_rows: {max_rows}  # of {labelled:,} with a label"""
-METRICS = {
-    "class": """\
-metric: auto  # macro F1 if the classes are imbalanced, and else accuracy
-target_accuracy: 97%  # the report gives the confidence threshold that reaches it""",
-    "multi": "metric: f1  # macro F1; f1_micro gives the common labels more weight",
-    "number": "metric: spearman  # or pearson, or rmse",
-}
-SCORE_LIMITS = {"class": "min_accuracy: 85%", "multi": "min_f1: 0.5", "number": "min_spearman: 0.8"}
-FINETUNE = """\
+  max_rows: {budget.max_rows or "all"}  # of {prepared.labelled_rows:,} with a label"""
+    yield METRICS[prepared.label_kind]
+    many = (budget.max_rows or prepared.labelled_rows) >= ROWS_FOR_LARGER_BATCHES
+    finetune = f"""\
 # Fine-tune the best encoder that can be trained in time, starting from its linear head.
 finetune:
   from_screen: 1
-  minutes: {minutes:g}
-  batch_sizes: [{batch_size}]
-  class_weights: [{weights}]"""
-INFERENCE = """\
+  minutes: {budget.finetune_minutes or budget.minutes_for_finetuning:g}
+  batch_sizes: [{sizes.batch_size if many else sizes.training_batch_size}]
+  class_weights: [{as_yaml(budget.weighs_classes)}]"""
+    yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
+    inference = _inference(FROM_SCREEN, sizes, prepared.rows, all_stock=True)
+    yield _unless_short_of_time(inference, budget.times_engines)
+    # Not every encoder can be packed.
+    profile = _profile(FROM_SCREEN, "inference", PLAIN_ENGINE, sizes)
+    yield _unless_short_of_time(profile, budget.explains)
+    yield _unless_short_of_time(_frontier(FROM_SCREEN, "inference", False), budget.explains)
+    yield _optional(f"{SCORE_LIMITS[prepared.label_kind]}, ")
+
+
+def for_timing(
+    why_no_classifier: str, sizes: Sizes, english: bool, rows: int, minutes: float, on_gpu: bool
+) -> Iterator[str]:
+    models = ENGLISH_MODELS if english else MULTILINGUAL_MODELS
+    listed = "\n".join(f"  - {{name: {name}, source: {source}}}" for name, source in models.items())
+    yield f"""\
+# Chosen for {"English" if english else "multilingual"} text. Any hub id or folder will do.
+models:
+{listed}"""
+    yield textwrap.fill(why_no_classifier, 96, initial_indent="# ", subsequent_indent="# ")
+    yield _inference("", sizes, rows, all_stock=False)
+    modes, explains = "inference, training", minutes >= LEAST_MINUTES_TO_EXPLAIN
+    yield _unless_short_of_time(_profile("", modes, PACKED_ENGINE, sizes), explains)
+    first = f"  models: [{next(iter(models))}]\n"
+    yield _unless_short_of_time(_frontier(first, modes, on_gpu), explains)
+    yield _optional("")
+
+
+def _inference(models: str, sizes: Sizes, rows: int, all_stock: bool) -> str:
+    """With engines that batch and start quickly. Of the stock ones, it may be just the baseline."""
+    quick = (each for each in ENGINE_TRAITS.values() if each.batches and not each.compiles)
+    engines = ", ".join(e.name for e in quick if all_stock or not e.stock or e.name == PLAIN_ENGINE)
+    return f"""\
 # How fast each engine turns rows into vectors.
 inference:
 {models}  task: embeddings  # by the model's sentence-transformers recipe, or else the mean
@@ -74,7 +118,10 @@ inference:
   batch_sizes: {sizes.inference_batch_sizes}
   max_rows: {sizes.inference_rows}  # of {rows:,}
   repeats: auto  # fresh processes are added until the intervals are narrow; or give a number"""
-PROFILE = """\
+
+
+def _profile(models: str, modes: str, engine: str, sizes: Sizes) -> str:
+    return f"""\
 # Where the time goes, how far that is from the hardware's peak, and what would help.
 profile:
 {models}  modes: [{modes}]
@@ -82,84 +129,26 @@ profile:
   batch_sizes: [{sizes.batch_size}]
   max_rows: {sizes.batch_size}
   training_batch_sizes: [{sizes.training_batch_size}]"""
-FRONTIER = """\
+
+
+def _frontier(models: str, modes: str, measure: bool) -> str:
+    return f"""\
 # What fits on each GPU, and how long an epoch takes on it. You need not have these GPUs.
 frontier:
 {models}  modes: [{modes}]
   batch_sizes: [16, 32, 64, 128]
   gpus: [T4, L4, A100 40GB, H100]  # or {{name: T4, price_per_hour: 0.35}}, for an epoch's cost
   epoch_batch_sizes: [16]
-  measure: {measure}  # true tries real steps here too, which takes minutes on a CPU"""
-REQUIREMENTS = """\
-# The report picks the cheapest choice that meets all that you state:
-# requirements: {min_accuracy: 85%, max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}"""
-SERVING = """\
+  measure: {as_yaml(measure)}  # true tries real steps here too, which takes minutes on a CPU"""
+
+
+def _optional(score_limit: str) -> str:
+    return f"""\
 # To learn how many machines or GPUs your traffic needs, state it. That adds about five minutes:
-# serving: {requests_per_second: 200, p99_ms: 100}"""
-FROM_SCREEN = "  from_screen: 1  # the best encoder\n"
-ROWS_FOR_LARGER_BATCHES = 5000
+# serving: {{requests_per_second: 200, p99_ms: 100}}
 
-
-def start(keys: Mapping[str, Any], minutes: float, device: str, labelled: bool) -> str:
-    dataset = "\n    ".join(f"{key}: {as_yaml(value)}" for key, value in keys.items())
-    text = START.format(minutes=minutes, device=device, dataset=dataset)
-    return text + (TEST_HINT if labelled and "test" not in keys else "")
-
-
-def for_classifying(
-    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared
-) -> Iterator[str]:
-    """The sections for which there is no time are there as comments."""
-    rows, labelled, kind = prepared.rows, prepared.labelled_rows, prepared.label_kind
-    yield SCREEN.format(
-        budget=budget,
-        language="english" if english else "multilingual",
-        holdout=as_yaml(budget.holdout),
-        max_rows=budget.max_rows or "all",
-        labelled=labelled,
-    )
-    yield METRICS[kind]
-    many = (budget.max_rows or labelled) >= ROWS_FOR_LARGER_BATCHES
-    finetune = FINETUNE.format(
-        minutes=budget.finetune_minutes or budget.minutes_for_finetuning,
-        batch_size=sizes.batch_size if many else sizes.training_batch_size,
-        weights=as_yaml(budget.weighs_classes),
-    )
-    yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
-    # Not every encoder can be packed.
-    shared = {"models": FROM_SCREEN, "sizes": sizes, "modes": "inference"}
-    inference = INFERENCE.format(**shared, engines=_engines(all_stock=True), rows=rows)
-    yield _unless_short_of_time(inference, budget.times_engines)
-    yield _unless_short_of_time(PROFILE.format(**shared, engine=PLAIN_ENGINE), budget.explains)
-    yield _unless_short_of_time(FRONTIER.format(**shared, measure="false"), budget.explains)
-    yield SERVING
-    yield REQUIREMENTS.replace(SCORE_LIMITS["class"], SCORE_LIMITS[kind])
-
-
-def for_timing(
-    why_no_classifier: str, sizes: Sizes, english: bool, rows: int, minutes: float, on_gpu: bool
-) -> Iterator[str]:
-    models = ENGLISH_MODELS if english else MULTILINGUAL_MODELS
-    yield MODELS.format(
-        language="English" if english else "multilingual",
-        models="\n".join(f"  - {{name: {n}, source: {source}}}" for n, source in models.items()),
-    )
-    yield comment(why_no_classifier)
-    yield INFERENCE.format(models="", engines=_engines(all_stock=False), sizes=sizes, rows=rows)
-    modes, explains = "inference, training", minutes >= LEAST_MINUTES_TO_EXPLAIN
-    profile = PROFILE.format(models="", modes=modes, engine=PACKED_ENGINE, sizes=sizes)
-    yield _unless_short_of_time(profile, explains)
-    first = f"  models: [{next(iter(models))}]\n"
-    frontier = FRONTIER.format(models=first, modes=modes, measure=as_yaml(on_gpu))
-    yield _unless_short_of_time(frontier, explains)
-    yield SERVING
-    yield REQUIREMENTS.replace("min_accuracy: 85%, ", "")
-
-
-def _engines(all_stock: bool) -> str:
-    """Those that batch and start quickly. Of the stock ones, it may be just the baseline."""
-    quick = (each for each in ENGINE_TRAITS.values() if each.batches and not each.compiles)
-    return ", ".join(e.name for e in quick if all_stock or not e.stock or e.name == PLAIN_ENGINE)
+# The report picks the cheapest choice that meets all that you state:
+# requirements: {{{score_limit}max_latency_ms: 50, max_memory_mib: 2000, max_seconds: 3600}}"""
 
 
 def _unless_short_of_time(section: str, has_time: bool) -> str:
@@ -170,14 +159,11 @@ def _unless_short_of_time(section: str, has_time: bool) -> str:
     return "\n".join([purpose, note, *(f"# {line}" for line in keys)])
 
 
-def comment(text: str) -> str:
-    return textwrap.fill(text, 96, initial_indent="# ", subsequent_indent="# ")
-
-
 def as_yaml(value: object) -> str:
     """In quotes, so that no name can be taken for a number, a comment or more keys."""
     if isinstance(value, bool):
         return str(value).lower()
-    style: Any = {"default_style": '"', "default_flow_style": True, "width": math.inf}
-    typed = str(yaml.safe_dump(value, allow_unicode=True, **style)).strip()
-    return typed.replace("\N{NO-BREAK SPACE}", r"\_")  # a bare one would be read as a space
+    typed = yaml.safe_dump(
+        value, allow_unicode=True, default_style='"', default_flow_style=True, width=math.inf
+    )
+    return typed.strip().replace("\N{NO-BREAK SPACE}", r"\_")  # a bare one would be read as a space

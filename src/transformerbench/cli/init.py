@@ -58,9 +58,11 @@ def init(keys: Mapping[str, Any], minutes: float | None, cluster: bool) -> None:
     if cluster:
         _check_is_new(PROFILE)
         _copy_if_missing(PROFILE)
-        print(f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and check that")
-        print(f"`device` in {DEFAULT_STUDY} is cuda or cpu.")
-        print(f"Next: transformerbench run --profile {PROFILE.parent}")
+        print(
+            f"Wrote {PROFILE}. Set your partition, account and GPU type in it, and check that\n"
+            f"`device` in {DEFAULT_STUDY} is cuda or cpu.\n"
+            f"Next: transformerbench run --profile {PROFILE.parent}"
+        )
 
 
 def _check_is_new(path: Path) -> None:
@@ -95,7 +97,7 @@ def _start_on_samples(cluster: bool) -> None:
 def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> None:
     dataset = load_dataset(given)
     path, name = locate(dataset)
-    proposal = propose(path, dataset.reading(), name)
+    proposal = propose(path, asked := dataset.reading(), name)
     text = dataset.text[0] if dataset.text and not dataset.text[1:] else dataset.text
     keys: dict[str, Any] = dict.fromkeys(("path", "text", "text_pair", "label", "label_kind"))
     keys |= {**given, "text": text or proposal.text, "label": proposal.label}
@@ -136,20 +138,20 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     if budget:
         sections = first_study.for_classifying(budget, sizes, english, prepared)
     else:
-        given_to = (sizes, english, prepared.rows, minutes, device == "cuda")
-        sections = first_study.for_timing(why_not, *given_to)
+        sections = first_study.for_timing(
+            why_not, sizes, english, prepared.rows, minutes, device == "cuda"
+        )
     start = first_study.start(keys, minutes, place, bool(budget))
     _write_study("\n\n".join([start, *sections]) + "\n", cluster)
 
-    lines = [f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}."]
-    lines += _about_columns(keys, prepared)
-    lines += [f"  test:  {test_rows:,} labelled rows"] if test_rows else []
-    lines += columns.about_choices(dataset.reading(), proposal)
-    lines += _about_the_plan(budget, minutes) if budget else [why_not]
-    lines += [*prepared.notes, *columns.about_labels(dataset.reading(), prepared)]
-    lines.append(
-        "Check the columns." if cluster else "Check the columns. Next: transformerbench run"
-    )
+    lines = [
+        f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}.",
+        *_about_columns(keys, prepared, test_rows),
+        *columns.about_choices(asked, proposal),
+        *(_about_the_plan(budget, minutes) if budget else [why_not]),
+        *columns.about_rows(asked, prepared),
+        f"Check the columns.{'' if cluster else ' Next: transformerbench run'}",
+    ]
     print(printable("\n".join(lines)))
 
 
@@ -185,7 +187,7 @@ def _why_no_label(proposal: Proposal) -> str:
     )
 
 
-def _about_columns(keys: Mapping[str, Any], prepared: Prepared) -> Iterator[str]:
+def _about_columns(keys: Mapping[str, Any], prepared: Prepared, test_rows: int) -> Iterator[str]:
     yield f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row"
     if "text_pair" in keys:
         yield f"  paired with: {keys['text_pair']!r}"
@@ -194,6 +196,8 @@ def _about_columns(keys: Mapping[str, Any], prepared: Prepared) -> Iterator[str]
     if prepared.label_kind == "multi":
         ranked = sorted(prepared.labels.items(), key=lambda item: item[1])[: columns.LISTED]
         yield f"  the rarest: {', '.join(f'{label!r} {rows:,}' for label, rows in ranked)}"
+    if test_rows:
+        yield f"  test:  {test_rows:,} labelled rows"
 
 
 def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:

@@ -30,7 +30,6 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     proposal = propose(path, given, name)
     if given.label and proposal.label_kind != "class":
         dataset = load_dataset({**keys, "label_kind": proposal.label_kind})
-    reading = dataset.reading()
     texts: list[Text] = []
     identities: set[int] = set()
 
@@ -40,49 +39,44 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         if len(texts) < EXAMPLES:
             texts.append(text)
 
-    prepared, labels = stream_examples(path, reading, keep_first, name)
-    found = prepared.model_dump(exclude=NOT_SHOWN)
-    found["likely"] = {key: getattr(proposal, key) for key in LIKELY}
-    found["examples"] = [
+    prepared, labels = stream_examples(path, dataset.reading(), keep_first, name)
+    likely = {key: getattr(proposal, key) for key in LIKELY}
+    examples: list[dict[str, Any]] = [
         dict(zip(("text", "text_pair"), parts(text), strict=False))
-        | {"label": label if label is None or reading.kind == "class" else json.loads(label)}
+        | {"label": json.loads(label) if label and prepared.label_kind != "class" else label}
         for text, label in zip(texts, labels, strict=False)
     ]
+    found = prepared.model_dump(exclude=NOT_SHOWN) | {"likely": likely, "examples": examples}
+    facts = _facts(name, prepared)
+    facts["Likely"] = "; ".join(
+        f"{k} {v!r}" for k, v in likely.items() if v and v != "class" and not getattr(given, k)
+    )
     if test := dataset.test_table():
         seen: list[bool] = []
-        test_path, test_name = locate(test)
+        path, name = locate(test)
         stream_examples(
-            test_path,
+            path,
             test.reading(),
             lambda text: seen.append(hash(unordered_identity(text)) in identities),
-            test_name,
+            name,
         )
         found["test"] = {"rows": len(seen), "overlap_rows": sum(seen)}
+        facts["Test"] = f"{len(seen):,} rows, {sum(seen):,} of them in this file too"
     if as_json:
         print(json.dumps(found))
         return
-    facts = _facts(name, prepared)
-    likely = {
-        k: v for k, v in found["likely"].items() if v and v != "class" and not getattr(given, k)
-    }
-    facts["Likely"] = "; ".join(f"{key} {value!r}" for key, value in likely.items())
-    if test:
-        facts["Test"] = "{rows:,} rows, {overlap_rows:,} of them in this file too".format_map(
-            found["test"]
-        )
     for title, fact in facts.items():
         if fact:
             show_fact(title, fact)
     print()
-    for number, example in enumerate(found["examples"], 1):
+    for number, example in enumerate(examples, 1):
         text, label = _shortened(example["text"]), example["label"]
         label = ", ".join(label) if isinstance(label, list) else label
         show_fact(f"Example {number}", text if label is None else f"[{label}] {text}")
         if "text_pair" in example:
             show_fact("  with", _shortened(example["text_pair"]))
-    notes = [*columns.about_choices(given, proposal), *prepared.notes]
-    for note in columns.with_hint([*notes, *columns.about_labels(given, prepared)]):
-        show_fact("Note", note)
+    notes = [*columns.about_choices(given, proposal), *columns.about_rows(given, prepared)]
+    show_fact("Note", *columns.with_hint(notes))
 
 
 def _shortened(text: str) -> str:

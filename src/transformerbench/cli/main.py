@@ -16,12 +16,11 @@ from transformerbench.errors import UserError, printable
 from transformerbench.storage.files import PACKAGE, WORKFLOW
 from transformerbench.study.sizing import USUAL_MINUTES
 
-REPEATED_OPTIONS = {
+REPEATED_OPTIONS = ("text", "label", "unlabelled")
+READING_OPTIONS = {
     "text": ("C", "the text's column, by name or by position from 1; repeat it for several"),
     "label": ("C", "the column of labels; repeat it for several columns of 0 and 1"),
     "unlabelled": ("VALUE", 'a label that means "no label", such as -1; repeat it for several'),
-}
-READING_OPTIONS = {
     "text_pair": ("C", "the column of each pair's second text"),
     "label_kind": ("KIND", "class (one a row), multi (several labels a row) or number"),
     "group": ("C", "the column whose rows stay in one fold"),
@@ -33,25 +32,39 @@ READING_OPTIONS = {
     "file": ("NAME", "a file within an archive"),
     "sha256": ("DIGEST", "the SHA-256 digest that the file must have"),
 }
-FLAGS = {
-    "--fail-if-slower": "exit with 3 if something became significantly slower, or stopped working",
-    "--gradient-checkpointing": "recompute each layer in the backward pass",
-    "--here": "for a trace from this machine: measure the hardware's peaks, and compare with them",
-    "--inference": "predict a forward pass without gradients",
-    "--json": "print one JSON object",
-    "--slurm": "also write profiles/slurm/, for a cluster",
-    "--trust-remote-code": "run the Python code that the model brings",
-    "--verbose": "also show Snakemake's own output",
-}
+JSON_HELP = "print one JSON object"
+CODE_HELP = "run the Python code that the model brings"
 TABLE_HELP = "a table, or its address"
-TEST_HELP = "a table with the same columns, to score the saved model on"
 
 # Snakemake's options that ask for its own output.
 ANSWERED_IN_THE_LOG = ("--list", "--lint", "--logger", "--report", "--show-failed-logs", "--print")
 
 
+class _Parser(argparse.ArgumentParser):
+    def value(self, name: str, shown_as: str, help: str | None, **more: Any) -> None:
+        self.add_argument(name, metavar=shown_as, help=help, **more)
+
+    def flag(self, name: str, help: str) -> None:
+        self.add_argument(name, action="store_true", help=help)
+
+    def choice(self, name: str, choices: list[str], help: str, default: str | None = None) -> None:
+        self.add_argument(name, type=str.lower, choices=choices, default=default, help=help)
+
+    def reading_options(self) -> None:
+        for key, (shown_as, help) in READING_OPTIONS.items():
+            action = "append" if key in REPEATED_OPTIONS else "store"
+            self.value(f"--{key.replace('_', '-')}", shown_as, help, action=action)
+        none = "the file has no header"
+        self.add_argument(
+            "--no-header", dest="header", action="store_const", const=False, help=none
+        )
+        self.value(
+            "--skip-rows", "2,9", "rows to leave out", type=re.compile(r"[^\s,\[\]]+").findall
+        )
+
+
 def command_line() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="transformerbench",
         description="Measure transformer models on your own text data, and get a report.",
         allow_abbrev=False,
@@ -59,30 +72,30 @@ def command_line() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=metadata.version(PACKAGE.name))
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(
-        name: str, summary: str, description: str, flags: Sequence[str]
-    ) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        for flag in flags:
-            own.add_argument(flag, action="store_true", help=FLAGS[flag])
-        return own
+    def command(name: str, summary: str, description: str) -> _Parser:
+        return commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
 
     init = command(
         "init",
         "write a commented config.yaml here",
         "Write a commented config.yaml here: for FILE, with the text and label columns proposed, "
         "or without one for the bundled samples.",
-        ["--slurm"],
     )
-    init.add_argument("path", nargs="?", metavar="FILE", help=TABLE_HELP)
-    allowed = f"the time that the run may take here (default: {USUAL_MINUTES})"
-    init.add_argument("--minutes", type=_minutes, metavar="N", help=allowed)
+    init.flag("--slurm", "also write profiles/slurm/, for a cluster")
+    init.value("path", "FILE", TABLE_HELP, nargs="?")
+    init.value(
+        "--minutes",
+        "N",
+        f"the time that the run may take here (default: {USUAL_MINUTES})",
+        type=_minutes,
+    )
 
-    inspect = command("inspect", "show how a file is read", "Show how a file is read.", ["--json"])
-    inspect.add_argument("path", metavar="FILE", help=TABLE_HELP)
+    inspect = command("inspect", "show how a file is read", "Show how a file is read.")
+    inspect.flag("--json", JSON_HELP)
+    inspect.value("path", "FILE", TABLE_HELP)
     for each in (init, inspect):
-        _add_reading_options(each)
-        each.add_argument("--test", metavar="FILE", help=TEST_HELP)
+        each.reading_options()
+        each.value("--test", "FILE", "a table with the same columns, to score the saved model on")
 
     predict = command(
         "predict",
@@ -90,26 +103,42 @@ def command_line() -> argparse.ArgumentParser:
         "Add `predicted`, and for classes `confidence`, to every row of FILE or, with an embedding "
         "model, write each row's vector. By default it reads the columns that the model was "
         "trained on.",
-        ["--trust-remote-code"],
     )
-    _add_predict_options(predict)
+    predict.flag("--trust-remote-code", CODE_HELP)
+    predict.value("model", "MODEL", "a folder under results/models/, another folder, or a hub id")
+    predict.value("path", "FILE", TABLE_HELP)
+    formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy"
+    predict.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help=formats)
+    predict.reading_options()
+    predict.value("--engine", "ENGINE", "as the report recommends, such as native", default="auto")
+    predict.value("--dtype", "DTYPE", "as the report recommends, such as int8", default="fp32")
+    predict.value(
+        "--device",
+        "DEVICE",
+        "cpu, cuda, cuda:N or mps (default: cuda if there is one)",
+        type=_device,
+    )
+    predict.value("--threads", "N", "on the CPU (default: torch's choice)", type=_up_to(4096))
 
     trace = command(
         "trace",
         "show where a PyTorch profiler trace's time goes",
         "Show where a PyTorch profiler trace's time goes, and what would help. Given two traces, "
         "compare the second with the first.",
-        ["--here", "--json"],
     )
-    trace.add_argument("path", metavar="FILE", help="a trace, as .json or .json.gz")
-    trace.add_argument("other", nargs="?", metavar="OTHER", help="a trace to compare with it")
+    trace.flag(
+        "--here",
+        "for a trace from this machine: measure the hardware's peaks, and compare with them",
+    )
+    trace.flag("--json", JSON_HELP)
+    trace.value("path", "FILE", "a trace, as .json or .json.gz")
+    trace.value("other", "OTHER", "a trace to compare with it", nargs="?")
 
     fit = command(
         "fit",
         "predict on which GPUs a setting fits, and how long a step takes",
         "Predict on which GPUs a model's step fits, and how long it takes. It needs neither a GPU "
         "nor the model's weights.",
-        ["--inference", "--gradient-checkpointing", "--trust-remote-code", "--json"],
     )
     _add_fit_options(fit)
 
@@ -117,49 +146,77 @@ def command_line() -> argparse.ArgumentParser:
         "compare",
         "compare results from different machines or dates",
         "Compare folders of results. The first is the baseline.",
-        ["--fail-if-slower", "--json"],
     )
-    compare.add_argument("folders", nargs="+", type=Path, metavar="RESULTS")
-    folder = "the report's folder (default: comparison)"
-    compare.add_argument("--output", type=Path, default="comparison", help=folder)
+    compare.flag(
+        "--fail-if-slower",
+        "exit with 3 if something became significantly slower, or stopped working",
+    )
+    compare.flag("--json", JSON_HELP)
+    compare.value("folders", "RESULTS", None, nargs="+", type=Path)
+    compare.value(
+        "--output",
+        "OUTPUT",
+        "the report's folder (default: comparison)",
+        type=Path,
+        default="comparison",
+    )
 
     run = command(
         "run",
         "run the study here",
         "Run the study here. Other options, such as --dry-run or --config KEY=VALUE, go to "
         "Snakemake.",
-        ["--verbose"],
     )
-    run.add_argument("--configfile", type=Path, help="the study (default: config.yaml)")
+    run.flag("--verbose", "also show Snakemake's own output")
+    run.value("--configfile", "CONFIGFILE", "the study (default: config.yaml)", type=Path)
     return parser
 
 
-def _add_reading_options(parser: argparse.ArgumentParser) -> None:
-    for key, (value, meaning) in REPEATED_OPTIONS.items():
-        parser.add_argument(f"--{key}", action="append", metavar=value, help=meaning)
-    for key, (value, meaning) in READING_OPTIONS.items():
-        parser.add_argument(f"--{key.replace('_', '-')}", metavar=value, help=meaning)
-    none = "the file has no header"
-    parser.add_argument("--no-header", dest="header", action="store_const", const=False, help=none)
-    numbers = re.compile(r"[^\s,\[\]]+").findall
-    parser.add_argument("--skip-rows", type=numbers, metavar="2,9", help="rows to leave out")
-
-
-def _add_predict_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="a folder under results/models/, another folder, or a hub id"
+def _add_fit_options(fit: _Parser) -> None:
+    fit.flag("--inference", "predict a forward pass without gradients")
+    fit.flag("--gradient-checkpointing", "recompute each layer in the backward pass")
+    fit.flag("--trust-remote-code", CODE_HELP)
+    fit.flag("--json", JSON_HELP)
+    fit.value("model", "MODEL", "a hub id, or a folder with a config.json")
+    fit.value(
+        "--gpu",
+        "G",
+        "such as t4 or 'A100 80GB', or your own as '{memory_gb: 24, gb_per_s: 600, "
+        "fp32_tflops: 30, bf16_tflops: 120}' (default: rank the whole catalogue)",
     )
-    parser.add_argument("path", metavar="FILE", help=TABLE_HELP)
-    formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy"
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help=formats)
-    _add_reading_options(parser)
-    parser.add_argument("--engine", default="auto", help="as the report recommends, such as native")
-    parser.add_argument("--dtype", default="fp32", help="as the report recommends, such as int8")
-    parser.add_argument(
-        "--device", type=_device, help="cpu, cuda, cuda:N or mps (default: cuda if there is one)"
+    fit.value("--batch-size", "B", "rows in a batch", type=_up_to(2**16), required=True)
+    fit.value("--length", "L", "tokens in a row", type=_up_to(2**21), required=True)
+    fit.choice(
+        "--dtype",
+        ["fp32", "tf32", "fp16", "bf16"],
+        "fp16 and bf16 mean mixed precision with an optimizer, and half-precision weights "
+        "without one (default: fp32, or what --weights needs)",
     )
-    parser.add_argument(
-        "--threads", type=_up_to(4096), metavar="N", help="on the CPU (default: torch's choice)"
+    fit.choice("--weights", ["fp32", "bf16", "fp16", "nf4"], "their type in memory; nf4 has 4 bits")
+    fit.value("--lora", "RANK", "train LoRA, and freeze the weights", type=_up_to(4096))
+    fit.value(
+        "--lora-modules",
+        "q_proj,v_proj",
+        "the linear layers that get LoRA, or all-linear (default: peft's choice)",
+    )
+    fit.value(
+        "--new-tokens",
+        "N",
+        "predict generating N tokens after prompts of --length, with a key-value cache",
+        type=_up_to(2**21),
+    )
+    fit.choice(
+        "--attention", ["sdpa", "fused", "eager"], "fused means sdpa (default: sdpa)", "sdpa"
+    )
+    fit.choice(
+        "--head",
+        ["classification", "masked-lm", "causal-lm"],
+        "the model's head (default: classification)",
+    )
+    fit.choice(
+        "--optimizer",
+        ["adamw", "sgd", "none"],
+        "none runs only the forward and backward pass (default: adamw)",
     )
 
 
@@ -174,54 +231,6 @@ def _minutes(typed: str) -> float:
     if not (re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", typed) and float(typed) >= 1):
         raise argparse.ArgumentTypeError(f"{typed!r} is not a number of minutes from 1")
     return float(typed)
-
-
-def _given_keys(given: argparse.Namespace) -> dict[str, Any]:
-    """The dataset's entry that the arguments spell out."""
-    names = ("path", *REPEATED_OPTIONS, *READING_OPTIONS, "skip_rows", "test")
-    keys = {key: getattr(given, key, None) for key in names}
-    return {key: value for key, value in keys.items() if value is not None}
-
-
-def _add_fit_options(parser: argparse.ArgumentParser) -> None:
-    def choice(flag: str, choices: list[str], help: str, default: str | None = None) -> None:
-        parser.add_argument(flag, type=str.lower, choices=choices, default=default, help=help)
-
-    def count(flag: str, most: int, value: str, help: str, required: bool = False) -> None:
-        parser.add_argument(flag, type=_up_to(most), metavar=value, help=help, required=required)
-
-    parser.add_argument("model", metavar="MODEL", help="a hub id, or a folder with a config.json")
-    parser.add_argument(
-        "--gpu",
-        metavar="G",
-        help="such as t4 or 'A100 80GB', or your own as '{memory_gb: 24, gb_per_s: 600, "
-        "fp32_tflops: 30, bf16_tflops: 120}' (default: rank the whole catalogue)",
-    )
-    count("--batch-size", 2**16, "B", "rows in a batch", required=True)
-    count("--length", 2**21, "L", "tokens in a row", required=True)
-    choice(
-        "--dtype",
-        ["fp32", "tf32", "fp16", "bf16"],
-        "fp16 and bf16 mean mixed precision with an optimizer, and half-precision weights "
-        "without one (default: fp32, or what --weights needs)",
-    )
-    choice("--weights", ["fp32", "bf16", "fp16", "nf4"], "their type in memory; nf4 has 4 bits")
-    count("--lora", 4096, "RANK", "train LoRA, and freeze the weights")
-    parser.add_argument(
-        "--lora-modules",
-        metavar="q_proj,v_proj",
-        help="the linear layers that get LoRA, or all-linear (default: peft's choice)",
-    )
-    generating = "predict generating N tokens after prompts of --length, with a key-value cache"
-    count("--new-tokens", 2**21, "N", generating)
-    choice("--attention", ["sdpa", "fused", "eager"], "fused means sdpa (default: sdpa)", "sdpa")
-    heads = ["classification", "masked-lm", "causal-lm"]
-    choice("--head", heads, "the model's head (default: classification)")
-    choice(
-        "--optimizer",
-        ["adamw", "sgd", "none"],
-        "none runs only the forward and backward pass (default: adamw)",
-    )
 
 
 def _up_to(most: int) -> Callable[[str], int]:
@@ -241,21 +250,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
+    keys = {  # the dataset's entry that the arguments spell out
+        key: value
+        for key in ("path", *READING_OPTIONS, "skip_rows", "test")
+        if (value := getattr(given, key, None)) is not None
+    }
     try:
         if given.command == "init":
             # Each command imports what it needs, which keeps `--help` quick.
             from transformerbench.cli.init import init
 
-            init(_given_keys(given), given.minutes, given.slurm)
+            init(keys, given.minutes, given.slurm)
         elif given.command == "inspect":
             from transformerbench.cli.inspect import inspect_file
 
-            inspect_file(_given_keys(given), given.json)
+            inspect_file(keys, given.json)
         elif given.command == "predict":
             from transformerbench.cli.predict import predict
 
             how = given.trust_remote_code, given.engine, given.dtype, given.device, given.threads
-            predict(given.model, _given_keys(given), given.output, *how)
+            predict(given.model, keys, given.output, *how)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
 

@@ -4,9 +4,9 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -17,12 +17,11 @@ from transformerbench.checkpoints.recipe import read_json
 from transformerbench.classify.saved import saved_classifier
 from transformerbench.cli.columns import with_hint
 from transformerbench.cli.outputs import guards
-from transformerbench.cli.outputs.labelled import LabelledTable, Results, in_chunks
+from transformerbench.cli.outputs.labelled import Chunk, LabelledTable
 from transformerbench.cli.outputs.scratch import temporary_files_in, temporary_folder, written_whole
-from transformerbench.cli.outputs.text_files import write_delimited, write_json_lines
-from transformerbench.cli.outputs.vectors import write_vectors
+from transformerbench.cli.outputs.streams import write_delimited, write_json_lines, write_vectors
 from transformerbench.cli.text_columns import as_trained, proposed_columns, trained_text_maker
-from transformerbench.data.examples import Text, Typed, parts
+from transformerbench.data.examples import Text, Typed, chunked, parts
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.errors import (
@@ -46,15 +45,8 @@ if TYPE_CHECKING:
 
 CHUNK_ROWS = 2048
 CHUNK_BATCHES = 8  # at least, so that a GPU has one to run while the next is tokenized
+CHUNK_CHARACTERS = 4_000_000
 QUIET_SECONDS = 2  # before progress is shown
-
-
-@dataclass
-class _Counts:
-    rows: int = 0
-    without_text: int = 0
-    unsure: int = 0
-    labelled: list[tuple[Typed, Any]] = field(default_factory=list)  # as typed, and as predicted
 
 
 def predict(
@@ -76,7 +68,7 @@ def predict(
     guards.check_is_not_read(output, path, folder)
     classifies = bool(saved) or _has_head(folder)
     guards.check_ending(output, vectors=not classifies)
-    given, counts, ending = dataset.reading(), _Counts(), output.suffix.lower()
+    given, ending = dataset.reading(), output.suffix.lower()
     with ExitStack() as stack:
         file = stack.enter_context(written_whole(guards.real_file(output)))
         temporary = stack.enter_context(temporary_folder())
@@ -91,21 +83,25 @@ def predict(
         run = _open(model, classifies, remote_code, how)
         if (kind := run.label_kind) and given.label and given.kind not in ("class", kind):
             raise UserError(f"The labels are read as {given.kind!r}, but the model's are {kind!r}.")
-        label_reader = LabelReader(table, replace(given, label_kind=run.label_kind))
-        results = _computed(table, text_of, label_reader, run, counts)
-        labelled = LabelledTable(table, _added_columns(run), results, temporary)
+        labelling = _Labelling(run, LabelReader(table, replace(given, label_kind=kind)))
+        chunks = labelling.chunks(table, text_of)
+        labelled = LabelledTable(table, labelling.added, chunks, temporary)
         escaped = _write(file, ending, labelled, run)
-        next(results, None)  # the table's last notes come after its last row
-    notes = [*table.notes, *_notes(counts, run.threshold, escaped)]
+        next(chunks, None)  # the table's last notes come after its last row
+    notes = [*table.notes, *labelling.notes()]
+    if escaped:
+        notes.append(
+            f"{counted(escaped, 'cell')} got a leading apostrophe, so that a spreadsheet shows "
+            "them as text. An .xlsx, .jsonl or .parquet file gets no apostrophes."
+        )
     if ending != ".npy":
         notes += (f"The input's own {a} is kept as {b}." for a, b in labelled.renamed.items())
-    if counts.labelled:
-        try:
-            notes += _scores(counts, label_reader, run)
-        except UserError as error:  # the predictions are written, and are worth having
-            notes.append(f"The labels cannot be scored: {error}")
-    notes = with_hint(notes)
-    print(printable("\n".join([f"Wrote {counted(counts.rows, 'row')} to {output}.", *notes])))
+    try:
+        notes += labelling.scores()
+    except UserError as error:  # the predictions are written, and are worth having
+        notes.append(f"The labels cannot be scored: {error}")
+    wrote = f"Wrote {counted(labelling.rows, 'row')} to {output}."
+    print(printable("\n".join([wrote, *with_hint(notes)])))
 
 
 def _has_head(folder: Path) -> bool:
@@ -159,70 +155,63 @@ def _write(file: IO[bytes], ending: str, labelled: LabelledTable, run: "Runner")
     return 0
 
 
-def _computed(
-    table: SourceTable,
-    text_of: Callable[[list[str]], Text],
-    label_reader: LabelReader,
-    run: "Runner",
-    counts: _Counts,
-) -> Results:
-    """Each row with what the model gives for it, which is nothing for a row without text."""
-    most_rows = max(CHUNK_ROWS, CHUNK_BATCHES * run.batch_size)
-    with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
-        for originals in in_chunks(table.originals(), most_rows, lambda row: row):
-            rows = [original.cells for original in originals]
-            texts = {i: text for i, row in enumerate(rows) if all(parts(text := text_of(row)))}
-            try:
-                found = dict(zip(texts, _results(run, texts.values()), strict=True))
-            except NotFiniteError as error:
-                row = counts.rows + list(texts)[error.index] + 1
-                raise UserError(error.about(f"row {row:,} of the data")) from None
-            if run.label_kind == "class":
-                counts.unsure += sum(each[1] < (run.threshold or 0) for each in found.values())
-            for i, (predicted, *_) in found.items() if run.label_kind else []:
-                typed = label_reader.typed(rows[i])
-                if typed is not None and rows[i] != table.original_names:  # the header again
-                    counts.labelled.append((typed, predicted))
-            counts.rows += len(rows)
-            counts.without_text += len(rows) - len(texts)
-            progress.update(len(rows))
-            nothing = [None] * len(_added_columns(run))
-            yield from ((row, found.get(i, nothing)) for i, row in enumerate(originals))
+class _Labelling:
+    """Runs the model over a table, and counts what there is to say about it afterwards."""
 
+    def __init__(self, run: "Runner", label_reader: LabelReader) -> None:
+        self._run, self._kind, self._label_reader = run, run.label_kind, label_reader
+        self.added = TASKS[self._kind].columns if self._kind else {"embedding": list[float]}
+        self.rows = self._without_text = self._unsure = 0
+        self._labelled: list[tuple[Typed, Any]] = []  # as typed, and as predicted
 
-def _added_columns(run: "Runner") -> dict[str, Any]:
-    return TASKS[run.label_kind].columns if run.label_kind else {"embedding": list[float]}
+    def chunks(self, table: SourceTable, text_of: Callable[[list[str]], Text]) -> Iterator[Chunk]:
+        """Each row with what the model gives for it, which is nothing for a row without text."""
+        most_rows = max(CHUNK_ROWS, CHUNK_BATCHES * self._run.batch_size)
+        nothing = [None] * len(self.added)
+        with tqdm(unit=" rows", delay=QUIET_SECONDS, disable=None) as progress:
+            for rows in chunked(table.originals(), lambda r: r.cells, CHUNK_CHARACTERS, most_rows):
+                texts = {i: t for i, row in enumerate(rows) if all(parts(t := text_of(row.cells)))}
+                found = dict(zip(texts, self._results(texts), strict=True))
+                for i, (predicted, *_) in found.items() if self._kind else []:
+                    typed = self._label_reader.typed(cells := rows[i].cells)
+                    if typed is not None and cells != table.original_names:  # the header again
+                        self._labelled.append((typed, predicted))
+                self.rows += len(rows)
+                self._without_text += len(rows) - len(texts)
+                progress.update(len(rows))
+                yield [(row, found.get(i, nothing)) for i, row in enumerate(rows)]
 
+    def _results(self, texts: dict[int, Text]) -> list[Any]:
+        """The cells that each text adds to its row. The keys are places in the latest chunk."""
+        run = self._run
+        try:
+            given = run.predict(texts.values()) if self._kind else run(texts.values()).tolist()
+        except NotFiniteError as error:
+            row = self.rows + list(texts)[error.index] + 1
+            raise UserError(error.about(f"row {row:,} of the data")) from None
+        if self._kind != "class":
+            return [[each] for each in given]
+        self._unsure += sum(confidence < (run.threshold or 0) for _, confidence in given)
+        return given
 
-def _results(run: "Runner", texts: Collection[Text]) -> list[Any]:
-    """The cells that each text adds to its row."""
-    given = run.predict(texts) if run.label_kind else run(texts).tolist()
-    return given if run.label_kind == "class" else [[each] for each in given]
+    def notes(self) -> Iterator[str]:
+        if self._without_text:
+            yield f"Left without a result for lack of text: {counted(self._without_text, 'row')}."
+        if threshold := self._run.threshold:
+            yield (
+                f"The confidence is below the model's threshold of {threshold:g} in "
+                f"{counted(self._unsure, 'row')}."
+            )
 
-
-def _scores(counts: _Counts, label_reader: LabelReader, run: "Runner") -> list[str]:
-    assert run.label_kind
-    meanings = label_reader.meanings(Counter(typed for typed, _ in counts.labelled))
-    if not (rows := [(meanings.labels[t], p) for t, p in counts.labelled if t in meanings.labels]):
-        return []
-    known = TASKS[run.label_kind](run.labels or [])
-    task, truth = with_new_labels(known, [label for label, _ in rows])
-    predicted = known.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
-    scores = main_scores(task.scores(truth, predicted))
-    words = listing(one_score(task, metric, scores) for metric in task.shown)
-    return [*meanings.notes, f"It scores {words} on {counted(len(rows), 'labelled row')}."]
-
-
-def _notes(counts: _Counts, threshold: float | None, escaped: int) -> Iterator[str]:
-    if counts.without_text:
-        yield f"Left without a result for lack of text: {counted(counts.without_text, 'row')}."
-    if threshold:
-        yield (
-            f"The confidence is below the model's threshold of {threshold:g} in "
-            f"{counted(counts.unsure, 'row')}."
-        )
-    if escaped:
-        yield (
-            f"{counted(escaped, 'cell')} got a leading apostrophe, so that a spreadsheet shows "
-            "them as text. An .xlsx, .jsonl or .parquet file gets no apostrophes."
-        )
+    def scores(self) -> list[str]:
+        if not (self._kind and self._labelled):
+            return []
+        labels, notes = self._label_reader.meanings(Counter(typed for typed, _ in self._labelled))
+        if not (rows := [(labels[t], p) for t, p in self._labelled if t in labels]):
+            return []
+        known = TASKS[self._kind](self._run.labels or [])
+        task, truth = with_new_labels(known, [label for label, _ in rows])
+        predicted = known.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
+        scores = main_scores(task.scores(truth, predicted))
+        words = listing(one_score(task, metric, scores) for metric in task.shown)
+        return [*notes, f"It scores {words} on {counted(len(rows), 'labelled row')}."]

@@ -9,11 +9,13 @@ WIDTH = 100
 TITLE_WIDTH = 11
 
 
-def show_fact(title: str, text: str) -> None:
-    lines = textwrap.wrap(
-        _one_line(text), WIDTH - TITLE_WIDTH, break_on_hyphens=False, break_long_words=False
-    )
-    print(title.ljust(TITLE_WIDTH) + ("\n" + " " * TITLE_WIDTH).join(lines))
+def show_fact(title: str, *texts: str) -> None:
+    """Each text is a paragraph of its own."""
+    for text in texts:
+        lines = textwrap.wrap(
+            _one_line(text), WIDTH - TITLE_WIDTH, break_on_hyphens=False, break_long_words=False
+        )
+        print(title.ljust(TITLE_WIDTH) + ("\n" + " " * TITLE_WIDTH).join(lines))
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

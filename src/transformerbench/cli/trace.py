@@ -15,7 +15,7 @@ from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_devices, resolve_threads
 from transformerbench.traces import topdown
 from transformerbench.traces.advice import advice, verdict_words
-from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, imported
+from transformerbench.traces.diagnosis import Diagnosis, imported
 from transformerbench.traces.groups import TRANSFERS
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import Peaks, device_of, measured_peaks
@@ -30,14 +30,13 @@ def show_traces(names: Sequence[str], here: bool, as_json: bool) -> None:
     read = [(name, summarise(path, name)) for name, path in zip(names, paths, strict=True)]
     found = [imported(traced, _peaks_here(traced, name) if here else None) for name, traced in read]
     if as_json and len(found) == 1:
-        print(json.dumps(_as_json(names[0], found[0])))
+        print(json.dumps(_as_json(names[0], *found)))
     elif as_json:
-        each = [_as_json(name, diagnosis) for name, diagnosis in zip(names, found, strict=True)]
-        differences = [asdict(row) for row in topdown.differences(*found)]
-        print(json.dumps({"traces": each, "differences": differences}))
+        differences = list(map(asdict, topdown.differences(*found)))
+        print(json.dumps({"traces": list(map(_as_json, names, found)), "differences": differences}))
     elif len(found) == 1:
-        _show_facts(names[0], found[0])
-        _show_tables(found[0])
+        _show_facts(names[0], *found)
+        _show_tables(*found)
     else:
         _show_both((names[0], names[1]), *found)
 
@@ -86,18 +85,18 @@ def _show_facts(name: str, diagnosis: Diagnosis) -> None:
     if traced.unavailable:
         show_fact("GPU time", f"unavailable: {traced.unavailable}. The times below are the host's.")
     else:
-        busy, idle = traced.busy_ms, diagnosis.whole.idle_ms
-        show_fact("GPU time", f"busy {figure(busy)} ms, idle {figure(idle)} ms")
+        show_fact(
+            "GPU time",
+            f"busy {figure(traced.busy_ms)} ms, idle {figure(diagnosis.whole.idle_ms)} ms",
+        )
     verdict = f"It is {verdict_words(diagnosis)}"
     if not (diagnosis.peaks or (traced.launches and traced.unavailable)):
         verdict += (
             f" If it ran on this machine's {'CPU' if traced.unavailable else 'GPU'}, add --here."
         )
     show_fact("Verdict", verdict)
-    for sentence in advice(diagnosis):
-        show_fact("Advice", sentence)
-    for note in diagnosis.notes():
-        show_fact("Note", note)
+    show_fact("Advice", *advice(diagnosis))
+    show_fact("Note", *diagnosis.notes())
 
 
 def _show_tables(diagnosis: Diagnosis) -> None:
@@ -128,17 +127,13 @@ def _show_tables(diagnosis: Diagnosis) -> None:
     if any(point.bytes for point in points if point.group != TRANSFERS):
         header = ["Roofline", "GFLOP", "GB", "GFLOP/s", "GB/s", "Bound", "Of peak", "Most gain"]
         show_table(header, groups)
-    _show_costs("Operator", diagnosis.operators())
-    _show_costs("Kernel", diagnosis.kernels())
-
-
-def _show_costs(title: str, costs: list[OperatorTime]) -> None:
-    total = sum(cost.ms for cost in costs)
-    rows = [
-        [shortened(name, 200), f"{calls:,}", figure(ms), percent(ms / total)]
-        for name, ms, calls in costs[:LISTED]
-    ]
-    show_table([title, "Calls", "ms", "Share"], rows)
+    for title, costs in (("Operator", diagnosis.operators()), ("Kernel", diagnosis.kernels())):
+        total = sum(cost.ms for cost in costs)
+        rows = [
+            [shortened(name, 200), f"{calls:,}", figure(ms), percent(ms / total)]
+            for name, ms, calls in costs[:LISTED]
+        ]
+        show_table([title, "Calls", "ms", "Share"], rows)
 
 
 def _show_both(names: tuple[str, str], baseline: Diagnosis, other: Diagnosis) -> None:

@@ -7,16 +7,18 @@ labels are classes, their kind.
 """
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from transformerbench.data.reading import LabelKind
 from transformerbench.errors import Message, UserError
 from transformerbench.storage.files import replacing
 
+Item = TypeVar("Item")
 Text = str | tuple[str, str]  # one text, or a pair
 Labels = list[str | None]
 # A label before it is read: a cell, the items of a file's own list, or several 0/1 cells.
@@ -52,12 +54,13 @@ def names_in(kind: LabelKind) -> Callable[[str], list[str]]:
     return read[kind]
 
 
-def ending(groups: Labels, kind: LabelKind) -> dict[str, Any]:
-    return {"groups": groups, **({} if kind == "class" else {"label_kind": kind})}
+def write_ending(write: Write, labels: Labels, groups: Labels, kind: LabelKind) -> None:
+    write(labels)
+    write({"groups": groups} if kind == "class" else {"groups": groups, "label_kind": kind})
 
 
 def line_writer(take: Callable[[bytes], object]) -> Write:
-    """Call it with each text, then the labels, and last the `ending`. `take` gets the bytes."""
+    """Call it with each text, and then hand it to `write_ending`. `take` gets the bytes."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
 
     def write(value: Text | Labels | dict[str, Any]) -> None:
@@ -100,12 +103,21 @@ def stored_ending(path: Path) -> tuple[Labels, LabelKind]:
 
 
 def in_chunks(texts: Iterable[Text], characters: int) -> Iterator[list[Text]]:
+    return chunked(texts, parts, characters)
+
+
+def chunked(
+    rows: Iterable[Item],
+    texts_of: Callable[[Item], Sequence[str]],
+    characters: int,
+    most_rows: float = math.inf,
+) -> Iterator[list[Item]]:
     """Bounded by characters, since a count of rows says little about memory."""
     chunk, size = [], 0
-    for text in texts:
-        chunk.append(text)
-        size += sum(map(len, parts(text))) + ROW_OVERHEAD
-        if size >= characters:
+    for row in rows:
+        chunk.append(row)
+        size += sum(map(len, texts_of(row))) + ROW_OVERHEAD
+        if size >= characters or len(chunk) >= most_rows:
             yield chunk
             chunk, size = [], 0
     if chunk:
@@ -123,8 +135,7 @@ class Examples:
         with writing_examples(path) as write:
             for text in self.texts:
                 write(text)
-            write(self.labels)
-            write(ending(self.groups, self.label_kind))
+            write_ending(write, self.labels, self.groups, self.label_kind)
 
     @classmethod
     def load(cls, path: Path) -> Self:

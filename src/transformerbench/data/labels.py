@@ -83,7 +83,9 @@ class LabelReader:
             ]
         elif len(rows) > 1 and (trouble := label_trouble(rows)):
             notes = [f"The label column {trouble}"]
-        return Meanings(dict(label_of.items()), [*notes, *self._marker_notes(rows, missing_markers(rows))])
+        return Meanings(
+            dict(label_of.items()), [*notes, *self._marker_notes(rows, missing_markers(rows))]
+        )
 
     def _lists(self, uses: Mapping[Any, int]) -> Meanings:
         lists: Mapping[Any, Sequence[str] | None]
@@ -115,7 +117,9 @@ class LabelReader:
             typed: json.dumps(sorted({label_of[each] for each in labels}), ensure_ascii=False)
             for typed, labels in kept.items()
         }
-        return Meanings(stored, [*notes, *merges, *self._marker_notes(items, missing_markers(items))])
+        return Meanings(
+            stored, [*notes, *merges, *self._marker_notes(items, missing_markers(items))]
+        )
 
     def _numbers(self, uses: Mapping[Any, int]) -> Meanings:
         values, notes = read_numbers(uses)

@@ -9,9 +9,9 @@ from transformerbench.data.examples import (
     Labels,
     Text,
     Write,
-    ending,
     joined,
     parts,
+    write_ending,
 )
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.reading import ReadOptions
@@ -88,12 +88,14 @@ def _notes(table: SourceTable, reading: ReadOptions, empty_labels: int) -> Itera
             "The row numbers at the start of each row are not part of its text. To use them, "
             "list the columns in `text`."
         )
-    if reading.label and empty_labels and table.grid.hides_merges:
+    if not (reading.label and empty_labels):
+        return
+    if table.grid.hides_merges:
         yield (
             f"{empty_labels:,} row(s) have no label. If labels are in merged cells, save the "
             "workbook as .xlsx, since this format does not show them."
         )
-    if reading.label and empty_labels and reading.kind == "multi":
+    if reading.kind == "multi":
         yield (
             f"{empty_labels:,} row(s) with an empty cell count as unlabelled. If no label applies "
             "to them, write [] there, so that the model learns that too."
@@ -112,8 +114,7 @@ def write_examples(
 ) -> Prepared:
     groups: Labels = []
     prepared, labels = stream_examples(path, reading, write, name, groups)
-    write(labels)
-    write(ending(groups, reading.kind))
+    write_ending(write, labels, groups, reading.kind)
     return prepared
 
 

@@ -76,7 +76,7 @@ class OddRows:
         self._last = number, cells
         return True
 
-    def notes(self, unit: str, lossless: bool) -> list[str]:
+    def notes(self, unit: str, lossless: bool) -> Iterator[Message]:
         number, cells = self._last
         ending = number not in self._totals and self._is_summary(cells)
         likely = {
@@ -87,18 +87,17 @@ class OddRows:
             "totals": self._totals,
             "totals or a footnote": [number] if ending else [],
         }
-        notes = [
-            f"Read as data, but likely to hold {kind}: {numbered(unit, numbers)}. If so, set "
-            f"`skip_rows: {numbers[:LISTED_ROWS]}`."
-            for kind, numbers in likely.items()
-            if numbers
-        ]
+        for kind, numbers in likely.items():
+            if numbers:
+                yield (
+                    f"Read as data, but likely to hold {kind}: {numbered(unit, numbers)}. If so, "
+                    f"set `skip_rows: {numbers[:LISTED_ROWS]}`."
+                )
         if self._repeats and not lossless:
-            notes.append(
+            yield (
                 f"Left out for repeating the header: {numbered(unit, self._repeats)}. If files "
                 "were joined there, check that their columns agree."
             )
-        return notes
 
     def _is_units(self, first: list[str]) -> bool:
         first = list(map(trimmed, first))

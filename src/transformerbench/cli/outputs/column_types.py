@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from transformerbench.cli.outputs.values import MOST_DIGITS, exact_number, spelt
-from transformerbench.data.formats.grid import JsonNumber
 
 PLAIN = {
     bool: pa.bool_(),
@@ -35,7 +34,7 @@ class ColumnType:
         self._fields: dict[str, ColumnType] = {}
 
     def add(self, value: Any) -> None:
-        value = exact_number(value) if isinstance(value, JsonNumber) else value
+        value = exact_number(value)
         if value is not None:
             self._kinds.add(type(value))
         match value:
@@ -85,7 +84,7 @@ class ColumnType:
             return None
         if pa.types.is_string(self.arrow):
             return spelt(value)
-        value = exact_number(value) if isinstance(value, JsonNumber) else value
+        value = exact_number(value)
         match value:
             case list() if self._items:
                 return list(map(self._items.fit, value))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from transformerbench.cli.outputs.column_types import ColumnType
-from transformerbench.cli.outputs.labelled import LabelledTable, in_chunks
+from transformerbench.cli.outputs.labelled import LabelledTable
 from transformerbench.cli.outputs.values import spelt
 from transformerbench.data.formats.parquet import with_pandas_metadata
 
@@ -18,7 +18,6 @@ ADDED_TYPES = {
     list[str]: pa.list_(pa.string()),
     list[float]: pa.list_(pa.float32()),
 }
-GROUP_ROWS = 4096
 Groups = Iterator[tuple[list[Any], list[list[Any]]]]  # the input's columns, and each row's results
 
 
@@ -80,7 +79,7 @@ def _converted(labelled: LabelledTable) -> tuple[pa.Schema, Groups]:
             [[column.fit(row.values.get(i)) for row, _ in rows] for i, column in enumerate(types)],
             [added for _, added in rows],
         )
-        for rows in in_chunks(labelled.results, GROUP_ROWS, lambda result: result[0])
+        for rows in labelled.chunks
     )
-    names = map(spelt, labelled.distinct_names)
+    names = map(spelt, labelled.distinct_names())
     return pa.schema(zip(names, (column.arrow for column in types), strict=False)), groups

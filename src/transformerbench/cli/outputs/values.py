@@ -56,8 +56,10 @@ def as_json(value: object) -> str:
             return quoted(spelt(value))
 
 
-def exact_number(typed: JsonNumber) -> int | float | Decimal | str:
-    """In the plainest type that holds all of it."""
+def exact_number(typed: object) -> object:
+    """A JSON number in the plainest type that holds all of it. Any other value stays as it is."""
+    if not isinstance(typed, JsonNumber):
+        return typed
     if len(typed) <= MOST_DIGITS and typed.lstrip("-").isdecimal():
         return int(typed)
     if repr(near := float(typed)) == typed:

@@ -14,7 +14,7 @@ from xlsxwriter.exceptions import FileCreateError
 
 from transformerbench.cli.outputs.labelled import LabelledTable
 from transformerbench.cli.outputs.values import exact_number, spelt
-from transformerbench.data.formats.grid import JsonNumber, Values
+from transformerbench.data.formats.grid import Values
 from transformerbench.errors import UserError
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, MOST_DIGITS = 1_048_576, 16_384, 32_767, 15
@@ -91,7 +91,7 @@ def _fault(text: str) -> str | None:
 
 def _cell(given: Any) -> Any:
     """The value in one of a workbook's types if that holds all of it, or else its text."""
-    match value := exact_number(given) if isinstance(given, JsonNumber) else given:
+    match value := exact_number(given):
         case int() if abs(value) < 10**MOST_DIGITS:
             return value
         case float() if not value or sys.float_info.min <= abs(value) < math.inf:

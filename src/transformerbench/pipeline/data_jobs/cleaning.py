@@ -3,12 +3,12 @@
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import (
     Text,
-    ending,
     joined,
     parts,
     stored_ending,
     stored_labels,
     stored_texts,
+    write_ending,
     writing_examples,
 )
 from transformerbench.data.records import Cleaned
@@ -38,6 +38,5 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
         if not tally.rows:
             raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
         counts, kept = tally.finish()
-        write(kept)
-        write(ending(kept_groups, kind))
+        write_ending(write, kept, kept_groups, kind)
     return Cleaned(**counts.model_dump(), emptied_rows=len(emptied), emptied=emptied)
