@@ -386,3 +386,9 @@ def test_a_pair_keeps_its_texts_apart_and_needs_both(tmp_path):
 def test_a_pair_needs_a_column_of_its_own(tmp_path, column, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, PAIRED, ReadOptions(["query"], "label", text_pair=column))
+
+
+def test_a_stray_quote_in_one_column_gets_a_message_that_can_be_printed(tmp_path):
+    (path := tmp_path / "t.csv").write_text('text\n"Good" film\nBad film\n')
+    with pytest.raises(UserError, match=r"line 2.*\(the line's end expected after"):
+        read_examples(path, ReadOptions(quote='"'))

@@ -130,9 +130,10 @@ def _rows(lines: Iterator[str], dialect: Dialect, name: str) -> Rows:
                 f"{name}, line {line}: a cell is over the limit of {Limits.CELL_CHARACTERS:,} "
                 "characters, or a quote is never closed."
             ) from error
+        reason = str(error).replace(f"'{NO_SEPARATOR}'", "the line's end")
         raise UserError(
             f"{name}, line {line}: a quote in this row is not closed where its cell ends "
-            f'({error}). Put quotes around the whole cell and write a quote inside it as "", '
+            f'({reason}). Put quotes around the whole cell and write a quote inside it as "", '
             "or set `quote: none` if quotes are plain text in this file."
         ) from error
 
