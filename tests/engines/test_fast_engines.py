@@ -190,7 +190,7 @@ def test_an_engine_without_its_tools_says_what_to_install(models, monkeypatch):
 def test_onnx_runtimes_cpu_build_is_replaced_on_a_gpu_and_not_added_to(monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    on_gpu = SimpleNamespace(device=torch.device("cuda"), config=BertConfig())
+    on_gpu = SimpleNamespace(device=torch.device("cuda"), config=BertConfig(), base_model=None)
     advice = "pip uninstall onnxruntime onnxruntime-gpu` and then `pip install .* onnxruntime-gpu`"
     with pytest.raises(UnsupportedModelError, match=advice):
         ENGINES["onnxruntime"](on_gpu, 4).prepare([])

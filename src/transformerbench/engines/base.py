@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from transformerbench.checkpoints.config import first_position
 from transformerbench.checkpoints.lengths import longest_batched, restoring
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.tokens import Row, token_ids
@@ -30,13 +31,14 @@ MOST_PINNED_BYTES = 2**27  # of one call's outputs; torch never gives such memor
 @contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
-    if changed := count not in (None, before):
-        torch.set_num_threads(count or before)
+    if count is None or count == before:
+        yield
+        return
+    torch.set_num_threads(count)
     try:
         yield
     finally:
-        if changed:
-            torch.set_num_threads(before)
+        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Engine(ABC):
         self.batch_size = batch_size or self.usual_batch_size
         # Transformers is slow to look these up, beside a small model's time for one row.
         self.device, self._has_decoder = model.device, model.config.is_encoder_decoder
+        self.classifies = classifies(model)
+        self.set_up()
+
+    def set_up(self) -> None:  # noqa: B027
+        """The end of creating it, where an engine refuses a model that it cannot run."""
 
     def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> torch.Tensor:
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
@@ -98,7 +105,7 @@ class Engine(ABC):
 
     def _alike(self, batch: list[int], rows: Sequence[Row]) -> Iterable[list[int]]:
         """BART's and T5's heads need as many end tokens in each row, and a text may hold one."""
-        if not (self._has_decoder and classifies(self.model)):
+        if not (self._has_decoder and self.classifies):
             return [batch]
         config, by_count = self.model.config, defaultdict(list)
         for index in batch:
@@ -115,9 +122,12 @@ class Engine(ABC):
             yield from self.run(batches[len(alone) :])
 
     def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
-        inputs = padded_inputs(self.model, rows)
-        inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+        inputs = padded_inputs(self.model, rows, self.device)
         return torch.as_tensor(Pooled(self.runs, self.options.pooling)(**inputs))
+
+    @cached_property
+    def first_position(self) -> int:
+        return first_position(self.model.config)
 
     @cached_property
     def longest_batched(self) -> int | None:
@@ -141,9 +151,11 @@ class Engine(ABC):
         variant = Variant(self.options.dtype, self.options.attention, self.fused)
         return (convert if self.options.alone else shared_variant)(self.model, variant)
 
-    @abstractmethod
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        """Each batch's outputs."""
+        return map(self.run_batch, batches)
+
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+        return self.plainly(rows)
 
     @abstractmethod
     def group(self, lengths: Sequence[int]) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""The model's own code on a padded batch, with one output for each row."""
+"""The model's own code on a padded batch, with one output for each row. Training shares it."""
 
 from collections.abc import Sequence
 
@@ -18,16 +18,20 @@ def classifies(model: PreTrainedModel) -> bool:
 
 
 def padded_inputs(
-    model: PreTrainedModel, rows: Sequence[Row], width: int = 0, fixed: bool = False
+    model: PreTrainedModel,
+    rows: Sequence[Row],
+    device: torch.device | str,
+    width: int = 0,
+    fixed: bool = False,
 ) -> dict[str, torch.Tensor]:
-    """The arguments of `Pooled`, on the CPU. A compiled graph needs a `fixed` set of them."""
+    """The arguments of `Pooled`. A compiled graph needs a `fixed` set of them."""
     inputs = pad(rows, padding_id(model), width=width)
     mask, pooled = inputs["attention_mask"], is_pooled(np.concatenate(rows))
     if fixed and has_segments(model.config.get_text_config()):
         inputs.setdefault("token_type_ids", torch.zeros_like(mask))
     if not classifies(model) and (fixed or not pooled.all()):
         inputs["pooling_mask"] = mask.masked_scatter(mask.bool(), torch.from_numpy(pooled).long())
-    return inputs
+    return {name: tensor.to(device) for name, tensor in inputs.items()}
 
 
 class Pooled(torch.nn.Module):

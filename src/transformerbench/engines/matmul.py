@@ -1,8 +1,9 @@
 """Linear layers for inference: weights laid out once for the quickest library, or held in int8."""
 
 import os
-import time
+from collections.abc import Callable
 from functools import cache, partial
+from timeit import timeit
 
 import torch
 from torch.nn import functional
@@ -50,8 +51,7 @@ class Int8Linear(torch.nn.Module):
         if not (weight.is_cpu or fits_cuda):
             raise UnsupportedModelError("int8 needs a CPU, or CUDA and widths that 8 divides")
         scales, quantized = _quantize(weight, largest_int8_weight(weight.device))
-        self.scales, self.quantized_weight = scales.flatten(), _pack_int8(quantized)
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
+        self.multiply = _int8_matmul(quantized, scales.flatten())
 
     def forward(self, activations: torch.Tensor) -> torch.Tensor:
         token_scales, quantized = _quantize(
@@ -61,9 +61,6 @@ class Int8Linear(torch.nn.Module):
         output = _activated(torch.addcmul(self.bias, sums, token_scales, out=sums), self.gelu)
         return output.view(*activations.shape[:-1], -1)
 
-    def multiply(self, quantized: torch.Tensor) -> torch.Tensor:
-        return _multiply_int8(quantized, self.quantized_weight, self.scales, self.zeros)
-
 
 def _quantize(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Each row's scale, and its quantized values."""
@@ -72,25 +69,29 @@ def _quantize(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tenso
     return scales, (rows * scales.reciprocal()).round_().to(torch.int8).contiguous()
 
 
-def _pack_int8(weight: torch.Tensor) -> torch.Tensor:
-    if not weight.is_cpu:
-        return weight
-    packed: torch.Tensor = torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
-    return packed
+def _int8_matmul(
+    weight: torch.Tensor, scales: torch.Tensor
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """From quantized tokens to their sums, times each output's scale. It may overwrite them."""
 
-
-def _multiply_int8(
-    quantized: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
-) -> torch.Tensor:
-    if not quantized.is_cpu:
+    def on_cuda(quantized: torch.Tensor) -> torch.Tensor:
         enough = functional.pad(quantized, (0, 0, 0, max(0, FEWEST_CUDA_ROWS - len(quantized))))
         return torch._int_mm(enough, weight.T)[: len(quantized)] * scales
-    # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
-    shifted = quantized.view(torch.uint8).bitwise_xor_(128)
-    sums: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
-        shifted, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )
-    return sums
+
+    if not weight.is_cpu:
+        return on_cuda
+    packed = torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def on_cpu(quantized: torch.Tensor) -> torch.Tensor:
+        # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
+        shifted = quantized.view(torch.uint8).bitwise_xor_(128)
+        sums: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
+            shifted, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return sums
+
+    return on_cpu
 
 
 @cache
@@ -114,12 +115,10 @@ def _int8_fault(device: torch.device, limit: int) -> OperatorError | None:
     values[[0, -1]] = 1  # a token and an output whose sums are as large as they can be
     _, quantized = _quantize(values[:32], INT8_MAX)
     scales, weight = _quantize(values[32:], limit)
-    scales, zeros = scales.flatten(), torch.zeros(len(weight), dtype=torch.long)
-    expected = quantized.float() @ weight.float().T * scales
+    expected = quantized.float() @ weight.float().T * scales.T
 
     def multiply() -> torch.Tensor:
-        packed = _pack_int8(weight.to(device))
-        return _multiply_int8(quantized.to(device), packed, scales.to(device), zeros)
+        return _int8_matmul(weight.to(device), scales.flatten().to(device))(quantized.to(device))
 
     return operator_fault(multiply, expected, 1e-5)
 
@@ -168,10 +167,6 @@ def onednn_is_quicker(dtype: torch.dtype) -> bool:
         partial(functional.linear, activations, weight),
         partial(_onednn, activations, _lay_out(weight), None, None),
     )
-    best = [float("inf")] * 2
-    for _ in range(BENCHMARK_ROUNDS):
-        for index, candidate in enumerate(candidates):
-            start = time.perf_counter()
-            candidate()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best[1] < CLEAR_LEAD * best[0]
+    rounds = [[timeit(each, number=1) for each in candidates] for _ in range(BENCHMARK_ROUNDS)]
+    usual, onednn = map(min, *rounds)
+    return bool(onednn < CLEAR_LEAD * usual)

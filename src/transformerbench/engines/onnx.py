@@ -2,7 +2,7 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ import torch
 
 from transformerbench.checkpoints.lengths import restoring
 from transformerbench.data.tokens import Row
-from transformerbench.engines.base import Options
 from transformerbench.engines.forward import Pooled, padded_inputs
-from transformerbench.engines.padded import Padded, Sorted
-from transformerbench.errors import Message, UnsupportedModelError, is_out_of_memory
+from transformerbench.engines.padded import Sorted
+from transformerbench.engines.variants import Variant, shared_variant
+from transformerbench.errors import Message, UnsupportedModelError, first_line, is_out_of_memory
 
 NEEDED = ("onnx", "onnxruntime", "onnxscript")
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -29,7 +29,7 @@ VNNI = ("avx512_vnni", "avx_vnni", "amx_int8")
 class OnnxEngine(Sorted):
     @cached_property
     def session(self) -> Any:
-        device, options = self.model.device.type, self.options
+        device, options = self.device.type, self.options
         install: Message = f"`pip install onnx onnxscript {PACKAGES[device]}`"
         if not all(map(importlib.util.find_spec, NEEDED)):
             raise UnsupportedModelError(f"it needs {install}")
@@ -62,29 +62,27 @@ class OnnxEngine(Sorted):
 
     def _export(self, folder: Path) -> Path:
         dtype = self.options.dtype
-        plain = Padded(
-            self.model, 2, Options("fp32" if dtype == "int8" else dtype, self.options.attention)
-        )
+        variant = Variant("fp32" if dtype == "int8" else dtype, self.options.attention)
+        model = shared_variant(self.model, variant)
         rows = [np.arange(5, 5 + length, dtype=np.int32) for length in (7, 5, 4)]
-        example = padded_inputs(self.model, rows, fixed=True)
+        example = padded_inputs(model, rows, self.device, fixed=True)
         anything = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
         folder.mkdir()
         graph = folder.parent / GRAPH if dtype == "int8" else folder / GRAPH
         try:
-            with torch.inference_mode(False), torch.no_grad(), restoring(plain.runs):
+            with torch.inference_mode(False), torch.no_grad(), restoring(model):
                 torch.onnx.export(
-                    Pooled(plain.runs, self.options.pooling),
+                    Pooled(model, self.options.pooling),
                     f=graph,
-                    kwargs={name: t.to(self.model.device) for name, t in example.items()},
+                    kwargs=example,
                     dynamic_shapes=dict.fromkeys(example, anything),
                     verbose=False,
                 )
         except torch.onnx.OnnxExporterError as error:
-            if error.__cause__ and is_out_of_memory(error.__cause__):
-                raise error.__cause__ from None
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            if is_out_of_memory(cause := error.__cause__ or error):
+                raise cause from None
             raise UnsupportedModelError(
-                f"the model cannot be exported to ONNX ({cause})"
+                f"the model cannot be exported to ONNX ({first_line(cause)})"
             ) from error
         if dtype == "int8":
             quantize(graph, folder / GRAPH)
@@ -93,12 +91,10 @@ class OnnxEngine(Sorted):
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.session
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        names = [given.name for given in self.session.get_inputs()]
-        for batch in batches:
-            padded = padded_inputs(self.model, batch, fixed=True)
-            (output,) = self.session.run(None, {name: padded[name].numpy() for name in names})
-            yield torch.from_numpy(output)
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+        padded = padded_inputs(self.model, rows, "cpu", fixed=True)
+        inputs = {given.name: padded[given.name].numpy() for given in self.session.get_inputs()}
+        return torch.from_numpy(self.session.run(None, inputs)[0])
 
     def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
         return super().plainly(rows).cpu()  # where the session's outputs are

@@ -15,12 +15,10 @@ import torch
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from transformerbench.checkpoints.config import first_position
 from transformerbench.checkpoints.loading import padding_id
 from transformerbench.checkpoints.pooling import pool_packed
 from transformerbench.data.tokens import Row
-from transformerbench.engines.base import Engine, Options, by_length
-from transformerbench.engines.forward import classifies
+from transformerbench.engines.base import Engine, by_length
 from transformerbench.engines.layouts import (
     PackedTokens,
     blaming_the_model,
@@ -39,13 +37,11 @@ TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
 class Packed(Engine):
     fused = True
 
-    def __init__(
-        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
-    ) -> None:
-        super().__init__(model, batch_size, options)
-        if model.config.is_encoder_decoder:
+    def set_up(self) -> None:
+        if self.model.config.is_encoder_decoder:
             raise UnsupportedModelError("the packed engine runs no encoder-decoder models")
-        check_replaceable(model)
+        check_replaceable(self.model)
+        self.budget = TOKEN_BUDGET[self.device.type]
 
     @cached_property
     def route(self) -> Route:
@@ -54,20 +50,16 @@ class Packed(Engine):
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.route
 
-    @cached_property
-    def budget(self) -> int:
-        return TOKEN_BUDGET[self.device.type]
-
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, self.budget)
 
     def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
         with replaced_attention(self.runs, ATTENTION), blaming_the_model(self.runs):
-            yield from map(self._batch, batches)
+            yield from super().run(batches)
 
-    def _batch(self, rows: list[Row]) -> torch.Tensor:
-        model, on_host = self.runs, pack(rows, first_position(self.runs.config))
-        values = to_device(np.concatenate(on_host), model.device)
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+        model, on_host = self.runs, pack(rows, self.first_position)
+        values = to_device(np.concatenate(on_host), self.device)
         ids, positions, segments, pooled, owner, column, starts = PackedTokens.split(
             values, len(on_host.ids)
         )
@@ -79,7 +71,7 @@ class Packed(Engine):
             **({"token_type_ids": segments[None]} if on_host.segments.any() else {}),
         )
         hidden_states = output.last_hidden_state[0]
-        if not classifies(model):
+        if not self.classifies:
             return pool_packed(
                 self.options.pooling, hidden_states, pooled, owner, column, len(rows)
             )

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -23,17 +23,14 @@ MOST_GRAPHS = 256  # all engines of a process compile the same function
 
 
 class Padded(Engine):
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        return map(self.plainly, batches)
+    sorts = False
 
     def width(self, longest: int) -> int:
         return longest
 
-    def order(self, lengths: Sequence[int]) -> list[int]:
-        return list(range(len(lengths)))
-
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
-        order, size = self.order(lengths), self.batch_size
+        order = by_length(lengths) if self.sorts else list(range(len(lengths)))
+        size = self.batch_size
         return [order[start : start + size] for start in range(0, len(order), size)]
 
     def computed(self, lengths: Sequence[int]) -> int:
@@ -41,8 +38,7 @@ class Padded(Engine):
 
 
 class Sorted(Padded):
-    def order(self, lengths: Sequence[int]) -> list[int]:
-        return by_length(lengths)
+    sorts = True
 
 
 class Single(Padded):
@@ -55,6 +51,9 @@ class Compiled(Sorted):
 
     On a GPU each shape has a CUDA graph of its own, so widths are rounded up to keep them few.
     """
+
+    def set_up(self) -> None:
+        self.warmed_up: set[object] = set()
 
     @cached_property
     def compiled(self) -> Callable[..., torch.Tensor]:
@@ -69,10 +68,6 @@ class Compiled(Sorted):
         mode = "reduce-overhead" if self.device.type == "cuda" else None
         return torch.compile(Pooled(self.runs, self.options.pooling), dynamic=True, mode=mode)
 
-    @cached_property
-    def warmed_up(self) -> set[object]:
-        return set()
-
     def width(self, longest: int) -> int:
         rounded = bucket(longest, WIDTHS_PER_DOUBLING, NARROWEST)
         most = min(filter(None, (rounded, position_limit(self.model.config), self.longest_batched)))
@@ -80,7 +75,7 @@ class Compiled(Sorted):
 
     def prepare(self, rows: Sequence[Row]) -> None:
         """A GPU records every shape. A CPU compiles twice: for a batch, and for a single row."""
-        lengths, cuda = [len(row) for row in rows], self.model.device.type == "cuda"
+        lengths, cuda = list(map(len, rows)), self.device.type == "cuda"
         for batch in reversed(self.batches(lengths)):
             shape = (len(batch), self.width(lengths[batch[0]])) if cuda else len(batch) > 1
             if shape in self.warmed_up or self.runs_alone(lengths[batch[0]]):
@@ -89,14 +84,13 @@ class Compiled(Sorted):
                 self([rows[index] for index in batch])
             self.warmed_up.add(shape)
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
         if self.device.type == "cuda":
             allow_graphs_in_this_thread()
-        for batch in batches:
-            torch.compiler.cudagraph_mark_step_begin()
-            inputs = padded_inputs(self.model, batch, self.width(max(map(len, batch))), fixed=True)
-            inputs = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
-            yield self.compiled(**inputs).clone()  # a graph reuses its output
+        torch.compiler.cudagraph_mark_step_begin()
+        width = self.width(max(map(len, rows)))
+        inputs = padded_inputs(self.model, rows, self.device, width, fixed=True)
+        return self.compiled(**inputs).clone()  # a graph reuses its output
 
 
 def allow_graphs_in_this_thread() -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -95,14 +95,10 @@ def _is_linear(module: object) -> bool:
     return type(module) in (torch.nn.Linear, Conv1D)
 
 
-def _matrix(layer: torch.nn.Module) -> torch.Tensor:
-    """As (outputs, inputs). GPT-2 keeps it the other way round."""
-    weight = torch.as_tensor(layer.weight).detach()
-    return weight.T if isinstance(layer, Conv1D) else weight
-
-
-def _bias(layer: torch.nn.Module) -> torch.Tensor | None:
-    return None if layer.bias is None else torch.as_tensor(layer.bias).detach()
+def _weights(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Its matrix as (outputs, inputs), which GPT-2 keeps the other way round, and its bias."""
+    matrix = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    return matrix.detach(), None if layer.bias is None else layer.bias.detach()
 
 
 def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> int:
@@ -118,7 +114,7 @@ def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> 
         activation_name = ACTIVATED.get(name, "") if fuse else ""
         if gelu := GELUS.get(type(getattr(parent, activation_name, None)).__name__):
             setattr(parent, activation_name, torch.nn.Identity())
-        setattr(parent, name, make(_matrix(layer), _bias(layer), gelu))
+        setattr(parent, name, make(*_weights(layer), gelu))
     return count
 
 
@@ -126,13 +122,10 @@ class _FusedLayers:
     """Several layers as one matmul. Each takes its part of the output once."""
 
     def __init__(self, layers: list[torch.nn.Module], make: LayerFactory) -> None:
-        weights = list(map(_matrix, layers))
-        biases = (
-            weight.new_zeros(len(weight)) if bias is None else bias
-            for weight, bias in zip(weights, map(_bias, layers), strict=True)
-        )
-        self.layer = make(torch.cat(weights), torch.cat(list(biases)), None)
-        self.widths = list(map(len, weights))
+        pairs = list(map(_weights, layers))
+        biases = [matrix.new_zeros(len(matrix)) if bias is None else bias for matrix, bias in pairs]
+        self.layer = make(torch.cat([matrix for matrix, _ in pairs]), torch.cat(biases), None)
+        self.widths = list(map(len, biases))
         self._parts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # input and output
 
     def part(self, index: int, activations: torch.Tensor) -> torch.Tensor:

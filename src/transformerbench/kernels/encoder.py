@@ -4,6 +4,7 @@ import ctypes
 import math
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from ctypes import c_bool, c_float, c_long, c_void_p
 from enum import IntEnum
 
@@ -134,12 +135,10 @@ class NativeEncoder:
 
     def _workspace(self, threads: int, longest: int) -> _Workspace:
         """It is taken from the list while it is in use, so that two threads cannot share it."""
-        try:
+        with suppress(IndexError):
             idle = self._idle.pop()
             if idle.threads == threads and idle.longest >= longest:
                 return idle
-        except IndexError:
-            pass
         longest = rounded_up(longest, SHORTEST_WORKSPACE)
         return _Workspace(self._library, self._model, threads, longest)
 
@@ -155,7 +154,7 @@ class NativeEncoder:
         aligned = memory[-memory.ctypes.data % ALIGNMENT // 4 :][: weights.depth * sum(sizes)]
         places, structs = torch.from_numpy(aligned).view(weights.depth, -1), []
         for layer, place in zip(layers, places, strict=True):
-            linears = (heads.qkv(layer), heads.out(layer.out), layer.up, layer.down)
+            linears = (heads.qkv(layer.qkv), heads.out(layer.out), layer.up, layer.down)
             laid = map(self._linear, linears, shapes, place.split(sizes))
             norms = map(self._norm, (layer.after_attention, layer.after_feedforward))
             structs.append(_LayerStruct(*laid, *norms))

@@ -1,7 +1,6 @@
 """An encoder's weights, and how a linear layer is padded, quantized and laid out for the C code."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -50,9 +49,7 @@ class Affine(NamedTuple):
 
 
 class LayerWeights(NamedTuple):
-    query: Affine
-    key: Affine
-    value: Affine
+    qkv: Affine  # the outputs are the queries, then the keys, then the values
     out: Affine
     after_attention: Affine
     up: Affine
@@ -60,8 +57,7 @@ class LayerWeights(NamedTuple):
     after_feedforward: Affine
 
 
-@dataclass(frozen=True)
-class EncoderWeights:
+class EncoderWeights(NamedTuple):
     """All but the layers, which are converted one at a time."""
 
     depth: int
@@ -101,16 +97,15 @@ class Heads:
         split = values.unflatten(0, (self.real_count, self.real_size))
         return padded(split, self.count, self.size, *values.shape[1:])
 
-    def qkv(self, layer: LayerWeights) -> Affine:
+    def qkv(self, layer: Affine) -> Affine:
         scale = math.log2(math.e) / math.sqrt(self.real_size)
 
-        def joined(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        def by_head(joined: Tensor) -> Tensor:
+            query, key, value = joined.chunk(3)
             parts = [self.spread_out(part) for part in (query * scale, key, value)]
             return torch.stack(parts, 1).flatten(0, 2)
 
-        weight = joined(layer.query.weight, layer.key.weight, layer.value.weight)
-        bias = joined(layer.query.bias, layer.key.bias, layer.value.bias)
-        return Affine(weight, bias, layer.query.input_range)
+        return Affine(by_head(layer.weight), by_head(layer.bias), layer.input_range)
 
     def out(self, layer: Affine) -> Affine:
         ranges = [self.spread_out(values).flatten() for values in layer.input_range or ()]

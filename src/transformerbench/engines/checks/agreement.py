@@ -36,10 +36,13 @@ def check_finite(outputs: Matrix, dtype: str) -> None:
         raise NotFiniteError(int(np.isfinite(outputs).all(1).argmin()), dtype)
 
 
+def unit_rows(vectors: Matrix) -> Matrix:
+    lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, np.finfo(float).tiny))
+
+
 def cosines(output: Matrix, reference: Matrix) -> Matrix:
-    ours, theirs = output.astype(np.float64), reference.astype(np.float64)
-    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-    return np.asarray((ours * theirs).sum(1) / np.maximum(lengths, np.finfo(float).tiny))
+    return np.asarray((unit_rows(output) * unit_rows(reference)).sum(1))
 
 
 def same_labels(output: Matrix, reference: Matrix, several: bool) -> Matrix:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from transformerbench.engines.checks.agreement import Matrix
+from transformerbench.engines.checks.agreement import Matrix, unit_rows
 
 MOST_NEIGHBOURS = 10
 ROWS_PER_NEIGHBOUR = 4  # with fewer, most rows would be neighbours by chance
@@ -16,18 +16,12 @@ def neighbour_overlap(output: Matrix, reference: Matrix) -> tuple[float, int] | 
     Copies of a text count once, since any setting finds those. There is no answer for a few rows.
     """
     spread = np.linspace(0, len(output) - 1, min(len(output), MOST_ROWS)).round().astype(int)
-    ours, theirs = (_similarities(vectors[spread]) for vectors in (output, reference))
+    ours, theirs = (unit @ unit.T for unit in map(unit_rows, (output[spread], reference[spread])))
     distinct = np.flatnonzero(~np.tril(theirs >= SAME_TEXT, -1).any(1))
     if not (count := min(MOST_NEIGHBOURS, len(distinct) // ROWS_PER_NEIGHBOUR)):
         return None
     found, expected = (_nearest(each[np.ix_(distinct, distinct)], count) for each in (ours, theirs))
     return float((found[:, :, None] == expected[:, None]).any(2).mean()), count
-
-
-def _similarities(vectors: Matrix) -> Matrix:
-    lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
-    unit = vectors / np.maximum(lengths, np.finfo(float).tiny)
-    return np.asarray(unit @ unit.T)
 
 
 def _nearest(similarities: Matrix, count: int) -> Matrix:

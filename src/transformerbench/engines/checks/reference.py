@@ -142,7 +142,7 @@ def _adapted(named: Any, folder: Path, classifies: bool, options: dict[str, Any]
     root = model.base_model
     if classes or any(name.startswith(f"{model.base_model_prefix}.") for name in adapter.shapes):
         root = model if classifies else Headless(model)
-    if not classes:  # a task's wrapper would look for that task's head
+    if not classes:  # peft would look for the head that `task_type` names
         adapter.config.task_type = None
     peft.PeftModel.from_pretrained(root, adapter.folder, config=adapter.config, torch_device="cpu")
     return model  # peft has put the adapter's layers into it

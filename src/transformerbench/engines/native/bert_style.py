@@ -14,7 +14,7 @@ from transformerbench.kernels.encoder_weights import (
     LayerWeights,
 )
 
-# The modules of a layer, in the order of `LayerWeights`.
+# The modules of a layer, in the order of `LayerWeights`. The first three make up its `qkv`.
 BERT = (
     *("attention.self.query", "attention.self.key", "attention.self.value"),
     *("attention.output.dense", "attention.output.LayerNorm"),
@@ -63,39 +63,44 @@ def layer_modules(model: PreTrainedModel) -> torch.nn.ModuleList:
     return layers
 
 
-def layer_weights(
-    model: PreTrainedModel, layer: torch.nn.Module, ranges: Mapping[torch.nn.Module, InputRange]
-) -> LayerWeights:
-    parts = map(layer.get_submodule, MODULES[model.config.model_type])
-    return LayerWeights(*(_affine(part, ranges.get(part)) for part in parts))
-
-
 def each_layer(
     model: PreTrainedModel, free: bool, ranges: Mapping[torch.nn.Module, InputRange] | None = None
 ) -> Iterator[LayerWeights]:
     """With `free`, the model loses each layer once the next is asked for."""
     for layer in layer_modules(model):
-        yield layer_weights(model, layer, ranges or {})
+        yield _layer_weights(layer, MODULES[model.config.model_type], ranges or {})
         if free:
             layer.to("meta")
 
 
+def _layer_weights(
+    layer: torch.nn.Module, names: tuple[str, ...], ranges: Mapping[torch.nn.Module, InputRange]
+) -> LayerWeights:
+    parts = [_affine(part, ranges.get(part)) for part in map(layer.get_submodule, names)]
+    weights, biases, input_ranges = zip(*parts[:3], strict=True)
+    return LayerWeights(Affine(torch.cat(weights), torch.cat(biases), input_ranges[0]), *parts[3:])
+
+
 def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
     body: Any = model.base_model
-    embeddings, layers = body.embeddings, layer_modules(model)
-    words, positions = embeddings.word_embeddings.weight, embeddings.position_embeddings.weight
+    config, embeddings = model.config, body.embeddings
+    words, positions = _table(embeddings.word_embeddings), _table(embeddings.position_embeddings)
     segments = getattr(embeddings, "token_type_embeddings", None)
     return EncoderWeights(
-        depth=len(layers),
-        heads=model.config.num_attention_heads,
-        wide=len(layer_weights(model, layers[0], {}).up.bias),
+        depth=len(layer_modules(model)),
+        heads=config.num_attention_heads,
+        wide=config.hidden_dim if config.model_type == "distilbert" else config.intermediate_size,
         epsilon=embeddings.LayerNorm.eps,
         words=words,
         positions=positions,
-        segments=segments.weight if segments else words.new_zeros(1, words.shape[1]),
+        segments=_table(segments) if segments else words.new_zeros(1, words.shape[1]),
         after_embedding=_affine(embeddings.LayerNorm),
         distance_bias=_distance_bias(body, len(positions)),
     )
+
+
+def _table(embedding: torch.nn.Embedding) -> torch.Tensor:
+    return embedding.weight.detach().contiguous()
 
 
 def _affine(module: Any, input_range: InputRange | None = None) -> Affine:
@@ -107,5 +112,5 @@ def _distance_bias(body: Any, positions: int) -> torch.Tensor | None:
         return None
     key_less_query = positions - torch.arange(2 * positions)
     buckets = body.encoder.relative_position_bucket(key_less_query)
-    table = torch.as_tensor(body.encoder.relative_attention_bias.weight).detach()
+    table = _table(body.encoder.relative_attention_bias)
     return table[buckets.to(table.device)].T

@@ -9,12 +9,10 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from transformerbench.checkpoints.config import first_position
 from transformerbench.checkpoints.memory import release_free_memory
 from transformerbench.checkpoints.pooling import pool_packed
 from transformerbench.data.tokens import Row
-from transformerbench.engines.base import Engine, Options
-from transformerbench.engines.forward import classifies
+from transformerbench.engines.base import Engine
 from transformerbench.engines.layouts import pack
 from transformerbench.engines.native import bert_style
 from transformerbench.engines.native.int8_ranges import input_ranges
@@ -31,14 +29,10 @@ _made: WeakKeyDictionary[PreTrainedModel, dict[str, NativeEncoder]] = WeakKeyDic
 class Native(Engine):
     """Creating it compiles the C code, if this machine has not done so before."""
 
-    def __init__(
-        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
-    ) -> None:
-        super().__init__(model, batch_size, options)
-        bert_style.check_bert_style(model)
-        self.runs = model  # only its head is used
-        self._library = encoder_library(options.dtype)
-        self._first_position, self._classifies = first_position(model.config), classifies(model)
+    def set_up(self) -> None:
+        bert_style.check_bert_style(self.model)
+        self.runs = self.model  # only its head is used
+        self._library = encoder_library(self.options.dtype)
 
     @cached_property
     def encoder(self) -> NativeEncoder:
@@ -67,20 +61,17 @@ class Native(Engine):
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, TOKENS_PER_THREAD * self._threads())
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        return map(self._batch, batches)
-
     def _threads(self) -> int:
         return self.options.threads or torch.get_num_threads()
 
-    def _batch(self, rows: list[Row]) -> torch.Tensor:
-        packed = pack(rows, self._first_position)
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+        packed = pack(rows, self.first_position)
         starts, tokens = packed.starts.astype(np.int32), np.array(packed[:4], np.int32)
 
         def encoded(output: Output) -> torch.Tensor:
             return torch.from_numpy(self.encoder(starts, tokens, output, self._threads()))
 
-        if self._classifies:
+        if self.classifies:
             ids = torch.from_numpy(packed.ids[starts[:-1]])
             return first_token_logits(self.model, encoded(Output.FIRST_TOKEN), ids)
         if self.options.pooling == ("mean",):

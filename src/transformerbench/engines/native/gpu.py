@@ -1,7 +1,7 @@
 """Packed rows through the fused encoder on a GPU, replayed from CUDA graphs."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import PreTrainedModel
 
-from transformerbench.checkpoints.config import first_position, position_limit
+from transformerbench.checkpoints.config import position_limit
 from transformerbench.checkpoints.loading import HALVES
 from transformerbench.checkpoints.pooling import pool_packed
 from transformerbench.data.tokens import Row
 from transformerbench.engines import graphs
-from transformerbench.engines.base import Engine, Options
-from transformerbench.engines.forward import classifies
+from transformerbench.engines.base import Engine
 from transformerbench.engines.graphs import GraphPool, StaticInput, bucket
 from transformerbench.engines.layouts import PackedTokens, pack, to_device
 from transformerbench.engines.native import bert_style
@@ -75,18 +73,10 @@ class GpuNative(Engine):
     usual_batch_size = 1024  # so that short rows fill `MOST_TOKENS`
     runs_ahead = True
 
-    def __init__(
-        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
-    ) -> None:
-        super().__init__(model, batch_size, options)
-        bert_style.check_bert_style(model)
-        self.runs = model  # only its head is used
-        self._dtype, self._classifies = DTYPES[options.dtype], classifies(model)
-        self._first_position = first_position(model.config)
-        self._check_device()
-        self._one_replay_at_a_time = threading.Lock()
-
-    def _check_device(self) -> None:
+    def set_up(self) -> None:
+        bert_style.check_bert_style(self.model)
+        self.runs = self.model  # only its head is used
+        self._dtype, self._one_replay_at_a_time = DTYPES[self.options.dtype], threading.Lock()
         if torch.version.hip:
             raise UnsupportedModelError("the native engine runs only on NVIDIA's GPUs")
         old = self.device.type == "cuda" and (
@@ -155,10 +145,7 @@ class GpuNative(Engine):
     def computed(self, lengths: Sequence[int]) -> int:
         return self.size_of(lengths).tokens
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
-        return map(self._batch, batches)
-
-    def _batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> torch.Tensor:
         size = self.size_of(list(map(len, rows)))
         values = self._values(rows, size)
         if not (graph := self.captured.get(size)):
@@ -169,7 +156,7 @@ class GpuNative(Engine):
             return graph.output[: len(rows)].clone()
 
     def _values(self, rows: list[Row], size: Bucket) -> NDArray[np.int64]:
-        tokens, weights = pack(rows, self._first_position, *size[:2]), self.encoder.weights
+        tokens, weights = pack(rows, self.first_position, *size[:2]), self.encoder.weights
         fits = (
             tokens.ids.max() < len(weights.words)
             and tokens.positions.max() < len(weights.positions)
@@ -187,7 +174,7 @@ class GpuNative(Engine):
             graphs.without_autocast(self.device),
             torch.cuda.device_of(values),  # Triton launches on the current one
         ):
-            if self._classifies:
+            if self.classifies:
                 first = tokens.starts[:-1].clamp(max=size.tokens - 1)
                 states = self.encoder(tokens, size.longest, only=first)
                 return first_token_logits(self.model, states.float(), tokens.ids[first])

@@ -4,8 +4,6 @@ torch's libraries do the matrix multiplications and the attention. Our Triton ke
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch.nn import functional
@@ -20,17 +18,6 @@ Tensor = torch.Tensor
 Attend = Callable[[Tensor], Tensor]  # from (tokens, 3, heads, head size) to (tokens, heads, size)
 
 
-class _Layer(NamedTuple):
-    """The matrices are in the encoder's dtype. What our kernels read stays in fp32."""
-
-    qkv: Affine
-    out: Affine
-    after_attention: Affine
-    up: Affine
-    down: Affine
-    after_feedforward: Affine
-
-
 class GpuEncoder:
     """Without a `route`, rows are padded for attention alone, and none may be empty."""
 
@@ -41,22 +28,17 @@ class GpuEncoder:
         dtype: torch.dtype,
         route: Route | None,
     ) -> None:
-        tables = ("words", "positions", "segments")
-        placed = {name: getattr(weights, name).detach().contiguous() for name in tables}
-        self.weights, self.dtype, self.route = replace(weights, **placed), dtype, route
+        self.weights, self.dtype, self.route = weights, dtype, route
         self._layers = list(map(self._converted, layers))
 
-    def _converted(self, layer: LayerWeights) -> _Layer:
-        def linear(part: Affine) -> Affine:
-            return Affine(part.weight.to(self.dtype).contiguous(), part.bias)
-
-        parts = (layer.query, layer.key, layer.value)
-        qkv = Affine(
-            torch.cat([part.weight for part in parts]).to(self.dtype),
-            torch.cat([part.bias for part in parts]).to(self.dtype),
+    def _converted(self, layer: LayerWeights) -> LayerWeights:
+        """The matrices are in the encoder's dtype. What our kernels read stays in fp32."""
+        qkv, out, up, down = (
+            Affine(part.weight.to(self.dtype).contiguous(), part.bias)
+            for part in (layer.qkv, layer.out, layer.up, layer.down)
         )
-        feedforward = linear(layer.up), linear(layer.down), layer.after_feedforward
-        return _Layer(qkv, linear(layer.out), layer.after_attention, *feedforward)
+        qkv = Affine(qkv.weight, qkv.bias.to(self.dtype))
+        return layer._replace(qkv=qkv, out=out, up=up, down=down)
 
     def __call__(
         self, tokens: PackedTokens[Tensor], longest: int, only: Tensor | None = None

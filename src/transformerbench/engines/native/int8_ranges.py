@@ -51,7 +51,7 @@ def _means_and_spreads(
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(note))
         for start in range(0, len(rows), BATCH_ROWS):
-            inputs = padded_inputs(model, rows[start : start + BATCH_ROWS])
+            inputs = padded_inputs(model, rows[start : start + BATCH_ROWS], "cpu")
             model.base_model(**inputs)
     for batches in seen.values():
         totals, lowest, highest = torch.stack(batches, 1)
