@@ -12,7 +12,7 @@ from transformerbench.training.traits import TRAINING_TRAITS
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Any other module of engines/, such as a new inference engine, is out of training's reach.
-SHARED = {"__init__", "agreement", "garbage", "graphs", "layouts", "private_ops"}
+SHARED = {"__init__", "agreement", "forward", "garbage", "graphs", "layouts", "private_ops"}
 
 
 def modules_of(step):

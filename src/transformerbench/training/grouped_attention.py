@@ -1,8 +1,7 @@
 """Attention over a packed training batch, in groups of like length, and where each row lies."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -95,37 +94,25 @@ def _last_token(model: PreTrainedModel, row: Row) -> int:
     return int(np.flatnonzero(token_ids(row) != model.config.pad_token_id).max(initial=0))
 
 
-@dataclass(frozen=True)
 class Layout:
     """A batch on its device, with the rows in order of length."""
 
-    shape: BatchShape
-    tokens: PackedTokens[torch.Tensor]
-    lengths: tuple[torch.Tensor, ...]  # of each group's rows, as (rows, 1)
-    read_at: tuple[torch.Tensor, ...]  # likewise, the place in its row of the token that is read
-    read: torch.Tensor  # the same tokens' places in the batch
-    back: torch.Tensor  # puts the rows in the order in which they were given
-    spread: torch.Tensor | None  # the token for each place in the groups, unless none is padded
-    real: torch.Tensor | None  # and the place in the groups of each token
-    last_layer: set[torch.nn.Module]  # where only the tokens that are read need an output
-
-    @classmethod
-    def of(cls, shape: BatchShape, values: torch.Tensor, last_layer: set[torch.nn.Module]) -> Self:
+    def __init__(
+        self, shape: BatchShape, values: torch.Tensor, last_layer: Iterable[torch.nn.Module]
+    ) -> None:
         """From what `arrange` gave. It only takes views, and never reads a value."""
         counts = [count for count, _ in shape.runs]
         sizes = [*[sum(counts)] * 4, sum(n * width for n, width in shape.runs), shape.tokens]
         own, at, read, back, spread, real, rest = values.split([*sizes, len(values) - sum(sizes)])
-        return cls(
-            shape,
-            PackedTokens.split(rest, shape.tokens),
-            own[:, None].split(counts),
-            at[:, None].split(counts),
-            read,
-            back,
-            spread if any(shape.ragged) else None,
-            real if any(shape.ragged) else None,
-            last_layer,
-        )
+        self.shape, self.tokens = shape, PackedTokens.split(rest, shape.tokens)
+        self.lengths = own[:, None].split(counts)  # of each group's rows, as (rows, 1)
+        self.read_at = at[:, None].split(counts)  # likewise, the column of the token that is read
+        self.read: torch.Tensor = read  # the same tokens' places in the batch
+        self.back: torch.Tensor = back  # puts the rows in the order in which they were given
+        # The token for each place in the groups, unless none is padded, and each token's place.
+        self.spread: torch.Tensor | None = spread if any(shape.ragged) else None
+        self.real: torch.Tensor = real
+        self.last_layer = set(last_layer)  # where only the tokens that are read need an output
 
     def inputs(self) -> dict[str, Any]:
         """The arguments of the model's body."""
@@ -166,7 +153,7 @@ def grouped_attention(
     if last:
         whole = output.new_zeros(query.shape[2], *output.shape[1:])
         output = whole.index_copy_(0, layout.read, output)
-    elif layout.real is not None:
+    elif layout.spread is not None:
         output = output.index_select(0, layout.real)
     return output.unsqueeze(0), None  # (1, tokens, heads, head size)
 

@@ -15,9 +15,7 @@ NEVER = -1
 
 @contextmanager
 def keeping_free_memory() -> Iterator[None]:
-    if not (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        yield
-        return
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)  # only glibc has it
     mallopt(M_MMAP_THRESHOLD, LARGEST_IN_HEAP)
     mallopt(M_TRIM_THRESHOLD, NEVER)
     try:

@@ -1,7 +1,7 @@
 """The stock training engine: padded token rows in, logits out, and one training step with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,9 +10,9 @@ from torch.profiler import record_function
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.loading import HALVES
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import NOT_POOLED, Row
 from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.engines.layouts import pad, to_device, unequal_pair
+from transformerbench.engines.layouts import blaming_the_model, pad, to_device, unequal_pair
 from transformerbench.errors import UserError
 from transformerbench.training.clipping import clip_in_next_step
 from transformerbench.training.grouped_attention import BatchShape, Layout, arrange
@@ -46,7 +46,6 @@ def safe_padding_side(
     model: PreTrainedModel, rows: Sequence[Row]
 ) -> Literal["right", "left"] | None:
     """Where padding changes no row's logits, if anywhere. XLNet reads the last position."""
-
     pair = unequal_pair(rows)
     with evaluating(model):
         alone = torch.cat([padded_logits(model, [row]) for row in pair])
@@ -70,14 +69,14 @@ class Classifier(torch.nn.Module):
 
     def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
         """The logits in the rows' order, on the CPU, without dropout."""
+        return self._in_batches(self, rows, batch_size, by_length).double()
+
+    def _in_batches(
+        self, run: Callable[[Batch], torch.Tensor], rows: Sequence[Row], size: int, by_length: bool
+    ) -> torch.Tensor:
         order = list(range(len(rows)))
         if by_length:
             order.sort(key=lambda i: -len(rows[i]))
-        return self._in_batches(self, rows, order, batch_size).double()
-
-    def _in_batches(
-        self, run: Callable[[Batch], torch.Tensor], rows: Sequence[Row], order: list[int], size: int
-    ) -> torch.Tensor:
         batches = (order[i : i + size] for i in range(0, len(rows), size))
         with evaluating(self):
             outputs = torch.cat([run(Batch([rows[i] for i in batch])) for batch in batches])
@@ -99,10 +98,18 @@ class TrainingEngine(Classifier):
     def clips_in_step(self) -> bool:
         return self.packs and self.model.device.type == "cpu"
 
-    @contextmanager
-    def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
+    def installed(self, vocabulary: Row | None = None) -> AbstractContextManager[object]:
         """Around all use. `vocabulary` has every id that will occur, where that is known."""
-        yield
+        return nullcontext()
+
+    def together_and_alone(self, rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
+        """A few short rows' outputs: as one batch here, and one by one in the model's own code."""
+        # They may hold only the prompt, so it is pooled here whatever the recipe says.
+        short = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
+        with evaluating(self):
+            alone = torch.cat([self.padded([row]) for row in short])
+            with self.installed(), blaming_the_model(self.model):
+                return self.outputs(Batch(short)), alone
 
     def output_layer(self) -> torch.nn.Linear:
         body = set(self.model.base_model.modules())
@@ -111,17 +118,20 @@ class TrainingEngine(Classifier):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
-            return self.logits(batch).float()
+            return self.outputs(batch).float()
 
-    def logits(self, batch: Batch) -> torch.Tensor:
-        return padded_logits(self.model, batch.rows, self.padding_side == "left")
+    def outputs(self, batch: Batch) -> torch.Tensor:
+        return self.padded(batch.rows)
+
+    def padded(self, rows: Sequence[Row]) -> torch.Tensor:
+        return padded_logits(self.model, rows, self.padding_side == "left")
 
     def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
         """For an engine that packs."""
         if batch.arranged:
-            return Layout.of(*batch.arranged, set(last_layer))
+            return Layout(*batch.arranged, last_layer)
         shape, values = arrange(self.model, batch.rows, self.reads_last)
-        return Layout.of(shape, to_device(values, self.model.device), set(last_layer))
+        return Layout(shape, to_device(values, self.model.device), last_layer)
 
 
 def backward_pass(engine: Classifier, rows: Sequence[Row]) -> torch.Tensor:

@@ -1,18 +1,18 @@
 """Training engines for an encoder whose pooled vector goes into a linear head, as in `screen`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
-from transformerbench.checkpoints.loading import HALVES, padding_id
-from transformerbench.checkpoints.pooling import Projection, pool_packed, pool_padded
+from transformerbench.checkpoints.loading import HALVES
+from transformerbench.checkpoints.pooling import Projection, pool_packed
 from transformerbench.checkpoints.recipe import Recipe
-from transformerbench.data.tokens import NOT_POOLED, Row, is_pooled
-from transformerbench.engines.layouts import blaming_the_model, pad, unequal_pair
+from transformerbench.data.tokens import Row
+from transformerbench.engines.forward import Pooled, padded_inputs
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.training.packed import packing
 from transformerbench.training.padded import Batch, Classifier, TrainingEngine, agree, evaluating
@@ -33,12 +33,8 @@ class PooledEngine(TrainingEngine):
         Classifier.__init__(self)
         self.model, self.mixed, self.pooling = model, HALVES.get(dtype), recipe.pooling
         self.projection = Projection(recipe, random_weights).to(model.device)
-        # These short rows may hold only the prompt, so it is pooled here whatever the recipe says.
-        short = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
+        together, alone = self.together_and_alone(rows)
         with evaluating(self):
-            alone = torch.cat([PooledEngine.pooled(self, Batch([row])) for row in short])
-            with self.installed(), blaming_the_model(model):
-                together = self.pooled(Batch(short))
             width = self.projection(alone).shape[1]
         exact = agree(together, alone)
         if self.packs and not exact:
@@ -54,22 +50,15 @@ class PooledEngine(TrainingEngine):
             return torch.as_tensor(self.head(self.vectors(batch)))
 
     def vectors(self, batch: Batch) -> torch.Tensor:
-        with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
-            pooled = self.pooled(batch)
-        return torch.as_tensor(self.projection(pooled.float()))
+        return torch.as_tensor(self.projection(super().forward(batch)))
 
-    def pooled(self, batch: Batch) -> torch.Tensor:
-        padded = pad(batch.rows, padding_id(self.model))
-        mask, counted = padded["attention_mask"], is_pooled(np.concatenate(batch.rows))
-        counted_there = mask.masked_scatter(mask.bool(), torch.from_numpy(counted).long())
-        device = self.model.device
-        states = self.model(**{k: v.to(device) for k, v in padded.items()}).last_hidden_state
-        return pool_padded(self.pooling, states, counted_there.to(device))
+    def padded(self, rows: Sequence[Row]) -> torch.Tensor:
+        inputs = padded_inputs(self.model, rows, self.model.device)
+        return Pooled(self.model, self.pooling).forward(**inputs)
 
     def embed(self, rows: Sequence[Row], batch_size: int) -> NDArray[np.float32]:
         """The head's input for each row, without dropout."""
-        order = np.argsort([-len(row) for row in rows]).tolist()
-        return np.asarray(self._in_batches(self.vectors, rows, order, batch_size).numpy())
+        return self._in_batches(self.vectors, rows, batch_size, by_length=True).numpy()
 
 
 class PackedPooledEngine(PooledEngine):
@@ -77,12 +66,10 @@ class PackedPooledEngine(PooledEngine):
 
     packs = True
 
-    @contextmanager
-    def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
-        with packing(self.model, vocabulary):
-            yield
+    def installed(self, vocabulary: Row | None = None) -> AbstractContextManager[object]:
+        return packing(self.model, vocabulary)
 
-    def pooled(self, batch: Batch) -> torch.Tensor:
+    def outputs(self, batch: Batch) -> torch.Tensor:
         layout = self.layout(batch)
         states, tokens = self.model(**layout.inputs()).last_hidden_state[0], layout.tokens
         by_token = tokens.pooled, tokens.owner, tokens.column
