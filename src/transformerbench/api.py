@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import joblib
 import numpy as np
@@ -24,7 +24,7 @@ from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
 from transformerbench.engines.base import Engine, Options, using_threads
 from transformerbench.engines.checks.agreement import check_finite
-from transformerbench.engines.registry import ENGINES
+from transformerbench.engines.traits import DTYPES, ENGINE_TRAITS, Attention, OutputKind
 from transformerbench.errors import (
     UnsupportedModelError,
     UserError,
@@ -44,10 +44,10 @@ from transformerbench.tasks.kinds import TASKS
 __all__ = ["Batcher", "Runner", "UnsupportedModelError", "UserError"]
 
 CHOICES = {
-    "task": ("representations", "embeddings", "classification"),
-    "engine": ("auto", *ENGINES),
-    "dtype": ("fp32", "tf32", "fp16", "bf16", "int8"),
-    "attention": ("sdpa", "eager"),
+    "task": get_args(OutputKind),
+    "engine": ("auto", *ENGINE_TRAITS),
+    "dtype": DTYPES,
+    "attention": get_args(Attention),
     "weights": ("pretrained", "random"),
 }
 QUIET_SECONDS = 2  # before progress is shown

@@ -61,7 +61,7 @@ class Adapter:
         elif trained_with_head:  # its weights' names start as they do under a head
             root = Headless(model)
         self._fit_embeddings(model)
-        self.config.task_type = None  # which would only add a task's own way of calling the model
+        self.config.task_type = None  # it would only add peft's own way of calling the model
         try:
             with warnings.catch_warnings(action="ignore"):  # what matters of them is checked below
                 adapted = peft.PeftModel(root, self.config)

@@ -1,7 +1,7 @@
 """From hidden states to one vector for each row: a recipe's pooling, and the layers after it."""
 
+from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -17,34 +17,32 @@ Reduce = Callable[[Tensor], Tensor]
 DEFAULT_ACTIVATION = "torch.nn.Tanh"
 
 
-@dataclass(frozen=True)
-class _Tokens:
-    """A batch's tokens, padded or packed, and how to combine those of each row."""
-
-    states: Tensor  # (..., width)
-    column: Tensor  # (..., 1): each token's place in its row
-    pooled: Tensor  # (..., 1): false for padding, and for a prompt that pooling leaves out
-    total: Reduce  # to (rows, ...)
-    largest: Reduce
-    spread: Reduce  # from a value for each row to one for each token
-
-    def weighted_sum(self, weights: Tensor) -> Tensor:
+def _pool(
+    modes: tuple[str, ...],
+    states: Tensor,  # (..., width), of a batch's tokens, which may be padded or packed
+    column: Tensor,  # (..., 1): each token's place in its row
+    pooled: Tensor,  # (..., 1): false for padding, and for a prompt that pooling leaves out
+    total: Reduce,  # to (rows, ...)
+    largest: Reduce,
+    spread: Reduce,  # from a value for each row to one for each token
+) -> Tensor:
+    def weighted_sum(weights: Tensor) -> Tensor:
         # Padding may hold NaN, which a weight of zero would not remove.
-        return self.total(torch.where(weights != 0, self.states * weights, 0.0))
+        return total(torch.where(weights != 0, states * weights, 0.0))
 
-    def pool(self, mode: str) -> Tensor:
-        weights = self.pooled.float()
+    def pool(mode: str) -> Tensor:
+        weights = pooled.float()
         if mode == "max":
-            return self.largest(torch.where(self.pooled, self.states, -torch.inf))
+            return largest(torch.where(pooled, states, -torch.inf))
         if mode in ("cls", "lasttoken"):
-            place = self.column.float() * (-1 if mode == "cls" else 1)
-            place = torch.where(self.pooled, place, -torch.inf)
-            return self.weighted_sum(weights * (place == self.spread(self.largest(place))))
+            place = torch.where(pooled, column.float() * (-1 if mode == "cls" else 1), -torch.inf)
+            return weighted_sum(weights * (place == spread(largest(place))))
         if mode == "weightedmean":
-            weights = weights * (self.column + 1)
-        count = self.total(weights).clamp(min=1e-9)
-        divisor = count.sqrt() if mode == "mean_sqrt_len_tokens" else count
-        return self.weighted_sum(weights) / divisor
+            weights = weights * (column + 1)
+        count = total(weights).clamp(min=1e-9)
+        return weighted_sum(weights) / (count.sqrt() if mode == "mean_sqrt_len_tokens" else count)
+
+    return torch.cat([pool(mode) for mode in modes], 1)
 
 
 def pool_padded(modes: tuple[str, ...], states: Tensor, pooled: Tensor) -> Tensor:
@@ -52,7 +50,8 @@ def pool_padded(modes: tuple[str, ...], states: Tensor, pooled: Tensor) -> Tenso
     if states.shape[1] != pooled.shape[1]:  # Funnel shortens its rows
         pooled = pooled.new_ones(states.shape[:2])
     column = torch.arange(states.shape[1], device=states.device)[None, :, None]
-    tokens = _Tokens(
+    return _pool(
+        modes,
         states.float(),
         column,
         pooled[..., None] != 0,
@@ -60,7 +59,6 @@ def pool_padded(modes: tuple[str, ...], states: Tensor, pooled: Tensor) -> Tenso
         largest=lambda values: values.amax(1),
         spread=lambda values: values[:, None],
     )
-    return torch.cat([tokens.pool(mode) for mode in modes], 1)
 
 
 def pool_packed(
@@ -75,10 +73,15 @@ def pool_packed(
         lowest = values.new_full((rows, values.shape[1]), -torch.inf)
         return lowest.scatter_reduce_(0, owner[:, None].expand_as(values), values, "amax")
 
-    tokens = _Tokens(
-        states.float(), column[:, None], pooled[:, None] != 0, total, largest, lambda v: v[owner]
+    return _pool(
+        modes,
+        states.float(),
+        column[:, None],
+        pooled[:, None] != 0,
+        total,
+        largest,
+        lambda v: v[owner],
     )
-    return torch.cat([tokens.pool(mode) for mode in modes], 1)
 
 
 class Projection(torch.nn.Module):
@@ -109,15 +112,6 @@ def load_projection(
 class _Normalize(torch.nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.normalize(vectors, dim=-1)
-
-
-class _LayerNorm(torch.nn.Module):
-    def __init__(self, layer: Layer) -> None:
-        super().__init__()
-        self.norm = torch.nn.LayerNorm(layer.settings["dimension"])
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return torch.as_tensor(self.norm(vectors))
 
 
 class _Dense(torch.nn.Module):
@@ -156,7 +150,13 @@ def stored_weights(folder: Path, old: str = "", new: str = "") -> dict[str, Tens
 
 
 def _with_weights(layer: Layer, random_weights: bool) -> torch.nn.Module:
-    module = _Dense(layer) if layer.kind == "Dense" else _LayerNorm(layer)
+    module: torch.nn.Module
+    if layer.kind == "Dense":
+        module = _Dense(layer)
+    else:  # under the name that its weights have
+        module = torch.nn.Sequential(
+            OrderedDict(norm=torch.nn.LayerNorm(layer.settings["dimension"]))
+        )
     if random_weights:
         return module
     try:

@@ -108,7 +108,7 @@ def is_dpr(folder: Path) -> bool:
 
 
 def _dpr_recipe(folder: Path) -> Recipe:
-    """DPR has its recipe in its code: the first token's state, and maybe a linear layer."""
+    """The recipe that equals DPR's code: the first token's state, and maybe a linear layer."""
     config = read_json(folder / "config.json")
     if not (width := config.get("projection_dim")):
         return Recipe(pooling=("cls",))

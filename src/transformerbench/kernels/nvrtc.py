@@ -1,10 +1,9 @@
 """Compiling the CUDA source with NVRTC, and launching its kernels on torch's tensors."""
 
-import struct
 from collections.abc import Callable, Sequence
+from ctypes import addressof, c_float, c_int64, c_void_p
 from typing import Any
 
-import numpy as np
 import torch
 
 from transformerbench.errors import UnsupportedModelError
@@ -19,21 +18,18 @@ class Parameters:
     """A kernel's arguments as the driver takes them: at `address`, a pointer to each value."""
 
     def __init__(self, arguments: Sequence[Argument]) -> None:
-        self._kept = arguments
-        self._values = np.array([_bits(argument) for argument in arguments], np.uint64)
-        self._places = self._values.ctypes.data + 8 * np.arange(len(arguments), dtype=np.uint64)
-        self.address = int(self._places.ctypes.data)
+        self._kept, self._values = arguments, list(map(_value, arguments))
+        self._places = (c_void_p * len(arguments))(*map(addressof, self._values))
+        self.address = addressof(self._places)
 
 
-def _bits(argument: Argument) -> int:
+def _value(argument: Argument) -> c_int64 | c_float:
     if isinstance(argument, torch.Tensor):
         assert argument.is_contiguous() and argument.dtype == torch.float32
         if argument.numel() >= 2**31 - 4 * THREADS:
             raise UnsupportedModelError("the CUDA kernels count elements in 32 bits")
-        return argument.data_ptr()
-    if isinstance(argument, float):
-        return int.from_bytes(struct.pack("<f", argument), "little")
-    return argument
+        return c_int64(argument.data_ptr())
+    return c_float(argument) if isinstance(argument, float) else c_int64(argument)
 
 
 def _checked(status: Any, *values: Any) -> Any:

@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class HowToRun:
     engines: Sequence[str] = ()  # the first that is exact is taken; by default, from the fastest
     batch_size: int | None = None  # by default, the engine's own
     max_length: int | None = None
-    options: Options = field(default_factory=Options)
+    options: Options = Options()
     remote_code: bool = False
     random_weights: bool = False
     seed: int = 0  # of random weights
