@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.source import ADAPTER_CONFIG, ADAPTER_FOLDER
@@ -90,13 +91,13 @@ class Adapter:
         head = model.get_output_embeddings()
         tied = head is not None and head.weight is model.get_input_embeddings().weight
         if tied and not getattr(self.config, "ensure_weight_tying", False):
-            head.weight = torch.nn.Parameter(head.weight.detach().clone())
+            head.weight = nn.Parameter(head.weight.detach().clone())
 
     def _misfit(self, reason: str) -> UserError:
         return UserError(f"The adapter in {self.folder} does not fit its base model: {reason}")
 
 
-class Headless(torch.nn.Module):
+class Headless(nn.Module):
     """A body under the name that it has in a model with a head."""
 
     def __init__(self, model: PreTrainedModel) -> None:

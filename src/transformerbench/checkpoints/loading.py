@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 import transformers
+from torch import nn
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
@@ -55,7 +56,7 @@ def load_encoder(
 
 
 def _ready(model: PreTrainedModel, device: str) -> PreTrainedModel:
-    torch.nn.Module.to(model, device).eval()
+    nn.Module.to(model, device).eval()
     if model.device.type == "cpu":
         detach_from_files(model)
     return model
@@ -165,7 +166,7 @@ def load_classifier(
     _renew_last_layer(model, classes, seed)
     for weight in model.parameters():  # some old files hold transposed ones, which cannot be saved
         weight.data = weight.data.contiguous()
-    torch.nn.Module.to(model, device).train()
+    nn.Module.to(model, device).train()
     return model
 
 
@@ -178,10 +179,10 @@ def name_padding(config: Any) -> None:
     config.pad_token_id = text.pad_token_id
 
 
-def layer_stack(model: PreTrainedModel) -> torch.nn.ModuleList | None:
+def layer_stack(model: PreTrainedModel) -> nn.ModuleList | None:
     """Its transformer layers, if they lie in one list."""
     count = getattr(model.config, "num_hidden_layers", None)
-    stacks = [m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == count]
+    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == count]
     return stacks[0] if len(stacks) == 1 else None
 
 
@@ -199,10 +200,10 @@ def _renew_last_layer(model: PreTrainedModel, classes: int, seed: int) -> None:
     body, generator = set(model.base_model.modules()), torch.Generator().manual_seed(seed)
     std = getattr(model.config, "initializer_range", None) or DEFAULT_INIT_STD
     for layer in (module for module in model.modules() if module not in body):
-        if isinstance(layer, torch.nn.Linear) and layer.out_features == classes:
-            torch.nn.init.normal_(layer.weight, std=std, generator=generator)
+        if isinstance(layer, nn.Linear) and layer.out_features == classes:
+            nn.init.normal_(layer.weight, std=std, generator=generator)
             if layer.bias is not None:
-                torch.nn.init.zeros_(layer.bias)
+                nn.init.zeros_(layer.bias)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers.modeling_utils import load_state_dict
 
@@ -12,7 +13,6 @@ from transformerbench.checkpoints.recipe import Layer, Recipe
 from transformerbench.checkpoints.source import WHOLE_WEIGHTS
 from transformerbench.errors import UnsupportedModelError, UserError
 
-Tensor = torch.Tensor
 Reduce = Callable[[Tensor], Tensor]
 DEFAULT_ACTIVATION = "torch.nn.Tanh"
 
@@ -84,12 +84,12 @@ def pool_packed(
     )
 
 
-class Projection(torch.nn.Module):
+class Projection(nn.Module):
     """The layers that follow a recipe's pooling. They are small, and stay in fp32."""
 
     def __init__(self, recipe: Recipe, random_weights: bool) -> None:
         super().__init__()
-        self.width, self.layers = recipe.width, torch.nn.Sequential()
+        self.width, self.layers = recipe.width, nn.Sequential()
         for layer in recipe.layers:
             if layer.kind == "Normalize":
                 self.layers.append(_Normalize())
@@ -109,33 +109,33 @@ def load_projection(
     return Projection(recipe, random_weights).to(device).eval()
 
 
-class _Normalize(torch.nn.Module):
+class _Normalize(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.normalize(vectors, dim=-1)
 
 
-class _Dense(torch.nn.Module):
+class _Dense(nn.Module):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         settings = layer.settings
         sizes = settings["in_features"], settings["out_features"]
-        self.linear = torch.nn.Linear(*sizes, bias=settings.get("bias", True))
+        self.linear = nn.Linear(*sizes, bias=settings.get("bias", True))
         self.activation = _activation(settings.get("activation_function", DEFAULT_ACTIVATION))
-        self.residual: torch.nn.Module | None = None
+        self.residual: nn.Module | None = None
         if settings.get("use_residual"):
             same = sizes[0] == sizes[1]
-            self.residual = torch.nn.Identity() if same else torch.nn.Linear(*sizes, bias=False)
+            self.residual = nn.Identity() if same else nn.Linear(*sizes, bias=False)
 
     def forward(self, vectors: Tensor) -> Tensor:
         output = torch.as_tensor(self.activation(self.linear(vectors)))
         return output if self.residual is None else output + self.residual(vectors)
 
 
-def _activation(name: str) -> torch.nn.Module:
+def _activation(name: str) -> nn.Module:
     """It is looked up and never imported, so that a checkpoint cannot run code by naming it."""
     short = name.rpartition(".")[2]
-    if name.startswith("torch.nn.") and short in ("Identity", *torch.nn.modules.activation.__all__):
-        activation: torch.nn.Module = getattr(torch.nn, short)()
+    if name.startswith("torch.nn.") and short in ("Identity", *nn.modules.activation.__all__):
+        activation: nn.Module = getattr(torch.nn, short)()
         return activation
     raise UnsupportedModelError(f"the recipe's Dense module has the unknown activation {name}")
 
@@ -149,14 +149,12 @@ def stored_weights(folder: Path, old: str = "", new: str = "") -> dict[str, Tens
     return {new + name[name.index(old) + len(old) :]: t for name, t in stored if old in name}
 
 
-def _with_weights(layer: Layer, random_weights: bool) -> torch.nn.Module:
-    module: torch.nn.Module
+def _with_weights(layer: Layer, random_weights: bool) -> nn.Module:
+    module: nn.Module
     if layer.kind == "Dense":
         module = _Dense(layer)
     else:  # under the name that its weights have
-        module = torch.nn.Sequential(
-            OrderedDict(norm=torch.nn.LayerNorm(layer.settings["dimension"]))
-        )
+        module = nn.Sequential(OrderedDict(norm=nn.LayerNorm(layer.settings["dimension"])))
     if random_weights:
         return module
     try:

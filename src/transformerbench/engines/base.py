@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.config import first_position
@@ -71,13 +72,13 @@ class Engine(ABC):
     def set_up(self) -> None:  # noqa: B027
         """The end of creating it, where an engine refuses a model that it cannot run."""
 
-    def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> torch.Tensor:
+    def __call__(self, rows: Sequence[Row], tick: Callable[[int], object] = int) -> Tensor:
         """(rows, outputs) in fp32, on the CPU, in order. `tick` is told each batch's row count."""
         return self.start(rows, tick)()
 
     def start(
         self, rows: Sequence[Row], tick: Callable[[int], object] = int
-    ) -> Callable[[], torch.Tensor]:
+    ) -> Callable[[], Tensor]:
         """Gives the device all the work of a call. The result waits for that call's outputs."""
         batches = self.batches(list(map(len, rows)))
         batches = [part for batch in batches for part in self._alike(batch, rows)]
@@ -112,7 +113,7 @@ class Engine(ABC):
             by_count[np.count_nonzero(token_ids(rows[index]) == config.eos_token_id)].append(index)
         return by_count.values()
 
-    def _each(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+    def _each(self, batches: list[list[Row]]) -> Iterator[Tensor]:
         """The rows that must run alone come first."""
         alone = [batch for batch in batches if self.runs_alone(len(batch[0]))]
         for batch in alone:
@@ -121,7 +122,7 @@ class Engine(ABC):
         with restoring(self.runs) if self.longest_batched else nullcontext():
             yield from self.run(batches[len(alone) :])
 
-    def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
+    def plainly(self, rows: Sequence[Row]) -> Tensor:
         inputs = padded_inputs(self.model, rows, self.device)
         return torch.as_tensor(Pooled(self.runs, self.options.pooling)(**inputs))
 
@@ -151,10 +152,10 @@ class Engine(ABC):
         variant = Variant(self.options.dtype, self.options.attention, self.fused)
         return (convert if self.options.alone else shared_variant)(self.model, variant)
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+    def run(self, batches: list[list[Row]]) -> Iterator[Tensor]:
         return map(self.run_batch, batches)
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         return self.plainly(rows)
 
     @abstractmethod
@@ -186,14 +187,14 @@ class Engine(ABC):
         return max(batches, key=lambda batch: self.computed([len(row) for row in batch]))
 
 
-def _fetching(outputs: torch.Tensor) -> Callable[[], torch.Tensor]:
+def _fetching(outputs: Tensor) -> Callable[[], Tensor]:
     """Queues the copy to the host now, so that it does not wait behind a later call's batches."""
     if not outputs.is_cuda or outputs.nbytes > MOST_PINNED_BYTES:
         return outputs.cpu
     on_host = outputs.to("cpu", non_blocking=True)
     copied = torch.cuda.current_stream(outputs.device).record_event()
 
-    def wait() -> torch.Tensor:
+    def wait() -> Tensor:
         copied.synchronize()
         return on_host
 

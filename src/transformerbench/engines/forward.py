@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.config import has_segments
@@ -23,7 +24,7 @@ def padded_inputs(
     device: torch.device | str,
     width: int = 0,
     fixed: bool = False,
-) -> dict[str, torch.Tensor]:
+) -> dict[str, Tensor]:
     """The arguments of `Pooled`. A compiled graph needs a `fixed` set of them."""
     inputs = pad(rows, padding_id(model), width=width)
     mask, pooled = inputs["attention_mask"], is_pooled(np.concatenate(rows))
@@ -42,11 +43,11 @@ class Pooled(torch.nn.Module):
 
     def forward(
         self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        token_type_ids: torch.Tensor | None = None,
-        pooling_mask: torch.Tensor | None = None,
-    ) -> torch.Tensor:
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        token_type_ids: Tensor | None = None,
+        pooling_mask: Tensor | None = None,
+    ) -> Tensor:
         segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
         output = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)
         if self.classifies:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
 from transformerbench.checkpoints.tokenizer import Tokenizer
@@ -29,7 +30,7 @@ PASSAGE = (
 )
 
 
-def prompt_of(tokenizer: Tokenizer, tokens: int) -> torch.Tensor:
+def prompt_of(tokenizer: Tokenizer, tokens: int) -> Tensor:
     return torch.from_numpy(np.resize(tokenizer.encode([PASSAGE]).ids, (1, tokens))).long()
 
 
@@ -57,17 +58,17 @@ class Generator:
         self.model.generation_config = GenerationConfig()
         self.dtype = dtype
 
-    def __call__(self, prompt: torch.Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
+    def __call__(self, prompt: Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
         self._generate(prompt, new_tokens, streamer=_Streamer(on_token))
 
-    def logits(self, prompt: torch.Tensor, new_tokens: int) -> tuple[torch.Tensor, Matrix]:
+    def logits(self, prompt: Tensor, new_tokens: int) -> tuple[Tensor, Matrix]:
         """All ids, and the logits from which each new one was chosen."""
         output = self._generate(
             prompt, new_tokens, output_logits=True, return_dict_in_generate=True
         )
         return output.sequences, torch.cat(output.logits).float().cpu().numpy()
 
-    def _generate(self, prompt: torch.Tensor, new_tokens: int, **options: Any) -> Any:
+    def _generate(self, prompt: Tensor, new_tokens: int, **options: Any) -> Any:
         ids = prompt.to(self.model.device)
         options |= {"max_new_tokens": new_tokens, "use_cache": self.cached}
         with torch.inference_mode(), cuda_settings(self.dtype):
@@ -98,17 +99,17 @@ class StaticGenerator(Generator):
         super().__init__(model, dtype)
         self._decoder = cache(partial(StaticDecoder, self.model))
 
-    def __call__(self, prompt: torch.Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
+    def __call__(self, prompt: Tensor, new_tokens: int, on_token: Callable[[], None]) -> None:
         for _ in self._steps(prompt, new_tokens):
             on_token()
 
-    def logits(self, prompt: torch.Tensor, new_tokens: int) -> tuple[torch.Tensor, Matrix]:
+    def logits(self, prompt: Tensor, new_tokens: int) -> tuple[Tensor, Matrix]:
         steps = [(token, each.float().clone()) for token, each in self._steps(prompt, new_tokens)]
         tokens, logits = zip(*steps, strict=True)
         ids = torch.cat([prompt, torch.tensor([tokens])], 1).to(self.model.device)
         return ids, torch.cat(logits).cpu().numpy()
 
-    def _steps(self, prompt: torch.Tensor, new_tokens: int) -> Iterator[tuple[int, torch.Tensor]]:
+    def _steps(self, prompt: Tensor, new_tokens: int) -> Iterator[tuple[int, Tensor]]:
         with torch.inference_mode(), cuda_settings(self.dtype):
             decoder = self._decoder(prompt.shape[1] + new_tokens)
             yield from decoder(prompt.to(self.model.device), new_tokens)

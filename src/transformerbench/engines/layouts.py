@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.data.tokens import Row, is_pooled, segment_ids, token_ids
@@ -22,7 +23,7 @@ BY_TOKEN = 6  # the fields of `PackedTokens` before `starts`
 BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 
 Runs = list[tuple[int, int]]  # (rows, length) of each run of equally long rows
-Values = TypeVar("Values", NDArray[np.int64], torch.Tensor)
+Values = TypeVar("Values", NDArray[np.int64], Tensor)
 
 
 class PackedTokens(NamedTuple, Generic[Values]):
@@ -37,15 +38,13 @@ class PackedTokens(NamedTuple, Generic[Values]):
     starts: Values  # of each row, and the end of the last
 
     @staticmethod
-    def split(values: torch.Tensor, tokens: int) -> "PackedTokens[torch.Tensor]":
+    def split(values: Tensor, tokens: int) -> "PackedTokens[Tensor]":
         """From the fields end to end, which is how they reach a device in one copy."""
         *by_token, starts = values.split([*[tokens] * BY_TOKEN, len(values) - BY_TOKEN * tokens])
         return PackedTokens._make([*by_token, starts])
 
 
-def pad(
-    rows: Sequence[Row], pad_id: int, left: bool = False, width: int = 0
-) -> dict[str, torch.Tensor]:
+def pad(rows: Sequence[Row], pad_id: int, left: bool = False, width: int = 0) -> dict[str, Tensor]:
     """Padding on the right leaves every real token's position alone."""
     lengths = np.array([len(row) for row in rows])
     mask = np.arange(width or lengths.max()) < lengths[:, None]
@@ -92,24 +91,24 @@ def pack(
     return packed
 
 
-def pinned(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+def pinned(values: NDArray[Any], device: torch.device) -> Tensor:
     """In host memory from which `device` can copy while the host goes on."""
     tensor = torch.from_numpy(values)
     return tensor.pin_memory() if device.type == "cuda" else tensor
 
 
-def to_device(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
     """The host does not wait for a GPU."""
     return pinned(values, device).to(device, non_blocking=device.type == "cuda")
 
 
-def split_runs(packed: torch.Tensor, runs: Sequence[tuple[int, int]]) -> list[torch.Tensor]:
+def split_runs(packed: Tensor, runs: Sequence[tuple[int, int]]) -> list[Tensor]:
     """Views (rows, length, ...) of a tensor (tokens, ...), one for each run."""
     parts = torch.split(packed, [rows * length for rows, length in runs])
     return [part.view(*run, *packed.shape[1:]) for part, run in zip(parts, runs, strict=True)]
 
 
-def check_attention(layout: object, mask: torch.Tensor | None, options: dict[str, Any]) -> None:
+def check_attention(layout: object, mask: Tensor | None, options: dict[str, Any]) -> None:
     if layout is None or mask is not None:
         raise UnsupportedModelError("the model does not hand row lengths on to its attention")
     if unknown := [name for name in BEYOND_SDPA if options.get(name) is not None]:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from timeit import timeit
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from transformerbench.engines.private_ops import OperatorError, operator_fault, random_values
@@ -23,26 +24,26 @@ for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(variable, "128")
 
 
-class FloatLinear(torch.nn.Module):
+class FloatLinear(nn.Module):
     """`gelu` is the approximation of a GELU that follows, as torch names it, if one does."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str | None) -> None:
         super().__init__()
         self.bias, self.gelu = bias, gelu
         self.weight_bytes = weight.nbytes + (0 if bias is None else bias.nbytes)
         self.laid_out = weight.is_cpu and onednn_is_quicker(weight.dtype)
         self.weight = _lay_out(weight) if self.laid_out else weight
 
-    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: Tensor) -> Tensor:
         if self.laid_out:
             return _onednn(activations, self.weight, self.bias, self.gelu)
         return _activated(functional.linear(activations, self.weight, self.bias), self.gelu)
 
 
-class Int8Linear(torch.nn.Module):
+class Int8Linear(nn.Module):
     """Each output's weights have a scale of their own, and so has each token, at run time."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str | None) -> None:
         super().__init__()
         self.gelu, self.weight_bytes = gelu, weight.numel()
         self.weight = weight.new_empty(0)  # some models ask for its dtype
@@ -53,7 +54,7 @@ class Int8Linear(torch.nn.Module):
         scales, quantized = _quantize(weight, largest_int8_weight(weight.device))
         self.multiply = _int8_matmul(quantized, scales.flatten())
 
-    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: Tensor) -> Tensor:
         token_scales, quantized = _quantize(
             activations.reshape(-1, activations.shape[-1]), INT8_MAX
         )
@@ -62,19 +63,17 @@ class Int8Linear(torch.nn.Module):
         return output.view(*activations.shape[:-1], -1)
 
 
-def _quantize(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _quantize(rows: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Each row's scale, and its quantized values."""
     largest = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_())
     scales = largest.div_(limit).clamp_(min=torch.finfo(rows.dtype).tiny)
     return scales, (rows * scales.reciprocal()).round_().to(torch.int8).contiguous()
 
 
-def _int8_matmul(
-    weight: torch.Tensor, scales: torch.Tensor
-) -> Callable[[torch.Tensor], torch.Tensor]:
+def _int8_matmul(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     """From quantized tokens to their sums, times each output's scale. It may overwrite them."""
 
-    def on_cuda(quantized: torch.Tensor) -> torch.Tensor:
+    def on_cuda(quantized: Tensor) -> Tensor:
         enough = functional.pad(quantized, (0, 0, 0, max(0, FEWEST_CUDA_ROWS - len(quantized))))
         return torch._int_mm(enough, weight.T)[: len(quantized)] * scales
 
@@ -83,10 +82,10 @@ def _int8_matmul(
     packed = torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
     zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def on_cpu(quantized: torch.Tensor) -> torch.Tensor:
+    def on_cpu(quantized: Tensor) -> Tensor:
         # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
         shifted = quantized.view(torch.uint8).bitwise_xor_(128)
-        sums: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
+        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
             shifted, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return sums
@@ -117,26 +116,24 @@ def _int8_fault(device: torch.device, limit: int) -> OperatorError | None:
     scales, weight = _quantize(values[32:], limit)
     expected = quantized.float() @ weight.float().T * scales.T
 
-    def multiply() -> torch.Tensor:
+    def multiply() -> Tensor:
         return _int8_matmul(weight.to(device), scales.flatten().to(device))(quantized.to(device))
 
     return operator_fault(multiply, expected, 1e-5)
 
 
-def _activated(activations: torch.Tensor, gelu: str | None) -> torch.Tensor:
+def _activated(activations: Tensor, gelu: str | None) -> Tensor:
     return activations if gelu is None else torch.ops.aten.gelu_(activations, approximate=gelu)
 
 
-def _lay_out(weight: torch.Tensor) -> torch.Tensor:
-    laid: torch.Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_TOKENS)
+def _lay_out(weight: Tensor) -> Tensor:
+    laid: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_TOKENS)
     return laid
 
 
-def _onednn(
-    activations: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None
-) -> torch.Tensor:
+def _onednn(activations: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
     after = "gelu" if gelu else "none"
-    output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(
         activations, weight, bias, after, [], gelu or ""
     )
     return output

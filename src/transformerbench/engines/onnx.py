@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from transformerbench.checkpoints.lengths import restoring
 from transformerbench.data.tokens import Row
@@ -91,12 +92,12 @@ class OnnxEngine(Sorted):
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.session
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         padded = padded_inputs(self.model, rows, "cpu", fixed=True)
         inputs = {given.name: padded[given.name].numpy() for given in self.session.get_inputs()}
         return torch.from_numpy(self.session.run(None, inputs)[0])
 
-    def plainly(self, rows: Sequence[Row]) -> torch.Tensor:
+    def plainly(self, rows: Sequence[Row]) -> Tensor:
         return super().plainly(rows).cpu()  # where the session's outputs are
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
@@ -53,11 +54,11 @@ class Packed(Engine):
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, self.budget)
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+    def run(self, batches: list[list[Row]]) -> Iterator[Tensor]:
         with replaced_attention(self.runs, ATTENTION), blaming_the_model(self.runs):
             yield from super().run(batches)
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         model, on_host = self.runs, pack(rows, self.first_position)
         values = to_device(np.concatenate(on_host), self.device)
         ids, positions, segments, pooled, owner, column, starts = PackedTokens.split(
@@ -76,7 +77,7 @@ class Packed(Engine):
                 self.options.pooling, hidden_states, pooled, owner, column, len(rows)
             )
 
-        def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
+        def padded(values: Tensor, filling: int) -> Tensor:
             whole = values.new_full((len(rows), runs[0][1], *values.shape[1:]), filling)
             return whole.index_put_((owner, column), values)
 
@@ -102,17 +103,13 @@ def packed_groups(
     return batches
 
 
-def first_token_logits(
-    model: PreTrainedModel, states: torch.Tensor, ids: torch.Tensor
-) -> torch.Tensor:
+def first_token_logits(model: PreTrainedModel, states: Tensor, ids: Tensor) -> Tensor:
     """For a head that reads only each row's first token, from that token's state and id."""
     output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=states[:, None])
     return head_logits(model, output, ids[:, None], torch.ones_like(ids[:, None]))
 
 
-def head_logits(
-    model: PreTrainedModel, output: Any, ids: torch.Tensor, mask: torch.Tensor
-) -> torch.Tensor:
+def head_logits(model: PreTrainedModel, output: Any, ids: Tensor, mask: Tensor) -> Tensor:
     """The model's own head, on hidden states that are padded again, whichever of them it reads."""
     body, hidden_states = model.base_model, output.last_hidden_state
     if isinstance(pooler := getattr(body, "pooler", None), torch.nn.Linear):  # ALBERT's

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from transformerbench.checkpoints.config import position_limit
 from transformerbench.data.tokens import Row
@@ -56,7 +57,7 @@ class Compiled(Sorted):
         self.warmed_up: set[object] = set()
 
     @cached_property
-    def compiled(self) -> Callable[..., torch.Tensor]:
+    def compiled(self) -> Callable[..., Tensor]:
         if self.model.config.model_type == "funnel":  # a tiny one had not finished in 15 minutes
             raise UnsupportedModelError(
                 "torch.compile takes too long over rows that Funnel shortens"
@@ -84,7 +85,7 @@ class Compiled(Sorted):
                 self([rows[index] for index in batch])
             self.warmed_up.add(shape)
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         if self.device.type == "cuda":
             allow_graphs_in_this_thread()
         torch.compiler.cudagraph_mark_step_begin()

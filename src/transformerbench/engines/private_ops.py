@@ -6,6 +6,7 @@ Any release of torch may remove such an operator, or change its arguments or the
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from transformerbench.engines.checks.agreement import relative_error
 from transformerbench.errors import first_line, is_out_of_memory
@@ -16,7 +17,7 @@ class OperatorError(Exception):
 
 
 def operator_fault(
-    call: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float
+    call: Callable[[], Tensor], expected: Tensor, tolerance: float
 ) -> OperatorError | None:
     """Why `call` does not give `expected`, an fp32 tensor on the CPU, or `None` if it does."""
     try:
@@ -35,6 +36,6 @@ def operator_fault(
     return OperatorError("it gives a wrong result")
 
 
-def random_values(*shape: int) -> torch.Tensor:
+def random_values(*shape: int) -> Tensor:
     """The same on every call. The caller's random state is left alone."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))

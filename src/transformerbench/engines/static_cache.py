@@ -9,6 +9,7 @@ from inspect import signature
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import StaticCache
 from transformers.cache_utils import StaticLayer, StaticSlidingWindowLayer
 
@@ -46,7 +47,7 @@ class StaticDecoder:
             self._step()
             self._graph = graphs.GraphPool(device, may_wait=True).capture(self._step)
 
-    def __call__(self, prompt: torch.Tensor, new_tokens: int) -> Iterator[tuple[int, torch.Tensor]]:
+    def __call__(self, prompt: Tensor, new_tokens: int) -> Iterator[tuple[int, Tensor]]:
         """Each new token, and the logits that chose it. The next step may overwrite those."""
         self._cache.reset()
         logits = self._read(prompt, torch.arange(prompt.shape[1], device=prompt.device)[None])
@@ -60,13 +61,13 @@ class StaticDecoder:
             yield int(self._token), logits
 
     @torch.inference_mode()
-    def _step(self) -> torch.Tensor:
+    def _step(self) -> Tensor:
         return self._read(self._token, self._position)
 
-    def _read(self, ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    def _read(self, ids: Tensor, positions: Tensor) -> Tensor:
         """Leaves the next token and its position on the device, where the next step finds them."""
         given = {"position_ids": positions} if self._takes_positions else {}
-        logits: torch.Tensor = self._model(input_ids=ids, **given, **self._options).logits[:, -1]
+        logits: Tensor = self._model(input_ids=ids, **given, **self._options).logits[:, -1]
         self._token.copy_(logits.argmax(-1, keepdim=True))
         self._position.copy_(positions[:, -1:] + 1)
         return logits

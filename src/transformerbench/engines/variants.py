@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
@@ -20,7 +21,7 @@ SIBLINGS = [("query", "key", "value"), ("q_lin", "k_lin", "v_lin"), ("q_proj", "
 ACTIVATED = {"dense": "intermediate_act_fn", "lin1": "activation", "c_fc": "act"}
 GELUS = {"GELUActivation": "none", "NewGELUActivation": "tanh", "GELUTanh": "tanh"}
 
-LayerFactory = Callable[[torch.Tensor, torch.Tensor | None, str | None], torch.nn.Module]
+LayerFactory = Callable[[Tensor, Tensor | None, str | None], nn.Module]
 
 
 class Variant(NamedTuple):
@@ -42,7 +43,7 @@ def shared_variant(model: PreTrainedModel, variant: Variant) -> PreTrainedModel:
     made = _made.setdefault(model, {})
     if variant not in made:
         shared = {id(buffer): buffer for buffer in model.buffers()}
-        shared |= {id(w): torch.nn.Parameter(w.data, False) for w in model.parameters()}
+        shared |= {id(w): nn.Parameter(w.data, False) for w in model.parameters()}
         made[variant] = convert(copy.deepcopy(model, shared), variant)
     return made[variant]
 
@@ -92,16 +93,16 @@ def _halve(model: PreTrainedModel, dtype: torch.dtype, fused: bool) -> None:
 
 
 def _is_linear(module: object) -> bool:
-    return type(module) in (torch.nn.Linear, Conv1D)
+    return type(module) in (nn.Linear, Conv1D)
 
 
-def _weights(layer: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+def _weights(layer: Any) -> tuple[Tensor, Tensor | None]:
     """Its matrix as (outputs, inputs), which GPT-2 keeps the other way round, and its bias."""
     matrix = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
     return matrix.detach(), None if layer.bias is None else layer.bias.detach()
 
 
-def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> int:
+def _replace_layers(parent: nn.Module, make: LayerFactory, fuse: bool) -> int:
     layers = {name: child for name, child in parent.named_children() if _is_linear(child)}
     layers.pop("pooler", None)
     count = len(layers)
@@ -113,7 +114,7 @@ def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> 
     for name, layer in layers.items():
         activation_name = ACTIVATED.get(name, "") if fuse else ""
         if gelu := GELUS.get(type(getattr(parent, activation_name, None)).__name__):
-            setattr(parent, activation_name, torch.nn.Identity())
+            setattr(parent, activation_name, nn.Identity())
         setattr(parent, name, make(*_weights(layer), gelu))
     return count
 
@@ -121,25 +122,25 @@ def _replace_layers(parent: torch.nn.Module, make: LayerFactory, fuse: bool) -> 
 class _FusedLayers:
     """Several layers as one matmul. Each takes its part of the output once."""
 
-    def __init__(self, layers: list[torch.nn.Module], make: LayerFactory) -> None:
+    def __init__(self, layers: list[nn.Module], make: LayerFactory) -> None:
         pairs = list(map(_weights, layers))
         biases = [matrix.new_zeros(len(matrix)) if bias is None else bias for matrix, bias in pairs]
         self.layer = make(torch.cat([matrix for matrix, _ in pairs]), torch.cat(biases), None)
         self.widths = list(map(len, biases))
-        self._parts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # input and output
+        self._parts: dict[int, tuple[Tensor, Tensor]] = {}  # input and output
 
-    def part(self, index: int, activations: torch.Tensor) -> torch.Tensor:
+    def part(self, index: int, activations: Tensor) -> Tensor:
         if index not in self._parts or self._parts[index][0] is not activations:
             outputs = self.layer(activations).split(self.widths, -1)
             self._parts = {i: (activations, output) for i, output in enumerate(outputs)}
         return self._parts.pop(index)[1]
 
 
-class SharedLinear(torch.nn.Module):
+class SharedLinear(nn.Module):
     def __init__(self, fused: _FusedLayers, index: int) -> None:
         super().__init__()
         self.fused, self.index, self.weight = fused, index, fused.layer.weight
         self.weight_bytes = 0 if index else fused.layer.weight_bytes
 
-    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: Tensor) -> Tensor:
         return self.fused.part(self.index, activations)

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, Literal
 
 import torch
+from torch import Tensor, nn
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -26,7 +27,7 @@ NEXT_BEST: dict[Route, Route] = {"flash": "efficient", "efficient": "runs"}
 @dataclass(frozen=True)
 class Bounds:
     runs: Runs  # from the longest
-    starts: torch.Tensor  # of each row, and the end of the last, as int32 on the device
+    starts: Tensor  # of each row, and the end of the last, as int32 on the device
     route: Route
 
 
@@ -61,10 +62,10 @@ def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> Oper
     """Rows of 12, 5 and no tokens, against plain attention on the CPU."""
     values = random_values(3, 1, 17, 2, 64).to(dtype).transpose(2, 3)
 
-    def attend(given: torch.Tensor, route: Route, **options: Any) -> torch.Tensor:
+    def attend(given: Tensor, route: Route, **options: Any) -> Tensor:
         starts = torch.tensor([0, 12, 17, 17], dtype=torch.int32, device=given.device)
         bounds, (q, k, v) = Bounds([(1, 12), (1, 5)], starts, route), given
-        return packed_attention(torch.nn.Module(), q, k, v, None, bounds, scaling=0.2, **options)[0]
+        return packed_attention(nn.Module(), q, k, v, None, bounds, scaling=0.2, **options)[0]
 
     for causal, window in product((False, True), (None, 3)):
         case = partial(attend, is_causal=causal, sliding_window=window)
@@ -75,14 +76,14 @@ def _route_fault(route: Route, device: torch.device, dtype: torch.dtype) -> Oper
 
 
 def packed_attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,  # (1, heads, tokens, head size), as are key and value
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    module: nn.Module,
+    query: Tensor,  # (1, heads, tokens, head size), as are key and value
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
     packed_bounds: Bounds | None = None,
     **options: Any,
-) -> tuple[torch.Tensor, None]:
+) -> tuple[Tensor, None]:
     check_attention(packed_bounds, attention_mask, options)
     assert packed_bounds
     bounds, width, longest = packed_bounds, query.shape[-1], packed_bounds.runs[0][1]
@@ -106,15 +107,15 @@ def fits_one_call(head_size: int) -> bool:
 
 def attend_in_one_call(
     route: Route,
-    q: torch.Tensor,  # (tokens, heads, head size), as are k, v and the output
-    k: torch.Tensor,
-    v: torch.Tensor,
-    starts: torch.Tensor,
+    q: Tensor,  # (tokens, heads, head size), as are k, v and the output
+    k: Tensor,
+    v: Tensor,
+    starts: Tensor,
     longest: int,
     scale: float | None = None,
     causal: bool = False,
     window: int | None = None,
-) -> torch.Tensor:
+) -> Tensor:
     """No row may exceed `longest`. The output of tokens after the last row is never written."""
     ends = (starts, starts, longest, longest)
     if route == "flash":
@@ -132,13 +133,13 @@ def attend_in_one_call(
 
 
 def _by_runs(
-    module: torch.nn.Module,
-    tensors: tuple[torch.Tensor, ...],
+    module: nn.Module,
+    tensors: tuple[Tensor, ...],
     runs: Runs,
     causal: bool,
     window: int | None,
     options: dict[str, Any],
-) -> torch.Tensor:
+) -> Tensor:
     outputs = []
     for (_, length), *run in zip(runs, *(split_runs(t, runs) for t in tensors), strict=True):
         mask = None

@@ -11,6 +11,7 @@ from enum import IntEnum
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from transformerbench.kernels.encoder_weights import (
     Affine,
@@ -89,7 +90,7 @@ class NativeEncoder:
         self, library: ctypes.CDLL, weights: EncoderWeights, layers: Iterable[LayerWeights]
     ) -> None:
         self._library, self._geometry = library, _declare(library)
-        self._kept: list[torch.Tensor] = []  # all that the structs point to
+        self._kept: list[Tensor] = []  # all that the structs point to
         self._idle: list[_Workspace] = []
         self.width = weights.words.shape[1]
         self._padded_width = rounded_up(self.width, self._geometry.group)
@@ -160,7 +161,7 @@ class NativeEncoder:
             structs.append(_LayerStruct(*laid, *norms))
         return structs
 
-    def _linear(self, layer: Affine, shape: tuple[int, int], words: torch.Tensor) -> _LinearStruct:
+    def _linear(self, layer: Affine, shape: tuple[int, int], words: Tensor) -> _LinearStruct:
         geometry, (outputs, inputs) = self._geometry, shape
         vectors = lay_out(layer, outputs, inputs, geometry, words)
         pointers = map(self._keep, [words, *vectors])
@@ -170,7 +171,7 @@ class NativeEncoder:
         vectors = (padded(values, self._padded_width).clone() for values in norm[:2])
         return _Norm(*map(self._keep, vectors))
 
-    def _keep(self, values: torch.Tensor) -> int:
+    def _keep(self, values: Tensor) -> int:
         assert values.is_cpu and values.dtype in (torch.float32, torch.int32)
         self._kept.append(values.detach().contiguous())
         return self._kept[-1].data_ptr()

@@ -6,10 +6,10 @@ Each reads its activations once and writes them once. It computes in fp32, whate
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from transformerbench.kernels.encoder_weights import Affine, EncoderWeights
 
-Tensor = torch.Tensor
 GELU_BLOCK = 1024
 VALUES_PER_WARP = 256  # eight for each thread, which is one 16-byte load in half precision
 MOST_WARPS = 8

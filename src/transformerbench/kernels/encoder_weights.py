@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-Tensor = torch.Tensor
 INT8_MAX = 127
 SMOOTHING = 0.5  # the share of each input's range that moves into the weights, as in SmoothQuant
 SMALLEST_RANGE = 0.02  # of the usual one, for an input that calibration happened to leave idle

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import torch
+from torch import Tensor, nn
 
 from transformerbench.kernels.building import longs, pointers
 from transformerbench.kernels.nvrtc import THREADS
@@ -18,7 +19,7 @@ FACTOR = 2.5  # SAXPY's a
 TILE, GROUP = 64, 32  # as in feedforward.cu
 FEWEST_TILES = 16  # under which a layer is thin
 
-Work = Callable[[], torch.Tensor]  # gives the output, which the next call may overwrite
+Work = Callable[[], Tensor]  # gives the output, which the next call may overwrite
 Launcher = Callable[..., Callable[[], None]]  # from a kernel's name, its blocks and its arguments
 
 
@@ -26,14 +27,14 @@ Launcher = Callable[..., Callable[[], None]]  # from a kernel's name, its blocks
 class Problem:
     """Without layers, it is SAXPY of two inputs."""
 
-    inputs: list[torch.Tensor]
-    layers: list[tuple[torch.Tensor, torch.Tensor]]  # weights (outputs, inputs), and bias
+    inputs: list[Tensor]
+    layers: list[tuple[Tensor, Tensor]]  # weights (outputs, inputs), and bias
 
     def to(self, device: str, dtype: torch.dtype = torch.float32) -> "Problem":
         layers = [(w.to(device, dtype), b.to(device, dtype)) for w, b in self.layers]
         return Problem([tensor.to(device, dtype) for tensor in self.inputs], layers)
 
-    def activations(self) -> list[torch.Tensor]:
+    def activations(self) -> list[Tensor]:
         """The input, and room for each layer's output."""
         first = self.inputs[0]
         return [first, *(first.new_empty(len(first), len(bias)) for _, bias in self.layers)]
@@ -62,11 +63,11 @@ def eager(problem: Problem) -> Work:
         return partial(torch.add, y, x, alpha=FACTOR, out=torch.empty_like(x))
     *hidden, last = problem.layers
 
-    def work() -> torch.Tensor:
+    def work() -> Tensor:
         activations = problem.inputs[0]
         for weights, bias in hidden:
-            activations = torch.nn.functional.linear(activations, weights, bias).relu_()
-        return torch.nn.functional.linear(activations, *last)
+            activations = nn.functional.linear(activations, weights, bias).relu_()
+        return nn.functional.linear(activations, *last)
 
     return work
 
@@ -82,8 +83,8 @@ def graphed(problem: Problem) -> Work:
     return _giving(output, [graph.replay], plain)
 
 
-def _giving(output: torch.Tensor, calls: list[Callable[[], object]], *kept: object) -> Work:
-    def work(_: object = kept) -> torch.Tensor:
+def _giving(output: Tensor, calls: list[Callable[[], object]], *kept: object) -> Work:
+    def work(_: object = kept) -> Tensor:
         for call in calls:
             call()
         return output

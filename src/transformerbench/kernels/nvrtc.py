@@ -5,13 +5,14 @@ from ctypes import addressof, c_float, c_int64, c_void_p
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.kernels.building import CUDA_SOURCE
 
 THREADS = 256  # of every block
 
-Argument = torch.Tensor | int | float
+Argument = Tensor | int | float
 
 
 class Parameters:
@@ -24,7 +25,7 @@ class Parameters:
 
 
 def _value(argument: Argument) -> c_int64 | c_float:
-    if isinstance(argument, torch.Tensor):
+    if isinstance(argument, Tensor):
         assert argument.is_contiguous() and argument.dtype == torch.float32
         if argument.numel() >= 2**31 - 4 * THREADS:
             raise UnsupportedModelError("the CUDA kernels count elements in 32 bits")

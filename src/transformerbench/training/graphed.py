@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from transformerbench.data.tokens import Row
 from transformerbench.engines import graphs
@@ -23,8 +24,6 @@ from transformerbench.training.padded import Batch, Classifier, TrainingEngine
 MOST_TOKENS = 4096
 # The optimizer's state is still to come, and graphs hold the gradients and the activations twice.
 MEMORY_FACTOR = 4
-
-Tensor = torch.Tensor
 
 
 class _Step(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -29,7 +30,7 @@ DRAW_RANGE = 2**16  # the values that one element's random draw can take
 TOKEN_BUCKETS, LENGTH_BUCKETS = (4, 256), (1, 128)
 
 
-def quick_dropout(values: torch.Tensor, probability: float) -> torch.Tensor:
+def quick_dropout(values: Tensor, probability: float) -> Tensor:
     """One draw of 64 bits serves four elements, so `probability` is rounded to 1/65,536."""
     count, dropped = values.numel(), min(round(probability * DRAW_RANGE), DRAW_RANGE - 1)
     draws = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None)
@@ -97,9 +98,7 @@ def _last_token(model: PreTrainedModel, row: Row) -> int:
 class Layout:
     """A batch on its device, with the rows in order of length."""
 
-    def __init__(
-        self, shape: BatchShape, values: torch.Tensor, last_layer: Iterable[torch.nn.Module]
-    ) -> None:
+    def __init__(self, shape: BatchShape, values: Tensor, last_layer: Iterable[nn.Module]) -> None:
         """From what `arrange` gave. It only takes views, and never reads a value."""
         counts = [count for count, _ in shape.runs]
         sizes = [*[sum(counts)] * 4, sum(n * width for n, width in shape.runs), shape.tokens]
@@ -107,11 +106,11 @@ class Layout:
         self.shape, self.tokens = shape, PackedTokens.split(rest, shape.tokens)
         self.lengths = own[:, None].split(counts)  # of each group's rows, as (rows, 1)
         self.read_at = at[:, None].split(counts)  # likewise, the column of the token that is read
-        self.read: torch.Tensor = read  # the same tokens' places in the batch
-        self.back: torch.Tensor = back  # puts the rows in the order in which they were given
+        self.read: Tensor = read  # the same tokens' places in the batch
+        self.back: Tensor = back  # puts the rows in the order in which they were given
         # The token for each place in the groups, unless none is padded, and each token's place.
-        self.spread: torch.Tensor | None = spread if any(shape.ragged) else None
-        self.real: torch.Tensor = real
+        self.spread: Tensor | None = spread if any(shape.ragged) else None
+        self.real: Tensor = real
         self.last_layer = set(last_layer)  # where only the tokens that are read need an output
 
     def inputs(self) -> dict[str, Any]:
@@ -123,19 +122,19 @@ class Layout:
 
 
 def grouped_attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,  # (1, heads, tokens, head size), as are key and value
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    module: nn.Module,
+    query: Tensor,  # (1, heads, tokens, head size), as are key and value
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
     packed_layout: Layout | None = None,
     **options: Any,
-) -> tuple[torch.Tensor, None]:
+) -> tuple[Tensor, None]:
     check_attention(packed_layout, attention_mask, options)
     assert packed_layout
     layout, last = packed_layout, module in packed_layout.last_layer
 
-    def in_groups(tensor: torch.Tensor) -> list[torch.Tensor]:
+    def in_groups(tensor: Tensor) -> list[Tensor]:
         tokens = tensor[0].transpose(0, 1)
         spread = tokens if layout.spread is None else tokens.index_select(0, layout.spread)
         return split_runs(spread, layout.shape.runs)
@@ -159,14 +158,14 @@ def grouped_attention(
 
 
 def _attend(
-    module: torch.nn.Module,
-    query: torch.Tensor,  # (rows, heads, length, head size), as are key and value
-    key: torch.Tensor,
-    value: torch.Tensor,
+    module: nn.Module,
+    query: Tensor,  # (rows, heads, length, head size), as are key and value
+    key: Tensor,
+    value: Tensor,
     layout: Layout,
     group: int,
     options: dict[str, Any],
-) -> torch.Tensor:
+) -> Tensor:
     causal = options.get("is_causal")
     causal = getattr(module, "is_causal", True) if causal is None else causal
     window, dropout = options.get("sliding_window"), options.get("dropout")

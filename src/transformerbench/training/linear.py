@@ -12,12 +12,12 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from transformerbench.engines.private_ops import operator_fault, random_values
 from transformerbench.errors import UserError
 from transformerbench.storage.files import digest, user_cache, write_text
 
-Tensor = torch.Tensor
 Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # left @ right.T + bias
 
 LEAST_SIZE = 128  # of each side of a matmul, under which oneDNN's setup costs more than it gains
@@ -33,7 +33,7 @@ def by_onednn(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def by_default(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.nn.functional.linear(left, right, bias)
+    return nn.functional.linear(left, right, bias)
 
 
 class _Linear(torch.autograd.Function):
@@ -57,17 +57,17 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def gains_from_onednn(layer: torch.nn.Module) -> bool:
+def gains_from_onednn(layer: nn.Module) -> bool:
     """Layers whose tensors are only simulated are left alone."""
     return (
-        type(layer) is torch.nn.Linear
+        type(layer) is nn.Linear
         and type(layer.weight.data) is Tensor
         and min(layer.weight.shape) >= LEAST_SIZE
         and by_onednn in fastest_matmuls()
     )
 
 
-def quick_linear(layer: torch.nn.Linear, inputs: Tensor) -> Tensor:
+def quick_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     """Under autocast, torch uses oneDNN by itself."""
     rows = inputs.reshape(-1, inputs.shape[-1])
     if len(rows) < LEAST_TOKENS or torch.is_autocast_enabled("cpu"):

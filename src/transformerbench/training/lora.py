@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 
-import torch
+from torch import nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
@@ -14,12 +14,12 @@ ALPHA = 32
 ALL_LINEAR = "all-linear"  # peft's name for every linear layer
 
 
-def linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
+def linear_layers(model: PreTrainedModel) -> dict[str, nn.Module]:
     """Those of the body, by name. The pooler counts as a part of the head."""
     return {
         name: module
         for name, module in model.base_model.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and "pooler" not in name
+        if isinstance(module, nn.Linear | Conv1D) and "pooler" not in name
     }
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from transformerbench.tasks.task import Task, Values
 
@@ -21,14 +22,14 @@ class Objective:
         self._weights = None if weights is None else torch.tensor(weights, device=device)
         self._targets = self._standardised(truth).to(device)
 
-    def training_loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    def training_loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """The sum over these of the training rows."""
         return torch.as_tensor(self._task.loss(outputs, self._targets[rows], self._weights))
 
-    def mean_loss(self, outputs: torch.Tensor, truth: Values) -> float:
+    def mean_loss(self, outputs: Tensor, truth: Values) -> float:
         return float(self._task.loss(outputs, self._standardised(truth))) / len(truth)
 
-    def in_units(self, outputs: torch.Tensor) -> torch.Tensor:
+    def in_units(self, outputs: Tensor) -> Tensor:
         return outputs * self.scale + self.shift
 
     @torch.no_grad()
@@ -43,7 +44,7 @@ class Objective:
         if self._last.bias is not None:
             self._last.bias.mul_(self.scale).add_(self.shift)
 
-    def _standardised(self, truth: Values) -> torch.Tensor:
+    def _standardised(self, truth: Values) -> Tensor:
         if (self.shift, self.scale) != (0, 1):
             truth = [(value - self.shift) / self.scale for value in truth]
         return torch.from_numpy(self._task.targets(truth))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 from transformers.trainer_pt_utils import get_length_grouped_indices
@@ -32,7 +33,7 @@ def only_used_rows(model: PreTrainedModel, vocabulary: Row) -> Iterator[None]:
     table = model.get_input_embeddings()
     holders = [p for _, p in model.named_parameters(remove_duplicate=False) if p is table.weight]
     trained_alone = len(holders) == 1 and holders[0].requires_grad
-    if type(table) is not torch.nn.Embedding or table.max_norm or not trained_alone:
+    if type(table) is not nn.Embedding or table.max_norm or not trained_alone:
         yield
         return
     used = torch.from_numpy(vocabulary).long().to(model.device)
@@ -41,7 +42,7 @@ def only_used_rows(model: PreTrainedModel, vocabulary: Row) -> Iterator[None]:
     places[used] = torch.arange(len(used), device=used.device)
     padding = int(places[table.padding_idx]) if table.padding_idx in vocabulary else None
     rows = table.weight.detach()[used]
-    small = torch.nn.Embedding.from_pretrained(rows, freeze=False, padding_idx=padding)
+    small = nn.Embedding.from_pretrained(rows, freeze=False, padding_idx=padding)
     small.register_forward_pre_hook(lambda _, given: places[given[0]])
     model.set_input_embeddings(small)
     try:
@@ -61,9 +62,9 @@ def packing(model: PreTrainedModel, vocabulary: Row | None) -> Iterator[ExitStac
         if model.device.type == "cpu":
             stack.enter_context(keeping_free_memory())
             for module in model.modules():
-                if type(module) is torch.nn.Dropout and module.p:
+                if type(module) is nn.Dropout and module.p:
                     stack.enter_context(_forwarding(module, partial(_dropping, module)))
-                elif isinstance(module, torch.nn.Linear) and gains_from_onednn(module):
+                elif isinstance(module, nn.Linear) and gains_from_onednn(module):
                     stack.enter_context(_forwarding(module, partial(quick_linear, module)))
         yield stack
 
@@ -94,12 +95,12 @@ class PackedTrainingEngine(TrainingEngine):
             stack.enter_context(body.register_forward_pre_hook(self._give_packed, with_kwargs=True))
             stack.enter_context(body.register_forward_hook(self._keep_read))
             for name, module in self._last_layer.items():
-                if isinstance(module, torch.nn.Linear | Conv1D) and not FOR_ALL_TOKENS.search(name):
+                if isinstance(module, nn.Linear | Conv1D) and not FOR_ALL_TOKENS.search(name):
                     only_read = partial(self._only_read, module.forward)
                     stack.enter_context(_forwarding(module, only_read))
             yield
 
-    def outputs(self, batch: Batch) -> torch.Tensor:
+    def outputs(self, batch: Batch) -> Tensor:
         layout = self._layout = self.layout(batch, self._last_layer.values())
         # The head sees rows of one token each. Its body gets the whole batch in their place.
         logits = self.model(input_ids=layout.tokens.ids[layout.read, None]).logits
@@ -108,16 +109,14 @@ class PackedTrainingEngine(TrainingEngine):
     def _give_packed(self, *_: object) -> tuple[tuple[()], dict[str, Any]]:
         return (), self._layout.inputs()
 
-    def _keep_read(self, body: torch.nn.Module, _: object, output: Any) -> Any:
+    def _keep_read(self, body: nn.Module, _: object, output: Any) -> Any:
         read = output.last_hidden_state[0].index_select(0, self._layout.read)
         output.last_hidden_state = read[:, None]
         if pooler := getattr(body, "pooler", None):
             output.pooler_output = pooler(output.last_hidden_state)
         return output
 
-    def _only_read(
-        self, forward: Callable[..., torch.Tensor], activations: torch.Tensor
-    ) -> torch.Tensor:
+    def _only_read(self, forward: Callable[..., Tensor], activations: Tensor) -> Tensor:
         """Zeros for the tokens that nothing will read."""
         if activations.shape[:-1] != (1, self._layout.shape.tokens):
             return forward(activations)
@@ -126,12 +125,12 @@ class PackedTrainingEngine(TrainingEngine):
         return whole.index_copy_(1, self._layout.read, read)
 
 
-def _dropping(module: torch.nn.Dropout, values: torch.Tensor) -> torch.Tensor:
+def _dropping(module: nn.Dropout, values: Tensor) -> Tensor:
     return quick_dropout(values, module.p) if module.training else values
 
 
 @contextmanager
-def _forwarding(module: torch.nn.Module, forward: Callable[..., torch.Tensor]) -> Iterator[None]:
+def _forwarding(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
     earlier, module.forward = vars(module).get("forward"), forward
     try:
         yield

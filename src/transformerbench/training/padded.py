@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from torch import Tensor, nn
 from torch.profiler import record_function
 from transformers import PreTrainedModel
 
@@ -23,7 +24,7 @@ CLIP_NORM = 1.0
 
 
 @contextmanager
-def evaluating(module: torch.nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Without dropout or gradients."""
     module.eval()
     try:
@@ -33,11 +34,11 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train()
 
 
-def agree(outputs: torch.Tensor, expected: torch.Tensor) -> bool:
+def agree(outputs: Tensor, expected: Tensor) -> bool:
     return relative_error(outputs.cpu().numpy(), expected.cpu().numpy()) < LOGIT_TOLERANCE
 
 
-def padded_logits(model: PreTrainedModel, rows: Sequence[Row], left: bool = False) -> torch.Tensor:
+def padded_logits(model: PreTrainedModel, rows: Sequence[Row], left: bool = False) -> Tensor:
     padded = pad(rows, model.config.pad_token_id, left)
     return torch.as_tensor(model(**{k: v.to(model.device) for k, v in padded.items()}).logits)
 
@@ -61,19 +62,19 @@ class Batch:
     """Opaque to the Trainer, which would copy a list of rows to the device."""
 
     rows: Sequence[Row]
-    arranged: tuple[BatchShape, torch.Tensor] | None = None  # if already packed on the device
+    arranged: tuple[BatchShape, Tensor] | None = None  # if already packed on the device
 
 
-class Classifier(torch.nn.Module):
+class Classifier(nn.Module):
     """Is called with a `Batch`."""
 
-    def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
+    def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> Tensor:
         """The logits in the rows' order, on the CPU, without dropout."""
         return self._in_batches(self, rows, batch_size, by_length).double()
 
     def _in_batches(
-        self, run: Callable[[Batch], torch.Tensor], rows: Sequence[Row], size: int, by_length: bool
-    ) -> torch.Tensor:
+        self, run: Callable[[Batch], Tensor], rows: Sequence[Row], size: int, by_length: bool
+    ) -> Tensor:
         order = list(range(len(rows)))
         if by_length:
             order.sort(key=lambda i: -len(rows[i]))
@@ -102,7 +103,7 @@ class TrainingEngine(Classifier):
         """Around all use. `vocabulary` has every id that will occur, where that is known."""
         return nullcontext()
 
-    def together_and_alone(self, rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
+    def together_and_alone(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
         """A few short rows' outputs: as one batch here, and one by one in the model's own code."""
         # They may hold only the prompt, so it is pooled here whatever the recipe says.
         short = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
@@ -111,22 +112,22 @@ class TrainingEngine(Classifier):
             with self.installed(), blaming_the_model(self.model):
                 return self.outputs(Batch(short)), alone
 
-    def output_layer(self) -> torch.nn.Linear:
+    def output_layer(self) -> nn.Linear:
         body = set(self.model.base_model.modules())
-        linear = (each for each in self.modules() if isinstance(each, torch.nn.Linear))
+        linear = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [layer for layer in linear if layer not in body][-1]
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
             return self.outputs(batch).float()
 
-    def outputs(self, batch: Batch) -> torch.Tensor:
+    def outputs(self, batch: Batch) -> Tensor:
         return self.padded(batch.rows)
 
-    def padded(self, rows: Sequence[Row]) -> torch.Tensor:
+    def padded(self, rows: Sequence[Row]) -> Tensor:
         return padded_logits(self.model, rows, self.padding_side == "left")
 
-    def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
+    def layout(self, batch: Batch, last_layer: Iterable[nn.Module] = ()) -> Layout:
         """For an engine that packs."""
         if batch.arranged:
             return Layout(*batch.arranged, last_layer)
@@ -134,10 +135,10 @@ class TrainingEngine(Classifier):
         return Layout(shape, to_device(values, self.model.device), last_layer)
 
 
-def backward_pass(engine: Classifier, rows: Sequence[Row]) -> torch.Tensor:
+def backward_pass(engine: Classifier, rows: Sequence[Row]) -> Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
     logits = engine(Batch(rows))
-    loss = torch.nn.functional.cross_entropy(
+    loss = nn.functional.cross_entropy(
         logits, torch.arange(len(rows), device=logits.device) % logits.shape[1]
     )
     loss.backward()
@@ -151,13 +152,13 @@ class TrainingStep:
             engine.parameters(), LEARNING_RATE, weight_decay=0, fused=True
         )
 
-    def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
         loss = backward_pass(self.engine, rows)
         with record_function("Optimizer.clip"):  # named as torch names the optimizer's own work
             if self.engine.clips_in_step:
                 clip_in_next_step(self.optimizer, CLIP_NORM)
             else:
-                torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
+                nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss

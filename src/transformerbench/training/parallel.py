@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
@@ -52,7 +52,7 @@ def microbatches(rows: int, stages: int) -> int:
     return counts[-1]
 
 
-class ModelPart(torch.nn.Module):
+class ModelPart(nn.Module):
     """Takes ids if it is the first, and gives logits if it is the last. No row may be padded."""
 
     def __init__(
@@ -64,19 +64,19 @@ class ModelPart(torch.nn.Module):
             raise UnsupportedModelError(f"{len(layers)} layers cannot fill {stages} stages")
         own = range(index * len(layers) // stages, (index + 1) * len(layers) // stages)
         self.model, self.mixed, self.first = model, mixed, index == 0
-        self.received: torch.Tensor | None = None
+        self.received: Tensor | None = None
         self.width = model.get_input_embeddings().embedding_dim
         for number, layer in enumerate(layers):
             if number not in own:
                 layer._modules.clear()
                 layer.forward = lambda hidden_states, *_, **__: hidden_states
         if not self.first:
-            model.set_input_embeddings(torch.nn.Identity())
+            model.set_input_embeddings(nn.Identity())
             layers[own[0]].register_forward_pre_hook(lambda _, given: (self.received, *given[1:]))
         if index < stages - 1:
             layers[own[-1]].register_forward_hook(_leave)
 
-    def forward(self, given: torch.Tensor) -> torch.Tensor:
+    def forward(self, given: Tensor) -> Tensor:
         inputs = {"input_ids": given}
         if not self.first:  # the model still works out its positions and mask
             self.received = given
@@ -88,7 +88,7 @@ class ModelPart(torch.nn.Module):
             return torch.as_tensor(left.args[0])
 
 
-def _leave(_: torch.nn.Module, __: object, output: Any) -> None:
+def _leave(_: nn.Module, __: object, output: Any) -> None:
     # Not inside the exception's arguments, which a job's key leaves out.
     hidden_states = output[0] if isinstance(output, tuple) else output
     raise _LeaveError(hidden_states)
@@ -104,7 +104,7 @@ def split_layers(model: PreTrainedModel, mesh: DeviceMesh) -> None:
         for name, module in list(layer.named_modules()):
             if isinstance(module, Conv1D):
                 layer.set_submodule(name, module := _as_linear(module))
-            if not isinstance(module, torch.nn.Linear):
+            if not isinstance(module, nn.Linear):
                 continue
             if name.endswith(".c_attn"):
                 _interleave_heads(layer.get_submodule(name.rpartition(".")[0]), module, parts)
@@ -116,14 +116,14 @@ def split_layers(model: PreTrainedModel, mesh: DeviceMesh) -> None:
         parallelize_module(layer, mesh, plan)
 
 
-def _as_linear(layer: Conv1D) -> torch.nn.Linear:
-    linear = torch.nn.Linear(layer.nx, layer.nf, device="meta")
-    linear.weight = torch.nn.Parameter(layer.weight.detach().T.contiguous())
+def _as_linear(layer: Conv1D) -> nn.Linear:
+    linear = nn.Linear(layer.nx, layer.nf, device="meta")
+    linear.weight = nn.Parameter(layer.weight.detach().T.contiguous())
     linear.bias = layer.bias
     return linear
 
 
-def _interleave_heads(attention: torch.nn.Module, joint: torch.nn.Linear, parts: int) -> None:
+def _interleave_heads(attention: nn.Module, joint: nn.Linear, parts: int) -> None:
     """GPT-2 has queries, keys and values in one matrix, and every slice needs its own of each."""
     for weight in joint.parameters():
         weight.data = weight.data.unflatten(0, (3, parts, -1)).transpose(0, 1).flatten(0, 2)
@@ -135,7 +135,7 @@ class ParallelStep:
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
         self.device, self.mixed = model.device, HALVES.get(dtype)
         self.scale = FP16_SCALE if dtype == "fp16" else 1
-        self.module: torch.nn.Module = model
+        self.module: nn.Module = model
         self.schedule: ScheduleGPipe | None = None
         # So many processes in a row work on the same rows.
         together = {"tensor": self.size, "pipeline": self.size, "data_tensor": TENSOR_PARTS}
@@ -177,7 +177,7 @@ class ParallelStep:
             if strategy != "tensor":
                 shard(model, model, mesh["data"])
 
-    def __call__(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def __call__(self, ids: Tensor, labels: Tensor) -> Tensor:
         """This process's term of the loss, which all terms sum to, and the gradients' norm."""
         loss = self._piped(ids, labels) if self.schedule else self._shared(ids, labels)
         norm = self._clip()
@@ -185,7 +185,7 @@ class ParallelStep:
         self.optimizer.zero_grad()
         return torch.stack([loss, norm]) / self.scale
 
-    def _shared(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _shared(self, ids: Tensor, labels: Tensor) -> Tensor:
         own = slice(self.rank // self.together, None, self.shares)
         with torch.autocast(self.device.type, self.mixed, enabled=self.mixed is not None):
             logits = self.module(input_ids=ids[own]).logits.float()
@@ -193,14 +193,14 @@ class ParallelStep:
         (loss * self.shares).backward()  # the processes' gradients are averaged, not summed
         return loss.detach() / self.together
 
-    def _piped(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _piped(self, ids: Tensor, labels: Tensor) -> Tensor:
         assert self.schedule
-        losses: list[torch.Tensor] = []
+        losses: list[Tensor] = []
         inputs = [ids] if self.rank == 0 else []
         self.schedule.step(*inputs, target=labels, losses=losses)
         return torch.stack(losses).detach().mean() if losses else torch.zeros((), device=ids.device)
 
-    def _clip(self) -> torch.Tensor:
+    def _clip(self) -> Tensor:
         squares = torch.zeros((), device=self.device)
         for group in self.groups:
             norm = get_total_norm([weight.grad for weight in group if weight.grad is not None])

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.loading import HALVES
@@ -44,15 +45,15 @@ class PooledEngine(TrainingEngine):
         self.padding_side = "right" if exact else None
         self.head = torch.nn.Linear(width, classes).to(model.device)  # drawn with the host's seed
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         """What follows the encoder stays in fp32, since the head magnifies small differences."""
         with torch.autocast(self.model.device.type, enabled=False):  # the Trainer's, in fp16
             return torch.as_tensor(self.head(self.vectors(batch)))
 
-    def vectors(self, batch: Batch) -> torch.Tensor:
+    def vectors(self, batch: Batch) -> Tensor:
         return torch.as_tensor(self.projection(super().forward(batch)))
 
-    def padded(self, rows: Sequence[Row]) -> torch.Tensor:
+    def padded(self, rows: Sequence[Row]) -> Tensor:
         inputs = padded_inputs(self.model, rows, self.model.device)
         return Pooled(self.model, self.pooling).forward(**inputs)
 
@@ -69,7 +70,7 @@ class PackedPooledEngine(PooledEngine):
     def installed(self, vocabulary: Row | None = None) -> AbstractContextManager[object]:
         return packing(self.model, vocabulary)
 
-    def outputs(self, batch: Batch) -> torch.Tensor:
+    def outputs(self, batch: Batch) -> Tensor:
         layout = self.layout(batch)
         states, tokens = self.model(**layout.inputs()).last_hidden_state[0], layout.tokens
         by_token = tokens.pooled, tokens.owner, tokens.column

@@ -1,7 +1,7 @@
 """A training engine whose batches, and optionally layers, are shared among processes."""
 
 import torch
-from torch import distributed
+from torch import distributed, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -12,13 +12,13 @@ from transformerbench.errors import UnsupportedModelError
 from transformerbench.training.padded import Batch, Classifier, TrainingEngine
 
 
-def layers_of(model: PreTrainedModel) -> torch.nn.ModuleList:
+def layers_of(model: PreTrainedModel) -> nn.ModuleList:
     if not (layers := layer_stack(model)):
         raise UnsupportedModelError(f"{model.config.model_type} models have no one stack of layers")
     return layers
 
 
-def shard(root: torch.nn.Module, model: PreTrainedModel, mesh: DeviceMesh) -> None:
+def shard(root: nn.Module, model: PreTrainedModel, mesh: DeviceMesh) -> None:
     """`root` is what gets called: the model, or a module around it."""
     for module in (*layers_of(model), root):
         fully_shard(module, mesh=mesh)
@@ -33,7 +33,7 @@ class DistributedTrainingEngine(Classifier):
         for weight in engine.parameters():
             weight.requires_grad_(weight.grad is not None)
         engine.zero_grad()
-        self.own: torch.nn.Module = engine
+        self.own: nn.Module = engine
         if strategy == "ddp":
             self.own = DistributedDataParallel(engine, gradient_as_bucket_view=True)
         else:

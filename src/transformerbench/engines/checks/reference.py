@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch import Tensor, nn
 
 from transformerbench.checkpoints.adapters import Adapter, Headless, embedding_rows
 from transformerbench.checkpoints.config import DECODES_ITS_INPUT, has_segments, stock_class
@@ -23,7 +24,6 @@ from transformerbench.data.examples import Text
 from transformerbench.engines.checks.agreement import Matrix
 from transformerbench.engines.cuda_settings import cuda_settings
 
-Tensor = torch.Tensor
 POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {  # of states, and their places from 1
     "cls": lambda states, _: states[0],
     "lasttoken": lambda states, _: states[-1],
@@ -44,11 +44,11 @@ class Reference:
         device: str,
         remote_code: bool = False,
         recipe: Recipe = NO_RECIPE,
-        projection: torch.nn.Module | None = None,
+        projection: nn.Module | None = None,
         model: Any = None,
     ) -> None:
         self.classifies, self.device, self.recipe = classifies, device, recipe
-        self.projection = projection or torch.nn.Identity()
+        self.projection = projection or nn.Identity()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=remote_code
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from transformerbench.errors import UnsupportedModelError
@@ -56,15 +57,15 @@ def check_bert_style(model: PreTrainedModel) -> None:
         raise UnsupportedModelError("the model has no layers")
 
 
-def layer_modules(model: PreTrainedModel) -> torch.nn.ModuleList:
+def layer_modules(model: PreTrainedModel) -> nn.ModuleList:
     body: Any = model.base_model
     stack = body.transformer if model.config.model_type == "distilbert" else body.encoder
-    layers: torch.nn.ModuleList = stack.layer
+    layers: nn.ModuleList = stack.layer
     return layers
 
 
 def each_layer(
-    model: PreTrainedModel, free: bool, ranges: Mapping[torch.nn.Module, InputRange] | None = None
+    model: PreTrainedModel, free: bool, ranges: Mapping[nn.Module, InputRange] | None = None
 ) -> Iterator[LayerWeights]:
     """With `free`, the model loses each layer once the next is asked for."""
     for layer in layer_modules(model):
@@ -74,7 +75,7 @@ def each_layer(
 
 
 def _layer_weights(
-    layer: torch.nn.Module, names: tuple[str, ...], ranges: Mapping[torch.nn.Module, InputRange]
+    layer: nn.Module, names: tuple[str, ...], ranges: Mapping[nn.Module, InputRange]
 ) -> LayerWeights:
     parts = [_affine(part, ranges.get(part)) for part in map(layer.get_submodule, names)]
     weights, biases, input_ranges = zip(*parts[:3], strict=True)
@@ -99,7 +100,7 @@ def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
     )
 
 
-def _table(embedding: torch.nn.Embedding) -> torch.Tensor:
+def _table(embedding: nn.Embedding) -> Tensor:
     return embedding.weight.detach().contiguous()
 
 
@@ -107,7 +108,7 @@ def _affine(module: Any, input_range: InputRange | None = None) -> Affine:
     return Affine(module.weight.detach(), module.bias.detach(), input_range)
 
 
-def _distance_bias(body: Any, positions: int) -> torch.Tensor | None:
+def _distance_bias(body: Any, positions: int) -> Tensor | None:
     if body.config.model_type != "mpnet":
         return None
     key_less_query = positions - torch.arange(2 * positions)

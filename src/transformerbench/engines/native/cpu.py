@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.memory import release_free_memory
@@ -64,11 +65,11 @@ class Native(Engine):
     def _threads(self) -> int:
         return self.options.threads or torch.get_num_threads()
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         packed = pack(rows, self.first_position)
         starts, tokens = packed.starts.astype(np.int32), np.array(packed[:4], np.int32)
 
-        def encoded(output: Output) -> torch.Tensor:
+        def encoded(output: Output) -> Tensor:
             return torch.from_numpy(self.encoder(starts, tokens, output, self._threads()))
 
         if self.classifies:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from transformerbench.checkpoints.config import position_limit
 from transformerbench.checkpoints.loading import HALVES
@@ -66,7 +67,7 @@ def graph_buckets(longest_row: int, one_call: bool) -> list[Bucket]:
 class _Graph(NamedTuple):
     inputs: StaticInput
     replay: Callable[[], None]
-    output: torch.Tensor
+    output: Tensor
 
 
 class GpuNative(Engine):
@@ -145,7 +146,7 @@ class GpuNative(Engine):
     def computed(self, lengths: Sequence[int]) -> int:
         return self.size_of(lengths).tokens
 
-    def run_batch(self, rows: list[Row]) -> torch.Tensor:
+    def run_batch(self, rows: list[Row]) -> Tensor:
         size = self.size_of(list(map(len, rows)))
         values = self._values(rows, size)
         if not (graph := self.captured.get(size)):
@@ -166,7 +167,7 @@ class GpuNative(Engine):
             raise IndexError("a row is empty or too long, or has a token that the model lacks")
         return np.concatenate(tokens)
 
-    def _forward(self, size: Bucket, values: torch.Tensor) -> torch.Tensor:
+    def _forward(self, size: Bucket, values: Tensor) -> Tensor:
         """An output for each row of the bucket, spare ones included."""
         tokens, pooling = PackedTokens.split(values, size.tokens), self.options.pooling
         with (

@@ -6,6 +6,7 @@ torch's libraries do the matrix multiplications and the attention. Our Triton ke
 from collections.abc import Callable, Iterable
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from transformerbench.engines.layouts import PackedTokens
@@ -14,7 +15,6 @@ from transformerbench.engines.varlen import Route, attend_in_one_call
 from transformerbench.kernels import encoder_triton as fused
 from transformerbench.kernels.encoder_weights import Affine, EncoderWeights, LayerWeights
 
-Tensor = torch.Tensor
 Attend = Callable[[Tensor], Tensor]  # from (tokens, 3, heads, head size) to (tokens, heads, size)
 
 

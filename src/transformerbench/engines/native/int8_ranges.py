@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.tokenizer import Tokenizer
@@ -20,9 +21,9 @@ TEXTS = "transformerbench/engines/native/int8_texts.txt"  # named so, it is in t
 BATCH_ROWS = 9
 
 
-def input_ranges(model: PreTrainedModel, options: Options) -> dict[torch.nn.Module, InputRange]:
+def input_ranges(model: PreTrainedModel, options: Options) -> dict[nn.Module, InputRange]:
     """An engine that runs alone finds them itself, since its costs are being measured."""
-    layers = [each for each in layer_modules(model).modules() if isinstance(each, torch.nn.Linear)]
+    layers = [each for each in layer_modules(model).modules() if isinstance(each, nn.Linear)]
     kept = options.cache / "input-ranges.pt" if options.cache else None
     if kept and kept.exists() and not options.alone:
         pairs = torch.load(kept, weights_only=True)
@@ -35,14 +36,14 @@ def input_ranges(model: PreTrainedModel, options: Options) -> dict[torch.nn.Modu
 
 
 def _means_and_spreads(
-    model: PreTrainedModel, layers: Sequence[torch.nn.Module], tokenizer: Tokenizer
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    model: PreTrainedModel, layers: Sequence[nn.Module], tokenizer: Tokenizer
+) -> Iterator[tuple[Tensor, Tensor]]:
     texts = (PACKAGE.parent / TEXTS).read_text(encoding="utf-8").splitlines()
     rows = sorted(tokenizer.rows(texts), key=len)
-    seen: dict[torch.nn.Module, list[torch.Tensor]] = {layer: [] for layer in layers}
-    inputs: dict[str, torch.Tensor] = {}
+    seen: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers}
+    inputs: dict[str, Tensor] = {}
 
-    def note(layer: torch.nn.Module, given: tuple[torch.Tensor]) -> None:
+    def note(layer: nn.Module, given: tuple[Tensor]) -> None:
         values = given[0][inputs["attention_mask"].bool()]
         seen[layer].append(torch.stack([values.sum(0), values.amin(0), values.amax(0)]))
 
