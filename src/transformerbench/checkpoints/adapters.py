@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.source import ADAPTER_CONFIG, ADAPTER_FOLDER
@@ -61,7 +62,7 @@ class Adapter:
         elif trained_with_head:  # its weights' names start as they do under a head
             root = Headless(model)
         self._fit_embeddings(model)
-        self.config.task_type = None  # which would only add a task's own way of calling the model
+        self.config.task_type = None  # it would only add peft's own way of calling the model
         try:
             with warnings.catch_warnings(action="ignore"):  # what matters of them is checked below
                 adapted = peft.PeftModel(root, self.config)
@@ -90,13 +91,13 @@ class Adapter:
         head = model.get_output_embeddings()
         tied = head is not None and head.weight is model.get_input_embeddings().weight
         if tied and not getattr(self.config, "ensure_weight_tying", False):
-            head.weight = torch.nn.Parameter(head.weight.detach().clone())
+            head.weight = nn.Parameter(head.weight.detach().clone())
 
     def _misfit(self, reason: str) -> UserError:
         return UserError(f"The adapter in {self.folder} does not fit its base model: {reason}")
 
 
-class Headless(torch.nn.Module):
+class Headless(nn.Module):
     """A body under the name that it has in a model with a head."""
 
     def __init__(self, model: PreTrainedModel) -> None:

@@ -1,9 +1,10 @@
-"""The model's own code on a padded batch, with one output for each row."""
+"""The model's own code on a padded batch, with one output for each row. Training shares it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.config import has_segments
@@ -18,16 +19,20 @@ def classifies(model: PreTrainedModel) -> bool:
 
 
 def padded_inputs(
-    model: PreTrainedModel, rows: Sequence[Row], width: int = 0, fixed: bool = False
-) -> dict[str, torch.Tensor]:
-    """The arguments of `Pooled`, on the CPU. A compiled graph needs a `fixed` set of them."""
+    model: PreTrainedModel,
+    rows: Sequence[Row],
+    device: torch.device | str,
+    width: int = 0,
+    fixed: bool = False,
+) -> dict[str, Tensor]:
+    """The arguments of `Pooled`. A compiled graph needs a `fixed` set of them."""
     inputs = pad(rows, padding_id(model), width=width)
     mask, pooled = inputs["attention_mask"], is_pooled(np.concatenate(rows))
     if fixed and has_segments(model.config.get_text_config()):
         inputs.setdefault("token_type_ids", torch.zeros_like(mask))
     if not classifies(model) and (fixed or not pooled.all()):
         inputs["pooling_mask"] = mask.masked_scatter(mask.bool(), torch.from_numpy(pooled).long())
-    return inputs
+    return {name: tensor.to(device) for name, tensor in inputs.items()}
 
 
 class Pooled(torch.nn.Module):
@@ -38,11 +43,11 @@ class Pooled(torch.nn.Module):
 
     def forward(
         self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        token_type_ids: torch.Tensor | None = None,
-        pooling_mask: torch.Tensor | None = None,
-    ) -> torch.Tensor:
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        token_type_ids: Tensor | None = None,
+        pooling_mask: Tensor | None = None,
+    ) -> Tensor:
         segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
         output = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)
         if self.classifies:

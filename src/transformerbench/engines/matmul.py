@@ -1,10 +1,12 @@
 """Linear layers for inference: weights laid out once for the quickest library, or held in int8."""
 
 import os
-import time
+from collections.abc import Callable
 from functools import cache, partial
+from timeit import timeit
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from transformerbench.engines.private_ops import OperatorError, operator_fault, random_values
@@ -22,26 +24,26 @@ for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(variable, "128")
 
 
-class FloatLinear(torch.nn.Module):
+class FloatLinear(nn.Module):
     """`gelu` is the approximation of a GELU that follows, as torch names it, if one does."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str | None) -> None:
         super().__init__()
         self.bias, self.gelu = bias, gelu
         self.weight_bytes = weight.nbytes + (0 if bias is None else bias.nbytes)
         self.laid_out = weight.is_cpu and onednn_is_quicker(weight.dtype)
         self.weight = _lay_out(weight) if self.laid_out else weight
 
-    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: Tensor) -> Tensor:
         if self.laid_out:
             return _onednn(activations, self.weight, self.bias, self.gelu)
         return _activated(functional.linear(activations, self.weight, self.bias), self.gelu)
 
 
-class Int8Linear(torch.nn.Module):
+class Int8Linear(nn.Module):
     """Each output's weights have a scale of their own, and so has each token, at run time."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str | None) -> None:
         super().__init__()
         self.gelu, self.weight_bytes = gelu, weight.numel()
         self.weight = weight.new_empty(0)  # some models ask for its dtype
@@ -50,10 +52,9 @@ class Int8Linear(torch.nn.Module):
         if not (weight.is_cpu or fits_cuda):
             raise UnsupportedModelError("int8 needs a CPU, or CUDA and widths that 8 divides")
         scales, quantized = _quantize(weight, largest_int8_weight(weight.device))
-        self.scales, self.quantized_weight = scales.flatten(), _pack_int8(quantized)
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
+        self.multiply = _int8_matmul(quantized, scales.flatten())
 
-    def forward(self, activations: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: Tensor) -> Tensor:
         token_scales, quantized = _quantize(
             activations.reshape(-1, activations.shape[-1]), INT8_MAX
         )
@@ -61,36 +62,35 @@ class Int8Linear(torch.nn.Module):
         output = _activated(torch.addcmul(self.bias, sums, token_scales, out=sums), self.gelu)
         return output.view(*activations.shape[:-1], -1)
 
-    def multiply(self, quantized: torch.Tensor) -> torch.Tensor:
-        return _multiply_int8(quantized, self.quantized_weight, self.scales, self.zeros)
 
-
-def _quantize(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _quantize(rows: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """Each row's scale, and its quantized values."""
     largest = torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_())
     scales = largest.div_(limit).clamp_(min=torch.finfo(rows.dtype).tiny)
     return scales, (rows * scales.reciprocal()).round_().to(torch.int8).contiguous()
 
 
-def _pack_int8(weight: torch.Tensor) -> torch.Tensor:
-    if not weight.is_cpu:
-        return weight
-    packed: torch.Tensor = torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
-    return packed
+def _int8_matmul(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """From quantized tokens to their sums, times each output's scale. It may overwrite them."""
 
-
-def _multiply_int8(
-    quantized: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
-) -> torch.Tensor:
-    if not quantized.is_cpu:
+    def on_cuda(quantized: Tensor) -> Tensor:
         enough = functional.pad(quantized, (0, 0, 0, max(0, FEWEST_CUDA_ROWS - len(quantized))))
         return torch._int_mm(enough, weight.T)[: len(quantized)] * scales
-    # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
-    shifted = quantized.view(torch.uint8).bitwise_xor_(128)
-    sums: torch.Tensor = torch.ops.onednn.qlinear_pointwise(
-        shifted, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )
-    return sums
+
+    if not weight.is_cpu:
+        return on_cuda
+    packed = torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def on_cpu(quantized: Tensor) -> Tensor:
+        # Shifted to unsigned bytes: with signed ones, oneDNN falls back on a plain loop.
+        shifted = quantized.view(torch.uint8).bitwise_xor_(128)
+        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
+            shifted, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return sums
+
+    return on_cpu
 
 
 @cache
@@ -114,30 +114,26 @@ def _int8_fault(device: torch.device, limit: int) -> OperatorError | None:
     values[[0, -1]] = 1  # a token and an output whose sums are as large as they can be
     _, quantized = _quantize(values[:32], INT8_MAX)
     scales, weight = _quantize(values[32:], limit)
-    scales, zeros = scales.flatten(), torch.zeros(len(weight), dtype=torch.long)
-    expected = quantized.float() @ weight.float().T * scales
+    expected = quantized.float() @ weight.float().T * scales.T
 
-    def multiply() -> torch.Tensor:
-        packed = _pack_int8(weight.to(device))
-        return _multiply_int8(quantized.to(device), packed, scales.to(device), zeros)
+    def multiply() -> Tensor:
+        return _int8_matmul(weight.to(device), scales.flatten().to(device))(quantized.to(device))
 
     return operator_fault(multiply, expected, 1e-5)
 
 
-def _activated(activations: torch.Tensor, gelu: str | None) -> torch.Tensor:
+def _activated(activations: Tensor, gelu: str | None) -> Tensor:
     return activations if gelu is None else torch.ops.aten.gelu_(activations, approximate=gelu)
 
 
-def _lay_out(weight: torch.Tensor) -> torch.Tensor:
-    laid: torch.Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_TOKENS)
+def _lay_out(weight: Tensor) -> Tensor:
+    laid: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), USUAL_TOKENS)
     return laid
 
 
-def _onednn(
-    activations: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, gelu: str | None
-) -> torch.Tensor:
+def _onednn(activations: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
     after = "gelu" if gelu else "none"
-    output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(
         activations, weight, bias, after, [], gelu or ""
     )
     return output
@@ -168,10 +164,6 @@ def onednn_is_quicker(dtype: torch.dtype) -> bool:
         partial(functional.linear, activations, weight),
         partial(_onednn, activations, _lay_out(weight), None, None),
     )
-    best = [float("inf")] * 2
-    for _ in range(BENCHMARK_ROUNDS):
-        for index, candidate in enumerate(candidates):
-            start = time.perf_counter()
-            candidate()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best[1] < CLEAR_LEAD * best[0]
+    rounds = [[timeit(each, number=1) for each in candidates] for _ in range(BENCHMARK_ROUNDS)]
+    usual, onednn = map(min, *rounds)
+    return bool(onednn < CLEAR_LEAD * usual)

@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
-from transformerbench.checkpoints.config import first_position
 from transformerbench.checkpoints.loading import padding_id
 from transformerbench.checkpoints.pooling import pool_packed
 from transformerbench.data.tokens import Row
-from transformerbench.engines.base import Engine, Options, by_length
-from transformerbench.engines.forward import classifies
+from transformerbench.engines.base import Engine, by_length
 from transformerbench.engines.layouts import (
     PackedTokens,
     blaming_the_model,
@@ -39,13 +38,11 @@ TOKEN_BUDGET = {"cpu": 1024, "mps": 16_384, "cuda": 65_536}
 class Packed(Engine):
     fused = True
 
-    def __init__(
-        self, model: PreTrainedModel, batch_size: int | None, options: Options = Options()
-    ) -> None:
-        super().__init__(model, batch_size, options)
-        if model.config.is_encoder_decoder:
+    def set_up(self) -> None:
+        if self.model.config.is_encoder_decoder:
             raise UnsupportedModelError("the packed engine runs no encoder-decoder models")
-        check_replaceable(model)
+        check_replaceable(self.model)
+        self.budget = TOKEN_BUDGET[self.device.type]
 
     @cached_property
     def route(self) -> Route:
@@ -54,20 +51,16 @@ class Packed(Engine):
     def prepare(self, rows: Sequence[Row]) -> None:
         _ = self.route
 
-    @cached_property
-    def budget(self) -> int:
-        return TOKEN_BUDGET[self.device.type]
-
     def group(self, lengths: Sequence[int]) -> list[list[int]]:
         return packed_groups(lengths, self.batch_size, self.budget)
 
-    def run(self, batches: list[list[Row]]) -> Iterator[torch.Tensor]:
+    def run(self, batches: list[list[Row]]) -> Iterator[Tensor]:
         with replaced_attention(self.runs, ATTENTION), blaming_the_model(self.runs):
-            yield from map(self._batch, batches)
+            yield from super().run(batches)
 
-    def _batch(self, rows: list[Row]) -> torch.Tensor:
-        model, on_host = self.runs, pack(rows, first_position(self.runs.config))
-        values = to_device(np.concatenate(on_host), model.device)
+    def run_batch(self, rows: list[Row]) -> Tensor:
+        model, on_host = self.runs, pack(rows, self.first_position)
+        values = to_device(np.concatenate(on_host), self.device)
         ids, positions, segments, pooled, owner, column, starts = PackedTokens.split(
             values, len(on_host.ids)
         )
@@ -79,12 +72,12 @@ class Packed(Engine):
             **({"token_type_ids": segments[None]} if on_host.segments.any() else {}),
         )
         hidden_states = output.last_hidden_state[0]
-        if not classifies(model):
+        if not self.classifies:
             return pool_packed(
                 self.options.pooling, hidden_states, pooled, owner, column, len(rows)
             )
 
-        def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
+        def padded(values: Tensor, filling: int) -> Tensor:
             whole = values.new_full((len(rows), runs[0][1], *values.shape[1:]), filling)
             return whole.index_put_((owner, column), values)
 
@@ -110,17 +103,13 @@ def packed_groups(
     return batches
 
 
-def first_token_logits(
-    model: PreTrainedModel, states: torch.Tensor, ids: torch.Tensor
-) -> torch.Tensor:
+def first_token_logits(model: PreTrainedModel, states: Tensor, ids: Tensor) -> Tensor:
     """For a head that reads only each row's first token, from that token's state and id."""
     output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=states[:, None])
     return head_logits(model, output, ids[:, None], torch.ones_like(ids[:, None]))
 
 
-def head_logits(
-    model: PreTrainedModel, output: Any, ids: torch.Tensor, mask: torch.Tensor
-) -> torch.Tensor:
+def head_logits(model: PreTrainedModel, output: Any, ids: Tensor, mask: Tensor) -> Tensor:
     """The model's own head, on hidden states that are padded again, whichever of them it reads."""
     body, hidden_states = model.base_model, output.last_hidden_state
     if isinstance(pooler := getattr(body, "pooler", None), torch.nn.Linear):  # ALBERT's

@@ -4,12 +4,14 @@ import ctypes
 import math
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from ctypes import c_bool, c_float, c_long, c_void_p
 from enum import IntEnum
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from transformerbench.kernels.encoder_weights import (
     Affine,
@@ -88,7 +90,7 @@ class NativeEncoder:
         self, library: ctypes.CDLL, weights: EncoderWeights, layers: Iterable[LayerWeights]
     ) -> None:
         self._library, self._geometry = library, _declare(library)
-        self._kept: list[torch.Tensor] = []  # all that the structs point to
+        self._kept: list[Tensor] = []  # all that the structs point to
         self._idle: list[_Workspace] = []
         self.width = weights.words.shape[1]
         self._padded_width = rounded_up(self.width, self._geometry.group)
@@ -134,12 +136,10 @@ class NativeEncoder:
 
     def _workspace(self, threads: int, longest: int) -> _Workspace:
         """It is taken from the list while it is in use, so that two threads cannot share it."""
-        try:
+        with suppress(IndexError):
             idle = self._idle.pop()
             if idle.threads == threads and idle.longest >= longest:
                 return idle
-        except IndexError:
-            pass
         longest = rounded_up(longest, SHORTEST_WORKSPACE)
         return _Workspace(self._library, self._model, threads, longest)
 
@@ -155,13 +155,13 @@ class NativeEncoder:
         aligned = memory[-memory.ctypes.data % ALIGNMENT // 4 :][: weights.depth * sum(sizes)]
         places, structs = torch.from_numpy(aligned).view(weights.depth, -1), []
         for layer, place in zip(layers, places, strict=True):
-            linears = (heads.qkv(layer), heads.out(layer.out), layer.up, layer.down)
+            linears = (heads.qkv(layer.qkv), heads.out(layer.out), layer.up, layer.down)
             laid = map(self._linear, linears, shapes, place.split(sizes))
             norms = map(self._norm, (layer.after_attention, layer.after_feedforward))
             structs.append(_LayerStruct(*laid, *norms))
         return structs
 
-    def _linear(self, layer: Affine, shape: tuple[int, int], words: torch.Tensor) -> _LinearStruct:
+    def _linear(self, layer: Affine, shape: tuple[int, int], words: Tensor) -> _LinearStruct:
         geometry, (outputs, inputs) = self._geometry, shape
         vectors = lay_out(layer, outputs, inputs, geometry, words)
         pointers = map(self._keep, [words, *vectors])
@@ -171,7 +171,7 @@ class NativeEncoder:
         vectors = (padded(values, self._padded_width).clone() for values in norm[:2])
         return _Norm(*map(self._keep, vectors))
 
-    def _keep(self, values: torch.Tensor) -> int:
+    def _keep(self, values: Tensor) -> int:
         assert values.is_cpu and values.dtype in (torch.float32, torch.int32)
         self._kept.append(values.detach().contiguous())
         return self._kept[-1].data_ptr()

@@ -1,18 +1,19 @@
 """The stock training engine: padded token rows in, logits out, and one training step with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from torch import Tensor, nn
 from torch.profiler import record_function
 from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.loading import HALVES
-from transformerbench.data.tokens import Row
+from transformerbench.data.tokens import NOT_POOLED, Row
 from transformerbench.engines.checks.agreement import LOGIT_TOLERANCE, relative_error
-from transformerbench.engines.layouts import pad, to_device, unequal_pair
+from transformerbench.engines.layouts import blaming_the_model, pad, to_device, unequal_pair
 from transformerbench.errors import UserError
 from transformerbench.training.clipping import clip_in_next_step
 from transformerbench.training.grouped_attention import BatchShape, Layout, arrange
@@ -23,7 +24,7 @@ CLIP_NORM = 1.0
 
 
 @contextmanager
-def evaluating(module: torch.nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Without dropout or gradients."""
     module.eval()
     try:
@@ -33,11 +34,11 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train()
 
 
-def agree(outputs: torch.Tensor, expected: torch.Tensor) -> bool:
+def agree(outputs: Tensor, expected: Tensor) -> bool:
     return relative_error(outputs.cpu().numpy(), expected.cpu().numpy()) < LOGIT_TOLERANCE
 
 
-def padded_logits(model: PreTrainedModel, rows: Sequence[Row], left: bool = False) -> torch.Tensor:
+def padded_logits(model: PreTrainedModel, rows: Sequence[Row], left: bool = False) -> Tensor:
     padded = pad(rows, model.config.pad_token_id, left)
     return torch.as_tensor(model(**{k: v.to(model.device) for k, v in padded.items()}).logits)
 
@@ -46,7 +47,6 @@ def safe_padding_side(
     model: PreTrainedModel, rows: Sequence[Row]
 ) -> Literal["right", "left"] | None:
     """Where padding changes no row's logits, if anywhere. XLNet reads the last position."""
-
     pair = unequal_pair(rows)
     with evaluating(model):
         alone = torch.cat([padded_logits(model, [row]) for row in pair])
@@ -62,22 +62,22 @@ class Batch:
     """Opaque to the Trainer, which would copy a list of rows to the device."""
 
     rows: Sequence[Row]
-    arranged: tuple[BatchShape, torch.Tensor] | None = None  # if already packed on the device
+    arranged: tuple[BatchShape, Tensor] | None = None  # if already packed on the device
 
 
-class Classifier(torch.nn.Module):
+class Classifier(nn.Module):
     """Is called with a `Batch`."""
 
-    def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> torch.Tensor:
+    def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> Tensor:
         """The logits in the rows' order, on the CPU, without dropout."""
+        return self._in_batches(self, rows, batch_size, by_length).double()
+
+    def _in_batches(
+        self, run: Callable[[Batch], Tensor], rows: Sequence[Row], size: int, by_length: bool
+    ) -> Tensor:
         order = list(range(len(rows)))
         if by_length:
             order.sort(key=lambda i: -len(rows[i]))
-        return self._in_batches(self, rows, order, batch_size).double()
-
-    def _in_batches(
-        self, run: Callable[[Batch], torch.Tensor], rows: Sequence[Row], order: list[int], size: int
-    ) -> torch.Tensor:
         batches = (order[i : i + size] for i in range(0, len(rows), size))
         with evaluating(self):
             outputs = torch.cat([run(Batch([rows[i] for i in batch])) for batch in batches])
@@ -99,35 +99,46 @@ class TrainingEngine(Classifier):
     def clips_in_step(self) -> bool:
         return self.packs and self.model.device.type == "cpu"
 
-    @contextmanager
-    def installed(self, vocabulary: Row | None = None) -> Iterator[None]:
+    def installed(self, vocabulary: Row | None = None) -> AbstractContextManager[object]:
         """Around all use. `vocabulary` has every id that will occur, where that is known."""
-        yield
+        return nullcontext()
 
-    def output_layer(self) -> torch.nn.Linear:
+    def together_and_alone(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+        """A few short rows' outputs: as one batch here, and one by one in the model's own code."""
+        # They may hold only the prompt, so it is pooled here whatever the recipe says.
+        short = [row & ~NOT_POOLED for row in (*unequal_pair(rows), rows[0][:3])]
+        with evaluating(self):
+            alone = torch.cat([self.padded([row]) for row in short])
+            with self.installed(), blaming_the_model(self.model):
+                return self.outputs(Batch(short)), alone
+
+    def output_layer(self) -> nn.Linear:
         body = set(self.model.base_model.modules())
-        linear = (each for each in self.modules() if isinstance(each, torch.nn.Linear))
+        linear = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [layer for layer in linear if layer not in body][-1]
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.model.device.type, self.mixed, enabled=self.mixed is not None):
-            return self.logits(batch).float()
+            return self.outputs(batch).float()
 
-    def logits(self, batch: Batch) -> torch.Tensor:
-        return padded_logits(self.model, batch.rows, self.padding_side == "left")
+    def outputs(self, batch: Batch) -> Tensor:
+        return self.padded(batch.rows)
 
-    def layout(self, batch: Batch, last_layer: Iterable[torch.nn.Module] = ()) -> Layout:
+    def padded(self, rows: Sequence[Row]) -> Tensor:
+        return padded_logits(self.model, rows, self.padding_side == "left")
+
+    def layout(self, batch: Batch, last_layer: Iterable[nn.Module] = ()) -> Layout:
         """For an engine that packs."""
         if batch.arranged:
-            return Layout.of(*batch.arranged, set(last_layer))
+            return Layout(*batch.arranged, last_layer)
         shape, values = arrange(self.model, batch.rows, self.reads_last)
-        return Layout.of(shape, to_device(values, self.model.device), set(last_layer))
+        return Layout(shape, to_device(values, self.model.device), last_layer)
 
 
-def backward_pass(engine: Classifier, rows: Sequence[Row]) -> torch.Tensor:
+def backward_pass(engine: Classifier, rows: Sequence[Row]) -> Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
     logits = engine(Batch(rows))
-    loss = torch.nn.functional.cross_entropy(
+    loss = nn.functional.cross_entropy(
         logits, torch.arange(len(rows), device=logits.device) % logits.shape[1]
     )
     loss.backward()
@@ -141,13 +152,13 @@ class TrainingStep:
             engine.parameters(), LEARNING_RATE, weight_decay=0, fused=True
         )
 
-    def __call__(self, rows: Sequence[Row]) -> torch.Tensor:
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
         loss = backward_pass(self.engine, rows)
         with record_function("Optimizer.clip"):  # named as torch names the optimizer's own work
             if self.engine.clips_in_step:
                 clip_in_next_step(self.optimizer, CLIP_NORM)
             else:
-                torch.nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
+                nn.utils.clip_grad_norm_(self.engine.parameters(), CLIP_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss
