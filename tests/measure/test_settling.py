@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from transformerbench.measure import settling
+from transformerbench.measure import benchmark, settling
 from transformerbench.measure.benchmark import Repeat, run_benchmark
 from transformerbench.measure.exclusive import claim
-from transformerbench.measure.settling import needs_another_process, relative_time, settled_rounds
+from transformerbench.measure.settling import is_settled, relative_time, settled_rounds
 from transformerbench.measure.statistics import geometric_mean
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.progress import Progress
@@ -69,13 +69,34 @@ def test_drift_cancels_in_each_pass(rounds):
     assert relative_time(seconds, calibrations) == pytest.approx(16)
 
 
-def test_processes_are_added_until_every_case_is_narrow_or_time_is_up():
-    steady, noisy = [1, 1.01, 0.99], [1, 1.1, 0.9]
-    assert needs_another_process([steady[:2]], 0)
-    assert not needs_another_process([steady], 1)
-    assert needs_another_process([steady, noisy], 1)
-    assert not needs_another_process([steady, noisy], 0)
-    assert not needs_another_process([[1, 2] * 5], 1)
+class Case(Outcome):
+    samples: list[float] = []  # noqa: RUF012
+
+
+def test_processes_are_added_until_every_case_is_narrow_or_time_is_up(monkeypatch):
+    """Each process takes a second."""
+
+    def processes(*series, most_seconds):
+        begun = []
+
+        def time(cases, number):
+            begun.append(number)
+            for case, times in zip(cases, series, strict=True):
+                case.samples.append(times[number])
+            return Repeat(cases, 0)
+
+        monkeypatch.setattr(benchmark, "monotonic", lambda: len(begun))
+        limits = {"is_settled": lambda case: is_settled(case.samples), "most_seconds": most_seconds}
+        run_benchmark([Case() for _ in series], list, time, 3, Progress(), **limits)
+        return len(begun)
+
+    steady, noisy = [1, 1.01, 0.99] * 4, [1, 2] * 6
+    assert not is_settled(steady[:2])
+    assert processes(steady, most_seconds=0) == processes(steady, most_seconds=60) == 3
+    assert processes(steady, [1, 1.1, 0.9, 1, 1], most_seconds=60) == 5
+    assert processes(steady, noisy, most_seconds=4.5) == 5
+    assert processes(steady, noisy, most_seconds=0) == 3
+    assert processes(noisy, most_seconds=60) == 10
 
 
 def test_a_job_stops_by_the_interval_that_the_report_will_give():
@@ -89,14 +110,10 @@ def test_a_job_stops_by_the_interval_that_the_report_will_give():
 def test_stopping_early_keeps_the_intervals_coverage(scatter):
     held = []
     for values in np.random.default_rng(0).lognormal(0, scatter, (2500, 10)).tolist():
-        count = next(n for n in range(3, 11) if not needs_another_process([values[:n]], 1))
+        count = next(n for n in range(3, 11) if is_settled(values[:n]))
         _, low, high = geometric_mean(values[:count], adaptive=True)
         held.append(low <= 1 <= high)
     assert np.mean(held) >= 0.945
-
-
-class Case(Outcome):
-    samples: list[float] = []  # noqa: RUF012
 
 
 @pytest.mark.parametrize(
@@ -115,10 +132,8 @@ def test_a_disturbed_process_is_replaced_and_a_disturbed_extra_one_is_dropped(lo
         cases[0].samples.append(load := next(loads))
         return Repeat(cases, load)
 
-    def goes_on(cases):
-        return len(cases[0].samples) < wanted
-
-    (case,) = run_benchmark([Case()], list, time, 2, Progress(), goes_on=goes_on).cases
+    limits = {"is_settled": lambda case: len(case.samples) >= wanted, "most_seconds": 60}
+    (case,) = run_benchmark([Case()], list, time, 2, Progress(), **limits).cases
     assert (case.samples, list(loads)) == (kept, [])
 
 

@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Generic, TypeVar
 
 from transformerbench.errors import (
@@ -101,15 +102,16 @@ def run_benchmark(
     check_alone: bool = False,
     first_repeat: int = 0,
     done: float = 0.01,
-    goes_on: Callable[[list[Case]], bool] = lambda _: False,
+    is_settled: Callable[[Case], bool] = lambda _: True,
+    most_seconds: float = 0,
 ) -> BenchmarkResult[Case]:
     """Check every case whose status is still `ok`, and time those that pass.
 
     Each call of `check` or `time` runs in a fresh process, and gives back the cases that it got.
     `time` also gets the repeat's number. With `check_alone`, no two cases share a checking
     process. `first_repeat` is 1 where checking takes the first samples too. `done` is the share
-    of the job that came before. After `repeats` processes, more are added for as long as
-    `goes_on` says so of the cases.
+    of the job that came before. After `repeats` processes, more are added until every case
+    `is_settled`, or the timing has taken `most_seconds`.
 
     A process that other programs disturbed is replaced, until a replacement is disturbed too.
     A case's fault or lack of memory costs only that case. If no case passes, the job fails,
@@ -131,10 +133,10 @@ def run_benchmark(
             found[place] = case
 
     finished: list[Repeat[Case]] = []
-    retrying_helps = True
+    retrying_helps, deadline = True, monotonic() + most_seconds
     while places := _passing(found):
         number, timed = first_repeat + len(finished), [found[place] for place in places]
-        if number >= repeats and not goes_on(timed):
+        if number >= repeats and (monotonic() >= deadline or all(map(is_settled, timed))):
             break
         share = min(done + stage * (1 + len(finished)), 1 - stage)
         progress.report(share, f"timing, process {number + 1}")

@@ -8,11 +8,8 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import monotonic
-from typing import Generic
 
 from transformerbench.measure import timer as timing
-from transformerbench.measure.benchmark import Case, Repeat
 from transformerbench.measure.host import SHORTEST_WINDOW_SECONDS, OtherLoad
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.records import BUSY_NEIGHBOUR_CORES
@@ -122,38 +119,6 @@ def is_ratio_settled(ratios: Sequence[float]) -> bool:
     """Of two models, by process. Time is better spent on close races than on clear ones."""
     distance = abs(math.log(statistics.geometric_mean(ratios))) if ratios else 0
     return is_settled(ratios, max(NARROW, distance / CLEAR))
-
-
-def needs_another_process(
-    by_case: Sequence[Sequence[float]],
-    seconds_left: float,
-    settled: Callable[[Sequence[float]], bool] = is_settled,
-) -> bool:
-    if any(len(times) < FEWEST_PROCESSES for times in by_case):
-        return True
-    return seconds_left > 0 and not all(map(settled, by_case))
-
-
-@dataclass
-class TimingProcesses(Generic[Case]):
-    """A job's timing processes. Unless the study sets `repeats`, they go on until it is settled."""
-
-    call: Callable[[list[Case], int], Repeat[Case]]
-    relative_times: Callable[[Case], list[list[float]]]  # each by process
-    repeats: int | None
-    seconds_left: float  # after which no process is added
-    settled: Callable[[Sequence[float]], bool] = is_settled
-
-    def time(self, cases: list[Case], number: int) -> Repeat[Case]:
-        start, repeat = monotonic(), self.call(cases, number)
-        self.seconds_left -= monotonic() - start
-        return repeat
-
-    def goes_on(self, cases: list[Case]) -> bool:
-        if self.repeats:
-            return False
-        times = [each for case in cases for each in self.relative_times(case)]
-        return needs_another_process(times, self.seconds_left, self.settled)
 
 
 def _standard_error(values: Sequence[float]) -> float:

@@ -23,7 +23,7 @@ from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status, run_benchmark
 from transformerbench.measure.context import fetched_context
 from transformerbench.measure.exclusive import claim
-from transformerbench.measure.settling import FEWEST_PROCESSES, TimingProcesses, is_ratio_settled
+from transformerbench.measure.settling import FEWEST_PROCESSES
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
@@ -57,18 +57,15 @@ def measure_head_to_head(spec: Spec, progress: Progress) -> HeadToHead:
             (folder := Path(cache, key)).mkdir()
             grid = InferenceSettings.model_validate(records[key].spec["settings"])
             jobs[key] = InferenceJob(fetched_context(own, progress), grid, folder)
-        time = partial(Workers(WORKER, target.device).call, "time_heats", jobs)
-        timing = TimingProcesses[Heat](
-            time, lambda heat: heat.relative_times, repeats, MOST_TIMING_SECONDS, is_ratio_settled
-        )
         with claim(target.device, target.threads, progress) as result.other_gpu_processes:
             timed = run_benchmark(
                 heats,
                 list,
-                timing.time,
+                partial(Workers(WORKER, target.device).call, "time_heats", jobs),
                 repeats or FEWEST_PROCESSES,
                 progress,
-                goes_on=timing.goes_on,
+                is_settled=lambda heat: heat.is_settled,
+                most_seconds=0 if repeats else MOST_TIMING_SECONDS,
             )
         result.heats, result.other_cores = timed.cases, timed.other_cores
     return result

@@ -16,7 +16,7 @@ from transformerbench.experiments.inference.records import Cell, Inference, grid
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
-from transformerbench.measure.settling import TimingProcesses
+from transformerbench.measure.settling import is_settled
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import Outcome
@@ -49,21 +49,16 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.automatic_dtypes and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
-        timing = TimingProcesses[Cell](
-            partial(workers.call, "time_candidates", job),
-            lambda candidate: [candidate.relative_times],
-            settings.repeats,
-            MOST_TIMING_SECONDS,
-        )
         result = run_benchmark(
             with_outcome(candidates, reference),
             partial(_check, workers, job, reference, {}),
-            timing.time,
+            partial(workers.call, "time_candidates", job),
             settings.fewest_repeats,
             progress,
             check_alone=True,  # so that each has a peak memory of its own
             done=reference_share,
-            goes_on=timing.goes_on,
+            is_settled=lambda candidate: is_settled(candidate.relative_times),
+            most_seconds=0 if settings.repeats else MOST_TIMING_SECONDS,
         )
     _share_setups(result.cases)
     rows = context.sample(settings.max_rows)
