@@ -1,4 +1,4 @@
-"""The measured peaks of a device, and the names by which our traces are annotated."""
+"""What any benchmark records, the peaks of a device, and the names that annotate our traces."""
 
 from typing import Literal
 
@@ -13,6 +13,13 @@ MODULE = "nn.Module: "
 TRACE_NOTES = "transformerbench"  # the key of what we add to a trace's metadata
 
 
+class Measured(BaseModel):
+    """A job's result, with what other programs did meanwhile."""
+
+    other_cores: float | None = None  # that they kept busy, in the most disturbed process
+    other_gpu_processes: int | None = None
+
+
 class PeakProbe(Outcome):
     """One workload of one size. A peak is the best call of all the probes of its kind."""
 
@@ -22,7 +29,5 @@ class PeakProbe(Outcome):
     seconds: list[float] = []
 
 
-class MeasuredPeaks(BaseModel):
+class MeasuredPeaks(Measured):
     probes: list[PeakProbe]
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None

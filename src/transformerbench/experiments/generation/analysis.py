@@ -7,6 +7,7 @@ from transformerbench.experiments.generation.config import GenerationSettings
 from transformerbench.experiments.generation.records import Generation, GenerationCell, trials
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
+from transformerbench.measure.rows import case_row
 from transformerbench.measure.statistics import geometric_mean, process_medians
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
@@ -46,29 +47,21 @@ class GenerationRow(JobRow):
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, peaks = [], peaks_by_device(manifest)
-    for row, trial in _untimed_rows(manifest):
-        if row.status == "ok":
-            _add_times(row, trial, peaks.get(row.device))
-        rows.append(row)
+    rows = [row for row, _ in _rows(manifest)]
     timed = [row for row in rows if row.status == "ok"]
-    findings = [
-        _finding(own, manifest.min_agreement)
-        for own in grouped(timed, lambda row: (row.model, row.device))
-    ]
+    by_model = grouped(timed, lambda row: (row.model, row.device))
+    findings = [text for own in by_model if (text := _finding(own, manifest.min_agreement))]
     warnings = unfinished("Generation", rows) + disturbed("generation", rows)
-    return SectionResult(
-        {"generation": table_of(GenerationRow, rows)}, list(filter(None, findings)), warnings
-    )
+    return SectionResult({"generation": table_of(GenerationRow, rows)}, findings, warnings)
 
 
-def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, GenerationCell]]:
-    """A job without a result gives its own outcome to each trial that it would have run."""
+def _rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, GenerationCell]]:
+    peaks = peaks_by_device(manifest)
     for entry, shared, job in job_results(manifest, "generation", Generation):
         settings = GenerationSettings.model_validate(entry.settings)
         for trial in job.trials if job else trials(settings):
             row = GenerationRow(
-                **vars(shared),
+                **vars(case_row(shared, job, trial)),
                 engine=trial.engine,
                 dtype=trial.dtype,
                 prompt_tokens=trial.prompt_tokens,
@@ -77,9 +70,8 @@ def _untimed_rows(manifest: Manifest) -> Iterator[tuple[GenerationRow, Generatio
                 relative_error=trial.relative_error,
                 agreement=trial.agreement,
             )
-            if job:
-                row.status, row.reason = trial.status, trial.reason
-                row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
+            if row.status == "ok":
+                _add_times(row, trial, peaks.get(row.device))
             yield row, trial
 
 
@@ -116,7 +108,7 @@ def _finding(rows: list[GenerationRow], min_agreement: float) -> str | None:
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for row, trial in _untimed_rows(manifest):
+    for row, trial in _rows(manifest):
         yield timing("first token", row, process_medians(trial.first_token_seconds))
         yield timing("later token", row, process_medians(trial.token_seconds), row.new_tokens)
 

@@ -2,9 +2,8 @@
 
 from itertools import product
 
-from pydantic import BaseModel
-
 from transformerbench.experiments.generation.config import GenerationSettings
+from transformerbench.measure.records import Measured
 from transformerbench.storage.records import Outcome
 
 
@@ -24,7 +23,5 @@ def trials(settings: GenerationSettings) -> list[GenerationCell]:
     return [GenerationCell(engine=name, dtype=dtype, prompt_tokens=n) for name, dtype, n in cells]
 
 
-class Generation(BaseModel):
+class Generation(Measured):
     trials: list[GenerationCell]
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None

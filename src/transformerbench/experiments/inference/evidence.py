@@ -12,6 +12,8 @@ from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.experiments.inference.records import Cell, HeadToHead, Inference, grid
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, job_results, only
+from transformerbench.measure.benchmark import highest
+from transformerbench.measure.rows import case_row
 from transformerbench.measure.statistics import geometric_mean, pass_time, process_medians
 from transformerbench.recommend import speed
 from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, TimedRow
@@ -34,13 +36,7 @@ def _add_heats(manifest: Manifest, timed: list[TimedRow]) -> list[JobRow]:
     """Gives the rows their passes in the head-to-head, and returns its jobs."""
     jobs = []
     for _, shared, job in job_results(manifest, "head_to_head", HeadToHead):
-        if job:
-            shared = replace(
-                shared.ended(job),
-                other_cores=job.other_cores,
-                other_gpu_processes=job.other_gpu_processes,
-            )
-        jobs.append(shared)
+        jobs.append(case_row(shared, job, job) if job else shared)
         own = [row for row in timed if (row.dataset, row.device) == (shared.dataset, shared.device)]
         for number, heat in enumerate(job.heats if job else []):
             for entrant, row in product(heat.entrants if heat.status == "ok" else [], own):
@@ -54,16 +50,22 @@ def _add_heats(manifest: Manifest, timed: list[TimedRow]) -> list[JobRow]:
 def inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
     for entry, shared, job in job_results(manifest, "inference", Inference):
         settings = InferenceSettings.model_validate(entry.settings)
-        if job:
-            rows = [_candidate_row(shared, job, candidate) for candidate in job.candidates]
-        else:
-            rows = [_cell_row(shared, cell) for cell in grid(settings)]
-        paired = manifest.is_paired(entry.dataset)
-        for row in rows:
-            row.task, row.max_rows = settings.task, settings.max_rows
-            row.sweeps_threads = bool(row.threads)
-            row.threads = row.threads or manifest.threads
-            row.paired = paired
+        rows = []
+        for cell in job.candidates if job else grid(settings):
+            row = InferenceRow(
+                **vars(shared),
+                task=settings.task,
+                max_rows=settings.max_rows,
+                paired=manifest.is_paired(entry.dataset),
+                engine=cell.engine,
+                dtype=cell.dtype,
+                attention=cell.attention,
+                threads=cell.threads or manifest.threads,
+                sweeps_threads=bool(cell.threads),
+                max_length=cell.max_length,
+                batch_size=cell.batch_size,
+            )
+            rows.append(_measured(row, job, cell) if job else row)
         timed = only(TimedRow, rows)
         for row in timed:
             row.eligible = row.agreement is None or row.agreement >= manifest.min_agreement
@@ -72,22 +74,10 @@ def inference_rows(manifest: Manifest) -> Iterator[InferenceRow]:
         yield from rows
 
 
-def _cell_row(shared: JobRow, cell: Cell) -> InferenceRow:
-    return InferenceRow(
-        **vars(shared),
-        engine=cell.engine,
-        dtype=cell.dtype,
-        attention=cell.attention,
-        threads=cell.threads,
-        max_length=cell.max_length,
-        batch_size=cell.batch_size,
-    )
-
-
-def _candidate_row(shared: JobRow, job: Inference, candidate: Cell) -> InferenceRow:
+def _measured(row: InferenceRow, job: Inference, candidate: Cell) -> InferenceRow:
     tokens = candidate.tokens or job.tokens
     row = replace(
-        _cell_row(shared.ended(candidate), candidate),
+        row.ended(candidate),
         rows=job.rows,
         tokens=tokens,
         file_rows=job.file_rows,
@@ -120,7 +110,7 @@ def _candidate_row(shared: JobRow, job: Inference, candidate: Cell) -> Inference
     row.calibration_seconds = np.divide(row.medians, candidate.relative_times).tolist()
     row.adaptive = job.adaptive
     row.yardstick_seconds = geometric_mean(job.yardstick_seconds).value
-    row.other_cores = max((c for c in job.other_cores if c is not None), default=None)
+    row.other_cores = highest(job.other_cores)
     row.metered = candidate.metered, job.rows * candidate.metered_passes
     return TimedRow(**vars(row))
 

@@ -6,6 +6,7 @@ from itertools import product
 from pydantic import BaseModel
 
 from transformerbench.engines.traits import ENGINE_TRAITS
+from transformerbench.measure.records import Measured
 from transformerbench.measure.settling import is_ratio_settled, relative_time
 from transformerbench.storage.records import Outcome, TelemetrySample
 from transformerbench.study.grid import InferenceSettings
@@ -104,8 +105,6 @@ class Heat(Outcome):
         return all(map(is_ratio_settled, self.relative_times))
 
 
-class HeadToHead(Outcome):
+class HeadToHead(Measured, Outcome):
     heats: list[Heat] = []
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None
     adaptive: bool = False  # as in `Inference`

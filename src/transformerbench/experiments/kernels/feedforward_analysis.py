@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from transformerbench.experiments.kernels.config import FeedforwardJob
-from transformerbench.experiments.kernels.records import Feedforward, KernelCase, kernel_cases
+from transformerbench.experiments.kernels.records import Feedforward, kernel_cases
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
+from transformerbench.measure.rows import case_row
 from transformerbench.measure.statistics import (
     geometric_mean,
     paired_speedup,
@@ -94,16 +95,15 @@ class CrossoverRow(TableRow):
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, jobs = [], list(job_results(manifest, "feedforward", Feedforward))
-    for entry, shared, job in jobs:
-        for row, case in _untimed_rows(entry, shared, job):
-            if row.status == "ok" and case.seconds:
-                _add_times(row, case)
-            rows.append(row)
+    jobs = list(job_results(manifest, "feedforward", Feedforward))
+    rows = [row for job in jobs for row in _rows(*job)]
     warnings = _warnings(rows)
-    entries = [entry for entry, _, _ in jobs]
-    if all(entry.device != "cuda" for entry in entries):
-        rows += _skipped_cuda_rows(entries[0], manifest.machine_name)
+    if all(row.device != "cuda" for row in rows):  # the report says why those have no times
+        entry, reason = jobs[0][0], "the study's device is not cuda"
+        absent = JobRow(
+            machine=manifest.machine_name, device="cuda", status="skipped", reason=reason
+        )
+        rows += [row for row in _rows(entry, absent, None) if row.implementation != "pytorch"]
     timed = [row for row in rows if row.status == "ok"]
     for same in grouped(timed, lambda r: (r.device, r.width, r.depth, r.batch_size, r.size)):
         _add_speedups(same)
@@ -119,38 +119,25 @@ def analyse(manifest: Manifest) -> SectionResult:
     return SectionResult(tables, findings, warnings)
 
 
-def _untimed_rows(
-    entry: Entry, shared: JobRow, job: Feedforward | None
-) -> Iterator[tuple[ImplementationRow, KernelCase]]:
-    """A job without a result gives its own outcome to each case that it would have run."""
+def _rows(entry: Entry, shared: JobRow, job: Feedforward | None) -> Iterator[ImplementationRow]:
     assert shared.device
     settings = FeedforwardJob.model_validate(entry.settings)
     for case in job.laps if job else kernel_cases(settings, shared.device):
-        row = ImplementationRow(**vars(shared), implementation=case.implementation)
+        row = ImplementationRow(
+            **vars(case_row(shared, job, case)),
+            implementation=case.implementation,
+            relative_error=case.relative_error,
+            kernel_seconds=case.kernel_seconds,
+            medians=process_medians(case.seconds),
+        )
         row.width, row.depth, row.batch_size, row.size = case.problem
-        if job:
-            row.status, row.reason = case.status, case.reason
-            row.relative_error, row.kernel_seconds = case.relative_error, case.kernel_seconds
-            row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
-        yield row, case
-
-
-def _skipped_cuda_rows(entry: Entry, machine: str) -> list[ImplementationRow]:
-    """So that the report says why the CUDA kernels have no times."""
-    reason = "the study's device is not cuda"
-    shared = JobRow(machine=machine, device="cuda", status="skipped", reason=reason)
-    rows = _untimed_rows(entry, shared, None)
-    return [row for row, _ in rows if row.implementation != "pytorch"]
-
-
-def _add_times(row: ImplementationRow, case: KernelCase) -> None:
-    row.medians = process_medians(case.seconds)
-    time = geometric_mean(row.medians)
-    row.seconds, row.seconds_low, row.seconds_high = time
-    if with_transfers := process_medians(case.seconds_with_transfers):
-        row.seconds_with_transfers = geometric_mean(with_transfers).value
-    if row.size:
-        row.gb_per_s = SAXPY_BYTES * row.size / 1e9 / time.value
+        if row.status == "ok" and row.medians:
+            row.seconds, row.seconds_low, row.seconds_high = geometric_mean(row.medians)
+            if with_transfers := process_medians(case.seconds_with_transfers):
+                row.seconds_with_transfers = geometric_mean(with_transfers).value
+            if row.size:
+                row.gb_per_s = SAXPY_BYTES * row.size / 1e9 / row.seconds
+        yield row
 
 
 def _add_speedups(rows: list[ImplementationRow]) -> None:
@@ -226,11 +213,10 @@ def _warnings(rows: list[ImplementationRow]) -> list[str]:
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in job_results(manifest, "feedforward", Feedforward):
-        for row, case in _untimed_rows(entry, shared, job):
+    for job in job_results(manifest, "feedforward", Feedforward):
+        for row in _rows(*job):
             problem = f"SAXPY of {row.size:,}" if row.size else f"{row.depth} × {row.width}"
-            more = f"{problem}, {row.implementation}"
-            yield timing("call", row, process_medians(case.seconds), more=more)
+            yield timing("call", row, row.medians, more=f"{problem}, {row.implementation}")
 
 
 SECTIONS = (

@@ -10,6 +10,7 @@ from transformerbench.experiments.kernels.records import Gpt2Kernels, Pass, pass
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
 from transformerbench.kernels.building import Gpt2Shape
+from transformerbench.measure.rows import case_row
 from transformerbench.measure.statistics import geometric_mean, paired_speedup, process_medians
 from transformerbench.reporting.compare import timing
 from transformerbench.reporting.peaks import peaks_by_device
@@ -79,6 +80,7 @@ class Gpt2Row(JobRow):
     compiler: str | None = None
     flags: str | None = None
     medians: list[float] = hidden([])  # the prompt's seconds in each process
+    token_medians: list[float] = hidden([])  # and a decoded token's
 
 
 def flops(shape: Gpt2Shape, tokens: int) -> int:
@@ -97,12 +99,7 @@ def weight_bytes(shape: Gpt2Shape, version: str) -> int:
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows, peaks = [], peaks_by_device(manifest).get("cpu")
-    for row, samples, shape in _untimed_rows(manifest):
-        if row.status == "ok":
-            assert shape
-            _add_measurements(row, samples, shape, peaks)
-        rows.append(row)
+    rows = list(_rows(manifest))
     timed = [row for row in rows if row.status == "ok"]
     for same in grouped(timed, lambda row: (row.model, row.record, row.tokens)):
         _add_speedups(same)
@@ -117,28 +114,36 @@ def analyse(manifest: Manifest) -> SectionResult:
     return SectionResult({"gpt2_kernels": table_of(Gpt2Row, rows)}, list(findings), warnings)
 
 
-def _untimed_rows(manifest: Manifest) -> Iterator[tuple[Gpt2Row, Pass, Gpt2Shape | None]]:
-    """A job without a result gives its own outcome to each pass that it would have run."""
+def _rows(manifest: Manifest) -> Iterator[Gpt2Row]:
+    peaks = peaks_by_device(manifest).get("cpu")
     for entry, shared, job in job_results(manifest, "gpt2_kernels", Gpt2Kernels):
         settings = Gpt2Settings.model_validate(entry.settings)
         for samples in job.passes if job else passes(settings):
-            row = Gpt2Row(**vars(shared), version=samples.version, tokens=samples.tokens)
-            row.new_tokens = settings.new_tokens
-            row.threads = 1 if row.version in SINGLE_THREADED else manifest.threads
+            row = Gpt2Row(
+                **vars(case_row(shared, job, samples)),
+                version=samples.version,
+                tokens=samples.tokens,
+                new_tokens=settings.new_tokens,
+                threads=1 if samples.version in SINGLE_THREADED else manifest.threads,
+                relative_error=samples.relative_error,
+                same_tokens=samples.same_tokens,
+                perplexity_tokens=samples.perplexity_tokens,
+                medians=process_medians(samples.seconds),
+                token_medians=process_medians(samples.token_seconds),
+            )
             if job:
-                row.status, row.reason = samples.status, samples.reason
-                row.relative_error, row.same_tokens = samples.relative_error, samples.same_tokens
-                row.perplexity_tokens = samples.perplexity_tokens
-                row.no_counters, row.other_cores = job.no_counters, job.other_cores
+                row.no_counters = job.no_counters
                 row.compiler, row.flags = job.built.compiler, " ".join(job.built.flags) or None
-            yield row, samples, job.shape if job else None
+                if row.status == "ok":
+                    assert job.shape
+                    _add_measurements(row, samples, job.shape, peaks)
+            yield row
 
 
 def _add_measurements(row: Gpt2Row, samples: Pass, shape: Gpt2Shape, peaks: Peaks | None) -> None:
-    row.medians = process_medians(samples.seconds)
     row.processes = len(row.medians)
     prompt = geometric_mean(row.medians)
-    decode = geometric_mean([1 / seconds for seconds in process_medians(samples.token_seconds)])
+    decode = geometric_mean([1 / seconds for seconds in row.token_medians])
     row.seconds, row.seconds_low, row.seconds_high = prompt
     row.decode_tokens_per_s, row.decode_tokens_per_s_low, row.decode_tokens_per_s_high = decode
     weight_gb = weight_bytes(shape, row.version) / 1e9
@@ -198,10 +203,10 @@ def _finding(rows: list[Gpt2Row]) -> str | None:
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for row, samples, _ in _untimed_rows(manifest):
+    for row in _rows(manifest):
         more = f"{row.version}, {row.tokens} tokens"
-        yield timing("prompt in C", row, process_medians(samples.seconds), more=more)
-        yield timing("token in C", row, process_medians(samples.token_seconds), more=more)
+        yield timing("prompt in C", row, row.medians, more=more)
+        yield timing("token in C", row, row.token_medians, more=more)
 
 
 SECTIONS = (

@@ -2,10 +2,9 @@
 
 from itertools import product
 
-from pydantic import BaseModel
-
 from transformerbench.experiments.kernels.config import FeedforwardSettings, Gpt2Settings
 from transformerbench.kernels.building import VERSIONS, Gpt2Shape
+from transformerbench.measure.records import Measured
 from transformerbench.storage.records import Outcome
 
 IMPLEMENTATIONS = {
@@ -40,12 +39,11 @@ def passes(settings: Gpt2Settings) -> list[Pass]:
     return [Pass(version=version, tokens=n) for n, version in product(settings.tokens, ordered)]
 
 
-class Gpt2Kernels(BaseModel):
+class Gpt2Kernels(Measured):
     passes: list[Pass]
     shape: Gpt2Shape | None = None
     built: Built = Built()
     no_counters: str | None = None  # why there is no top-down split
-    other_cores: float | None = None
 
 
 class KernelCase(Outcome):
@@ -77,7 +75,5 @@ def kernel_cases(settings: FeedforwardSettings, device: str) -> list[KernelCase]
     return networks + [KernelCase(implementation=name, size=size) for size, name in sizes]
 
 
-class Feedforward(BaseModel):
+class Feedforward(Measured):
     laps: list[KernelCase]  # the cases, under the name that stored records have
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None

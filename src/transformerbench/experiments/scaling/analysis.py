@@ -13,6 +13,7 @@ from transformerbench.experiments.scaling.records import (
 )
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, grouped, hidden, job_results
+from transformerbench.measure.rows import case_row
 from transformerbench.measure.statistics import (
     geometric_mean,
     process_medians,
@@ -57,17 +58,12 @@ class ScalingRow(JobRow):
     loss: float | None = None
     loss_error: float | None = None
     shares_cores: bool | None = None
+    medians: list[float] = hidden([])  # a step's seconds in each launch
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     rows, findings = [], []
-    for entry, shared, job in job_results(manifest, "scaling", Scaling):
-        settings, own = ScalingSettings.model_validate(entry.settings), []
-        for row, config in _untimed_rows(settings, shared, job):
-            if job and row.status == "ok":
-                _add_measurements(row, config, job)
-            own.append(row)
-        single, *parallel = own
+    for settings, (single, *parallel) in _rows_by_job(manifest):
         # On one process, every strategy is the plain loop.
         names = settings.strategies if 1 in settings.processes else [SINGLE]
         own = [replace(single, strategy=name) for name in names] + parallel
@@ -78,41 +74,41 @@ def analyse(manifest: Manifest) -> SectionResult:
     return SectionResult({"scaling": table_of(ScalingRow, rows)}, findings, warnings)
 
 
-def _untimed_rows(
-    settings: ScalingSettings, shared: JobRow, job: Scaling | None
-) -> Iterator[tuple[ScalingRow, ParallelConfig]]:
-    """The single process comes first. Without a result, each row has the job's own outcome."""
-    for config in job.teams if job else parallel_configs(settings):
-        row = ScalingRow(
-            **vars(shared),
-            **settings.model_dump(exclude={"strategies", "processes"}),
-            strategy=config.strategy,
-            processes=config.processes,
-        )
-        if job:
-            row.status, row.reason = config.status, config.reason
-            row.length, row.threads = job.length, job.threads
-            row.other_cores, row.other_gpu_processes = job.other_cores, job.other_gpu_processes
-        yield row, config
+def _rows_by_job(manifest: Manifest) -> Iterator[tuple[ScalingSettings, list[ScalingRow]]]:
+    """The single process comes first."""
+    for entry, shared, job in job_results(manifest, "scaling", Scaling):
+        settings, rows = ScalingSettings.model_validate(entry.settings), []
+        for config in job.teams if job else parallel_configs(settings):
+            row = ScalingRow(
+                **vars(case_row(shared, job, config)),
+                **settings.model_dump(exclude={"strategies", "processes"}),
+                strategy=config.strategy,
+                processes=config.processes,
+            )
+            rows.append(row)
+            if job:
+                row.length, row.threads = job.length, job.threads
+                if row.status == "ok":
+                    _add_measurements(row, config, rows[0])
+                    row.shares_cores = row.processes * job.threads > job.cores
+        yield settings, rows
 
 
-def _add_measurements(row: ScalingRow, config: ParallelConfig, job: Scaling) -> None:
-    medians = process_medians(config.step_seconds)
-    row.step_seconds, row.step_seconds_low, row.step_seconds_high = geometric_mean(medians)
+def _add_measurements(row: ScalingRow, config: ParallelConfig, single: ScalingRow) -> None:
+    row.medians = process_medians(config.step_seconds)
+    row.step_seconds, row.step_seconds_low, row.step_seconds_high = geometric_mean(row.medians)
     row.peak_mib = config.peak_mib
     row.communication_share = config.communication_share
     row.loss = config.losses[-1]
-    row.shares_cores = config.processes * job.threads > job.cores
-    single = job.teams[0]
-    if config is single:
+    if row is single:
         row.speedup = row.efficiency = 1.0
         return
     row.loss_error = config.loss_error
-    if single.status == "ok":
-        speedup = unpaired_speedup(medians, process_medians(single.step_seconds))
+    if single.medians:
+        speedup = unpaired_speedup(row.medians, single.medians)
         row.speedup, row.speedup_low, row.speedup_high = speedup
         row.verdict = verdict(speedup)
-        row.efficiency = speedup.value / config.processes
+        row.efficiency = speedup.value / row.processes
 
 
 def _finding(single: ScalingRow, parallel: list[ScalingRow]) -> str:
@@ -153,12 +149,10 @@ def _warnings(rows: list[ScalingRow]) -> list[str]:
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
-    for entry, shared, job in job_results(manifest, "scaling", Scaling):
-        settings = ScalingSettings.model_validate(entry.settings)
+    for settings, rows in _rows_by_job(manifest):
         most = max(settings.processes)  # among which the threads are divided
-        for row, config in _untimed_rows(settings, shared, job):
-            seconds = process_medians(config.step_seconds)
-            yield timing("training step", row, seconds, most, more=f"length {settings.length}")
+        for row in rows:
+            yield timing("training step", row, row.medians, most, more=f"length {settings.length}")
 
 
 SECTIONS = (

@@ -5,6 +5,7 @@ from itertools import product
 from pydantic import BaseModel
 
 from transformerbench.experiments.scaling.config import ScalingSettings
+from transformerbench.measure.records import Measured
 from transformerbench.storage.records import Outcome
 
 SINGLE = "single"
@@ -30,13 +31,11 @@ def parallel_configs(settings: ScalingSettings) -> list[ParallelConfig]:
     return [ParallelConfig(strategy=SINGLE, processes=1), *several]
 
 
-class Scaling(BaseModel):
+class Scaling(Measured):
     teams: list[ParallelConfig]  # the configurations, under the name that stored records have
     length: int  # which the model's limit may have shortened
     threads: int  # of each process
     cores: int  # that all of them share
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None
 
 
 class RankResult(BaseModel):
