@@ -93,7 +93,7 @@ def test_processes_are_added_until_every_case_is_narrow_or_time_is_up(monkeypatc
     steady, noisy = [1, 1.01, 0.99] * 4, [1, 2] * 6
     assert not is_settled(steady[:2])
     assert processes(steady, most_seconds=0) == processes(steady, most_seconds=60) == 3
-    assert processes(steady, [1, 1.1, 0.9, 1, 1], most_seconds=60) == 5
+    assert processes(steady, [1, 1.1, 0.9] + [1] * 7, most_seconds=60) == 6
     assert processes(steady, noisy, most_seconds=4.5) == 5
     assert processes(steady, noisy, most_seconds=0) == 3
     assert processes(noisy, most_seconds=60) == 10

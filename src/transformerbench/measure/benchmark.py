@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Generic, TypeVar
 
+from pydantic import BaseModel
+
 from transformerbench.errors import (
     Message,
     OutOfMemoryError,
@@ -68,6 +70,13 @@ class WrongOutputError(Exception):
     """A case does not compute what its reference does. The message is the reason."""
 
 
+class Measured(BaseModel):
+    """A job's result, with what other programs did meanwhile."""
+
+    other_cores: float | None = None  # that they kept busy, in the most disturbed process
+    other_gpu_processes: int | None = None
+
+
 @dataclass(frozen=True)
 class Repeat(Generic[Case]):
     """What one timing process gives back."""
@@ -92,10 +101,14 @@ class BenchmarkResult(Generic[Case]):
         return highest(repeat.other_cores for repeat in self.repeats)
 
 
+Check = Callable[[list[Case]], list[Case]]
+Time = Callable[[list[Case], int], Repeat[Case]]
+
+
 def run_benchmark(
     cases: Sequence[Case],
-    check: Callable[[list[Case]], list[Case]],
-    time: Callable[[list[Case], int], Repeat[Case]],
+    check: Check[Case],
+    time: Time[Case],
     repeats: int,
     progress: Progress,
     *,
@@ -167,13 +180,13 @@ def _copies(cases: Sequence[Case]) -> list[Case]:
     return [case.model_copy(deep=True) for case in cases]
 
 
-def _check_alone(case: Case, check: Callable[[list[Case]], list[Case]]) -> Case:
+def _check_alone(case: Case, check: Check[Case]) -> Case:
     with recording_failure(case):
         (case,) = check(_copies([case]))
     return case
 
 
-def _check_together(cases: list[Case], check: Callable[[list[Case]], list[Case]]) -> list[Case]:
+def _check_together(cases: list[Case], check: Check[Case]) -> list[Case]:
     with recording_status(process := Outcome()):
         checked = check(_copies(cases))
     if process.status != "ok":  # it was killed for memory, and nothing says during which case
@@ -185,9 +198,7 @@ def _check_together(cases: list[Case], check: Callable[[list[Case]], list[Case]]
     return checked
 
 
-def _time_together(
-    cases: list[Case], time: Callable[[list[Case], int], Repeat[Case]], number: int
-) -> Repeat[Case] | None:
+def _time_together(cases: list[Case], time: Time[Case], number: int) -> Repeat[Case] | None:
     """If the process breaks off, mark the cases that also break off alone, and give `None`."""
     with recording_failure(process := Outcome()):
         return time(_copies(cases), number)

@@ -1,9 +1,8 @@
-"""What any benchmark records, the peaks of a device, and the names that annotate our traces."""
+"""The measured peaks of a device, and the names by which our traces are annotated."""
 
 from typing import Literal
 
-from pydantic import BaseModel
-
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 Quantity = Literal["matrix", "memory", "read", "launch", "copy"]
@@ -11,13 +10,6 @@ Quantity = Literal["matrix", "memory", "read", "launch", "copy"]
 # What the profiler calls a module's span under `with_stack`. Our own traces do likewise.
 MODULE = "nn.Module: "
 TRACE_NOTES = "transformerbench"  # the key of what we add to a trace's metadata
-
-
-class Measured(BaseModel):
-    """A job's result, with what other programs did meanwhile."""
-
-    other_cores: float | None = None  # that they kept busy, in the most disturbed process
-    other_gpu_processes: int | None = None
 
 
 class PeakProbe(Outcome):

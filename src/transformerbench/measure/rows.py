@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from transformerbench.jobs.rows import JobRow
-from transformerbench.measure.records import Measured
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 

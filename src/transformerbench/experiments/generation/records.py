@@ -3,7 +3,7 @@
 from itertools import product
 
 from transformerbench.experiments.generation.config import GenerationSettings
-from transformerbench.measure.records import Measured
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 

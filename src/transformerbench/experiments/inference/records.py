@@ -6,7 +6,7 @@ from itertools import product
 from pydantic import BaseModel
 
 from transformerbench.engines.traits import ENGINE_TRAITS
-from transformerbench.measure.records import Measured
+from transformerbench.measure.benchmark import Measured
 from transformerbench.measure.settling import is_ratio_settled, relative_time
 from transformerbench.storage.records import Outcome, TelemetrySample
 from transformerbench.study.grid import InferenceSettings

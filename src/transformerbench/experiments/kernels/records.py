@@ -4,7 +4,7 @@ from itertools import product
 
 from transformerbench.experiments.kernels.config import FeedforwardSettings, Gpt2Settings
 from transformerbench.kernels.building import VERSIONS, Gpt2Shape
-from transformerbench.measure.records import Measured
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 IMPLEMENTATIONS = {

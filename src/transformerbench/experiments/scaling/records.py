@@ -5,7 +5,7 @@ from itertools import product
 from pydantic import BaseModel
 
 from transformerbench.experiments.scaling.config import ScalingSettings
-from transformerbench.measure.records import Measured
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 SINGLE = "single"
