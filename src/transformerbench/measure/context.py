@@ -25,6 +25,11 @@ class WorkerContext:
     examples: Path | None = None
     follows_recipe: bool = False
 
+    @property
+    def weights(self) -> tuple[Path, bool, int, str]:
+        """The arguments with which every loader begins: the checkpoint, the seed and the device."""
+        return self.folder, self.random_weights, self.target.seed, self.target.device
+
     def sample(self, max_rows: int | None) -> list[Row]:
         return self.stored_tokens().sample(max_rows, self.target.seed)
 

@@ -67,8 +67,8 @@ def test_a_race_is_settled_once_it_is_narrow_or_clear():
 
 @pytest.mark.parametrize(("repeats", "expected"), [(None, [3, 4]), (4, [4, 4])])
 def test_a_settled_heat_leaves_the_next_process_to_the_others(monkeypatch, repeats, expected):
-    context = SimpleNamespace(target=SimpleNamespace(device="cpu", threads=1))
-    job = InferenceJob(context, InferenceSettings(repeats=repeats), None)
+    target, settings = SimpleNamespace(device="cpu", threads=1), InferenceSettings(repeats=repeats)
+    job = InferenceJob(target, None, False, None, settings=settings, cache=None)
     monkeypatch.setattr(worker, "_load_model", lambda _: None)
     monkeypatch.setattr(worker, "_pass", lambda *_: list)
     heats = [heat_of(0.99, 1, 1.01), heat_of(0.9, 1, 1.1)]

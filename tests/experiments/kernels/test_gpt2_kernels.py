@@ -236,9 +236,9 @@ def test_a_turn_times_the_prompt_and_the_decoding_apart():
         def decode(self, count):
             clock.spend(0.5 * count)
 
-    clock, samples = Clock(), ([], [])
-    gpt2_worker.take_turn(Timer(clock=clock), Runner(), [1], 8, samples)
-    assert samples == ([0.125] * 3, [0.5])
+    clock, each = Clock(), Pass(version="simd", tokens=1, seconds=[[]], token_seconds=[[]])
+    gpt2_worker.take_turn(Timer(clock=clock), Runner(), [1], 8, each)
+    assert (each.seconds, each.token_seconds) == ([[0.125] * 3], [[0.5]])
 
 
 def test_flops_and_bytes_are_those_that_torch_counts(odd):

@@ -3,7 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -25,40 +24,33 @@ Opened = tuple[Device, PreTrainedModel, Tokenizer]
 
 
 def _open(context: WorkerContext) -> Opened:
-    target = context.target
-    device = Device(target.device, target.threads)
-    given = (context.folder, context.random_weights, target.seed, target.device)
-    model = load_trained("CausalLM", *given, context.remote_code)
+    device = Device(context.target.device, context.target.threads)
+    model = load_trained("CausalLM", *context.weights, context.remote_code)
     return device, model, Tokenizer(context.folder, context.remote_code)
 
 
 def check_trials(
     context: WorkerContext, settings: GenerationSettings, trials: list[GenerationCell]
 ) -> list[GenerationCell]:
-    def check(opened: Opened, trial: GenerationCell) -> None:
-        device, model, tokenizer = opened
-        device.require(trial.dtype, settings.force_dtypes)
-        if trial.prompt_tokens + settings.new_tokens > (tokenizer.limit or math.inf):
-            raise UnsupportedModelError(f"the model takes only {tokenizer.limit:,} tokens in all")
-        _judge(model, trial, prompt_of(tokenizer, trial.prompt_tokens), settings.new_tokens)
-
-    return check_each(trials, partial(_open, context), check)
+    return check_each(trials, partial(_open, context), partial(_check, settings))
 
 
 @torch.inference_mode()
-def _judge(
-    model: PreTrainedModel, trial: GenerationCell, prompt: torch.Tensor, new_tokens: int
-) -> None:
+def _check(settings: GenerationSettings, opened: Opened, trial: GenerationCell) -> None:
     """The plain model reads the same tokens in one pass, so a different choice cannot spread."""
+    device, model, tokenizer = opened
+    device.require(trial.dtype, settings.force_dtypes)
+    if trial.prompt_tokens + settings.new_tokens > (tokenizer.limit or math.inf):
+        raise UnsupportedModelError(f"the model takes only {tokenizer.limit:,} tokens in all")
     generator = GENERATORS[trial.engine](model, trial.dtype)
-    ids, logits = generator.logits(prompt, new_tokens)
-    plain = model(input_ids=ids[:, :-1]).logits[0, -new_tokens:].cpu().numpy()
+    ids, logits = generator.logits(prompt_of(tokenizer, trial.prompt_tokens), settings.new_tokens)
+    plain = model(input_ids=ids[:, :-1]).logits[0, -settings.new_tokens :].cpu().numpy()
     most = agreement.LOGIT_TOLERANCE if trial.dtype == "fp32" else math.inf
     if wrong := agreement.disagreement(logits, plain, most):
         raise WrongOutputError(wrong)
     trial.relative_error = agreement.relative_error(logits, plain)
     if trial.dtype != "fp32":
-        trial.agreement = float(np.mean(agreement.same_labels(logits, plain, several=False)))
+        trial.agreement = float(agreement.same_labels(logits, plain, several=False).mean())
     trial.weight_bytes = generator.weight_bytes()
 
 

@@ -56,7 +56,8 @@ def measure_head_to_head(spec: Spec, progress: Progress) -> HeadToHead:
             own = spec.model_copy(update={"model": looked_up(pin), "inputs": inputs})
             (folder := Path(cache, key)).mkdir()
             grid = InferenceSettings.model_validate(records[key].spec["settings"])
-            jobs[key] = InferenceJob(fetched_context(own, progress), grid, folder)
+            context = fetched_context(own, progress)
+            jobs[key] = InferenceJob(**vars(context), settings=grid, cache=folder)
         with claim(target.device, target.threads, progress) as result.other_gpu_processes:
             timed = run_benchmark(
                 heats,

@@ -26,9 +26,8 @@ WORKER = "transformerbench.experiments.inference.worker"
 MOST_TIMING_SECONDS = 15
 
 
-@dataclass(frozen=True)
-class InferenceJob:
-    context: WorkerContext
+@dataclass(frozen=True, kw_only=True)
+class InferenceJob(WorkerContext):
     settings: InferenceSettings
     cache: Path  # for exports and compiled code; empty when the job begins
 
@@ -45,7 +44,7 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
     reference_share = 1 / (1 + len(candidates) * (1 + settings.fewest_repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
-        job = InferenceJob(context, settings, Path(cache))
+        job = InferenceJob(**vars(context), settings=settings, cache=Path(cache))
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.automatic_dtypes and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]

@@ -37,38 +37,34 @@ LEAST_SHARE = 0.3  # of a process's time for rounds, however many heats there ar
 
 def _open(job: InferenceJob) -> tuple[Device, PreTrainedModel, float]:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.cache / "inductor")
-    device = Device(job.context.target.device, job.context.target.threads)
+    device = Device(job.target.device, job.target.threads)
     return device, *device.timer.once(partial(_load_model, job))
 
 
 def _load_model(job: InferenceJob) -> PreTrainedModel:
-    context, target = job.context, job.context.target
-    given = (context.folder, context.random_weights, target.seed, target.device)
-    return load_for(job.settings.task, *given, context.remote_code)
+    return load_for(job.settings.task, *job.weights, job.remote_code)
 
 
 def _tokenizer(job: InferenceJob) -> Tokenizer:
-    return Tokenizer(job.context.folder, job.context.remote_code, job.context.recipe())
+    return Tokenizer(job.folder, job.remote_code, job.recipe())
 
 
 def _rows(job: InferenceJob, max_length: int | None) -> list[Row]:
-    context, most = job.context, job.settings.max_rows
-    rows = context.sample(most)
+    rows = job.sample(job.settings.max_rows)
     if not max_length:
         return rows
-    return _tokenizer(job).truncate(rows, context.sample_texts(most), max_length)
+    return _tokenizer(job).truncate(rows, job.sample_texts(job.settings.max_rows), max_length)
 
 
 def _projection(job: InferenceJob) -> Projection | None:
-    context, target = job.context, job.context.target
-    return load_projection(context.recipe(), context.random_weights, target.seed, target.device)
+    return load_projection(job.recipe(), job.random_weights, job.target.seed, job.target.device)
 
 
 def _options(job: InferenceJob, candidate: Cell, alone: bool) -> Options:
     given = (candidate.dtype, candidate.attention, candidate.threads, alone, job.cache)
     calibrates = ENGINE_TRAITS[candidate.engine].own_kernels and candidate.dtype == "int8"
     tokenizer = _tokenizer(job) if calibrates else None
-    return Options(*given, job.context.recipe().pooling, _projection(job), tokenizer)
+    return Options(*given, job.recipe().pooling, _projection(job), tokenizer)
 
 
 def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Cell, alone: bool) -> Engine:
@@ -77,8 +73,7 @@ def _engine(job: InferenceJob, model: PreTrainedModel, candidate: Cell, alone: b
 
 def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
     """What every engine must reproduce. This is `share` of the job."""
-    context, result = job.context, Expected()
-    texts = context.sample_texts(job.settings.max_rows)
+    texts, result = job.sample_texts(job.settings.max_rows), Expected()
 
     def tick(done: int) -> None:
         progress.tick(share * done / len(texts), "computing the reference")
@@ -89,8 +84,8 @@ def reference(job: InferenceJob, progress: Progress, share: float) -> Expected:
         result.lacking_dtypes = [d for d in USUAL_DTYPES[device.kind] if device.lacks(d)]
         result.several_labels = own.config.problem_type == "multi_label_classification"
         classifies = job.settings.task == "classification"
-        given = (context.folder, classifies, context.target.device, context.remote_code)
-        random = own if context.random_weights else None
+        given = (job.folder, classifies, job.target.device, job.remote_code)
+        random = own if job.random_weights else None
         del own
         plain = Reference(*given, tokenizer.recipe, _projection(job), random)
         for length in job.settings.max_lengths:
@@ -115,7 +110,7 @@ def first_pass(job: InferenceJob, candidate: Cell) -> tuple[Cell, Matrix | None]
         lengths = [len(row) for row in rows]
         candidate.tokens, candidate.batches = sum(lengths), len(engine.batches(lengths))
         candidate.positions = engine.positions(lengths)
-        whole = job.context.stored_tokens().lengths
+        whole = job.stored_tokens().lengths
         whole = whole.clip(max=candidate.max_length or whole.max())
         candidate.file_positions = engine.positions(whole.tolist())
         return candidate, output.numpy()
@@ -134,25 +129,23 @@ def check_batching(job: InferenceJob, candidate: Cell) -> Cell:
 def time_candidates(job: InferenceJob, candidates: list[Cell], repeat: int) -> Repeat[Cell]:
     device, model, _ = _open(job)
     truncated = {length: _rows(job, length) for length in {c.max_length for c in candidates}}
-    first: dict[object, tuple[int, Engine, list[Row]]] = {}  # of each setting's batch sizes
+    first: dict[object, tuple[Cell, Engine, list[Row]]] = {}  # of each setting's batch sizes
     passes = []
-    for index, candidate in enumerate(candidates):
+    for candidate in candidates:
         rows = truncated[candidate.max_length]
         if candidate.setting in first:  # a copy shares what has been exported or compiled
             engine = copy.copy(first[candidate.setting][1])
             engine.batch_size = candidate.batch_size
         else:
             engine = _engine(job, model, candidate, alone=False)
-            first[candidate.setting] = index, engine, rows
-        engine.prepare(rows)
-        engine.warm_up(rows)
-        passes.append(partial(engine, rows))
+            first[candidate.setting] = candidate, engine, rows
+        passes.append(_warmed_up(engine, rows))
     rounds = settled_rounds(device.timer, passes, device.calibration(), first=repeat)
-    requests = _requests(job, device.timer, list(first.values()), repeat)
+    if repeat < job.settings.fewest_repeats:  # later processes are added for the passes' sake
+        _time_requests(job, device.timer, list(first.values()), repeat)
     for index, candidate in enumerate(candidates):
         candidate.pass_seconds.append([each.seconds[index] for each in rounds])
         candidate.calibration_seconds.append([each.calibrations[index] for each in rounds])
-        candidate.request_seconds += requests.get(index, [])
     if repeat == job.settings.fewest_repeats - 1 and senses_energy(device.gpu):
         for candidate, work in zip(candidates, passes, strict=True):
             metered = run_metered(work, device.timer, device.gpu)
@@ -161,36 +154,38 @@ def time_candidates(job: InferenceJob, candidates: list[Cell], repeat: int) -> R
     return Repeat(candidates, other_cores(rounds), calibration)
 
 
-def _requests(
-    job: InferenceJob, timer: Timer, engines: list[tuple[int, Engine, list[Row]]], repeat: int
-) -> dict[int, list[float]]:
+def _warmed_up(engine: Engine, rows: list[Row]) -> Callable[[], object]:
+    engine.prepare(rows)
+    engine.warm_up(rows)
+    return partial(engine, rows)
+
+
+def _time_requests(
+    job: InferenceJob, timer: Timer, engines: list[tuple[Cell, Engine, list[Row]]], repeat: int
+) -> None:
     """Every engine gets the same rows, one at a time and in turns."""
-    asked, repeats = job.settings.requests, job.settings.fewest_repeats
-    if repeat >= repeats:  # a process that was added for the passes' sake
-        return {}
-    share = math.ceil((MOST_REQUESTS if asked is None else asked) / repeats)
-    generator = np.random.default_rng([job.context.target.seed, repeat])
-    order = generator.permutation(len(engines[0][2]))
-    seconds: dict[int, list[float]] = {index: [] for index, _, _ in engines}
+    asked, spent = job.settings.requests, 0.0
+    share = math.ceil((MOST_REQUESTS if asked is None else asked) / job.settings.fewest_repeats)
+    order = np.random.default_rng([job.target.seed, repeat]).permutation(len(engines[0][2]))
     for count in range(share):
-        for index, engine, rows in engines:
+        for candidate, engine, rows in engines:
             request = [rows[order[count % len(order)]]]
             engine.prepare(request)
             if not count:
                 engine(request)
-            seconds[index].append(timer.once(partial(engine, request))[1])
-        if asked is None and sum(map(sum, seconds.values())) >= REQUEST_SECONDS * len(engines):
+            _, seconds = timer.once(partial(engine, request))
+            candidate.request_seconds.append(seconds)
+            spent += seconds
+        if asked is None and spent >= REQUEST_SECONDS * len(engines):
             break
-    return seconds
 
 
 def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) -> Repeat[Heat]:
     """Unless the study sets `repeats`, a heat that is settled leaves the time to the others."""
-    settings = next(iter(jobs.values())).settings
-    due = [h for h in heats if settings.repeats or not h.is_settled]
+    job = next(iter(jobs.values()))  # they all have one target and one number of repeats
+    due = [h for h in heats if job.settings.repeats or not h.is_settled]
     keys = dict.fromkeys(entrant.job for heat in due for entrant in heat.entrants)
-    target = jobs[next(iter(keys))].context.target
-    device = Device(target.device, target.threads)
+    device = Device(job.target.device, job.target.threads)
     models = {key: _load_model(jobs[key]) for key in keys}
     calibration, share = device.calibration(), max(LEAST_SHARE, 1 / len(due))
     all_rounds: list[Round] = []
@@ -207,7 +202,4 @@ def time_heats(jobs: dict[str, InferenceJob], heats: list[Heat], repeat: int) ->
 def _pass(job: InferenceJob, model: PreTrainedModel, candidate: Cell) -> Callable[[], object]:
     # What an engine converts is kept for as long as its model, so each gets a view of its own.
     engine = _engine(job, copy.copy(model), candidate, alone=False)
-    rows = _rows(job, candidate.max_length)
-    engine.prepare(rows)
-    engine.warm_up(rows)
-    return partial(engine, rows)
+    return _warmed_up(engine, _rows(job, candidate.max_length))

@@ -36,7 +36,6 @@ from transformerbench.measure.timer import Timer
 TURN_SECONDS = 0.3
 
 Gpt2 = NativeGpt2 | TorchGpt2
-Samples = tuple[list[float], list[float]]  # of the prompt, and of a decoded token
 
 
 class _Versions:
@@ -46,8 +45,7 @@ class _Versions:
         self.threads = context.target.threads
         Device("cpu", self.threads)
         check_config(load_config(context.folder, context.remote_code))
-        given = (context.folder, context.random_weights, context.target.seed, "cpu")
-        self.model: Any = load_trained("CausalLM", *given)
+        self.model: Any = load_trained("CausalLM", *context.weights)
         self.tokenizer = Tokenizer(context.folder, context.remote_code)
         self.weights, self.library = weights_of(self.model), open_library(library)
         self.runner: Callable[[str], Gpt2] = cache(self._open)
@@ -61,8 +59,8 @@ class _Versions:
     def _perplexities(self, runner: NativeGpt2) -> tuple[float, float, int]:
         return perplexities(runner, self.model, prose(self.tokenizer.encode))
 
-    def prompt(self, tokens: int) -> list[int]:
-        return list(prompt_of(self.tokenizer, tokens)[0].tolist())
+    def runner_and_prompt(self, each: Pass) -> tuple[Gpt2, list[int]]:
+        return self.runner(each.version), prompt_of(self.tokenizer, each.tokens)[0].tolist()
 
 
 def check_passes(
@@ -74,7 +72,7 @@ def check_passes(
         result.shape = shape = versions.weights.shape
         if each.tokens + new_tokens > shape.positions:
             raise UnsupportedModelError(f"the model takes only {shape.positions:,} tokens in all")
-        runner, prompt = versions.runner(each.version), versions.prompt(each.tokens)
+        runner, prompt = versions.runner_and_prompt(each)
         _judge(each, runner, versions.model, prompt, new_tokens)
         if each.version == "int8":
             scores = versions.perplexities(runner)
@@ -112,23 +110,20 @@ def time_passes(
 ) -> Repeat[Pass]:
     versions, works = _Versions(context, library), []
     for each in passes:
-        runner, prompt = versions.runner(each.version), versions.prompt(each.tokens)
+        runner, prompt = versions.runner_and_prompt(each)
         runner.start(prompt[:2])
         each.seconds.append([])
         each.token_seconds.append([])
-        samples = (each.seconds[-1], each.token_seconds[-1])
-        works.append(partial(take_turn, Timer(), runner, prompt, new_tokens, samples))
+        works.append(partial(take_turn, Timer(), runner, prompt, new_tokens, each))
     load = OtherLoad()
     Timer().in_turns(works, first=repeat)
     return Repeat(passes, load.cores())
 
 
-def take_turn(
-    timer: Timer, runner: Gpt2, prompt: list[int], new_tokens: int, samples: Samples
-) -> None:
-    prompts, tokens = samples
+def take_turn(timer: Timer, runner: Gpt2, prompt: list[int], new_tokens: int, each: Pass) -> None:
     until = timer.clock() + TURN_SECONDS
-    prompts.append(timer.once(lambda: runner.start(prompt))[1])
-    while timer.clock() < until:
-        prompts.append(timer.once(lambda: runner.start(prompt))[1])
-    tokens.append(timer.once(lambda: runner.decode(new_tokens))[1] / new_tokens)
+    while True:
+        each.seconds[-1].append(timer.once(lambda: runner.start(prompt))[1])
+        if timer.clock() >= until:
+            break
+    each.token_seconds[-1].append(timer.once(lambda: runner.decode(new_tokens))[1] / new_tokens)

@@ -33,8 +33,7 @@ def train(
     device.allow_tf32(settings.dtype == "tf32")
     length = Tokenizer(context.folder, context.remote_code).limit_with(settings.length)
     assert length
-    given = (context.folder, context.random_weights, target.seed, target.device, CLASSES)
-    model = load_classifier(*given, context.remote_code).eval()  # without dropout
+    model = load_classifier(*context.weights, CLASSES, context.remote_code).eval()  # no dropout
     model.config.use_cache = False
     reached: set[str] = set()
     for name, weight in model.named_parameters():
