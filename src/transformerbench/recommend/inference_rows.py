@@ -7,7 +7,7 @@ from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.jobs.rows import JobRow, hidden
 from transformerbench.measure.statistics import Estimate, paired_speedup
 from transformerbench.recommend.scores import ScoreColumns
-from transformerbench.storage.records import TelemetrySample
+from transformerbench.storage.records import Status, TelemetrySample
 
 
 def where(row: JobRow) -> tuple[str | None, ...]:
@@ -39,6 +39,16 @@ class ServingRow(JobRow):
     def output_key(self) -> tuple[object, ...]:
         """Equal for rows that give the same outputs, whatever their threads and batch size."""
         return *where(self), self.engine, self.dtype, self.attention, self.max_length
+
+
+@dataclass(kw_only=True)
+class ConclusionRow(ServingRow):
+    """What follows from timed rows. It has no outcome or record of its own to show."""
+
+    batch_size: int = 0
+    status: Status = hidden("ok")
+    reason: str | None = hidden()
+    record: str | None = hidden()
 
 
 @dataclass(kw_only=True)

@@ -20,17 +20,15 @@ from transformerbench.measure.statistics import (
     verdict,
     widened,
 )
-from transformerbench.recommend.inference_rows import ServingRow, TimedRow, where
-from transformerbench.storage.records import Status
+from transformerbench.recommend.inference_rows import ConclusionRow, TimedRow, where
 
 NOISY_INTERVAL = 1.5  # an interval's high end over its low end
 
 
 @dataclass(kw_only=True)
-class ComparisonRow(ServingRow):
+class ComparisonRow(ConclusionRow):
     """A row of comparisons.csv."""
 
-    batch_size: int = 0
     kind: str = ""
     baseline: str = ""  # an engine or a model, depending on `kind`
     speedup: float = math.nan
@@ -43,9 +41,6 @@ class ComparisonRow(ServingRow):
     task: str = hidden("")
     agreement: float | None = hidden()
     eligible: bool | None = hidden()
-    status: Status = hidden("ok")
-    reason: str | None = hidden()
-    record: str | None = hidden()
 
 
 def quickest(rows: Sequence[TimedRow]) -> TimedRow:
@@ -88,9 +83,8 @@ def between_engines(timed: list[TimedRow]) -> list[ComparisonRow]:
     """
     compared = []
     for same in grouped(timed, lambda row: (row.model, row.dataset, row.threads, row.max_length)):
-        if not (plain := [row for row in same if row.is_plain]):
-            continue
-        for row in (row for row in same if not row.is_plain):
+        plain = [row for row in same if row.is_plain]
+        for row in (row for row in same if plain and not row.is_plain):
             alike = [
                 p for p in plain if (p.batch_size, p.attention) == (row.batch_size, row.attention)
             ]

@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from transformerbench.experiments.inference import findings
 from transformerbench.experiments.inference.evidence import gather, inference_rows
 from transformerbench.jobs.manifest import Manifest, ModelNote
-from transformerbench.jobs.rows import grouped, hidden, only
+from transformerbench.jobs.rows import JobRow, grouped, only
 from transformerbench.recommend import speed
-from transformerbench.recommend.inference_rows import InferenceRow, LatencyRow, ServingRow, TimedRow
+from transformerbench.recommend.inference_rows import (
+    ConclusionRow,
+    InferenceRow,
+    LatencyRow,
+    ServingRow,
+    TimedRow,
+)
 from transformerbench.recommend.speed import ComparisonRow
 from transformerbench.reporting.answer.speed_words import engine_note
 from transformerbench.reporting.compare import dataset_identity, timing
@@ -21,48 +27,38 @@ from transformerbench.reporting.tables import (
     unfinished,
 )
 from transformerbench.reporting.telemetry import energy_of
-from transformerbench.storage.records import Status
 
 TEXTS = ["A first text", "A second text"]
 PAIRS = [("A text", "Its partner"), ("A query", "A passage")]
 
 
 @dataclass(kw_only=True)
-class RecommendationRow(ServingRow):
+class RecommendationRow(ConclusionRow):
     """A row of recommendations.csv: the quickest eligible setting for a dataset and device."""
 
-    batch_size: int = 0
     rows_per_s: float | None = None
     agreement: float | None = None
     code: str = ""
-    status: Status = hidden("ok")
-    reason: str | None = hidden()
-    record: str | None = hidden()
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     found = gather(manifest)
-    result, rows, timed = (
-        SectionResult(rows=found),
-        only(InferenceRow, found),
-        only(TimedRow, found),
-    )
+    rows, timed = only(InferenceRow, found), only(TimedRow, found)
     heats = [row for row in found if not isinstance(row, ServingRow)]
-    result.warnings += unfinished("The head-to-head of the models", heats)
-    result.warnings += disturbed("head_to_head", heats)
+    warnings = unfinished("The head-to-head of the models", heats)
+    warnings += disturbed("head_to_head", heats)
     for row in timed:
         _add_energy(row)
     models = {model.name: model for model in manifest.models}
     comparisons, recommendations = [], []
+    said: dict[str, JobRow | None] = {}  # each finding, with its row if it describes only one
     for on_device in grouped(timed, lambda row: row.device):
         for on_dataset in grouped(on_device, lambda row: row.dataset):
             if eligible := [row for row in on_dataset if row.eligible and not row.is_unproven]:
                 best = speed.quickest(eligible)
                 if lead := speed.lead_of(best, eligible):
                     comparisons.append(lead)
-                second = speed.close_second(best, eligible)
-                result.findings.append(findings.winner(best, lead, second))
-                result.describing[result.findings[-1]] = best
+                said[findings.winner(best, lead, speed.close_second(best, eligible))] = best
                 recommendations.append(
                     RecommendationRow(
                         **best.serving,
@@ -72,22 +68,21 @@ def analyse(manifest: Manifest) -> SectionResult:
                         code=runner_code(best, models[best.model]),
                     )
                 )
-            result.warnings += findings.passed_over(on_dataset, manifest.min_agreement)
+            warnings += findings.passed_over(on_dataset, manifest.min_agreement)
         engines, per_token = speed.between_engines(on_device), speed.between_models(on_device)
         comparisons += engines + per_token
-        gains = findings.gains(engines, per_token)
-        result.findings += gains
-        result.describing |= {text: row for text, row in gains.items() if row}
-        result.findings += findings.drift(on_device)
-    result.warnings += findings.warnings(rows, timed)
-    result.warnings += [f"{m.name} {m.recipe_warning}" for m in manifest.models if m.recipe_warning]
-    result.tables = {
+        said |= findings.gains(engines, per_token) | dict.fromkeys(findings.drift(on_device))
+    warnings += unfinished("Inference", rows) + disturbed("inference", rows)
+    warnings += findings.doubts(timed)
+    warnings += [f"{m.name} {m.recipe_warning}" for m in manifest.models if m.recipe_warning]
+    tables = {
         "inference": table_of(InferenceRow, rows),
         "comparisons": table_of(ComparisonRow, comparisons),
         "latency": table_of(LatencyRow, only(LatencyRow, found)),
         "recommendations": table_of(RecommendationRow, recommendations),
     }
-    return result
+    describing = {text: row for text, row in said.items() if row}
+    return SectionResult(tables, list(said), warnings, describing, found)
 
 
 def _add_energy(row: TimedRow) -> None:

@@ -1,12 +1,13 @@
 """Inference's findings and warnings."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from transformerbench.jobs.rows import grouped
-from transformerbench.recommend.inference_rows import InferenceRow, TimedRow
+from transformerbench.recommend.inference_rows import TimedRow
 from transformerbench.recommend.speed import ComparisonRow, is_noisy, quickest
 from transformerbench.reporting.answer.speed_words import agreement_words, closeness_words, setting
-from transformerbench.reporting.tables import disturbed, subject, unfinished
+from transformerbench.reporting.tables import subject
 from transformerbench.wording import counted, duration, figure, interval, listing, percent
 
 MOST_GAINS = 3  # among the findings
@@ -101,10 +102,10 @@ def _verdicts(compared: list[ComparisonRow]) -> str:
     return f"{listing(f'{word} in {count}' for word, count in counts)} of {len(compared)} cases"
 
 
-def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
-    row, said = quickest(on_dataset), []
+def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> Iterator[str]:
+    row = quickest(on_dataset)
     if not row.eligible:
-        said.append(
+        yield (
             f"{subject(row)} was quickest with {_setting(row)}, which is not recommended: its "
             f"{agreement_words(row)} is under {percent(min_agreement)}. Lower "
             "inference.min_agreement if that is close enough."
@@ -112,12 +113,11 @@ def passed_over(on_dataset: list[TimedRow], min_agreement: float) -> list[str]:
     by_model = grouped((row for row in on_dataset if row.eligible), lambda row: row.model)
     if unproven := [best for best in map(quickest, by_model) if best.is_unproven]:
         names = listing(f"{subject(best)} ({setting(best)})" for best in unproven)
-        said.append(
+        yield (
             "A setting that changes the outputs came first, but is not shown to be faster than "
             f"the best that keeps them, for {names}. So its speed counts for nothing in the "
             "answer. Raise inference.max_rows, or set more inference.repeats, to find out."
         )
-    return said
 
 
 def drift(on_device: list[TimedRow]) -> list[str]:
@@ -130,35 +130,21 @@ def drift(on_device: list[TimedRow]) -> list[str]:
     ]
 
 
-def warnings(rows: list[InferenceRow], timed: list[TimedRow]) -> list[str]:
-    return (
-        unfinished("Inference", rows)
-        + disturbed("inference", rows)
-        + _uncertain(timed)
-        + _unfilled(timed)
-    )
-
-
-def _uncertain(timed: list[TimedRow]) -> list[str]:
+def doubts(timed: list[TimedRow]) -> Iterator[str]:
     if any(row.processes < 2 for row in timed):
-        return ["One process gives no interval. Raise inference.repeats to 3 or more."]
-    if not (noisy := [subject(row) for row in timed if is_noisy(row)]):
-        return []
-    return [
-        f"Times were noisy for {listing(noisy)}. To narrow the intervals, close other programs, "
-        "and set inference.repeats to 10 or more."
-    ]
-
-
-def _unfilled(timed: list[TimedRow]) -> list[str]:
+        yield "One process gives no interval. Raise inference.repeats to 3 or more."
+    elif noisy := [subject(row) for row in timed if is_noisy(row)]:
+        yield (
+            f"Times were noisy for {listing(noisy)}. To narrow the intervals, close other "
+            "programs, and set inference.repeats to 10 or more."
+        )
     small = [
         f"{row.dataset} ({counted(row.rows, 'row')}, batch {row.batch_size})"
         for row in timed
         if row.rows < row.batch_size
     ]
-    if not small:
-        return []
-    return [
-        f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}. Raise "
-        "inference.max_rows, or lower the batch size."
-    ]
+    if small:
+        yield (
+            f"Too few rows to fill one batch, so a smaller one was timed: {listing(small)}. Raise "
+            "inference.max_rows, or lower the batch size."
+        )

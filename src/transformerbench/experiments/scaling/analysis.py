@@ -70,7 +70,7 @@ def analyse(manifest: Manifest) -> SectionResult:
         rows += [row for same in grouped(own, lambda row: row.strategy) for row in same]
         if timed := [row for row in parallel if row.status == "ok"]:
             findings.append(_finding(single, timed))
-    warnings = unfinished("Scaling", rows) + disturbed("scaling", rows) + _warnings(rows)
+    warnings = [*unfinished("Scaling", rows), *disturbed("scaling", rows), *_warnings(rows)]
     return SectionResult({"scaling": table_of(ScalingRow, rows)}, findings, warnings)
 
 
@@ -131,21 +131,19 @@ def _finding(single: ScalingRow, parallel: list[ScalingRow]) -> str:
     return f"{text}."
 
 
-def _warnings(rows: list[ScalingRow]) -> list[str]:
+def _warnings(rows: list[ScalingRow]) -> Iterator[str]:
     parallel = [row for row in rows if row.status == "ok" and row.processes > 1]
-    warnings = []
     if crowded := [str(row.processes) for row in parallel if row.shares_cores]:
-        warnings.append(
+        yield (
             f"Scaling to {listing(crowded)} processes had too few cores for each to have its own, "
             "so those times do not show what more hardware would give. Measure on more cores."
         )
     if unchecked := [str(row.model) for row in parallel if row.loss_error is None]:
-        warnings.append(
+        yield (
             f"One process could not train {listing(unchecked)}, so the losses on several "
             "processes are unchecked, and there is no scaling efficiency. Lower the batch size "
             "to get both."
         )
-    return warnings
 
 
 def timings(manifest: Manifest) -> Iterator[Timing]:
