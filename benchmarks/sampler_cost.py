@@ -11,8 +11,8 @@ import argparse
 import sys
 import time
 
-from transformerbench.measure.gpu import Gpu, visible_gpu
-from transformerbench.measure.telemetry import GPU_FIELDS, Telemetry
+from transformerbench.measure.gpu import SENSORS, Gpu, visible_gpu
+from transformerbench.measure.telemetry import Telemetry
 
 MOST_SHARE = 0.01
 SLOW_CALL_SECONDS = 0.001
@@ -39,8 +39,8 @@ def main() -> None:
     seconds, gpu = parser.parse_args().seconds, visible_gpu()
     shares = [measure(f"The host and {gpu.name if gpu else 'no GPU'}", gpu, seconds)]
     if gpu is None:
-        GPU_FIELDS.update(dict.fromkeys(GPU_FIELDS, slow_call))
-        title = f"STAND-IN for a GPU whose {len(GPU_FIELDS)} calls take 1 ms each"
+        SENSORS.update(dict.fromkeys(SENSORS, slow_call))
+        title = f"STAND-IN for a GPU whose {len(SENSORS)} calls take 1 ms each"
         shares.append(measure(title, Gpu(None, "", ""), seconds))
     if max(shares) >= MOST_SHARE:
         sys.exit(f"The target of {MOST_SHARE:.0%} is missed.")

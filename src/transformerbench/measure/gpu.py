@@ -64,27 +64,9 @@ class Gpu:
         # NVML's header leaves it open whether `used` includes the reserve.
         return None if memory is None else (memory.total - memory.free - memory.reserved) / MIB
 
-    def busy_share(self) -> float | None:
-        """The share of time in which any kernel ran, not how full the chip was."""
-        return _optional(lambda: pynvml.nvmlDeviceGetUtilizationRates(self.handle).gpu / 100)
-
-    def power_w(self) -> float | None:
-        return _optional(lambda: pynvml.nvmlDeviceGetPowerUsage(self.handle) / 1000)
-
-    def energy_j(self) -> float | None:
-        """Since the driver was loaded, on Volta and later."""
-        return _optional(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle) / 1000)
-
-    def temperature_c(self) -> float | None:
-        names = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
-        degrees: float | None = _renamed(*names, self.handle, pynvml.NVML_TEMPERATURE_GPU)
-        return degrees
-
-    def clock_mhz(self) -> float | None:
-        return _optional(lambda: pynvml.nvmlDeviceGetClockInfo(self.handle, pynvml.NVML_CLOCK_SM))
-
-    def memory_clock_mhz(self) -> float | None:
-        return _optional(lambda: pynvml.nvmlDeviceGetClockInfo(self.handle, pynvml.NVML_CLOCK_MEM))
+    def read(self, sensor: str) -> Any:
+        """One of `SENSORS`."""
+        return _optional(partial(SENSORS[sensor], self))
 
     def throttling(self) -> list[str] | None:
         names = (
@@ -102,6 +84,30 @@ class Gpu:
 
     def driver_cuda_major(self) -> int | None:
         return _optional(lambda: pynvml.nvmlSystemGetCudaDriverVersion() // 1000)
+
+
+# By the fields of a telemetry sample.
+SENSORS: dict[str, Callable[[Gpu], object]] = {
+    # Since the driver was loaded, on Volta and later. It is first, so that it is read at the
+    # sample's own time.
+    "gpu_energy_j": lambda gpu: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu.handle) / 1000,
+    "gpu_power_w": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu.handle) / 1000,
+    # The share of time in which any kernel ran, not how full the chip was.
+    "gpu_busy_share": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu.handle).gpu / 100,
+    "gpu_memory_mib": Gpu.memory_used_mib,
+    "gpu_temperature_c": lambda gpu: _renamed(
+        "nvmlDeviceGetTemperatureV",
+        "nvmlDeviceGetTemperature",
+        gpu.handle,
+        pynvml.NVML_TEMPERATURE_GPU,
+    ),
+    "gpu_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu.handle, pynvml.NVML_CLOCK_SM),
+    "gpu_memory_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(
+        gpu.handle, pynvml.NVML_CLOCK_MEM
+    ),
+    "gpu_throttling": Gpu.throttling,
+    "gpu_processes": Gpu.processes,
+}
 
 
 def _describe(handle: Any) -> Gpu:

@@ -63,9 +63,10 @@ def _lengthened(result: PeakProbe, work: Work, device: Device) -> Work:
 
 def _products(device: Device, dtype: str) -> Probes:
     """The two largest sizes that were worth trying, since either may suit the library better."""
+    matrix = partial(PeakProbe, quantity="matrix", dtype=dtype)
     # What a CPU emulates is measured, to show the cost.
     if (device.kind == "cuda" or dtype == "tf32") and (reason := device.lacks(dtype)):
-        yield PeakProbe(quantity="matrix", dtype=dtype, status="skipped", reason=reason), None
+        yield matrix(status="skipped", reason=reason), None
         return
     tried: list[tuple[PeakProbe, Work | None]] = []
     for size in MATRIX_SIZES:
@@ -78,14 +79,14 @@ def _products(device: Device, dtype: str) -> Probes:
             if not tried:
                 status: Status = "out_of_memory" if is_out_of_memory(error) else "skipped"
                 reason = str(error).splitlines()[0]
-                yield PeakProbe(quantity="matrix", dtype=dtype, status=status, reason=reason), None
+                yield matrix(status=status, reason=reason), None
             break
-        tried = [*tried[-1:], (PeakProbe(quantity="matrix", dtype=dtype, amount=2 * size**3), work)]
+        tried = [*tried[-1:], (matrix(amount=2 * size**3), work)]
         if seconds >= LONG_ENOUGH_SECONDS:
             break
     yield from tried
     if tried and device.kind == "cpu" and (laid_out := _laid_out(dtype)):
-        yield PeakProbe(quantity="matrix", dtype=dtype, amount=2 * math.prod(LAYER)), laid_out
+        yield matrix(amount=2 * math.prod(LAYER)), laid_out
 
 
 def _laid_out(dtype: str) -> Work | None:

@@ -127,11 +127,11 @@ def bounded_interval(score: float, error: float, rows: float, lowest: float) -> 
         return max(lowest, score - 3 / rows), min(1.0, score + 3 / rows)
     if np.isinf(lowest):
         ends = 1 - (1 - score) * np.exp(np.array([1, -1]) * min(margin / (1 - score), 50))
-        return float(ends[0]), float(ends[1])
-    span = 1 - lowest
-    share = (score - lowest) / span
-    reach = np.array([-1, 1]) * margin / span / (share * (1 - share))
-    ends = lowest + span * special.expit(special.logit(share) + reach)
+    else:
+        span = 1 - lowest
+        share = (score - lowest) / span
+        reach = np.array([-1, 1]) * margin / span / (share * (1 - share))
+        ends = lowest + span * special.expit(special.logit(share) + reach)
     return float(ends[0]), float(ends[1])
 
 

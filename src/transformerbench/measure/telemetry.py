@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import psutil
 
-from transformerbench.measure.gpu import MIB, Gpu
+from transformerbench.measure.gpu import MIB, SENSORS, Gpu
 from transformerbench.measure.host import Rapl, cpu_seconds
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.records import (
@@ -22,17 +22,6 @@ LONGEST_INTERVAL_SECONDS = 20.0
 AGE_OVER_INTERVAL = 1000
 # It also grows where the driver is slow to answer, to keep the sampler's share of a core to this.
 MOST_CPU_SHARE = 0.003
-GPU_FIELDS: dict[str, Callable[[Gpu], Any]] = {
-    "gpu_energy_j": Gpu.energy_j,  # first, so that it is read at the reading's own time
-    "gpu_power_w": Gpu.power_w,
-    "gpu_busy_share": Gpu.busy_share,
-    "gpu_memory_mib": Gpu.memory_used_mib,
-    "gpu_temperature_c": Gpu.temperature_c,
-    "gpu_clock_mhz": Gpu.clock_mhz,
-    "gpu_memory_clock_mhz": Gpu.memory_clock_mhz,
-    "gpu_throttling": Gpu.throttling,
-    "gpu_processes": Gpu.processes,
-}
 
 
 class Telemetry:
@@ -65,7 +54,7 @@ class Telemetry:
 
     def _read(self) -> None:
         seconds = time.perf_counter() - self._start
-        sensed = {field: read(self._gpu) for field, read in GPU_FIELDS.items()} if self._gpu else {}
+        sensed = {field: self._gpu.read(field) for field in SENSORS} if self._gpu else {}
         window = seconds - self.readings[-1].seconds if self.readings else 0.0
         before, self._cpu = self._cpu, cpu_seconds()
         busy, total = self._cpu.busy - before.busy, self._cpu.total - before.total
@@ -89,7 +78,7 @@ def interval(age: float, cost: float) -> float:
 
 
 def senses_energy(gpu: Gpu | None) -> bool:
-    sensors = [Rapl().joules(), gpu and gpu.energy_j(), gpu and gpu.power_w()]
+    sensors = [Rapl().joules(), gpu and gpu.read("gpu_energy_j"), gpu and gpu.read("gpu_power_w")]
     return any(value is not None for value in sensors)
 
 
