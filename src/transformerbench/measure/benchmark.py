@@ -13,7 +13,10 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Generic, TypeVar
+
+from pydantic import BaseModel
 
 from transformerbench.errors import (
     Message,
@@ -67,6 +70,13 @@ class WrongOutputError(Exception):
     """A case does not compute what its reference does. The message is the reason."""
 
 
+class Measured(BaseModel):
+    """A job's result, with what other programs did meanwhile."""
+
+    other_cores: float | None = None  # that they kept busy, in the most disturbed process
+    other_gpu_processes: int | None = None
+
+
 @dataclass(frozen=True)
 class Repeat(Generic[Case]):
     """What one timing process gives back."""
@@ -91,25 +101,30 @@ class BenchmarkResult(Generic[Case]):
         return highest(repeat.other_cores for repeat in self.repeats)
 
 
+Check = Callable[[list[Case]], list[Case]]
+Time = Callable[[list[Case], int], Repeat[Case]]
+
+
 def run_benchmark(
     cases: Sequence[Case],
-    check: Callable[[list[Case]], list[Case]],
-    time: Callable[[list[Case], int], Repeat[Case]],
+    check: Check[Case],
+    time: Time[Case],
     repeats: int,
     progress: Progress,
     *,
     check_alone: bool = False,
     first_repeat: int = 0,
     done: float = 0.01,
-    goes_on: Callable[[list[Case]], bool] = lambda _: False,
+    is_settled: Callable[[Case], bool] = lambda _: True,
+    most_seconds: float = 0,
 ) -> BenchmarkResult[Case]:
     """Check every case whose status is still `ok`, and time those that pass.
 
     Each call of `check` or `time` runs in a fresh process, and gives back the cases that it got.
     `time` also gets the repeat's number. With `check_alone`, no two cases share a checking
     process. `first_repeat` is 1 where checking takes the first samples too. `done` is the share
-    of the job that came before. After `repeats` processes, more are added for as long as
-    `goes_on` says so of the cases.
+    of the job that came before. After `repeats` processes, more are added until every case
+    `is_settled`, or the timing has taken `most_seconds`.
 
     A process that other programs disturbed is replaced, until a replacement is disturbed too.
     A case's fault or lack of memory costs only that case. If no case passes, the job fails,
@@ -131,10 +146,10 @@ def run_benchmark(
             found[place] = case
 
     finished: list[Repeat[Case]] = []
-    retrying_helps = True
+    retrying_helps, deadline = True, monotonic() + most_seconds
     while places := _passing(found):
         number, timed = first_repeat + len(finished), [found[place] for place in places]
-        if number >= repeats and not goes_on(timed):
+        if number >= repeats and (monotonic() >= deadline or all(map(is_settled, timed))):
             break
         share = min(done + stage * (1 + len(finished)), 1 - stage)
         progress.report(share, f"timing, process {number + 1}")
@@ -165,13 +180,13 @@ def _copies(cases: Sequence[Case]) -> list[Case]:
     return [case.model_copy(deep=True) for case in cases]
 
 
-def _check_alone(case: Case, check: Callable[[list[Case]], list[Case]]) -> Case:
+def _check_alone(case: Case, check: Check[Case]) -> Case:
     with recording_failure(case):
         (case,) = check(_copies([case]))
     return case
 
 
-def _check_together(cases: list[Case], check: Callable[[list[Case]], list[Case]]) -> list[Case]:
+def _check_together(cases: list[Case], check: Check[Case]) -> list[Case]:
     with recording_status(process := Outcome()):
         checked = check(_copies(cases))
     if process.status != "ok":  # it was killed for memory, and nothing says during which case
@@ -183,9 +198,7 @@ def _check_together(cases: list[Case], check: Callable[[list[Case]], list[Case]]
     return checked
 
 
-def _time_together(
-    cases: list[Case], time: Callable[[list[Case], int], Repeat[Case]], number: int
-) -> Repeat[Case] | None:
+def _time_together(cases: list[Case], time: Time[Case], number: int) -> Repeat[Case] | None:
     """If the process breaks off, mark the cases that also break off alone, and give `None`."""
     with recording_failure(process := Outcome()):
         return time(_copies(cases), number)

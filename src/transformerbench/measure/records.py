@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
-
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 Quantity = Literal["matrix", "memory", "read", "launch", "copy"]
@@ -22,7 +21,5 @@ class PeakProbe(Outcome):
     seconds: list[float] = []
 
 
-class MeasuredPeaks(BaseModel):
+class MeasuredPeaks(Measured):
     probes: list[PeakProbe]
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None

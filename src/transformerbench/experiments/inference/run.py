@@ -16,7 +16,7 @@ from transformerbench.experiments.inference.records import Cell, Inference, grid
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import run_benchmark, with_outcome
 from transformerbench.measure.context import WorkerContext, worker_context
-from transformerbench.measure.settling import TimingProcesses
+from transformerbench.measure.settling import is_settled
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import Outcome
@@ -26,9 +26,8 @@ WORKER = "transformerbench.experiments.inference.worker"
 MOST_TIMING_SECONDS = 15
 
 
-@dataclass(frozen=True)
-class InferenceJob:
-    context: WorkerContext
+@dataclass(frozen=True, kw_only=True)
+class InferenceJob(WorkerContext):
     settings: InferenceSettings
     cache: Path  # for exports and compiled code; empty when the job begins
 
@@ -45,25 +44,20 @@ def measure_inference(spec: Spec, progress: Progress) -> Inference:
     reference_share = 1 / (1 + len(candidates) * (1 + settings.fewest_repeats))
     with worker_context(spec, progress) as context, tempfile.TemporaryDirectory() as cache:
         workers = Workers(WORKER, context.target.device)
-        job = InferenceJob(context, settings, Path(cache))
+        job = InferenceJob(**vars(context), settings=settings, cache=Path(cache))
         reference: Expected = workers.call("reference", job, progress, reference_share)
         if settings.automatic_dtypes and not settings.force_dtypes:
             candidates = [c for c in candidates if c.dtype not in reference.lacking_dtypes]
-        timing = TimingProcesses[Cell](
-            partial(workers.call, "time_candidates", job),
-            lambda candidate: [candidate.relative_times],
-            settings.repeats,
-            MOST_TIMING_SECONDS,
-        )
         result = run_benchmark(
             with_outcome(candidates, reference),
             partial(_check, workers, job, reference, {}),
-            timing.time,
+            partial(workers.call, "time_candidates", job),
             settings.fewest_repeats,
             progress,
             check_alone=True,  # so that each has a peak memory of its own
             done=reference_share,
-            goes_on=timing.goes_on,
+            is_settled=lambda candidate: is_settled(candidate.relative_times),
+            most_seconds=0 if settings.repeats else MOST_TIMING_SECONDS,
         )
     _share_setups(result.cases)
     rows = context.sample(settings.max_rows)
