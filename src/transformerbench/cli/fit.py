@@ -1,9 +1,9 @@
 """`transformerbench fit`: on which GPUs one setting fits, and how long a step takes there."""
 
-import argparse
 import json
 import re
 import sys
+from argparse import Namespace
 from typing import Any
 
 import yaml
@@ -13,34 +13,18 @@ from transformerbench.errors import UserError
 from transformerbench.measure.exclusive import hidden_gpus
 from transformerbench.measure.worker import Workers
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
-from transformerbench.simulator.records import (
-    Dtype,
-    Fit,
-    OnGpu,
-    Question,
-    Range,
-    Workload,
-    dtype_for,
-)
+from transformerbench.simulator.records import Dtype, Fit, Range, Workload, dtype_for
 from transformerbench.study.gpus import GpuSettings
 from transformerbench.study.loading import load_options
 from transformerbench.study.pins import config_folder
 from transformerbench.wording import duration, figure, percent
 
 WORKER = "transformerbench.simulator.fitting"
-MEMORY_USES = {
-    "weights_mib": "Weights",
-    "gradients_mib": "Gradients",
-    "optimizer_mib": "Optimizer state",
-    "cache_mib": "Key-value cache",
-    "activations_mib": "Activations",
-    "overhead_mib": "Context, cached blocks and workspaces",
-}
 OWN_GPU = "--gpu '{name: Mine, memory_gb: 24, gb_per_s: 600, fp32_tflops: 30, bf16_tflops: 120}'"
 MOST_GB = 2000
 
 
-def show_fit(given: argparse.Namespace) -> None:
+def show_fit(given: Namespace) -> None:
     if given.gpu is None:
         _show_each(given)
         return
@@ -51,7 +35,7 @@ def show_fit(given: argparse.Namespace) -> None:
         option = "--weights" if given.weights == workload.dtype else "--dtype"
         other = f"Pass {option} fp16" if not gpu.lacks("fp16") else f"Choose another {option}"
         raise UserError(f"In its figures, {lack}. {other}, or name another --gpu.")
-    fit: Fit = _ask("fit", given, workload, gpu)
+    (fit,) = _predict(given, workload, {gpu: workload.dtype})
     if given.json:
         own = fit.model_dump(include={"longest_fit", "longest_searched", "changes"})
         print(json.dumps(_as_json(given, fit) | own, indent=2))
@@ -77,7 +61,7 @@ def _gpu(typed: str) -> GpuSettings:
     return gpu
 
 
-def _workload(given: argparse.Namespace, gpu: GpuSpec | None = None) -> Workload:
+def _workload(given: Namespace, gpu: GpuSpec | None = None) -> Workload:
     inference = "--new-tokens" if given.new_tokens else "--inference" if given.inference else None
     trains = given.optimizer not in (None, "none") or given.gradient_checkpointing or given.lora
     if inference and trains:
@@ -108,19 +92,21 @@ def _workload(given: argparse.Namespace, gpu: GpuSpec | None = None) -> Workload
     return workload
 
 
-def _ask(function: str, given: argparse.Namespace, workload: Workload, where: object) -> Any:
+def _predict(given: Namespace, workload: Workload, dtypes: dict[GpuSpec, Dtype]) -> list[Fit]:
     folder = config_folder(given.model, given.trust_remote_code)
-    question = Question(folder, given.trust_remote_code, workload, given.batch_size, given.length)
     print("Loading torch and Transformers...", file=sys.stderr, flush=True)
     with hidden_gpus():
-        return Workers(WORKER, "cpu").call(function, question, where)
+        fits: list[Fit] = Workers(WORKER, "cpu").call(
+            "fit", folder, given.trust_remote_code, workload, given.batch_size, given.length, dtypes
+        )
+    return fits
 
 
-def _as_json(given: argparse.Namespace, fit: OnGpu) -> dict[str, Any]:
+def _as_json(given: Namespace, fit: Fit) -> dict[str, Any]:
     times = {
-        name + end: value
-        for name in ("step_ms", "prefill_ms", "token_ms")
-        for end, value in zip(("", "_low", "_high"), getattr(fit, name) or [None] * 3, strict=True)
+        name + end: seconds and 1e3 * seconds[place]
+        for name, seconds in {"step": fit.step, "prefill": fit.prefill, "token": fit.token}.items()
+        for place, end in enumerate(["_ms", "_ms_low", "_ms_high"])
     }
     return {
         "source": "predicted",
@@ -140,16 +126,16 @@ def _as_json(given: argparse.Namespace, fit: OnGpu) -> dict[str, Any]:
     }
 
 
-def _time(ms: Range, unit: str = "") -> str:
-    likely, low, high = (duration(each / 1e3) for each in ms)
+def _time(seconds: Range, unit: str) -> str:
+    likely, low, high = map(duration, seconds)
     return f"{likely}{unit} ({low} to {high})"
 
 
-def _step_time(fit: OnGpu) -> str:
-    return _time(fit.step_ms, " in all" if fit.prefill_ms else " per step")
+def _step_time(fit: Fit) -> str:
+    return _time(fit.step, " in all" if fit.prefill else " per step")
 
 
-def _fits_words(fit: OnGpu) -> str:
+def _fits_words(fit: Fit) -> str:
     used, capacity = f"{fit.memory.used_mib:,.0f}", f"{fit.gpu.capacity_mib:,.0f} MiB"
     live = f"with {fit.memory.allocated_mib:,.0f} MiB in live tensors"
     if not fit.memory.fits:
@@ -159,21 +145,26 @@ def _fits_words(fit: OnGpu) -> str:
     return f"yes: it uses {used} of {capacity}, {live}"
 
 
-def _show_step(given: argparse.Namespace, place: str, workload: Workload) -> None:
+def _show_step(given: Namespace, place: str, workload: Workload) -> None:
     show_fact("Predicted", f"{given.model} on {place}; nothing here was measured")
     show_fact("Step", f"batch {given.batch_size:,}, length {given.length:,}, {workload.words()}")
 
 
-def _show_uses(fit: OnGpu) -> None:
-    used = fit.memory.used_mib
-    uses = {key: getattr(fit.memory, key) for key in MEMORY_USES}
-    if not fit.workload.new_tokens:
-        del uses["cache_mib"]
-    rows = [[MEMORY_USES[key], f"{mib:,.0f}", f"{mib / used:.0%}"] for key, mib in uses.items()]
+def _show_uses(fit: Fit) -> None:
+    memory = fit.memory
+    uses = {
+        "Weights": memory.weights_mib,
+        "Gradients": memory.gradients_mib,
+        "Optimizer state": memory.optimizer_mib,
+        **({"Key-value cache": memory.cache_mib} if fit.workload.new_tokens else {}),
+        "Activations": memory.activations_mib,
+        "Context, cached blocks and workspaces": memory.overhead_mib,
+    }
+    rows = [[use, f"{mib:,.0f}", f"{mib / memory.used_mib:.0%}"] for use, mib in uses.items()]
     show_table([f"At the peak on the {fit.gpu.name}", "MiB", "Share"], rows)
 
 
-def _show_one(given: argparse.Namespace, fit: Fit, price_per_hour: float | None) -> None:
+def _show_one(given: Namespace, fit: Fit, price_per_hour: float | None) -> None:
     memory, efficiency = fit.memory, fit.efficiency
     _show_step(given, f"the {fit.gpu.name}", fit.workload)
     show_fact("Fits", _fits_words(fit))
@@ -185,14 +176,14 @@ def _show_one(given: argparse.Namespace, fit: Fit, price_per_hour: float | None)
     show_fact("Longest", longest)
     time = _step_time(fit)
     show_fact("Time", time if memory.fits else f"{time}, if it fitted")
-    if fit.prefill_ms:
-        show_fact("Prefill", _time(fit.prefill_ms, " until the first new token"))
-    if fit.token_ms:
-        speed = f"{figure(1e3 * given.batch_size / fit.token_ms[0])} tokens/s for the batch"
-        show_fact("Decoding", f"{_time(fit.token_ms, ' for each later token')}, or {speed}")
+    if fit.prefill:
+        show_fact("Prefill", _time(fit.prefill, " until the first new token"))
+    if fit.token:
+        speed = f"{figure(given.batch_size / fit.token[0])} tokens/s for the batch"
+        show_fact("Decoding", f"{_time(fit.token, ' for each later token')}, or {speed}")
     if price_per_hour is not None and memory.fits:
-        cost = figure(price_per_hour * fit.step_ms[0] / 3600)
-        show_fact("Cost", f"{cost} for 1,000 {'batches' if fit.prefill_ms else 'steps'}")
+        cost = figure(price_per_hour * 1000 * fit.step[0] / 3600)
+        show_fact("Cost", f"{cost} for 1,000 {'batches' if fit.prefill else 'steps'}")
     show_fact(
         "Efficiency",
         f"{percent(efficiency.share)} of the advertised FLOP/s, {efficiency.basis}: "
@@ -209,14 +200,15 @@ def _show_one(given: argparse.Namespace, fit: Fit, price_per_hour: float | None)
         print("\nNo change of settings, and no single GPU of the catalogue, would make it fit.")
 
 
-def _show_each(given: argparse.Namespace) -> None:
+def _show_each(given: Namespace) -> None:
     """The whole catalogue, from the smallest GPU. Those on which it fits come first."""
-    workload, gpus = _workload(given), sorted(catalogue(), key=lambda gpu: gpu.size)
-    dtypes = {gpu: _workload(given, gpu).dtype for gpu in gpus}
-    lacking = [gpu.name for gpu in gpus if gpu.lacks(dtypes[gpu])]
-    dtypes = {gpu: dtype for gpu, dtype in dtypes.items() if gpu.name not in lacking}
-    fits: list[OnGpu] = _ask("fit_on_each", given, workload, dtypes)
-    fits.sort(key=lambda fit: not fit.memory.fits)
+    dtypes, lacking = {}, []
+    for gpu in sorted(catalogue(), key=lambda gpu: gpu.size):
+        if gpu.lacks(dtype := _workload(given, gpu).dtype):
+            lacking.append(gpu.name)
+        else:
+            dtypes[gpu] = dtype
+    fits = sorted(_predict(given, _workload(given), dtypes), key=lambda fit: not fit.memory.fits)
     smallest = next((fit for fit in fits if fit.memory.fits and fit.gpu.is_supported), None)
     if given.json:
         found = {"source": "predicted", "smallest": smallest and smallest.gpu.name}
@@ -241,7 +233,7 @@ def _show_each(given: argparse.Namespace) -> None:
     _show_uses(shown)
 
 
-def _smallest_words(fits: list[OnGpu], smallest: OnGpu | None) -> str:
+def _smallest_words(fits: list[Fit], smallest: Fit | None) -> str:
     if not smallest:
         return "it fits on none. Name a GPU with --gpu, to see which changes would make it fit"
     text = f"the {smallest.gpu.name}, at {_step_time(smallest)}"
@@ -252,16 +244,16 @@ def _smallest_words(fits: list[OnGpu], smallest: OnGpu | None) -> str:
     return text
 
 
-def _is_tight(fit: OnGpu) -> bool:
+def _is_tight(fit: Fit) -> bool:
     return fit.gpu.is_nearly_full(fit.memory.used_mib)
 
 
-def _is_roomy(fit: OnGpu) -> bool:
+def _is_roomy(fit: Fit) -> bool:
     return fit.memory.fits and fit.gpu.is_supported and not _is_tight(fit)
 
 
-def _ranked_row(fit: OnGpu, usual_dtype: str) -> list[str]:
-    likely, low, high = (duration(ms / 1e3) for ms in fit.step_ms)
+def _ranked_row(fit: Fit, usual_dtype: str) -> list[str]:
+    likely, low, high = map(duration, fit.step)
     dtype, memory = fit.workload.dtype, fit.memory
     return [
         fit.gpu.name + ("" if dtype == usual_dtype else f" ({dtype})"),

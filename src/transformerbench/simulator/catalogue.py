@@ -3,6 +3,7 @@
 import csv
 import re
 from functools import cache
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -73,11 +74,14 @@ class GpuSpec(BaseModel, frozen=True):
         return f"the {self.name} has no advertised {dtype} FLOP/s"
 
 
+def filled_cells(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return [{key: cell for key, cell in row.items() if cell} for row in csv.DictReader(file)]
+
+
 @cache
 def catalogue() -> tuple[GpuSpec, ...]:
-    with GPU_CATALOGUE.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return tuple(GpuSpec.model_validate({k: v for k, v in row.items() if v}) for row in rows)
+    return tuple(map(GpuSpec.model_validate, filled_cells(GPU_CATALOGUE)))
 
 
 def name_words(name: str) -> list[str]:
@@ -98,10 +102,11 @@ def find_gpu(typed: str) -> GpuSpec:
     """Where only the form factor of a GPU is left open, it is the SXM one, which clouds rent."""
     if gpu := reported_gpu(typed):
         return gpu
-    found = [gpu for gpu in catalogue() if _answers_to(gpu, set(name_words(typed)))]
+    words = set(name_words(typed))
+    found = [gpu for gpu in catalogue() if _answers_to(gpu, words)]
     found = [gpu for gpu in found if "SXM" in gpu.name] or found
     if not found:
-        similar = [gpu.name for gpu in catalogue() if _chip(gpu) in name_words(typed)]
+        similar = [gpu.name for gpu in catalogue() if _chip(gpu) in words]
         listed = ", ".join(gpu.name for gpu in catalogue())
         has: Message = f"the {similar[0]}, which is another GPU" if similar else f"these: {listed}"
         raise UserError(f"{typed!r} is not in the GPU catalogue. It has {has}.")

@@ -1,8 +1,10 @@
 """What would make a step fit on a GPU."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import accumulate, islice
+from operator import or_
 
 from transformerbench.errors import Message, UnsupportedModelError
 from transformerbench.simulator.catalogue import GpuSpec, catalogue
@@ -14,6 +16,7 @@ from transformerbench.simulator.records import Change
 USUAL_RANK = 16
 
 Fields = dict[str, object]  # of a workload
+Attempt = Callable[[Fields, int], Change | None]  # with those, and so many rows at a time
 
 
 def changes(
@@ -23,12 +26,17 @@ def changes(
 
     Several settings change together only where no one of them is enough.
     """
-    alone = False
-    for change in _one_setting(predictor, gpu, rows, length):
+    attempt = partial(_if_fitting, predictor, gpu, rows, length)
+    leaner, alone = _leaner_settings(predictor, gpu), False
+    sizes = [size for size in range(rows, 0, -1) if rows % size == 0]
+    for change in filter(None, _one_setting(attempt, leaner, sizes)):
         alone = True
         yield change
     if not alone:
-        yield from _several_settings(predictor, gpu, rows, length)
+        # Each setting is added to those before it. After LoRA, SGD saves next to nothing.
+        combined = accumulate((each for each in leaner if "optimizer" not in each), or_)
+        tried = (_at_largest_batch(attempt, settings, sizes) for settings in combined)
+        yield from islice(filter(None, tried), 1)
     if may_truncate and (shorter := predictor.frontier(gpu, rows, length).longest_fit):
         message = f"length {shorter:,}"
         yield _change(message, predictor.recordings(gpu).at(rows, shorter), gpu)
@@ -71,58 +79,47 @@ def _leaner_settings(predictor: Predictor, gpu: GpuSpec) -> list[Fields]:
     return leaner
 
 
-def _one_setting(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> Iterator[Change]:
-    leaner = _leaner_settings(predictor, gpu)
-    if leaner and "attention" in leaner[0]:
-        yield from _if_fitting(predictor, gpu, leaner.pop(0), rows, length, rows)
-    yield from _at_largest_batch(predictor, gpu, {}, rows, length, _divisors(rows)[1:])
-    for settings in leaner:
-        yield from _if_fitting(predictor, gpu, settings, rows, length, rows)
+def _one_setting(
+    attempt: Attempt, leaner: list[Fields], sizes: list[int]
+) -> Iterator[Change | None]:
+    """Only fused attention is more harmless than a smaller batch."""
+    rows, *smaller = sizes
+    yield from (attempt(each, rows) for each in leaner if "attention" in each)
+    yield _at_largest_batch(attempt, {}, smaller)
+    yield from (attempt(each, rows) for each in leaner if "attention" not in each)
 
 
-def _several_settings(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> list[Change]:
-    """Each setting is added to those before it, until some batch size fits."""
-    combined: Fields = {}
-    for settings in _leaner_settings(predictor, gpu):
-        if "optimizer" not in settings:  # after LoRA, SGD saves next to nothing
-            combined |= settings
-            if found := _at_largest_batch(predictor, gpu, combined, rows, length, _divisors(rows)):
-                return found
-    return []
-
-
-def _at_largest_batch(
-    predictor: Predictor, gpu: GpuSpec, settings: Fields, rows: int, length: int, sizes: list[int]
-) -> list[Change]:
+def _at_largest_batch(attempt: Attempt, settings: Fields, sizes: list[int]) -> Change | None:
     """`sizes` go from the largest. Each try costs a trace, so they are bisected."""
-    at_size = cache(partial(_if_fitting, predictor, gpu, settings, rows, length))
+    at_size = cache(partial(attempt, settings))
     if not (sizes and at_size(sizes[-1])):
-        return []
+        return None
     return at_size(sizes[bisect_left(sizes, True, key=lambda size: bool(at_size(size)))])
 
 
 def _if_fitting(
-    predictor: Predictor, gpu: GpuSpec, settings: Fields, rows: int, length: int, size: int
-) -> list[Change]:
+    predictor: Predictor, gpu: GpuSpec, rows: int, length: int, settings: Fields, size: int
+) -> Change | None:
     """The change, if it fits. `size` rows at a time make up a step of `rows`."""
     accumulates = predictor.workload.optimizes and size < rows
     if predictor.workload.but(**settings).conflict():
-        return []
+        return None
     try:
         other = predictor.but(**settings, accumulates=accumulates)
-        if not other.may_fit(gpu):
-            return []
-        recording = other.recordings(gpu).trace_or_interpolate(size, length)
+        recording = other.may_fit(gpu) and other.recordings(gpu).trace_or_interpolate(size, length)
     except UnsupportedModelError:  # the model cannot take this change, but may take another
-        return []
-    if not fits(recording, gpu):
-        return []
-    said = {k: v for k, v in settings.items() if not (k == "dtype" and "weights" in settings)}
-    words = [_setting_name(name, value) for name, value in said.items()]
+        return None
+    if not (recording and fits(recording, gpu)):
+        return None
+    words = [
+        _setting_name(name, value)
+        for name, value in settings.items()
+        if name != "dtype" or "weights" not in settings
+    ]
     if size < rows:
         message = f"batch {size}" + (f", accumulating {rows // size} times" if accumulates else "")
         words.append(message)
-    return [_change(" + ".join(words), recording, gpu)]
+    return _change(" + ".join(words), recording, gpu)
 
 
 def _setting_name(setting: str, value: object) -> Message:
@@ -138,7 +135,3 @@ def _setting_name(setting: str, value: object) -> Message:
         case "weights":
             return f"{value} weights"
     return str(value)
-
-
-def _divisors(rows: int) -> list[int]:
-    return [size for size in range(rows, 0, -1) if rows % size == 0]

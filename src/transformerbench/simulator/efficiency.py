@@ -1,6 +1,5 @@
 """The share of its advertised FLOP/s that a GPU delivers, as calibrated or as assumed."""
 
-import csv
 from collections.abc import Sequence
 from functools import cache
 from statistics import median
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from transformerbench.errors import Message
-from transformerbench.simulator.catalogue import GpuSpec, catalogue
+from transformerbench.simulator.catalogue import GpuSpec, catalogue, filled_cells
 from transformerbench.simulator.records import Efficiency
 from transformerbench.storage.files import GPU_EFFICIENCIES
 
@@ -32,9 +31,7 @@ class CalibratedShare(NamedTuple):
 
 @cache
 def calibrations() -> tuple[CalibratedShare, ...]:
-    with GPU_EFFICIENCIES.open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return tuple(TypeAdapter(list[CalibratedShare]).validate_python(rows))
+    return TypeAdapter(tuple[CalibratedShare, ...]).validate_python(filled_cells(GPU_EFFICIENCIES))
 
 
 def efficiency_of(
@@ -54,13 +51,13 @@ def efficiency_of(
         return Efficiency(share=share, basis="assumed", source=message)
     if near := _in_dtype(same_chip, dtype):
         row = max(near, key=lambda row: (row.gpu == gpu.name, row.attention == attention))
-        share, unlimited = row.share, row.share / clock_share(_listed(row))
+        rows = [row]
         message = f"as the {row.gpu} in {row.dtype} with {row.attention} attention"
     else:
         rows = _most_alike(known, gpu, dtype)
-        share = median(row.share for row in rows)
-        unlimited = median(row.share / clock_share(_listed(row)) for row in rows)
         message = f"the median of the most similar GPUs calibrated in {rows[0].dtype}"
+    share = median(row.share for row in rows)
+    unlimited = median(row.share / clock_share(_listed(row)) for row in rows)
     if (limited := unlimited * clock_share(gpu)) < 0.99 * share:
         share, message = limited, message + f", lowered for its limit of {gpu.watts:g} W"
     return Efficiency(share=share, basis="assumed", source=message)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers.initialization import no_init_weights
 
@@ -20,7 +21,12 @@ from transformerbench.simulator.fake_tensors import HALVES, AsCuda, Fakes, Kerne
 from transformerbench.simulator.recorded_step import Role
 from transformerbench.simulator.records import Workload
 from transformerbench.simulator.segments import GENERATING, Block, Operator, Segment, TracedStep
-from transformerbench.simulator.workload_step import WorkloadStep, adapt, stock_model
+from transformerbench.simulator.workload_step import (
+    WorkloadStep,
+    adapt,
+    replace_weights,
+    stock_model,
+)
 from transformerbench.training.lora import target_modules
 
 
@@ -32,11 +38,12 @@ class Faking(TorchDispatchMode):
         self.fakes = fakes
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func.namespace != "aten":  # a tensor's device, or a mark for the profiler
-            return func(*args, **kwargs or {})
-        inputs = tensors_in([*args, *(kwargs or {}).values()])
-        output = self.fakes.run(func, args, kwargs or {}, inputs)
-        self.note(func, args, kwargs or {}, inputs, output)
+            return func(*args, **kwargs)
+        inputs = tensors_in([*args, *kwargs.values()])
+        output = self.fakes.run(func, args, kwargs, inputs)
+        self.note(func, args, kwargs, inputs, output)
         return output
 
     def note(self, func: Any, args: Any, kwargs: Any, inputs: Any, output: Any) -> None:
@@ -47,10 +54,10 @@ class Recorder(Faking):
     """`weights` has each weight and buffer with its layer, if it belongs to one."""
 
     def __init__(
-        self, fakes: Fakes, cuda: bool, weights: Sequence[tuple[torch.Tensor, int | None]]
+        self, fakes: Fakes, cuda: bool, weights: Sequence[tuple[Tensor, int | None]]
     ) -> None:
         super().__init__(fakes)
-        self.cuda, self.weights = cuda, [weight for weight, _ in weights]
+        self.cuda, self.weights = cuda, weights
         self.blocks: list[Block] = []
         self.segments = [Segment("loading", None)]
         self._owners: list[int | None] = []  # the layer that made each block
@@ -107,7 +114,7 @@ class Recorder(Faking):
         self._mark_gradients()
         return TracedStep(self.blocks, [replace(s, events=list(s.events)) for s in self.segments])
 
-    def _follow_layers(self, inputs: list[torch.Tensor]) -> None:
+    def _follow_layers(self, inputs: list[Tensor]) -> None:
         """Between tokens no weight is read, but each layer's cache is."""
         telling = Role.CACHE if self.phase == "between_tokens" else Role.WEIGHTS
         known = filter(None, (self._live.get(id(tensor.untyped_storage())) for tensor in inputs))
@@ -119,11 +126,11 @@ class Recorder(Faking):
             self.segments.append(Segment(self.phase, layer))
 
     def _mark_gradients(self) -> None:
-        for weight in self.weights:
+        for weight, _ in self.weights:
             if weight.grad is not None:
                 self.blocks[self._live[id(weight.grad.untyped_storage())][0]].role = Role.GRADIENTS
 
-    def _track(self, tensor: torch.Tensor, role: Role) -> None:
+    def _track(self, tensor: Tensor, role: Role) -> None:
         storage = tensor.untyped_storage()
         if id(storage) not in self._live:
             watcher = weakref.ref(storage, partial(self._free, id(storage)))
@@ -146,7 +153,7 @@ class Recorder(Faking):
             self.segments[-1].events.append(~block)
 
 
-def _may_hold(gradient: torch.Tensor, total: torch.Tensor) -> bool:
+def _may_hold(gradient: Tensor, total: Tensor) -> bool:
     whole = gradient.untyped_storage().nbytes() == total.untyped_storage().nbytes()
     return whole and not (gradient._is_view() or torch.is_grad_enabled())
 
@@ -171,10 +178,7 @@ class FakeModel:
             self.lora_modules = tuple(target_modules(model, named)) if workload.lora_rank else ()
             # The backward pass, which recomputes, runs outside any torch function mode.
             adapt(model, workload, True, context_fn=lambda: (nullcontext(), self._device))
-        for module in model.modules():
-            for name, weight in module.named_parameters(recurse=False):
-                if (fake := self.fakes.like(weight)) is not weight:
-                    setattr(module, name, torch.nn.Parameter(fake, weight.requires_grad))
+        replace_weights(model, self.fakes.like)
         model.tie_weights()
         owners = {
             id(weight): number // period

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from weakref import WeakSet
 
 import torch
+from torch import Tensor
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -42,8 +43,8 @@ IN_FP32 = {
 }
 
 
-def tensors_in(values: Any) -> list[torch.Tensor]:
-    if isinstance(values, torch.Tensor):
+def tensors_in(values: Any) -> list[Tensor]:
+    if isinstance(values, Tensor):
         return [values]
     if isinstance(values, list | tuple):
         return [tensor for value in values for tensor in tensors_in(value)]
@@ -58,13 +59,13 @@ class Fakes:
         self._tainted: WeakSet[torch.UntypedStorage] = WeakSet()  # real, but written from fakes
         self._layouts: dict[object, Layout] = {}  # of each call's output
 
-    def like(self, tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def like(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         if isinstance(tensor, FakeTensor) and dtype is None:
             return tensor
         with self.mode:
             return torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype or tensor.dtype)
 
-    def run(self, operator: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    def run(self, operator: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
         if len(real) == len(inputs) and not any(t.untyped_storage() in self._tainted for t in real):
             return self._of_known(operator, args, kwargs, bool(inputs))
@@ -93,7 +94,7 @@ class Fakes:
         if operator in PLAIN_VIEWS:
             with in_kernel_invocation_manager(self.mode):
                 return FakeTensor(self.mode, operator(*args, **kwargs), CPU)
-        call = operator, _described(args), _described(tuple(kwargs.items()))
+        call = operator, _described((args, *kwargs.items()))
         if layout := self._layouts.get(call):
             shape, strides, dtype = layout
             empty = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
@@ -116,32 +117,32 @@ class Fakes:
         return operator(*args, **kwargs)
 
     def _faked(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, self.like, (args, kwargs))
+        args, kwargs = tree_map_only(Tensor, self.like, (args, kwargs))
         with self.mode:
             return operator(*args, **kwargs)
 
 
-def _layout(tensor: torch.Tensor) -> Layout:
+def _layout(tensor: Tensor) -> Layout:
     return tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _described(value: Any) -> object:
     """All of an argument that can decide an output's layout. `1` and `1.0` differ in that."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         return _layout(value)
     if isinstance(value, list | tuple):
         return tuple(map(_described, value))
     return type(value), value
 
 
-def _is_new(output: torch.Tensor, args: Any) -> bool:
+def _is_new(output: Tensor, args: Any) -> bool:
     """Whether it has a storage of its own, and fills that."""
     storage = output.untyped_storage()
     shared = any(tensor.untyped_storage() is storage for tensor in tensors_in(args))
     return not shared and storage.nbytes() == output.numel() * output.element_size()
 
 
-def _as_places(index: torch.Tensor | None) -> list[torch.Tensor | None]:
+def _as_places(index: Tensor | None) -> list[Tensor | None]:
     """A known mask picks a known number of elements."""
     if index is None or index.dtype != torch.bool or isinstance(index, FakeTensor):
         return [index]
@@ -160,23 +161,23 @@ class AsCuda(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if func is functional.dropout:
-            return _dropout(*args, **kwargs)
-        if func is functional.scaled_dot_product_attention:
-            return self._attention(*args, **kwargs)
-        if func is functional.cross_entropy and torch.is_autocast_enabled("cpu"):
-            return _cross_entropy(*args, **kwargs)
-        if name in ("softmax", "log_softmax"):
+            func = _dropout
+        elif func is functional.scaled_dot_product_attention:
+            func = self._attention
+        elif func is functional.cross_entropy and torch.is_autocast_enabled("cpu"):
+            func = _cross_entropy
+        elif name in ("softmax", "log_softmax"):
             return _softmax(name, *args, **kwargs)
-        if name in IN_FP32 and torch.is_autocast_enabled("cpu") and not kwargs.get("dtype"):
-            args, kwargs = tree_map_only(torch.Tensor, _widened, (args, kwargs))
+        elif name in IN_FP32 and torch.is_autocast_enabled("cpu") and not kwargs.get("dtype"):
+            args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs))
         return func(*args, **kwargs)
 
     def _attention(
         self,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        attn_mask: torch.Tensor | None = None,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
         dropout_p: float = 0.0,
         is_causal: bool = False,
         scale: float | None = None,
@@ -204,12 +205,12 @@ class AsCuda(TorchFunctionMode):
 
 
 def _unfused(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor | None,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
     dropout_p: float,
-) -> torch.Tensor:
+) -> Tensor:
     """The tensors that torch's fallback makes: all in fp32, with both factors scaled."""
     keys, values = _widened(key), _widened(value)
     if (groups := query.shape[-3] // key.shape[-3]) > 1:
@@ -221,27 +222,25 @@ def _unfused(
     return (_dropout(scores, dropout_p) @ values).to(query.dtype)
 
 
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
+def _widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in HALVES else tensor
 
 
-def _dropout(
-    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> torch.Tensor:
+def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """A GPU keeps a byte for each element where the CPU keeps a float."""
     if training and 0 < p < 1 and not inplace:
         return torch.native_dropout(input, p, True)[0]
     return functional.dropout(input, p, training, inplace)
 
 
-def _cross_entropy(input: torch.Tensor, target: torch.Tensor, **options: Any) -> torch.Tensor:
+def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     """CUDA's autocast widens the logits only after their softmax, and the CPU's before."""
     shared = {key: options[key] for key in ("ignore_index", "reduction") if key in options}
     return functional.nll_loss(torch.log_softmax(input, 1).float(), target, **shared)
 
 
 def _softmax(
-    name: str, input: torch.Tensor, dim: int = -1, dtype: torch.dtype | None = None, **_: Any
+    name: str, input: Tensor, dim: int = -1, dtype: torch.dtype | None = None, **_: Any
 ) -> Any:
     if dtype is None and torch.is_autocast_enabled("cpu"):
         dtype = torch.float32

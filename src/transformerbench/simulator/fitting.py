@@ -4,7 +4,7 @@ import gc
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import transformers
@@ -16,42 +16,25 @@ from transformerbench.simulator.changes import changes
 from transformerbench.simulator.memory import memory_on
 from transformerbench.simulator.predictor import WITHOUT_LIMIT, Predictor, longest_row
 from transformerbench.simulator.recorded_step import Stage
-from transformerbench.simulator.records import Fit, OnGpu, Question, Range
+from transformerbench.simulator.records import Fit, Workload
 
 
-def fit(question: Question, gpu: GpuSpec) -> Fit:
-    rows, length = question.rows, question.length
-    with _predictor(question) as predictor:
-        found = _on_gpu(predictor, gpu, rows, length)
-        _show_progress("Searching for the longest length that fits")
-        longest = predictor.frontier(gpu, rows, length).longest_fit
-        fitting = []
-        if not found.memory.fits:
-            _show_progress("Searching for changes that would make it fit")
-            fitting = list(changes(predictor, gpu, rows, length))
-    return Fit(
-        **dict(found), longest_fit=longest, longest_searched=predictor.longest, changes=fitting
-    )
+def fit(
+    folder: Path,
+    remote_code: bool,
+    workload: Workload,
+    rows: int,
+    length: int,
+    dtypes: dict[GpuSpec, str],
+) -> list[Fit]:
+    """`dtypes` has each GPU, with the dtype that it is to multiply in.
 
-
-def fit_on_each(question: Question, dtypes: dict[GpuSpec, str]) -> list[OnGpu]:
-    """`dtypes` has each GPU, with the dtype that it is to multiply in."""
-    found = []
-    with _predictor(question) as predictor:
-        for done, (gpu, dtype) in enumerate(dtypes.items()):
-            if done % 10 == 0:
-                _show_progress(f"Replaying it on GPU {done + 1} of {len(dtypes)}")
-            found.append(_on_gpu(predictor.but(dtype=dtype), gpu, question.rows, question.length))
-    return found
-
-
-@contextmanager
-def _predictor(question: Question) -> Iterator[Predictor]:
+    Where there is only one, the longest length and the changes that would fit are searched for too.
+    """
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
     gc.freeze()  # or each collection would go through all of torch's and Transformers' objects
-    folder, remote_code, workload, rows, length = question
-    config = load_config(folder, remote_code)
+    config, found = load_config(folder, remote_code), []
     try:
         limit, new = longest_row(config, workload), workload.new_tokens
         if limit and length > limit:
@@ -60,24 +43,37 @@ def _predictor(question: Question) -> Iterator[Predictor]:
                 f"The model takes at most {limit:,} tokens{beside}, but --length is {length:,}."
             )
         _show_progress("Tracing the step")
-        yield Predictor(config, workload, limit or max(length, WITHOUT_LIMIT), remote_code, [rows])
+        longest = limit or max(length, WITHOUT_LIMIT)
+        predictor = Predictor(config, workload, longest, remote_code, [rows])
+        for done, (gpu, dtype) in enumerate(dtypes.items()):
+            if len(dtypes) > 1 and done % 10 == 0:
+                _show_progress(f"Replaying it on GPU {done + 1} of {len(dtypes)}")
+            found.append(answer := _on_gpu(predictor.but(dtype=dtype), gpu, rows, length))
+            if len(dtypes) == 1:
+                _show_progress("Searching for the longest length that fits")
+                answer.longest_fit = predictor.frontier(gpu, rows, length).longest_fit
+                if not answer.memory.fits:
+                    _show_progress("Searching for changes that would make it fit")
+                    answer.changes += changes(predictor, gpu, rows, length)
     except UnsupportedModelError as error:
         raise UserError(f"No prediction is possible: {ended(str(error))}") from None
+    return found
 
 
-def _on_gpu(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> OnGpu:
+def _on_gpu(predictor: Predictor, gpu: GpuSpec, rows: int, length: int) -> Fit:
     recording, new = predictor.recordings(gpu).trace(rows, length), predictor.workload.new_tokens
-    whole = np.array(predictor.seconds(gpu, recording))
-    prefill = np.array(predictor.stage_seconds(gpu, recording, Stage.STEP))
-    return OnGpu(
+    whole = predictor.seconds(gpu, recording)
+    prefill = predictor.stage_seconds(gpu, recording, Stage.STEP)
+    return Fit(
         gpu=gpu,
         workload=predictor.as_run(),
         memory=memory_on(recording, gpu),
-        step_ms=_in_ms(whole),
-        prefill_ms=_in_ms(prefill) if new else None,
-        token_ms=_in_ms((whole - prefill) / (new - 1)) if new and new > 1 else None,
+        step=whole,
+        prefill=prefill if new else None,
+        token=tuple(np.subtract(whole, prefill) / (new - 1)) if new and new > 1 else None,
         efficiency=predictor.efficiency(gpu),
         notes=[*predictor.notes(), *_advice(predictor)],
+        longest_searched=predictor.longest,
     )
 
 
@@ -96,11 +92,6 @@ def _advice(predictor: Predictor) -> Iterator[Message]:
             "this is for Transformers' generate, where a fast GPU mostly waits for the host; "
             "serving engines such as vLLM are faster"
         )
-
-
-def _in_ms(seconds: np.ndarray) -> Range:
-    likely, low, high = (1e3 * seconds).tolist()
-    return likely, low, high
 
 
 def _show_progress(doing: Message) -> None:

@@ -5,7 +5,6 @@ from bisect import bisect_left, insort
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.recorded_step import Recording, Role
@@ -117,16 +116,14 @@ def _replay_within(recording: Recording, gpu: GpuSpec) -> tuple[Allocator, list[
 def memory_on(recording: Recording, gpu: GpuSpec) -> Memory:
     """What does not fit is shown as it would be on a GPU without a limit."""
     within = _replay_within(recording, gpu)
-    allocator, changes = within or _replay(recording, gpu, math.inf)
-    allocated = np.cumsum(changes)
-    events = np.array(recording.events[: allocated.argmax() + 1])
-    blocks = np.maximum(events, ~events) % len(recording.roles)
-    asked = np.where(events < 0, -1, 1) * recording.sizes[blocks]
-    by_role = np.bincount(recording.roles[blocks], asked, len(Role)) / MIB
+    allocator, allocated = within or _replay(recording, gpu, math.inf)
+    blocks, asked = recording.requests()
+    until = np.argmax(allocated) + 1
+    by_role = np.bincount(recording.roles[blocks[:until]], asked[:until], len(Role)) / MIB
     used = allocator.peak_reserved / MIB + gpu.context
     return Memory(
         fits=within is not None,
-        allocated_mib=allocated.max() / MIB,
+        allocated_mib=max(allocated) / MIB,
         used_mib=used,
         weights_mib=by_role[Role.WEIGHTS],
         gradients_mib=by_role[Role.GRADIENTS],
@@ -151,29 +148,23 @@ def partial_sums_bytes(rows: int, columns: int, gpu: GpuSpec) -> int:
     return 512 * columns * down if down > 1 else 0
 
 
-def _sizes_on(recording: Recording, gpu: GpuSpec) -> NDArray[np.int64]:
-    sizes = recording.sizes.astype(np.int64)
+def _replay(recording: Recording, gpu: GpuSpec, room: float) -> tuple[Allocator, list[int]]:
+    """The allocator afterwards, and the bytes that were allocated after each event."""
+    on_gpu = recording.sizes.astype(np.int64)
     hopper = (gpu.capability or 0) >= 9
-    sizes[recording.roles == Role.WORKSPACE] = HOPPER_WORKSPACE if hopper else WORKSPACE
-    sizes[recording.roles == Role.PARTIAL_SUMS] = [
+    on_gpu[recording.roles == Role.WORKSPACE] = HOPPER_WORKSPACE if hopper else WORKSPACE
+    on_gpu[recording.roles == Role.PARTIAL_SUMS] = [
         partial_sums_bytes(rows, columns, gpu) for rows, columns in recording.summed.tolist()
     ]
-    return sizes
-
-
-def _replay(recording: Recording, gpu: GpuSpec, room: float) -> tuple[Allocator, list[int]]:
-    """The allocator afterwards, and by how much each event changed the allocated bytes."""
-    sizes = _sizes_on(recording, gpu).tolist()
-    allocator, count = Allocator(room), len(sizes)
-    blocks, changes = {}, []
+    allocator, sizes = Allocator(room), on_gpu.tolist()
+    blocks, allocated = {}, []
     for event in recording.events:
         if event >= 0:
-            blocks[event] = block = allocator.allocate(sizes[event % count])
-            changes.append(block[1])
+            blocks[event] = allocator.allocate(sizes[event % len(sizes)])
         else:
-            allocator.free(*(block := blocks.pop(~event)))
-            changes.append(-block[1])
-    return allocator, changes
+            allocator.free(*blocks.pop(~event))
+        allocated.append(allocator.allocated)
+    return allocator, allocated
 
 
 def bracket(

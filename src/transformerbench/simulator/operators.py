@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-import torch
+from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
 from transformerbench.simulator.recorded_step import OperatorKind
@@ -30,11 +30,11 @@ NEED_CONTIGUOUS = {
 }
 
 
-def bytes_of(tensor: torch.Tensor) -> int:
+def bytes_of(tensor: Tensor) -> int:
     return tensor.numel() * tensor.element_size()
 
 
-def borrowed(name: str, args: Any, inputs: list[torch.Tensor], cuda: bool) -> list[int]:
+def borrowed(name: str, args: Any, inputs: list[Tensor], cuda: bool) -> list[int]:
     """The bytes of each block that the operator makes and frees again."""
     if name in MATMULS and (cuda or "b" not in name):  # a CPU copies one matrix at a time
         return [bytes_of(factor) for factor in inputs[-2:] if not _suits_blas(factor)]
@@ -57,7 +57,7 @@ def summed_columns(name: str, args: Any, output: Any) -> tuple[int, int] | None:
     return (args[0].numel() // output.numel(), output.numel()) if down else None
 
 
-def _suits_blas(matrix: torch.Tensor) -> bool:
+def _suits_blas(matrix: Tensor) -> bool:
     """An expanded one does not, such as the gradient of a sum."""
     (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
     by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
@@ -88,15 +88,13 @@ def arithmetic(
     return OperatorKind.TRAFFIC, 0
 
 
-def _pitch(matrix: torch.Tensor) -> int:
+def _pitch(matrix: Tensor) -> int:
     """The bytes from one row or column to the next, as cuBLAS gets it."""
     elements = max(matrix.stride()) if _suits_blas(matrix) else matrix.shape[1]
     return elements * matrix.element_size()
 
 
-def traffic(
-    name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor], multiplies: bool
-) -> int:
+def traffic(name: str, inputs: list[Tensor], outputs: list[Tensor], multiplies: bool) -> int:
     """Every input is read once and every output is written once.
 
     A kernel that handles one element at a time gains nothing from half precision.
@@ -112,7 +110,7 @@ def traffic(
     return sum(_touched(tensor, least) for tensor in tensors)
 
 
-def _vectorizes(name: str, tensors: list[torch.Tensor]) -> bool:
+def _vectorizes(name: str, tensors: list[Tensor]) -> bool:
     """An element-wise kernel loads several elements at once if all its tensors are laid alike."""
     if name.startswith("_foreach"):
         return True
@@ -120,11 +118,11 @@ def _vectorizes(name: str, tensors: list[torch.Tensor]) -> bool:
     return len(layouts) <= 1 and name not in ROW_WISE
 
 
-def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
+def _strides(tensor: Tensor) -> tuple[int, ...]:
     return tuple(s for size, s in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
 
 
-def _touched(tensor: torch.Tensor, least_bytes: int = 1) -> int:
+def _touched(tensor: Tensor, least_bytes: int = 1) -> int:
     """What is broadcast comes from the cache."""
     sizes = (size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
     size = tensor.element_size()

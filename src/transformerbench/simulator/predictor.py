@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -41,14 +41,17 @@ class Predictor:
         own_rows: Sequence[int] = (),
     ) -> None:
         self.config, self.workload, self.remote_code = config, workload, remote_code
-        self.limit = longest_row(config, workload)
-        self.longest = min(filter(None, (longest, self.limit)), default=WITHOUT_LIMIT)
+        limits = longest, longest_row(config, workload)
+        self.longest = min(filter(None, limits), default=WITHOUT_LIMIT)
         self.tracer = Tracer(config, workload, remote_code)
         self.attention = str(self.tracer.model.config._attn_implementation)
         self.known: Sequence[CalibratedShare] = calibrations()
-        self._own_rows = own_rows
-        self._recordings: dict[Kernels, Recordings] = {}
-        self._others: dict[Workload, Predictor] = {workload: self}
+        # GPUs that would run the same operators get the same answer, and so share traces.
+        self._recordings = {
+            kernels: Recordings(partial(self.tracer.trace, kernels), self.longest, own_rows)
+            for kernels in get_args(Kernels)
+        }
+        self._others = {workload: self}
 
     def but(self, **changes: object) -> "Predictor":
         workload = self.workload.but(**changes)
@@ -67,20 +70,13 @@ class Predictor:
 
     def recordings(self, gpu: GpuSpec | None) -> Recordings:
         """`None` is the CPU."""
-        kernels = self._kernels(gpu)
-        if kernels not in self._recordings:
-            trace = partial(self.tracer.trace, kernels)
-            self._recordings[kernels] = Recordings(trace, self.longest, self._own_rows)
-        return self._recordings[kernels]
-
-    def _kernels(self, gpu: GpuSpec | None) -> Kernels:
-        """GPUs that would run the same operators get the same answer, and so share traces."""
         if gpu is None:
-            return "cpu"
+            return self._recordings["cpu"]
         capability = gpu.capability or FIRST_FLASH
         if self.attention == "eager" or capability < FIRST_EFFICIENT:
-            return "math"
-        return "flash" if capability >= FIRST_FLASH and self.workload.half else "efficient"
+            return self._recordings["math"]
+        flash = capability >= FIRST_FLASH and self.workload.half
+        return self._recordings["flash" if flash else "efficient"]
 
     def may_fit(self, gpu: GpuSpec) -> bool:
         """Whether the weights, their gradients and the optimizer fit. It needs no trace."""
@@ -111,8 +107,7 @@ class Predictor:
         """Of a step. In generation, that is the prompt and all new tokens."""
         stages = self._stage_counts()
         times = [self.stage_seconds(gpu, recording, stage) for stage in stages]
-        likely, low, high = np.dot(list(stages.values()), times).tolist()
-        return likely, low, high
+        return tuple(np.dot(list(stages.values()), times).tolist())
 
     def flops(self, recording: Recording) -> float:
         counts = self._stage_counts().items()
@@ -148,8 +143,7 @@ class Predictor:
 
     def as_run(self) -> Workload:
         """With what the model decides: its attention, and the modules that get LoRA."""
-        modules = self.tracer.lora_modules if self.workload.lora_rank else ()
-        return self.workload.but(attention=self.attention, lora_modules=modules)
+        return self.workload.but(attention=self.attention, lora_modules=self.tracer.lora_modules)
 
     def notes(self) -> Iterator[Message]:
         if self.attention != self.workload.attention:

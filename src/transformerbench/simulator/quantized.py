@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 # Two weights share a byte. With double quantization, 64 share a scale of one byte, and 256 of
@@ -21,16 +22,12 @@ def hold_in_nf4(layers: Iterable[Any], dtype: torch.dtype) -> None:
         layer.forward = partial(_forward, layer, shape, dtype)
 
 
-def _forward(layer: Any, shape: torch.Size, dtype: torch.dtype, inputs: torch.Tensor) -> Any:
+def _forward(layer: Any, shape: torch.Size, dtype: torch.dtype, inputs: Tensor) -> Any:
     if inputs.numel() == shape[1] and not torch.is_grad_enabled():
         layer.weight.amax()  # one token has a kernel of its own, which reads only the packed bytes
         return inputs.new_empty(*inputs.shape[:-1], shape[0])
     outputs = _Matmul.apply(inputs.to(dtype), layer.weight, shape, layer.bias)  # type: ignore[no-untyped-call]
     return outputs.to(inputs.dtype)
-
-
-def _dequantized(packed: torch.Tensor, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
-    return packed.new_zeros(shape, dtype=dtype)
 
 
 class _Matmul(torch.autograd.Function):
@@ -39,16 +36,17 @@ class _Matmul(torch.autograd.Function):
     @staticmethod
     def forward(
         context: Any,
-        inputs: torch.Tensor,
-        packed: torch.Tensor,
+        inputs: Tensor,
+        packed: Tensor,
         shape: torch.Size,
-        bias: torch.Tensor | None,
-    ) -> torch.Tensor:
+        bias: Tensor | None,
+    ) -> Tensor:
         context.packed, context.shape = packed, shape
         bias = None if bias is None else bias.to(inputs.dtype)
-        return torch.nn.functional.linear(inputs, _dequantized(packed, shape, inputs.dtype), bias)
+        weight = packed.new_zeros(shape, dtype=inputs.dtype)
+        return torch.nn.functional.linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        weight = _dequantized(context.packed, context.shape, gradient.dtype)
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight = context.packed.new_zeros(context.shape, dtype=gradient.dtype)
         return gradient @ weight, None, None, None

@@ -63,11 +63,15 @@ class Recording:
         names = ("kinds", "halved", "flops", "traffic", "stages")
         return replace(self, **{name: getattr(self, name)[self.stages == stage] for name in names})
 
+    def requests(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Each event's block, and the bytes that it adds to live tensors."""
+        events = np.array(self.events)
+        blocks = np.maximum(events, ~events) % len(self.sizes)
+        return blocks, np.where(events < 0, -1, 1) * self.sizes[blocks]
+
     def peak_bytes(self) -> float:
         """Of live tensors, without any allocator's rounding."""
-        events = np.array(self.events)
-        sizes = self.sizes[np.maximum(events, ~events) % len(self.sizes)]
-        return float(np.where(events < 0, -sizes, sizes).cumsum().max())
+        return float(self.requests()[1].cumsum().max())
 
 
 class Recordings:
@@ -86,7 +90,7 @@ class Recordings:
         self._own_rows = {1, *own_rows}  # torch copies less for a single row
         unit = longest // 4 // TILE * TILE or longest // 4
         self.lengths, self._short = (2 * unit, 3 * unit, 4 * unit), min(unit, TILE)
-        self._interpolates: dict[tuple[int, ...], bool] = {}
+        self._passes = cache(self._check)
 
     def at(self, rows: int, length: int) -> Recording:
         return (self._interpolated if self.interpolates(rows) else self.trace)(rows, length)
@@ -97,10 +101,7 @@ class Recordings:
         return self.trace(rows, length) if few else self.at(rows, length)
 
     def interpolates(self, rows: int) -> bool:
-        if (sizes := self._sizes(rows)) not in self._interpolates:
-            tried = rows if rows in self._own_rows else 5
-            self._interpolates[sizes] = self._short > 1 and self._check(tried)
-        return self._interpolates[sizes]
+        return self._short > 1 and self._passes(rows if rows in self._own_rows else 5)
 
     def _sizes(self, rows: int) -> tuple[int, ...]:
         return (rows,) if rows in self._own_rows else (2, 3)

@@ -1,7 +1,6 @@
 """The workload that is simulated, and what the simulator says about it."""
 
-from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
@@ -154,32 +153,18 @@ class Curve(BaseModel):
     seconds: list[Range]
 
 
-class Question(NamedTuple):
-    """What `transformerbench fit` is asked."""
-
-    folder: Path
-    remote_code: bool
-    workload: Workload
-    rows: int
-    length: int
-
-
-class OnGpu(BaseModel):
-    """One step on one GPU."""
+class Fit(BaseModel):
+    """The answer of `transformerbench fit` for one GPU. Times are in seconds."""
 
     gpu: GpuSpec
     workload: Workload  # as it ran, such as with eager attention if the model has no other
     memory: Memory
-    step_ms: Range
-    prefill_ms: Range | None  # of generation, until the first new token
-    token_ms: Range | None  # and the mean for each later one
+    step: Range
+    prefill: Range | None  # of generation, until the first new token
+    token: Range | None  # and the mean for each later one
     efficiency: Efficiency
     notes: list[str]
-
-
-class Fit(OnGpu):
-    """The answer of `transformerbench fit` for one GPU."""
-
-    longest_fit: int
     longest_searched: int
-    changes: list[Change]  # each of which would fit, the smallest first
+    # These are searched for only where one GPU is asked about.
+    longest_fit: int = 0
+    changes: list[Change] = []  # each of which would fit, the smallest first

@@ -15,7 +15,7 @@ from transformerbench.simulator.fake_tensors import Kernels
 from transformerbench.simulator.operators import bytes_of
 from transformerbench.simulator.recorded_step import Recording
 from transformerbench.simulator.records import Workload
-from transformerbench.simulator.segments import MIDDLE, SHALLOW, deepened
+from transformerbench.simulator.segments import MIDDLE, SHALLOW, TracedStep, deepened
 from transformerbench.simulator.workload_step import stock_model
 
 LEAST_DEEP = 13  # layers; with fewer, a shallow model and its check save nothing
@@ -26,13 +26,15 @@ class Tracer:
     def __init__(self, config: Any, workload: Workload, remote_code: bool = False) -> None:
         self.config, self.workload, self.remote_code = config, workload, remote_code
         self._period = self._layer_period()
+        self._depth = 0  # in periods
         self._shallow: FakeModel | None = None
         if self._period:
+            self._depth = config.num_hidden_layers // self._period
             with suppress(UnsupportedModelError):  # if so, the whole model will say why
                 self._shallow = self._with_layers(SHALLOW)
         # For what does not depend on its depth.
-        self.model = (self._shallow or self._whole).model
-        self.lora_modules = (self._shallow or self._whole).lora_modules
+        fake = self._shallow or self._whole
+        self.model, self.lora_modules = fake.model, fake.lora_modules
         self.checked = False  # against a real trace of one more layer
 
     def trace(self, kernels: Kernels, rows: int, length: int) -> Recording:
@@ -41,10 +43,12 @@ class Tracer:
                 step = self._shallow.trace(kernels, rows, length)
                 if not self.checked:
                     real = self._with_layers(SHALLOW + 1).trace(kernels, rows, length)
-                    guessed = deepened(step, SHALLOW + 1, self._trained_ratio(SHALLOW + 1))
-                    self.checked = _agree(guessed.recording(), real.recording())
+                    guessed = self._deepened(step, SHALLOW + 1)
+                    self.checked = np.allclose(
+                        _totals(guessed), _totals(real.recording()), TOLERANCE
+                    )
                 if self.checked:
-                    return deepened(step, self._depth, self._trained_ratio(self._depth)).recording()
+                    return self._deepened(step, self._depth)
             self._shallow = None
         return self._whole.trace(kernels, rows, length).recording()
 
@@ -56,10 +60,6 @@ class Tracer:
     def _whole(self) -> FakeModel:
         return FakeModel(self.config, self.workload, self.remote_code)
 
-    @property
-    def _depth(self) -> int:
-        return int(self.config.num_hidden_layers // self._period) if self._period else 0
-
     def _bytes(self, layers: int, trained: bool) -> float:
         middles = layers - SHALLOW + 1 if self._shallow else 1
         return sum(
@@ -68,8 +68,9 @@ class Tracer:
             if weight.requires_grad or not trained
         )
 
-    def _trained_ratio(self, layers: int) -> float:
-        return self._bytes(layers, trained=True) / (self._bytes(SHALLOW, trained=True) or 1)
+    def _deepened(self, step: TracedStep, layers: int) -> Recording:
+        ratio = self._bytes(layers, trained=True) / (self._bytes(SHALLOW, trained=True) or 1)
+        return deepened(step, layers, ratio).recording()
 
     def _with_layers(self, count: int) -> FakeModel:
         config = copy.deepcopy(self.config)
@@ -101,8 +102,5 @@ def _by_layer(config: Any) -> dict[str, Any]:
     return {name: values for name, values in lists if len(values) == config.num_hidden_layers}
 
 
-def _agree(guessed: Recording, real: Recording) -> bool:
-    def totals(each: Recording) -> list[float]:
-        return [each.peak_bytes(), each.flops.sum(), each.traffic.sum(), len(each.kinds)]
-
-    return bool(np.allclose(totals(guessed), totals(real), TOLERANCE))
+def _totals(step: Recording) -> list[float]:
+    return [step.peak_bytes(), step.flops.sum(), step.traffic.sum(), len(step.kinds)]

@@ -4,10 +4,11 @@ import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
+from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -28,6 +29,8 @@ CLIP_NORM = 1.0
 # Transformers builds no mask for an attention that it does not know, as for flash attention.
 UNMASKED = "transformerbench_unmasked"
 AttentionInterface.register(UNMASKED, sdpa_attention_forward)
+
+Batch = dict[str, Tensor]
 
 
 def build_model(config: Any, workload: Workload, remote_code: bool = False) -> PreTrainedModel:
@@ -54,14 +57,14 @@ def stock_model(config: Any, workload: Workload, remote_code: bool) -> PreTraine
             setattr(each, name, 0.0)  # the step in which no layer is dropped must fit too
         # A plain call of a language model returns its keys and values. The Trainer's does not.
         each.use_cache = workload.head == "causal-lm" and not workload.optimizes
-    model = auto.from_config(
+    model: PreTrainedModel = auto.from_config(
         config,
         dtype=HALVES.get(workload.loaded_in, torch.float32),
         # Left to itself, Transformers takes sdpa where the model has it.
         attn_implementation="eager" if workload.attention == "eager" else None,
         trust_remote_code=remote_code,
     )
-    return cast(PreTrainedModel, model)
+    return model
 
 
 def adapt(
@@ -71,7 +74,8 @@ def adapt(
     layers = linear_layers(model)
     if workload.lora_rank:
         add_lora(model, workload.lora_rank, workload.lora_modules, on_meta)
-        _widen_trained_weights(model)
+        # peft trains in fp32, whatever the frozen weights are in.
+        replace_weights(model, lambda weight: weight.float() if weight.requires_grad else weight)
     if workload.weights == "nf4":
         hold_in_nf4(layers.values(), HALVES[workload.dtype])
     model.train(workload.mode == "training")
@@ -79,12 +83,11 @@ def adapt(
         enable_checkpointing(model, **checkpointing)
 
 
-def _widen_trained_weights(model: PreTrainedModel) -> None:
-    """peft trains in fp32, whatever the frozen weights are in."""
+def replace_weights(model: PreTrainedModel, convert: Callable[[Tensor], Tensor]) -> None:
     for module in model.modules():
         for name, weight in module.named_parameters(recurse=False):
-            if weight.requires_grad and weight.dtype != torch.float32:
-                setattr(module, name, torch.nn.Parameter(weight.detach().float()))
+            if (converted := convert(weight)) is not weight:
+                setattr(module, name, torch.nn.Parameter(converted, weight.requires_grad))
 
 
 def runs_unmasked(model: PreTrainedModel, workload: Workload) -> bool:
@@ -124,7 +127,7 @@ class WorkloadStep:
             for weight in weights:
                 weight.grad = torch.zeros_like(weight)
 
-    def batch(self, rows: int, length: int) -> dict[str, torch.Tensor]:
+    def batch(self, rows: int, length: int) -> Batch:
         """Its last row ends in padding, as in nearly all real batches: attention gets a mask.
 
         A single row has none, and nor has training without an optimizer, like the benchmarks that
@@ -148,33 +151,29 @@ class WorkloadStep:
             inputs["labels"] = torch.arange(rows, device=device) % 2 if by_row else ids.clone()
         return inputs
 
-    def __call__(self, inputs: dict[str, torch.Tensor]) -> None:
+    def __call__(self, inputs: Batch) -> None:
         with replaced_attention(self.model, UNMASKED) if self._unmasked else nullcontext():
-            self._take(inputs)
+            if self.workload.optimizes:
+                self._train(inputs)
+            elif self.workload.mode == "training":
+                self.model.zero_grad()
+                with self._forward_pass():
+                    self.outputs = outputs = self.model(**inputs)  # the last ones lived until here
+                self.entering("backward")
+                outputs.logits.sum().backward()
+            else:
+                with self._forward_pass(), torch.no_grad():
+                    if self.workload.new_tokens:
+                        self._generate(inputs, self.workload.new_tokens)
+                    else:
+                        self.model(**inputs)
 
-    def _autocast(self) -> AbstractContextManager[object]:
+    def _forward_pass(self) -> AbstractContextManager[object]:
+        self.entering("forward")
         mixed = HALVES.get(self.workload.dtype)
         return torch.autocast(self.model.device.type, mixed, enabled=self.workload.autocasts)
 
-    def _take(self, inputs: dict[str, torch.Tensor]) -> None:
-        if self.workload.mode == "inference":
-            self.entering("forward")
-            with torch.no_grad(), self._autocast():
-                if self.workload.new_tokens:
-                    self._generate(inputs, self.workload.new_tokens)
-                else:
-                    self.model(**inputs)
-        elif self.workload.optimizes:
-            self._train(inputs)
-        else:
-            self.model.zero_grad()
-            self.entering("forward")
-            with self._autocast():
-                self.outputs = outputs = self.model(**inputs)  # the last ones lived until here
-            self.entering("backward")
-            outputs.logits.sum().backward()
-
-    def _generate(self, inputs: dict[str, torch.Tensor], count: int) -> None:
+    def _generate(self, inputs: Batch, count: int) -> None:
         """The prompt, the next token, and the last. Those between only make the cache grow."""
         taken = signature(self.model.forward).parameters
         options = {"logits_to_keep": 1} if "logits_to_keep" in taken else {}
@@ -185,31 +184,31 @@ class WorkloadStep:
                 "generation is predicted only for decoders with a key-value cache, and not for "
                 f"{self.model.config.model_type} models"
             )
+
+        def feed_back(number: int) -> None:
+            self.model(
+                input_ids=inputs["input_ids"][:, -1:],
+                attention_mask=torch.nn.functional.pad(
+                    inputs["attention_mask"], (0, number), value=1
+                ),
+                **options,
+            )
+
         self.entering("first_token")
         if count > 1:
-            self._next_token(inputs, 1, options)
+            feed_back(1)
         self.entering("between_tokens")
         for layer in cache.layers if count > 3 else []:
             if getattr(layer, "keys", None) is not None:
                 layer.update(*(_filler(each, count - 3) for each in (layer.keys, layer.values)))
         self.entering("last_token")
         if count > 2:
-            self._next_token(inputs, count - 1, options)
+            feed_back(count - 1)
         self.entering("generated")
 
-    def _next_token(
-        self, inputs: dict[str, torch.Tensor], number: int, options: dict[str, Any]
-    ) -> None:
-        self.model(
-            input_ids=inputs["input_ids"][:, -1:],
-            attention_mask=torch.nn.functional.pad(inputs["attention_mask"], (0, number), value=1),
-            **options,
-        )
-
-    def _train(self, inputs: dict[str, torch.Tensor]) -> None:
+    def _train(self, inputs: Batch) -> None:
         """As the Transformers Trainer does by default."""
-        self.entering("forward")
-        with self._autocast():
+        with self._forward_pass():
             loss = self.model(**inputs).loss
         self.entering("backward")
         self.scaler.scale(loss).backward()
@@ -222,6 +221,6 @@ class WorkloadStep:
         self.optimizer.zero_grad(set_to_none=not self.workload.accumulates)
 
 
-def _filler(cached: torch.Tensor, tokens: int) -> torch.Tensor:
+def _filler(cached: Tensor, tokens: int) -> Tensor:
     """Keys or values for so many tokens, in no memory of their own."""
     return cached[..., -1:, :].expand(*cached.shape[:-2], tokens, -1)
