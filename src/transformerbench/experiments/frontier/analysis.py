@@ -1,7 +1,7 @@
 """The frontier's section of the report: what fits where, and how long an epoch would take."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from transformerbench.experiments.frontier.tables import (
     EpochRow,
@@ -19,6 +19,7 @@ from transformerbench.reporting.tables import (
     table_of,
     why_and_remedy,
 )
+from transformerbench.training.traits import TRAINING_TRAITS
 from transformerbench.wording import counted, duration, listing, money
 
 MAX_FINDINGS = 3  # of each kind, on the first page
@@ -26,30 +27,29 @@ MAX_FRONTIERS = 5  # in one finding
 
 
 def analyse(manifest: Manifest) -> SectionResult:
-    rows = frontier_tables(manifest)
+    frontier, probes, gpus, epochs, notes = frontier_tables(manifest)
     return SectionResult(
         tables={
-            "frontier": table_of(FrontierRow, rows.frontier),
-            "probes": table_of(ProbeRow, rows.probes),
-            "gpus": table_of(GpuRow, rows.gpus),
-            "epochs": table_of(EpochRow, rows.epochs),
+            "frontier": table_of(FrontierRow, frontier),
+            "probes": table_of(ProbeRow, probes),
+            "gpus": table_of(GpuRow, gpus),
+            "epochs": table_of(EpochRow, epochs),
         },
-        findings=_findings(rows.frontier, rows.epochs),
-        warnings=[*_warnings(rows.frontier, rows.epochs), *dict.fromkeys(rows.notes)],
+        findings=list(_findings(frontier, epochs)),
+        warnings=[*_warnings(frontier, epochs), *dict.fromkeys(notes)],
     )
 
 
-def _findings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
+def _findings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> Iterator[str]:
     found = [row for row in frontier if row.status == "ok"]
     measured = [row for row in found if row.source == "measured"]
     elsewhere = [row for row in found if not row.device]
-    findings = []
     for rows in (measured, elsewhere):
         for own in grouped(rows, lambda row: row.model)[:MAX_FINDINGS]:
-            findings.append(_fit_finding([row for row in own if row.workload == own[0].workload]))
+            yield _fit_finding([row for row in own if row.workload == own[0].workload])
     timed = [row for row in epochs if row.status == "ok"]
     passes = grouped(timed, lambda r: (r.model, r.dataset, r.mode, r.lora_rank, r.weights))
-    return findings + [_epoch_finding(same) for same in passes[:MAX_FINDINGS]]
+    yield from map(_epoch_finding, passes[:MAX_FINDINGS])
 
 
 def _fit_finding(rows: list[FrontierRow]) -> str:
@@ -91,7 +91,7 @@ def _epoch_finding(rows: list[EpochRow]) -> str:
 
     def seconds(row: EpochRow) -> tuple[float, bool]:
         """Where the host sets the pace, the engines tie."""
-        return float(f"{row.seconds or math.inf:.3g}"), row.engine != "packed"
+        return float(f"{row.seconds or math.inf:.3g}"), not TRAINING_TRAITS[row.engine].packs
 
     best = [min(own, key=seconds) for own in grouped(rows, lambda row: row.gpu)]
     best.sort(key=seconds)
@@ -124,36 +124,35 @@ def _setting(row: EpochRow) -> str:
     return ", ".join([text, *grid_words(more), *new])
 
 
-def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> list[str]:
+def _warnings(frontier: list[FrontierRow], epochs: list[EpochRow]) -> Iterator[str]:
     missing = (row for row in frontier if row.status != "ok")
-    warnings = [
-        f"The {same[0].source} frontier {ENDINGS[same[0].status]} for "
-        f"{listing(str(row.model) for row in same)} in {listing(row.dtype for row in same)}: "
-        f"{why_and_remedy(same[0])}"
-        for same in grouped(missing, lambda row: (row.source, row.status, row.reason))
-    ]
+    for same in grouped(missing, lambda row: (row.source, row.status, row.reason)):
+        yield (
+            f"The {same[0].source} frontier {ENDINGS[same[0].status]} for "
+            f"{listing(str(row.model) for row in same)} in {listing(row.dtype for row in same)}: "
+            f"{why_and_remedy(same[0])}"
+        )
     if spilled := [row for row in frontier if "spilled" in (row.failure or "")]:
-        warnings.append(
+        yield (
             f"When a batch does not fit, {spilled[0].place} gives no error: the driver spills "
             "into host memory, and steps slow down. Stay below the longest fit."
         )
     if disturbed := [str(row.model) for row in frontier if row.other_gpu_processes]:
-        warnings.append(
+        yield (
             "Other programs held some of the GPU's memory while the frontier of "
             f"{listing(disturbed)} was measured. Measure again on an idle GPU, with "
             "--forcerun frontier."
         )
     too_large = []
-    for same in grouped(epochs, lambda row: (row.model, row.dataset)):
-        statuses = {row.status for row in same}
+    for own in grouped(epochs, lambda row: (row.model, row.dataset)):
+        statuses = {row.status for row in own}
         if "out_of_memory" in statuses and "ok" not in statuses:
-            too_large.append(f"{same[0].model} on {same[0].dataset}")
+            too_large.append(f"{own[0].model} on {own[0].dataset}")
     if too_large:
-        warnings.append(
+        yield (
             f"No epoch of {listing(too_large)} is predicted to fit on the study's GPUs at these "
             "batch sizes. Add a smaller one to frontier.batch_sizes."
         )
-    return warnings
 
 
 SECTIONS = (

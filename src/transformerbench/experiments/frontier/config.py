@@ -1,12 +1,12 @@
-"""The study's `frontier` section, and the settings of its two jobs."""
+"""The study's `frontier` section."""
 
 from collections.abc import Sequence
 from itertools import product
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from transformerbench.simulator.catalogue import GpuSpec
+from transformerbench.experiments.frontier.records import Search
 from transformerbench.simulator.records import (
     Attention,
     Dtype,
@@ -26,30 +26,12 @@ from transformerbench.study.settings import (
     LoraModules,
     LoraRank,
 )
+from transformerbench.training.traits import PACKED_TRAINING, PLAIN_TRAINING, TRAINING_TRAITS
 
 LARGEST_BATCH = 2**16
 LONGEST = 2**21
-CPU_BUDGET_MIB = 4096  # by default, unless the host is small
 BatchSize = Annotated[int, Field(gt=0, le=LARGEST_BATCH)]
 Length = Annotated[int, Field(gt=0, le=LONGEST)]
-
-
-class Search(BaseModel):
-    """What the measured and the predicted frontier share."""
-
-    workload: Workload
-    batch_sizes: list[int]
-    max_length: int | None
-
-
-class PredictJob(Search):
-    cards: list[GpuSpec]  # stored results use this name for the GPUs
-    catalogue: str  # a digest of the files of GPUs and of their efficiencies
-
-
-class FrontierJob(Search):
-    budget_mib: float | None
-    resolution: float
 
 
 class FrontierSection(FinalistSection):
@@ -69,7 +51,7 @@ class FrontierSection(FinalistSection):
     lora_modules: LoraModules = []
     new_tokens: Length | None = None
     gpus: GpuList = USUAL_GPUS
-    engines: Choices[Literal["padded", "sorted", "packed"]] = ["padded", "packed"]
+    engines: Choices[Literal[*TRAINING_TRAITS]] = [PLAIN_TRAINING, PACKED_TRAINING]  # type: ignore[valid-type]
     epoch_batch_sizes: Axis[BatchSize] | None = None
     epoch_length: Length | None = None
     measure: bool = True

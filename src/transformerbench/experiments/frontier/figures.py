@@ -97,20 +97,20 @@ def lines(targets: Sequence[Sequence[FrontierRow]], colour: str) -> str:
         axes.set_ylabel("Length, tokens")
     shown = [row for rows in targets for row in rows]
     sizes = [row.batch_size for row in shown]
-    top = max(row.longest_searched or 0 for row in shown)
-    grid[0, 0].set_ylim(0, 1.08 * top)
+    first, top = grid[0, 0], max(row.longest_searched or 0 for row in shown)
+    first.set_ylim(0, 1.08 * top)
     if max(sizes) > WIDE_RANGE * min(sizes):
-        grid[0, 0].set_yscale("symlog", linthresh=1, linscale=0.3)
-        grid[0, 0].set_ylim(min(row.longest_fit or 0 for row in shown) / 1.6, 1.4 * top)
-        grid[0, 0].yaxis.set_major_locator(FixedLocator([0, *(4**n // 2 for n in range(1, 12))]))
-        grid[0, 0].yaxis.set_major_formatter("{x:,.0f}")
+        first.set_yscale("symlog", linthresh=1, linscale=0.3)
+        first.set_ylim(min(row.longest_fit or 0 for row in shown) / 1.6, 1.4 * top)
+        first.yaxis.set_major_locator(FixedLocator([0, *(4**n // 2 for n in range(1, 12))]))
+        first.yaxis.set_major_formatter("{x:,.0f}")
     keys = [
         Line2D([], [], label=f"{verb}, {source}", **LINE_STYLES[source], **look)
         for source in dict.fromkeys(row.source for row in shown)
         for verb, look in (("fits", FITS | {"color": colour}), ("fails", FAILS))
     ]
     drawing.legend(handles=keys, loc="upper center", ncols=4, frameon=False, handlelength=3)
-    return address(grid[0, 0])
+    return address(first)
 
 
 def _panel(axes: Axes, rows: Sequence[FrontierRow], colour: str) -> None:
@@ -155,13 +155,14 @@ def gpus(rows: Sequence[GpuRow]) -> RowsChart:
             years.append(year + (month - 0.5) / 12)
             dates.plot(years[-1], at, "D", color=INK, markersize=4)
             _label(dates, row.released, years[-1], at)
-        memory.barh(at, row.capacity_mib / 1024, 0.6, color=GREY)
-        _label(memory, figure(row.capacity_mib / 1024), row.capacity_mib / 1024, at)
-        if row.advertised_tflops and row.delivered_tflops:
-            _bar_pair(tflops, at, row.advertised_tflops, row.delivered_tflops, INK)
-            _label(tflops, figure(row.advertised_tflops), row.advertised_tflops, at - 0.2)
-            delivered = f"{figure(row.delivered_tflops)} {row.basis}"
-            _label(tflops, delivered, row.delivered_tflops, at + 0.2)
+        gib = row.capacity_mib / 1024
+        memory.barh(at, gib, 0.6, color=GREY)
+        _label(memory, figure(gib), gib, at)
+        advertised, delivered = row.advertised_tflops, row.delivered_tflops
+        if advertised and delivered:
+            _bar_pair(tflops, at, advertised, delivered, INK)
+            _label(tflops, figure(advertised), advertised, at - 0.2)
+            _label(tflops, f"{figure(delivered)} {row.basis}", delivered, at + 0.2)
     if years:
         span = max(years) - min(years) + 2
         dates.set_xlim(min(years) - 0.5, max(years) + 0.55 * span)

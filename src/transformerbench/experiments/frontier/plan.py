@@ -1,11 +1,7 @@
 """The frontier's jobs: predictions for the study's GPUs, and measurements on its devices."""
 
-from transformerbench.experiments.frontier.config import (
-    CPU_BUDGET_MIB,
-    FrontierJob,
-    FrontierSection,
-    PredictJob,
-)
+from transformerbench.experiments.frontier.config import FrontierSection
+from transformerbench.experiments.frontier.records import CPU_BUDGET_MIB, FrontierJob, PredictJob
 from transformerbench.jobs.manifest import EpochPlan
 from transformerbench.pipeline.plan import Experiment, Plan
 from transformerbench.pipeline.steps import (

@@ -1,8 +1,12 @@
 """The predicted frontier and step times of one model and workload, on every GPU of the study."""
 
 from transformerbench.checkpoints.config import load_config
-from transformerbench.experiments.frontier.config import PredictJob
-from transformerbench.experiments.frontier.records import Edge, FrontierForecast, PredictedFrontier
+from transformerbench.experiments.frontier.records import (
+    Edge,
+    FrontierForecast,
+    PredictedFrontier,
+    PredictJob,
+)
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.simulator.catalogue import GpuSpec
@@ -47,6 +51,6 @@ def _forecast(
             fitting = changes(predictor, gpu, rows, predictor.longest, may_truncate=False)
             change = next(fitting, None)
         memory = memory_on(at(rows, found.longest_fit or 1), gpu)
-        forecast.edges.append(Edge(**found.model_dump(), memory=memory, change=change))
+        forecast.edges.append(Edge(**vars(found), memory=memory, change=change))
     forecast.curves = [predictor.curve(gpu, n, lengths) for n in sorted({LAST_BATCH, *sizes})]
     return forecast

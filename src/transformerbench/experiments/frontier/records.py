@@ -1,16 +1,36 @@
-"""What the frontier's jobs store: which lengths fit in memory, as measured or as predicted."""
+"""What the frontier's jobs are asked and store: which lengths fit, as measured or as predicted."""
 
 from typing import Literal
 
 from pydantic import BaseModel
 
 from transformerbench.simulator.catalogue import GpuSpec
-from transformerbench.simulator.records import Bracket, Change, Curve, Efficiency, Memory
+from transformerbench.simulator.records import Bracket, Change, Curve, Efficiency, Memory, Workload
 from transformerbench.storage.records import Outcome
+
+CPU_BUDGET_MIB = 4096  # by default, unless the host is small
 
 Failure = Literal[
     "out of memory", "over the budget", "too near the budget", "spilled into host memory"
 ]
+
+
+class Search(BaseModel):
+    """What the measured and the predicted frontier share."""
+
+    workload: Workload
+    batch_sizes: list[int]
+    max_length: int | None
+
+
+class PredictJob(Search):
+    cards: list[GpuSpec]  # stored results use this name for the GPUs
+    catalogue: str  # a digest of the files of GPUs and of their efficiencies
+
+
+class FrontierJob(Search):
+    budget_mib: float | None
+    resolution: float
 
 
 class Edge(Bracket):

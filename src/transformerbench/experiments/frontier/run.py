@@ -7,8 +7,12 @@ from functools import partial
 import psutil
 
 from transformerbench.errors import UserError
-from transformerbench.experiments.frontier.config import CPU_BUDGET_MIB, FrontierJob
-from transformerbench.experiments.frontier.records import MeasuredFrontier, MemoryProbe
+from transformerbench.experiments.frontier.records import (
+    CPU_BUDGET_MIB,
+    FrontierJob,
+    MeasuredFrontier,
+    MemoryProbe,
+)
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import WorkerContext, worker_context
 from transformerbench.measure.gpu import MIB
@@ -33,12 +37,10 @@ def measure_frontier(spec: Spec, progress: Progress) -> MeasuredFrontier:
         reason = "MPS has no limit of its own, and keeps no peak"
         return MeasuredFrontier(status="skipped", reason=reason)
     with worker_context(spec, progress) as context:
-        workers = Workers(WORKER, context.target.device, shares_imports=False)
-        result: MeasuredFrontier = workers.call("describe", context, job)
-        result.other_gpu_processes = context.other_gpu_processes
-        if result.status == "ok":
-            _Prober(context, job, result, progress).search()
-    return result
+        prober = _Prober(context, job, progress)
+        if prober.result.status == "ok":
+            prober.search()
+    return prober.result
 
 
 def spilled(probe: MemoryProbe, earlier: list[MemoryProbe]) -> bool:
@@ -64,55 +66,53 @@ def spilled(probe: MemoryProbe, earlier: list[MemoryProbe]) -> bool:
 class _Prober:
     """Searches for each batch size's longest length, starting from the predicted one."""
 
-    def __init__(
-        self, context: WorkerContext, job: FrontierJob, result: MeasuredFrontier, progress: Progress
-    ) -> None:
-        self.context, self.job, self.result, self.progress = context, job, result, progress
+    def __init__(self, context: WorkerContext, job: FrontierJob, progress: Progress) -> None:
+        self.context, self.job, self.progress = context, job, progress
         self.cuda = context.target.device == "cuda"
         self.may_spill = self.cuda and "microsoft" in platform.release().lower()  # WSL
-        self.workers = Workers(WORKER, context.target.device, shares_imports=False)
         self.allowance: float | None = None  # what torch may reserve, under a budget on CUDA
-        result.budgeted = not self.cuda or job.budget_mib is not None
-        if self.cuda:
-            given = (os.environ.get(name) for name in ALLOCATOR_SETTINGS)
-            result.allocator_settings = next(filter(None, given), None)
-        else:
-            result.capacity_mib = _cpu_budget(job.budget_mib)
+        self.workers = Workers(WORKER, context.target.device, shares_imports=False)
+        self.result: MeasuredFrontier = self.workers.call("describe", context, job)
+        self.result.other_gpu_processes = context.other_gpu_processes
 
     def search(self) -> None:
-        result, longest = self.result, self.result.longest_searched
+        job, result, longest = self.job, self.result, self.result.longest_searched
         assert longest
-        # The smallest step shows what is there besides tensors.
-        smallest = self.probe(1, 1)
-        if self.cuda:
-            self._settle_capacity(smallest)
+        result.budgeted = not self.cuda or job.budget_mib is not None
+        smallest = self._settle_capacity()
         if smallest.failure:
             result.brackets = [
                 Bracket(batch_size=rows, longest_fit=0, shortest_failure=1)
-                for rows in self.job.batch_sizes
+                for rows in job.batch_sizes
             ]
             return
         predicted: list[Bracket] = self.workers.call(
-            "predicted_frontier", self.context, self.job, result, smallest
+            "predicted_frontier", self.context, job, result, smallest
         )
         result.predicted = predicted if self.cuda else []
         guesses, bias = {found.batch_size: found.longest_fit for found in predicted}, 1.0
-        for rows in self.job.batch_sizes:
+        for rows in job.batch_sizes:
             guess = guesses.get(rows, longest)
             start = guess if guess == longest else round(bias * guess)
             if self.may_spill and start > 1 and len(result.probes) == 1:
                 self.probe(rows, start // 2)  # a normal step time, by which to tell a spill
-            fit, failure = bracket(partial(self.fits, rows), start, longest, self.job.resolution)
+            fit, failure = bracket(partial(self.fits, rows), start, longest, job.resolution)
             result.brackets.append(
                 Bracket(batch_size=rows, longest_fit=fit, shortest_failure=failure)
             )
             if fit and 0 < guess < longest:
                 bias = fit / guess
 
-    def _settle_capacity(self, smallest: MemoryProbe) -> None:
+    def _settle_capacity(self) -> MemoryProbe:
+        """Returns the smallest step, which shows what is there besides tensors."""
+        result, budget = self.result, self.job.budget_mib
+        if not self.cuda:
+            result.capacity_mib = _cpu_budget(budget)
+            return self.probe(1, 1)
+        result.allocator_settings = next(filter(None, map(os.getenv, ALLOCATOR_SETTINGS)), None)
+        smallest = self.probe(1, 1)
         assert smallest.room_mib
-        budget = self.job.budget_mib
-        self.result.capacity_mib = budget or smallest.room_mib
+        result.capacity_mib = budget or smallest.room_mib
         if budget and budget > smallest.room_mib:
             raise UserError(
                 f"`gpu_budget_mib` is {budget:,.0f}, but the GPU has "
@@ -122,6 +122,7 @@ class _Prober:
             self.allowance = budget - (smallest.used_mib - smallest.reserved_mib)
             if smallest.used_mib > budget:
                 smallest.failure = "over the budget"
+        return smallest
 
     def fits(self, rows: int, length: int) -> bool:
         tried = (p for p in self.result.probes if (p.batch_size, p.length) == (rows, length))

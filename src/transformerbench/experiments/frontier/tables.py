@@ -1,39 +1,34 @@
 """The frontier's tables, with epoch times. Every row says whether it was measured or predicted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from transformerbench.data.records import Tokenized
-from transformerbench.experiments.frontier.config import PredictJob, Search
 from transformerbench.experiments.frontier.records import (
-    Edge,
     Frontier,
     FrontierForecast,
     MeasuredFrontier,
     MemoryProbe,
     PredictedFrontier,
+    PredictJob,
+    Search,
 )
 from transformerbench.jobs.manifest import Entry, EpochPlan, Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, hidden, job_results
-from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.simulator.records import Workload
+from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
 
-MAX_SORTED_BATCHES = 50  # that the `sorted` engine sorts together
+MAX_SORTED_BATCHES = 50  # that an engine sorts together
 SHUFFLED_ROWS = 20_000  # a smaller dataset is shuffled several times, to average out the luck
 MAX_SHUFFLES = 50
 
 Lengths = NDArray[np.int64]
 Found = TypeVar("Found", bound=Frontier)
-
-
-class _Tokenizing(BaseModel):
-    task: str | None = None  # whose recipe the tokens follow; those for training follow none
 
 
 @dataclass(kw_only=True)
@@ -154,35 +149,36 @@ class GpuRow(TableRow):
     source: str = ""  # of the specifications
 
 
-@dataclass
-class FrontierTables:
-    frontier: list[FrontierRow] = field(default_factory=list)
-    probes: list[ProbeRow] = field(default_factory=list)
-    gpus: list[GpuRow] = field(default_factory=list)
-    epochs: list[EpochRow] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # the simulator's, on each model
+class FrontierTables(NamedTuple):
+    frontier: list[FrontierRow]
+    probes: list[ProbeRow]
+    gpus: list[GpuRow]
+    epochs: list[EpochRow]
+    notes: list[str]  # the simulator's, on each model
 
 
 def frontier_tables(manifest: Manifest) -> FrontierTables:
-    tables = FrontierTables()
+    frontier, probes, gpus, epochs, notes = tables = FrontierTables([], [], [], [], [])
     for entry, shared, measured in _distinct_jobs(manifest, "frontier", MeasuredFrontier):
         shared.target = manifest.machine.gpu if shared.device == "cuda" else shared.device
         shared.source = "measured"
-        tables.frontier += _measured_rows(shared, measured, entry)
+        frontier += _measured_rows(FrontierRow(**vars(shared)), measured, entry)
         if measured:
-            tables.probes += [_probe_row(shared, probe) for probe in measured.probes]
+            probes += (_probe_row(shared, probe) for probe in measured.probes)
     for entry, shared, predicted in _distinct_jobs(manifest, "predict", PredictedFrontier):
         shared.machine, shared.source = None, "predicted"
-        tables.frontier += _predicted_rows(shared, predicted, entry)
+        frontier += _predicted_rows(FrontierRow(**vars(shared)), predicted, entry)
         if predicted and predicted.status == "ok":
-            tables.notes += [
+            plan = manifest.epochs
+            assert plan
+            notes += [
                 f"For {shared.model}, {note}. Measure it before you rely on the prediction."
                 for note in predicted.notes
             ]
-            tables.epochs += _epochs_of_datasets(manifest, shared, predicted)
+            epochs += _epochs_of_datasets(manifest, plan, shared, predicted)
             for forecast in predicted.forecasts:
-                if (gpu := _gpu_row(manifest, shared, forecast)) not in tables.gpus:
-                    tables.gpus.append(gpu)
+                if (gpu := _gpu_row(plan, shared, forecast)) not in gpus:
+                    gpus.append(gpu)
     return tables
 
 
@@ -195,7 +191,7 @@ def _distinct_jobs(
         workload = Search.model_validate(entry.settings).workload
         found = result or Frontier(status=job.status, reason=job.reason)
         shared = WorkloadRow(
-            **vars(replace(job, status=found.status, reason=found.reason)),
+            **vars(job.ended(found)),
             mode=workload.mode,
             dtype=workload.dtype,
             attention=found.attention or workload.attention,
@@ -222,12 +218,11 @@ def _probe_row(shared: WorkloadRow, probe: MemoryProbe) -> ProbeRow:
 
 
 def _measured_rows(
-    job: WorkloadRow, measured: MeasuredFrontier | None, entry: Entry
+    shared: FrontierRow, measured: MeasuredFrontier | None, entry: Entry
 ) -> Iterator[FrontierRow]:
-    shared = FrontierRow(**vars(job))
     if not measured or measured.status != "ok":
-        sizes = Search.model_validate(entry.settings).batch_sizes
-        yield from (replace(shared, batch_size=size) for size in sizes)
+        for size in Search.model_validate(entry.settings).batch_sizes:
+            yield replace(shared, batch_size=size)
         return
     shared.capacity_mib, shared.budgeted = measured.capacity_mib, measured.budgeted
     shared.allocator_settings = measured.allocator_settings
@@ -245,42 +240,37 @@ def _measured_rows(
 
 
 def _predicted_rows(
-    shared: WorkloadRow, predicted: PredictedFrontier | None, entry: Entry
+    shared: FrontierRow, predicted: PredictedFrontier | None, entry: Entry
 ) -> Iterator[FrontierRow]:
     asked = PredictJob.model_validate(entry.settings)
     forecasts = {each.card.name: each for each in predicted.forecasts} if predicted else {}
     for gpu in asked.cards:
-        forecast, row = forecasts.get(gpu.name), FrontierRow(**vars(shared))
-        row.target = gpu.name
-        if forecast and forecast.edges:
-            yield from (_at_edge(row, edge, forecast.card) for edge in forecast.edges)
-        else:
-            if forecast:
-                row.status, row.reason = forecast.status, forecast.reason
-            yield from (replace(row, batch_size=size) for size in asked.batch_sizes)
+        forecast, row = forecasts.get(gpu.name), replace(shared, target=gpu.name)
+        if not (forecast and forecast.edges):
+            for size in asked.batch_sizes:
+                yield replace(row.ended(forecast or row), batch_size=size)
+            continue
+        for edge in forecast.edges:
+            memory = edge.memory
+            yield replace(
+                row,
+                batch_size=edge.batch_size,
+                longest_fit=edge.longest_fit,
+                shortest_failure=edge.shortest_failure,
+                change=edge.change.words if edge.change else None,
+                capacity_mib=forecast.card.capacity_mib,
+                allocated_mib=memory.allocated_mib,
+                used_mib=memory.used_mib,
+                weights_mib=memory.weights_mib,
+                gradients_mib=memory.gradients_mib,
+                optimizer_mib=memory.optimizer_mib,
+                activations_mib=memory.activations_mib,
+                overhead_mib=memory.overhead_mib,
+                cache_mib=memory.cache_mib,
+            )
 
 
-def _at_edge(shared: FrontierRow, edge: Edge, gpu: GpuSpec) -> FrontierRow:
-    return replace(
-        shared,
-        batch_size=edge.batch_size,
-        longest_fit=edge.longest_fit,
-        shortest_failure=edge.shortest_failure,
-        change=edge.change.words if edge.change else None,
-        capacity_mib=gpu.capacity_mib,
-        allocated_mib=edge.memory.allocated_mib,
-        used_mib=edge.memory.used_mib,
-        weights_mib=edge.memory.weights_mib,
-        gradients_mib=edge.memory.gradients_mib,
-        optimizer_mib=edge.memory.optimizer_mib,
-        activations_mib=edge.memory.activations_mib,
-        overhead_mib=edge.memory.overhead_mib,
-        cache_mib=edge.memory.cache_mib,
-    )
-
-
-def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast) -> GpuRow:
-    assert manifest.epochs
+def _gpu_row(plan: EpochPlan, shared: WorkloadRow, forecast: FrontierForecast) -> GpuRow:
     gpu, efficiency = forecast.card, forecast.efficiency
     row = GpuRow(
         gpu=gpu.name,
@@ -288,7 +278,7 @@ def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast
         memory_gb=gpu.memory_gb,
         capacity_mib=gpu.capacity_mib,
         gb_per_s=gpu.gb_per_s,
-        price_per_hour=manifest.epochs.prices.get(gpu.name),
+        price_per_hour=plan.prices.get(gpu.name),
         dtype=shared.dtype,
         attention=shared.attention,
         source=gpu.source,
@@ -302,15 +292,14 @@ def _gpu_row(manifest: Manifest, shared: WorkloadRow, forecast: FrontierForecast
 
 
 def _epochs_of_datasets(
-    manifest: Manifest, shared: WorkloadRow, predicted: PredictedFrontier
+    manifest: Manifest, plan: EpochPlan, shared: WorkloadRow, predicted: PredictedFrontier
 ) -> Iterator[EpochRow]:
-    plan = manifest.epochs
-    assert plan
-    engines = [engine for engine in plan.engines if engine != "packed" or predicted.packs]
-    own_plan = plan.model_copy(update={"engines": engines or ["padded"]})
+    engines = [name for name in plan.engines if predicted.packs or not TRAINING_TRAITS[name].packs]
+    own_plan = plan.model_copy(update={"engines": engines or [PLAIN_TRAINING]})
     for entry, _, tokenized in job_results(manifest, "tokenize", Tokenized):
         wanted = entry.model == shared.model and entry.dataset in plan.datasets
-        if tokenized and wanted and _Tokenizing.model_validate(entry.settings).task is None:
+        # The tokens for training follow no task's recipe.
+        if tokenized and wanted and entry.settings.get("task") is None:
             row = EpochRow(**vars(replace(shared, dataset=entry.dataset)))
             yield from epoch_rows(row, own_plan, tokenized, predicted.lengths, predicted.forecasts)
 
@@ -335,20 +324,22 @@ def epoch_rows(
     )
     for engine, size in product(plan.engines, plan.batch_sizes):
         setting = replace(shared, engine=engine, batch_size=size, steps=-(-len(lengths) // size))
-        # Packed inference sorts all rows, and packed training none.
-        order = "by length" if shared.mode == "inference" else "padded"
-        orders = row_orders(lengths, size, order if engine == "packed" else engine, plan.seed)
+        packs = TRAINING_TRAITS[engine].packs
+        if packs and shared.mode == "inference":  # which sorts all rows
+            orders = -np.sort(-lengths)[None]
+        else:
+            orders = row_orders(lengths, size, engine, plan.seed)
         for forecast in forecasts:
             row = replace(setting, gpu=forecast.card.name)
             if not forecast.efficiency:
-                yield replace(row, status=forecast.status, reason=forecast.reason)
+                yield row.ended(forecast)
                 continue
             fit = next(edge.longest_fit for edge in forecast.edges if edge.batch_size == size)
             batches: NDArray[Any] = padded_lengths(orders, size)
-            if engine == "packed":
+            if packs:
                 batches = packed_lengths(orders, size, curve_lengths, forecast.curves[0].flops)
             if (longest := round(batches.max())) > fit:
-                what = "a batch's rows average" if engine == "packed" else "rows have"
+                what = "a batch's rows average" if packs else "rows have"
                 reason = f"{what} up to {longest:,} tokens, and {fit:,} would fit"
                 yield replace(row, status="out_of_memory", reason=reason)
                 continue
@@ -362,16 +353,14 @@ def epoch_rows(
             yield row
 
 
-def row_orders(lengths: Lengths, batch_size: int, order: str, seed: int) -> Lengths:
+def row_orders(lengths: Lengths, batch_size: int, engine: str, seed: int) -> Lengths:
     """The rows' lengths in the order in which they are batched, as (shuffles, rows)."""
-    if order == "by length":
-        return -np.sort(-lengths)[None]
     generator, count = np.random.default_rng(seed), len(lengths)
     group = batch_size * max(1, min(count // (4 * batch_size), MAX_SORTED_BATCHES))
     epochs = []
     for _ in range(min(MAX_SHUFFLES, -(-SHUFFLED_ROWS // count))):
         shuffled = generator.permutation(lengths)
-        if order == "sorted":
+        if TRAINING_TRAITS[engine].sorts:
             shuffled = shuffled[np.lexsort((-shuffled, np.arange(count) // group))]
         epochs.append(shuffled)
     return np.array(epochs)

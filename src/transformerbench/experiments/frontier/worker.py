@@ -9,8 +9,7 @@ import torch
 
 from transformerbench.checkpoints.config import load_config
 from transformerbench.errors import UnsupportedModelError, is_out_of_memory
-from transformerbench.experiments.frontier.config import FrontierJob
-from transformerbench.experiments.frontier.records import MeasuredFrontier, MemoryProbe
+from transformerbench.experiments.frontier.records import FrontierJob, MeasuredFrontier, MemoryProbe
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device
