@@ -29,12 +29,11 @@ def show_traces(names: Sequence[str], here: bool, as_json: bool) -> None:
     paths = [local_file(name) for name in names]
     read = [(name, summarise(path, name)) for name, path in zip(names, paths, strict=True)]
     found = [imported(traced, _peaks_here(traced, name) if here else None) for name, traced in read]
-    if as_json and len(found) == 1:
-        print(json.dumps(_as_json(names[0], found[0])))
-    elif as_json:
-        each = [_as_json(name, diagnosis) for name, diagnosis in zip(names, found, strict=True)]
-        differences = [asdict(row) for row in topdown.differences(*found)]
-        print(json.dumps({"traces": each, "differences": differences}))
+    if as_json:
+        said, *more = each = list(map(_as_json, names, found))
+        if more:
+            said = {"traces": each, "differences": list(map(asdict, topdown.differences(*found)))}
+        print(json.dumps(said))
     elif len(found) == 1:
         _show_facts(names[0], found[0])
         _show_tables(found[0])

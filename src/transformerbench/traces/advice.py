@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from transformerbench.traces.diagnosis import Diagnosis, ranked
 from transformerbench.traces.groups import COMMUNICATION, EMBEDDING, GRAPH, OPTIMIZER
-from transformerbench.traces.roofline import COMPUTE, MEMORY, OVERHEAD, TRANSFER, Portion
+from transformerbench.traces.roofline import COMPUTE, MEMORY, OVERHEAD, TRANSFER, Portion, Rated
 from transformerbench.traces.timeline import QUEUED, SYNCHRONISATION
 from transformerbench.wording import figure, percent, shortened
 
@@ -93,15 +93,13 @@ def _compute(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
 
 
 def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
-    def kind(group: str, dtype: str | None) -> str:
+    def kind(rated: Rated) -> str:
         # An embedding's gradient is as large as its table, whatever the batch.
-        per_step = group == OPTIMIZER or (group == EMBEDDING and OPTIMIZER in diagnosis.groups)
-        if per_step:
+        if OPTIMIZER in diagnosis.groups and rated.line.group in (OPTIMIZER, EMBEDDING):
             return "steps"
-        return "matmuls" if dtype else "passes"
+        return "matmuls" if rated.line.matrix_dtype else "passes"
 
-    lines = [each.line for each in portion.rated]
-    most = ranked((kind(x.group, x.matrix_dtype), x.busy_ms, 0) for x in lines)[0]
+    most = ranked((kind(each), each.line.busy_ms, 0) for each in portion.rated)[0]
     share = percent(most.ms / diagnosis.whole.ms)
     if most.name == "steps":
         yield (
@@ -114,7 +112,7 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
             f"take {share} of the time."
         )
     else:
-        passes = (x for x in lines if kind(x.group, x.matrix_dtype) == "passes")
+        passes = (each.line for each in portion.rated if kind(each) == "passes")
         top = ranked((line.operator, line.busy_ms, 0) for line in passes)[0]
         yield (
             f"Fuse operators, as torch.compile does: {shortened(top.name)} and others that only "
@@ -124,24 +122,25 @@ def _memory(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
 
 def _overhead(diagnosis: Diagnosis, portion: Portion) -> Iterator[str]:
     whole, traced = diagnosis.whole, diagnosis.traced
+    notable_ms = NOTABLE * whole.ms
     waited = diagnosis.idle_ms.get(SYNCHRONISATION, 0)
-    if waited >= NOTABLE * whole.ms:
+    if waited >= notable_ms:
         yield (
             f"Synchronise less, above all in {shortened(traced.waits_most_in or '')}: making the "
             f"host wait leaves the GPU idle for {percent(waited / whole.ms)} of the time."
         )
     queued = diagnosis.idle_ms.get(QUEUED, 0)
-    if queued >= NOTABLE * whole.ms:
+    if queued >= notable_ms:
         yield (
             "Fuse short kernels, and look for streams that wait for each other: work that was "
             f"already launched stands still for {percent(queued / whole.ms)} of the time."
         )
-    if portion.ms - waited - queued >= NOTABLE * whole.ms:
+    if portion.ms - waited - queued >= notable_ms:
         replayed = any(line.operator == GRAPH for line in traced.lines)
         text = "Make fewer and larger calls, through a larger batch or torch.compile"
         if traced.clock == "gpu" and not replayed:
             text += " with CUDA graphs"
-        if (late := whole.idle_ms - waited - queued) >= NOTABLE * whole.ms:
+        if (late := whole.idle_ms - waited - queued) >= notable_ms:
             gain = figure(whole.ms / (whole.ms - late))
             text += (
                 ", and take other work off the host: without the gaps that it leaves, the run "

@@ -34,13 +34,13 @@ class OperatorTime(NamedTuple):
 class Verdict:
     """Of a whole trace. The names are columns of profiles.csv, and keys of `trace --json`."""
 
+    flops: int | None = None
+    bytes: int | None = None
     bound: str | None = None  # what limits the most time
     bound_share: float | None = None  # of the run's time
     ceiling_share: float | None = None  # of the peak, that those operators reach
     most_gain: float | None = None  # the run's speed-up if they reached it
     unrated_share: float | None = None
-    flops: int | None = None
-    bytes: int | None = None
     ceilings: str | None = None  # whether the peaks are measured or advertised
 
 

@@ -44,8 +44,9 @@ def _linear(inputs: Inputs) -> Work:
     return Work(2 * rows.count * outputs, rows.bytes + weight.bytes + written, rows.dtype)
 
 
-def _attention(inputs: Inputs, causal: int, backward: bool = False, length: int = -2) -> Work:
-    """`causal` is that flag's place among the arguments, and `length` the axis of the tokens."""
+def _attention(name: str, inputs: Inputs) -> Work:
+    backward, causal = name.endswith("backward"), CAUSAL_FLAGS[name]
+    length = -2 if name.startswith(SDPA) else -3  # the axis of the tokens
     query, key, value = inputs.tensors[backward : backward + 3]
     if len(query.dims) != 4:
         raise ValueError("rows lie end to end, and their lengths are not recorded")
@@ -92,6 +93,21 @@ def _convolved(image: Tensor, weight: Tensor, outputs: int, times: int) -> Work:
 
 
 SDPA = "aten::_scaled_dot_product_"
+# Each fused attention, with the place of its `is_causal` among the arguments.
+CAUSAL_FLAGS = {
+    f"{SDPA}flash_attention_for_cpu": 4,
+    f"{SDPA}flash_attention": 4,
+    f"{SDPA}efficient_attention": 6,
+    f"{SDPA}cudnn_attention": 6,
+    f"{SDPA}flash_attention_for_cpu_backward": 7,
+    f"{SDPA}flash_attention_backward": 11,
+    f"{SDPA}efficient_attention_backward": 11,
+    f"{SDPA}cudnn_attention_backward": 14,
+    "aten::_flash_attention_forward": 8,
+    "aten::_flash_attention_backward": 11,
+    "flash_attn::_flash_attn_forward": 5,
+    "flash_attn::_flash_attn_backward": 11,
+}
 ADDING = ("addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_", "_addmm_activation")
 # The operators that multiply matrices, each with the formula for its work.
 MATMULS: dict[str, Callable[[Inputs], Work]] = {
@@ -100,18 +116,7 @@ MATMULS: dict[str, Callable[[Inputs], Work]] = {
     "aten::_int_mm": partial(_matmul, first=0, width=4),
     "aten::_scaled_mm": partial(_matmul, first=0, width=2),
     **dict.fromkeys(["aten::mkldnn_linear", "mkldnn::_linear_pointwise"], _linear),
-    f"{SDPA}flash_attention_for_cpu": partial(_attention, causal=4),
-    f"{SDPA}flash_attention": partial(_attention, causal=4),
-    f"{SDPA}efficient_attention": partial(_attention, causal=6),
-    f"{SDPA}cudnn_attention": partial(_attention, causal=6),
-    f"{SDPA}flash_attention_for_cpu_backward": partial(_attention, causal=7, backward=True),
-    f"{SDPA}flash_attention_backward": partial(_attention, causal=11, backward=True),
-    f"{SDPA}efficient_attention_backward": partial(_attention, causal=11, backward=True),
-    f"{SDPA}cudnn_attention_backward": partial(_attention, causal=14, backward=True),
-    "aten::_flash_attention_forward": partial(_attention, causal=8, length=-3),
-    "aten::_flash_attention_backward": partial(_attention, causal=11, backward=True, length=-3),
-    "flash_attn::_flash_attn_forward": partial(_attention, causal=5, length=-3),
-    "flash_attn::_flash_attn_backward": partial(_attention, causal=11, backward=True, length=-3),
+    **{name: partial(_attention, name) for name in CAUSAL_FLAGS},
     "aten::convolution": _convolution,
     "aten::convolution_backward": _convolution_backward,
 }
@@ -225,7 +230,7 @@ def count_work(
     own = {op: NO_WORK if op in casting else work_of(op.name, op.inputs) for op in times}
     found, within = dict(own), defaultdict(list)
     for operator, work in own.items():
-        if matmul := _outermost_matmul(operator, casting):
+        if matmul := outermost_matmul(operator, casting):
             within[matmul].append(operator)
         # On the host, an operator such as `mean` leaves its pass over memory to another.
         parent = operator.parent
@@ -248,13 +253,10 @@ def count_work(
     return found
 
 
-def is_matmul(operator: Span | None) -> bool:
-    return _outermost_matmul(operator, ()) is not None
-
-
-def _outermost_matmul(operator: Span | None, besides: Container[Span | None]) -> Span | None:
+def outermost_matmul(operator: Span | None, besides: Container[Span | None] = ()) -> Span | None:
     matmul = None
     while operator:
-        matmul = operator if operator.name in MATMULS and operator not in besides else matmul
+        if operator.name in MATMULS and operator not in besides:
+            matmul = operator
         operator = operator.parent
     return matmul

@@ -150,11 +150,10 @@ class Portion:
         """FLOPs, bytes and their milliseconds, where nearly all of the work is known."""
         known = [each for each in self.rated if each.line.flops is not None]
         brief = [each for each in self.rated if each.line.flops is None and each.bound == OVERHEAD]
-        lines = [each.line for each in known]
-        if not (any(line.bytes for line in lines) and self._nearly_all(Portion(known + brief))):
+        counted, moved = Portion(known + brief), sum(each.line.bytes or 0 for each in known)
+        if not (moved and self._nearly_all(counted)):
             return None
-        flops, moved = sum(x.flops or 0 for x in lines), sum(x.bytes or 0 for x in lines)
-        return flops, moved, Portion(known + brief).ms
+        return sum(each.line.flops or 0 for each in known), moved, counted.ms
 
     def _nearly_all(self, known: "Portion") -> bool:
         return known.ms - known.idle_ms >= NEARLY_ALL * (self.ms - self.idle_ms)

@@ -33,7 +33,7 @@ SHOWN_TENSORS = 3
 
 Dims = tuple[int, ...]
 
-OPERATOR, SCOPE, CALL, WORK = range(4)  # a call is one into the GPU's runtime
+SCOPE, OPERATOR, CALL, WORK = range(4)  # from the outermost; a call is one into the GPU's runtime
 KINDS = {
     **dict.fromkeys(["cpu_op", "operator"], OPERATOR),
     **dict.fromkeys(["user_annotation", "python_function"], SCOPE),

@@ -9,7 +9,7 @@ from pathlib import Path
 from transformerbench.errors import Message, UserError
 from transformerbench.measure.records import MODULE
 from transformerbench.traces import groups, timeline
-from transformerbench.traces.flops import NO_WORK, Work, count_work, is_matmul
+from transformerbench.traces.flops import NO_WORK, Work, count_work, outermost_matmul
 from transformerbench.traces.parsing import HOW_TO_EXPORT
 from transformerbench.traces.records import Kernel, Line, Traced
 from transformerbench.traces.spans import CALL, OPERATOR, Span, Spans, read_spans
@@ -63,7 +63,7 @@ def summarise(path: Path, name: str) -> Traced:
         idle = timeline.Idle({timeline.BETWEEN_OPERATORS: whole - timeline.covered(operators)})
     if not (busy := timeline.covered(work or operators)):
         raise UserError(f"{name} holds no time in PyTorch operators or kernels. {HOW_TO_EXPORT}")
-    lines = sorted(map(_line, tallies.items()), key=lambda line: -line.busy_ms)
+    lines = [_line(*key, tally) for key, tally in tallies.items()]
     calls = any(span.kind == CALL for span in spans.host)
     return Traced(
         clock="gpu" if work else "host",
@@ -74,7 +74,7 @@ def summarise(path: Path, name: str) -> Traced:
         busy_ms=busy / NS_PER_MS,
         idle_ms={cause: ns / NS_PER_MS for cause, ns in idle.causes.items()},
         waits_most_in=idle.waits_most_in,
-        lines=lines,
+        lines=sorted(lines, key=lambda line: -line.busy_ms),
         notes=list(_notes(spans, work, operators, busy)),
     )
 
@@ -118,14 +118,13 @@ def _on_host(operators: list[Span], parameters: int | None) -> Tallies:
 
 
 def _key(call: Span, group: str | None) -> tuple[str, str, str]:
-    group = group or call.group or (groups.MATMUL if is_matmul(call) else groups.OTHER)
+    group = group or call.group or (groups.MATMUL if outermost_matmul(call) else groups.OTHER)
     if call.kind != OPERATOR:
         return group, groups.GRAPH if "GraphLaunch" in call.name else NO_OPERATOR, ""
     return group, call.name, call.inputs.shape if call.inputs else ""
 
 
-def _line(item: tuple[tuple[str, str, str], _Tally]) -> Line:
-    (group, operator, shape), tally = item
+def _line(group: str, operator: str, shape: str, tally: _Tally) -> Line:
     kernels = [
         Kernel(name=name, calls=k.calls, ms=k.ns / NS_PER_MS, busy_ms=k.busy_ns / NS_PER_MS)
         for name, k in tally.kernels.items()

@@ -12,9 +12,6 @@ from transformerbench.errors import UserError
 from transformerbench.traces.groups import operator_group, scope_group
 from transformerbench.traces.spans import CALL, OPERATOR, SCOPE, Span
 
-# Among spans that start together and are equally long, the outer comes first.
-DEPTH = {SCOPE: 0, OPERATOR: 1, CALL: 2}
-
 HOST = "waiting for the host"
 SYNCHRONISATION = "synchronisation"
 QUEUED = "between queued kernels"
@@ -26,14 +23,14 @@ BLOCKING = re.compile(r"Synchronize|Memcpy(?!.*Async)|^(cuda|hip)Free$")
 
 def nest(host: list[Span]) -> None:
     """Sort the spans by start, and give each its `parent` and its `group`."""
-    host.sort(key=lambda span: (span.start, span.kind == CALL, -span.end, DEPTH[span.kind]))
+    # Among spans that start together and are equally long, the outer kind comes first.
+    host.sort(key=lambda span: (span.start, span.kind == CALL, -span.end, span.kind))
     # Two stacks for each thread, since a scope need not nest with the operators.
-    open_operators: dict[object, list[Span]] = defaultdict(list)
-    open_scopes: dict[object, list[Span]] = defaultdict(list)
+    stacks: dict[object, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))
     by_id: dict[int | None, Span] = {}
     forward: dict[int, str | None] = {}
     for span in host:
-        operators, scopes = open_operators[span.thread], open_scopes[span.thread]
+        operators, scopes = stacks[span.thread]
         span.parent, scope = _innermost(operators, span), _innermost(scopes, span)
         if span.kind == CALL and not span.parent:
             span.parent = _named_by(span, by_id)

@@ -66,12 +66,10 @@ def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -
     busy = add(running, "state", "busy", busy_ms)
     for name, portion in diagnosis.groups.items():
         group = add(busy, "group", name, portion.ms)
-        by_operator = defaultdict(list)
-        for line, *_ in portion.rated:
-            by_operator[line.operator].append(line)
-        for cost in ranked((x.operator, x.busy_ms, x.calls) for x, *_ in portion.rated):
-            operator = add(group, "operator", cost.name, cost.ms, cost.calls)
-            for line in by_operator[cost.name]:
+        lines = [each.line for each in portion.rated]
+        for cost in ranked((line.operator, line.busy_ms, line.calls) for line in lines):
+            operator = add(group, "operator", *cost)
+            for line in (line for line in lines if line.operator == cost.name):
                 shape = add(operator, "shape", line.shape or NO_SHAPE, line.busy_ms, line.calls)
                 for kernel in line.kernels:
                     add(shape, "kernel", kernel.name, kernel.busy_ms, kernel.calls)
@@ -164,10 +162,10 @@ def difference_words(names: tuple[str, str], baseline: Diagnosis, other: Diagnos
             f" The largest change is {duration(abs(change) / 1e3)} "
             f"{'more' if change > 0 else 'less'} in {what}."
         )
-    steps = other.traced.steps, baseline.traced.steps
-    if steps[0] and steps[1] and steps[0] != steps[1]:
+    steps, before = other.traced.steps, baseline.traced.steps
+    if steps and before and steps != before:
         text += (
-            f" They hold {steps[0]:,} and {counted(steps[1], 'step')}, which these totals do not "
+            f" They hold {steps:,} and {counted(before, 'step')}, which these totals do not "
             "allow for."
         )
     return text

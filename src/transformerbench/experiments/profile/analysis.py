@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from transformerbench.experiments.profile.config import ProfileSettings
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results
+from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results, only
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
     ReportSection,
@@ -20,7 +20,13 @@ from transformerbench.reporting.tables import (
 from transformerbench.storage.files import TRACE
 from transformerbench.traces import topdown
 from transformerbench.traces.advice import advice, verdict_words
-from transformerbench.traces.diagnosis import Diagnosis, OperatorTime, RooflinePoint, imported
+from transformerbench.traces.diagnosis import (
+    Diagnosis,
+    OperatorTime,
+    RooflinePoint,
+    Verdict,
+    imported,
+)
 from transformerbench.traces.records import Traced
 from transformerbench.traces.roofline import device_of
 from transformerbench.traces.summary import summarise
@@ -45,21 +51,19 @@ class TraceRow(JobRow):
 
 
 @dataclass(kw_only=True)
-class ProfileRow(TraceRow):
+class _TimesRow(TraceRow):
+    """In a class of its own, so that these columns come before the verdict's."""
+
     gpu: str | None = None
     clock: str | None = None
     busy_ms: float | None = None
     idle_ms: float | None = None
     plain_ms: float | None = None  # the same work without the profiler
     padding_share: float | None = None
-    flops: int | None = None
-    bytes: int | None = None
-    bound: str | None = None
-    bound_share: float | None = None
-    ceiling_share: float | None = None
-    most_gain: float | None = None
-    unrated_share: float | None = None
-    ceilings: str | None = None
+
+
+@dataclass(kw_only=True)
+class ProfileRow(Verdict, _TimesRow):
     matrix_dtype: str | None = None
     ceiling_gflops_per_s: float | None = None
     ceiling_gb_per_s: float | None = None
@@ -111,48 +115,31 @@ class DifferenceRow(topdown.Difference, TracePair):
     pass
 
 
-class Case(NamedTuple):
-    job: TraceRow
-    diagnosis: Diagnosis | None = None  # `None` unless the job's status is ok
-
-
+TRACE_TABLES: dict[str, type[TableRow]] = {
+    "profiles": ProfileRow,
+    "breakdown": BreakdownRow,
+    "roofline": RooflineRow,
+    "operators": OperatorRow,
+    "kernels": KernelRow,
+}
+Case = tuple[TraceRow, Diagnosis | None]  # `None` unless the job's status is ok
 Diagnosed = list[tuple[TraceRow, Diagnosis]]
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     recorded, listed = list(_recorded(manifest)), list(_listed(manifest))
-    cases = recorded + listed
-    profiles = [_profile_row(*case) for case in cases]
-    breakdown = [
-        BreakdownRow(**vars(job), **vars(node))
-        for job, diagnosis in _diagnosed(cases)
-        for node in topdown.breakdown(diagnosis, job.stage_ms)
-    ]
-    roofline = [
-        RooflineRow(**vars(job), **vars(point))
-        for job, diagnosis in _diagnosed(cases)
-        for point in diagnosis.roofline()
-    ]
-    operators = [row for case in cases for row in _operator_rows(*case)]
-    kernels = [row for case in _diagnosed(cases) for row in _kernel_rows(*case)]
+    rows = [row for job, diagnosis in recorded + listed for row in _rows(job, diagnosis)]
+    tables = {name: table_of(kind, only(kind, rows)) for name, kind in TRACE_TABLES.items()}
     described = dict(_findings(_diagnosed(recorded), _diagnosed(listed)))
-    result = SectionResult(
-        tables={
-            "profiles": table_of(ProfileRow, profiles),
-            "breakdown": table_of(BreakdownRow, breakdown),
-            "roofline": table_of(RooflineRow, roofline),
-            "operators": table_of(OperatorRow, operators),
-            "kernels": table_of(KernelRow, kernels),
-        },
-        findings=list(described),
+    differences, findings = _differences(_diagnosed(listed))
+    if listed:
+        tables["side_by_side"] = table_of(DifferenceRow, differences)
+    return SectionResult(
+        tables=tables,
+        findings=[*described, *findings],
         describing={text: job for text, job in described.items() if job},
         warnings=list(_warnings(recorded, listed)),
     )
-    if listed:
-        differences, findings = _differences(_diagnosed(listed))
-        result.tables["side_by_side"] = table_of(DifferenceRow, differences)
-        result.findings += findings
-    return result
 
 
 def _diagnosed(cases: list[Case]) -> Diagnosed:
@@ -166,7 +153,7 @@ def _recorded(manifest: Manifest) -> Iterator[Case]:
         settings = ProfileSettings.model_validate(entry.settings)
         job = TraceRow(**vars(shared), **settings.model_dump(exclude={"max_rows"}))
         if profile:
-            job.status, job.reason = profile.status, profile.reason
+            job = job.ended(profile)
             job.rows, job.tokens = profile.rows, profile.tokens
             job.other_cores = profile.other_cores
             job.other_gpu_processes = profile.other_gpu_processes
@@ -174,12 +161,17 @@ def _recorded(manifest: Manifest) -> Iterator[Case]:
         if job.status == "ok" and not trace.exists():
             job.status, job.reason = "failed", f"its trace is gone; delete {entry.record} too"
         if job.status != "ok":
-            yield Case(job)
+            yield job, None
             continue
         assert profile and profile.positions and profile.traced_seconds
         job.trace = trace.as_posix()
         job.padding_share = 1 - profile.tokens / profile.positions
-        job.stage_ms = _stage_ms(profile)
+        stages = {
+            "loading": profile.load_seconds,
+            "tokenizing": profile.tokenize_seconds,
+            "copying": profile.copy_seconds,
+        }
+        job.stage_ms = {name: 1e3 * took for name, took in stages.items() if took is not None}
         traced = summarise(trace, str(trace))
         computes = entry.device == "cpu" or traced.clock == "gpu"
         traced_ms, plain_ms = 1e3 * profile.traced_seconds, 1e3 * min(profile.plain_seconds)
@@ -188,16 +180,7 @@ def _recorded(manifest: Manifest) -> Iterator[Case]:
                 f"Its busy time alone is {percent(slower)} over a run without the profiler, "
                 "because of the profiler or drift, so the shares of the peaks are too low."
             )
-        yield Case(job, Diagnosis(traced, peaks.get(entry.device), computes, traced_ms, plain_ms))
-
-
-def _stage_ms(profile: Profile) -> dict[str, float]:
-    stages = {
-        "loading": profile.load_seconds,
-        "tokenizing": profile.tokenize_seconds,
-        "copying": profile.copy_seconds,
-    }
-    return {stage: 1e3 * seconds for stage, seconds in stages.items() if seconds is not None}
+        yield job, Diagnosis(traced, peaks.get(entry.device), computes, traced_ms, plain_ms)
 
 
 def _listed(manifest: Manifest) -> Iterator[Case]:
@@ -218,12 +201,29 @@ def _listed(manifest: Manifest) -> Iterator[Case]:
                 traced.notes.append(
                     f"It is not compared with this machine's peaks, despite `here`: {cure}."
                 )
-        yield Case(job, imported(traced, peaks) if traced else None)
+        yield job, imported(traced, peaks) if traced else None
 
 
-def _profile_row(job: TraceRow, diagnosis: Diagnosis | None) -> ProfileRow:
+def _rows(job: TraceRow, diagnosis: Diagnosis | None) -> Iterator[TraceRow]:
+    """One trace's rows of every table."""
+    shared = vars(job)
     if diagnosis is None:
-        return ProfileRow(**vars(job))
+        yield from (ProfileRow(**shared), OperatorRow(**shared))
+        return
+    yield _profile_row(job, diagnosis)
+    for node in topdown.breakdown(diagnosis, job.stage_ms):
+        yield BreakdownRow(**shared, **vars(node))
+    for point in diagnosis.roofline():
+        yield RooflineRow(**shared, **vars(point))
+    for name, columns in _ranking(diagnosis.operators()):
+        yield OperatorRow(**shared, **columns, operator=name, clock=diagnosis.traced.clock)
+    for name, columns in _ranking(diagnosis.kernels()):
+        yield KernelRow(**shared, **columns, kernel=name)
+    if not diagnosis.computes:
+        yield replace(KernelRow(**shared), status="skipped", reason=diagnosis.traced.unavailable)
+
+
+def _profile_row(job: TraceRow, diagnosis: Diagnosis) -> ProfileRow:
     traced, dtype = diagnosis.traced, diagnosis.matrix_dtype()
     row = ProfileRow(
         **vars(job),
@@ -243,23 +243,6 @@ def _profile_row(job: TraceRow, diagnosis: Diagnosis | None) -> ProfileRow:
         row.ceiling_gflops_per_s = flops_per_s and flops_per_s / 1e9
         row.ceiling_gb_per_s = peaks.bytes_per_s / 1e9
     return row
-
-
-def _operator_rows(job: TraceRow, diagnosis: Diagnosis | None) -> list[OperatorRow]:
-    if diagnosis is None:
-        return [OperatorRow(**vars(job))]
-    return [
-        OperatorRow(**vars(job), **columns, operator=name, clock=diagnosis.traced.clock)
-        for name, columns in _ranking(diagnosis.operators())
-    ]
-
-
-def _kernel_rows(job: TraceRow, diagnosis: Diagnosis) -> list[KernelRow]:
-    if not diagnosis.computes:
-        skipped = replace(job, status="skipped", reason=diagnosis.traced.unavailable)
-        return [KernelRow(**vars(skipped))]
-    ranking = _ranking(diagnosis.kernels())
-    return [KernelRow(**vars(job), **columns, kernel=name) for name, columns in ranking]
 
 
 def _ranking(costs: list[OperatorTime]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -365,14 +348,7 @@ SECTIONS = (
         name="profile",
         steps=("profile", "trace"),
         analyse=analyse,
-        tables={
-            "profiles": ProfileRow,
-            "breakdown": BreakdownRow,
-            "roofline": RooflineRow,
-            "operators": OperatorRow,
-            "kernels": KernelRow,
-            "side_by_side": DifferenceRow,
-        },
+        tables=TRACE_TABLES | {"side_by_side": DifferenceRow},
         title="Where the time goes",
         templates=("profiles", "side_by_side"),
         figures="transformerbench.experiments.profile.figures",

@@ -30,8 +30,7 @@ class ProfileSection(FinalistSection):
     max_rows: RowLimit = 64
 
     def cells(self) -> int:
-        sizes = {"inference": self.batch_sizes, "training": self.training_batch_sizes}
-        return len(self.dtypes) * len(self.engines) * sum(len(sizes[mode]) for mode in self.modes)
+        return len(self.jobs())
 
     def jobs(self) -> list[ProfileSettings]:
         sizes: dict[str, list[tuple[int, int | None]]] = {

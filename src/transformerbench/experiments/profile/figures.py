@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from transformerbench.experiments.profile.analysis import (
     ProfileRow,
@@ -39,8 +39,7 @@ def points(groups: Sequence[RooflineRow]) -> list[RooflineRow]:
 def roofline(profile: ProfileRow, groups: Sequence[RooflineRow]) -> str:
     axes = Figure(figsize=(WIDTH_INCHES, 1.9)).add_axes((0.125, 0.2, 0.635, 0.77))
     peak, bandwidth = profile.ceiling_gflops_per_s, profile.ceiling_gb_per_s
-    assert peak
-    assert bandwidth
+    assert peak and bandwidth
     ridge, drawn = peak / bandwidth, points(groups)
     intensities = [row.flops_per_byte or 0 for row in drawn]
     throughputs = [row.gflops_per_s or 0 for row in drawn]
@@ -56,12 +55,11 @@ def roofline(profile: ProfileRow, groups: Sequence[RooflineRow]) -> str:
         marker, colour = MARKS[row.group], COLOURS[row.group]
         axes.plot(x, y, ls="", ms=6.5, alpha=0.85, marker=marker, color=colour, label=row.group)
     heights = [peak, left * bandwidth, *throughputs]
-    axes.set(xscale="log", yscale="log")
+    axes.set(xscale="log", yscale="log", xlabel="FLOPs per byte", ylabel="GFLOP/s")
     axes.set(xlim=(left, right), ylim=(min(heights) / 2, max(heights) * 2))
-    axes.set(xlabel="FLOPs per byte", ylabel="GFLOP/s")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(LogLocator(numticks=12))
-        axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axis.set_major_formatter("{x:,.10g}")
         axis.set_minor_formatter(NullFormatter())
     axes.grid(color="#dddddd")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
