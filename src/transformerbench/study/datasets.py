@@ -5,7 +5,7 @@ import re
 from dataclasses import fields
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
 
 from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
@@ -23,6 +23,44 @@ COLUMN_KEYS = ("text", "text_pair", "label", "label_kind", "unlabelled")
 FORMAT_KEYS = ("header", "encoding", "separator", "quote", "sheet")
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False, "none": False}
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "none": ""}
+
+
+def _hex_digest(given: str) -> str:
+    sha256 = given.lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        raise ValueError(f"{given!r} is not the 64 digits that `sha256sum` prints.")
+    return sha256
+
+
+def _truth_or_row(header: object) -> bool | int:
+    typed = str(header).lower()
+    if typed in TRUTHS:
+        return TRUTHS[typed]
+    if not (typed.isdecimal() and int(typed)):
+        raise ValueError(f"{header!r} is neither true, false nor a row's number from 1.")
+    return int(typed)
+
+
+def _known_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)  # base64 is a codec too, but no encoding of text
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except LookupError:
+        usual = ["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "latin-1", "shift-jis"]
+        raise ValueError(f"{encoding!r} is not an encoding. {suggest(encoding, usual)}") from None
+
+
+def _one_character(given: str) -> str:
+    separator = SEPARATOR_NAMES.get(given.lower(), given)
+    if len(separator) > 1 or separator in set("\"'\\\r\n"):
+        raise ValueError(f"{given!r} cannot separate cells. Give one character, 'tab' or 'none'.")
+    return separator
+
+
+def _known_quote(quote: str) -> str:
+    if quote.lower() not in ('"', "'", "none", ""):
+        raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
+    return "" if len(quote) > 1 else quote
 
 
 class CleanSettings(Settings):
@@ -46,66 +84,19 @@ class TableSettings(Settings):
     """A file, and how it is read."""
 
     path: Text
-    sha256: Text | None = None
+    sha256: Annotated[Text, AfterValidator(_hex_digest)] | None = None
     text: Axis[Text] | None = None
     text_pair: Text | None = None
     label: Annotated[Text | Axis[Text] | None, OneOrSeveral] = None
     label_kind: Annotated[LabelKind, AnyCase] | None = None
     unlabelled: Annotated[list[Text], BeforeValidator(as_list)] | None = None
-    header: bool | int | None = None
+    header: Annotated[bool | int, BeforeValidator(_truth_or_row)] | None = None
     skip_rows: Annotated[list[PositiveInt], Listed] = []
-    encoding: Text | None = None
-    separator: str | None = None
-    quote: str | None = None
+    encoding: Annotated[Text, AfterValidator(_known_encoding)] | None = None
+    separator: Annotated[str, AfterValidator(_one_character)] | None = None
+    quote: Annotated[str, AfterValidator(_known_quote)] | None = None
     sheet: Text | None = None
     file: Text | None = None
-
-    @field_validator("sha256")
-    @classmethod
-    def _hex_digest(cls, given: str | None) -> str | None:
-        sha256 = given and given.lower().removeprefix("sha256:")
-        if sha256 is not None and not re.fullmatch("[0-9a-f]{64}", sha256):
-            raise ValueError(f"{given!r} is not the 64 digits that `sha256sum` prints.")
-        return sha256
-
-    @field_validator("header", mode="before")
-    @classmethod
-    def _truth_or_row(cls, header: object) -> bool | int | None:
-        typed = str(header).lower()
-        if header is None or typed in TRUTHS:
-            return None if header is None else TRUTHS[typed]
-        if not (typed.isdecimal() and int(typed)):
-            raise ValueError(f"{header!r} is neither true, false nor a row's number from 1.")
-        return int(typed)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, encoding: str | None) -> str | None:
-        try:
-            "".encode(encoding or "utf-8")  # base64 is a codec too, but no encoding of text
-            return encoding and codecs.lookup(encoding).name.removesuffix("-sig")
-        except LookupError:
-            usual = ["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "latin-1", "shift-jis"]
-            hint = suggest(str(encoding), usual)
-            raise ValueError(f"{encoding!r} is not an encoding. {hint}") from None
-
-    @field_validator("separator")
-    @classmethod
-    def _one_character(cls, separator: str | None) -> str | None:
-        if not separator or separator.lower() in SEPARATOR_NAMES:
-            return separator and SEPARATOR_NAMES[separator.lower()]
-        if len(separator) != 1 or separator in "\"'\\\r\n":
-            raise ValueError(
-                f"{separator!r} cannot separate cells. Give one character, 'tab' or 'none'."
-            )
-        return separator
-
-    @field_validator("quote")
-    @classmethod
-    def _known_quote(cls, quote: str | None) -> str | None:
-        if quote and quote.lower() not in ('"', "'", "none"):
-            raise ValueError(f"{quote!r} cannot quote cells. Give \", ' or none.")
-        return "" if quote and len(quote) > 1 else quote
 
     @model_validator(mode="after")
     def _columns_suit_the_kind(self) -> Self:

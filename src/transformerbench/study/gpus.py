@@ -13,7 +13,7 @@ from pydantic import (
 
 from transformerbench.errors import UserError
 from transformerbench.simulator.catalogue import GpuSpec, find_gpu
-from transformerbench.study.settings import NamedSettings, Text, as_list
+from transformerbench.study.settings import NamedSettings, Text, as_list, repeated
 
 REQUIRED_FIGURES = ("memory_gb", "gb_per_s", "fp32_tflops")
 
@@ -60,8 +60,7 @@ class GpuSettings(NamedSettings):
 
 
 def _each_once(gpus: list[GpuSettings]) -> list[GpuSettings]:
-    names = [gpu.spec().name for gpu in gpus]
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := repeated(gpu.spec().name for gpu in gpus):
         raise ValueError(f"the {twice[0]} is listed twice.")
     return gpus
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -28,11 +29,12 @@ class _AsTyped(yaml.SafeLoader):
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
                 problem = f"{key.value!r} is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.append(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -45,10 +47,7 @@ def load_study(
             f"There is no {DEFAULT_STUDY} here. `transformerbench init` writes one, and "
             "`--configfile FILE` names another study."
         )
-    files = files or [DEFAULT_STUDY]
-    given: dict[str, Any] = {}
-    for layer in (*map(read_yaml, files), overrides or {}):
-        given = _merged(given, layer)
+    given = reduce(_merged, [*map(read_yaml, files or [DEFAULT_STUDY]), overrides or {}])
     try:
         return schema.model_validate(given)
     except ValidationError as error:

@@ -32,6 +32,7 @@ from transformerbench.study.settings import (
     Splitting,
     Text,
     as_list,
+    repeated,
 )
 
 Devices = Choices[Literal["auto", "cpu", "cuda", "mps"]]
@@ -158,27 +159,26 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
-        only_traces = self.traces and not self.sections()
-        kinds = {section.runs_on_datasets for section in self.sections().values()}
-        needs_models = {section.needs_models() for section in self.sections().values()}
-        for kind, spared in {
-            "models": only_traces or needs_models == {False},
-            "datasets": only_traces or kinds == {False},
+        sections = self.sections()
+        for kind, needs in {
+            "models": [section.needs_models() for section in sections.values()],
+            "datasets": [section.runs_on_datasets for section in sections.values()],
         }.items():
-            if not (getattr(self, kind) or spared):
+            required = any(needs) if sections else not self.traces
+            if required and not getattr(self, kind):
                 raise ValueError(f"{kind}: this key is required.")
         for kind in ("models", "datasets", "traces", "machines"):
             names = [entry.name for entry in getattr(self, kind)]
-            if twice := [name for name in names if names.count(name) > 1]:
+            if twice := repeated(names):
                 raise ValueError(f"{kind}: two are called {twice[0]!r}. Give each its own `name`.")
-            for step, section in self.sections().items():
+            for step, section in sections.items():
                 for name in getattr(section, kind, None) or []:
                     if name not in names:
                         raise ValueError(
                             f"{step}.{kind}: {name!r} is not among the study's {kind}. "
                             f"{suggest(name, names)}"
                         )
-        for step, section in self.sections().items():
+        for step, section in sections.items():
             suited = [dataset.name for dataset in self.datasets_of(section)]
             if unlabelled := [name for name in section.datasets or [] if name not in suited]:
                 raise ValueError(f"{step}.datasets: {unlabelled[0]!r} needs a `label` column.")

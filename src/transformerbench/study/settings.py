@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -22,8 +23,12 @@ def as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def repeated(values: Iterable[Item]) -> list[Item]:
+    return [value for value, count in Counter(values).items() if count > 1]
+
+
 def _distinct(values: list[Item]) -> list[Item]:
-    if twice := [value for value, count in Counter(values).items() if count > 1]:
+    if twice := repeated(values):
         raise ValueError(f"{twice[0]!r} is listed twice.")
     return values
 
