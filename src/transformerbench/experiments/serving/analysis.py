@@ -33,27 +33,27 @@ UNSAID = {"task": "representations", "attention": "sdpa", "weights": "pretrained
 class TrialRow(TableRow):
     """A row of serving_trials.csv: requests that arrived at one rate."""
 
-    machine: str | None = None
-    model: str | None = None
-    dataset: str | None = None
-    source: str = ""
-    target: str = ""
-    stage: str = ""  # search, highest or curve
-    processes: int = 1
-    threads: int | None = None
-    batch_size: int = 0
-    wait_ms: float = 0
-    requests_per_second: float = 0
-    requests: int = 0
-    p50_ms: float | None = None
-    p99_ms: float | None = None
-    holds: bool = False
+    machine: str | None
+    model: str | None
+    dataset: str | None
+    source: str
+    target: str
+    stage: str  # search, highest or curve
+    processes: int
+    threads: int | None
+    batch_size: int
+    wait_ms: float
+    requests_per_second: float
+    requests: int
+    p50_ms: float | None
+    p99_ms: float | None
+    holds: bool
 
 
 def analyse(manifest: Manifest) -> SectionResult:
     rows: list[CapacityRow] = []
     trials: list[TrialRow] = []
-    result = SectionResult()
+    result = SectionResult(rows=rows)
     own = list(_measured(manifest))
     measured = [row for row, _ in own]
     for row, capacity in (*own, *_predicted(manifest)):
@@ -63,12 +63,13 @@ def analyse(manifest: Manifest) -> SectionResult:
         if row.is_replaced_by(measured):
             continue
         rows.append(row)
-        if capacity and capacity.status == "ok":
-            _add_capacity(row, capacity)
-            trials += _trial_rows(row, capacity)
-        if isinstance(capacity, MeasuredCapacity) and capacity.status == "ok":
-            result.findings.append(_finding(row))
-            result.describing[result.findings[-1]] = row
+        if not capacity or capacity.status != "ok":
+            continue
+        _add_capacity(row, capacity)
+        trials += _trial_rows(row, capacity)
+        if isinstance(capacity, MeasuredCapacity):
+            result.findings.append(finding := _finding(row))
+            result.describing[finding] = row
             result.warnings += _warnings(row, capacity)
     result.warnings += unfinished("Serving", measured) + disturbed("serving", measured)
     result.warnings += unfinished("Predicting serving", (r for r in rows if r not in measured))
@@ -76,7 +77,6 @@ def analyse(manifest: Manifest) -> SectionResult:
         "capacity": table_of(CapacityRow, rows),
         "serving_trials": table_of(TrialRow, trials),
     }
-    result.rows = rows
     return result
 
 

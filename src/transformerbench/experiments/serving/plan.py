@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.errors import UserError
 from transformerbench.experiments.serving.config import (
@@ -52,14 +50,6 @@ def _cost(job: Job) -> Cost:
 
 SERVING = Step("serving", LIBRARIES, _cost, tables=TABLES)
 REPLAY = Step("replay", LIBRARIES, lambda _: Cost(12), tables=TABLES, needs_weights=False)
-
-
-class _Exporting(BaseModel):
-    remote_code: bool  # what serving takes over from the settings of `export`
-
-
-class _Timing(BaseModel):
-    task: str  # and from those of `inference`
 
 
 class _Subject(NamedTuple):
@@ -116,7 +106,7 @@ def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Su
     if export and not (section.models or section.from_screen):
         # It cleans its texts itself, so it gets them as they are in the file.
         raw = next(e.record for e in entries if e.step == "prepare").with_suffix(files.EXAMPLES)
-        own = load(remote_code=_Exporting.model_validate(export.settings).remote_code)
+        own = load(remote_code=export.settings["remote_code"])
         yield _Subject(None, None, own, raw, {"export": export.record}, plan.winner(dataset))
         return
     if not (models := plan.models(section, dataset)):
@@ -127,7 +117,7 @@ def _subjects(plan: Plan, section: ServingSection, dataset: str) -> Iterator[_Su
     for model in models:
         pin = plan.pins[model]
         timed = next((e for e in entries if (e.step, e.model) == ("inference", model)), None)
-        task = _Timing.model_validate(timed.settings).task if timed else pin.usual_output()
+        task = timed.settings["task"] if timed else pin.usual_output()
         decision = plan.winner(dataset, model=model) if timed else None
         examples = plan.examples[dataset]
         yield _Subject(model, pin.for_output(task), load(task=task), examples, {}, decision)

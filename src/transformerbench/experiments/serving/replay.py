@@ -1,6 +1,7 @@
 """Serving on GPUs that are not here: the same kind of arrivals, over predicted batch times."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -41,18 +42,19 @@ Floats = NDArray[np.float64]
 Times = Callable[[Sequence[float]], float]  # the seconds of a batch, from the sizes of its rows
 
 
+@dataclass
 class BatchTimes:
     """A batch's seconds on one GPU, from the FLOPs that each of its rows would take."""
 
-    def __init__(self, flops: Floats, seconds: Floats, host_seconds: float, packs: bool) -> None:
-        """`seconds` is by rows from 1, and then by the length that has each of `flops`."""
-        self._flops, self._seconds = flops, seconds
-        self._host_seconds, self._packs = host_seconds, packs
+    flops: Floats
+    seconds: Floats  # by rows from 1, and then by the length that has each of `flops`
+    host_seconds: float
+    packs: bool
 
     def __call__(self, rows: Sequence[float]) -> float:
-        typical = sum(rows) / len(rows) if self._packs else max(rows)
-        on_gpu = np.interp(typical, self._flops, self._seconds[len(rows) - 1])
-        return float(on_gpu) + len(rows) * self._host_seconds
+        typical = sum(rows) / len(rows) if self.packs else max(rows)
+        on_gpu = np.interp(typical, self.flops, self.seconds[len(rows) - 1])
+        return float(on_gpu) + len(rows) * self.host_seconds
 
 
 def replay_serving(spec: Spec, progress: Progress) -> Replayed:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import cycle, islice
 from typing import Any
@@ -17,7 +17,7 @@ from transformerbench.classify.saved import saved_classifier
 from transformerbench.data.examples import Text, joined, parts
 from transformerbench.experiments.serving.records import Setting
 from transformerbench.experiments.serving.served import ServedModel
-from transformerbench.experiments.serving.traffic import LATE_SHARE, Arrivals, Seconds, send
+from transformerbench.experiments.serving.traffic import LATE_SHARE, Seconds, send
 from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 from transformerbench.models.batcher import QUEUE_SIZE
@@ -56,11 +56,9 @@ def full_throughput(batch_size: int, seconds: float) -> float:
     return done / (time.perf_counter() - start)
 
 
-def answer(
-    setting: Setting, arrivals: Arrivals, start: float, limit_seconds: float, most_late: float
-) -> Seconds:
-    texts = [_texts[position] for position in arrivals.texts]
-    return send(_run, setting, texts, start + arrivals.seconds, limit_seconds, most_late)
+def answer(setting: Setting, positions: Iterable[int], due: Seconds, *limits: float) -> Seconds:
+    """`limits` are those of `send`."""
+    return send(_run, setting, [_texts[position] for position in positions], due, *limits)
 
 
 def peak_mib() -> float:
