@@ -35,14 +35,14 @@ SAME_CALIBRATION = ("device", "hardware", "threads", "torch")
 
 @dataclass(kw_only=True)
 class SpeedupRow(TableRow):
-    side: str = ""  # the run that is compared
-    baseline: str = ""
-    quantity: str = ""
-    model: str = ""
-    dataset: str | None = None
-    setting: str = ""
-    baseline_seconds: float | None = None
-    seconds: float | None = None
+    side: str  # the run that is compared
+    baseline: str
+    quantity: str
+    model: str
+    dataset: str | None
+    setting: str
+    baseline_seconds: float | None
+    seconds: float | None
     speedup: float | None = None
     speedup_low: float | None = None
     speedup_high: float | None = None
@@ -61,10 +61,10 @@ class SpeedupRow(TableRow):
 
 @dataclass(kw_only=True)
 class EnvironmentRow(TableRow):
-    property: str = ""
-    side: str = ""  # the run
-    value: str | None = None
-    differs: bool = False  # between any two runs
+    property: str
+    side: str  # the run
+    value: str | None
+    differs: bool  # between any two runs
 
 
 TABLES: dict[str, type[TableRow]] = {"speedups": SpeedupRow, "environments": EnvironmentRow}
@@ -103,7 +103,14 @@ def compare_runs(sections: Sequence[ReportSection], runs: list[ComparedRun]) -> 
             _mark_drift(rows)
         if timed := [row for row in rows if row.status == "ok"]:
             comparison.findings.append(_finding(timed))
-        comparison.warnings += _warnings(run, baseline, rows, measured)
+        for each, other in ((baseline, run), (run, baseline)):
+            if (alone := len(measured[each]) - len(rows)) > 0:
+                comparison.warnings.append(
+                    f"{other.name} has no match for {counted(alone, 'measurement')} of "
+                    f"{each.name}. To compare those, run the same model, settings, data, sample "
+                    "and seed in both."
+                )
+        comparison.warnings += _warnings(run.name, baseline.name, timed)
         comparison.speedups += rows
     tested = [(row, row.p) for row in comparison.speedups if row.p is not None]
     for (row, _), p in zip(tested, holm([p for _, p in tested]), strict=True):
@@ -118,12 +125,12 @@ def _pairs(runs: list[ComparedRun]) -> Iterator[tuple[ComparedRun, ComparedRun]]
     """The baseline is the most similar run of the first folder, or the earliest within one."""
     first = [run for run in runs if run.folder == 0]
     for run in runs[len(first) :] or runs[1:]:
-        earlier = [other for other in runs[: runs.index(run)] if other in first]
-        likeness = [
-            (other.device == run.device, other.manifest.machine_name == run.manifest.machine_name)
-            for other in earlier
-        ]
-        yield run, earlier[likeness.index(max(likeness))]
+        machine = run.manifest.machine_name
+        likeness = {
+            other: (other.device == run.device, other.manifest.machine_name == machine)
+            for other in first[: runs.index(run)]
+        }
+        yield run, max(likeness, key=likeness.__getitem__)
 
 
 def _speedup_rows(
@@ -212,30 +219,18 @@ def _finding(timed: list[SpeedupRow]) -> str:
     )
 
 
-def _warnings(
-    run: ComparedRun,
-    baseline: ComparedRun,
-    rows: list[SpeedupRow],
-    measured: dict[ComparedRun, list[Timing]],
-) -> Iterator[str]:
-    for each, other in ((baseline, run), (run, baseline)):
-        if (alone := len(measured[each]) - len(rows)) > 0:
-            yield (
-                f"{other.name} has no match for {counted(alone, 'measurement')} of {each.name}. "
-                "To compare those, run the same model, settings, data, sample and seed in both."
-            )
-    timed = [row for row in rows if row.status == "ok"]
+def _warnings(run: str, baseline: str, timed: list[SpeedupRow]) -> Iterator[str]:
     if any(row.speedup_low is None for row in timed):
-        yield f"One process gives no interval for {run.name}. Raise `repeats` to 3 or more."
+        yield f"One process gives no interval for {run}. Raise `repeats` to 3 or more."
     if drifted := [row for row in timed if row.verdict == INCONCLUSIVE]:
         yield (
-            f"The comparison of {run.name} is inconclusive for "
+            f"The comparison of {run} is inconclusive for "
             f"{counted(len(drifted), 'measurement')}: the machine's own speed changed enough to "
             "explain the difference. Measure again on an idle machine."
         )
     if names := [row.model or f"the {row.quantity} benchmark" for row in timed if row.disturbed]:
         yield (
-            f"Other programs ran beside {listing(names)} on {run.name} or {baseline.name}, which "
+            f"Other programs ran beside {listing(names)} on {run} or {baseline}, which "
             "distorts their comparison. Measure again on an idle machine."
         )
 

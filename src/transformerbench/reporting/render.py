@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
-import logging
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from itertools import accumulate
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ from transformerbench.tasks.kinds import TASKS
 SHARED_TABLES = datasets.TABLES | telemetry.TABLES | compare.TABLES | {"choices": ChoiceRow}
 SHARED_TABLES |= handover.TABLES
 COMMAND_WIDTH = 78
+MISSING_GLYPH = re.compile(r"\.notdef glyph.*U\+([0-9A-F]+)", re.DOTALL)
 
 
 @pass_environment
@@ -88,9 +90,7 @@ def _shell_lines(command: str) -> str:
 def _reproducing(manifest: Manifest) -> dict[str, Any]:
     """The study, with the commits that its hub models had."""
     pins = {model.name: {"revision": model.revision} for model in manifest.models if model.on_hub}
-    models = [
-        m | pins[m["name"]] if m["name"] in pins else m for m in manifest.study.get("models", [])
-    ]
+    models = [model | pins.get(model["name"], {}) for model in manifest.study.get("models", [])]
     return manifest.study | ({"models": models} if models else {})
 
 
@@ -188,18 +188,6 @@ def render_html(
     )
 
 
-class _MissingGlyphs(logging.Handler):
-    """WeasyPrint draws a box for a character that no font has, and tells only its log."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.characters: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if found := re.match(r"\.notdef glyph.*U\+([0-9A-F]+)", record.getMessage(), re.DOTALL):
-            self.characters.add(chr(int(found[1], 16)))
-
-
 def render_pdf(html: str) -> tuple[bytes, str]:
     """The PDF, and the characters that it could not draw."""
     # Importing WeasyPrint fails without Pango, and the HTML must not.
@@ -209,12 +197,14 @@ def render_pdf(html: str) -> tuple[bytes, str]:
 
     os.environ["SOURCE_DATE_EPOCH"] = "0"  # or each embedded font would hold the time
     only_embedded = URLFetcher(allowed_protocols={"data"}, fail_on_errors=True)
-    LOGGER.addHandler(missing := _MissingGlyphs())
+    LOGGER.addHandler(log := BufferingHandler(sys.maxsize))
     try:
         pdf = bytes(weasyprint.HTML(string=html, url_fetcher=only_embedded).write_pdf())
     finally:
-        LOGGER.removeHandler(missing)
-    return pdf, "".join(sorted(missing.characters))
+        LOGGER.removeHandler(log)
+    # WeasyPrint draws a box for a character that no font has, and tells only its log.
+    found = (MISSING_GLYPH.match(record.getMessage()) for record in log.buffer)
+    return pdf, "".join(sorted({chr(int(glyph[1], 16)) for glyph in found if glyph}))
 
 
 def write_reports(

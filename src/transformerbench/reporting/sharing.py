@@ -41,9 +41,10 @@ def _within_study(path: str) -> str | None:
 
 def _links(manifest: Manifest) -> dict[str, Path]:
     """By the source of each model that lies outside the study."""
-    sources = [note.source for note in manifest.models if _is_outside(note.source)]
     links: dict[str, Path] = {}
-    for source in (each for each in dict.fromkeys(sources) if not _within_study(each)):
+    for source in dict.fromkeys(note.source for note in manifest.models):
+        if not _is_outside(source) or _within_study(source):
+            continue
         # Only characters that need no quotes, wherever the source had none.
         name = re.sub(r"[^\w.-]", "_", folder_name(Path(source).name or "model"))
         taken = LINKS / name in links.values()
@@ -117,11 +118,13 @@ def path_hider(names: dict[str, str], words: str = "") -> Callable[[str], str]:
 
 def _words(value: object) -> Iterator[str]:
     """Those of a dataset's entry, such as its name and its columns."""
-    if isinstance(value, str):
+    if isinstance(value, dict):
+        value = [each for key, each in value.items() if key != "path"]
+    if isinstance(value, list):
+        for each in value:
+            yield from _words(each)
+    elif isinstance(value, str):
         yield value
-    elif isinstance(value, list | dict):
-        inner = value if isinstance(value, list) else [v for k, v in value.items() if k != "path"]
-        yield from (word for each in inner for word in _words(each))
 
 
 def without_paths(aggregated: Aggregated) -> Aggregated:

@@ -13,7 +13,6 @@ from transformerbench.jobs.rows import JobRow, TableRow, busy, grouped
 from transformerbench.storage.files import LOGS
 from transformerbench.wording import listing
 
-SUBJECT = ["machine", "device", "model", "dataset"]
 ENDINGS = {"skipped": "was skipped", "out_of_memory": "ran out of memory", "failed": "failed"}
 REMEDIES = {
     "skipped": "If you need it, change that, and otherwise leave it out of the study.",
