@@ -6,9 +6,9 @@ rule aggregate:
     input:
         RUN.records,
     output:
-        record=RUN.plan.aggregate.record,
+        record=RUN.aggregate.record,
     log:
-        files.beside_log(RUN.plan.aggregate.record, ".log"),
+        RUN.aggregate.log,
     localrule: True
     conda:
         ENVIRONMENT
@@ -18,7 +18,7 @@ rule aggregate:
         runtime=30,
         gpu=0,
     params:
-        command=lambda _: RUN.dispatcher.command(RUN.plan.aggregate.spec),
+        command=lambda _: RUN.dispatcher.command(RUN.aggregate.spec),
     message:
         "aggregate: tables and findings"
     shell:
@@ -27,11 +27,11 @@ rule aggregate:
 
 rule render:
     input:
-        RUN.plan.aggregate.record,
+        RUN.aggregate.record,
     output:
         record=RUN.render.record,
     log:
-        files.beside_log(RUN.render.record, ".log"),
+        RUN.render.log,
     localrule: True
     conda:
         ENVIRONMENT

@@ -205,13 +205,13 @@ def test_an_untimed_job_still_records_the_machines_gpu(planned, nvml):
 
 
 def test_a_job_refuses_another_library_or_code_than_its_key_names(planned):
-    plan = planned(Launch()).plan
-    spec, script = plan.aggregate.spec, plan.script("aggregate")
+    run = planned(Launch())
+    spec, script = run.aggregate.spec, run.plan.script("aggregate")
     check_unchanged(spec, script)
     with pytest.raises(UserError, match=r"planned for numpy 0\.1"):
         check_unchanged(spec.model_copy(update={"libraries": {"numpy": "0.1"}}), script)
     with pytest.raises(UserError, match="has changed since"):
-        check_unchanged(spec, plan.script("render"))
+        check_unchanged(spec, run.plan.script("render"))
 
 
 def test_under_conda_keys_hold_the_pins_of_an_environment_from_conda_forge(planned):

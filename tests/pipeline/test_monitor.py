@@ -52,8 +52,8 @@ def test_a_job_that_ends_before_its_time_limit_says_nothing_about_the_pace():
 def test_a_download_or_a_failure_says_nothing_about_the_pace():
     jobs = jobs_of(*[("a", Cost(20))] * 3)
     left = TimeLeft(jobs)
-    left.advance(jobs[0], 500, Position(0, 0, "fetching the model", waiting=True))
-    left.advance(jobs[0], 20, Position(0, 0, "starting a worker"))
+    left.advance(jobs[0], 500, Position(0, "fetching the model", waiting=True))
+    left.advance(jobs[0], 20, Position(0, "starting a worker"))
     left.finish(jobs[0], succeeded=True)
     left.advance(jobs[1], 1, None)
     left.finish(jobs[1], succeeded=False)
@@ -64,7 +64,7 @@ def test_a_long_job_is_judged_by_its_own_progress():
     jobs = jobs_of(*[("a", Cost(100))] * 2)
     left = TimeLeft(jobs)
     for done in range(1, 401):  # of 1,000 seconds
-        left.advance(jobs[0], 1, Position(0, done / 1000, "training"))
+        left.advance(jobs[0], 1, Position(done / 1000, "training"))
     assert left.seconds() == pytest.approx(600 + 1000, rel=0.01)
 
 
@@ -89,7 +89,7 @@ def test_one_line_counts_the_jobs_and_results_and_waits_are_printed_once(here):
     Progress(progress).wait(0, "waiting for the device, which is held by another")
     assert at(1) == ["job 1: waiting for the device, which is held by another"]
     assert at(2) == []
-    write_text(progress, json.dumps([2, 0, "training"]))
+    write_text(progress, json.dumps([0, "training"]))
     assert at(22) == ["[1/2] about 40 s left | job 1: training"]
     assert at(32) == []
     Progress(progress).conclude("accuracy 75.0%")

@@ -6,7 +6,7 @@ that it wrote has been damaged, or a file that it read has changed.
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,10 +37,7 @@ class Checksums:
 
     def __init__(self) -> None:
         self._used: dict[str, list[Any]] = {}
-        try:
-            self._known = dict(json.loads(CACHE.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            self._known = {}
+        self._known = files.read_mapping(CACHE)
 
     def save(self) -> None:
         if self._used != self._known:
@@ -105,12 +102,9 @@ def checksums_of_outputs(spec: Spec) -> dict[str, str]:
     return {
         Path(os.path.relpath(path, spec.record.parent)).as_posix(): files.file_sha256(path)
         for output in (*beside, *spec.outputs)
-        for path in _files_in(output)
+        for path in [output, *sorted(output.rglob("*"))]
+        if path.is_file()
     }
-
-
-def _files_in(path: Path) -> Iterator[Path]:
-    return (each for each in [path, *sorted(path.rglob("*"))] if each.is_file())
 
 
 def restore_previous(record: Path, reads: dict[str, str]) -> bool:

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transformerbench.errors import UserError
-from transformerbench.storage.files import PACKAGE, RESULTS, digest, write_text
+from transformerbench.storage.files import PACKAGE, RESULTS, digest, read_mapping, write_text
 
 READERS = ("babel", "chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
 REMEMBERED = RESULTS / ".syntax"
@@ -97,10 +97,7 @@ def _parser() -> bytes:
 
 @cache
 def _remembered() -> dict[str, list[str]]:
-    try:
-        return dict(json.loads(REMEMBERED.read_bytes()))
-    except (OSError, ValueError):
-        return {}
+    return read_mapping(REMEMBERED)
 
 
 def remember_syntax() -> None:

@@ -1,12 +1,13 @@
 """A manifest's jobs by machine. One that landed on other hardware than the rest is left out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import grouped
 from transformerbench.storage.records import Machine, Outcome, Record, Unread, read_record
 
-Records = Mapping[str, Record[Unread]]  # by path
+Records = Mapping[Path, Record[Unread]]
 
 UNKNOWN = Machine(
     cpu="hardware unknown",
@@ -19,10 +20,12 @@ UNKNOWN = Machine(
 
 
 def records_of(manifest: Manifest) -> Records:
-    paths = {
-        entry.record.as_posix(): entry.record for entry in manifest.entries if not entry.left_out
-    }
-    return {name: read_record(path, Unread) for name, path in paths.items() if path.exists()}
+    paths = dict.fromkeys(entry.record for entry in manifest.entries if not entry.left_out)
+    return {path: read_record(path, Unread) for path in paths if path.exists()}
+
+
+def with_records(entries: Iterable[Entry], records: Records) -> list[Entry]:
+    return [entry for entry in entries if entry.record in records and not entry.left_out]
 
 
 def hardware(machine: Machine, device: str | None) -> str:
@@ -46,7 +49,7 @@ def each_machine(
             for entry in manifest.entries
             if entry.machine == name or not (entry.machine or (views and entry.step in once))
         ]
-        ran = [entry for entry in entries if entry.machine and entry.record.as_posix() in records]
+        ran = [entry for entry in entries if entry.machine and entry.record in records]
         usual = [_leave_out_mismatches(same, records) for same in grouped(ran, lambda e: e.device)]
         machine = max(usual, key=lambda machine: len(machine.gpus), default=UNKNOWN)
         if others := [m.cpu for m in usual if hardware(m, "cpu") != hardware(machine, "cpu")]:
@@ -60,15 +63,12 @@ def each_machine(
 
 def _leave_out_mismatches(siblings: list[Entry], records: Records) -> Machine:
     """Returns the hardware that most of these jobs ran on, and marks the others as left out."""
-
-    def found(entry: Entry) -> Machine:
-        return records[entry.record.as_posix()].machine
-
     device = siblings[0].device
-    most = max(grouped(siblings, lambda entry: hardware(found(entry), device)), key=len)
-    usual = found(most[0])
+    found = {entry.record: hardware(records[entry.record].machine, device) for entry in siblings}
+    first, *_ = max(grouped(siblings, lambda entry: found[entry.record]), key=len)
+    usual = records[first.record].machine
     for entry in siblings:
-        if (landed := hardware(found(entry), device)) != hardware(usual, device):
+        if (landed := found[entry.record]) != hardware(usual, device):
             reason = (
                 f"it landed on {landed}, and not on {hardware(usual, device)} like the "
                 "machine's other jobs. Narrow the machine's `resources`, and delete "

@@ -65,6 +65,10 @@ class Entry(BaseModel):
     left_out: Outcome | None = None  # why aggregation does not use its record
 
     @property
+    def fold(self) -> int | None:
+        return self.settings.get("fold")
+
+    @property
     def title(self) -> str:
         subject = " on ".join(filter(None, [self.model, self.dataset]))
         place = f", on {self.machine}" if self.machine else ""

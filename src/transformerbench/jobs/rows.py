@@ -85,7 +85,7 @@ def job_results(
         if entry.device == "cuda":  # a GPU's job needs only a core or two of its host
             row.spare_cores = max(0, manifest.machine.logical_cores // 2 - 1)
         if entry.left_out:
-            row.status, row.reason = entry.left_out.status, entry.left_out.reason
+            row = row.ended(entry.left_out)
             row.record = entry.record.as_posix()
         elif entry.record.exists():
             record = read_record(entry.record, kind)
@@ -94,8 +94,8 @@ def job_results(
         else:
             # A job that never started fails for the reason of the one that it waited for.
             failures = filter(None, map(read_failure, [*entry.needs, entry.record]))
-            failure = next(failures, Outcome(status="failed", reason="the job did not finish"))
-            row.status, row.reason = failure.status, failure.reason
+            unknown = Outcome(status="failed", reason="the job did not finish")
+            row = row.ended(next(failures, unknown))
         yield entry, row, result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.storage.files import digest
+from transformerbench.storage.files import CURRENT, digest
 
 ALL_RECORDS = "all"  # as `waits`: each record of the study that exists
 
@@ -62,6 +62,11 @@ class Spec(BaseModel):
     def candidates(self) -> dict[str, ModelPin]:
         """The models that a job chooses among, by name."""
         return _Choosing.model_validate(self.settings).models
+
+    @property
+    def is_report(self) -> bool:
+        """Whether it writes the tables or the report, which is always done on this host."""
+        return self.area == CURRENT
 
     @property
     def record(self) -> Path:

@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel
 
 from transformerbench.errors import UserError
-from transformerbench.jobs.spec import Spec
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.measure.worker import ON_CLUSTER
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.steps import Job
@@ -130,14 +130,19 @@ class Dispatcher:
 
     def request(self, key: str, due: Collection[Job]) -> JobRequest:
         job = self.plan.jobs[key]
-        spec = job.spec
-        own = self._resources.get(spec.target.machine, {}) if spec.target else {}
-        threads, gpus = self._asked(job) if self.launch.cluster else self._taken(spec)
+        target = job.spec.target
+        own = self._resources.get(target.machine, {}) if target else {}
+        threads, gpus = 1, 0
+        if target and self.launch.cluster:
+            threads = max(target.threads, job.cost.cpus)
+            gpus = target.gpus if target.device == "cuda" else 0
+        elif target:
+            threads, gpus = self._taken(target)
         placement: dict[str, str | int] = self.launch.defaults | own
-        if gpus and "slurm_partition" not in own and "gpu_partition" in placement:
-            placement["slurm_partition"] = placement["gpu_partition"]
         if gpus:
             placement["nodes"] = 1  # or Slurm may spread a job's GPUs over several
+            if "slurm_partition" not in own and "gpu_partition" in placement:
+                placement["slurm_partition"] = placement["gpu_partition"]
         else:
             placement.pop("gpu_model", None)
         # Snakemake runs a job below a due one only through an input that is not `ancient`, forced
@@ -150,10 +155,10 @@ class Dispatcher:
         minutes = FIRST_MINUTES + math.ceil(MARGIN * job.cost.seconds / 60)
         return JobRequest(
             title=job.title,
-            command=self.command(spec),
+            command=self.command(job.spec),
             inputs=inputs,
             due=job in due,
-            priority=self._priorities.get(key, 0),
+            priority=self._priorities[key],
             threads=threads,
             gpus=gpus,
             mem_mb=own.get("mem_mb") or math.ceil(job.cost.memory_mb),
@@ -162,27 +167,18 @@ class Dispatcher:
         )
 
     def command(self, spec: Spec) -> list[str]:
-        """The report is always made on this host, in its Python."""
         python, settings = sys.executable, []
-        if spec.area != files.CURRENT and self.launch.in_conda:
+        if self.launch.in_conda and not spec.is_report:
             python, settings = "python", [f"PYTHONPATH={CONDA_FOLDER.resolve()}"]
-        if spec.area != files.CURRENT and self.launch.cluster:
+        if self.launch.cluster and not spec.is_report:
             settings += ["HF_HUB_OFFLINE=1", f"{ON_CLUSTER}=1"]
         script = str(self.plan.script(spec.step))
         prefix = ["env", *settings] if settings else []
         return [*prefix, python, "-P", script, spec.model_dump_json(exclude_defaults=True)]
 
-    def _asked(self, job: Job) -> tuple[int, int]:
-        """A cluster's CPUs and GPUs."""
-        if not (target := job.spec.target):
-            return 1, 0
-        return max(target.threads, job.cost.cpus), target.gpus if target.device == "cuda" else 0
-
-    def _taken(self, spec: Spec) -> tuple[int, int]:
+    def _taken(self, target: Target) -> tuple[int, int]:
         """Shares of `--cores` and of the `gpu` resource, so that timed jobs disturb no others."""
         cores, allowed = self.launch.cores, self.launch.gpus
-        if not (target := spec.target):
-            return 1, 0
         if target.device != "cuda":
             return cores, allowed or 0
         together = max(1, min(allowed or 1, self.plan.lock.gpus))
@@ -212,10 +208,6 @@ def fetch_models(due: list[Job]) -> None:
     for pin in (pin for job in due for pin in job.spec.candidates.values() if not pin.finalist):
         with suppress(UserError, OSError):  # the job goes on without it, and says so
             pin.for_output("embeddings").fetch(weights=True)
-
-
-def environment_of(root: Path, launch: Launch) -> Path:
-    return prepare_environment(root) if launch.in_conda else root / ENVIRONMENT
 
 
 def pinned_versions(root: Path) -> dict[str, str]:

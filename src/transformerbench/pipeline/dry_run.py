@@ -7,7 +7,7 @@ from transformerbench.errors import DamagedFileError, UserError
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.pipeline.plan import Plan
 from transformerbench.pipeline.reruns import MISSING, Rerun
-from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes, fold_of
+from transformerbench.pipeline.steps import RECORD_BYTES, Job, download_bytes
 from transformerbench.pipeline.time_left import rough
 from transformerbench.storage import files
 from transformerbench.storage.records import Unread, read_failure, read_record, read_stored
@@ -85,7 +85,7 @@ class _Earlier:
 
     def reason(self, job: Job) -> str:
         spec = job.spec
-        if spec.area == files.CURRENT:
+        if spec.is_report:
             changed = "the results, the study or the report's code have changed"
             return changed if self._planned else "new"
         if spec.record in self._planned:
@@ -104,7 +104,7 @@ class _Earlier:
 
 
 def _subject(entry: Entry) -> tuple[Any, ...]:
-    return entry.step, entry.dataset, entry.model, entry.trace, entry.machine, fold_of(entry)
+    return entry.step, entry.dataset, entry.model, entry.trace, entry.machine, entry.fold
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

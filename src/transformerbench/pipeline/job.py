@@ -29,7 +29,7 @@ from transformerbench.jobs.integrity import (
     restore_previous,
 )
 from transformerbench.jobs.keys import code_digest, library_versions
-from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.spec import ALL_RECORDS, Spec
 from transformerbench.measure.benchmark import fail_on
 from transformerbench.measure.exclusive import hidden_gpus, reserved_gpus
@@ -37,13 +37,12 @@ from transformerbench.measure.gpu import Gpu, visible_gpu
 from transformerbench.measure.host import describe_machine
 from transformerbench.measure.telemetry import Telemetry
 from transformerbench.measure.worker import HOST_OUT_OF_MEMORY, ON_CLUSTER
-from transformerbench.storage.files import CURRENT, MANIFEST, beside_log, write_text, writing
+from transformerbench.storage.files import MANIFEST, beside_log, write_text, writing
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import (
     Machine,
     Outcome,
     Record,
-    Status,
     TelemetrySample,
     read_stored,
     write_failure,
@@ -65,31 +64,32 @@ def main(work: Work) -> None:
             check_unchanged(spec, Path(sys.argv[0]))
             run_job(work, spec, Progress(progress, _title(spec)))
     except UserError as error:
-        status: Status = "out_of_memory" if isinstance(error, OutOfMemoryError) else "failed"
-        _note_failure(spec, Outcome(status=status, reason=str(error)))
+        _note_failure(spec, str(error), isinstance(error, OutOfMemoryError))
         sys.exit(str(error))
     except Exception as error:
-        if reason := out_of_memory_reason(error):
-            _note_failure(spec, Outcome(status="out_of_memory", reason=reason))
-        else:
-            reason = traceback.format_exception_only(error)[0].splitlines()[0]
-            _note_failure(spec, Outcome(status="failed", reason=reason))
+        lack = out_of_memory_reason(error)
+        summary = traceback.format_exception_only(error)[0].splitlines()[0]
+        _note_failure(spec, lack or summary, out_of_memory=bool(lack))
         raise
     finally:
         with suppress(OSError):
             progress.unlink()
 
 
+def _entries() -> dict[Path, Entry]:
+    """By record. Of two names for one job, the first is kept."""
+    entries = read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else []
+    return {entry.record: entry for entry in reversed(entries)}
+
+
 def _title(spec: Spec) -> str:
-    record = spec.record
-    with suppress(FileNotFoundError, UserError):
-        for entry in read_stored(MANIFEST, Manifest).entries:
-            if entry.record == record:
-                return entry.title
+    with suppress(KeyError, UserError):
+        return _entries()[spec.record].title
     return spec.step
 
 
-def _note_failure(spec: Spec, outcome: Outcome) -> None:
+def _note_failure(spec: Spec, reason: str, out_of_memory: bool = False) -> None:
+    outcome = Outcome(status="out_of_memory" if out_of_memory else "failed", reason=reason)
     with suppress(StorageError):  # the run notices a full disk itself
         write_failure(spec.record, outcome)
 
@@ -99,7 +99,7 @@ def _stopping_with_the_run(spec: Spec) -> Iterator[None]:
     """A job that outlived its run would disturb the next run's timings and files."""
 
     def stop(reason: str) -> None:
-        _note_failure(spec, Outcome(status="failed", reason=reason))
+        _note_failure(spec, reason)
         with suppress(OSError):
             beside_log(spec.record, ".progress").unlink()
         for child in psutil.Process().children(recursive=True):
@@ -137,7 +137,7 @@ def check_unchanged(spec: Spec, script: Path) -> None:
             raise UserError(
                 f"This job was planned for {name} {version}, but finds {found[name]}. Run again."
             )
-    if code_digest(script, spec.area == CURRENT, spec.modules) != spec.code:
+    if code_digest(script, spec.is_report, spec.modules) != spec.code:
         raise UserError("transformerbench has changed since this job was planned. Run again.")
 
 
@@ -186,31 +186,22 @@ def run_job(work: Work, spec: Spec, progress: Progress) -> None:
 def _waits(spec: Spec) -> list[Path]:
     if not spec.waits:
         return []
-    record = spec.record
-    entries = read_stored(MANIFEST, Manifest).entries if MANIFEST.exists() else []
+    entries = _entries()
     if spec.waits == ALL_RECORDS:
-        return [entry.record for entry in entries if entry.record.exists()]
-    for entry in entries:
-        if entry.record == record:
-            return entry.waits
+        return [record for record in entries if record.exists()]
+    if own := entries.get(spec.record):
+        return own.waits
     raise UserError(f"{MANIFEST} is not this study's. Run again, without --no-hooks.")
 
 
 def _provisional(result: BaseModel, machine: Machine, first: TelemetrySample) -> Message | None:
     """Running out of memory would happen again only if other programs did not hold much of it."""
-    reasons = [each.reason for each in _outcomes(result) if each.status == "out_of_memory"]
+    # The result itself, and the cells of its sweep.
+    parts = [result, *(each for _, field in result if isinstance(field, list) for each in field)]
+    outcomes = (each for each in parts if isinstance(each, Outcome))
+    reasons = [each.reason for each in outcomes if each.status == "out_of_memory"]
     if reasons and getattr(result, "other_gpu_processes", None):
         return "it ran out of memory while other programs used the GPU"
     if HOST_OUT_OF_MEMORY in reasons and first.host_memory_mib > machine.memory_gib * 1024 / 2:
         return "it ran out of memory while other programs held over half of the host's"
     return None
-
-
-def _outcomes(value: object) -> Iterator[Outcome]:
-    """The result itself, and the cells of its sweep."""
-    if isinstance(value, Outcome):
-        yield value
-    if isinstance(value, BaseModel):
-        for _, field in value:
-            if isinstance(field, list):
-                yield from (each for each in field if isinstance(each, Outcome))

@@ -4,14 +4,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from tqdm import tqdm
 
 from transformerbench.errors import printable
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.time_left import TimeLeft, rough
-from transformerbench.storage.files import beside_log
 from transformerbench.storage.progress import Position, read_position
 
 POLL_SECONDS = 0.5
@@ -22,9 +20,8 @@ SHARE_BETWEEN_LINES = 0.05  # of the time so far, so that a long run's log stays
 class ProgressMonitor:
     def __init__(self, jobs: Sequence[Job], clock: Callable[[], float] = time.time) -> None:
         self._clock, self._total = clock, len(jobs)
-        self._unfinished = {job: beside_log(job.record, ".log") for job in jobs}
         self._running: dict[Job, Position | None] = {}
-        self._time_left = TimeLeft(list(jobs))
+        self._time_left = TimeLeft(jobs)
         self._began = self._polled = self._logged = clock()
         self._awaited: set[str] = set()
         self._stopping = threading.Event()
@@ -58,37 +55,32 @@ class ProgressMonitor:
         """Looks at every job, and returns the lines that are to stay in view."""
         now, lines = self._clock(), []
         passed, self._polled = now - self._polled, now
-        for job, log in list(self._unfinished.items()):
-            progress, failure = log.with_suffix(".progress"), log.with_suffix(".failure")
-            if not (log.exists() or progress.exists()):
+        for job in list(self._time_left.unfinished):
+            progress, failure = job.log.with_suffix(".progress"), job.log.with_suffix(".failure")
+            if not (job.log.exists() or progress.exists()):
                 continue
             if not progress.exists() and (job.record.exists() or failure.exists()):
-                lines += self._finish(job, log, succeeded=not failure.exists())
+                lines += self._finish(job, succeeded=not failure.exists())
                 continue
             position = self._running[job] = read_position(progress) or self._running.get(job)
             self._time_left.advance(job, passed, position)
-            if position and position.waiting:
-                lines += self._announce_wait(job, position)
+            # Once for each holder of a device, since a terminal's line may be too short for it.
+            wait = position.doing if position and position.waiting else ""
+            if wait.startswith("waiting") and wait not in self._awaited:
+                self._awaited.add(wait)
+                lines.append(f"{job.title}: {wait}")
         return lines
 
-    def _finish(self, job: Job, log: Path, succeeded: bool) -> list[str]:
-        del self._unfinished[job]
+    def _finish(self, job: Job, succeeded: bool) -> list[str]:
         self._running.pop(job, None)
         self._time_left.finish(job, succeeded)
         if not succeeded:
             return [f"{job.title}: failed"]
-        result = log.with_suffix(".result")
+        result = job.log.with_suffix(".result")
         return [f"{job.title}: {result.read_text('utf-8')}"] if result.exists() else []
 
-    def _announce_wait(self, job: Job, position: Position) -> list[str]:
-        """Once for each holder of a device, since a terminal's line may be too short for it."""
-        if not position.doing.startswith("waiting") or position.doing in self._awaited:
-            return []
-        self._awaited.add(position.doing)
-        return [f"{job.title}: {position.doing}"]
-
     def status(self) -> str:
-        number = min(self._total, self._total - len(self._unfinished) + 1)
+        number = min(self._total, self._total - len(self._time_left.unfinished) + 1)
         text = f"[{number}/{self._total}] about {rough(self._time_left.seconds())} left"
         if not self._running:
             return text

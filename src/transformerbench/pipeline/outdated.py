@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Collection
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,12 @@ WARNING = "OUT OF DATE: a later run has started since these results were made."
 MARK = files.TABLES / "OUT_OF_DATE.txt"  # below the warning, it lists the tables that it is about
 LAST_COMPLETE = files.EARLIER / "report"
 BANNER = f'<p class="incomplete"><b>{WARNING}</b></p>'
+STAMP_FONT = b"<< /Font << /Stamp << /Type /Font /Subtype /Type1 /BaseFont /Helvetica-Bold >> >> >>"
 
 
 def mark_outdated(tables: Collection[Path]) -> None:
     """`tables` are all that a study can write. A complete report is also copied."""
-    try:
-        summary = dict(json.loads(files.SUMMARY.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        summary = {}
+    summary = files.read_mapping(files.SUMMARY)
     present = [path for path in tables if path.exists()]
     page = files.HTML.read_text("utf-8", "replace") if files.HTML.exists() else ""
     if present:
@@ -64,11 +63,7 @@ def _keep(paths: list[Path], summary: dict[str, Any]) -> None:
 def _stamp(path: Path) -> None:
     """At the top of page one. Rendering the report again would delay each run."""
     from pypdf import PageObject, PdfWriter, errors
-    from pypdf.generic import ContentStream, DictionaryObject, NameObject
-
-    def dictionary(**entries: object) -> DictionaryObject:
-        named = {k: NameObject(v) if isinstance(v, str) else v for k, v in entries.items()}
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in named.items()})
+    from pypdf.generic import ContentStream, NameObject, read_object
 
     try:
         pdf = PdfWriter(path)
@@ -79,8 +74,7 @@ def _stamp(path: Path) -> None:
     size = pdf.pages[0].mediabox
     stamp = PageObject.create_blank_page(None, size.width, size.height)
     line = ContentStream(None, None)
-    font = dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica-Bold")
-    stamp[NameObject("/Resources")] = dictionary(Font=dictionary(Stamp=font))
+    stamp[NameObject("/Resources")] = read_object(BytesIO(STAMP_FONT), None)
     line.set_data(
         f"0.7 0 0.1 rg BT /Stamp 12 Tf 48 {size.height - 26:.0f} Td ({WARNING}) Tj ET".encode()
     )

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -14,7 +15,7 @@ from transformerbench.data.config import DescribeSettings, PrepareSettings, Toke
 from transformerbench.data.unpacking import ending_of
 from transformerbench.jobs.keys import READERS, code_digest, library_versions
 from transformerbench.jobs.manifest import Entry
-from transformerbench.jobs.spec import ALL_RECORDS, Spec, Target
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.pipeline.describing import describe_study
 from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
 from transformerbench.storage import files
@@ -22,7 +23,6 @@ from transformerbench.study.datasets import DatasetSettings, TableSettings
 from transformerbench.study.lock import DatasetPin, Lock
 from transformerbench.study.schema import Study
 from transformerbench.study.settings import FinalistSection, Section
-from transformerbench.system import installed_fonts
 
 WORDS = ("babel", "py3langid", "regex", "scikit-learn", "stopwordsiso")
 CLEANERS = (*WORDS, "numpy", "pystemmer", "simplemma")
@@ -115,7 +115,7 @@ class Plan:
         self._winners: dict[tuple[str, str | None], Job] = {}  # by dataset and model
         self._needs: dict[Path, list[Path]] = {}  # by record: the records that it comes after
         self._contents: dict[Path, str] = {}  # of each file of examples or tokens
-        self._code: dict[tuple[Step, bool], dict[str, Any]] = {}  # by step, and if with an adapter
+        self._code = cache(self._code_and_libraries)
 
         self.examples = {dataset.name: self._prepare(dataset) for dataset in study.datasets}
         for experiment in experiments:
@@ -123,10 +123,6 @@ class Plan:
         for experiment in experiments:
             if experiment.finish:
                 experiment.finish(self)
-
-        steps = dict.fromkeys([AGGREGATE, *(job.step for job in self.jobs.values())])
-        self.tables = table_paths(steps, several_machines=len(lock.sites) > 1)
-        self.aggregate = self.aggregation(complete=True)
 
     def add(
         self,
@@ -152,8 +148,12 @@ class Plan:
         pin = pin or (self.pins[model] if model else None)
         if finalist := pin.finalist if pin else None:
             inputs["finalists"] = finalist.screen
-        spec = self._spec(
-            step,
+        code, libraries = self._code(step, bool(step.needs_weights and pin and pin.adapter))
+        spec = Spec(
+            step=step.name,
+            modules=step.modules,
+            code=code,
+            libraries=libraries,
             area=files.RUNS / target.machine if target else files.DATA,
             settings=settings.model_dump(mode="json") if settings else {},
             inputs=inputs,
@@ -255,9 +255,8 @@ class Plan:
         if (dataset, model) in self._winners:
             return self._winners[dataset, model]
         manifest = self.manifest
-        own = (entry for entry in manifest.entries if entry.dataset == dataset)
+        own = (e for e in manifest.entries if e.dataset == dataset and model in (None, e.model))
         entries = [entry for entry in own if self.jobs[entry.record.stem].step.decides]
-        entries = [entry for entry in entries if model in (None, entry.model)]
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
         priced = [name for name, section in self.study.sections().items() if section.has_prices()]
@@ -294,41 +293,6 @@ class Plan:
         gpus = processes if target.named else min(processes, self.lock.gpus)
         return target.model_copy(update={"gpus": gpus})
 
-    def aggregation(self, complete: bool) -> Job:
-        settings = {
-            "manifest": files.digest(self.manifest.model_dump_json()),
-            "complete": complete,
-            "catalogue": files.file_sha256(files.GPU_CATALOGUE),
-        }
-        exported = (entry.dataset for entry in self.manifest.entries if entry.publishes)
-        outputs = [*self.tables, files.SUMMARY, *map(files.model_folder, filter(None, exported))]
-        jobs = [job for job in self.jobs.values() if job.spec.area != files.CURRENT]
-        return self._add_report(
-            AGGREGATE,
-            "tables and findings",
-            jobs,
-            settings=settings,
-            waits=ALL_RECORDS,
-            outputs=outputs,
-        )
-
-    def rendering(self, aggregate: Job, pdf: bool) -> Job:
-        folder = self.root / "report"
-        templates = {
-            path.relative_to(folder).as_posix(): files.file_sha256(path)
-            for path in folder.rglob("[!.]*")
-            if path.suffix in (".html", ".css", ".js")
-        }
-        return self._add_report(
-            RENDER,
-            "the report",
-            [aggregate],
-            settings={"templates": files.digest(templates), "pdf": pdf, "fonts": installed_fonts()},
-            inputs={"aggregated": aggregate.record},
-            outputs=[files.HTML, files.PDF] if pdf else [files.HTML],
-            source=folder,
-        )
-
     def script(self, step: str) -> Path:
         # A script called profile.py or tokenize.py would hide the standard library's.
         return self.root / "scripts" / f"run_{step}.py"
@@ -361,27 +325,14 @@ class Plan:
         self._contents[path] = sha256 or asked.key
         return path
 
-    def _add_report(self, step: Step, title: str, after: list[Job], **given: Any) -> Job:
-        spec = self._spec(step, area=files.CURRENT, **given)
-        reads = tuple((job.record, job) for job in after)
-        job = Job(step, spec, spec.record, f"{step.name}: {title}", reads=reads)
-        return self.jobs.setdefault(job.record.stem, job)
-
-    def _spec(self, step: Step, area: Path, **given: Any) -> Spec:
-        pin: ModelPin | None = given.get("model")
-        adapted = bool(step.needs_weights and pin and pin.adapter)
-        kind = step, adapted
-        if kind not in self._code:
-            reports = area == files.CURRENT
-            names = (*step.libraries, "peft") if adapted else step.libraries
-            if self._pinned and not reports:
-                versions = {n: self._pinned[n] for n in ("python", *sorted(names))}
-            else:
-                versions = library_versions(names)
-            code = code_digest(self.script(step.name), reports, step.modules)
-            self._code[kind] = {"code": code, "libraries": versions}
-            self.lock.libraries |= versions
-        return Spec(step=step.name, modules=step.modules, area=area, **self._code[kind], **given)
+    def _code_and_libraries(self, step: Step, adapted: bool) -> tuple[str, dict[str, str]]:
+        names = (*step.libraries, "peft") if adapted else step.libraries
+        if self._pinned:
+            versions = {name: self._pinned[name] for name in ("python", *sorted(names))}
+        else:
+            versions = library_versions(names)
+        self.lock.libraries |= versions
+        return code_digest(self.script(step.name), modules=step.modules), versions
 
 
 def all_steps(experiments: Iterable[Experiment]) -> list[Step]:

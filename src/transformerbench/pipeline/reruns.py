@@ -1,7 +1,7 @@
 """Which jobs must run, and why, if they have a record already."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,11 +35,12 @@ IF_DATA_CHANGES = Rerun(
 IF_DOWNLOADED = Rerun("only if a model whose download failed can be had now", certain=False)
 
 
-def find_due(plan: Plan, is_forced: Callable[[Job], bool]) -> dict[Job, Rerun]:
+def find_due(plan: Plan, forced: Collection[str] = ()) -> dict[Job, Rerun]:
+    """`forced` names steps and records."""
     checksums = Checksums()
     due: dict[Job, Rerun] = {}
     for job in plan.jobs.values():
-        if is_forced(job):
+        if job.step.name in forced or str(job.record) in forced:
             due[job] = FORCED
         elif not job.record.exists():
             due[job] = MISSING
@@ -87,7 +88,7 @@ def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Reru
             if (stored.sha256 if is_record else stored.writes.get(path.name)) not in known:
                 return INPUT_CHANGED
         elif is_record:
-            if coming.certain or job.spec.area == files.CURRENT:
+            if coming.certain or job.spec.is_report:
                 return RECORD_REMADE
             found = IF_DATA_CHANGES
         # Planning has read the table, so this job's key already holds what `prepare` will write.
@@ -107,7 +108,7 @@ def _repeats(job: Job, due: dict[Job, Rerun]) -> bool:
 def set_aside(reruns: dict[Job, Rerun], due: Collection[Job]) -> None:
     """Before the jobs run. A damaged file is kept too, since a user may have edited it."""
     for job in due:
-        if (rerun := reruns.get(job, MISSING)) is MISSING or job.spec.area == files.CURRENT:
+        if (rerun := reruns.get(job, MISSING)) is MISSING or job.spec.is_report:
             continue
         if not rerun.certain:
             job.record.replace(job.record.with_suffix(PREVIOUS))

@@ -19,18 +19,20 @@ from transformerbench.measure import shared_imports
 from transformerbench.measure.worker import kills_for_memory
 from transformerbench.pipeline import dry_run
 from transformerbench.pipeline.dispatch import (
+    ENVIRONMENT,
     Dispatcher,
     JobRequests,
     Launch,
-    environment_of,
     fetch_models,
     pinned_versions,
+    prepare_environment,
     request_path,
 )
 from transformerbench.pipeline.job import RUN_PID
 from transformerbench.pipeline.monitor import ProgressMonitor
 from transformerbench.pipeline.outdated import LAST_COMPLETE, mark_outdated
 from transformerbench.pipeline.plan import RENDER, Experiment, Plan, all_steps, table_paths
+from transformerbench.pipeline.report_jobs import add_aggregation, add_rendering
 from transformerbench.pipeline.reruns import find_due, put_back, set_aside
 from transformerbench.pipeline.steps import Job
 from transformerbench.pipeline.summary import Rendered, Summary, summary_text
@@ -55,7 +57,8 @@ class Run:
         lock = resolve(study, launch.cluster)
         pinned = pinned_versions(root) if launch.in_conda else None
         self.plan = plan = Plan(experiments, study, lock, root, pinned)
-        self.render = plan.rendering(plan.aggregate, pdf=True)
+        self.aggregate = add_aggregation(plan, complete=True)
+        self.render = add_rendering(plan, self.aggregate, pdf=True)
         # A finished PDF proves the point and spares the check, which takes a second.
         finished = self.render.record.exists() and files.PDF.exists()
         # A dry run needs it only to tell whether a report without a PDF would be made again.
@@ -63,17 +66,17 @@ class Run:
         self.pdf = finished or spared or can_write_pdf()
         if not self.pdf:
             del plan.jobs[self.render.record.stem]
-            self.render = plan.rendering(plan.aggregate, pdf=False)
+            self.render = add_rendering(plan, self.aggregate, pdf=False)
         self.records = list(dict.fromkeys(entry.record for entry in plan.manifest.entries))
         if files.RESULTS.exists():
             with suppress(UserError), files.folder_lock():  # unless another run is under way
                 put_back()  # what a killed run has left
-        self.reruns = find_due(plan, lambda _: False)
+        self.reruns = find_due(plan)
         self.dispatcher = Dispatcher(plan, launch)
         self.requests = JobRequests(
             lambda key: self.dispatcher.request(key, self.reruns), self.dispatcher.placing
         )
-        self.environment = environment_of(root, launch)
+        self.environment = prepare_environment(root) if launch.in_conda else root / ENVIRONMENT
         self._due: list[Job] = []
         self._monitor = ProgressMonitor([])
         self._stopped = ""  # the name of the signal that did
@@ -88,13 +91,8 @@ class Run:
 
     def due_records(self, forced: Iterable[str]) -> list[str]:
         """The records to make, given the rules and files that are forced."""
-        names = set(map(os.path.normpath, forced)) - {"all"}
-
-        def is_forced(job: Job) -> bool:
-            return job.step.name in names or str(job.record) in names
-
-        if names:
-            self.reruns = find_due(self.plan, is_forced)
+        if names := set(map(os.path.normpath, forced)) - {"all"}:
+            self.reruns = find_due(self.plan, names)
         return [str(job.record) for job in self.reruns]
 
     def jobs_making(self, outputs: Iterable[str]) -> list[Job]:
@@ -149,12 +147,12 @@ class Run:
             return
         if self._stopped:
             _say(f"The run was stopped by {self._stopped}.")
-            if self.plan.aggregate in self._due and self.plan.aggregate.record.exists():
+            if self.aggregate in self._due and self.aggregate.record.exists():
                 _say("Only the report is missing. The tables, the summary and any model are new:")
                 _say(summary_text(read_stored(files.SUMMARY, Summary), []))
-        elif failures and all(job.spec.area != files.CURRENT for job in failures):
-            aggregate = self.plan.aggregation(complete=False)
-            jobs = (aggregate, self.plan.rendering(aggregate, self.pdf))
+        elif failures and not any(job.spec.is_report for job in failures):
+            aggregate = add_aggregation(self.plan, complete=False)
+            jobs = (aggregate, add_rendering(self.plan, aggregate, self.pdf))
             if all(map(self._run_now, jobs)):
                 self._show_report(jobs[-1])
         elif not failures and self.launch.quiet:
@@ -166,7 +164,7 @@ class Run:
             _say(f"The last complete report and its tables are in {LAST_COMPLETE}.")
         _say("Finished jobs are kept. Run the same command again to go on from here.")
         for job, reason in failures.items():
-            _say(f"FAILED {job.title}: {reason}\n  Log: {files.beside_log(job.record, '.log')}")
+            _say(f"FAILED {job.title}: {reason}\n  Log: {job.log}")
 
     def _run_now(self, job: Job) -> bool:
         return subprocess.call(self.dispatcher.command(job.spec)) == 0
@@ -198,7 +196,7 @@ class Run:
             files.PDF.unlink(missing_ok=True)
         for job in self._due:
             for ending in files.LOG_ENDINGS:
-                files.beside_log(job.record, ending).unlink(missing_ok=True)
+                job.log.with_suffix(ending).unlink(missing_ok=True)
 
     def _replace_manifest(self) -> None:
         """The old one is kept if it alone leads to some results."""
@@ -219,9 +217,9 @@ class Run:
 
     def _failure(self, job: Job) -> str | None:
         # The shell opens the log, so it is there even if the job's Python never got going.
-        started = any(files.beside_log(job.record, end).exists() for end in (".log", ".progress"))
-        started = started and self._stopped != "Ctrl-C"
-        if started and not (read_failure(job.record) or job.record.exists()):
+        started = job.log.exists() or job.log.with_suffix(".progress").exists()
+        ended = read_failure(job.record) or job.record.exists()
+        if started and not ended and self._stopped != "Ctrl-C":
             write_failure(job.record, Outcome(status="failed", reason=self._why_killed()))
         failure = read_failure(job.record)
         return failure.reason if failure else None

@@ -11,12 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from transformerbench.checkpoints.sizes import ModelSize, config_path, size_of
 from transformerbench.checkpoints.source import WEIGHT_FILES, ModelPin, holds
-from transformerbench.jobs.manifest import Entry
 from transformerbench.jobs.spec import Spec
+from transformerbench.storage.files import beside_log
 from transformerbench.study.sizing import row_tokens
 
 # What any job that runs a model depends on.
@@ -71,6 +69,11 @@ class Job:
     def cost(self) -> Cost:
         return self.step.cost(self)
 
+    @cached_property
+    def log(self) -> Path:
+        """Its progress, its result in words and its failure lie beside it."""
+        return beside_log(self.record, ".log")
+
     @property
     def characters(self) -> float:
         return self.rows * self.row_characters
@@ -81,15 +84,6 @@ class Job:
     def tokens(self, max_rows: int | None = None, max_length: int | None = None) -> float:
         """In one pass over its dataset."""
         return min(self.rows, max_rows or self.rows) * self.row_tokens(max_length)
-
-
-class _OnFold(BaseModel):
-    fold: int | None = None
-
-
-def fold_of(entry: Entry) -> int | None:
-    """Of a job of any step, if that works on one."""
-    return _OnFold.model_validate(entry.settings).fold
 
 
 def text_cost(job: Job, start_seconds: float = 4, disk_bytes: float = 0, copies: int = 1) -> Cost:

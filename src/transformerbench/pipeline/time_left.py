@@ -1,11 +1,13 @@
 """The time left of a run: its jobs' estimates, corrected by how long its jobs really take."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from transformerbench.classify.finalists import looked_up
 from transformerbench.errors import UserError
-from transformerbench.pipeline.steps import Cost, Job
+from transformerbench.pipeline.steps import Job
 from transformerbench.storage.progress import Position
 
 # What is measured counts for as much as what was estimated once it has taken this long.
@@ -31,9 +33,9 @@ class _Running:
 
 
 class TimeLeft:
-    def __init__(self, jobs: list[Job]) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
         self._costs = {job: job.cost for job in jobs}
-        self._unfinished = dict.fromkeys(jobs)
+        self.unfinished = dict.fromkeys(jobs)
         self._running: dict[Job, _Running] = {}
         self._took: dict[Job, float] = {}
 
@@ -47,20 +49,25 @@ class TimeLeft:
             running.first = running.first or running.latest
 
     def finish(self, job: Job, succeeded: bool) -> None:
-        del self._unfinished[job]
+        del self.unfinished[job]
         running = self._running.pop(job, None)
-        if running and succeeded:
+        if not succeeded:
+            return
+        if running:
             self._took[job] = running.seconds
-        for later in self._unfinished if succeeded else ():
+        # The plan had to size a finalist's jobs for a stand-in, before the screen had chosen.
+        for later in self.unfinished:
             pin = later.spec.model
             if pin and pin.finalist and pin.finalist.screen == job.record:
-                self._costs[later] = _cost_of_finalist(later)
+                with suppress(UserError):  # the screen could run no model, so the job only says so
+                    spec = later.spec.model_copy(update={"model": looked_up(pin)})
+                    self._costs[later] = replace(later, spec=spec).cost
 
     def seconds(self) -> float:
         pace = self._pace()
         left = {job: self._job_left(job, pace) for job in self._running}
         known = self._took | {job: self._running[job].seconds + left[job] for job in left}
-        waiting = (job for job in self._unfinished if job not in left)
+        waiting = (job for job in self.unfinished if job not in left)
         total = sum(left.values()) + sum(self._expected(job, known, pace) for job in waiting)
         # On a cluster or on several GPUs, as many timed jobs will go on running side by side.
         return total / max(1, sum(bool(job.spec.target) for job in left))
@@ -105,13 +112,3 @@ class TimeLeft:
         by_progress = max(0, by_progress - (running.seconds - seconds))
         trust = watched**2 / (watched**2 + TRUSTED_SECONDS**2)
         return trust * by_progress + (1 - trust) * estimated
-
-
-def _cost_of_finalist(job: Job) -> Cost:
-    """The plan had to size it for a stand-in, before the screen had chosen."""
-    assert job.spec.model
-    try:
-        spec = job.spec.model_copy(update={"model": looked_up(job.spec.model)})
-    except UserError:  # the screen could run no model, so the job will only say so
-        return job.cost
-    return replace(job, spec=spec).cost

@@ -9,7 +9,7 @@ import pandas as pd
 from transformerbench.classify.finalists import name_finalists
 from transformerbench.data.spreadsheets import as_text
 from transformerbench.jobs.integrity import leave_out_invalid
-from transformerbench.jobs.machines import Records, each_machine, records_of
+from transformerbench.jobs.machines import Records, each_machine, records_of, with_records
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow
 from transformerbench.pipeline.outdated import clear_mark
@@ -32,11 +32,7 @@ from transformerbench.reporting.places import point_into_files
 from transformerbench.reporting.publishing import publish_models
 from transformerbench.reporting.sharing import link_models, without_paths
 from transformerbench.reporting.tables import ReportSection, SectionResult
-from transformerbench.storage.files import (
-    SUMMARY,
-    TABLES,
-    write_text,
-)
+from transformerbench.storage.files import SUMMARY, TABLES, write_text
 
 
 def report_sections(experiments: Iterable[Experiment]) -> list[ReportSection]:
@@ -68,10 +64,7 @@ def aggregate(sections: Sequence[ReportSection], manifest: Manifest) -> Aggregat
     return Aggregated(
         manifest=manifest,
         summary=Summary(
-            complete=all(
-                entry.record.as_posix() in records and not entry.left_out
-                for entry in manifest.entries
-            ),
+            complete=with_records(manifest.entries, records) == manifest.entries,
             answers=answers,
             findings=findings,
             warnings=warnings,
@@ -118,9 +111,8 @@ def _of_machine(
     """By section. The first machine also has the telemetry of the jobs that belong to none."""
     steps = {entry.step for entry in view.entries}
     results = {each.name: each.analyse(view) for each in sections if steps.intersection(each.steps)}
-    paths = [e.record.as_posix() for e in view.entries if (first or e.machine) and not e.left_out]
-    monitored = {path: records[path] for path in paths if path in records}
-    return results | {"telemetry": telemetry.analyse(view, monitored)}
+    own = (entry for entry in view.entries if first or entry.machine)
+    return results | {"telemetry": telemetry.analyse(own, records)}
 
 
 def _tables(results: dict[str, SectionResult]) -> dict[str, ResultTable]:

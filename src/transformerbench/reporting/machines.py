@@ -6,13 +6,11 @@ from pathlib import Path
 from transformerbench.classify.finalists import name_finalists
 from transformerbench.errors import UserError
 from transformerbench.jobs.integrity import leave_out_invalid
-from transformerbench.jobs.machines import Records, each_machine, hardware, records_of
+from transformerbench.jobs.machines import Records, each_machine, hardware, records_of, with_records
 from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import grouped
 from transformerbench.storage.files import MANIFEST, RESULTS
-from transformerbench.storage.records import (
-    read_stored,
-)
+from transformerbench.storage.records import read_stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +63,20 @@ def open_folder(given: Path, place: int) -> list[ComparedRun]:
 
 
 def _environment(view: Manifest, entries: list[Entry], records: Records) -> dict[str, str]:
-    paths = (entry.record.as_posix() for entry in entries if not entry.left_out)
-    found = [records[path] for path in paths if path in records]
+    found = [records[entry.record] for entry in with_records(entries, records)]
     device, days = entries[0].device, sorted(record.started[:10] for record in found)
-    facts = [("device", device), ("threads", view.threads)]
-    facts += [("dates", " to ".join(dict.fromkeys(days[:1] + days[-1:])))]
+    dates = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+    facts = [("device", device), ("threads", view.threads), ("dates", dates)]
     for record in found:
-        machine = record.machine
-        facts += [("hardware", hardware(machine, device)), ("logical cores", machine.logical_cores)]
-        facts += [("memory, GiB", machine.memory_gib), ("system", record.system)]
-        facts += [("GPU driver", record.gpu_driver if device == "cuda" else None)]
-        facts += sorted(record.spec["libraries"].items())
-        facts += [(f"code of {record.spec.get('step')}", record.spec.get("code"))]
+        facts += [
+            ("hardware", hardware(record.machine, device)),
+            ("logical cores", record.machine.logical_cores),
+            ("memory, GiB", record.machine.memory_gib),
+            ("system", record.system),
+            ("GPU driver", record.gpu_driver if device == "cuda" else None),
+            *sorted(record.spec["libraries"].items()),
+            (f"code of {record.spec.get('step')}", record.spec.get("code")),
+        ]
     facts += [(f"revision of {model.name}", model.revision) for model in view.models]
     return {
         same[0][0]: ", ".join(dict.fromkeys(str(value) for _, value in same))

@@ -1,24 +1,22 @@
 """Each job's telemetry and energy: in one row, and as a timeline."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from transformerbench.jobs.manifest import Manifest
+from transformerbench.jobs.machines import Records, with_records
+from transformerbench.jobs.manifest import Entry
 from transformerbench.jobs.rows import JobRow, TableRow, hidden
 from transformerbench.measure.benchmark import highest
-from transformerbench.pipeline.steps import fold_of
 from transformerbench.reporting.tables import SectionResult, subject, table_of
 from transformerbench.storage.records import (
     SHORTEST_CPU_WINDOW,
     SHORTEST_GPU_WINDOW,
-    Record,
     Status,
     TelemetrySample,
-    Unread,
 )
 from transformerbench.wording import listing, percent
 
@@ -26,11 +24,6 @@ MOST_POINTS = 200  # of a job's timeline; its record has them all
 NOTABLE_THROTTLING = 0.05
 # A real driver is read only every second or two, so a brief burst can be all that a job shows.
 FEWEST_THROTTLED_READINGS = 3
-# The fields whose highest value stands for several readings in the timeline.
-PEAKED = (
-    *("seconds", "host_cpu_share", "host_memory_mib", "gpu_busy_share", "gpu_memory_mib"),
-    *("gpu_power_w", "gpu_temperature_c", "gpu_clock_mhz", "gpu_memory_clock_mhz"),
-)
 
 
 class Energy(NamedTuple):
@@ -115,13 +108,15 @@ class TimelineRow(MonitoredJob):
 
 
 TABLES: dict[str, type[TableRow]] = {"telemetry": TelemetryRow, "timeline": TimelineRow}
+# The fields whose highest value stands for several readings in the timeline.
+PEAKED = TelemetrySample.model_fields.keys() & TimelineRow.columns()
 
 
-def analyse(manifest: Manifest, records: Mapping[str, Record[Unread]]) -> SectionResult:
-    entries = {entry.record.as_posix(): entry for entry in manifest.entries}
+def analyse(entries: Iterable[Entry], records: Records) -> SectionResult:
     rows, timeline = [], []
-    for path, record in records.items():
-        entry = entries[path]
+    # Two names for one model share their jobs, which are shown once.
+    for path, entry in {entry.record: entry for entry in with_records(entries, records)}.items():
+        record = records[path]
         job = MonitoredJob(
             step=entry.step,
             machine=entry.machine or record.machine.name,
@@ -129,9 +124,9 @@ def analyse(manifest: Manifest, records: Mapping[str, Record[Unread]]) -> Sectio
             model=entry.model,
             dataset=entry.dataset,
             trace=entry.trace,
-            fold=fold_of(entry),
+            fold=entry.fold,
             seconds=record.seconds,
-            record=path,
+            record=path.as_posix(),
         )
         summary = summarise_telemetry(record.telemetry, entry.device)
         rows.append(TelemetryRow(**vars(job) | vars(summary)))

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -136,6 +137,14 @@ def _give_access(path: Path, like: os.stat_result) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """For a JSON file that can be done without: one that is missing or damaged counts as empty."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def put_model(scratch: Path, folder: Path) -> None:

@@ -12,7 +12,6 @@ SECONDS_BETWEEN_WRITES = 1.0
 
 
 class Position(NamedTuple):
-    at: float  # seconds since the epoch
     fraction: float
     doing: str
     waiting: bool = False  # for a download or a device, which says nothing about the job's pace
@@ -27,7 +26,7 @@ class Progress:
     written: float = 0.0
 
     def report(self, fraction: float, doing: str) -> None:
-        self._write(Position(time.time(), fraction, doing))
+        self._write(Position(fraction, doing))
 
     def tick(self, fraction: float, doing: str) -> None:
         """Like `report`, but cheap enough for a tight loop."""
@@ -36,7 +35,7 @@ class Progress:
 
     def wait(self, fraction: float, doing: str) -> None:
         """Like `report`, for time that goes to something other than the job's own work."""
-        self._write(Position(time.time(), fraction, doing, waiting=True))
+        self._write(Position(fraction, doing, waiting=True))
 
     def conclude(self, result: str) -> None:
         """A few words that are printed when the job has ended."""
@@ -44,7 +43,7 @@ class Progress:
             write_text(self.path.with_suffix(".result"), result)
 
     def _write(self, position: Position) -> None:
-        self.written = position.at
+        self.written = time.time()
         if self.path:
             with writing(self.path):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
