@@ -166,7 +166,8 @@ def assert_outputs_are_kept(project, method):
     """Each held-out row's, from which its prediction follows."""
     manifest = read_stored(MANIFEST, Manifest)
     modules = (import_module(each.evidence) for each in EXPERIMENTS if each.evidence)
-    (row,) = Evidence([row for each in modules for row in each.gather(manifest)]).classifiers
+    rows = [row for each in modules for row in each.gather(manifest)]
+    (row,) = Evidence(rows, manifest, [manifest]).classifiers
     assert (row.method.name, sorted(row.held_out)) == (method, [*range(300)])
     for fold in row.evaluation.folds:
         outputs = np.load(fold.outputs)

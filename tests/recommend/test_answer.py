@@ -15,11 +15,10 @@ from transformerbench.classify.methods.fine_tuned import scoring as score
 from transformerbench.classify.methods.fine_tuned import scoring_worker as score_worker
 from transformerbench.experiments.finetune.run import finetune_fold
 from transformerbench.experiments.inference.records import Cell, Inference
-from transformerbench.jobs.manifest import Entry
+from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
-from transformerbench.reporting.answer.evidence import PredictedEpoch
+from transformerbench.reporting.answer.evidence import PredictedEpoch, Situation
 from transformerbench.reporting.answer.gpus import on_gpus
 from transformerbench.storage.files import write_text
 from transformerbench.storage.migrations import FORMAT_VERSION
@@ -31,6 +30,12 @@ def tuned(model="a", *, device, labelled_rows, train_rows, train_seconds, **sett
     rows = {"labelled_rows": labelled_rows, "train_rows": train_rows, "held_out_rows": 0}
     where = {"machine": None, "device": device, "model": model}
     return ScoredClassifier(**where, **rows, train_seconds=train_seconds, evaluation=evaluation)
+
+
+def gpu_claims(choices, rows, maxima=None):
+    situation = Situation(rows, Manifest.model_construct(study={"requirements": maxima}), [], "d")
+    situation.choices = choices
+    return on_gpus("a", situation)
 
 
 def answered(requirements=None, **study):
@@ -105,7 +110,7 @@ def test_accuracy_counts_as_served_and_untimed_serving_is_not_free(here):
 def test_a_prediction_is_scaled_to_the_choices_rows_and_epochs():
     trained = PLAIN | {"model": "a", "device": "cpu", "epochs": 3, "labelled_rows": 50}
     choice = Choice(tuned(**trained, max_length=20, train_seconds=9e3, train_rows=25), None)
-    (claim,) = on_gpus("a", [choice], Evidence([epoch("T4", 60)]), {}, {}, {})
+    (claim,) = gpu_claims([choice], [epoch("T4", 60)])
     assert claim.text.startswith("The T4: 90.0 s (75.0 s to 108 s) for 3 epochs")
     assert claim.text.endswith("This machine takes 5.00 h.")
     (warning,) = claim.warnings
@@ -185,7 +190,7 @@ def epoch(gpu, seconds, price=None, status="ok", **fields):
 def test_a_gpu_is_picked_by_fit_cost_and_time(prices, maxima, said):
     rows = [epoch("T4", 60, prices[0]), epoch("A100", 10, prices[1])]
     rows.append(epoch("P4", 1, 0.1, "out_of_memory"))
-    (claim,) = on_gpus("a", [], Evidence(rows), {}, {}, maxima)
+    (claim,) = gpu_claims([], rows, maxima)
     assert re.search(said, claim.text)
     assert (claim.source, "not to fit on the P4" in claim.text) == ("predicted", True)
 
@@ -202,7 +207,7 @@ def test_a_gpu_is_recommended_only_if_this_machine_is_not_enough(maxima, said):
     trained = PLAIN | {"model": "a", "device": "cpu", "labelled_rows": 50, "train_rows": 25}
     choice = Choice(tuned(**trained, train_seconds=10), None)
     epochs = [epoch("H100 SXM", 1), epoch("T4", 6), epoch("L4", 7)]
-    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, maxima)
+    (claim,) = gpu_claims([choice], epochs, maxima)
     assert re.match(said, claim.text)
     assert ("H100" in claim.text) == bool(maxima)
 
@@ -211,9 +216,9 @@ def test_a_gpu_on_which_only_lora_fits_is_not_recommended_for_full_fine_tuning()
     trained = PLAIN | {"device": "cpu", "labelled_rows": 100, "train_rows": 1, "train_seconds": 1e3}
     epochs = [epoch("T4", 1, lora_rank=8), epoch("T4", 1, status="out_of_memory"), epoch("L4", 2)]
     choice = Choice(tuned(**trained), None)
-    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, {})
+    (claim,) = gpu_claims([choice], epochs)
     assert re.match("The L4: .* not to fit on the T4", claim.text)
-    (claim,) = on_gpus("a", [choice], Evidence(epochs[:1]), {}, {}, {})
+    (claim,) = gpu_claims([choice], epochs[:1])
     assert "other work" in claim.warnings[0]
 
 
@@ -222,14 +227,14 @@ def test_the_prediction_has_the_choices_lora_and_engine():
     choice = Choice(tuned(**trained, device="cpu", train_seconds=1e3), None)
     epochs = [epoch("T4", 1, engine="packed"), epoch("T4", 2, lora_rank=8)]
     epochs.append(epoch("T4", 3, engine="packed", lora_rank=8))
-    (claim,) = on_gpus("a", [choice], Evidence(epochs), {}, {}, {})
+    (claim,) = gpu_claims([choice], epochs)
     assert claim.text.startswith("The T4: 3.00 s")
 
 
 @pytest.mark.parametrize("fitting", [[], [epoch("A100", 10)]])
 def test_a_gpu_is_called_too_small_only_for_the_batches_that_were_predicted(fitting):
     rows = [epoch("T4", 1, status="out_of_memory", batch_size=size) for size in (1024, 512)]
-    (claim,) = on_gpus("a", [], Evidence(rows + fitting), {}, {}, {})
+    (claim,) = gpu_claims([], rows + fitting)
     assert claim.text.endswith("is predicted not to fit on the T4 at batch 512.")
 
 
@@ -333,3 +338,10 @@ def test_drift_between_the_folds_jobs_is_no_gain_over_the_stock_trainer(
             run.fold(fold, TRUTH, wrong(50), course={"train_seconds": seconds}, folds=5)
     run.finish()
     assert f"as fast as the stock Trainer{said}" in run.aggregated.summary.answers[0].claims[0].text
+
+
+def test_a_winner_is_still_described_when_the_baselines_job_has_failed(run):
+    for fold in range(1, 6):
+        run.fold(fold, TRUTH, wrong(50), folds=5)
+    run.add("floors", None, None, device=None)
+    assert [row["label"] for row in run.finish()["winner_classes"]] == ["x", "y", "z"]

@@ -24,11 +24,11 @@ MOST_SUSPECTS = 200
 class ThresholdRow(TableRow):
     """A row of thresholds.csv: the rows whose confidence is at least `threshold`."""
 
-    dataset: str | None = None
-    threshold: float = 0
-    coverage: float = math.nan
-    accuracy: float = math.nan
-    rows: int = 0
+    dataset: str | None
+    threshold: float
+    coverage: float
+    accuracy: float
+    rows: int
     chosen: bool = False
 
 
@@ -36,13 +36,13 @@ class ThresholdRow(TableRow):
 class SuspectRow(TableRow):
     """A row of mislabelled.csv."""
 
-    dataset: str | None = None
-    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    dataset: str | None
+    row: int  # among the dataset's examples, until `point_into_files` sets both of these
     line: int | None = None
-    label: str | float = ""
-    predicted: str | float = ""
+    label: str | float
+    predicted: str | float
     confidence: float | None = None
-    text: str | None = None
+    text: str | None
 
 
 class Confidence:

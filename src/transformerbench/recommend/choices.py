@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from transformerbench.classify.ranking import Merit
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.evidence import Evidence, Requirements
 from transformerbench.recommend.inference_rows import (
     LatencyRow,
     ScoredServing,
@@ -15,11 +15,7 @@ from transformerbench.recommend.inference_rows import (
     TimedRow,
     where,
 )
-from transformerbench.recommend.prices import Prices
 from transformerbench.recommend.scores import ScoreColumns, main_scores
-
-# The study's section of that name. Each key is `min_` or `max_`, and then one of `Choice.values`.
-Requirements = Mapping[str, float]
 
 SCORE_LIMITS = {"min_accuracy", "min_f1", "min_spearman", "max_rmse"}
 EXPENSES = ("latency_ms", "memory_mib", "training_memory_mib", "seconds", "cost")
@@ -32,6 +28,7 @@ class Choice:
     training: ScoredClassifier | None
     serving: TimedRow | None
     scored: ScoredServing | None = None  # the serving setting, tried on a fold
+    price: float | None = None  # of an hour on its device
     values: dict[str, float | None] = field(default_factory=dict)  # `None` if not measured
     misses: dict[str, float] = field(default_factory=dict)  # as a share of each limit
 
@@ -58,6 +55,13 @@ class Choice:
         timed = self.serving or (self.training.speed if self.training else None)
         return timed.rows_per_s if timed else None
 
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.row.machine, self.row.device
+
+    def cost(self, seconds: float) -> float | None:
+        return None if self.price is None else self.price * seconds / 3600
+
     def lost(self, metric: str) -> float:
         """Through its serving setting."""
         return self.training.score_by(metric) - self.scores.score_by(metric) if self.training else 0
@@ -69,20 +73,18 @@ class Choice:
 
 
 def choices_of(
-    classifiers: Sequence[ScoredClassifier],
-    timings: Evidence,
-    prices: Prices,
-    required: Requirements,
+    classifiers: Sequence[ScoredClassifier], evidence: Evidence, required: Requirements
 ) -> list[Choice]:
     """If there are classifiers, only they are choices."""
-    timed = [row for row in timings.every(TimedRow) if row.eligible]
+    timed = [row for row in evidence.every(TimedRow) if row.eligible]
     choices = [Choice(None, row) for row in timed]
     if classifiers:  # those that collapsed or diverged are left out, unless all of them did
         sound = [row for row in classifiers if row.is_sound] or classifiers
-        choices = _trained_choices(sound, timed, timings.every(ServedRow))
-    latencies = {(row.output_key, row.threads): row.p50_ms for row in timings.every(LatencyRow)}
+        choices = _trained_choices(sound, timed, evidence.every(ServedRow))
+    latencies = {(row.output_key, row.threads): row.p50_ms for row in evidence.every(LatencyRow)}
     for choice in choices:
-        choice.values = _values(choice, prices.get((choice.row.machine, choice.row.device)))
+        choice.price = evidence.prices.get(choice.place)
+        choice.values = _values(choice)
         own = choice.training.speed if choice.training else None
         if serving := choice.serving:
             known = own.latency_ms if own and own.engine == serving.engine else None
@@ -107,16 +109,16 @@ def _trained_choices(
     for same in grouped(trained, where):
         own = [row for row in timed if where(row) == where(same[0])]
         for training in same:
-            method = training.method
+            method, safe = training.method, []
             checked = {row.output_key: row for row in served if row.method == method.name}
-            possible = (row for row in own if method.can_serve(row.max_length, row.paired))
-            safe = [row for row in possible if _is_safe(row, checked.get(row.output_key))]
-            if not safe:
-                choices.append(Choice(training, None))
-            for serving in safe:
+            for serving in own:
                 score = checked.get(serving.output_key)
-                scored = score if isinstance(score, ScoredServing) else None
-                choices.append(Choice(training, serving, scored))
+                if method.can_serve(serving.max_length, serving.paired) and _is_safe(
+                    serving, score
+                ):
+                    scored = score if isinstance(score, ScoredServing) else None
+                    safe.append(Choice(training, serving, scored))
+            choices += safe or [Choice(training, None)]
     return choices
 
 
@@ -126,7 +128,7 @@ def _is_safe(serving: TimedRow, score: ServedRow | None) -> bool:
     return status == "ok" or (status == "skipped" and serving.agreement is None)
 
 
-def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
+def _values(choice: Choice) -> dict[str, float | None]:
     training, serving, scored = choice.training, choice.serving, choice.scored
     values = (training or ScoreColumns()).scores | dict.fromkeys(EXPENSES)
     seconds = paid_seconds = serving.file_seconds if serving else 0
@@ -142,9 +144,7 @@ def _values(choice: Choice, price: float | None) -> dict[str, float | None]:
                 values[name] = score + (max(0, change) if name == "rmse" else min(0, change))
     if serving:
         values["memory_mib"] = serving.peak_mib
-    values["seconds"] = seconds
-    values["cost"] = None if price is None else price * paid_seconds / 3600
-    return values
+    return values | {"seconds": seconds, "cost": choice.cost(paid_seconds)}
 
 
 def limited_by(key: str) -> str:

@@ -1,14 +1,15 @@
 """An evaluation with its scores, whatever its method, and the baselines that it is compared to."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-from transformerbench.classify.evaluation import Evaluation, Speed, Tuning
+from transformerbench.classify.evaluation import Baselines, Evaluation, Speed, Tuning
 from transformerbench.classify.method import Method
 from transformerbench.classify.records import ClassShare
 from transformerbench.classify.registry import METHODS
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import JobRow, hidden
+from transformerbench.jobs.rows import JobRow, hidden, job_results
 from transformerbench.recommend.scores import PooledColumns, PooledScores, pool
 from transformerbench.tasks.task import varies
 
@@ -107,3 +108,25 @@ class BaselineRow(PooledColumns, _BaselineColumns):
 @dataclass(kw_only=True)
 class ScoredBaseline(PooledScores, BaselineRow):
     floor: str
+
+
+def baselines_and_classifiers(manifest: Manifest) -> list[JobRow]:
+    """From the `floors` jobs. A quick method is both, unless it was not timed."""
+    rows: list[JobRow] = []
+    has_constant = set()
+    for entry, shared, job in job_results(manifest, "floors", Baselines):
+        dataset = entry.dataset
+        if not job:
+            kind, metric = manifest.label_kind(dataset), manifest.metric(dataset)
+            rows.append(BaselineRow(**vars(shared), label_kind=kind, metric=metric))
+            continue
+        own, baseline = job.evaluation, partial(ScoredBaseline, **vars(shared), texts=job.texts)
+        if dataset not in has_constant:
+            has_constant.add(dataset)
+            constant = pool(job.constant, own.classes, manifest, dataset)
+            rows.append(baseline(**vars(constant), floor=constant.task.baseline))
+        scores = pool(own.folds, own.classes, manifest, dataset)
+        rows.append(baseline(**vars(scores), floor=own.model))
+        if own.speed:
+            rows.append(ScoredClassifier.scoring(own, shared, manifest))
+    return rows

@@ -3,40 +3,33 @@
 from typing import Any
 
 from transformerbench.classify.records import Decision, Winner
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.recommend.abstention import Confidence
-from transformerbench.recommend.choices import Choice, Requirements
+from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.prices import Prices
 from transformerbench.recommend.selection import select
 from transformerbench.tasks.task import varies
 
 
-def requirements_of(manifest: Manifest) -> Requirements:
-    return manifest.study.get("requirements") or {}
-
-
-def decide(evidence: Evidence, prices: Prices, manifest: Manifest, always_trains: bool) -> Decision:
-    required = requirements_of(manifest)
-    choices = select(evidence.classifiers, evidence, prices, required)
+def decide(evidence: Evidence, always_trains: bool) -> Decision:
+    choices = select(evidence.classifiers, evidence, evidence.required)
     to_train = winner = choices[0].training if choices else None
     if always_trains and not (winner and winner.tuning):
         tuned = [row for row in evidence.classifiers if row.tuning]
-        to_train = select(tuned, evidence, prices, required)[0].training if tuned else None
+        to_train = select(tuned, evidence, evidence.required)[0].training if tuned else None
     wanted = to_train and varies(to_train.predicted) and (to_train.learned or always_trains)
     return Decision(
         to_serve=_to_serve([each for each in choices if each.identity == choices[0].identity]),
-        winner=_winner(winner, manifest) if winner and winner.learned else None,
+        winner=_winner(winner, evidence) if winner and winner.learned else None,
         to_train=to_train.evaluation.first_fold if to_train and wanted else None,
     )
 
 
-def decide_serving(evidence: Evidence, prices: Prices, manifest: Manifest) -> Decision:
+def decide_serving(evidence: Evidence) -> Decision:
     """For the one model that the evidence has timings of."""
-    choices = select(evidence.classifiers, evidence, prices, requirements_of(manifest))
+    choices = select(evidence.classifiers, evidence, evidence.required)
     if not any(choice.serving for choice in choices):  # other models' classifiers have hidden it
-        choices = select([], evidence, prices, {})
+        choices = select([], evidence, {})
     return Decision(to_serve=_to_serve(choices))
 
 
@@ -50,7 +43,7 @@ def _to_serve(choices: list[Choice]) -> dict[str, dict[str, dict[str, Any]]]:
     return found
 
 
-def _winner(row: ScoredClassifier, manifest: Manifest) -> Winner:
+def _winner(row: ScoredClassifier, evidence: Evidence) -> Winner:
     winner = Winner(
         method=row.method.name,
         model=row.model,
@@ -62,11 +55,11 @@ def _winner(row: ScoredClassifier, manifest: Manifest) -> Winner:
         held_out_rows=row.held_out_rows,
     )
     if row.method.pretrained:
-        note = next(note for note in manifest.models if note.name == row.model)
+        note = evidence.notes[row.model]
         winner.base = f"{note.source if note.on_hub else 'a folder'} at {note.revision}"
         winner.hub_id, winner.licence = note.source if note.on_hub else None, note.licence
     if row.confidence:
-        confidence = Confidence(row, manifest)
+        confidence = Confidence(row, evidence.manifest)
         winner.calibration, winner.least_right = confidence.calibration, confidence.least_right()
         winner.target_accuracy = confidence.target_accuracy
         if chosen := confidence.chosen:

@@ -4,29 +4,48 @@ A table's row type allows empty cells, because a job may fail. A row whose statu
 subclass, such as `TimedRow` for `InferenceRow`, in which the measurements are never `None`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from transformerbench.jobs.manifest import Manifest, ModelNote
 from transformerbench.jobs.rows import TableRow, grouped, only
 from transformerbench.recommend.classifiers import ScoredBaseline, ScoredClassifier
+from transformerbench.recommend.prices import price_of
 
 Row = TypeVar("Row", bound=TableRow)
+# The study's section of that name. Each key is `min_` or `max_`, and then one of `Choice.values`.
+Requirements = Mapping[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evidence:
     """Of all machines together. Each machine repeats the rows of the jobs that belong to none."""
 
-    rows: Sequence[TableRow]
+    rows: Sequence[TableRow]  # about one dataset
+    manifest: Manifest
+    views: Sequence[Manifest]  # the manifest narrowed to each machine
 
     def every(self, kind: type[Row]) -> list[Row]:
         return only(kind, self.rows)
 
-    def about(self, dataset: str) -> "Evidence":
-        """With the rows that are about no dataset in particular."""
-        return Evidence([row for row in self.rows if getattr(row, "dataset", dataset) == dataset])
+    @property
+    def required(self) -> Requirements:
+        return self.manifest.study.get("requirements") or {}
+
+    @property
+    def notes(self) -> dict[str, ModelNote]:
+        return {note.name: note for note in self.manifest.models}
+
+    @cached_property
+    def prices(self) -> dict[tuple[str, str], float | None]:
+        """Of an hour, by machine and device."""
+        return {
+            (view.machine_name, device): price_of(view, device)
+            for view in self.views
+            for device in ("cpu", "cuda", "mps")
+        }
 
     @cached_property
     def classifiers(self) -> list[ScoredClassifier]:

@@ -1,21 +1,7 @@
 """What an hour costs on the machines of a study."""
 
-from collections.abc import Mapping, Sequence
-
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.simulator.catalogue import reported_gpu
-
-Prices = Mapping[tuple[str, str], float]  # of an hour, by machine and device
-
-
-def hourly_prices(views: Sequence[Manifest]) -> Prices:
-    """`views` is the manifest narrowed to each machine."""
-    return {
-        (view.machine_name, device): price
-        for view in views
-        for device in ("cpu", "cuda", "mps")
-        if (price := price_of(view, device)) is not None
-    }
 
 
 def gpu_name(view: Manifest) -> str:

@@ -148,11 +148,11 @@ class PooledScores(PooledColumns):
 class LabelColumns(TableRow):
     """The scores of one class or label."""
 
-    label: str = ""
-    rows: int = 0
-    precision: float = math.nan
-    recall: float = math.nan
-    f1: float = math.nan
+    label: str
+    rows: int
+    precision: float
+    recall: float
+    f1: float
 
 
 def task_of(manifest: Manifest, dataset: str | None, classes: list[str]) -> Task:

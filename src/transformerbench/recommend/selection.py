@@ -3,27 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from transformerbench.recommend.choices import (
-    SCORE_LIMITS,
-    Choice,
-    Requirements,
-    applicable,
-    choices_of,
-)
+from transformerbench.recommend.choices import SCORE_LIMITS, Choice, applicable, choices_of
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.prices import Prices
+from transformerbench.recommend.evidence import Evidence, Requirements
 from transformerbench.recommend.significance import TIE, lead_over, leads_over
 
 
 def select(
-    classifiers: Sequence[ScoredClassifier],
-    timings: Evidence,
-    prices: Prices,
-    required: Requirements,
+    classifiers: Sequence[ScoredClassifier], evidence: Evidence, required: Requirements
 ) -> list[Choice]:
     """All choices for one dataset, the winner first."""
-    choices = choices_of(classifiers, timings, prices, required)
+    choices = choices_of(classifiers, evidence, required)
     if not classifiers:
         return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
     if SCORE_LIMITS & applicable(required, classifiers[0]).keys():

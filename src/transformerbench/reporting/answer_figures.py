@@ -1,6 +1,6 @@
 """Page one's chart. The page lays the names over the image, as it does for `RowsChart`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -72,28 +72,24 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
     if chart.baseline is not None:
         axes.axhline(chart.baseline, color=INK, linestyle="--", lw=0.8)
     _scale(axes, chart)
-    texts = [
-        shortened(point.label, LONGEST_NAME) + (f": {mark}" if point.chosen and mark else "")
-        for point in chart.points
-    ]
-    spots = [axes.transData.transform((p.expense, p.quality or 0)) for p in chart.points]
-    dpi, drawn = axes.figure.dpi, []
+    dpi, names = axes.figure.dpi, []
+    spots = [axes.transData.transform((p.expense, p.quality or 0)) / dpi for p in chart.points]
+    taken = [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots]
     if chart.baseline is not None:
         level = axes.transData.transform((1, chart.baseline))[1] / dpi
-        drawn.append(inside._replace(bottom=level - 0.01, top=level + 0.01))
-    boxes = _place(texts, [(x / dpi, y / dpi) for x, y in spots], inside, drawn)
-    names = [
-        Name(
-            text,
-            box.left / WIDTH_INCHES,
-            (box.right - box.left) / WIDTH_INCHES,
-            1 - (box.bottom + box.top) / 2 / height,
-            align,
-            point.chosen,
-        )
-        for text, (box, align), point in zip(texts, boxes, chart.points, strict=True)
-    ]
+        taken.insert(0, inside._replace(bottom=level - 0.01, top=level + 0.01))
+    for point, (x, y) in zip(chart.points, spots, strict=True):
+        text = _marked(shortened(point.label, LONGEST_NAME), point, mark)
+        box, align = _place(text, x, y, inside, taken)
+        taken.append(box)
+        left, width = box.left / WIDTH_INCHES, (box.right - box.left) / WIDTH_INCHES
+        middle = 1 - (box.bottom + box.top) / 2 / height
+        names.append(Name(text, left, width, middle, align, point.chosen))
     return Scatter(address(axes), names)
+
+
+def _marked(text: str, point: ChartPoint, mark: str) -> str:
+    return f"{text}: {mark}" if point.chosen and mark else text
 
 
 def _scale(axes: Axes, chart: Chart) -> None:
@@ -131,23 +127,16 @@ def _round(text: str) -> str:
     return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit
 
 
-def _place(
-    texts: Sequence[str], spots: Sequence[tuple[float, float]], inside: _Box, drawn: list[_Box]
-) -> list[tuple[_Box, str]]:
-    """Each name in turn takes the nearest place beside its point that covers the least."""
-    taken, placed = drawn + [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots], []
-    for text, (x, y) in zip(texts, spots, strict=True):
-        width, options = CHARACTER_INCHES * text_width(text), []
-        lefts = {"left": x + GAP_INCHES, "right": x - GAP_INCHES - width, "center": x - width / 2}
-        for lines, (align, left) in product((0, 0.5, -0.5, 1.1, -1.1, 2, -2), lefts.items()):
-            middle = y + lines * LINE_INCHES
-            box = _Box(left, middle - LINE_INCHES / 2, left + width, middle + LINE_INCHES / 2)
-            outside = width * LINE_INCHES - box.overlap(inside)
-            options.append((round(outside + sum(map(box.overlap, taken)), 4), box, align))
-        _, box, align = min(options, key=lambda option: option[0])
-        taken.append(box)
-        placed.append((box, align))
-    return placed
+def _place(text: str, x: float, y: float, inside: _Box, taken: list[_Box]) -> tuple[_Box, str]:
+    """The nearest place beside a point where its name covers the least."""
+    width, options = CHARACTER_INCHES * text_width(text), []
+    lefts = {"left": x + GAP_INCHES, "right": x - GAP_INCHES - width, "center": x - width / 2}
+    for lines, (align, left) in product((0, 0.5, -0.5, 1.1, -1.1, 2, -2), lefts.items()):
+        middle = y + lines * LINE_INCHES
+        box = _Box(left, middle - LINE_INCHES / 2, left + width, middle + LINE_INCHES / 2)
+        outside = width * LINE_INCHES - box.overlap(inside)
+        options.append((round(outside + sum(map(box.overlap, taken)), 4), box, align))
+    return min(options, key=lambda option: option[0])[1:]
 
 
 @matplotlib.rc_context(STYLE)
@@ -160,7 +149,9 @@ def bars(chart: Chart, colours: Mapping[str, str], mark: str) -> RowsChart:
         fill = colour if point.meets_requirements else "white"
         axes.barh(place, point.expense, 0.66, color=fill, edgecolor=colour)
         axes.annotate(
-            _amount(chart, point) + (f": {mark}" if point.chosen and mark else ""),
+            _marked(
+                money(point.expense) if chart.is_cost else duration(point.expense), point, mark
+            ),
             (point.expense, place),
             xytext=(5, 0),
             textcoords="offset points",
@@ -170,7 +161,3 @@ def bars(chart: Chart, colours: Mapping[str, str], mark: str) -> RowsChart:
     axes.set(xlabel=chart.expense_label, xticks=[], xlim=(0, 1.45 * points[-1].expense))
     axes.spines["bottom"].set_visible(False)
     return drawn._replace(address=address(axes))
-
-
-def _amount(chart: Chart, point: ChartPoint) -> str:
-    return money(point.expense) if chart.is_cost else duration(point.expense)

@@ -5,13 +5,20 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import PercentFormatter
 
 from transformerbench.classify.registry import METHODS
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.abstention import FEWEST_ANSWERED, ThresholdRow
 from transformerbench.reporting.answer.handover import CurveRow, WinnerClassRow, WinnerValueRow
-from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
+from transformerbench.reporting.figures import (
+    INK,
+    STYLE,
+    WIDTH_INCHES,
+    address,
+    log_axis,
+    score_axis,
+)
 
 
 def _axes() -> Axes:
@@ -44,10 +51,8 @@ def learning_curve(rows: Sequence[CurveRow], title: str, colours: Mapping[str, s
         (marker, size), colour = METHODS[str(line[0].method)].marker, colours[str(line[0].model)]
         axes.plot(sizes, scores, marker=marker, ms=size, color=colour)
     axes.set(xlabel="Training rows", ylabel=title)
-    axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
+    score_axis(axes, rows[0].metric)
     _count_rows(axes, [row.train_rows for row in rows])
-    if rows[0].metric == "accuracy":
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return address(axes)
 
 
@@ -77,8 +82,4 @@ def f1_against_rows(rows: Sequence[WinnerClassRow], colour: str) -> str:
 
 
 def _count_rows(axes: Axes, sizes: Sequence[int]) -> None:
-    axes.set(xscale="log", xlim=(min(sizes) / 1.3, max(sizes) * 1.3))
-    steps = (1, 2, 5) if max(sizes) < 50 * min(sizes) else (1,)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=30))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    log_axis(axes, sizes, 1.3, (1, 2, 5) if max(sizes) < 50 * min(sizes) else (1,))

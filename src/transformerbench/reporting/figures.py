@@ -5,8 +5,8 @@ import io
 import math
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, cycle
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate, compress, cycle
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -90,15 +90,28 @@ def lengths(
     ends = [row.length for rows in series for row in (rows[0], rows[-1])]
     for limit in set(limits):
         axes.axvline(limit, color=INK, linestyle="--", linewidth=0.8)
-    axes.set_xscale("log")
-    axes.set_xlim(min(ends) / 1.5, max(ends) * 1.5)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    log_axis(axes, ends, 1.5)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="Length in words or tokens", ylabel="Rows up to it", ylim=(0, 1.03))
     axes.grid(color="#dddddd")
     return address(axes)
+
+
+def log_axis(
+    axes: Axes, values: Collection[float], margin: float, steps: Sequence[int] = (1, 2, 5)
+) -> None:
+    """Along x, with plain numbers. `margin` is the factor to spare at each end."""
+    axes.set(xscale="log", xlim=(min(values) / margin, max(values) * margin))
+    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=30))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def score_axis(axes: Axes, metric: str) -> None:
+    """Along y. No score lies above 1."""
+    axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
+    if metric == "accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def rows_chart(labels: Sequence[str], least_row_inches: float = 0) -> tuple[Axes, RowsChart]:
@@ -198,10 +211,14 @@ def _draw(axes: Axes, jobs: list[list[TimelineRow]], key: str, unit_seconds: int
         if number % 2:
             axes.axvspan(start, times[-1], color="#eeeeee", linewidth=0)
         if key == "gpu_clock_mhz":
-            slowed = [
-                (t, v) for t, v, row in zip(times, values, job, strict=True) if row.gpu_throttled
-            ]
-            axes.plot([t for t, _ in slowed], [v for _, v in slowed], "v", color=THROTTLED, ms=2.5)
+            slowed = [row.gpu_throttled for row in job]
+            axes.plot(
+                [*compress(times, slowed)],
+                [*compress(values, slowed)],
+                "v",
+                color=THROTTLED,
+                ms=2.5,
+            )
         start = times[-1]
 
 

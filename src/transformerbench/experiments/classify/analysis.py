@@ -5,8 +5,7 @@ from transformerbench.data.records import Prepared
 from transformerbench.experiments.classify.evidence import served_rows
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import job_results, only
-from transformerbench.recommend.baselines import baselines_and_classifiers
-from transformerbench.recommend.classifiers import BaselineRow
+from transformerbench.recommend.classifiers import BaselineRow, baselines_and_classifiers
 from transformerbench.recommend.inference_rows import ServedRow
 from transformerbench.reporting.answer.evidence import ExportRow
 from transformerbench.reporting.tables import ReportSection, SectionResult, table_of, unfinished

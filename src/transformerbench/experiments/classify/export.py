@@ -3,17 +3,13 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from transformerbench.classify.method import ModelFolder, Refitting
-from transformerbench.classify.records import (
-    Decision,
-    Exported,
-    TestPredictions,
-)
+from transformerbench.classify.records import Decision, Exported, TestPredictions
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.saved import CARD_FILE, SavedClassifier
 from transformerbench.data.classes import unordered_identity
@@ -98,7 +94,7 @@ def _of_every_stratum(corpus: Corpus, rows: Sequence[int]) -> list[int]:
         by_stratum[stratum].append(row)
     largest_first = sorted(by_stratum.values(), key=len, reverse=True)
     in_turns = (row for turn in zip_longest(*largest_first) for row in turn if row is not None)
-    return [row for row, _ in zip(in_turns, range(CHECKED_ROWS), strict=False)]
+    return list(islice(in_turns, CHECKED_ROWS))
 
 
 def _test_predictions(

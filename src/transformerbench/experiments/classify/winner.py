@@ -10,7 +10,6 @@ from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.spec import Spec
 from transformerbench.recommend.decision import decide, decide_serving
 from transformerbench.recommend.evidence import Evidence
-from transformerbench.recommend.prices import hourly_prices
 from transformerbench.storage.files import MANIFEST, TO_SERVE, TO_TRAIN, WINNER, write_text
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_stored
@@ -26,9 +25,9 @@ def choose_winner(spec: Spec, progress: Progress) -> Decision:
     manifest = name_finalists(leave_out_invalid(manifest))
     views = each_machine(manifest, records_of(manifest))
     modules = list(map(import_module, spec.modules))
-    evidence = Evidence([row for view in views for each in modules for row in each.gather(view)])
-    given = evidence, hourly_prices(views), manifest
-    found = decide_serving(*given) if job.model else decide(*given, job.always_trains)
+    rows = [row for view in views for each in modules for row in each.gather(view)]
+    evidence = Evidence(rows, manifest, views)
+    found = decide_serving(evidence) if job.model else decide(evidence, job.always_trains)
     for ending, part in {WINNER: "winner", TO_TRAIN: "to_train", TO_SERVE: "to_serve"}.items():
         write_text(spec.record.with_suffix(ending), found.model_dump_json(include={part}))
     return found

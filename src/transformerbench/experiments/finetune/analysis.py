@@ -29,9 +29,11 @@ from transformerbench.experiments.finetune.rows import (
     ScoredFold,
 )
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import busy, grouped, job_results, only
-from transformerbench.recommend.baselines import baselines_and_classifiers
-from transformerbench.recommend.classifiers import BaselineRow, ScoredBaseline
+from transformerbench.jobs.rows import TableRow, busy, grouped, job_results, only
+from transformerbench.recommend.classifiers import (
+    ScoredBaseline,
+    baselines_and_classifiers,
+)
 from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.significance import leads_over
 from transformerbench.reporting.compare import dataset_identity, timing
@@ -44,32 +46,43 @@ from transformerbench.reporting.tables import (
 )
 from transformerbench.wording import counted, duration
 
+TABLES: dict[str, type[TableRow]] = {
+    "finetune": FoldRow,
+    "finetune_summary": ConfigurationRow,
+    "finetune_tests": AccuracyTest,
+    "published": PublishedRow,
+    "curves": CurvePoint,
+    "confusion": ConfusionCell,
+    "class_scores": ClassScore,
+    "predictions": PredictionRow,
+    "saved": SavedRow,
+}
+
 
 def analyse(manifest: Manifest) -> SectionResult:
     by_configuration = fold_rows(manifest)
     folds = [fold for same in by_configuration for fold in same]
-    configurations, evidence = configuration_rows(by_configuration, manifest)
-    baselines = only(BaselineRow, baselines_and_classifiers(manifest))
-    texts = {row.dataset: row.texts for row in baselines if row.texts}
+    configurations = configuration_rows(by_configuration, manifest)
+    baselines = only(ScoredBaseline, baselines_and_classifiers(manifest))
+    texts = {row.dataset: row.texts for row in baselines}
     published = [
         PublishedRow(**{"dataset": folds[0].dataset} | given)  # one dataset need not be named
         for given in manifest.study.get("finetune", {}).get("published", [])
     ]
     saved = list(_saved_rows(manifest, folds))
-    result = SectionResult(rows=evidence)
-    tests, cells, by_class = [], [], []
+    result = SectionResult(rows=configurations)
+    rows: list[TableRow] = [*folds, *configurations, *published, *saved]  # of all the tables
     for scored in grouped(only(ScoredConfiguration, configurations), lambda row: row.dataset):
         best = next(row for row in scored if row.best)
-        own_baselines = [b for b in only(ScoredBaseline, baselines) if b.dataset == best.dataset]
-        rivals = [row for row in scored if row is not best]
-        own_tests = _tests(best, rivals, own_baselines)
+        own_baselines = [b for b in baselines if b.dataset == best.dataset]
+        tests = _tests(best, [*(row for row in scored if row is not best), *own_baselines])
         own_published = [row for row in published if row.dataset == best.dataset]
-        found = list(findings.findings(scored, own_baselines, own_tests, own_published))
+        found = list(findings.findings(scored, own_baselines, tests, own_published))
         result.findings += found
         result.describing[found[0]] = best
-        tests += own_tests
-        cells += [cell for row in scored for cell in confusion(row)]
-        by_class += [score for row in scored for score in class_scores(row)]
+        rows += tests
+        for each in scored:
+            rows += [*confusion(each), *class_scores(each)]
     for row in (row for row in saved if row.status == "ok"):
         result.findings.append(text := _saved_finding(row, manifest))
         alike = (each for each in result.describing.values() if where(each) == where(row))
@@ -77,26 +90,17 @@ def analyse(manifest: Manifest) -> SectionResult:
             result.describing[text] = trained
     result.warnings += findings.warnings(folds)
     result.warnings += unfinished("Saving", saved)
+    rows += (point for fold in folds for point in curve(fold))
+    result.tables = {name: table_of(kind, only(kind, rows)) for name, kind in TABLES.items()}
+    # There can be millions of these, so they are never all held as rows.
     predictions = (row for fold in only(ScoredFold, folds) for row in _predictions(fold, texts))
-    result.tables = {
-        "finetune": table_of(FoldRow, folds),
-        "finetune_summary": table_of(ConfigurationRow, configurations),
-        "finetune_tests": table_of(AccuracyTest, tests),
-        "floors": table_of(BaselineRow, baselines),
-        "published": table_of(PublishedRow, published),
-        "curves": table_of(CurvePoint, (point for fold in folds for point in curve(fold))),
-        "confusion": table_of(ConfusionCell, cells),
-        "class_scores": table_of(ClassScore, by_class),
-        "predictions": table_of(PredictionRow, predictions),
-        "saved": table_of(SavedRow, saved),
-    }
+    result.tables["predictions"] = table_of(PredictionRow, predictions)
     return result
 
 
 def _tests(
-    best: ScoredConfiguration, rivals: list[ScoredConfiguration], baselines: list[ScoredBaseline]
+    best: ScoredConfiguration, others: list[ScoredConfiguration | ScoredBaseline]
 ) -> list[AccuracyTest]:
-    others: list[ScoredConfiguration | ScoredBaseline] = [*rivals, *baselines]
     return [
         AccuracyTest(
             machine=best.machine,
@@ -139,18 +143,15 @@ def _cell(label: Any) -> Any:
 def _saved_rows(manifest: Manifest, folds: list[FoldRow]) -> Iterator[SavedRow]:
     asked = manifest.study.get("finetune", {}).get("save")
     for _, shared, saved in job_results(manifest, "save", Saved):
-        row = SavedRow(**vars(shared))
-        if saved and not (saved.fold_record or asked):  # another method has won
-            continue
         if not saved:
-            yield row
+            yield SavedRow(**vars(shared))
             continue
-        if saved.fold_record:
-            wanted = saved.fold_record.as_posix(), row.dataset
-            if chosen := next((f for f in folds if (f.record, f.dataset) == wanted), None):
-                row = SavedRow(**vars(shared) | chosen.detail | chosen.settings)
-                row.device = chosen.device
-        row.status, row.reason, row.train_rows = saved.status, saved.reason, saved.train_rows
+        if not (saved.fold_record or asked):  # another method has won
+            continue
+        row = SavedRow(**vars(shared.ended(saved)), train_rows=saved.train_rows)
+        wanted = saved.fold_record and (saved.fold_record.as_posix(), row.dataset)
+        if chosen := next((f for f in folds if (f.record, f.dataset) == wanted), None):
+            row = replace(row, **chosen.detail | chosen.on_device)
         row.train_seconds = saved.course.train_seconds if saved.course else None
         row.folder = str(saved.folder) if saved.folder else None
         if saved.status == "ok" and not (saved.folder and saved.folder.exists()):
@@ -184,18 +185,7 @@ SECTIONS = (
         name="finetune",
         steps=("finetune",),
         analyse=analyse,
-        tables={
-            "finetune": FoldRow,
-            "finetune_summary": ConfigurationRow,
-            "finetune_tests": AccuracyTest,
-            "floors": BaselineRow,
-            "published": PublishedRow,
-            "curves": CurvePoint,
-            "confusion": ConfusionCell,
-            "class_scores": ClassScore,
-            "predictions": PredictionRow,
-            "saved": SavedRow,
-        },
+        tables=TABLES,
         title="How accurate",
         templates=("finetune",),
         figures="transformerbench.experiments.finetune.figures",

@@ -7,11 +7,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import (
-    LogLocator,
     MaxNLocator,
-    NullFormatter,
-    PercentFormatter,
-    StrMethodFormatter,
 )
 
 from transformerbench.experiments.finetune.rows import (
@@ -23,27 +19,30 @@ from transformerbench.experiments.finetune.rows import (
 from transformerbench.jobs.manifest import grid_words
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.classifiers import BaselineRow
-from transformerbench.reporting.figures import INK, STYLE, WIDTH_INCHES, address
+from transformerbench.reporting.figures import (
+    INK,
+    STYLE,
+    WIDTH_INCHES,
+    address,
+    log_axis,
+    score_axis,
+)
 from transformerbench.tasks.kinds import TASKS
 
 MOST_NUMBERED = 24  # with more configurations, only the efficient ones are numbered
 CURVES_ACROSS = 4
 
 
-def _settings(row: TrainingRow) -> dict[str, object]:
-    return {"device": row.device} | row.settings
-
-
 def differing(row: TrainingRow, rows: Sequence[TrainingRow]) -> list[str]:
     """The settings of `row` in which the rows differ."""
-    own, others = _settings(row), list(map(_settings, rows))
+    own, others = row.on_device, [other.on_device for other in rows]
     varied = [key for key in own if any(other[key] != own[key] for other in others)]
     return grid_words({key: own[key] for key in varied})
 
 
 def shared(rows: Sequence[TrainingRow]) -> list[str]:
     varied = differing(rows[0], rows)
-    return [word for word in grid_words(_settings(rows[0])) if word not in varied]
+    return [word for word in grid_words(rows[0].on_device) if word not in varied]
 
 
 def best_first(rows: Sequence[ConfigurationRow]) -> list[ConfigurationRow]:
@@ -85,17 +84,12 @@ def trade_off(
     for number, score in enumerate(published if metric == "accuracy" else []):
         label = None if number else "published"
         axes.axhline(score.accuracy, color="#999999", linestyle="-.", lw=0.9, label=label)
-    axes.set(xscale="log", xlim=(min(seconds.values()) / 1.7, max(seconds.values()) * 1.7))
+    log_axis(axes, seconds.values(), 1.7)
     axes.set(
         xlabel="Training time of a fold, s",
         ylabel=TASKS[scored[0].label_kind].score_heading(metric),
     )
-    axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=30))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    if metric == "accuracy":
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    score_axis(axes, metric)
     axes.grid(color="#eeeeee")
     if baselines or published:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

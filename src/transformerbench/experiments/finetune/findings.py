@@ -21,7 +21,7 @@ from transformerbench.wording import counted, duration, listing, percent
 
 
 def named(row: TrainingRow) -> str:
-    return f"{row.model} ({', '.join(grid_words({'device': row.device} | row.settings))})"
+    return f"{row.model} ({', '.join(grid_words(row.on_device))})"
 
 
 def findings(

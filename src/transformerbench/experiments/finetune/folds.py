@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -14,12 +14,13 @@ from transformerbench.experiments.finetune.rows import (
     ConfigurationRow,
     ConfusionCell,
     CurvePoint,
+    FailedConfiguration,
     FoldRow,
     ScoredConfiguration,
     ScoredFold,
 )
 from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import JobRow, grouped, only
+from transformerbench.jobs.rows import grouped, only
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.scores import metrics
 from transformerbench.reporting.telemetry import energy_of, summarise_telemetry, total_energy
@@ -106,12 +107,8 @@ def curve(row: FoldRow) -> Iterator[CurvePoint]:
         yield CurvePoint(**row.detail, fold=row.fold, split="held_out", epoch=epoch, loss=loss)
 
 
-def configuration_rows(
-    folds: Sequence[list[FoldRow]], manifest: Manifest
-) -> tuple[list[ConfigurationRow], list[JobRow]]:
-    """With the same as the answer weighs them."""
-    evidence = [scored([row.result for row in same], manifest) for same in folds]
-    rows = [_configuration_row(*pair, manifest) for pair in zip(folds, evidence, strict=True)]
+def configuration_rows(folds: list[list[FoldRow]], manifest: Manifest) -> list[ConfigurationRow]:
+    rows = [_configuration_row(same, manifest) for same in folds]
     for own in grouped(only(ScoredConfiguration, rows), lambda row: row.dataset):
         max(own, key=lambda row: row.merit).best = True
         best = -math.inf
@@ -119,15 +116,17 @@ def configuration_rows(
             row.efficient = row.merit.score > best and not (row.collapsed or row.diverged)
             if row.efficient:
                 best = row.merit.score
-    return rows, list(evidence)
+    return rows
 
 
-def _configuration_row(folds: list[FoldRow], found: JobRow, manifest: Manifest) -> ConfigurationRow:
-    first = folds[0]
-    own: dict[str, Any] = first.settings | {"configuration": first.configuration}
-    own |= {"engine_chosen": first.engine_chosen}
+def _configuration_row(folds: list[FoldRow], manifest: Manifest) -> ConfigurationRow:
+    first, found = folds[0], scored([row.result for row in folds], manifest)
+    own: dict[str, Any] = first.settings | {
+        "configuration": first.configuration,
+        "engine_chosen": first.engine_chosen,
+    }
     if not isinstance(found, ScoredClassifier):
-        return ConfigurationRow(
+        return FailedConfiguration(
             **vars(found) | own,
             folds=first.result.planned.folds,
             label_kind=manifest.label_kind(found.dataset),

@@ -1,6 +1,5 @@
 """The rows of the fine-tuning tables."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +7,18 @@ from transformerbench.classify.evaluation import Tuning
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold
 from transformerbench.experiments.finetune.evidence import FoldResult
 from transformerbench.jobs.rows import JobRow, TableRow, hidden
-from transformerbench.recommend.classifiers import ScoredClassifier
+from transformerbench.recommend.classifiers import FailedClassifier, ScoredClassifier
 from transformerbench.recommend.scores import LabelColumns, PooledColumns, ScoreColumns
 
 
 @dataclass(kw_only=True)
 class TrainingRow(Tuning, JobRow):
     configuration: int | None = None  # numbered from 1 within its dataset
+
+    @property
+    def on_device(self) -> dict[str, Any]:
+        """Its settings, with the device as one of them."""
+        return {"device": self.device} | self.settings
 
     @property
     def detail(self) -> dict[str, Any]:
@@ -99,46 +103,51 @@ class ScoredConfiguration(ScoredClassifier, ConfigurationRow):
 
 
 @dataclass(kw_only=True)
+class FailedConfiguration(FailedClassifier, ConfigurationRow):
+    pass
+
+
+@dataclass(kw_only=True)
 class AccuracyTest(TableRow):
     """A row of finetune_tests.csv: one configuration against another, or against a baseline."""
 
-    machine: str | None = None
-    dataset: str | None = None
-    configuration: int | None = None
-    against_configuration: int | None = None
-    against_floor: str | None = None
-    metric: str = "accuracy"
-    difference: float = math.nan
-    difference_low: float = math.nan
-    difference_high: float = math.nan
-    p: float = math.nan
-    p_adjusted: float = math.nan
-    verdict: str = ""
+    machine: str | None
+    dataset: str | None
+    configuration: int | None
+    against_configuration: int | None
+    against_floor: str | None
+    metric: str
+    difference: float
+    difference_low: float
+    difference_high: float
+    p: float
+    p_adjusted: float
+    verdict: str
 
 
 @dataclass(kw_only=True)
 class DetailRow(TableRow):
     """The first columns of a table that has many rows for each configuration."""
 
-    machine: str | None = None
-    dataset: str | None = None
-    model: str = ""
-    configuration: int | None = None
+    machine: str | None
+    dataset: str | None
+    model: str
+    configuration: int | None
 
 
 @dataclass(kw_only=True)
 class CurvePoint(DetailRow):
-    fold: int | None = None
-    split: str = ""
-    epoch: float = 0
-    loss: float | None = None  # `None` if it was not finite
+    fold: int | None
+    split: str
+    epoch: float
+    loss: float | None  # `None` if it was not finite
 
 
 @dataclass(kw_only=True)
 class ConfusionCell(DetailRow):
-    label: str = ""
-    predicted: str = ""
-    rows: int = 0
+    label: str
+    predicted: str
+    rows: int
 
 
 @dataclass(kw_only=True)
@@ -150,9 +159,9 @@ class ClassScore(LabelColumns, DetailRow):
 class PublishedRow(TableRow):
     """A score from the literature, which the study file gives."""
 
-    dataset: str | None = None
-    name: str = ""
-    accuracy: float = math.nan
+    dataset: str | None
+    name: str
+    accuracy: float
     f1: float | None = None
     train_rows: int | None = None
     source: str | None = None
@@ -160,13 +169,13 @@ class PublishedRow(TableRow):
 
 @dataclass(kw_only=True)
 class PredictionRow(DetailRow):
-    fold: int | None = None
-    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    fold: int | None
+    row: int  # among the dataset's examples, until `point_into_files` sets both of these
     line: int | None = None
-    label: str | float = ""
-    predicted: str | float = ""
-    confidence: float | None = None
-    text: str | None = None
+    label: str | float
+    predicted: str | float
+    confidence: float | None
+    text: str | None
 
 
 @dataclass(kw_only=True)

@@ -3,43 +3,40 @@
 from collections.abc import Iterator
 
 from transformerbench.classify.cautions import Caution
-from transformerbench.jobs.manifest import Manifest
-from transformerbench.jobs.rows import JobRow
-from transformerbench.recommend.choices import Choice, Requirements
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.reporting.answer.evidence import truncation
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.wording import percent
 
 DISTURBED = Caution("the timings were disturbed", "measure again on an idle machine")
 BY_SPEED = Caution("it was chosen by speed alone", "check its outputs on your own task")
 
 
-def on_synthetic_data(dataset: str | None, manifest: Manifest) -> Iterator[Caution]:
-    if dataset in manifest.synthetic_datasets:
+def on_synthetic_data(situation: Situation) -> Iterator[Caution]:
+    if situation.dataset in situation.manifest.synthetic_datasets:
         yield Caution("these texts are synthetic", "run the study on your own before you decide")
 
 
-def on_random_weights(row: JobRow, manifest: Manifest) -> Iterator[Caution]:
-    if any(note.random_weights and note.name == row.model for note in manifest.models):
+def on_random_weights(row: ScoredClassifier, situation: Situation) -> Iterator[Caution]:
+    if (note := situation.notes.get(row.model)) and note.random_weights:
         yield Caution(
             "its weights are random, and its score says nothing", "run it with pretrained weights"
         )
 
 
-def on_minimums(chosen: Choice, required: Requirements) -> Iterator[Caution]:
+def on_minimums(situation: Situation) -> Iterator[Caution]:
     """For the scores that meet their minimum, but whose intervals reach below it."""
+    chosen = situation.choices[0]
     if (row := chosen.training) and not chosen.misses:
         for score, low in {"accuracy": row.accuracy_low, row.metric: row.score_low}.items():
-            minimum = required.get(f"min_{score}")
+            minimum = situation.required.get(f"min_{score}")
             if minimum and low is not None and low - chosen.lost(score) < minimum:
                 finding = f"its true {row.task.score_name(score)} could be below your minimum"
                 yield Caution(finding, "label more rows to be sure")
 
 
 def on_truncation(
-    row: ScoredClassifier | TimedRow, evidence: Evidence, least_share: float = 0
+    row: ScoredClassifier | TimedRow, situation: Situation, least_share: float = 0
 ) -> Iterator[Caution]:
     task: str | None
     if isinstance(row, TimedRow):
@@ -47,7 +44,7 @@ def on_truncation(
     else:
         task, share = row.evaluation.tokenized_for, row.evaluation.truncated_share or 0
     if task is not None:
-        share = max(share, truncation(evidence, row.model, task).truncated_share or 0)
+        share = max(share, situation.truncation(row.model, task).truncated_share or 0)
     if share and share >= least_share:
         finding = f"it reads only the start of {percent(share)} of the texts"
         yield Caution(finding, "split those if their ends matter")

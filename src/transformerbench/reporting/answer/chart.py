@@ -3,26 +3,25 @@
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Chart, ChartPoint
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice
-from transformerbench.recommend.prices import Prices
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.score_words import leading_metric
 from transformerbench.reporting.answer.verdict import short_name
-from transformerbench.reporting.answer.warnings import Situation
 
 MOST_POINTS = 6
 MILLION = 1e6
 
 
-def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | None:
-    shown = _classifiers(situation.choices) if chosen.training else _models(situation.choices)
+def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
+    row = chosen.training
+    shown = _classifiers(situation.choices) if row else _models(situation.choices)
     by_serving = bool(chosen.rows_per_s) and sum(bool(each.rows_per_s) for each in shown) > 1
-    if by_serving or not chosen.training:
+    if by_serving or not row:
         shown = [each for each in shown if each.rows_per_s]
     if len(shown) < 2:
         return None
-    hourly = [prices.get((each.row.machine, each.row.device)) for each in shown]
-    priced, places = all(hourly), len({(each.row.machine, each.row.device) for each in shown})
+    priced, places = all(each.price for each in shown), len({each.place for each in shown})
     points = []
-    for each, price in zip(shown, hourly, strict=True):
+    for each in shown:
         seconds, billed = _work(each, by_serving)
         label = short_name(each) if each.training else _setting_name(each, shown)
         if places > 1:
@@ -32,8 +31,8 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
             ChartPoint(
                 model=each.row.model,
                 label=label,
-                expense=price * billed * seconds / 3600 if priced and price else seconds,
-                quality=_quality(each, chosen),
+                expense=(each.cost(billed * seconds) or 0) if priced else seconds,
+                quality=each.scores.score_by(leading_metric(row)) if row else None,
                 chosen=each is chosen,
                 meets_requirements=not each.misses,
             )
@@ -42,13 +41,10 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
     chart = Chart(
         points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
     )
-    if row := chosen.training:
+    if row:
         leading = leading_metric(row)
         metric = "r2" if leading == "rmse" else leading
-        chart.quality_label, chart.is_share = (
-            row.task.score_heading(metric),
-            metric == "accuracy",
-        )
+        chart.quality_label, chart.is_share = row.task.score_heading(metric), metric == "accuracy"
         chart.baseline = None if row.learned else row.constant_scores.score_by(leading)
     chart.caption = _caption(situation, chosen, points)
     return chart
@@ -56,12 +52,6 @@ def chart_of(situation: Situation, chosen: Choice, prices: Prices) -> Chart | No
 
 def is_simple(choice: Choice) -> bool:
     return bool(choice.training and not choice.training.method.pretrained)
-
-
-def _quality(choice: Choice, chosen: Choice) -> float | None:
-    if not (choice.training and chosen.training):
-        return None
-    return choice.scores.score_by(leading_metric(chosen.training))
 
 
 def _work(choice: Choice, serves: bool) -> tuple[float, int]:
@@ -75,17 +65,14 @@ def _work(choice: Choice, serves: bool) -> tuple[float, int]:
 def _classifiers(choices: list[Choice]) -> list[Choice]:
     """The best of each model and method. One without a transformer is always among them."""
 
-    def kind(choice: Choice) -> object:
-        return short_name(choice), choice.row.machine, choice.row.device
-
-    best = [same[0] for same in grouped(choices, kind)]
+    best = [same[0] for same in grouped(choices, lambda each: (short_name(each), each.place))]
     last = [each for each in best[MOST_POINTS:] if is_simple(each)][:1]
     return best[: MOST_POINTS - len(last)] + last
 
 
 def _models(choices: list[Choice]) -> list[Choice]:
     """Each model at its best, and the winner in the plain loop that most people would write."""
-    by_model = grouped(choices, lambda each: (each.row.model, each.row.machine, each.row.device))
+    by_model = grouped(choices, lambda each: (each.row.model, each.place))
     plain = [each for each in by_model[0] if each.serving and each.serving.is_plain][:1]
     return list(dict.fromkeys([*(same[0] for same in by_model[: MOST_POINTS - 1]), *plain]))
 

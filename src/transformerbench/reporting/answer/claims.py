@@ -5,25 +5,21 @@ from collections.abc import Iterator, Sequence
 from transformerbench.classify.cautions import clauses
 from transformerbench.classify.evaluation import Speed, Tuning
 from transformerbench.engines.traits import ENGINE_TRAITS
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, busy
 from transformerbench.measure.statistics import Estimate, verdict
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend import speed
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow, where
-from transformerbench.recommend.significance import (
-    TIE,
-)
+from transformerbench.recommend.significance import TIE
 from transformerbench.reporting.answer.cautions import (
     BY_SPEED,
     DISTURBED,
     on_synthetic_data,
     on_truncation,
 )
-from transformerbench.reporting.answer.evidence import ProfileVerdict, truncation
+from transformerbench.reporting.answer.evidence import ProfileVerdict, Situation
 from transformerbench.reporting.answer.score_words import one_score, shown_score
 from transformerbench.reporting.answer.speed_words import agreement_words, closeness_words, setting
 from transformerbench.wording import (
@@ -35,12 +31,7 @@ from transformerbench.wording import (
     percent,
 )
 
-SPEED_WORDS = {
-    "faster": "",
-    "slower": "",
-    "tie": ", which is a tie",
-    "not enough evidence": ", which may be noise",
-}
+SPEED_WORDS = {"tie": ", which is a tie", "not enough evidence": ", which may be noise"}
 
 
 def serving_words(row: InferenceRow, others: Sequence[InferenceRow]) -> str:
@@ -55,22 +46,19 @@ def nothing_to_serve(machine: str | None) -> Claim:
     return Claim(topic="Serve", text=text, evidence="inference", machine=machine, source=None)
 
 
-def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
+def on_serving(chosen: Choice, situation: Situation) -> Claim:
     if chosen.training and chosen.training.speed and not chosen.serving:
         return _own_speed(chosen.training.speed)
     if not (row := chosen.serving):
-        if any(where(other) == where(chosen.row) for other in evidence.every(InferenceRow)):
+        if any(where(other) == where(chosen.row) for other in situation.every(InferenceRow)):
             return nothing_to_serve(chosen.row.machine)
         text = f"Not timed for {chosen.row.model}. Add it and this dataset to `inference`."
         return Claim(topic="Serve", text=text, evidence="choices", source=None)
-    timed = evidence.every(TimedRow)
-    text = _serving_speed(
-        row, [other for other in timed if where(other) == where(row)], not chosen.training
-    )
-    warnings: list[str] = []
+    same_job = [other for other in situation.every(TimedRow) if where(other) == where(row)]
+    text, warnings = _serving_speed(row, same_job, not chosen.training), []
     timed_on, trained_on = (
-        truncation(evidence, row.model, row.task),
-        truncation(evidence, row.model),
+        situation.truncation(row.model, row.task),
+        situation.truncation(row.model),
     )
     own_head = chosen.training and chosen.training.evaluation.tokenized_for == ""
     if own_head and timed_on.truncated_share != trained_on.truncated_share:
@@ -79,15 +67,15 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
             "inference.task to representations"
         )
     if not chosen.training:  # otherwise the claim on training has named the model and its data
-        text = f"{row.model} on {place(row, manifest)} with {text}"
-        warnings += clauses(on_synthetic_data(row.dataset, manifest), on_truncation(row, evidence))
-        if lead := lead_on_its_device(row, evidence):
+        text = f"{row.model} on {situation.place(row)} with {text}"
+        warnings += clauses(on_synthetic_data(situation), on_truncation(row, situation))
+        if lead := lead_on_its_device(row, situation):
             gain = Estimate(lead.speedup, lead.speedup_low, lead.speedup_high)
             text += f" It runs {as_fast(gain, lead.baseline)}."
             warnings.append(BY_SPEED.clause)
     # That an engine does not take a rival model leaves no doubt about this one.
     relevant = [
-        r for r in evidence.every(InferenceRow) if r.model == row.model or not _lacks_native(r)
+        r for r in situation.every(InferenceRow) if r.model == row.model or not _lacks_native(r)
     ]
     warnings += [*missing(relevant, "setting"), *_timing_warnings(row)]
     return Claim(
@@ -95,9 +83,9 @@ def on_serving(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Claim:
     )
 
 
-def lead_on_its_device(row: TimedRow, evidence: Evidence) -> speed.ComparisonRow | None:
+def lead_on_its_device(row: TimedRow, situation: Situation) -> speed.ComparisonRow | None:
     here = (
-        r for r in evidence.every(TimedRow) if (r.machine, r.device) == (row.machine, row.device)
+        r for r in situation.every(TimedRow) if (r.machine, r.device) == (row.machine, row.device)
     )
     return speed.lead_of(row, [r for r in here if r.eligible and not r.is_unproven])
 
@@ -185,18 +173,18 @@ def on_served_accuracy(training: ScoredClassifier, chosen: Choice) -> Claim:
     )
 
 
-def on_the_bottleneck(chosen: Choice, profiles: list[ProfileVerdict]) -> Claim | None:
+def on_the_bottleneck(chosen: Choice, situation: Situation) -> Iterator[Claim]:
     """From the profile that is most like the choice, if its model has any."""
     row = chosen.serving or chosen.row
     run = chosen.serving or (chosen.training and chosen.training.tuning) or Tuning()
     mode = "inference" if chosen.serving else "training"
     own = [
         p
-        for p in profiles
+        for p in situation.every(ProfileVerdict)
         if (p.machine, p.device, p.model, p.status) == (row.machine, row.device, row.model, "ok")
     ]
     if not own:
-        return None
+        return
 
     def pairs(p: ProfileVerdict) -> list[tuple[str | None, str | None]]:
         return [(p.dataset, row.dataset), (p.engine, run.engine), (p.dtype, run.dtype)]
@@ -207,16 +195,12 @@ def on_the_bottleneck(chosen: Choice, profiles: list[ProfileVerdict]) -> Claim |
     if unlike:
         what += f", profiled with {listing(unlike)} and not as recommended,"
     text = what + nearest.verdict.removeprefix("It")
-    return Claim(topic="Bottleneck", text=text, evidence="profile", machine=row.machine)
-
-
-def place(row: JobRow, manifest: Manifest) -> str:
-    return f"{row.machine} ({row.device})" if manifest.named else str(row.device)
+    yield Claim(topic="Bottleneck", text=text, evidence="profile", machine=row.machine)
 
 
 def as_fast(gain: Estimate, baseline: str) -> str:
     times = f"{figure(gain.value)} times{interval(gain.low, gain.high)}"
-    return f"{times} as fast as {baseline}{SPEED_WORDS[verdict(gain)]}"
+    return f"{times} as fast as {baseline}{SPEED_WORDS.get(verdict(gain), '')}"
 
 
 def missing(rows: Sequence[JobRow], noun: str) -> Iterator[str]:

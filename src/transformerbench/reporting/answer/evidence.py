@@ -1,12 +1,18 @@
-"""The rows that page one needs, besides those that choose the winner."""
+"""All that page one is made from: the rows that choose the winner, and those that it adds."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from transformerbench.classify.records import Exported
 from transformerbench.jobs.rows import JobRow, TableRow
+from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.prices import gpu_name
+from transformerbench.recommend.selection import select
+from transformerbench.reporting.answer.capacity import CapacityRow
+from transformerbench.reporting.answer.on_test_file import TestScoreRow
 from transformerbench.reporting.tables import SectionResult
 
 
@@ -80,17 +86,45 @@ FROM_TABLES: dict[str, type[TableRow]] = {
 }
 
 
-def evidence_of(sections: Sequence[SectionResult]) -> Evidence:
+def rows_of(sections: Sequence[SectionResult]) -> list[TableRow]:
     """Some tables are read by their public columns. An empty cell leaves a field at its default."""
     rows = [row for section in sections for row in section.rows]
     for name, kind in FROM_TABLES.items():
         for table in (section.tables[name] for section in sections if name in section.tables):
             for cells in table[kind.columns()].to_dict("records"):
                 rows.append(kind(**{str(k): cell for k, cell in cells.items() if cell is not None}))
-    return Evidence(rows)
+    return rows
 
 
-def truncation(evidence: Evidence, model: str | None, task: str = "") -> Truncation:
-    """A model's recipe for the task may have a length limit of its own."""
-    own = {row.task: row for row in evidence.every(Truncation) if row.model == model}
-    return own.get(task) or own.get(None) or Truncation()
+def is_about(row: TableRow, dataset: str) -> bool:
+    """Or about no dataset in particular. Another dataset's profile is better than none."""
+    return isinstance(row, ProfileVerdict) or getattr(row, "dataset", dataset) == dataset
+
+
+@dataclass
+class Situation(Evidence):
+    """The evidence on one dataset, and what has been concluded from it so far."""
+
+    dataset: str
+    test: TestScoreRow | None = None
+    capacity: list[CapacityRow] = field(default_factory=list)  # of the recommended model
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """The winner first. There are none if only serving was measured."""
+        return select(self.classifiers, self, self.required)
+
+    @property
+    def chosen(self) -> Choice | None:
+        return self.choices[0] if self.choices else None
+
+    def gpu_of(self, machine: str) -> str:
+        return next(gpu_name(view) for view in self.views if view.machine_name == machine)
+
+    def place(self, row: JobRow) -> str:
+        return f"{row.machine} ({row.device})" if self.manifest.named else str(row.device)
+
+    def truncation(self, model: str | None, task: str = "") -> Truncation:
+        """A model's recipe for the task may have a length limit of its own."""
+        own = {row.task: row for row in self.every(Truncation) if row.model == model}
+        return own.get(task) or own.get(None) or Truncation()

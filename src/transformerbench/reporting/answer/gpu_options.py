@@ -1,6 +1,7 @@
 """The time and cost of a choice on other hardware, from a measurement or a prediction."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import ne
 from typing import Literal
@@ -11,9 +12,10 @@ from transformerbench.jobs.manifest import grid_words
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.recommend.prices import Prices
 from transformerbench.reporting.answer.evidence import PredictedEpoch
 from transformerbench.wording import counted
+
+Measured = ScoredClassifier | TimedRow  # a training, or a setting that serves
 
 
 @dataclass(kw_only=True)
@@ -30,32 +32,29 @@ class GpuOption:
     cost: float | None
     machine: str | None = None  # that measured it
     gpus: int = 1
-    other_kind: bool = False  # it was predicted with or without LoRA or nf4, unlike the choice
-    other_length: bool = False  # it was predicted at another length limit than the choice has
-    assumed_efficiency: bool = False
+    warnings: Sequence[str] = ()
     memory_gb: float = math.inf
 
 
-def row_for(mode: str, choice: Choice) -> ScoredClassifier | TimedRow | None:
+def row_for(mode: str, choice: Choice) -> Measured | None:
     if mode != "training":
         return choice.serving
     return choice.training if choice.training and choice.training.tuning else None
 
 
-def _run_as(row: ScoredClassifier | TimedRow) -> Tuning | TimedRow:
+def _run_as(row: Measured) -> Tuning | TimedRow:
     found = row if isinstance(row, TimedRow) else row.tuning
     assert found
     return found
 
 
-def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
+def without_gpu(mode: str, chosen: Choice) -> GpuOption | None:
     """The same work on the machine's CPU, if the choice was measured there."""
     row, training = chosen.row, chosen.training
-    price = prices.get((row.machine, row.device))
     if row.device == "cuda":
         return None
     if timed := row_for(mode, chosen):
-        return measured_option(timed, row.device, price)
+        return measured_option(timed, row.device, chosen)
     if training and training.speed:
         seconds = training.labelled_rows / training.speed.rows_per_s
     elif training and (fold_seconds := training.evaluation.scoring_seconds):
@@ -71,14 +70,12 @@ def without_gpu(mode: str, chosen: Choice, prices: Prices) -> GpuOption | None:
         seconds=seconds,
         seconds_low=seconds,
         seconds_high=seconds,
-        cost=None if price is None else price * seconds / 3600,
+        cost=chosen.cost(seconds),
         machine=row.machine,
     )
 
 
-def of_same_kind(
-    epochs: list[PredictedEpoch], wanted: ScoredClassifier | TimedRow | None
-) -> list[PredictedEpoch]:
+def of_same_kind(epochs: list[PredictedEpoch], wanted: Measured | None) -> list[PredictedEpoch]:
     """With the wanted LoRA or none, and whole weights. Others fit where the wanted one does not."""
     own = bool(wanted and getattr(_run_as(wanted), "lora_rank", None)), False, False
     kinds = ((bool(e.lora_rank), e.weights == "nf4", bool(e.new_tokens)) for e in epochs)
@@ -90,7 +87,7 @@ def _setting(row: Tuning | TimedRow | PredictedEpoch) -> str:
     return ", ".join([f"{row.engine}, {row.dtype}, batch {row.batch_size}", *grid_words(more)])
 
 
-def measured_option(row: ScoredClassifier | TimedRow, gpu: str, price: float | None) -> GpuOption:
+def measured_option(row: Measured, gpu: str, choice: Choice) -> GpuOption:
     if isinstance(row, ScoredClassifier):
         work, gpus = "all labelled rows", row.devices_billed
         timed, low, high = row.train_seconds, row.train_seconds_low, row.train_seconds_high
@@ -108,15 +105,13 @@ def measured_option(row: ScoredClassifier | TimedRow, gpu: str, price: float | N
         seconds=seconds,
         seconds_low=seconds_low,
         seconds_high=seconds_high,
-        cost=None if price is None else price * gpus * row.file_seconds / 3600,
+        cost=choice.cost(gpus * row.file_seconds),
         machine=row.machine,
         gpus=gpus,
     )
 
 
-def most_alike(
-    epochs: list[PredictedEpoch], wanted: ScoredClassifier | TimedRow | None
-) -> PredictedEpoch:
+def most_alike(epochs: list[PredictedEpoch], wanted: Measured | None) -> PredictedEpoch:
     """The prediction with the wanted LoRA, dtype, engine and batch size, and then the quickest."""
     if not wanted:
         return min(epochs, key=lambda epoch: epoch.seconds)
@@ -132,7 +127,7 @@ def most_alike(
 
 
 def predicted_option(
-    epoch: PredictedEpoch, wanted: ScoredClassifier | TimedRow | None, length_limit: int | None
+    epoch: PredictedEpoch, wanted: Measured | None, length_limit: int | None
 ) -> GpuOption:
     """The prediction, scaled to the epochs and the labelled rows of the wanted configuration."""
     epochs, rows = 1, epoch.rows
@@ -144,10 +139,6 @@ def predicted_option(
         work += f" with {counted(epoch.new_tokens, 'new token')} a row"
     if epoch.cut_rows:
         work += f" truncated at {counted(epoch.max_length, 'token')}"
-    other_length = False
-    if wanted:
-        length = min(filter(None, [_run_as(wanted).max_length, length_limit]), default=math.inf)
-        other_length = length < epoch.longest or (length > epoch.max_length and epoch.cut_rows > 0)
     return GpuOption(
         gpu=epoch.gpu,
         source="predicted",
@@ -157,7 +148,21 @@ def predicted_option(
         seconds_low=scale * epoch.seconds_low,
         seconds_high=scale * epoch.seconds_high,
         cost=None if epoch.cost is None else scale * epoch.cost,
-        other_kind=bool(wanted) and not of_same_kind([epoch], wanted),
-        other_length=other_length,
-        assumed_efficiency=epoch.basis == "assumed",
+        warnings=list(_doubts(epoch, wanted, length_limit)),
     )
+
+
+def _doubts(
+    epoch: PredictedEpoch, wanted: Measured | None, length_limit: int | None
+) -> Iterator[str]:
+    if wanted:
+        if not of_same_kind([epoch], wanted):
+            yield "predicted for other work than the choice's, so set frontier.lora_ranks to match"
+        length = min(filter(None, [_run_as(wanted).max_length, length_limit]), default=math.inf)
+        if length < epoch.longest or (length > epoch.max_length and epoch.cut_rows):
+            yield (
+                "predicted at another length than the choice's, so set frontier.epoch_length to "
+                "match"
+            )
+    if epoch.basis == "assumed":
+        yield "the GPU's efficiency is assumed, so run the study on it before you commit"

@@ -1,16 +1,15 @@
 """The least hardware to train and to serve on: this machine, or the cheapest or smallest GPU."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.choices import Choice, Requirements, misses
-from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.choices import Choice, misses
+from transformerbench.recommend.evidence import Requirements
 from transformerbench.recommend.inference_rows import TimedRow
-from transformerbench.recommend.prices import Prices
 from transformerbench.reporting.answer.capacity import CapacityRow
-from transformerbench.reporting.answer.evidence import GpuSize, PredictedEpoch, truncation
+from transformerbench.reporting.answer.evidence import GpuSize, PredictedEpoch, Situation
 from transformerbench.reporting.answer.gpu_options import (
     GpuOption,
     measured_option,
@@ -27,16 +26,10 @@ TOPICS = {"training": "GPU to train", "inference": "GPU to serve"}
 PATIENCE_SECONDS = 3600  # that a job may take, where the study sets no `max_seconds`
 
 
-def on_gpus(
-    model: str,
-    choices: list[Choice],
-    evidence: Evidence,
-    gpu_names: Mapping[str, str],
-    prices: Prices,
-    required: Requirements,
-) -> Iterator[Claim]:
-    """`gpu_names` is by machine. A measurement on a GPU replaces the prediction for it."""
-    chosen = choices[0] if choices else Choice(None, None)
+def on_gpus(model: str, situation: Situation) -> Iterator[Claim]:
+    """A measurement on a GPU replaces the prediction for it."""
+    choices, required = situation.choices, situation.required
+    chosen = situation.chosen or Choice(None, None)
     maxima = {key: required[key] for key in ("max_seconds", "max_cost") if key in required}
     alike = [c for c in choices if c.identity == chosen.identity and c.row.device == "cuda"]
     best_by_machine = [same[0] for same in grouped(alike, lambda choice: choice.row.machine)]
@@ -44,30 +37,30 @@ def on_gpus(
         wanted = row_for(mode, chosen)
         if mode == "training" and choices and not wanted:  # or nothing needs fine-tuning
             continue
-        if mode == "inference" and any(row.model == model for row in evidence.every(CapacityRow)):
+        if mode == "inference" and any(row.model == model for row in situation.every(CapacityRow)):
             continue  # the traffic decides
         options = [
-            measured_option(row, gpu_names[row.machine], prices.get((row.machine, "cuda")))
+            measured_option(row, situation.gpu_of(row.machine), choice)
             for choice in best_by_machine
             if (row := row_for(mode, choice))
         ]
         task = wanted.task if isinstance(wanted, TimedRow) else ""
-        length_limit = truncation(evidence, model, task).length_limit
+        length_limit = situation.truncation(model, task).length_limit
         measured = {option.gpu for option in options}
         epochs = [
             epoch
-            for epoch in evidence.every(PredictedEpoch)
+            for epoch in situation.every(PredictedEpoch)
             if (epoch.model, epoch.mode) == (model, mode) and epoch.gpu not in measured
         ]
         epochs = of_same_kind(epochs, wanted) or epochs
         for same in grouped((e for e in epochs if e.status == "ok"), lambda epoch: epoch.gpu):
             options.append(predicted_option(most_alike(same, wanted), wanted, length_limit))
         sizes = {gpu.name: gpu.memory_gb for gpu in catalogue()}
-        sizes |= {row.gpu: row.memory_gb for row in evidence.every(GpuSize)}
+        sizes |= {row.gpu: row.memory_gb for row in situation.every(GpuSize)}
         for option in options:
             option.memory_gb = sizes.get(option.gpu, math.inf)
         too_small = _too_small(epochs)
-        host = without_gpu(mode, chosen, prices) if choices else None
+        host = without_gpu(mode, chosen) if choices else None
         if (
             (options or too_small)
             and host
@@ -76,7 +69,7 @@ def on_gpus(
         ):
             yield _no_gpu_needed(mode, host, options, maxima)
         elif options:
-            claim = _claim(mode, options, too_small, maxima, has_one_machine=len(gpu_names) == 1)
+            claim = _claim(mode, options, too_small, maxima, len(situation.views) == 1)
             if host:
                 claim.text += f" This machine takes {duration(host.seconds)}{_cost_words(host)}."
             yield claim
@@ -89,6 +82,10 @@ def _is_enough(option: GpuOption, maxima: Requirements) -> bool:
     """A cost that is not known rules nothing out."""
     values = {"seconds": option.seconds, "cost": option.cost or 0}
     return not misses(values, {"max_seconds": PATIENCE_SECONDS, **maxima})
+
+
+def _meeting(options: list[GpuOption], maxima: Requirements) -> list[GpuOption]:
+    return [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
 
 
 def _too_slow(mode: str, chosen: Choice) -> bool:
@@ -117,9 +114,9 @@ def _least(options: list[GpuOption], maxima: Requirements) -> GpuOption:
         if enough := [option for option in options if _is_enough(option, maxima)]:
             return min(enough, key=lambda option: (option.memory_gb, -option.seconds))
         return min(options, key=lambda option: option.seconds)
-    meeting = [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
     return min(
-        meeting or options, key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds)
+        _meeting(options, maxima) or options,
+        key=lambda o: (math.inf if o.cost is None else o.cost, o.seconds),
     )
 
 
@@ -138,7 +135,7 @@ def _claim(
     unpriced = "max_cost" in maxima and all(option.cost is None for option in options)
     if unpriced:
         maxima = {key: maximum for key, maximum in maxima.items() if key != "max_cost"}
-    meeting = [o for o in options if not misses({"seconds": o.seconds, "cost": o.cost}, maxima)]
+    meeting = _meeting(options, maxima)
     least = _least(options, maxima)
     here = [o for o in meeting if has_one_machine and o.machine and _is_enough(o, maxima)]
     best = here[0] if here else least
@@ -162,16 +159,7 @@ def _claim(
         warnings.append(
             "the maximum cost is not checked, since no GPU has a price, so set their price_per_hour"
         )
-    if best.other_kind:
-        warnings.append(
-            "predicted for other work than the choice's, so set frontier.lora_ranks to match"
-        )
-    if best.other_length:
-        warnings.append(
-            "predicted at another length than the choice's, so set frontier.epoch_length to match"
-        )
-    if best.assumed_efficiency:
-        warnings.append("the GPU's efficiency is assumed, so run the study on it before you commit")
+    warnings += best.warnings
     section = "frontier"
     if best.source == "measured":
         section = "finetune" if mode == "training" else "inference"

@@ -1,28 +1,23 @@
 """What goes with a winning classifier: its test score, threshold, learning curve and code."""
 
-import math
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from transformerbench.classify.cautions import clauses, on_threshold
-from transformerbench.classify.records import (
-    Exported,
-)
+from transformerbench.classify.records import Exported
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import sampled
 from transformerbench.engines.traits import FASTEST_ENGINE
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import TableRow
-from transformerbench.pipeline.summary import Claim
+from transformerbench.pipeline.summary import Answer, Claim
 from transformerbench.recommend.abstention import Confidence, SuspectRow, ThresholdRow
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
+from transformerbench.recommend.classifiers import BaselineRow, ScoredClassifier
 from transformerbench.recommend.scores import LabelColumns, PooledScores, RankedColumns
 from transformerbench.recommend.significance import lead_over
-from transformerbench.reporting.answer.evidence import ExportRow
+from transformerbench.reporting.answer.evidence import ExportRow, Situation
 from transformerbench.reporting.answer.on_test_file import (
     SECTION,
     OfModel,
@@ -48,19 +43,19 @@ class WinnerClassRow(LabelColumns, OfModel):
 class WinnerValueRow(OfModel):
     """A row of winner_values.csv."""
 
-    row: int = 0  # among the dataset's examples, until `point_into_files` sets both of these
+    row: int  # among the dataset's examples, until `point_into_files` sets both of these
     line: int | None = None
-    label: float = math.nan
-    predicted: float = math.nan
+    label: float
+    predicted: float
 
 
 @dataclass(kw_only=True)
 class CurveRow(RankedColumns, OfModel):
     """A row of learning_curve.csv."""
 
-    train_rows: int = 0
-    accuracy_low: float | None = None
-    accuracy_high: float | None = None
+    train_rows: int
+    accuracy_low: float | None
+    accuracy_high: float | None
 
 
 TABLES: dict[str, type[TableRow]] = {
@@ -73,51 +68,51 @@ TABLES: dict[str, type[TableRow]] = {
 }
 
 
-@dataclass
-class Handover:
-    rows: list[TableRow] = field(default_factory=list)  # of all of `TABLES`
-    claims: list[Claim] = field(default_factory=list)
-    test: TestScoreRow | None = None
-    folder: str | None = None
-    code: str | None = None
-
-
-def hand_over(chosen: Choice, evidence: Evidence, manifest: Manifest) -> Handover:
-    row, handover = chosen.training, Handover()
-    if not (row and row.learned and evidence.baselines):
-        return handover
-    labels, texts = row.task.by_label(row.truth, row.predicted), evidence.baselines[0].texts
-    handover.rows += (WinnerClassRow(**of_model(row), **each._asdict()) for each in labels)
+def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[TableRow]:
+    """Adds to the answer, and notes any test score. Returns the rows of all of `TABLES`."""
+    row, baselines = chosen.training, situation.every(BaselineRow)
+    if not (row and row.learned and baselines):
+        return []
+    labels, texts = (
+        row.task.by_label(row.truth, row.predicted),
+        max((b.texts for b in baselines), key=len),
+    )
+    rows: list[TableRow] = [WinnerClassRow(**of_model(row), **each._asdict()) for each in labels]
     if not labels:
-        handover.rows += _values(row, texts)
-    exported = next((each.result for each in evidence.every(ExportRow) if each.result), None)
-    if exported and exported.winner and exported.folder and row.dataset:
-        if (exported.winner.method, exported.winner.model) == (row.method.name, row.model):
-            handover.folder = model_folder(row.dataset).as_posix()
-        if handover.folder and exported.test:
-            handover.test, claim = score_test_file(row, exported, exported.test)
-            if chosen.serving and chosen.serving.dtype != "fp32":
-                dtype = chosen.serving.dtype
-                claim.warnings.append(
-                    f"scored in fp32, and not in {dtype}, so see Check for the difference"
-                )
-            handover.rows.append(handover.test)
-            handover.claims.append(claim)
+        rows += _values(row, texts)
+    exported = _saved(row, situation)
+    if exported and exported.test:
+        situation.test, claim = score_test_file(row, exported, exported.test)
+        if chosen.serving and (dtype := chosen.serving.dtype) != "fp32":
+            claim.warnings.append(
+                f"scored in fp32, and not in {dtype}, so see Check for the difference"
+            )
+        answer.claims.append(claim)
+        rows.append(situation.test)
     if row.confidence:
-        confidence = Confidence(row, manifest)
-        handover.rows += confidence.thresholds() + confidence.suspects(texts)
-        handover.claims.append(_on_unsure_rows(confidence, handover.test))
-    curved = [each for each in evidence.classifiers if each.curve and each.learned]
-    for each in [*curved, *([] if any(row is other for other in curved) else [row])]:
-        handover.rows += (_curve_row(each, point) for point in (*each.curve, each))
+        confidence = Confidence(row, situation.manifest)
+        answer.claims.append(_on_unsure_rows(confidence, situation.test))
+        rows += confidence.thresholds() + confidence.suspects(texts)
+    curved = [each for each in situation.classifiers if each.curve and each.learned]
+    for each in curved if row.curve else [*curved, row]:
+        rows += (_curve_row(each, point) for point in (*each.curve, each))
     if curved:
         best = max(curved, key=lambda each: (each is row, each.merit))
-        handover.claims.append(_on_more_labels(best, is_winner=best is row))
-    if handover.folder and exported:
-        handover.claims.append(_on_use(handover.folder, exported, row))
-        own_code = any(note.remote_code for note in manifest.models if note.name == row.model)
-        handover.code = _code(handover.folder, chosen, exported.example, own_code)
-    return handover
+        answer.claims.append(_on_more_labels(best, is_winner=best is row))
+    if exported:
+        folder = answer.saved_model = model_folder(situation.dataset).as_posix()
+        answer.claims.append(_on_use(folder, exported, row))
+        note = situation.notes.get(row.model)
+        answer.code = _code(folder, chosen, exported.example, bool(note and note.remote_code))
+    return rows
+
+
+def _saved(row: ScoredClassifier, situation: Situation) -> Exported | None:
+    """Only if it is this classifier that was saved."""
+    exported = next((each.result for each in situation.every(ExportRow) if each.result), None)
+    if not (exported and exported.folder and (winner := exported.winner)):
+        return None
+    return exported if (winner.method, winner.model) == (row.method.name, row.model) else None
 
 
 def _curve_row(row: ScoredClassifier, point: PooledScores) -> CurveRow:

@@ -3,57 +3,52 @@
 import shlex
 from collections.abc import Iterator
 
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.summary import Answer, Headline, KeyFigure
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.prices import Prices
 from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.answer.chart import MILLION, chart_of, is_simple
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.handover import predict_command
 from transformerbench.reporting.answer.score_words import leading_metric, shown_score
 from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
 from transformerbench.reporting.answer.verdict import scores_and_baseline
-from transformerbench.reporting.answer.warnings import Situation
 from transformerbench.wording import counted, duration, figure, money
 
 
-def headline(
-    answer: Answer, situation: Situation, prices: Prices, gpu_names: dict[str, str]
-) -> Headline:
+def headline(answer: Answer, situation: Situation) -> Headline:
     chosen, traffic = situation.chosen, least_hardware(situation.capacity)
     figures = list(_quality(situation, chosen)) if chosen else []
     if answer.learned is not False:
         if chosen:
-            figures += _speed(chosen, situation.manifest)
+            figures += _speed(chosen, situation)
         if traffic:
             figures += _for_traffic(traffic, has_speed=bool(chosen and chosen.rows_per_s))
         elif chosen:
-            figures += [*_cost(chosen, prices), _hardware(chosen, situation.manifest, gpu_names)]
+            figures += [*_cost(chosen), _hardware(chosen, situation)]
     deploy = bool(answer.model) and answer.learned is not False and not (chosen and chosen.misses)
     return Headline(
         deploy=deploy,
         figures=figures,
-        chart=chart_of(situation, chosen, prices) if chosen else None,
+        chart=chart_of(situation, chosen) if chosen else None,
         next_step=_next_step(answer, chosen),
     )
 
 
-def command(answer: Answer, chosen: Choice | None, manifest: Manifest) -> str | None:
+def command(answer: Answer, situation: Situation) -> str | None:
     """`None` where `predict` would not run the model as it was measured."""
     if answer.saved_model:
         return predict_command(answer.saved_model, answer.serving, answer.device)
-    if not chosen or chosen.training or not (row := chosen.serving):
+    if not (chosen := situation.chosen) or chosen.training or not (row := chosen.serving):
         return None
-    note = next(note for note in manifest.models if note.name == row.model)
+    note = situation.notes[row.model]
     if row.max_length or row.attention != "sdpa" or note.random_weights or note.recipe_warning:
         return None
     output = "labelled.csv" if row.task == "classification" else "vectors.npy"
     text = predict_command(note.source, row.settings, row.device, output)
-    columns = next(
-        (d.get("text") for d in manifest.study.get("datasets", []) if d["name"] == row.dataset),
-        None,
+    columns = {d["name"]: d.get("text") for d in situation.manifest.study.get("datasets", [])}
+    text += "".join(
+        f" {shlex.quote(f'--text={column}')}" for column in columns.get(row.dataset) or []
     )
-    text += "".join(f" {shlex.quote(f'--text={column}')}" for column in columns or [])
     return text + " --trust-remote-code" * note.remote_code
 
 
@@ -83,7 +78,7 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
             yield KeyFigure(value=shown_score(baseline, metric), caption="for one fixed answer")
         return
     # The verdict has the constant answer. Only the winner was scored on the test file.
-    simple = (each for each in situation.evidence.classifiers if not each.method.pretrained)
+    simple = (each for each in situation.classifiers if not each.method.pretrained)
     rival = max(simple, key=lambda each: each.merit, default=row)
     if (
         row.method.pretrained
@@ -98,37 +93,40 @@ def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
     yield KeyFigure(value=value, caption=name)
 
 
-def _speed(chosen: Choice, manifest: Manifest) -> Iterator[KeyFigure]:
+def _speed(chosen: Choice, situation: Situation) -> Iterator[KeyFigure]:
     if chosen.rows_per_s:
-        place = f" on {chosen.row.machine}" if manifest.named else ""
+        place = f" on {chosen.row.machine}" if situation.manifest.named else ""
         caption = f"texts a second{place}" + (", model time only" if chosen.serving else "")
         yield KeyFigure(value=figure(chosen.rows_per_s), caption=caption)
     elif chosen.training:
         yield KeyFigure(value=duration(chosen.training.file_seconds), caption="to train, estimated")
 
 
-def _cost(chosen: Choice, prices: Prices) -> Iterator[KeyFigure]:
+def _cost(chosen: Choice) -> Iterator[KeyFigure]:
     if not chosen.rows_per_s:
         return
     seconds = MILLION / chosen.rows_per_s
-    if (price := prices.get((chosen.row.machine, chosen.row.device))) is None:
+    if chosen.price is None:
         yield KeyFigure(value=duration(seconds), caption="of machine time per million texts")
     else:
-        caption = f"is the cost of a million texts, at {_price(price)} an hour"
-        yield KeyFigure(value=money(price * seconds / 3600), caption=caption)
+        caption = f"is the cost of a million texts, at {_price(chosen.price)} an hour"
+        yield KeyFigure(value=money(chosen.cost(seconds)), caption=caption)
 
 
 def _price(price: float) -> str:
     return f"{price:,.2f}" if price == round(price, 2) else f"{price:g}"
 
 
-def _hardware(chosen: Choice, manifest: Manifest, gpu_names: dict[str, str]) -> KeyFigure:
-    row, serving = chosen.row, chosen.serving
+def _hardware(chosen: Choice, situation: Situation) -> KeyFigure:
+    row, serving, manifest = chosen.row, chosen.serving, situation.manifest
     if row.device == "cpu":
         threads = (serving and serving.threads) or manifest.named.get(row.machine, manifest.threads)
         value, words = "No GPU", [counted(1 if is_simple(chosen) else threads, "CPU thread")]
     else:
-        value, words = "1 GPU", [gpu_names[row.machine] if row.device == "cuda" else "Apple's"]
+        value, words = (
+            "1 GPU",
+            [situation.gpu_of(row.machine) if row.device == "cuda" else "Apple's"],
+        )
     if serving and serving.peak_mib:
         words.append(f"{serving.peak_mib:,.0f} MiB of memory")
     return KeyFigure(value=value, caption=", ".join(words))

@@ -22,9 +22,9 @@ SECTION = "classifier"
 
 @dataclass(kw_only=True)
 class OfModel(TableRow):
-    dataset: str | None = None
-    model: str | None = None
-    method: str | None = None
+    dataset: str | None
+    model: str | None
+    method: str | None
 
 
 def of_model(row: ScoredClassifier) -> dict[str, Any]:
@@ -35,13 +35,13 @@ def of_model(row: ScoredClassifier) -> dict[str, Any]:
 class TestScoreRow(RankedColumns, OfModel):
     """A row of test_scores.csv."""
 
-    rows: int = 0
-    train_rows: int | None = None
+    rows: int
+    train_rows: int | None
     accuracy_low: float | None = None
     accuracy_high: float | None = None
-    precision: float | None = None
-    recall: float | None = None
-    overlap_rows: int = 0
+    precision: float | None
+    recall: float | None
+    overlap_rows: int
     accuracy_without_overlap: float | None = None
     score_without_overlap: float | None = None
     unknown_label_rows: int = 0

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from transformerbench.classify.cautions import clauses
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.choices import SCORE_LIMITS, Choice, Requirements, limited_by
+from transformerbench.recommend.choices import SCORE_LIMITS, Choice, limited_by
+from transformerbench.recommend.evidence import Requirements
 from transformerbench.recommend.selection import is_steady
 from transformerbench.reporting.answer.cautions import on_minimums
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.wording import counted, duration, figure, listing, money, percent
 
 # What each key limits, and how its values are shown.
@@ -37,8 +38,9 @@ def against_limit(chosen: Choice, required: Requirements, key: str) -> str:
     return f"{name} {shown(value)} ({bound} {shown(required[key])})"
 
 
-def on_requirements(choices: list[Choice], required: Requirements, manifest: Manifest) -> Claim:
-    chosen = choices[0]
+def on_requirements(situation: Situation, required: Requirements) -> Claim:
+    """`required` are those that apply to the dataset."""
+    choices, chosen = situation.choices, situation.choices[0]
     against = partial(against_limit, chosen, required)
     if chosen.training and not chosen.training.learned:
         text = "No choice meets them, because nothing was learned."
@@ -61,9 +63,9 @@ def on_requirements(choices: list[Choice], required: Requirements, manifest: Man
         f"Met by {len(meeting):,} of {counted(len(choices), 'choice')}, of which this is the "
         f"{kind}: {listing(map(against, required))}."
     )
-    warnings = clauses(on_minimums(chosen, required))
+    warnings = clauses(on_minimums(situation))
     limits_memory = required.keys() & {"max_memory_mib", "max_training_memory_mib"}
-    if limits_memory and chosen.row.device == "cuda" and not manifest.whole_gpu_peaks:
+    if limits_memory and chosen.row.device == "cuda" and not situation.manifest.whole_gpu_peaks:
         warnings.append(
             "an earlier release measured only the live tensors, so more GPU memory is needed; "
             "run the study again"

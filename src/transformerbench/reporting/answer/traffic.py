@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from transformerbench.errors import ended
 from transformerbench.jobs.rows import busy, grouped
@@ -47,8 +46,7 @@ def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> list[CapacityRow
     own = [row for row in rows if row.model == answer.model]
     lead = ""
     if not own:
-        best = least_hardware(measured)
-        model = (best or least_hardware(rows) or rows[0]).model
+        model = (least_hardware(measured) or least_hardware(rows) or rows[0]).model
         own, lead = [row for row in rows if row.model == model], f"For {model}: " if model else ""
     claim = _claim(own, named)
     claim.text = lead + claim.text
@@ -84,10 +82,11 @@ def _claim(rows: list[CapacityRow], named: bool) -> Claim:
     here = least_hardware(measured) or (measured or rows)[0]
     if not (best := least_hardware(rows)):
         text = _why_not(here)
+        claim = Claim(topic=TOPIC, text=text, evidence=SECTION, machine=here.machine, source=None)
         if here.status == "ok":
-            text = f"Nothing that was tried serves {_traffic(here)}. {text}"
-        source: Literal["measured"] | None = "measured" if here.status == "ok" else None
-        return Claim(topic=TOPIC, text=text, evidence=SECTION, machine=here.machine, source=source)
+            claim.text = f"Nothing that was tried serves {_traffic(here)}. {text}"
+            claim.source = "measured"
+        return claim
     text = f"{_traffic(best)} take {best.hardware(named)}{_range(best)}"
     holds = "holds" if best in measured else "would hold"
     if best.source == "measured" and best.replicas == 1 and not named:

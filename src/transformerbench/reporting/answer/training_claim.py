@@ -10,7 +10,6 @@ from transformerbench.classify.cautions import (
     on_recall,
 )
 from transformerbench.engines.traits import PLAIN_ENGINE
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.classifiers import (
@@ -18,11 +17,11 @@ from transformerbench.recommend.classifiers import (
     ScoredBaseline,
     ScoredClassifier,
 )
-from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.inference_rows import where
 from transformerbench.recommend.significance import Lead, lead_over, leads_over
 from transformerbench.reporting.answer import cautions
-from transformerbench.reporting.answer.claims import as_fast, missing, place
+from transformerbench.reporting.answer.claims import as_fast, missing
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.score_words import all_scores, gain_words, score_words
 from transformerbench.tasks.task import varies
 from transformerbench.wording import counted, duration
@@ -35,14 +34,16 @@ VERDICT_WORDS = {
 }
 
 
-def on_training(row: ScoredClassifier, evidence: Evidence, manifest: Manifest) -> Claim:
+def on_training(row: ScoredClassifier, situation: Situation) -> Claim:
     text = (
-        f"{row.model} on {place(row, manifest)} ({row.evaluation.training}): "
+        f"{row.model} on {situation.place(row)} ({row.evaluation.training}): "
         f"{all_scores(row.task, row)} on held-out rows, from "
         f"{counted(row.train_rows, 'row')} per fold. "
         f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
     )
-    here = (each for each in evidence.classifiers if not each.tuning or each.machine == row.machine)
+    here = (
+        each for each in situation.classifiers if not each.tuning or each.machine == row.machine
+    )
     others = [other for other in here if other is not row]
     plain_settings = row.tuning and row.tuning.settings | {"engine": PLAIN_ENGINE, "dtype": "fp32"}
     for plain in others:
@@ -51,8 +52,8 @@ def on_training(row: ScoredClassifier, evidence: Evidence, manifest: Manifest) -
             # Each fold is a job of its own, between which the machine's speed can drift.
             gain = widened(paired_speedup(ours, theirs), UNSEEN_DRIFT)
             text += f" It trains {as_fast(gain, 'the stock Trainer')}."
-    among_others = {other.model for other in evidence.classifiers if not other.method.pretrained}
-    baselines = [baseline for baseline in evidence.baselines if baseline.floor not in among_others]
+    among_others = {other.model for other in situation.classifiers if not other.method.pretrained}
+    baselines = [baseline for baseline in situation.baselines if baseline.floor not in among_others]
     if best_rival := _best_rival(row, others, baselines):
         rival, lead = best_rival
         text += (
@@ -63,11 +64,11 @@ def on_training(row: ScoredClassifier, evidence: Evidence, manifest: Manifest) -
     warnings = clauses(
         on_leakage(row.merit.score),
         on_recall(row.weakest),
-        cautions.on_synthetic_data(row.dataset, manifest),
-        cautions.on_truncation(row, evidence),
-        cautions.on_random_weights(row, manifest),
+        cautions.on_synthetic_data(situation),
+        cautions.on_truncation(row, situation),
+        cautions.on_random_weights(row, situation),
     )
-    warnings += missing(evidence.every(FailedClassifier), "configuration")
+    warnings += missing(situation.every(FailedClassifier), "configuration")
     warnings += _training_warnings(row, baselines, has_rivals=bool(best_rival))
     section, machine = ("finetune", row.machine) if row.tuning else ("choices", None)
     return Claim(topic="Train", text=text, evidence=section, machine=machine, warnings=warnings)

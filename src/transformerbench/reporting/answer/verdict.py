@@ -1,8 +1,9 @@
 """The answer in one sentence, for a reader who knows none of the report's terms."""
 
-from transformerbench.recommend.choices import Choice, Requirements
+from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.scores import ScoreColumns
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.on_test_file import TestScoreRow
 from transformerbench.reporting.answer.requirements import against_limit
 from transformerbench.reporting.answer.score_words import shown_score
@@ -11,22 +12,21 @@ from transformerbench.wording import beside, counted, figure, listing, percent, 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
 
 
-def verdict(choices: list[Choice], required: Requirements, test: TestScoreRow | None) -> str:
-    chosen = choices[0]
+def verdict(chosen: Choice, situation: Situation) -> str:
     if (row := chosen.training) and not row.learned:
         return (
             f"Do not deploy a {row.task.noun}: nothing "
             f"was learned, since no model clearly beats always answering {_constant_words(row)}."
         )
     if chosen.misses:
-        missed = listing(against_limit(chosen, required, key) for key in chosen.misses)
+        missed = listing(against_limit(chosen, situation.required, key) for key in chosen.misses)
         return (
             "Do not deploy yet: nothing meets your requirements, and the closest choice, "
             f"{short_name(chosen)}, misses on {missed}."
         )
     if not row:
-        return f"Use {chosen.row.model}: {_why_by_speed(choices)}."
-    name = row.method.in_verdict.format(row.model)
+        return f"Use {chosen.row.model}: {_why_by_speed(situation.choices)}."
+    name, test = row.method.in_verdict.format(row.model), situation.test
     found, against = _quality(row, *scores_and_baseline(chosen, test), bool(test))
     return f"Use {name}: {found}, against {against} for always answering {_constant_words(row)}."
 

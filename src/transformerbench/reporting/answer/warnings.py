@@ -1,20 +1,18 @@
 """The warnings of page one: those that could change the decision, each with what to do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from transformerbench.classify.cautions import Caution, on_leakage, on_recall
-from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import busy
 from transformerbench.recommend import speed
-from transformerbench.recommend.choices import Choice, Requirements
+from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import FailedClassifier, ScoredClassifier
-from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.inference_rows import InferenceRow
 from transformerbench.reporting.answer import cautions
 from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.answer.claims import lead_on_its_device
-from transformerbench.reporting.answer.on_test_file import TestScoreRow, on_overlap
+from transformerbench.reporting.answer.evidence import Situation
+from transformerbench.reporting.answer.on_test_file import on_overlap
 from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
 from transformerbench.wording import listing
@@ -26,43 +24,26 @@ RUN_AGAIN = "fix that, and run again"
 TIMED_LIMITS = {"max_latency_ms", "max_seconds", "max_cost"}
 
 
-@dataclass(frozen=True)
-class Situation:
-    """All that page one is made from, for one dataset."""
-
-    dataset: str
-    choices: list[Choice]  # ranked; there are none if only serving was measured
-    evidence: Evidence
-    required: Requirements
-    manifest: Manifest
-    test: TestScoreRow | None
-    capacity: list[CapacityRow]  # of the recommended model
-
-    @property
-    def chosen(self) -> Choice | None:
-        return self.choices[0] if self.choices else None
-
-
 def decisive_warnings(situation: Situation) -> Iterator[Caution]:
     """The gravest comes first."""
-    chosen, evidence = situation.chosen, situation.evidence
-    yield from cautions.on_synthetic_data(situation.dataset, situation.manifest)
+    chosen = situation.chosen
+    yield from cautions.on_synthetic_data(situation)
     if chosen and (row := chosen.training):
-        yield from cautions.on_random_weights(row, situation.manifest)
+        yield from cautions.on_random_weights(row, situation)
         if not row.learned:
-            yield from _on_failures(evidence)
+            yield from _on_failures(situation)
             return
-        yield from _on_quality(situation, chosen, row)
+        yield from _on_quality(situation, row)
     yield from _on_traffic(situation.capacity)
-    yield from _on_failures(evidence)
+    yield from _on_failures(situation)
     if chosen:
-        yield from cautions.on_truncation(chosen.row, evidence, MUCH_TRUNCATED)
+        yield from cautions.on_truncation(chosen.row, situation, MUCH_TRUNCATED)
         yield from _on_speed(situation, chosen)
-    elif len({row.model for row in evidence.every(CapacityRow)}) > 1:
+    elif len({row.model for row in situation.every(CapacityRow)}) > 1:
         yield cautions.BY_SPEED
 
 
-def _on_quality(situation: Situation, chosen: Choice, row: ScoredClassifier) -> Iterator[Caution]:
+def _on_quality(situation: Situation, row: ScoredClassifier) -> Iterator[Caution]:
     yield from on_leakage(row.merit.score)
     if test := situation.test:
         if test.overlap_rows > MUCH_OVERLAP * test.rows:
@@ -72,7 +53,7 @@ def _on_quality(situation: Situation, chosen: Choice, row: ScoredClassifier) -> 
                 "it does much worse on the test file", "train on texts that are more like those"
             )
     low, high = (test or row).score_low, (test or row).score_high
-    if unsure := next(cautions.on_minimums(chosen, situation.required), None):
+    if unsure := next(cautions.on_minimums(situation), None):
         yield unsure
     elif low is not None and high is not None and high - low > WIDE_INTERVAL:
         ends = " to ".join(shown_score(end, row.metric) for end in (low, high))
@@ -92,9 +73,9 @@ def _on_traffic(rows: list[CapacityRow]) -> Iterator[Caution]:
         yield cautions.on_prediction(best.target)
 
 
-def _on_failures(evidence: Evidence) -> Iterator[Caution]:
-    tried = [*evidence.every(InferenceRow), *evidence.every(FailedClassifier)]
-    working = {row.model for row in [*tried, *evidence.classifiers] if row.status == "ok"}
+def _on_failures(situation: Situation) -> Iterator[Caution]:
+    tried = [*situation.every(InferenceRow), *situation.every(FailedClassifier)]
+    working = {row.model for row in [*tried, *situation.classifiers] if row.status == "ok"}
     lost = [str(row.model) for row in tried if row.status != "skipped" and row.model not in working]
     if lost:
         yield Caution(f"the study could not run {listing(lost)}, which might be better", RUN_AGAIN)
@@ -103,7 +84,7 @@ def _on_failures(evidence: Evidence) -> Iterator[Caution]:
 def _on_speed(situation: Situation, chosen: Choice) -> Iterator[Caution]:
     if not (row := chosen.serving):
         return
-    if not chosen.training and (lead := lead_on_its_device(row, situation.evidence)):
+    if not chosen.training and (lead := lead_on_its_device(row, situation)):
         if lead.verdict in ("tie", "not enough evidence"):
             finding = f"it may be no faster than {lead.baseline}"
             yield Caution(finding, "take the one that suits your task better")
