@@ -6,7 +6,6 @@ from transformerbench.checkpoints.recipe import (
     MODULES_FILE,
     NO_RECIPE,
     RECIPE_FILES,
-    Recipe,
     read_json,
     read_recipe,
 )
@@ -31,28 +30,25 @@ class PretrainedMethod(Method):
     """Its folder is a sequence classifier, or has a recipe whose last layer is the head."""
 
     pretrained = True
+    always_has_recipe = False
 
     def load(self, folder: ModelFolder) -> Model:
-        return self._open(folder, "classification")
+        return self.load_encoder(folder, "classification")
 
     def load_encoder(self, folder: ModelFolder, task: str) -> Model:
-        return self._open(folder, task)
-
-    def _open(self, folder: ModelFolder, task: str) -> Model:
         assert folder.open_transformer
-        recipe = self.recipe_in(folder)
+        recipe = read_recipe(folder.path)
+        has_recipe = self.always_has_recipe or recipe is not NO_RECIPE
+        for name in ("tokenizer_config.json", *(RECIPE_FILES if has_recipe else ())):
+            read_json(folder.path / name)  # the libraries would go on with defaults
         if recipe is NO_RECIPE or task == "representations":
             return folder.open_transformer(task, NO_RECIPE)
-        if task == "embeddings":
+        if task == "embeddings" and self.has_head_in_recipe(folder):
             recipe = replace(recipe, layers=recipe.layers[:-1])
         return folder.open_transformer("embeddings", recipe)
 
-    def recipe_in(self, folder: ModelFolder, required: bool = False) -> Recipe:
-        recipe = read_recipe(folder.path)
-        has_recipe = required or recipe is not NO_RECIPE
-        for name in ("tokenizer_config.json", *(RECIPE_FILES if has_recipe else ())):
-            read_json(folder.path / name)  # the libraries would go on with defaults
-        return recipe
+    def has_head_in_recipe(self, folder: ModelFolder) -> bool:
+        return True
 
     def standalone(self, folder: ModelFolder) -> Standalone:
         return SENTENCE_TRANSFORMERS if (folder.path / MODULES_FILE).exists() else TRANSFORMERS

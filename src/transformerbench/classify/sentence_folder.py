@@ -58,10 +58,7 @@ def save_with_head(
     stock.pad_token = stock.pad_token or stock.eos_token or stock.convert_ids_to_tokens(0)
     save_tokenizer(stock, folder)
     limit = tokenizer.limit_with(max_length)
-    _write(
-        folder / LIMIT_FILE,
-        {"max_seq_length": limit, "do_lower_case": recipe.lowercase},
-    )
+    _write(folder / LIMIT_FILE, {"max_seq_length": limit, "do_lower_case": recipe.lowercase})
     _write(
         folder / PROMPTS_FILE,
         {"prompts": recipe.prompts, "default_prompt_name": recipe.default_prompt},
@@ -82,7 +79,7 @@ def save_with_head(
         dense: dict[str, Any] = {"in_features": features, "out_features": outputs, "bias": True}
         dense["activation_function"] = "torch.nn.Identity"
         modules.append(("Dense", dense, {f"linear.{name}": t for name, t in head.items()}))
-    listed = [_listing(0, "Transformer", "")]
+    paths = [("Transformer", "")]
     for place, (kind, settings, weights) in enumerate(modules, 1):
         own = folder / (f"{kind}_{place}" if head else f"{place}_{kind}")
         own.mkdir()
@@ -91,13 +88,12 @@ def save_with_head(
         if weights:
             on_host = {name: t.detach().cpu().contiguous() for name, t in weights.items()}
             save_file(on_host, own / "model.safetensors")
-        listed.append(_listing(place, kind, own.name))
+        paths.append((kind, own.name))
+    listed = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (kind, path) in enumerate(paths)
+    ]
     _write(folder / MODULES_FILE, listed)
-
-
-def _listing(place: int, kind: str, path: str) -> dict[str, Any]:
-    kind = f"sentence_transformers.models.{kind}"
-    return {"idx": place, "name": str(place), "path": path, "type": kind}
 
 
 def _write(path: Path, value: object) -> None:

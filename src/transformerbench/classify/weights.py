@@ -23,7 +23,7 @@ def arrays_as_text(arrays: Mapping[str, Any]) -> str:
 
 
 def arrays_from_text(text: str) -> dict[str, Any]:
-    return dict(load(base64.b64decode(text)))
+    return load(base64.b64decode(text))
 
 
 def _as_bytes(arrays: Mapping[str, Any]) -> bytes:
@@ -32,6 +32,6 @@ def _as_bytes(arrays: Mapping[str, Any]) -> bytes:
 
 def read_arrays(path: Path) -> dict[str, Any]:
     try:
-        return dict(load(path.read_bytes()))
+        return load(path.read_bytes())
     except (FileNotFoundError, SafetensorError):
         raise UserError(f"{path} is missing or damaged. Copy the model's folder whole.") from None

@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from transformerbench.data.classes import LabelCounts
 from transformerbench.errors import Message, UserError
 from transformerbench.tasks.solvers import LinearHead, one_against_rest
-from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
+from transformerbench.tasks.task import (
+    Decoded,
+    Floats,
+    LabelScores,
+    Outputs,
+    Task,
+    Tensor,
+    Values,
+    macro_scores,
+)
 
 CUTS = np.linspace(-8, 8, 161)  # the logits that are tried as thresholds
 # A label with so many rows has a threshold halfway between its own best and the best for all.
@@ -119,17 +128,14 @@ class MultiLabel(Task):
 
         A row counts for the accuracy only if all its labels are right.
         """
-        from sklearn.metrics import f1_score, precision_recall_fscore_support
+        from sklearn.metrics import f1_score
 
         marks, said = self._marks(truth), self._marks(predicted)
         present = np.flatnonzero((marks | said).any(0)).tolist() or None
-        macro = precision_recall_fscore_support(
-            marks, said, labels=present, average="macro", zero_division=0
-        )
         return {
             "accuracy": float((marks == said).all(1).mean()),
             "f1_micro": float(f1_score(marks, said, average="micro", zero_division=0)),
-            **dict(zip(("precision", "recall", "f1"), map(float, macro[:3]), strict=True)),
+            **macro_scores(marks, said, present),
         }
 
     def by_label(self, truth: Values, predicted: Values) -> list[LabelScores]:

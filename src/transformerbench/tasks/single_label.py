@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from transformerbench.data.classes import LabelCounts, check_classes, class_weights, usual_classes
 from transformerbench.errors import Message
 from transformerbench.tasks.solvers import LinearHead, logistic_regression, support_vector_machine
-from transformerbench.tasks.task import Decoded, Floats, LabelScores, Outputs, Task, Tensor, Values
+from transformerbench.tasks.task import (
+    Decoded,
+    Floats,
+    LabelScores,
+    Outputs,
+    Task,
+    Tensor,
+    Values,
+    macro_scores,
+)
 
 IMBALANCE = 2  # the largest class of a balanced dataset is at most so many times the smallest
 DIGITS = 8  # of a stored probability; many lie very close to 1
@@ -90,12 +99,8 @@ class SingleLabel(Task):
 
     def scores(self, truth: Values, predicted: Values) -> dict[str, float | None]:
         """Macro averages are over the classes that occur or are predicted."""
-        from sklearn.metrics import precision_recall_fscore_support
-
         labels, guesses = np.asarray(truth), np.asarray(predicted)
-        macro = precision_recall_fscore_support(labels, guesses, average="macro", zero_division=0)
-        named = zip(("precision", "recall", "f1"), map(float, macro[:3]), strict=True)
-        return {"accuracy": float(np.mean(labels == guesses)), **dict(named)}
+        return {"accuracy": float(np.mean(labels == guesses)), **macro_scores(labels, guesses)}
 
     def by_label(self, truth: Values, predicted: Values) -> list[LabelScores]:
         return self._label_scores(np.asarray(truth), np.asarray(predicted))

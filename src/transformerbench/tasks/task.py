@@ -179,5 +179,14 @@ class Task(ABC):
         return [LabelScores(*row) for row in zip(*columns, strict=True)]
 
 
+def macro_scores(truth: Any, predicted: Any, labels: list[int] | None = None) -> dict[str, float]:
+    from sklearn.metrics import precision_recall_fscore_support
+
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        truth, predicted, labels=labels, average="macro", zero_division=0
+    )
+    return {"precision": float(precision), "recall": float(recall), "f1": float(f1)}
+
+
 def varies(values: Values) -> bool:
     return any(value != values[0] for value in values)

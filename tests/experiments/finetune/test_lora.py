@@ -83,7 +83,7 @@ def test_lora_gets_a_higher_rate_only_if_the_study_names_none(full, given, rates
     assert [each.learning_rate for each in section.planned_folds()] == pytest.approx(rates)
 
 
-def test_the_recipes_rate_is_ten_times_as_high_for_lora(here, models):
+def test_the_automatic_rate_is_ten_times_as_high_for_lora(here, models):
     pin, jobs = (
         job(models["bert"], ROWS, {}).model,
         FinetuneSection(lora_ranks=[0, 8]).planned_folds(),

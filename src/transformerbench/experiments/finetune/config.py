@@ -104,18 +104,10 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         return engines
 
     @model_validator(mode="after")
-    def _processes_have_a_strategy(self) -> Self:
-        if (
-            "processes" in self.model_fields_set
-            and max(self.processes) > 1
-            and self._parallel_configs() == [ALONE]
-        ):
-            raise ValueError("several `processes` need `strategies: [ddp]` or `[fsdp]`.")
-        return self
-
-    @model_validator(mode="after")
     def _keys_fit(self) -> Self:
-        if self.head == "probe" and self._parallel_configs() != [ALONE]:
+        if "processes" in self.model_fields_set and max(self.processes) > 1 and self._is_alone:
+            raise ValueError("several `processes` need `strategies: [ddp]` or `[fsdp]`.")
+        if self.head == "probe" and not self._is_alone:
             raise ValueError("`head: probe` trains on one process. Leave `strategies` out.")
         if self.lora_modules and not any(self.lora_ranks):
             raise ValueError("`lora_modules` needs `lora_ranks`.")
@@ -133,7 +125,7 @@ class FinetuneSection(ClassifierSection, FinalistSection):
     @property
     def head_kind(self) -> str:
         """A listed model keeps the head that Transformers' own classes can load."""
-        screened = self.from_screen and self.is_automatic and self._parallel_configs() == [ALONE]
+        screened = self.from_screen and self.is_automatic and self._is_alone
         return self.head or ("probe" if screened else "new")
 
     @property
@@ -141,14 +133,17 @@ class FinetuneSection(ClassifierSection, FinalistSection):
         """As in `FoldJob`. Each configuration trains on its folds, and the best may train again."""
         if not self.minutes:
             return None
-        configurations = (self.from_screen or 1) * self.cells() / self._trained_folds
-        passes = configurations * self._trained_folds * (self.folds - 1) / self.folds
-        passes += not (self.holdout and self._parallel_configs() == [ALONE])
+        passes = (self.from_screen or 1) * self.cells() * (self.folds - 1) / self.folds
+        passes += not (self.holdout and self._is_alone)
         return 60 * self.minutes / passes
 
     @property
     def _trained_folds(self) -> int:
         return 1 if self.holdout else self.folds
+
+    @property
+    def _is_alone(self) -> bool:
+        return self._parallel_configs() == [ALONE]
 
     def saves(self) -> bool:
         return self.save
@@ -172,9 +167,12 @@ class FinetuneSection(ClassifierSection, FinalistSection):
 
     def planned_folds(self) -> list[PlannedFold]:
         warmup = WARMUP * self.is_automatic if self.warmup is None else self.warmup
-        common: dict[str, Any] = {"warmup": warmup, "head": self.head_kind}
-        common["most_seconds"] = self.most_seconds
-        common |= vars(self.splitting()) | {"force_dtypes": self.force_dtypes}
+        common: dict[str, Any] = vars(self.splitting()) | {
+            "warmup": warmup,
+            "head": self.head_kind,
+            "most_seconds": self.most_seconds,
+            "force_dtypes": self.force_dtypes,
+        }
         folds = [
             PlannedFold(
                 **dict(zip(AXES.values(), cell, strict=True)) | parallel | common, fold=fold

@@ -13,10 +13,7 @@ from transformerbench.classify.methods.fine_tuned.settings import (
     StepSettings,
 )
 from transformerbench.classify.scoring import ScoringJob
-from transformerbench.experiments.finetune.config import (
-    LEAST_EPOCHS,
-    FinetuneSection,
-)
+from transformerbench.experiments.finetune.config import LEAST_EPOCHS, FinetuneSection
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
     MODEL_LIBRARIES,

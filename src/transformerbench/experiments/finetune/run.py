@@ -40,15 +40,16 @@ def finetune_fold(spec: Spec, progress: Progress) -> TrainedFold:
         if chosen := spec.inputs.get("choice"):
             planned.engine = read_record(chosen, EngineChoice).result.engine
         fold, training = plan_fold(spec, planned, checkpoints)
-        if training.settings.keeps_weights:
-            training = training._replace(keep_in=spec.record.with_suffix(MODEL))
-        weights, outputs = place_to_keep(spec, training.settings), spec.record.with_suffix(OUTPUTS)
-        training = training._replace(weights=weights, outputs=outputs)
+        training = training._replace(
+            keep_in=spec.record.with_suffix(MODEL) if planned.keeps_weights else None,
+            weights=place_to_keep(spec, training.settings),
+            outputs=spec.record.with_suffix(OUTPUTS),
+        )
         with worker_context(spec, progress) as context:
             fold.other_gpu_processes = context.other_gpu_processes
             workers = Workers(WORKER, context.target.device)
             try:
-                if training.settings.processes == 1:
+                if planned.processes == 1:
                     fold = workers.call("train_fold", context, training, fold, progress)
                 else:
                     fold = _train_distributed(workers, context, training, fold, progress)

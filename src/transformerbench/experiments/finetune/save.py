@@ -22,7 +22,7 @@ from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 
-WORKER = "transformerbench.classify.methods.fine_tuned.save_worker"
+WORKER = "transformerbench.classify.methods.fine_tuned.worker"
 
 
 def save_best(spec: Spec, progress: Progress) -> Saved:

@@ -37,8 +37,12 @@ def analyse(manifest: Manifest) -> SectionResult:
             rows.append(ScreenRow(**vars(shared)))
             result.warnings += unfinished("Screening", [shared])
             continue
-        jobs = [replace(shared.ended(model), model=model.name) for model in job.models]
-        rows += map(_screen_row, jobs, job.models)
+        broken = []
+        for model in job.models:
+            own = replace(shared.ended(model), model=model.name)
+            rows.append(_screen_row(own, model))
+            if not model.needed_seconds:
+                broken.append(own)
         absent = replace(shared, status="skipped", reason=NOT_DOWNLOADED)
         rows += (ScreenRow(**vars(replace(absent, model=name))) for name in manifest.unavailable)
         if best := next((row for row in scored if row.dataset == shared.dataset), None):
@@ -52,9 +56,6 @@ def analyse(manifest: Manifest) -> SectionResult:
         if late := [model for model in job.models if model.needed_seconds]:
             names = listing(f"{m.name} (about {duration(m.needed_seconds)} more)" for m in late)
             result.findings.append(f"With more time in screen.minutes, it would go on to {names}.")
-        broken = (
-            row for row, model in zip(jobs, job.models, strict=True) if not model.needed_seconds
-        )
         result.warnings += unfinished("Screening", broken)
     if manifest.unavailable:
         result.warnings.append(

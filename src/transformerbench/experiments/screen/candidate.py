@@ -25,6 +25,7 @@ from transformerbench.tasks.task import Values, varies
 
 # Tuning and fitting a fold's head, for each row, dimension and class. Measured on two cores.
 HEAD_SECONDS = 1e-8
+CURVE_COST = 0.6  # of fitting the folds
 SIZE_POWER = 0.85  # larger models run more efficiently, so time grows more slowly than size
 NOT_SCORED = Merit(False, -math.inf)
 START_SECONDS = 3.0  # to start a worker and load a model
@@ -76,10 +77,11 @@ class Candidate:
 
     @property
     def fitting_seconds(self) -> float:
+        """For the folds and the learning curve."""
         problem = self.problem
         work = head_work(problem.corpus.task, problem.corpus.paired)
         rows = len(problem.scored_splits) * len(problem.order)
-        return HEAD_SECONDS * rows * self.size.width * work
+        return (1 + CURVE_COST) * HEAD_SECONDS * rows * self.size.width * work
 
     @property
     def expected_rows(self) -> int:

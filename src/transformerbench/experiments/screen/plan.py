@@ -93,13 +93,13 @@ def _candidates(plan: Plan, section: ScreenSection) -> list[str]:
 def add_scoring(plan: Plan) -> None:
     """Where inference is timed too, each lower precision is scored on a fold."""
     for (dataset, model, target, _), timed in plan.timed:
-        screen, pin, paired = (
-            plan.screens.get(dataset),
-            plan.pins[model],
-            plan.manifest.is_paired(dataset),
-        )
-        possible = (each for each in timed.servings if METHOD.can_serve(each.max_length, paired))
-        lossy = [each for each in possible if each.dtype != "fp32"]
+        screen, pin = plan.screens.get(dataset), plan.pins[model]
+        paired = plan.manifest.is_paired(dataset)
+        lossy = [
+            s
+            for s in timed.servings
+            if s.dtype != "fp32" and METHOD.can_serve(s.max_length, paired)
+        ]
         if screen and lossy and (pin.finalist or model in screen.spec.candidates):
             own = {"method": METHOD.name, "model": model, "servings": lossy}
             plan.add(

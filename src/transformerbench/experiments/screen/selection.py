@@ -12,7 +12,7 @@ GROWTH = 3  # of the sample, from round to round
 # An encoder is dropped if its loss is shown to be over 5% above the leader's. Some gain more than
 # others from more rows, so a smaller lead on a sample is not enough.
 MARGIN, STANDARD_ERRORS = 0.05, 2
-CURVE_COST = 0.6  # of fitting the folds
+
 
 # Embeds so many rows, unless a row takes over so many seconds. It tells whether it has.
 Embed = Callable[[Candidate, int, float], bool]
@@ -38,7 +38,7 @@ class Selection:
         while 2 * size <= self._rows and len(remaining) > 1:
             remaining = self._round(remaining, size)
             for candidate in self._all:
-                candidate.is_dropped = not any(candidate is each for each in remaining)
+                candidate.is_dropped = candidate not in remaining
             size *= GROWTH
         if not self._finish(remaining):  # they all failed, so those that were dropped get a turn
             self._finish([each for each in self._all if each.result.status == "ok"])
@@ -60,12 +60,12 @@ class Selection:
         return [each for each in scored if each is quickest or not _is_behind(each, scored[0])]
 
     def _finish(self, candidates: list[Candidate]) -> bool:
-        finished: list[Candidate] = []
+        finished = False
         for candidate in candidates:
             if self._advance(candidate, self._rows, 0 if finished else None):
                 candidate.score_folds()
-                finished.append(candidate)
-        return bool(finished)
+                finished = True
+        return finished
 
     def _advance(self, candidate: Candidate, rows: int, reserved: float | None) -> bool:
         """Embed `rows`, if the time suffices. With `reserved` as `None`, time is no object."""
@@ -74,7 +74,7 @@ class Selection:
         left = self._seconds_left()
         turn = candidate.embedding_seconds(rows, self._all)
         if self._seconds_to_finish(candidate) <= left and turn + reserved <= left:
-            for_embedding = left - (1 + CURVE_COST) * candidate.fitting_seconds
+            for_embedding = left - candidate.fitting_seconds
             slowest = min(for_embedding / self._rows, (left - reserved) / rows)
             if self._embed(candidate, rows, math.inf if candidate.result.rows else slowest):
                 return True
@@ -85,8 +85,7 @@ class Selection:
         return False
 
     def _seconds_to_finish(self, candidate: Candidate) -> float:
-        fitting = (1 + CURVE_COST) * candidate.fitting_seconds
-        return candidate.embedding_seconds(self._rows, self._all) + fitting
+        return candidate.embedding_seconds(self._rows, self._all) + candidate.fitting_seconds
 
 
 def _is_behind(candidate: Candidate, leader: Candidate) -> bool:

@@ -48,7 +48,7 @@ def serve(
             if logits is None or not logits.isfinite().all():
                 return Served(status="failed", reason=DIVERGED)
             note_outputs(fold, task, logits.numpy(), fold.thresholds)
-        fold.course = None
+        fold.course = None  # or the record would hold it again
         model, tokenizer = trained.model.eval(), open_tokenizer(context, training.settings)
         model.zero_grad()
 
@@ -70,13 +70,11 @@ def serve(
 
 def _restored(context: WorkerContext, training: Training, weights: Path) -> TrainingEngine:
     """Any LoRA has been merged into the weights."""
-    settings, classes = (
-        training.settings.model_copy(update={"lora_rank": None}),
-        training.task.outputs,
-    )
+    settings = training.settings.model_copy(update={"lora_rank": None})
+    classes = training.task.outputs
     open_device(context, settings)
     model, _ = open_classifier(context, settings, classes)
-    rows = truncate(context, settings, training.held_out.rows, training.held_out.texts)
+    rows = truncate(context, settings, training.held_out)
     engine = training_engine(PLAIN_TRAINING, model, context, settings, rows, classes)
     engine.load_state_dict(torch.load(weights, "cpu", weights_only=True))
     return engine

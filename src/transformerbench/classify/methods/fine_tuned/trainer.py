@@ -28,7 +28,6 @@ from transformerbench.classify.methods.fine_tuned.training import (
     last_checkpoint,
 )
 from transformerbench.classify.sentence_folder import for_classifying
-from transformerbench.data.examples import Text
 from transformerbench.data.splits import stratified_order
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.errors import Message
@@ -201,36 +200,33 @@ def training_engine(
     )
 
 
-def truncate(
-    context: WorkerContext, settings: StepSettings, rows: Sequence[Row], texts: Sequence[Text]
-) -> list[Row]:
+def truncate(context: WorkerContext, settings: StepSettings, some: LabelledRows) -> list[Row]:
     if not settings.max_length:
-        return list(rows)
-    return open_tokenizer(context, settings).truncate(rows, texts, settings.max_length)
+        return some.rows
+    return open_tokenizer(context, settings).truncate(some.rows, some.texts, settings.max_length)
 
 
 class _Epochs(TrainerCallback):
     """A dataset that is in each epoch's order when the Trainer goes through it."""
 
-    def __init__(self, train: LabelledRows, settings: FoldJob, seed: int) -> None:
-        self.train, self.engine, self.seed = train, settings.engine, seed
+    def __init__(self, rows: list[Row], settings: FoldJob, seed: int) -> None:
+        self.rows, self.engine, self.seed = rows, settings.engine, seed
         self.step_rows = settings.batch_size * settings.accumulation_steps
         self.order: list[int] = []
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         epoch = state.global_step // math.ceil(len(self) / self.step_rows)
-        self.order = epoch_order(self.engine, self.train.rows, self.step_rows, self.seed, epoch)
+        self.order = epoch_order(self.engine, self.rows, self.step_rows, self.seed, epoch)
 
     def __len__(self) -> int:
-        return len(self.train.rows)
+        return len(self.rows)
 
     def __getitem__(self, index: int) -> int:
         return self.order[index]
 
     def collate(self, chosen: list[int]) -> dict[str, Any]:
         """The Trainer divides the loss by the number of labels, so it gets one for each row."""
-        labels = torch.tensor(chosen)
-        return {"batch": Batch([self.train.rows[i] for i in chosen]), "labels": labels}
+        return {"batch": Batch([self.rows[i] for i in chosen]), "labels": torch.tensor(chosen)}
 
 
 def train(
@@ -240,8 +236,8 @@ def train(
     settings, task = training.settings, training.task
     device = open_device(context, settings)
     result.emulated = device.lacks(settings.dtype)
-    rows = truncate(context, settings, training.train.rows, training.train.texts)
-    held_out = truncate(context, settings, training.held_out.rows, training.held_out.texts)
+    rows = truncate(context, settings, training.train)
+    held_out = truncate(context, settings, training.held_out)
     result.train_tokens = sum(map(len, rows))
     result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, training.train.rows, strict=True))
     (model, merge_lora), result.load_seconds = device.timer.once(
@@ -263,7 +259,7 @@ def train(
         )
         return objective.mean_loss(logits, training.held_out.labels)
 
-    epochs = _Epochs(training.train._replace(rows=rows), settings, context.target.seed)
+    epochs = _Epochs(rows, settings, context.target.seed)
     used = np.unique(token_ids(np.concatenate([*rows, *held_out])))
     with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
@@ -337,10 +333,8 @@ def _start_from_probe(
 ) -> None:
     """Training then starts from the frozen encoder's score, with no large, random gradients."""
     vectors = engine.embed(rows, training.settings.batch_size)
-    fitter, truth = (
-        HeadFitter(training.task, training.settings.class_weights, seed),
-        training.train.labels,
-    )
+    fitter = HeadFitter(training.task, training.settings.class_weights, seed)
+    truth = training.train.labels
     objective.start_from(*fitter.fit(vectors, truth, fitter.tune_c(vectors, truth)))
 
 

@@ -1,37 +1,35 @@
-"""Choosing a training engine, and training and scoring one fold, in a fresh process."""
+"""Choosing a training engine, and training a fold or the saved model, in a fresh process."""
 
 from functools import partial
 from pathlib import Path
 
 import torch
 
+from transformerbench.checkpoints.tokenizer import save_tokenizer
 from transformerbench.classify.methods.fine_tuned.kept import has_room
-from transformerbench.classify.methods.fine_tuned.records import EngineChoice, TrainedFold
-from transformerbench.classify.methods.fine_tuned.save_worker import write_model
+from transformerbench.classify.methods.fine_tuned.records import EngineChoice, Saved, TrainedFold
 from transformerbench.classify.methods.fine_tuned.settings import StepSettings
 from transformerbench.classify.methods.fine_tuned.trainer import (
     DIVERGED,
     open_classifier,
     open_device,
+    open_tokenizer,
     train,
     training_engine,
     truncate,
 )
-from transformerbench.classify.methods.fine_tuned.training import Training
+from transformerbench.classify.methods.fine_tuned.training import LabelledRows, Training
+from transformerbench.classify.sentence_folder import save_with_head
 from transformerbench.classify.validation import note_outputs
 from transformerbench.data.tokens import Row
 from transformerbench.measure.benchmark import recording_status
 from transformerbench.measure.context import WorkerContext
-from transformerbench.storage.files import file_sha256, replacing
+from transformerbench.storage.files import file_sha256, put_model, replacing
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import Outcome
 from transformerbench.training.graphed import with_graphs
-from transformerbench.training.padded import (
-    CLASSES,
-    Classifier,
-    TrainingEngine,
-    backward_pass,
-)
+from transformerbench.training.padded import CLASSES, Classifier, TrainingEngine, backward_pass
+from transformerbench.training.probe import PooledEngine
 from transformerbench.training.traits import PACKED_TRAINING, PLAIN_TRAINING
 
 ROUNDS = 3
@@ -45,7 +43,8 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
         device = open_device(context, settings)
         choice.engine = PLAIN_TRAINING  # should the model not pack
         size = settings.batch_size
-        rows = truncate(context, settings, context.sample(size), context.sample_texts(size))
+        sample = LabelledRows(context.sample(size), [], context.sample_texts(size))
+        rows = truncate(context, settings, sample)
         model, _ = open_classifier(context, settings, CLASSES)
         engines = {
             name: training_engine(name, model, context, settings, rows, CLASSES)
@@ -116,3 +115,39 @@ def _keep_weights(engine: TrainingEngine, path: Path) -> str | None:
     with replacing(path) as scratch:
         torch.save(weights, scratch)
     return file_sha256(path)
+
+
+def train_and_save(
+    context: WorkerContext, training: Training, saved: Saved, progress: Progress
+) -> Saved:
+    assert saved.folder
+    with recording_status(saved):
+        engine, _ = train(context, training, saved, progress)
+        if all(parameter.isfinite().all() for parameter in engine.parameters()):
+            write_model(context, training, engine, saved.folder)
+        else:
+            saved.status, saved.reason = "failed", DIVERGED
+    return saved
+
+
+def write_model(
+    context: WorkerContext, training: Training, engine: TrainingEngine, folder: Path
+) -> None:
+    tokenizer, scratch = open_tokenizer(context, training.settings), training.checkpoints / "model"
+    limit = tokenizer.limit_with(training.settings.max_length)
+    if isinstance(engine, PooledEngine):
+        head = engine.head.state_dict()
+        save_with_head(scratch, engine.model, tokenizer, engine.projection, head, limit)
+    else:
+        model, stock, task = engine.model, tokenizer.tokenizer, training.task
+        classes = task.labels or ["value"]
+        model.config.update({"problem_type": task.problem_type})
+        model.config.id2label = dict(enumerate(classes))
+        model.config.label2id = {label: number for number, label in enumerate(classes)}
+        # So that `truncation=True` and batches treat a text as training did.
+        stock.model_max_length = limit or stock.model_max_length
+        stock.pad_token = stock.convert_ids_to_tokens(model.config.pad_token_id)
+        stock.padding_side = engine.padding_side or "right"
+        model.save_pretrained(scratch)
+        save_tokenizer(stock, scratch)
+    put_model(scratch, folder)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import ClassVar
 
-from transformerbench.checkpoints.recipe import Recipe
 from transformerbench.classify.method import Model, ModelFolder, Refitted, Refitting, Standalone
 from transformerbench.classify.pretrained import SENTENCE_TRANSFORMERS, PretrainedMethod
 from transformerbench.errors import Message
@@ -22,6 +21,7 @@ class FrozenMethod(PretrainedMethod):
     """For pairs, the head is not in the recipe, since it takes two vectors."""
 
     name, marker, rows_of_pair = "frozen", ("o", 4), 2
+    always_has_recipe = True
     in_legend: ClassVar[Message] = "{} frozen"
     served_note: ClassVar[Message] = (
         "For a frozen encoder, each lower precision embedded the first fold's held-out rows, or a "
@@ -46,14 +46,8 @@ class FrozenMethod(PretrainedMethod):
             return PairModel(self.load_encoder(folder, "embeddings"), folder.path)
         return super().load(folder)
 
-    def load_encoder(self, folder: ModelFolder, task: str) -> Model:
-        if folder.paired and task == "embeddings":
-            assert folder.open_transformer
-            return folder.open_transformer(task, self.recipe_in(folder))
-        return super().load_encoder(folder, task)
-
-    def recipe_in(self, folder: ModelFolder, required: bool = True) -> Recipe:
-        return super().recipe_in(folder, required)
+    def has_head_in_recipe(self, folder: ModelFolder) -> bool:
+        return not folder.paired
 
     def can_serve(self, max_length: int | None, paired: bool) -> bool:
         return not (max_length or paired)  # inference joins a pair's texts

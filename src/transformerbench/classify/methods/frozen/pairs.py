@@ -16,11 +16,14 @@ HEAD_FILE = "pair_head.safetensors"
 CHUNK_CHARACTERS = 500_000
 
 
+def apart(texts: list[Text]) -> list[str]:
+    return [part for text in texts for part in parts(text)]
+
+
 def embed_apart(model: Model, texts: list[Text], tick: Callable[[float], object] = float) -> Array:
     """A row for each text or pair. A pair's has its two vectors, one after the other."""
     count = len(parts(texts[0]))
-    each = [part for text in texts for part in parts(text)]
-    return model(each, tick=lambda rows: tick(rows / count)).reshape(len(texts), -1)
+    return model(apart(texts), tick=lambda rows: tick(rows / count)).reshape(len(texts), -1)
 
 
 class PairModel:

@@ -13,11 +13,11 @@ from transformerbench.checkpoints.pooling import load_projection
 from transformerbench.checkpoints.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.classify.latency import latency_ms
-from transformerbench.classify.methods.frozen.pairs import HEAD_FILE, embed_apart
+from transformerbench.classify.methods.frozen.pairs import HEAD_FILE, apart, embed_apart
 from transformerbench.classify.methods.frozen.vectors import EmbeddingCost, Encoder, Request
 from transformerbench.classify.sentence_folder import for_classifying, save_with_head
 from transformerbench.classify.weights import write_arrays
-from transformerbench.data.examples import Text, parts
+from transformerbench.data.examples import Text
 from transformerbench.engines.base import Options
 from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.errors import UnsupportedModelError
@@ -106,13 +106,12 @@ def save(encoder: Encoder, head: LinearHead, paired: bool, folder: Path) -> None
 
 def _row_positions(model: TextModel, texts: list[Text], encoder: Encoder) -> float:
     """The tokens and the padding that the engine computes for each of these texts."""
-    each = [part for text in texts for part in parts(text)]
-    lengths = model.tokenizer.encode(each, encoder.max_length).lengths.tolist()
+    lengths = model.tokenizer.encode(apart(texts), encoder.max_length).lengths.tolist()
     return model.engine.positions(lengths) / len(texts)
 
 
 def _truncated_share(model: TextModel, texts: list[Text], max_length: int | None) -> float:
-    tokenizer, each = model.tokenizer, [part for text in texts for part in parts(text)]
+    tokenizer, each = model.tokenizer, apart(texts)
     lengths = np.reshape(
         tokenizer.untruncated_lengths(each, tokenizer.encode(each)), (len(texts), -1)
     )

@@ -1,4 +1,4 @@
-"""The recipe of a study that names no learning rate, and the head that starts from the probe."""
+"""The settings of a study that names no learning rate, and the head that starts from the probe."""
 
 import numpy as np
 import pytest
