@@ -186,8 +186,10 @@ def test_a_job_that_is_stopped_is_not_said_to_lack_memory(training, number, reas
         job.send_signal(number)
 
     (first,) = project.results.glob("logs/finetune/*/*.progress")
+    own = psutil.Process(process.pid).children()  # one of them holds torch for the whole run
+    lasting = [each for each in own if "shared_imports.py" in str(each.cmdline())]
     stop_the_job()
-    assert_ends(family)
+    assert_ends(set(family) - set(lasting))
     while not set(project.results.glob("logs/finetune/*/*.progress")) - {first}:
         assert process.poll() is None
         time.sleep(0.05)

@@ -1,4 +1,5 @@
 from transformerbench.experiments.toy.config import ToySection
+from transformerbench.experiments.toy.records import Counting
 
 from transformerbench.pipeline.plan import Experiment
 from transformerbench.pipeline.steps import Cost, Step
@@ -9,7 +10,7 @@ TOY = Step("toy", (), lambda job: Cost(seconds=42), tables=("toy",))
 def add_jobs(plan):
     if section := plan.study.section(ToySection):
         for target in plan.targets:
-            plan.add(TOY, settings=section, target=target)
+            plan.add(TOY, settings=Counting(up_to=section.up_to), target=target)
 
 
 EXPERIMENT = Experiment(

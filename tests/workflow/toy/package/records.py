@@ -1,6 +1,10 @@
 from pydantic import BaseModel
 
 
+class Counting(BaseModel):
+    up_to: int
+
+
 class Counted(BaseModel):
     total: int
     seconds: list[float]

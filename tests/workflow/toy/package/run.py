@@ -1,6 +1,7 @@
-from transformerbench.experiments.toy.records import Counted
+from transformerbench.experiments.toy.records import Counted, Counting
 
 
 def count(spec, progress):
     """Its times are made up, so that the test knows them."""
-    return Counted(total=sum(range(spec.settings["up_to"] + 1)), seconds=[2, 2])
+    up_to = Counting.model_validate(spec.settings).up_to
+    return Counted(total=sum(range(up_to + 1)), seconds=[2, 2])
