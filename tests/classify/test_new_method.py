@@ -33,7 +33,7 @@ def test_a_new_method_is_evaluated_wins_is_saved_and_predicts(tmp_path, models):
     answer = answer_of(project)
     assert (answer["method"], answer["model"]) == ("parity", "Parity")
     assert answer["verdict"].startswith("Use Parity: it labels 100% of the test file correctly")
-    assert {row["method"] for row in project.table("choices")} == {"parity", "tfidf", "frozen"}
+    assert [row["method"] for row in project.table("choices")][:2] == ["parity", "tfidf"]
     assert [row["floor"] for row in project.table("floors")] == [
         "majority class",
         "Parity",

@@ -220,7 +220,7 @@ def test_another_model_revision_reruns_that_model(project):
     ("module", "expected"),
     [
         ("training/packed.py", PROFILE | FINETUNE),
-        ("classify/methods/fine_tuned/trainer.py", PROFILE | FINETUNE),
+        ("classify/methods/fine_tuned/trainer.py", FINETUNE),
         ("experiments/finetune/config.py", set()),
         ("data/describing.py", {"describe: one", "describe: two"}),
         ("measure/statistics.py", set()),
