@@ -24,9 +24,16 @@ print(os.environ[shared_imports.ADDRESS], flush=True)
 input()
 """
 JOB = """
-import json, sys
+import json, sys, time
+import psutil
 from transformerbench.measure.worker import Workers
-print(json.dumps(Workers("probe", "cpu", sys.argv[2] == "True").call(sys.argv[1])))
+workers = Workers("probe", "cpu", sys.argv[2] == "True")
+if sys.argv[1] == "look again":
+    server = psutil.Process(workers.call("fork_server"))
+    server.kill()
+    while server.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.01)
+print(json.dumps(workers.call(sys.argv[1].split()[0])))
 """
 PROBE = """
 import os, subprocess, sys
@@ -44,6 +51,9 @@ def look():
         "peak": peak_resident_mib(),
         "state": [torch.get_num_threads(), os.getcwd(), sorted(os.sched_getaffinity(0))],
     }
+
+def fork_server():
+    return os.getppid()
 
 def swell():
     torch.kept = torch.ones(2**26)
@@ -83,7 +93,7 @@ class Run:
 
     def job(self, function="look", **options):
         result, log = self.start(function, **options).communicate()
-        assert log.count("from the worker") == (function == "look"), log
+        assert log.count("from the worker") == function.startswith("look"), log
         return json.loads(result)
 
 
@@ -116,6 +126,10 @@ def test_a_worker_is_what_it_would_be_without_sharing_whatever_ran_before(run):
     core = min(os.sched_getaffinity(0))
     moved = run.job(under=["taskset", "-c", str(core)], folder=other, OMP_NUM_THREADS="1")
     assert (moved["forebear"], moved["state"]) == (run.server.pid, [1, str(other), [core]])
+
+
+def test_a_job_whose_fork_server_is_killed_starts_one_of_its_own(run):
+    assert run.job("look again")["forebear"] != run.server.pid
 
 
 def test_a_killed_job_or_run_leaves_no_process_and_no_job_waits_for_another(run):

@@ -22,6 +22,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing import forkserver
 from multiprocessing.util import get_temp_dir
 from pathlib import Path
@@ -32,6 +33,7 @@ ADDRESS = "TRANSFORMERBENCH_SHARED_IMPORTS"  # the socket, for the run's jobs
 # Every worker that reports its resident set imports these anyway, so they add to no peak.
 LIBRARIES = ("torch", "transformers.modeling_utils")
 MOST_REQUEST_BYTES = 2**20
+GRACE_SECONDS = 2  # for a job to notice that its run has ended, before its workers are killed
 PR_SET_CHILD_SUBREAPER = 36  # a worker's orphans become this process's children
 
 
@@ -68,15 +70,22 @@ def ask_for_fork_server(modules: Iterable[str]) -> None:
             line = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             line.connect(address)
             socket.send_fds(line, [request], [listener.fileno(), 1, 2])
-            if line.recv(1):
+            if pid := line.recv(32):
                 # multiprocessing has no public way to use a server that it did not start.
                 vars(forkserver._forkserver).update(
                     _forkserver_address=own_address,
                     _forkserver_alive_fd=os.open(os.devnull, os.O_WRONLY),
-                    ensure_running=lambda: None,
+                    ensure_running=partial(_replace_if_dead, psutil.Process(int(pid))),
                     held_until_this_job_ends=stack.pop_all(),
                 )
                 return
+
+
+def _replace_if_dead(server: psutil.Process) -> None:
+    """With one of the job's own, as multiprocessing would."""
+    if not server.is_running() or server.status() == psutil.STATUS_ZOMBIE:
+        del vars(forkserver._forkserver)["ensure_running"]
+        forkserver.ensure_running()
 
 
 def import_for_forking(modules: Iterable[str]) -> None:
@@ -112,6 +121,7 @@ def _serve(listener: socket.socket, imported_for: str) -> None:
             for descriptor in received:
                 os.close(descriptor)
             select.select([sys.stdin, line], [], [])  # the job's end closes its line
+            select.select([line], [], [], GRACE_SECONDS)
         _kill_children()
     shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)
 
@@ -121,7 +131,7 @@ def _be_fork_server(line: socket.socket, received: list[int], modules: list[str]
         listener, output, errors = received
         os.dup2(output, 1)
         os.dup2(errors, 2)
-        line.send(b"1")
+        line.send(str(os.getpid()).encode())
         with suppress(ImportError):  # a worker will meet it again, and report it
             import_for_forking(modules)
         forkserver.main(listener, line.fileno(), [])

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
+from transformerbench.jobs.rows import grouped
 from transformerbench.traces.diagnosis import Diagnosis, ranked
 from transformerbench.wording import counted, duration, shortened
 
@@ -67,9 +69,10 @@ def breakdown(diagnosis: Diagnosis, before: Mapping[str, float] | None = None) -
     for name, portion in diagnosis.groups.items():
         group = add(busy, "group", name, portion.ms)
         lines = [each.line for each in portion.rated]
+        by_operator = {same[0].operator: same for same in grouped(lines, attrgetter("operator"))}
         for cost in ranked((line.operator, line.busy_ms, line.calls) for line in lines):
             operator = add(group, "operator", *cost)
-            for line in (line for line in lines if line.operator == cost.name):
+            for line in by_operator[cost.name]:
                 shape = add(operator, "shape", line.shape or NO_SHAPE, line.busy_ms, line.calls)
                 for kernel in line.kernels:
                     add(shape, "kernel", kernel.name, kernel.busy_ms, kernel.calls)

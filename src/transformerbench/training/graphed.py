@@ -18,7 +18,7 @@ from transformerbench.engines import graphs
 from transformerbench.engines.graphs import CaptureError, GraphPool, StaticInput
 from transformerbench.errors import Message, out_of_memory_reason
 from transformerbench.training.grouped_attention import BatchShape, arrange
-from transformerbench.training.padded import Batch, Classifier, TrainingEngine
+from transformerbench.training.padded import Batch, Trainable, TrainingEngine
 
 # In a usual batch. With more, the GPU sets the pace, and graphs would only add padding and memory.
 MOST_TOKENS = 4096
@@ -37,7 +37,7 @@ class _Step(NamedTuple):
     sums: dict[Tensor, Tensor]  # to which `backward` adds the gradient of each weight
 
 
-class GraphedTrainingEngine(Classifier):
+class GraphedTrainingEngine(Trainable):
     """Each training batch's backward pass must come before the next batch."""
 
     def __init__(self, engine: TrainingEngine) -> None:
@@ -128,7 +128,7 @@ class _Replay(torch.autograd.Function):
 
 def with_graphs(
     engine: TrainingEngine, rows: Sequence[Row], batch_size: int, checkpointing: bool = False
-) -> Classifier:
+) -> Trainable:
     """`engine` itself, where graphs cannot help. Call it after a first backward pass.
 
     That pass shows whether the memory suffices. A graph would undo the saving of `checkpointing`.

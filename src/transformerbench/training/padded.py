@@ -65,7 +65,7 @@ class Batch:
     arranged: tuple[BatchShape, Tensor] | None = None  # if already packed on the device
 
 
-class Classifier(nn.Module):
+class Trainable(nn.Module):
     """Is called with a `Batch`."""
 
     def predict(self, rows: Sequence[Row], batch_size: int, by_length: bool) -> Tensor:
@@ -84,7 +84,7 @@ class Classifier(nn.Module):
         return outputs.cpu()[torch.tensor(order).argsort()]
 
 
-class TrainingEngine(Classifier):
+class TrainingEngine(Trainable):
     """Pads each batch to its longest row. Weights stay in fp32 under mixed precision."""
 
     packs = False
@@ -135,7 +135,7 @@ class TrainingEngine(Classifier):
         return Layout(shape, to_device(values, self.model.device), last_layer)
 
 
-def backward_pass(engine: Classifier, rows: Sequence[Row]) -> Tensor:
+def backward_pass(engine: Trainable, rows: Sequence[Row]) -> Tensor:
     """Gives the loss, without waiting for it. The labels are made up: no cost depends on them."""
     logits = engine(Batch(rows))
     loss = nn.functional.cross_entropy(

@@ -16,7 +16,7 @@ from transformerbench.data.tokens import Row
 from transformerbench.engines.forward import Pooled, padded_inputs
 from transformerbench.errors import UnsupportedModelError
 from transformerbench.training.packed import packing
-from transformerbench.training.padded import Batch, Classifier, TrainingEngine, agree, evaluating
+from transformerbench.training.padded import Batch, Trainable, TrainingEngine, agree, evaluating
 
 
 class PooledEngine(TrainingEngine):
@@ -31,7 +31,7 @@ class PooledEngine(TrainingEngine):
         classes: int,
         random_weights: bool,
     ) -> None:
-        Classifier.__init__(self)
+        Trainable.__init__(self)
         self.model, self.mixed, self.pooling = model, HALVES.get(dtype), recipe.pooling
         self.projection = Projection(recipe, random_weights).to(model.device)
         together, alone = self.together_and_alone(rows)

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from transformerbench.checkpoints.loading import layer_stack
 from transformerbench.errors import UnsupportedModelError
-from transformerbench.training.padded import Batch, Classifier, TrainingEngine
+from transformerbench.training.padded import Batch, Trainable, TrainingEngine
 
 
 def layers_of(model: PreTrainedModel) -> nn.ModuleList:
@@ -24,7 +24,7 @@ def shard(root: nn.Module, model: PreTrainedModel, mesh: DeviceMesh) -> None:
         fully_shard(module, mesh=mesh)
 
 
-class DistributedTrainingEngine(Classifier):
+class DistributedTrainingEngine(Trainable):
     """`engine` has had a backward pass, which shows the weights that no loss reaches."""
 
     def __init__(self, engine: TrainingEngine, strategy: str) -> None:

@@ -114,7 +114,7 @@ def test_the_same_seed_gives_the_same_fold(here, models, engine):
 
 def test_loss_is_the_mean_over_held_out_rows(here, models, monkeypatch):
     logits = torch.tensor([[0.0, math.log(3)]] * 20)  # says "yes" with probability 3/4
-    monkeypatch.setattr(trainer.Classifier, "predict", lambda *_: logits)
+    monkeypatch.setattr(trainer.Trainable, "predict", lambda *_: logits)
     fold = train_here(job(models["bert"], labelled_rows(40), TRAINING))
     assert fold.loss == pytest.approx((math.log(4) + math.log(4 / 3)) / 2)
 

@@ -42,7 +42,7 @@ from transformerbench.training.graphed import with_graphs
 from transformerbench.training.lora import add_lora
 from transformerbench.training.objective import Objective
 from transformerbench.training.packed import TRAINING_ENGINES, epoch_order
-from transformerbench.training.padded import Batch, Classifier, TrainingEngine, backward_pass
+from transformerbench.training.padded import Batch, Trainable, TrainingEngine, backward_pass
 from transformerbench.training.probe import PooledEngine
 from transformerbench.training.sharding import DistributedTrainingEngine
 from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
@@ -249,7 +249,7 @@ def train(
     )
     result.padding_matters = engine.padding_side is None
     device.allow_tf32(settings.dtype == "tf32")  # only now, since the engine's checks need fp32
-    classifier: Classifier = engine
+    classifier: Trainable = engine
     logits, rank = None, distributed.get_rank() if settings.processes > 1 else 0
 
     def score() -> float:
@@ -320,7 +320,7 @@ def _clip(trainer: Trainer, _: object, most: float) -> torch.Tensor:
 
 
 def _tune_thresholds(
-    classifier: Classifier, rows: list[Row], training: Training, seed: int
+    classifier: Trainable, rows: list[Row], training: Training, seed: int
 ) -> list[float]:
     task, truth = training.task, training.train.labels
     chosen = stratified_order(task.strata(truth), seed)[:THRESHOLD_ROWS]

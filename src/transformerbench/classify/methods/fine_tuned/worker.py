@@ -28,7 +28,7 @@ from transformerbench.storage.files import file_sha256, put_model, replacing
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import Outcome
 from transformerbench.training.graphed import with_graphs
-from transformerbench.training.padded import CLASSES, Classifier, TrainingEngine, backward_pass
+from transformerbench.training.padded import CLASSES, Trainable, TrainingEngine, backward_pass
 from transformerbench.training.probe import PooledEngine
 from transformerbench.training.traits import PACKED_TRAINING, PLAIN_TRAINING
 
@@ -76,7 +76,7 @@ def benchmark_engines(context: WorkerContext, settings: StepSettings) -> EngineC
     return choice
 
 
-def _pass(engine: TrainingEngine, classifier: Classifier, rows: list[Row]) -> None:
+def _pass(engine: TrainingEngine, classifier: Trainable, rows: list[Row]) -> None:
     with engine.installed():
         backward_pass(classifier, rows)
     engine.zero_grad()
