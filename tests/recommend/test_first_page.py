@@ -120,7 +120,7 @@ def test_only_warnings_that_could_change_the_decision_are_on_it(run):
     run.add("inference", None, "b", engines=["padded"], dtypes=["fp32"], batch_sizes=[8])
     answer, _, _ = first_page(run)
     wide, failed = answer.warnings
-    assert re.fullmatch(r"Its true score could be anywhere from 70.0% to 87.3%. Label.*", wide)
+    assert re.fullmatch(r"Its true accuracy could be anywhere from 70.0% to 87.3%. La.*", wide)
     assert failed.startswith("The study could not run b,")
     assert "Other programs" in run.warnings
 

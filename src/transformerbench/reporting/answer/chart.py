@@ -91,7 +91,7 @@ def _caption(situation: Situation, chosen: Choice, points: list[ChartPoint]) -> 
         return "No model is clearly above the line."
     text = "Up and left is better."
     if situation.test:
-        text += " These scores are on other unseen texts than the test file's."
+        text += " These scores are on held-out rows, and not on the test file."
     if not all(point.meets_requirements for point in points):
         return f"{text} Hollow points miss your requirements."
     if any((point.quality or 0) > chosen.merit.score for point in points):

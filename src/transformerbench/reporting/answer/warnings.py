@@ -57,7 +57,8 @@ def _on_quality(situation: Situation, row: ScoredClassifier) -> Iterator[Caution
         yield unsure
     elif low is not None and high is not None and high - low > WIDE_INTERVAL:
         ends = " to ".join(shown_score(end, row.metric) for end in (low, high))
-        yield Caution(f"its true score could be anywhere from {ends}", "label more rows to be sure")
+        finding = f"its true {row.task.score_name(row.metric)} could be anywhere from {ends}"
+        yield Caution(finding, "label more rows to be sure")
     yield from on_recall(row.weakest)
 
 
