@@ -1,5 +1,7 @@
 """A job's key covers every module that it reaches, so training and inference must stay apart."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,13 @@ def test_inference_reaches_no_training_engine(step):
 def test_an_engine_is_in_the_key_of_the_job_that_runs_it(step, declared):
     for traits in declared.values():
         assert Path(*traits.code.split(".")[1:-1]).with_suffix(".py") in modules_of(step)
+
+
+def test_planning_imports_no_library_that_is_slow_to_load():
+    code = (
+        "import sys, transformerbench.pipeline.run, transformerbench.experiments.registry\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    slow = {"matplotlib", "pandas", "scipy.sparse", "scipy.special", "sklearn"}
+    assert (slow | {"numpy"}) & set(loaded) == {"numpy"}

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from transformerbench.data.classes import quotas, unordered_identity
 from transformerbench.data.examples import Examples
@@ -83,6 +82,8 @@ def _clusters(examples: Examples, chosen: list[int]) -> dict[int, int]:
 
     The numbers follow the shuffled order, which is what makes the folds follow the seed.
     """
+    from scipy.cluster.hierarchy import DisjointSet  # planning need not wait for it
+
     linked = DisjointSet(chosen)
     first: dict[tuple[str, str], int] = {}
     for row in chosen:

@@ -1,8 +1,7 @@
 """The screen, which comes first, and the scores of its encoders under each inference setting."""
 
 from transformerbench.checkpoints.sizes import size_of
-from transformerbench.classify.methods.frozen import scoring
-from transformerbench.classify.methods.frozen.method import METHOD
+from transformerbench.classify.methods.frozen.method import METHOD, MOST_TOKENS
 from transformerbench.classify.scoring import ScoringJob
 from transformerbench.experiments.screen.config import ScreenJob, ScreenSection
 from transformerbench.pipeline.plan import Experiment, Plan
@@ -46,7 +45,7 @@ def _refit_seconds(job: Job) -> float:
 
 def _scoring_cost(job: Job) -> Cost:
     servings = ScoringJob.model_validate(job.spec.settings).servings
-    tokens = len(servings) * min(job.tokens() / 5, scoring.MOST_TOKENS)
+    tokens = len(servings) * min(job.tokens() / 5, MOST_TOKENS)
     return model_cost(job, 1, LOSSY_SHARE * tokens * token_seconds(job))
 
 
@@ -59,7 +58,12 @@ SCREEN = Step(
     refit_seconds=_refit_seconds,
 )
 SCORE = Step(
-    "score", LIBRARIES, _scoring_cost, tables=("served",), decides=True, modules=(scoring.__name__,)
+    "score",
+    LIBRARIES,
+    _scoring_cost,
+    tables=("served",),
+    decides=True,
+    modules=("transformerbench.classify.methods.frozen.scoring",),
 )
 
 

@@ -8,6 +8,8 @@ from transformerbench.classify.pretrained import SENTENCE_TRANSFORMERS, Pretrain
 from transformerbench.errors import Message
 from transformerbench.tasks.task import Task
 
+# The most of a fold's held-out rows that each setting is scored on.
+MOST_TOKENS = 40_000
 PAIR_HEAD = Standalone(
     SENTENCE_TRANSFORMERS.library,
     f"from safetensors.numpy import load_file\n{SENTENCE_TRANSFORMERS.imports}",

@@ -11,8 +11,6 @@ from transformerbench.storage.records import read_record
 from transformerbench.tasks.corpus import Corpus
 
 WORKER = "transformerbench.classify.methods.frozen.scoring_worker"
-# The most of a fold's held-out rows that each setting is scored on.
-MOST_TOKENS = 40_000
 
 
 def score(spec: Spec, progress: Progress) -> Served:

@@ -2,7 +2,7 @@
 
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.classify.evaluation import Fold
-from transformerbench.classify.methods.frozen.scoring import MOST_TOKENS
+from transformerbench.classify.methods.frozen.method import MOST_TOKENS
 from transformerbench.classify.methods.frozen.vectors import Encoder
 from transformerbench.classify.methods.frozen.worker import open_encoder, recipe_of
 from transformerbench.classify.scoring import ScoringJob, Served, Serving
