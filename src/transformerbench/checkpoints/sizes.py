@@ -27,7 +27,7 @@ USUAL_SIZE = ModelSize(1024, 24, 50_000)  # where no config is read
 
 
 def size_of(pin: ModelPin) -> ModelSize:
-    return _size(config_path(pin))
+    return _size(config_path(pin), (pin.base or pin).revision)
 
 
 def config_path(pin: ModelPin) -> Path | None:
@@ -47,7 +47,8 @@ def _cached_config(repository: str | None, revision: str) -> Path | None:
 
 
 @cache
-def _size(path: Path | None) -> ModelSize:
+def _size(path: Path | None, revision: str) -> ModelSize:
+    """`revision` keeps the cache from confusing two models that have the same relative path."""
     try:
         config = json.loads(path.read_bytes() if path else "")
         width, depth = (
