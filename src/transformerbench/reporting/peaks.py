@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, hidden, job_results
 from transformerbench.measure.records import MeasuredPeaks
+from transformerbench.measure.rows import case_row
 from transformerbench.reporting.tables import (
     ReportSection,
     SectionResult,
@@ -12,6 +13,7 @@ from transformerbench.reporting.tables import (
     table_of,
     unfinished,
 )
+from transformerbench.storage.records import Outcome
 from transformerbench.traces.roofline import Peaks, advertised_peaks, measured_peaks
 
 UNITS = {"matrix": "GFLOP/s", "memory": "GB/s", "read": "GB/s", "launch": "µs", "copy": "GB/s"}
@@ -33,12 +35,11 @@ class PeakRow(JobRow):
 def analyse(manifest: Manifest) -> SectionResult:
     rows, jobs = [], []
     for entry, shared, result in job_results(manifest, "ceilings", MeasuredPeaks):
-        job = PeakRow(**vars(shared), threads=manifest.threads)
+        job = PeakRow(**vars(case_row(shared, result, Outcome())), threads=manifest.threads)
         jobs.append(job)
         if not result:
             rows.append(job)
             continue
-        job.other_cores, job.other_gpu_processes = result.other_cores, result.other_gpu_processes
         measured = measured_peaks(result)
         advertised = advertised_peaks(manifest.machine.gpu if entry.device == "cuda" else None)
         for (quantity, dtype), probe in {(p.quantity, p.dtype): p for p in result.probes}.items():

@@ -8,6 +8,7 @@ from transformerbench.experiments.profile.config import ProfileSettings
 from transformerbench.experiments.profile.records import Profile
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, TableRow, grouped, hidden, job_results, only
+from transformerbench.measure.rows import case_row
 from transformerbench.reporting.peaks import peaks_by_device
 from transformerbench.reporting.tables import (
     ReportSection,
@@ -18,6 +19,7 @@ from transformerbench.reporting.tables import (
     unfinished,
 )
 from transformerbench.storage.files import TRACE
+from transformerbench.storage.records import Outcome
 from transformerbench.traces import topdown
 from transformerbench.traces.advice import advice, verdict_words
 from transformerbench.traces.diagnosis import (
@@ -151,12 +153,10 @@ def _recorded(manifest: Manifest) -> Iterator[Case]:
     peaks = peaks_by_device(manifest)
     for entry, shared, profile in job_results(manifest, "profile", Profile):
         settings = ProfileSettings.model_validate(entry.settings)
+        shared = case_row(shared, profile, profile or Outcome())
         job = TraceRow(**vars(shared), **settings.model_dump(exclude={"max_rows"}))
         if profile:
-            job = job.ended(profile)
             job.rows, job.tokens = profile.rows, profile.tokens
-            job.other_cores = profile.other_cores
-            job.other_gpu_processes = profile.other_gpu_processes
         trace = entry.record.with_suffix(TRACE)
         if job.status == "ok" and not trace.exists():
             job.status, job.reason = "failed", f"its trace is gone; delete {entry.record} too"

@@ -1,9 +1,10 @@
 """What a profiling job recorded. The trace itself lies beside the record."""
 
+from transformerbench.measure.benchmark import Measured
 from transformerbench.storage.records import Outcome
 
 
-class Profile(Outcome):
+class Profile(Measured, Outcome):
     rows: int
     tokens: int
     positions: int | None = None  # tokens plus padding
@@ -12,5 +13,3 @@ class Profile(Outcome):
     copy_seconds: float | None = None  # of the weights, to the device
     traced_seconds: float | None = None  # the pass or step that the trace holds
     plain_seconds: list[float] = []  # the same work without the profiler
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from transformerbench.measure.benchmark import Measured
 from transformerbench.simulator.catalogue import GpuSpec
 from transformerbench.storage.records import Outcome
 
@@ -34,7 +35,7 @@ class Capacity(Outcome):
     unloaded_p99_ms: float | None = None  # of a text at the 99th percentile of length, alone
 
 
-class MeasuredCapacity(Capacity):
+class MeasuredCapacity(Measured, Capacity):
     saved: str | None = None  # the winner's name, if the saved classifier was served
     options: dict[str, Any] = {}  # of `Runner`, with the engine that it chose
     search: list[Trial] = []
@@ -43,8 +44,6 @@ class MeasuredCapacity(Capacity):
     lengths: list[int] = []  # of the texts in tokens, unless the model is TF-IDF
     rows_per_request: int = 1  # each of that length
     host_seconds: float = 0  # for one text's tokenizing and its way through `Batcher`
-    other_cores: float | None = None
-    other_gpu_processes: int | None = None
 
 
 class CapacityForecast(Capacity):

@@ -160,13 +160,11 @@ def open_classifier(
     context: WorkerContext, settings: StepSettings, classes: int
 ) -> tuple[PreTrainedModel, Callable[[], object] | None]:
     """The model and, if it has LoRA, the function that merges that into its weights."""
-    target = context.target
-    given = (context.folder, context.random_weights, target.seed, target.device)
     if settings.head == "probe":
-        model = load_encoder(*given, context.remote_code)
+        model = load_encoder(*context.weights, context.remote_code)
         model.train()
     else:
-        model = load_classifier(*given, classes, context.remote_code)
+        model = load_classifier(*context.weights, classes, context.remote_code)
     model.config.use_cache = False  # a classifier generates nothing
     if settings.gradient_checkpointing:
         enable_checkpointing(model)
