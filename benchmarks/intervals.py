@@ -23,12 +23,7 @@ from transformerbench.engines.padded import Padded
 from transformerbench.engines.registry import ENGINES
 from transformerbench.experiments.inference.run import measure_inference
 from transformerbench.jobs.spec import Spec, Target
-from transformerbench.measure.statistics import (
-    paired_speedup,
-    pass_time,
-    process_medians,
-    verdict,
-)
+from transformerbench.measure.statistics import paired_speedup, pass_time, process_medians, verdict
 from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads
 from transformerbench.study.models import ModelSettings

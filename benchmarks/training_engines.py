@@ -27,7 +27,8 @@ from transformerbench.jobs.spec import Target
 from transformerbench.measure.context import WorkerContext
 from transformerbench.measure.device import Device, lacking
 from transformerbench.measure.exclusive import claim
-from transformerbench.measure.statistics import fold_difference, geometric_mean, paired_speedup
+from transformerbench.measure.intervals import fold_difference
+from transformerbench.measure.statistics import geometric_mean, paired_speedup
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.study.lock import resolve_threads

@@ -33,6 +33,14 @@ use rule prepare as prepare_test with:
         files.LOGS / "prepare_test/{key}.log",
 
 
+use rule prepare as prepare_validation with:
+    output:
+        record=files.DATA / "prepare_validation/{key}.json",
+        examples=files.DATA / "prepare_validation/{key}.examples.jsonl",
+    log:
+        files.LOGS / "prepare_validation/{key}.log",
+
+
 use rule prepare as describe with:
     output:
         record=files.DATA / "describe/{key}.json",

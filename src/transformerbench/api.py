@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
-from transformerbench.classify.loading import open_saved
-from transformerbench.classify.method import Model
+from transformerbench.classify.assessing import assess
+from transformerbench.classify.loading import open_familiarity, open_saved
+from transformerbench.classify.method import Assessed, Model
 from transformerbench.classify.saved import SavedClassifier, saved_classifier
 from transformerbench.data.examples import PAIRS_NEEDED, Text
 from transformerbench.data.values import trimmed
@@ -227,6 +228,8 @@ class Runner(HasBatchSize):
         self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
         self._clean = saved.cleaner() if saved else None
         self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
+        familiar = saved if classifies else None
+        self._familiarity = open_familiarity(source.files.folder, familiar) if familiar else None
         self.labels = self._classifier.labels if self._classifier else None
         self.label_kind = self._classifier.label_kind if self._classifier else None
         self.threshold = self._classifier.threshold if self._classifier else None
@@ -235,11 +238,16 @@ class Runner(HasBatchSize):
         self, texts: Iterable[Text], *, prompt_name: str | None = None
     ) -> NDArray[np.float32]:
         """One row for each text or pair of texts, in their order: its vector, or its logits."""
-        return self._outputs(texts, prompt_name)
+        with self._reading(texts) as (cleaned, tick):
+            outputs = self._model(cleaned, prompt_name, tick)
+        check_finite(outputs, self._dtype)
+        return outputs
 
-    def _outputs(
-        self, texts: Iterable[Text], prompt_name: str | None = None, needs_words: bool = False
-    ) -> NDArray[np.float32]:
+    @contextmanager
+    def _reading(
+        self, texts: Iterable[Text], needs_words: bool = False
+    ) -> Iterator[tuple[Iterable[Text], Callable[[float], object]]]:
+        """The texts as the model takes them, and what it tells of its progress."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise UserError("Give a list of texts, also where there is only one.")
         if hasattr(texts, "columns"):  # going through a table would give its columns' names
@@ -250,14 +258,20 @@ class Runner(HasBatchSize):
         checked = _checked_texts(texts, self._needs_pairs, needs_words)
         cleaned = map(self._clean, checked) if self._clean else checked
         with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
-            outputs = self._model(cleaned, prompt_name, tick)
-        check_finite(outputs, self._dtype)
-        return outputs
+            yield cleaned, tick
 
     def predict(self, texts: Iterable[Text]) -> list[Any]:
         """For each text: its `label` with its `confidence`, a list of labels, or a number."""
+        classifier, assessed = self.assess(texts)
+        return classifier.predictions(assessed)
+
+    def assess(self, texts: Iterable[Text]) -> tuple[SavedClassifier, Assessed]:
+        """For the commands, which take more from one pass than `predict` gives. It may change."""
         if not self._classifier:
             raise UserError("This Runner gives vectors. For labels, pass task='classification'.")
         if self.label_kind == "number" and self._classifier.labels[1:]:
             raise UserError("This model gives several scores. Call the Runner itself to get them.")
-        return self._classifier.predictions(self._outputs(texts, needs_words=True))
+        with self._reading(texts, needs_words=True) as (cleaned, tick):
+            assessed = assess(self._model, self._familiarity, cleaned, tick)
+        check_finite(assessed.outputs, self._dtype)
+        return self._classifier, assessed

@@ -17,7 +17,7 @@ from transformerbench.classify.calibration import calibrated, fit_calibration
 from transformerbench.classify.linear import HeadFitter
 from transformerbench.classify.methods.tfidf import model as tfidf
 from transformerbench.classify.methods.tfidf.model import Tfidf
-from transformerbench.classify.methods.tfidf.ngrams import BUCKETS, count_ngrams
+from transformerbench.classify.ngrams import BUCKETS, count_ngrams
 from transformerbench.classify.weights import read_arrays
 from transformerbench.errors import UserError
 from transformerbench.tasks import solvers
@@ -75,13 +75,14 @@ def test_saved_tfidf_gives_the_same_logits_and_holds_no_pickle(tmp_path, spaces)
 def test_calibration_finds_how_overconfident_a_model_is():
     draw = np.random.default_rng(0)
     said = draw.uniform(0.5, 0.999, 20_000)
-    found = fit_calibration(said, draw.random(20_000) < expit(0.5 * logit(said) - 0.3))
+    found = fit_calibration(said, draw.random(20_000) < expit(0.5 * logit(said) - 0.3), 2)
     assert (found.slope, found.intercept) == pytest.approx((0.5, -0.3), abs=0.05)
 
 
-def test_without_errors_to_learn_from_the_probability_stays_as_it_is():
-    found = fit_calibration([0.6, 1.0] * 4, [1] * 8)
-    assert calibrated(found, [0.6, 1.0]) == pytest.approx([0.6, 1.0], abs=1e-3)
+def test_without_errors_to_learn_from_a_guess_stays_a_guess():
+    found = fit_calibration([0.4, 0.5] * 100, [1] * 200, classes=10)
+    guess, usual = calibrated(found, [0.1, 0.45])
+    assert guess < 0.5 and usual > 0.97
 
 
 def test_saved_tfidf_holds_no_piece_of_a_text(tmp_path):

@@ -153,9 +153,11 @@ def assert_handed_over(project, kind, method, monkeypatch, capsys):
     if kind in ("number", "similarity"):
         assert list(map(float, others)) == pytest.approx([float(first)] * len(others), rel=1e-3)
     else:
-        assert {re.sub(r" [01]\..*", "", line) for line in printed} == {
-            re.sub(r" [01]\..*", "", first)
-        }
+        assert {re.sub(r" \d\..*", "", line) for line in printed} == {re.sub(r" \d\..*", "", first)}
+    if (run := Runner(project.folder / answer["saved_model"])).label_kind == "class":
+        odd = "xqzv kjhg ptyq"
+        (found,) = run.predict([(odd, odd) if run._needs_pairs else odd])
+        assert found.confidence < 0.1 < run.threshold
     if method == "fine-tuned":
         (served,), metric = project.table("served"), answer["metric"]
         assert float(served[metric]) == pytest.approx(float(served[f"fold_{metric}"]), abs=0.01)

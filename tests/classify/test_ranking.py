@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from transformerbench.classify.ranking import merit
 from transformerbench.data.classes import ClassSize, LabelCounts, class_weights
-from transformerbench.measure.statistics import fold_difference
+from transformerbench.measure.intervals import fold_difference
 from transformerbench.tasks.kinds import metric_for
 from transformerbench.tasks.single_label import SingleLabel
 

@@ -15,11 +15,7 @@ from recipes import edit_json
 from transformerbench.api import Runner, UserError
 from transformerbench.checkpoints.tokenizer import save_tokenizer
 from transformerbench.classify.methods.tfidf.model import Tfidf
-from transformerbench.classify.saved import (
-    SETTINGS_FILE,
-    SavedClassifier,
-    saved_classifier,
-)
+from transformerbench.classify.saved import SETTINGS_FILE, SavedClassifier, saved_classifier
 from transformerbench.tasks.single_label import SingleLabel
 
 TFIDF = ["words", "characters", "keywords", "similarity"]

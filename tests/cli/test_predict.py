@@ -31,7 +31,7 @@ def table(here, monkeypatch):
 
 def test_every_row_comes_out_in_order_with_its_own_cells(table, capsys):
     rows = predicted(table, "--label", "truth")
-    assert list(rows[0]) == ["id", "Text", "truth", "predicted", "confidence"]
+    assert list(rows[0]) == ["id", "Text", "truth", "predicted", "confidence", "unsure"]
     assert [(row["id"], row["Text"], row["predicted"]) for row in rows[:4]] == [
         ("007", "w1\nw1", "yes"),
         ("8", "", ""),
@@ -44,7 +44,7 @@ def test_every_row_comes_out_in_order_with_its_own_cells(table, capsys):
     for words in (
         "5 rows",
         "text: 2 rows",
-        "0.7 in 1 row",
+        "below 0.7: 1 row",
         "50.0% accuracy and macro F1 0.333 on 2 labelled",
         "1 cell got",
     ):
@@ -66,7 +66,8 @@ def test_other_formats_keep_every_cell_as_it_is(table, ending):
 def test_its_own_output_can_be_labelled_again(table):
     predicted(table, out="first.csv")
     (first, *_) = predicted(table.parent / "first.csv")
-    assert list(first)[3:] == ["input_predicted", "input_confidence", "predicted", "confidence"]
+    added = ["predicted", "confidence", "unsure"]
+    assert list(first)[3:] == [*(f"input_{name}" for name in added), *added]
 
 
 def test_a_whole_row_is_made_of_the_training_columns_in_their_order(here):
@@ -143,7 +144,7 @@ def test_a_table_labelled_three_times_keeps_every_earlier_result(table):
     predicted(table, out="first.jsonl")
     predicted("first.jsonl", out="second.jsonl")
     names = list(predicted("second.jsonl")[0])
-    assert names[3::2] == ["input_predicted", "input_input_predicted", "predicted"]
+    assert names[3::3] == ["input_predicted", "input_input_predicted", "predicted"]
 
 
 def test_the_device_and_the_threads_reach_the_runner(table, monkeypatch):

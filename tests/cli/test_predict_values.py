@@ -22,7 +22,7 @@ from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.spreadsheets import as_text
 
-ADDED = ["predicted", "confidence"]
+ADDED = ["predicted", "confidence", "unsure"]
 FRAME = pd.DataFrame({"text": ["w1", "w0", None], "n": [1, 2, 3]})
 WORDS = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8)
 WORDS |= st.sampled_from(["007", " a ", "=1+1", "-5%", "a\r\nb", 'a, "b"', "NA", "_x000D_"])
@@ -239,7 +239,7 @@ def test_a_workbook_s_types_come_back(model):
     predicted("t.xlsx", out="out.xlsx")
     _, in_workbook = openpyxl.load_workbook("out.xlsx").active.values
     for found in (read(Path("out.parquet"))[0].values(), in_workbook):
-        assert [(type(v), v) for v in found][:-2] == [(type(v), v) for v in row]
+        assert [(type(v), v) for v in found][:-3] == [(type(v), v) for v in row]
 
 
 def test_csv_keeps_spaces_line_ends_and_names(here, model):
@@ -247,7 +247,7 @@ def test_csv_keeps_spaces_line_ends_and_names(here, model):
     save_table(here / "t.csv", rows, [" id ", "text", "a", "a"])
     predicted("t.csv")
     with (here / "out.csv").open(newline="") as file:
-        assert [row[:-2] for row in csv.reader(file)] == [[" id ", "text", "a", "a"], *rows]
+        assert [row[:-3] for row in csv.reader(file)] == [[" id ", "text", "a", "a"], *rows]
 
 
 def test_only_what_a_spreadsheet_would_run_gets_an_apostrophe(here, model):
@@ -271,7 +271,7 @@ def test_a_workbook_holds_text_as_text_and_spells_what_it_has_no_type_for(model)
     columns = {f"c{i}": [value] for i, value in enumerate([*texts, *spelt, *numbers])}
     parquet.write_table(pa.table(columns | {"text": ["w1"]}), "t.parquet")
     predicted("t.parquet", out="out.xlsx")
-    cells = openpyxl.load_workbook("out.xlsx").active[2][:-3]
+    cells = openpyxl.load_workbook("out.xlsx").active[2][:-4]
     assert [cell.value for cell in cells] == [*texts, *spelt.values(), *numbers]
     assert {(cell.data_type, cell.hyperlink) for cell in cells[:-2]} == {("s", None)}
 

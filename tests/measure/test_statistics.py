@@ -4,16 +4,15 @@ from scipy import stats
 
 from transformerbench import wording
 from transformerbench.measure.clusters import effective_rows
+from transformerbench.measure.intervals import fold_difference, wilson
 from transformerbench.measure.statistics import (
     Estimate,
-    fold_difference,
     geometric_mean,
     holm,
     paired_speedup,
     unpaired_p,
     unpaired_speedup,
     verdict,
-    wilson,
 )
 
 

@@ -22,7 +22,7 @@ NO_MESSAGES = re.compile(
     "out of memory|allocate memory|Invalid buffer|_STATUS_|requested bytes|new thread|[|]"
     "|power cap|hardware slowdown|power brake|model name|cpu family|The ferry"
     "|A new text|Its partner|majority class|commonest labels|mean value|least populated"
-    "|tokens for |the study$|the study, and |the budget$|spilled into"
+    "|tokens for |the study$|the study, and |the budget$|spilled into|^not enough evidence$"
     "|^from .* import |^outputs = |^tokenizer = |^head = "
 )
 # These fetch, lock, store or watch, and no result depends on their version.

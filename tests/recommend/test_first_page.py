@@ -40,7 +40,7 @@ def trained(run):
 
 
 def test_the_figures_and_the_chart_follow_from_the_winner(trained):
-    answer, headline, figures = first_page(trained, price_per_hour=0.36)
+    answer, headline, figures = first_page(trained, price_per_hour=0.36, target_accuracy=0.95)
     assert answer.verdict == (
         "Use large, fine-tuned on your data: it labels 95.0% of unseen texts correctly, against "
         "50.0% for always answering “x”."
@@ -58,7 +58,7 @@ def test_the_figures_and_the_chart_follow_from_the_winner(trained):
         ("fine-tuned small", 0.9, pytest.approx(10), False),
         ("TF-IDF", 0.8, pytest.approx(0.1), False),
     ]
-    assert (headline.deploy, answer.warnings) == (True, [])
+    assert (answer.decision, answer.warnings) == ("use", [])
     assert "fine-tuned large: recommended" in trained.html
 
 
@@ -81,7 +81,7 @@ def test_requirements_that_nothing_meets_say_not_to_deploy(trained):
         "Do not deploy yet: nothing meets your requirements, and the closest choice, fine-tuned "
         "large, misses on accuracy 95.0% (minimum 99.0%)."
     )
-    assert not headline.deploy
+    assert answer.decision == "stop"
     assert not any(point.meets_requirements for point in headline.chart.points)
     assert "large: closest" in trained.html
     assert "recommended<" not in trained.html

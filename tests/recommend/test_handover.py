@@ -39,7 +39,7 @@ def answered(run, wrong_on_half=range(100), **study):
 
 @pytest.mark.parametrize(
     ("target", "coverage", "accuracy"),
-    [(0.9, 1, 0.92), (0.97, 0.9, 880 / 900), (0.99, 0.8, 0.99), (0.995, None, None)],
+    [(0.9, 0.9, 880 / 900), (0.97, 0.9, 880 / 900), (0.99, 0.8, 0.99), (0.995, None, None)],
 )
 def test_the_threshold_answers_the_most_rows_that_reach_the_target(run, target, coverage, accuracy):
     tables, _, claims = answered(run, target_accuracy=target)
@@ -75,8 +75,8 @@ def test_tfidf_is_a_choice_with_its_own_time_and_scores_by_class(run):
     known = {"accuracy": 0.92, "seconds": 2 * 1800 / 800 + 2, "cost": 6.5, "latency_ms": 0.5}
     assert {key: answer.values[key] for key in known} == pytest.approx(known)
     assert answer.verdict == (
-        "Use a simple word-count model (TF-IDF): it labels 92.0% of unseen texts correctly, "
-        "against 50.0% for always answering “x”."
+        "Use a simple word-count model (TF-IDF) with a person for the unsure rows: it answers "
+        "90.0% of unseen texts by itself, and gets 97.8% of those right."
     )
     assert [(row["label"], row["rows"], row["recall"]) for row in tables["winner_classes"]] == [
         ("x", 500, 0.92),
@@ -106,12 +106,12 @@ def test_with_no_dominant_class_the_verdict_gives_the_accuracy(run):
     predicted = [(label + (row < 100)) % 100 for row, label in enumerate(truth)]
     found = Fold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
     run.floors([found], [f"c{number}" for number in range(100)], labelled_rows=9)
-    run.metrics = {"d": "f1"}
+    run.study, run.metrics = {"target_accuracy": 0.85}, {"d": "f1"}
     run.finish()
     (answer,), (headline,) = run.aggregated.summary.answers, run.aggregated.headlines.values()
     assert "labels 90.0% of unseen texts correctly, against 1.00%" in answer.verdict
-    assert headline.figures[0].value == "0.900"
-    assert headline.figures[0].caption == "macro F1, against 0.000 for one fixed answer"
+    assert headline.figures[0].value == "90.0%"
+    assert headline.figures[0].caption == "accuracy, against 1.00% for one fixed answer"
 
 
 def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):

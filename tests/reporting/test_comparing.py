@@ -137,7 +137,7 @@ def test_only_a_significant_slowdown_or_a_new_failure_fails(later, fails, stored
 @pytest.mark.parametrize(
     ("later", "arguments", "message"),
     [
-        ({"sha256": "other data"}, "before after", "nothing to compare.*no match"),
+        ({"sha256": "other data"}, "before after", "no timings to compare.*no match"),
         ({"padded": [[9]]}, "before after --fail-if-slower", "cannot be told"),
         ({}, "before", "Name a second folder"),
         ({}, "before ./before", "named twice"),

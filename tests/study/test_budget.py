@@ -109,7 +109,7 @@ def test_a_test_file_has_the_datasets_columns_and_only_a_like_files_format(test,
         "test": test,
     }
     (entry,) = STUDY_SCHEMA.model_validate({"datasets": [dataset], "screen": {}}).datasets
-    reading = entry.test_table().reading()
+    reading = entry.other_tables()["test"].reading()
     assert (reading.columns, reading.encoding, reading.skip_rows) == (["t", "l"], encoding, [])
 
 

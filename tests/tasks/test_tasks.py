@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from transformerbench.classify.linear import HeadFitter, pair_features
+from transformerbench.classify.metrics import score_interval
 from transformerbench.classify.ranking import merit
 from transformerbench.classify.validation import Fitted, score_fold
 from transformerbench.data.examples import Examples
-from transformerbench.recommend.scores import score_interval
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.matching import with_new_labels
 from transformerbench.tasks.multi_label import MultiLabel

@@ -15,7 +15,7 @@ WORDS = {
     "requests": ("auto",),
 }
 # The keys whose entries may be just a name or a path.
-NAMED = ("models", "datasets", "test", "traces", "machines", "gpus")
+NAMED = ("models", "datasets", "validation", "test", "traces", "machines", "gpus")
 # Pydantic leaves a bound under its own name if it follows a validator.
 BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 

@@ -112,37 +112,43 @@ datasets:
       meaning: "`class` for one class a row, `multi` for several labels, or `number`"
     unlabelled: The labels that leave a row unlabelled, such as `-1`
     test: A file on which the saved classifier is scored. Give its path, or its keys
-    test.path: The test file, or its address
-    test.text:
+    validation: >-
+      A labelled sample of real traffic, on which the confidence and the threshold are set. Give its path, or its keys
+    none_label: The label that means "none of these classes" in the validation and test files
+    validation.path, test.path: That file, or its address
+    validation.text, test.text:
       default: the dataset's
-      meaning: The test file's columns of text
-    test.text_pair:
+      meaning: That file's columns of text
+    validation.text_pair, test.text_pair:
       default: the dataset's
       meaning: Its column of second texts
-    test.label:
+    validation.label, test.label:
       default: the dataset's
       meaning: Its columns of labels
-    test.label_kind:
+    validation.label_kind, test.label_kind:
       default: the dataset's
       meaning: Its kind of label, which must be the dataset's
-    test.unlabelled:
+    validation.unlabelled, test.unlabelled:
       default: the dataset's
       meaning: The labels that leave a row of it unlabelled
-    test.header:
+    validation.header, test.header:
       default: the dataset's if both files have the same extension, and else detected
-      meaning: The test file's header, as for `header`
-    test.encoding, test.separator, test.quote, test.sheet:
+      meaning: Its header, as for `header`
+    validation.encoding, validation.separator, validation.quote, validation.sheet, test.encoding, test.separator, test.quote, test.sheet:
       default: the dataset's if both files have the same extension, and else detected
-      meaning: How the test file is read
-    test.sha256: The hash that the test file must have
-    test.skip_rows: The test file's rows to leave out
-    test.file: The file to read inside its archive
+      meaning: How it is read
+    validation.sha256, test.sha256: The hash that it must have
+    validation.skip_rows, test.skip_rows: Its rows to leave out
+    validation.file, test.file: The file to read inside its archive
+    time: >-
+      A column of dates or times. Models are then scored on later rows than they learned from. This column is left out
+      when the text is the whole row
     group: >-
       A column such as an author or a source. Rows with the same value stay in the same fold. This column is left out
       when the text is the whole row
     positive:
       default: the last class in alphabetical order
-      meaning: With two classes, the one for which binary precision, recall and F1 are computed
+      meaning: With two classes, the one for which precision, recall and ROC AUC are computed
     sha256: The hash that the file must have, as it is stored or downloaded
     header:
       default: detected
@@ -408,6 +414,8 @@ requirements:
   meanings:
     min_accuracy: The minimum accuracy
     min_f1: The minimum macro F1
+    min_precision: With two classes, the minimum precision of the `positive` one. It sets the cut-off
+    min_recall: With two classes, the minimum recall of the `positive` one. It sets the cut-off
     min_spearman: For a number, the minimum Spearman correlation
     max_rmse: For a number, the maximum RMSE
     max_latency_ms: >-

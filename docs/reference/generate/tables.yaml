@@ -52,8 +52,9 @@ common:
     gpu_energy_source: >-
       `counter` if the GPU's energy counter was read, or `power` if its power readings were integrated
     positive, precision_binary, recall_binary, f1_binary: With two classes, the positive class and its scores
+    roc_auc, average_precision: With two classes, how well the positive class's probability ranks the rows
     trained_parameters: The number of weights that the optimizer updates
-    effective_rows: The number of independent rows that the held-out rows are worth. Duplicate and grouped rows lower it
+    effective_rows: The number of independent rows that the held-out rows are worth. Near copies and grouped rows lower it
     accuracy_mean, accuracy_mean_low, accuracy_mean_high: The mean of the folds' accuracies, with its interval
     f1_mean, f1_mean_low, f1_mean_high: The mean of the folds' macro F1, with its interval
     clock: Whether the times are those of the `host` or of the `gpu`
@@ -191,23 +192,36 @@ choices.csv:
     misses: The requirements that the choice does not meet
 
 test_scores.csv:
-  about: It has one row for each test file.
-  meanings:
-    model, method, train_rows: The saved model, and the number of rows that it was trained on
-    rows: The number of test rows that have a text and a label
+  about: It has one row for each test file. Its scores leave out the rows that are out of scope.
+  meanings: &test_scores
+    model, method, train_rows: The saved model, and the number of the training file's rows that it was trained on
+    rows: The number of the file's rows that have a text and a label
     precision, recall: &test_scores_precision The macro averages of precision and recall
     overlap_rows, accuracy_without_overlap, score_without_overlap: >-
-      The number of rows whose text is also in the training rows, and the accuracy and the `score` on the others
-    unknown_label_rows: The number of rows with a label that no training row has
+      The number of rows whose text was also trained on, and the accuracy and the `score` on the others. Page one shows
+      these
+    unknown_label_rows: The number of rows with a label that no training row has, other than `none_label`
     threshold, coverage, answered_accuracy: >-
-      The saved threshold, the share of the test rows that reach it, and the accuracy on those
+      The saved threshold, the share of the rows without overlap that reach it, and the accuracy on those. Out-of-scope
+      rows count here
     majority_accuracy: The accuracy of always answering the commonest class or list of the training rows
+    out_of_scope_rows, out_of_scope_answered: >-
+      The number of rows with `none_label`, and how many of them reach the threshold with a wrong label
+    dtype: The precision in which the model ran
+
+validation_scores.csv:
+  about: >-
+    It has one row for each validation file. Each row was scored by a model that was not trained on it. Only
+    `overlap_rows` counts the rows that are also in the training file.
+  meanings: *test_scores
 
 thresholds.csv:
-  about: It has one row for each confidence threshold, about one for each percent of the held-out rows.
+  about: >-
+    It has one row for each confidence threshold, about one for each percent of the rows. These are the
+    validation file's if there is one, and else the held-out rows.
   meanings:
     threshold: The lowest confidence that is answered
-    rows, coverage, accuracy: The number and the share of the held-out rows that reach it, and the accuracy on those
+    rows, coverage, accuracy: The number and the share of the rows that reach it, and the accuracy on those
     chosen: Whether it is the threshold for `target_accuracy`
 
 learning_curve.csv:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from transformerbench.classify.records import Calibration, ClassShare
+from transformerbench.classify.records import Calibration, ClassShare, Winner
 from transformerbench.wording import percent, quoted
 
 SUSPICIOUS_SCORE = 0.99  # it suggests that the label is in the text
+FEWEST_ERRORS = 5
 LOW_RECALL, LOW_CLASS_ACCURACY = 0.5, 0.75
 
 
@@ -44,12 +45,16 @@ def on_recall(weakest: ClassShare | None) -> Iterator[Caution]:
         yield Caution(found, "add examples of that label if it matters")
 
 
-def on_threshold(calibration: Calibration, least_right: ClassShare | None) -> Iterator[Caution]:
-    if calibration == Calibration():
+def on_calibration(winner: Winner) -> Iterator[Caution]:
+    few = winner.wrong_rows is not None and winner.wrong_rows < FEWEST_ERRORS
+    if few or winner.calibration == Calibration():
         yield Caution(
-            "the held-out rows have too few errors to calibrate the confidence",
+            "there were too few errors to calibrate the confidence well",
             "do not read it as a probability",
         )
+
+
+def on_answered(least_right: ClassShare | None) -> Iterator[Caution]:
     if least_right and least_right.share < LOW_CLASS_ACCURACY:
         rows = f"{percent(least_right.share)} of the answered rows of {quoted(least_right.label)}"
         yield Caution(f"only {rows} get that label", "review that class by hand")

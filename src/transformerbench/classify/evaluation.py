@@ -16,12 +16,15 @@ class Fold(BaseModel):
 
     held_out: list[int]  # positions among the dataset's examples, from 0
     truth: list[Any]  # an index into the classes, a list of such, or a number
-    clusters: list[int]  # equal texts and rows of one group share a number
+    clusters: list[int]  # near copies and rows of one group share a number
     predicted: list[Any] = []
     confidence: list[float] = []  # the probability of each predicted class, before calibration
     thresholds: list[float] = []  # of each label, where a row can have several
+    temperature: float = 1  # of the logits, that suits the held-out rows best
     outputs: Path | None = None  # a NumPy file with each row's logits, or its number
+    similarity: list[float] = []  # to the training rows
     train_rows: int
+    used_rows: int | None = None  # in all folds together
     train_seconds: float = 0
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.method import Model, ModelFolder
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.saved import SETTINGS_FILE, SavedClassifier
@@ -29,3 +30,7 @@ def open_saved(
             "the model's folder again."
         )
     return model
+
+
+def open_familiarity(path: Path, saved: SavedClassifier) -> Familiarity | None:
+    return Familiarity.load(path) if saved.calibration.unfamiliar else None

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.classify.records import Precision
+from transformerbench.classify.sample import Sample
 from transformerbench.data.examples import Text, in_chunks
 from transformerbench.data.splits import Split
 from transformerbench.errors import Message, UserError
@@ -38,6 +40,21 @@ class Model(Protocol):
     ) -> Array: ...
 
 
+class Assessed(NamedTuple):
+    """What a model made of some texts."""
+
+    outputs: Array
+    similarity: Array | None = None  # as `Familiarity` gives it, if the model has one
+
+
+class VectorModel(ABC):
+    """A `Model` whose own vectors also tell how familiar a text is."""
+
+    @abstractmethod
+    def with_vectors(self, texts: list[Text], tick: Callable[[int], object]) -> tuple[Array, Array]:
+        """The outputs, and the vectors that they come from."""
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     """A saved classifier that is being opened."""
@@ -59,11 +76,20 @@ class Refitting:
     records: Mapping[str, Path]  # of the dataset's steps that have a `refit_seconds`, by step
     target: Target
     progress: Progress
+    sample: Sample = field(default_factory=Sample)
+    precision: Precision | None = None  # in which the sample is run
+
+    @property
+    def served_on(self) -> Target:
+        device = self.precision.device if self.precision else self.target.device
+        return self.target.model_copy(update={"device": device})
 
 
 class Refitted(NamedTuple):
     rows: list[int]  # that it was trained on
     thresholds: Sequence[float]
+    validated: Array | None = None  # the sample's out-of-fold outputs, if it learned from that too
+    vectors: Array | None = None  # of the rows and then of the sample, for a `VectorModel`
 
 
 class Standalone(NamedTuple):
@@ -152,15 +178,27 @@ class QuickMethod(Method):
     """
 
     title: ClassVar[str]  # in place of a model's name
-    libraries: ClassVar[tuple[str, ...]] = ()  # that it imports, besides NumPy and scikit-learn
+    libraries: ClassVar[tuple[str, ...]] = ()  # that it imports, besides those that all methods do
 
     @abstractmethod
     def fit(self, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool) -> Classifier:
         """`imbalanced` says that rare classes count as much as common ones."""
 
+    def fit_all(self, job: Refitting, rows: list[int]) -> tuple[Classifier, Array | None]:
+        """On these rows and the sample. It also gives the sample's out-of-fold outputs."""
+        corpus, sample = job.corpus, job.sample
+
+        def fit(known: list[int] | None = None) -> Classifier:
+            more = sample.learnable(known)
+            texts = corpus.texts(rows) + [sample.texts[i] for i in more]
+            truth = corpus.truth(rows) + [sample.truth[i] for i in more]
+            return self.fit(texts, truth, corpus.task, job.imbalanced)
+
+        validated = sample.out_of_fold(lambda known, own: fit(known)(sample.texts[i] for i in own))
+        return fit(), validated
+
     def refit(self, job: Refitting, folder: Path) -> Refitted:
-        corpus, rows = job.corpus, job.corpus.labelled
-        classifier = self.fit(corpus.texts(rows), corpus.truth(rows), corpus.task, job.imbalanced)
+        classifier, validated = self.fit_all(job, job.corpus.labelled)
         folder.mkdir()
         classifier.save(folder)
-        return Refitted(rows, classifier.thresholds)
+        return Refitted(job.corpus.labelled, classifier.thresholds, validated)

@@ -15,11 +15,37 @@ class ClassShare(NamedTuple):
     share: float  # of its rows, that get their label
 
 
+class Unfamiliar(BaseModel):
+    """How the confidence follows a text's similarity to the training rows."""
+
+    slopes: tuple[float, float, float]  # of each of `Familiarity`'s similarities
+    usual: float  # of the first; under it the confidence falls further
+    rare: float  # at it the confidence is halved
+
+
 class Calibration(BaseModel):
     """Platt scaling of the predicted class's probability. The defaults leave it as it is."""
 
     slope: float = 1
     intercept: float = 0
+    unfamiliar: Unfamiliar | None = None
+
+
+class CutOffNeeds(BaseModel):
+    """What the study requires of one of two classes."""
+
+    positive: int
+    precision: float | None
+    recall: float | None
+
+
+class Precision(BaseModel):
+    """A setting other than fp32, as the command that uses a model names it."""
+
+    engine: str
+    dtype: str
+    machine: str
+    device: str
 
 
 class Winner(BaseModel):
@@ -36,11 +62,19 @@ class Winner(BaseModel):
     weakest: ClassShare | None = None  # by its recall
     train_rows: int  # of one fold
     held_out_rows: int
-    # The rest is only for classes.
+    precision: Precision | None = None
+    simple_method: str | None = None  # the best without a transformer, unless it is such a one
+    # The rest is only for classes. A validation file replaces what the held-out rows showed.
+    positive: str | None = None  # of two classes
+    needs: CutOffNeeds | None = None
+    cut_offs: dict[str, list[float]] = {}  # that meet them, of its method and of the simple one
+    temperature: float = 1
+    wrong_rows: int | None = None  # among those that it was calibrated on
     calibration: Calibration = Calibration()
     target_accuracy: float | None = None
     threshold: float | None = None  # `None` if no threshold reaches the target
     coverage: float | None = None  # the share of rows at or above it
+    answered_accuracy: float | None = None
     least_right: ClassShare | None = None  # among those rows
 
 
@@ -62,14 +96,17 @@ class Decision(BaseModel):
 
 
 class TestPredictions(BaseModel):
-    """Each list has one value for each labelled row of the test file."""
+    """Each list has one value for each labelled row of a file, or is empty."""
 
-    labels: list[str]  # the model's classes, and then any that only the test file has
+    labels: list[str]  # the model's classes, and then any that only the file has
     truth: list[Any]
     predicted: list[Any]
     confidence: list[float]  # calibrated; only classes have one
     seen: list[bool]  # whether the model was trained on the same text
-    clusters: list[int]  # equal texts share a number
+    clusters: list[int]  # near copies share a number
+    probability: list[float] = []  # of the predicted class, before calibration
+    simple: list[Any] = []  # what the winner's `simple_method` predicts
+    none_label: int | None = None  # its place among the labels
 
 
 class Exported(Outcome):
@@ -79,3 +116,7 @@ class Exported(Outcome):
     train_rows: int | None = None
     example: Text = ""  # of a text in the form that it takes
     test: TestPredictions | None = None
+    validation: TestPredictions | None = None  # each row by a model that was not trained on it
+    learned_rows: int = 0  # of the validation file, that it was trained on besides `train_rows`
+    repeated_rows: int = 0  # of the validation file, left out since the training file has them
+    dtype: str = "fp32"  # in which both were scored

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from transformerbench.checkpoints.recipe import PROMPTS_FILE, listed_modules, read_json
 from transformerbench.classify.calibration import calibrated
+from transformerbench.classify.method import Assessed
 from transformerbench.classify.records import Calibration
+from transformerbench.classify.threshold import LOWEST_THRESHOLD, NO_THRESHOLD
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import Text
 from transformerbench.data.reading import LabelKind
@@ -18,7 +19,7 @@ from transformerbench.errors import DamagedFileError, Message, UserError
 from transformerbench.storage.files import file_sha256
 from transformerbench.storage.records import read_stored
 from transformerbench.tasks.kinds import TASKS
-from transformerbench.tasks.task import Decoded, Task
+from transformerbench.tasks.task import Decoded, Floats, Task
 
 SETTINGS_FILE = "classifier.json"
 CARD_FILE = "README.md"
@@ -46,20 +47,30 @@ class Columns(BaseModel):
 
 
 class SavedClassifier(BaseModel):
-    format_version: int = 1  # the last that changed a model's folder, so older installs open it
+    format_version: int = 1  # the first that knows all that it holds, so older installs open it
     method: str
     label_kind: LabelKind = "class"
     labels: list[str]
-    label_thresholds: list[float] = []  # the probability from which each of several labels is given
+    label_thresholds: list[float] = []  # the probability from which each label is given
     columns: Columns = Columns()
     cleaning: Cleaning | None = None
     calibration: Calibration = Calibration()
     threshold: float | None = None
     target_accuracy: float | None = None
+    # What the threshold was measured to give, on the rows that the model card names.
+    coverage: float | None = None
+    answered_accuracy: float | None = None
+    temperature: float = 1
+    label: str | list[str] | None = None  # the training file's column
+    metric: str | None = None  # by which it was chosen
+    none_label: str | None = None
+    positive: str | None = None
     sha256: dict[str, str] = {}  # of the model's files, by their path within its folder
 
     def write(self, folder: Path) -> None:
         """After the model's own files, and before its card."""
+        if self.calibration.unfamiliar or (self.label_kind == "class" and self.label_thresholds):
+            self.format_version = 2
         paths = sorted(filter(Path.is_file, folder.rglob("*")))
         self.sha256 = {path.relative_to(folder).as_posix(): file_sha256(path) for path in paths}
         (folder / SETTINGS_FILE).write_text(self.model_dump_json(indent=2) + "\n", "utf-8")
@@ -91,15 +102,26 @@ class SavedClassifier(BaseModel):
     def task(self) -> Task:
         return TASKS[self.label_kind](self.labels)
 
-    def decode(self, outputs: NDArray[Any]) -> Decoded:
-        predicted, probabilities = self.task.decode(outputs, self.label_thresholds)
-        return Decoded(predicted, calibrated(self.calibration, probabilities).tolist())
+    @property
+    def unsure_below(self) -> float:
+        """A folder from before there was always a threshold may have none, or 0."""
+        if self.threshold is None and self.target_accuracy is not None:
+            return NO_THRESHOLD
+        return self.threshold or LOWEST_THRESHOLD
 
-    def predictions(self, outputs: NDArray[Any]) -> list[Any]:
+    def decode(self, assessed: Assessed) -> Decoded:
+        predicted, probabilities = self.task.decode(assessed.outputs, self.label_thresholds)
+        confidence = calibrated(self.calibration, probabilities, assessed.similarity)
+        return Decoded(predicted, confidence.tolist())
+
+    def predictions(self, assessed: Assessed) -> list[Any]:
         """For each row: a `Prediction`, a list of labels, or a number."""
-        predicted, confidence = self.decode(outputs)
+        predicted, confidence = self.decode(assessed)
         named = list(map(self.task.named, predicted))
         return list(map(Prediction, named, confidence)) if confidence else named
+
+    def probabilities(self, assessed: Assessed) -> Floats:
+        return self.task.probabilities(assessed.outputs / self.temperature)
 
 
 def _holds_classifier(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from transformerbench.data.splits import Split
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.files import replacing
 from transformerbench.tasks.corpus import Corpus
+from transformerbench.tasks.single_label import temperature
 from transformerbench.tasks.solvers import Array
 from transformerbench.tasks.task import Task, varies
 
@@ -34,6 +35,7 @@ def unscored_fold(corpus: Corpus, split: Split) -> Fold:
         truth=corpus.truth(split.held_out),
         clusters=split.clusters,
         train_rows=len(split.train),
+        used_rows=len(split.rows),
     )
 
 
@@ -43,6 +45,8 @@ def note_outputs(
     """Decode the held-out rows' outputs, and store them if there is a folder to keep them."""
     fold.thresholds = list(thresholds)
     fold.predicted, fold.confidence = task.decode(outputs, thresholds)
+    if keep_in and fold.confidence:
+        fold.temperature = temperature(outputs, fold.truth)
     if keep_in:
         # Named for its content, so that a rerun that is killed damages no earlier record.
         fold.outputs = keep_in / f"{hashlib.sha256(outputs.tobytes()).hexdigest()[:16]}.npy"

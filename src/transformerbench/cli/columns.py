@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from transformerbench.data.classes import rare_notes
 from transformerbench.data.labels import could_be_numbers
+from transformerbench.data.preparing import with_reasons
 from transformerbench.data.proposing import Proposal
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Prepared
@@ -37,6 +38,8 @@ def about_choices(given: ReadOptions, proposal: Proposal) -> Iterator[str]:
         if isinstance(proposal.label, list):
             change = "Name one column with --label for one class a row"
         yield f"The label is taken for {KIND_WORDS[proposal.label_kind]}. {change}."
+    if proposal.unfit and (given.text or proposal.text):  # of a whole row, a note names them
+        yield f"Left out, since they would flatter the scores: {with_reasons(proposal.unfit)}."
     if proposal.passed_over:
         yield f"Too few or too many values to be the label: {proposal.passed_over}."
     if proposal.label and proposal.other_labels and not given.label:

@@ -29,7 +29,9 @@ def compare(folders: list[Path], output: Path, as_json: bool, fail_if_slower: bo
         raise UserError(f"{folders[0]} holds one device of one machine. Name a second folder.")
     comparison = compare_runs(report_sections(EXPERIMENTS), runs)
     if not comparison.speedups:
-        raise UserError(" ".join(["There is nothing to compare.", *comparison.warnings]))
+        said = ["There are no timings to compare.", *comparison.warnings]
+        said.append("To compare saved models, use `transformerbench evaluate FILE MODEL...`.")
+        raise UserError(" ".join(said))
 
     tables = {name: as_table(table) for name, table in comparison.as_section().tables.items()}
     models = list(dict.fromkeys(model.name for run in runs for model in run.manifest.models))

@@ -21,8 +21,11 @@ MULTILINGUAL_MODELS = {
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
 LEAST_MINUTES_TO_EXPLAIN = 5  # in a study without labels
-TEST_HINT = """
-    # test: test.csv  # a file with the same columns, on which the saved model is scored"""
+HINTS = {
+    "validation": "real.csv  # 200 or more labelled rows of real traffic, to set the threshold on",
+    "none_label": "other  # the label of its rows that fit no class",
+    "test": "test.csv  # a file with the same columns, on which the saved model is scored",
+}
 METRICS = {
     "class": """\
 metric: auto  # macro F1 if the classes are imbalanced, and else accuracy
@@ -37,7 +40,10 @@ ROWS_FOR_LARGER_BATCHES = 5000
 
 def start(keys: Mapping[str, Any], minutes: float, device: str, labelled: bool) -> str:
     dataset = "\n    ".join(f"{key}: {as_yaml(value)}" for key, value in keys.items())
-    hint = TEST_HINT if labelled and "test" not in keys else ""
+    offered = (
+        [] if not labelled else HINTS if keys.get("label_kind", "class") == "class" else ["test"]
+    )
+    hint = "".join(f"\n    # {key}: {HINTS[key]}" for key in offered if key not in keys)
     return f"""\
 # yaml-language-server: $schema=study.schema.json
 # A section that is left out does not run, and a key that is left out takes its default.

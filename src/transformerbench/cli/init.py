@@ -1,17 +1,19 @@
 """`transformerbench init`: a first study, on the samples or on a user's file."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from transformerbench.cli import columns, first_study
 from transformerbench.data.describing import Sample
-from transformerbench.data.examples import joined
+from transformerbench.data.examples import Ending, joined
 from transformerbench.data.fetching import is_address
 from transformerbench.data.languages import UNKNOWN, detect_languages
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import Proposal, propose
 from transformerbench.data.records import Prepared
+from transformerbench.data.splits import check_times
 from transformerbench.errors import UserError, printable
 from transformerbench.measure.gpu import visible_gpu
 from transformerbench.pipeline.steps import FLOPS_PER_S
@@ -28,8 +30,9 @@ from transformerbench.study.budget import Budget, BudgetInputs, cpu_flops_per_s,
 from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.loading import DEFAULT_STUDY, load_dataset
 from transformerbench.study.lock import (
+    DatasetPin,
     best_device,
-    check_test_file,
+    check_other_file,
     locate,
     pin_table,
     resolve_threads,
@@ -105,6 +108,13 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     if proposal.label_kind != "class":
         keys["label_kind"] = proposal.label_kind
     keys = {key: value for key, value in keys.items() if value is not None}
+    on_time = []
+    if proposal.time:
+        dated = keys | {"time": proposal.time}
+        if trouble := _trouble_with_time(path, load_dataset(dated), name):
+            on_time.append(f"{proposal.time!r} cannot serve as `time`: {trouble}")
+        else:
+            keys = dated
     sample = Sample()
     reading = load_dataset(keys).reading()
     prepared, _ = stream_examples(path, reading, lambda text: sample.add(joined(text)), name)
@@ -115,13 +125,13 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
 
     device, threads = "cuda" if cluster else best_device(visible_gpu()), resolve_threads("auto")
     budget, why_not = None, _why_no_label(proposal)
-    test_rows = _test_rows(load_dataset(keys), why_not)
+    other_rows = _other_rows(load_dataset(keys), why_not)
     if proposal.label:
         work = BudgetInputs(
             prepared.label_counts(),
             prepared.mean_characters,
             [row_tokens(len(text)) for text in sample.texts],
-            test_rows,
+            sum(other_rows.values()),
             FLOPS_PER_S.get(device) or cpu_flops_per_s(),
             paired=bool(reading.text_pair),
         )
@@ -129,8 +139,8 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
             budget = share_minutes(minutes, work)
         except UserError as error:
             why_not = f"No classifier is trained: {error}"
-            if test_rows:
-                raise UserError(f"{why_not} So there is nothing to score on --test.") from None
+            for key in other_rows:
+                raise UserError(f"{why_not} So there is nothing to score on --{key}.") from None
 
     place = f"{threads} CPU thread(s)" if device == "cpu" else f"a GPU ({device})"
     timing_minutes, english = TIMING_MINUTES if budget else minutes, _is_english(sample)
@@ -146,7 +156,8 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
 
     lines = [
         f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}.",
-        *_about_columns(keys, prepared, test_rows),
+        *_about_columns(keys, prepared, other_rows),
+        *on_time,
         *columns.about_choices(asked, proposal),
         *(_about_the_plan(budget, minutes) if budget else [why_not]),
         *columns.about_rows(asked, prepared),
@@ -161,23 +172,38 @@ def _is_english(sample: Sample) -> bool:
     return known - languages["en"] <= FOREIGN_SHARE * max(known, languages.total() / 2)
 
 
-def _test_rows(dataset: DatasetSettings, why_no_label: str) -> int:
-    if not (table := dataset.test_table()):
-        return 0
-    if not dataset.label:
-        raise UserError(f"--test scores a classifier. {why_no_label}")
+def _trouble_with_time(path: Path, dataset: DatasetSettings, name: str) -> str | None:
+    """Why a study could not make its folds by it."""
+    reading = dataset.reading()
+    ending = Ending([], reading.kind, [])
     try:
-        test = pin_table(table, ".", None)
+        _, labels = stream_examples(path, reading, id, name, ending)
+        check_times(ending.times, labels)
     except UserError as error:
-        raise UserError(
-            f"--test: {error} If it is laid out in another way, leave --test out, and add it to "
-            f"{DEFAULT_STUDY} as in `test: {{path: test.csv, label: tags}}`."
-        ) from None
-    try:
-        check_test_file(pin_table(dataset, ".", None), test)
-    except UserError as error:
-        raise UserError(f"--test: {error}") from None
-    return test.labels.rows
+        return str(error)
+    return None
+
+
+def _other_rows(dataset: DatasetSettings, why_no_label: str) -> dict[str, int]:
+    """The labelled rows of its validation and test files."""
+    pins: dict[str, DatasetPin] = {}
+    train = cache(lambda: pin_table(dataset, ".", None))
+    for key, table in dataset.other_tables().items():
+        if not dataset.label:
+            raise UserError(f"--{key} scores a classifier. {why_no_label}")
+        try:
+            pin = pin_table(table, ".", None, train())
+        except UserError as error:
+            raise UserError(
+                f"--{key}: {error} If it is laid out in another way, leave --{key} out, and add it "
+                f"to {DEFAULT_STUDY} as in `{key}: {{path: {key}.csv, label: tags}}`."
+            ) from None
+        try:
+            check_other_file(train(), pin, pins.get("validation"))
+        except UserError as error:
+            raise UserError(f"--{key}: {error}") from None
+        pins[key] = pin
+    return {key: pin.labels.rows for key, pin in pins.items()}
 
 
 def _why_no_label(proposal: Proposal) -> str:
@@ -187,7 +213,9 @@ def _why_no_label(proposal: Proposal) -> str:
     )
 
 
-def _about_columns(keys: Mapping[str, Any], prepared: Prepared, test_rows: int) -> Iterator[str]:
+def _about_columns(
+    keys: Mapping[str, Any], prepared: Prepared, other_rows: Mapping[str, int]
+) -> Iterator[str]:
     yield f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row"
     if "text_pair" in keys:
         yield f"  paired with: {keys['text_pair']!r}"
@@ -196,8 +224,10 @@ def _about_columns(keys: Mapping[str, Any], prepared: Prepared, test_rows: int) 
     if prepared.label_kind == "multi":
         ranked = sorted(prepared.labels.items(), key=lambda item: item[1])[: columns.LISTED]
         yield f"  the rarest: {', '.join(f'{label!r} {rows:,}' for label, rows in ranked)}"
-    if test_rows:
-        yield f"  test:  {test_rows:,} labelled rows"
+    if "time" in keys:
+        yield f"  time:  {keys['time']!r}, so models are scored on later rows than they learn from"
+    for key, rows in other_rows.items():
+        yield f"  {key + ':':6} {rows:,} labelled rows"
 
 
 def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from transformerbench.cli import columns
 from transformerbench.cli.terminal import show_fact
-from transformerbench.data.classes import unordered_identity
 from transformerbench.data.examples import Text, parts
+from transformerbench.data.near_copies import trained_on
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import propose
 from transformerbench.data.records import Prepared
+from transformerbench.data.spellings import label_identity
 from transformerbench.errors import first_few
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
@@ -21,7 +22,7 @@ LISTED = 20
 SHOWN_CHARACTERS = 240
 NOT_SHOWN = {"distinct_texts", "mean_characters", "row_columns", "labelled_rows", "distinct_labels"}
 NOT_SHOWN |= {"places"}
-LIKELY = ("text", "text_pair", "label", "label_kind")
+LIKELY = ("text", "text_pair", "label", "label_kind", "time")
 
 
 def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
@@ -31,37 +32,36 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     if given.label and proposal.label_kind != "class":
         dataset = load_dataset({**keys, "label_kind": proposal.label_kind})
     texts: list[Text] = []
-    identities: set[int] = set()
+    others = dataset.other_tables()
 
-    def keep_first(text: Text) -> None:
-        if dataset.test:
-            identities.add(hash(unordered_identity(text)))
-        if len(texts) < EXAMPLES:
+    def keep(text: Text) -> None:
+        if others or len(texts) < EXAMPLES:
             texts.append(text)
 
-    prepared, labels = stream_examples(path, dataset.reading(), keep_first, name)
+    prepared, labels = stream_examples(path, dataset.reading(), keep, name)
     likely = {key: getattr(proposal, key) for key in LIKELY}
     examples: list[dict[str, Any]] = [
         dict(zip(("text", "text_pair"), parts(text), strict=False))
         | {"label": json.loads(label) if label and prepared.label_kind != "class" else label}
-        for text, label in zip(texts, labels, strict=False)
+        for text, label in zip(texts[:EXAMPLES], labels, strict=False)
     ]
-    found = prepared.model_dump(exclude=NOT_SHOWN) | {"likely": likely, "examples": examples}
+    found = prepared.model_dump(exclude=NOT_SHOWN)
+    found |= {"likely": likely, "examples": examples}
     facts = _facts(name, prepared)
     facts["Likely"] = "; ".join(
         f"{k} {v!r}" for k, v in likely.items() if v and v != "class" and not getattr(given, k)
     )
-    if test := dataset.test_table():
-        seen: list[bool] = []
-        path, name = locate(test)
-        stream_examples(
-            path,
-            test.reading(),
-            lambda text: seen.append(hash(unordered_identity(text)) in identities),
-            name,
-        )
-        found["test"] = {"rows": len(seen), "overlap_rows": sum(seen)}
-        facts["Test"] = f"{len(seen):,} rows, {sum(seen):,} of them in this file too"
+    for key, table in others.items():
+        own: list[Text] = []
+        path, name = locate(table)
+        _, stored = stream_examples(path, table.reading(prepared.row_columns), own.append, name)
+        seen = sum(trained_on(own, texts))
+        found[key] = {"rows": len(own), "overlap_rows": seen}
+        facts[key.title()] = f"{len(own):,} rows, {seen:,} of them in this file too"
+        if none := dataset.none_label:
+            outside = sum(label_identity(each or "") == label_identity(none) for each in stored)
+            found[key]["out_of_scope_rows"] = outside
+            facts[key.title()] += f", and {outside:,} out of scope"
     if as_json:
         print(json.dumps(found))
         return

@@ -32,6 +32,11 @@ READING_OPTIONS = {
     "file": ("NAME", "a file within an archive"),
     "sha256": ("DIGEST", "the SHA-256 digest that the file must have"),
 }
+STUDY_OPTIONS = {
+    "validation": ("FILE", "a labelled sample of real traffic, on which the threshold is set"),
+    "none_label": ("VALUE", 'the label that means "none of these classes"'),
+    "time": ("C", "the column of dates; models are then scored on later rows"),
+}
 JSON_HELP = "print one JSON object"
 CODE_HELP = "run the Python code that the model brings"
 TABLE_HELP = "a table, or its address"
@@ -96,29 +101,41 @@ def command_line() -> argparse.ArgumentParser:
     for each in (init, inspect):
         each.reading_options()
         each.value("--test", "FILE", "a table with the same columns, to score the saved model on")
+        for key, (shown_as, help) in STUDY_OPTIONS.items():
+            each.value(f"--{key.replace('_', '-')}", shown_as, help)
 
     predict = command(
         "predict",
         "label a table's rows with a saved classifier, or embed them",
-        "Add `predicted`, and for classes `confidence`, to every row of FILE or, with an embedding "
-        "model, write each row's vector. By default it reads the columns that the model was "
-        "trained on.",
+        "Add `predicted`, and for classes `confidence` and `unsure`, to every row of FILE or, with "
+        "an embedding model, write each row's vector. By default it reads the columns that the "
+        "model was trained on.",
     )
     predict.flag("--trust-remote-code", CODE_HELP)
     predict.value("model", "MODEL", "a folder under results/models/, another folder, or a hub id")
     predict.value("path", "FILE", TABLE_HELP)
     formats = "a .csv, .tsv, .xlsx, .jsonl or .parquet file or, for vectors, also .npy"
     predict.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help=formats)
-    predict.reading_options()
-    predict.value("--engine", "ENGINE", "as the report recommends, such as native", default="auto")
-    predict.value("--dtype", "DTYPE", "as the report recommends, such as int8", default="fp32")
-    predict.value(
-        "--device",
-        "DEVICE",
-        "cpu, cuda, cuda:N or mps (default: cuda if there is one)",
-        type=_device,
+    predict.flag("--probabilities", "also add a column with each label's probability")
+
+    evaluate = command(
+        "evaluate",
+        "score saved models on the same labelled rows",
+        "Score saved models on the labelled rows of FILE, say whether one is shown to be better, "
+        "and name the classes that changed most.",
     )
-    predict.value("--threads", "N", "on the CPU (default: torch's choice)", type=_up_to(4096))
+    evaluate.flag("--json", JSON_HELP)
+    evaluate.flag("--trust-remote-code", CODE_HELP)
+    evaluate.value("path", "FILE", TABLE_HELP)
+    evaluate.value("models", "MODEL", "a folder under results/models/; the older first", nargs="+")
+    evaluate.value("--none-label", *STUDY_OPTIONS["none_label"])
+    for each in (predict, evaluate):
+        each.reading_options()
+        each.value("--engine", "ENGINE", "as the report recommends, such as native", default="auto")
+        each.value("--dtype", "DTYPE", "as the report recommends, such as int8", default="fp32")
+        devices = "cpu, cuda, cuda:N or mps (default: cuda if there is one)"
+        each.value("--device", "DEVICE", devices, type=_device)
+        each.value("--threads", "N", "on the CPU (default: torch's choice)", type=_up_to(4096))
 
     trace = command(
         "trace",
@@ -252,7 +269,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a user's script
     keys = {  # the dataset's entry that the arguments spell out
         key: value
-        for key in ("path", *READING_OPTIONS, "skip_rows", "test")
+        for key in ("path", *READING_OPTIONS, "skip_rows", *STUDY_OPTIONS, "test")
         if (value := getattr(given, key, None)) is not None
     }
     try:
@@ -269,7 +286,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             from transformerbench.cli.predict import predict
 
             how = given.trust_remote_code, given.engine, given.dtype, given.device, given.threads
-            predict(given.model, keys, given.output, *how)
+            predict(given.model, keys, given.output, *how, given.probabilities)
+        elif given.command == "evaluate":
+            from transformerbench.cli.evaluate import evaluate
+
+            way = {key: getattr(given, key) for key in ("engine", "dtype", "device", "threads")}
+            evaluate(keys, given.models, way, given.trust_remote_code, given.json)
         elif given.command == "trace":
             from transformerbench.cli.trace import show_traces
 

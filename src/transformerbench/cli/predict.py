@@ -2,20 +2,22 @@
 
 import json
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from operator import add
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from transformerbench.checkpoints.recipe import read_json
+from transformerbench.classify.checked import Checked, predictions_of
 from transformerbench.classify.saved import saved_classifier
+from transformerbench.classify.threshold import NO_THRESHOLD
 from transformerbench.cli.columns import with_hint
+from transformerbench.cli.opening import open_runner
 from transformerbench.cli.outputs import guards
 from transformerbench.cli.outputs.labelled import Chunk, LabelledTable
 from transformerbench.cli.outputs.scratch import temporary_files_in, temporary_folder, written_whole
@@ -26,18 +28,15 @@ from transformerbench.data.labels import LabelReader
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.errors import (
     NotFiniteError,
-    UnsupportedModelError,
     UserError,
-    ended,
     printable,
 )
-from transformerbench.recommend.scores import main_scores
 from transformerbench.reporting.answer.score_words import one_score
 from transformerbench.study.loading import load_dataset
 from transformerbench.study.lock import locate
 from transformerbench.study.pins import config_folder
 from transformerbench.tasks.kinds import TASKS
-from transformerbench.tasks.matching import with_new_labels
+from transformerbench.tasks.task import Decoded
 from transformerbench.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -58,6 +57,7 @@ def predict(
     dtype: str = "fp32",
     device: str | None = None,
     threads: int | None = None,
+    probabilities: bool = False,
 ) -> None:
     guards.check_ending(output)
     guards.check_replaceable(output)
@@ -80,10 +80,13 @@ def predict(
         for column in given.label_columns:
             table.position(column)  # a wrong name need not wait for the model
         how = {"engine": engine, "dtype": dtype, "device": device, "threads": threads}
-        run = _open(model, classifies, remote_code, how)
+        run = open_runner(model, classifies, remote_code, how)
         if (kind := run.label_kind) and given.label and given.kind not in ("class", kind):
             raise UserError(f"The labels are read as {given.kind!r}, but the model's are {kind!r}.")
-        labelling = _Labelling(run, LabelReader(table, replace(given, label_kind=kind)))
+        if probabilities and kind not in ("class", "multi"):
+            raise UserError("--probabilities is for a model that gives classes or labels.")
+        reader = LabelReader(table, replace(given, label_kind=kind))
+        labelling = _Labelling(run, reader, probabilities)
         chunks = labelling.chunks(table, text_of)
         labelled = LabelledTable(table, labelling.added, chunks, temporary)
         escaped = _write(file, ending, labelled, run)
@@ -111,30 +114,6 @@ def _has_head(folder: Path) -> bool:
     )
 
 
-def _open(model: str, classifies: bool, remote_code: bool, how: dict[str, Any]) -> "Runner":
-    from transformerbench.api import (
-        Runner,  # only now, since a wrong column need not wait for torch
-    )
-
-    task = "classification" if classifies else "embeddings"
-    runner = partial(Runner, model, task=task, trust_remote_code=remote_code)
-    # A report's command names what was fastest where it was made, and must run anywhere.
-    on_cpu = [how | {"device": "cpu"}] if how["dtype"] == "int8" and not how["device"] else []
-    ways, refusal = [how, *on_cpu, how | {"engine": "auto", "dtype": "fp32"}], None
-    for way in (way for place, way in enumerate(ways) if way not in ways[:place]):
-        try:
-            run = runner(**way)
-        except UnsupportedModelError as error:
-            refusal = refusal or str(error)
-            continue
-        if refusal:
-            instead = "on the CPU" if way in on_cpu else f"in fp32, with the engine {run.engine}"
-            said = f"It runs {instead}, since {how['engine']} in {how['dtype']} cannot"
-            print(printable(f"{said} run here: {ended(refusal)}"), file=sys.stderr)
-        return run
-    raise UserError(f"{model} cannot be run: {refusal}.")
-
-
 def _write(file: IO[bytes], ending: str, labelled: LabelledTable, run: "Runner") -> int:
     """Returns how many cells got an apostrophe. A library loads only for its own format."""
     match ending:
@@ -158,9 +137,13 @@ def _write(file: IO[bytes], ending: str, labelled: LabelledTable, run: "Runner")
 class _Labelling:
     """Runs the model over a table, and counts what there is to say about it afterwards."""
 
-    def __init__(self, run: "Runner", label_reader: LabelReader) -> None:
+    def __init__(self, run: "Runner", label_reader: LabelReader, probabilities: bool) -> None:
         self._run, self._kind, self._label_reader = run, run.label_kind, label_reader
         self.added = TASKS[self._kind].columns if self._kind else {"embedding": list[float]}
+        self._classifier = run.assess([])[0] if self._kind else None
+        self._probabilities = probabilities
+        if probabilities:
+            self.added = self.added | {f"probability_{label}": float for label in run.labels or []}
         self.rows = self._without_text = self._unsure = 0
         self._labelled: list[tuple[Typed, Any]] = []  # as typed, and as predicted
 
@@ -183,35 +166,48 @@ class _Labelling:
 
     def _results(self, texts: dict[int, Text]) -> list[Any]:
         """The cells that each text adds to its row. The keys are places in the latest chunk."""
-        run = self._run
         try:
-            given = run.predict(texts.values()) if self._kind else run(texts.values()).tolist()
+            if not self._classifier:
+                return [[vector] for vector in self._run(texts.values()).tolist()]
+            classifier, assessed = self._run.assess(texts.values())
         except NotFiniteError as error:
             row = self.rows + list(texts)[error.index] + 1
             raise UserError(error.about(f"row {row:,} of the data")) from None
-        if self._kind != "class":
-            return [[each] for each in given]
-        self._unsure += sum(confidence < (run.threshold or 0) for _, confidence in given)
-        return given
+        cells = [[each] for each in classifier.predictions(assessed)]
+        if self._kind == "class":
+            cells = [[*each, each.confidence < classifier.unsure_below] for (each,) in cells]
+            self._unsure += sum(unsure for *_, unsure in cells)
+        if self._probabilities:
+            return list(map(add, cells, classifier.probabilities(assessed).tolist()))
+        return cells
 
     def notes(self) -> Iterator[str]:
         if self._without_text:
             yield f"Left without a result for lack of text: {counted(self._without_text, 'row')}."
-        if threshold := self._run.threshold:
+        if not (self._classifier and self._kind == "class"):
+            return
+        if (threshold := self._classifier.unsure_below) == NO_THRESHOLD:
+            yield "Every row is marked as unsure, since no threshold reached the study's target."
+        else:
             yield (
-                f"The confidence is below the model's threshold of {threshold:g} in "
+                f"Marked as unsure, for a confidence below {threshold:g}: "
                 f"{counted(self._unsure, 'row')}."
             )
 
     def scores(self) -> list[str]:
-        if not (self._kind and self._labelled):
+        if not (self._classifier and self._labelled):
             return []
         labels, notes = self._label_reader.meanings(Counter(typed for typed, _ in self._labelled))
         if not (rows := [(labels[t], p) for t, p in self._labelled if t in labels]):
             return []
-        known = TASKS[self._kind](self._run.labels or [])
-        task, truth = with_new_labels(known, [label for label, _ in rows])
-        predicted = known.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
-        scores = main_scores(task.scores(truth, predicted))
-        words = listing(one_score(task, metric, scores) for metric in task.shown)
-        return [*notes, f"It scores {words} on {counted(len(rows), 'labelled row')}."]
+        saved, task = self._classifier, self._classifier.task
+        predicted = task.encode([p if isinstance(p, str) else json.dumps(p) for _, p in rows])
+        given = predictions_of(saved, [label for label, _ in rows], [], Decoded(predicted, []), [])
+        checked = Checked("test", given, task.kind, len(task.labels), task.metrics[0])
+        if not checked.truth:
+            return notes
+        words = listing(one_score(task, metric, checked.scores) for metric in task.shown)
+        said = f"It scores {words} on {counted(len(checked.truth), 'labelled row')}"
+        if outside := len(rows) - len(checked.truth):
+            said += f", without the {outside:,} that are out of scope"
+        return [*notes, f"{said}."]

@@ -16,7 +16,7 @@ class PrepareSettings(BaseModel):
     @field_serializer("reading")
     def _as_compare_matches_it(self, reading: ReadOptions) -> dict[str, Any]:
         """Stored results lack these keys unless they are set."""
-        optional = ("text_pair", "label_kind", "unlabelled")
+        optional = ("text_pair", "label_kind", "unlabelled", "time", "row_columns")
         return {k: v for k, v in asdict(reading).items() if v is not None or k not in optional}
 
 

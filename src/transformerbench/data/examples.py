@@ -2,8 +2,8 @@
 
 The file has each text on a line, as a JSON string, or as two with a tab between them for a pair.
 All labels follow as one JSON list. So it is written and read as a stream, although a label's
-spelling is settled by the last row. A JSON object comes last, with each row's group and, unless the
-labels are classes, their kind.
+spelling is settled by the last row. A JSON object comes last, with each row's group, the rank
+of its time if it has one and, unless the labels are classes, their kind.
 """
 
 import json
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from transformerbench.data.reading import LabelKind
 from transformerbench.errors import Message, UserError
@@ -54,9 +54,17 @@ def names_in(kind: LabelKind) -> Callable[[str], list[str]]:
     return read[kind]
 
 
-def write_ending(write: Write, labels: Labels, groups: Labels, kind: LabelKind) -> None:
+class Ending(NamedTuple):
+    """Each list has a value for each row, or is empty unless the dataset names that column."""
+
+    groups: Labels
+    label_kind: LabelKind
+    times: list[int]
+
+
+def write_ending(write: Write, labels: Labels, ending: Ending) -> None:
     write(labels)
-    write({"groups": groups} if kind == "class" else {"groups": groups, "label_kind": kind})
+    write({k: v for k, v in ending._asdict().items() if k == "groups" or v not in ("class", [])})
 
 
 def line_writer(take: Callable[[bytes], object]) -> Write:
@@ -95,11 +103,10 @@ def stored_labels(path: Path) -> Labels:
         return list(json.loads(next(line for line in file if line.startswith(b"["))))
 
 
-def stored_ending(path: Path) -> tuple[Labels, LabelKind]:
-    """The groups, which are empty unless the dataset names that column, and the labels' kind."""
+def stored_ending(path: Path) -> Ending:
     with path.open("rb") as file:
         found: dict[str, Any] = next((json.loads(x) for x in file if x.startswith(b"{")), {})
-    return found.get("groups", []), found.get("label_kind", "class")
+    return Ending(found.get("groups", []), found.get("label_kind", "class"), found.get("times", []))
 
 
 def in_chunks(texts: Iterable[Text], characters: int) -> Iterator[list[Text]]:
@@ -130,12 +137,13 @@ class Examples:
     labels: Labels  # one for each text
     groups: Labels = field(default_factory=list)  # likewise, or none at all
     label_kind: LabelKind = "class"
+    times: list[int] = field(default_factory=list)  # as `time_ranks` gives them, or none at all
 
     def save(self, path: Path) -> None:
         with writing_examples(path) as write:
             for text in self.texts:
                 write(text)
-            write_ending(write, self.labels, self.groups, self.label_kind)
+            write_ending(write, self.labels, Ending(self.groups, self.label_kind, self.times))
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -1,10 +1,11 @@
 """From a table's rows to texts and labels, and the `prepare` job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from transformerbench.data.classes import label_trouble
 from transformerbench.data.examples import (
+    Ending,
     Examples,
     Labels,
     Text,
@@ -13,14 +14,19 @@ from transformerbench.data.examples import (
     parts,
     write_ending,
 )
+from transformerbench.data.giveaways import unfit_columns
 from transformerbench.data.labels import LabelReader
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Places, Prepared
 from transformerbench.data.spellings import label_identity
+from transformerbench.data.survey import survey
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.tally import Tally
+from transformerbench.data.times import time_ranks
 from transformerbench.data.values import composed, trimmed
-from transformerbench.errors import Message, UserError
+from transformerbench.errors import Message, UserError, first_few
+
+LISTED = 12
 
 
 def stream_examples(
@@ -28,39 +34,60 @@ def stream_examples(
     reading: ReadOptions,
     take: Callable[[Text], object],
     name: str | None = None,
-    groups: Labels | None = None,
+    ending: Ending | None = None,
 ) -> tuple[Prepared, Labels]:
     """Hand each text to `take`, and keep none. Memory grows by some dozens of bytes a row.
 
-    Each row's group, if the dataset names that column, is added to `groups`.
+    Each row's group and time, if the dataset names those columns, are added to `ending`.
     """
     tally, without_text, places = Tally(reading.kind), 0, Places()
+    unfit, times = _unfit_inputs(path, reading, name), list[str]()
     with open_table(path, reading, name) as table:
         label_reader = LabelReader(table, reading)
-        group_at = table.position(reading.group) if reading.group else None
-        if group_at in label_reader.positions:
-            raise UserError(
-                f"{table.name}: {reading.group!r} cannot be both the label and the group."
-            )
-        whole_row = row_positions(table, reading)
+        group_at, time_at = (
+            table.position(c) if c else None for c in (reading.group, reading.time)
+        )
+        for key, at in {"group": group_at, "time": time_at}.items():
+            if at in label_reader.positions:
+                column = getattr(reading, key)
+                raise UserError(f"{table.name}: {column!r} cannot be both the label and the {key}.")
+        whole_row = {i: c for i, c in row_positions(table, reading).items() if i not in unfit}
+        reasons = {table.columns[at]: why for at, why in unfit.items()}
         text_of = text_maker(table, reading, whole_row)
         for row in table:
             if all(parts(text := text_of(row))):
                 places.add(tally.rows, *table.place)
                 tally.add(joined(text), label_reader.typed(row))
                 take(text)
-                if groups is not None and group_at is not None:
-                    groups.append(label_identity(row[group_at], decimal_comma=False) or None)
+                if ending and group_at is not None:
+                    ending.groups.append(label_identity(row[group_at], decimal_comma=False) or None)
+                if time_at is not None:
+                    times.append(trimmed(row[time_at]))
             else:
                 without_text += 1
+    if not tally.rows and reasons and not reading.text:
+        raise UserError(
+            f"{table.name} has no column to learn from but {with_reasons(reasons)}. To use one "
+            "anyway, name it in `text`."
+        )
     if not tally.rows:
         keys = "`text` and `text_pair`" if reading.text_pair else "`text`"
         raise UserError(f"{table.name} has no row with text. Check the dataset's {keys}.")
+    try:
+        ranks = time_ranks(times)
+    except UserError as error:
+        raise UserError(f"{table.name}: in the `time` column {reading.time!r}, {error}") from None
+    if ending:
+        ending.times.extend(ranks)
 
     uses = tally.uses()
     meanings = label_reader.meanings(uses)
     counts, labels = tally.finish(meanings.labels)
     notes = [*meanings.notes, *_notes(table, reading, tally.rows - sum(uses.values()))]
+    if reasons:
+        notes.append(_on_unfit_inputs(reasons, named=bool(reading.text)))
+    if undated := ranks.count(0):
+        notes.append(f"{undated:,} row(s) have no time, so they are trained on and never scored.")
     if reading.label and reading.kind == "class" and len(counts.labels) < 2:
         notes.append(f"The label column {label_trouble(counts.labels)}")
     prepared = Prepared(
@@ -75,10 +102,43 @@ def stream_examples(
         header=table.has_header,
         columns=table.used_columns,
         row_columns=[name for name in whole_row.values() if name in table.used_columns],
+        left_out={} if reading.text else reasons,
+        giveaways=reasons if reading.text else {},
         notes=table.notes + notes,
         places=places,
     )
     return prepared, labels
+
+
+def _unfit_inputs(path: Path, reading: ReadOptions, name: str | None) -> dict[int, Message]:
+    """By position. A table's only text is taken to be what it seems."""
+    if not reading.label or reading.row_columns or len(reading.text or []) == 1:
+        return {}
+    with open_table(path, reading, name) as table:
+        inputs = [*map(table.position, reading.text or []), *row_positions(table, reading)]
+        labels = list(map(table.position, reading.label_columns))
+        columns = survey(table) if inputs[1:] else []
+    if not columns:
+        return {}
+    judged, labelling = ([columns[at] for at in some] for some in (inputs, labels))
+    unfit = unfit_columns(judged, labelling, reading.kind)
+    return {at: unfit[columns[at]] for at in inputs if columns[at] in unfit}
+
+
+def with_reasons(columns: Mapping[str, str]) -> Message:
+    return first_few([f"{column!r} ({why})" for column, why in columns.items()], LISTED)
+
+
+def _on_unfit_inputs(reasons: Mapping[str, str], named: bool) -> Message:
+    if named:
+        return (
+            f"The text holds {with_reasons(reasons)}, which can flatter the scores. Take out of "
+            "`text` what a new row will not have."
+        )
+    return (
+        f"Left out of each row's text, since they would flatter the scores: {with_reasons(reasons)}"
+        ". To use them, list the columns in `text`."
+    )
 
 
 def _notes(table: SourceTable, reading: ReadOptions, empty_labels: int) -> Iterator[Message]:
@@ -104,17 +164,17 @@ def _notes(table: SourceTable, reading: ReadOptions, empty_labels: int) -> Itera
 
 def read_examples(path: Path, reading: ReadOptions) -> tuple[Examples, Prepared]:
     texts: list[Text] = []
-    groups: Labels = []
-    prepared, labels = stream_examples(path, reading, texts.append, groups=groups)
-    return Examples(texts, labels, groups, reading.kind), prepared
+    ending = Ending([], reading.kind, [])
+    prepared, labels = stream_examples(path, reading, texts.append, ending=ending)
+    return Examples(texts, labels, *ending), prepared
 
 
 def write_examples(
     path: Path, reading: ReadOptions, write: Write, name: str | None = None
 ) -> Prepared:
-    groups: Labels = []
-    prepared, labels = stream_examples(path, reading, write, name, groups)
-    write_ending(write, labels, groups, reading.kind)
+    ending = Ending([], reading.kind, [])
+    prepared, labels = stream_examples(path, reading, write, name, ending)
+    write_ending(write, labels, ending)
     return prepared
 
 
@@ -122,7 +182,8 @@ def row_positions(table: SourceTable, reading: ReadOptions) -> dict[int, str]:
     """The names of the columns that make up the text where `reading` names none, by position."""
     # In a file that is sorted by label, a row's number would give its label away.
     taken = {*map(table.position, reading.columns), *table.index_columns}
-    return {} if reading.text else {i: c for i, c in enumerate(table.columns) if i not in taken}
+    free = {i: c for i, c in enumerate(table.columns) if i not in taken and not reading.text}
+    return {i: c for i, c in free.items() if c in (reading.row_columns or [c])}
 
 
 def text_maker(

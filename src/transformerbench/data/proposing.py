@@ -1,37 +1,20 @@
 """Which columns are likely to be the text, its pair and the label, and what kind that is."""
 
-import math
 import re
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
-from transformerbench.data.formats.grid import ListCell
-from transformerbench.data.header import LABEL_NAMES, TEXT_NAMES, name_parts
-from transformerbench.data.label_lists import MARKS, MOST_LABELS
+from transformerbench.data.giveaways import time_column, unfit_columns
+from transformerbench.data.label_lists import MARKS
 from transformerbench.data.label_numbers import as_number
-from transformerbench.data.labels import likely_kind
-from transformerbench.data.reading import LabelKind, ReadOptions, fold
+from transformerbench.data.reading import LabelKind, ReadOptions
 from transformerbench.data.spellings import label_identity
+from transformerbench.data.survey import MOST_CLASSES, PROSE_WORDS, Column, survey
 from transformerbench.data.table import open_table
-from transformerbench.data.values import is_number, trimmed, words_in
 
-# A file may be sorted by label, so beyond its first rows it is thinned out and not truncated.
-WHOLE_ROWS = 10_000
-THINNED_TO = 47
-SEEN_CHARACTERS = 400
-PROSE_WORDS = 3
-MOST_CLASSES = 300
 FEWEST_MARK_COLUMNS = 3
 ALIKE_TIMES = 2  # unnamed texts are a pair if neither is so much longer, unlike title and body
-NO_LABELS = {
-    *("split", "set", "fold", "lang", "language", "source"),
-    *("pred", "predicted", "prediction", "confidence", "conf", "prob", "probability"),
-}
-TARGET_NAMES = (*LABEL_NAMES, "tags", "tag", "emotions", "emotion", "score", "similarity")
-ID_NAMES = {"id", "idx", "index", "uid", "guid", "uuid", "qid"}
 PAIR_NAMES = {
     "premise": {"hypothesis"},
     "question": {"sentence", "passage", "context"},
@@ -50,55 +33,8 @@ class Proposal:
     other_texts: list[str]
     other_labels: list[str]
     passed_over: list[str]  # columns that are named like a label, but hold none
-
-
-class _Column:
-    def __init__(self, name: str, address: str) -> None:
-        self.address = address  # its name where that is unique, and else its position
-        self.parts = name_parts(name)
-        self.text_rank, self.label_rank = self._rank(TEXT_NAMES), self._rank(TARGET_NAMES)
-        self.named_text, self.named_label = self.text_rank < math.inf, self.label_rank < math.inf
-        self.surely_text = self.text_rank < len(TEXT_NAMES)
-        self.derived = not NO_LABELS.isdisjoint(self.parts)
-        self.values = Counter[str]()
-        self.items = set[str]()  # of the file's own lists, where one has several or none
-
-    def add(self, cell: str) -> None:
-        if text := trimmed(cell):
-            self.values[text[:SEEN_CHARACTERS]] += 1
-        if isinstance(cell, ListCell) and len(cell.items) != 1:
-            self.items.update(cell.items or [""])
-
-    @cached_property
-    def words(self) -> float:
-        said = sum(words_in(v) * n for v, n in self.values.items() if not is_number(v))
-        return said / max(self.values.total(), 1)
-
-    @property
-    def is_varied_prose(self) -> bool:
-        return self.words >= PROSE_WORDS and 4 * len(self.values) > self.values.total()
-
-    @cached_property
-    def kind(self) -> LabelKind:
-        return "multi" if 0 < len(self.items) <= MOST_LABELS else likely_kind(self.values)
-
-    @property
-    def is_id(self) -> bool:
-        named = ID_NAMES & {part.strip("#0123456789") for part in self.parts}
-        if named and len(self.values) > MOST_CLASSES:
-            return True
-        if 2 * len(self.values) <= self.values.total():
-            return False
-        numbers = (number for number in map(as_number, self.values) if number is not None)
-        return self.kind != "multi" and self.words <= 1 and all(n.is_integer() for n in numbers)
-
-    def _rank(self, names: tuple[str, ...]) -> float:
-        """Lower for a likelier name. `Review text` is less likely than `text`."""
-        parts = self.parts
-        ranks = [
-            names.index(part) + (len(parts) > 1) * len(names) for part in parts if part in names
-        ]
-        return min(ranks, default=math.inf)
+    time: str | None
+    unfit: dict[str, str]  # the other columns that would mislead a model, each with the reason
 
 
 def propose(
@@ -106,18 +42,10 @@ def propose(
 ) -> Proposal:
     """A column that `reading` names is kept in its role."""
     with open_table(path, reading, name, lossless) as table:
-        uses = Counter(map(fold, table.columns))
-        columns = [
-            _Column(c, c if table.has_header and uses[fold(c)] == 1 else str(position))
-            for position, c in enumerate(table.columns, 1)
-        ]
-        taken, rows = set(map(table.position, reading.columns)), 0
-        given = [columns[table.position(label)] for label in reading.label_columns]
-        for count, row in enumerate(table):
-            if count < WHOLE_ROWS or count % THINNED_TO == 0:
-                rows += 1
-                for column, cell in zip(columns, row, strict=True):
-                    column.add(cell)
+        taken = set(map(table.position, reading.columns))
+        given_at = list(map(table.position, reading.label_columns))
+        columns = survey(table)
+    given, rows = [columns[at] for at in given_at], len(columns[0].cells)
     unused = taken | set(table.index_columns)
     free = [c for i, c in enumerate(columns) if i not in unused and c.values]
     dense = [c for c in free if 2 * c.values.total() >= rows]
@@ -137,19 +65,23 @@ def propose(
     marks = [c for c in rest if _holds_marks(c)]
     chosen = given or _label(labels, marks, len(named + others), reading.label_kind)
     kind = reading.label_kind or ("multi" if chosen[1:] else chosen[0].kind if chosen else None)
-    addresses = [c.address for c in chosen]
+    addresses, spare = [c.address for c in chosen], [c for c in rest if c not in chosen]
+    time = time_column(spare) if chosen and not reading.time else None
+    unfit = unfit_columns([c for c in spare if c is not time], chosen, kind) if kind else {}
     return Proposal(
         text=text.address if text else None,
         text_pair=pair.address if pair else None,
         label=reading.label or (addresses if chosen[1:] else next(iter(addresses), None)),
         label_kind=kind if chosen else None,
-        other_texts=[c.address for c in rest if c.is_varied_prose and c not in chosen],
+        other_texts=[c.address for c in rest if c.is_varied_prose and c not in (*chosen, *unfit)],
         other_labels=[c.address for c in labels if c not in chosen],
         passed_over=[] if given else [c.address for c in named if c not in labels + chosen],
+        time=time.address if time else None,
+        unfit={column.address: why for column, why in unfit.items()} if chosen else {},
     )
 
 
-def _text(columns: list[_Column], width: int) -> _Column | None:
+def _text(columns: list[Column], width: int) -> Column | None:
     """Prose, which varies from row to row, under the likeliest name or else the longest."""
     prose = [c for c in columns if c.words >= PROSE_WORDS]
     candidates = [c for c in prose if c.is_varied_prose or c.named_text]
@@ -158,7 +90,7 @@ def _text(columns: list[_Column], width: int) -> _Column | None:
     return min(candidates, key=lambda c: (c.text_rank, -c.words), default=None)
 
 
-def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Column | None]:
+def _pair(prose: list[Column], has_header: bool) -> tuple[Column | None, Column | None]:
     if not has_header:
         varied = [c for c in prose if c.is_varied_prose and c.kind == "class"]
         words = [c.words for c in varied]
@@ -172,7 +104,7 @@ def _pair(prose: list[_Column], has_header: bool) -> tuple[_Column | None, _Colu
     return None, None
 
 
-def _named_as_pair(first: _Column, second: _Column) -> bool:
+def _named_as_pair(first: Column, second: Column) -> bool:
     """As `sentence1` and `sentence2` are, or `premise` and `hypothesis`."""
     one, other = (re.findall(r"[^\W\d_]+|\d+", " ".join(c.parts)) for c in (first, second))
     differing = [(a, b) for a, b in zip(one, other, strict=False) if a != b]
@@ -182,8 +114,8 @@ def _named_as_pair(first: _Column, second: _Column) -> bool:
 
 
 def _label(
-    labels: list[_Column], marks: list[_Column], candidates: int, kind: LabelKind | None
-) -> list[_Column]:
+    labels: list[Column], marks: list[Column], candidates: int, kind: LabelKind | None
+) -> list[Column]:
     """One that is named like a label, several columns of 0 and 1, or the only candidate."""
     likely = [c for c in labels if not c.derived][:1]
     named_marks = [c for c in marks if c.named_label]
@@ -200,13 +132,13 @@ def _label(
     return likely if alone else []
 
 
-def _holds_marks(column: _Column) -> bool:
+def _holds_marks(column: Column) -> bool:
     few = len(column.values) <= len(MARKS)
     found = {MARKS.get(label_identity(value)) for value in column.values} if few else {None}
     return True in found and None not in found
 
 
-def _holds_labels(column: _Column, kind: LabelKind | None) -> bool:
+def _holds_labels(column: Column, kind: LabelKind | None) -> bool:
     if kind == "number":
         numbers = sum(rows for cell, rows in column.values.items() if as_number(cell) is not None)
         return len(column.values) > 1 and numbers >= 0.9 * column.values.total()

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 LabelKind = Literal["class", "multi", "number"]
 
+OTHER_FILES = ("validation", "test")  # of a dataset, by their keys
 GIB = 2**30
 
 
@@ -40,6 +41,8 @@ class ReadOptions:
     text_pair: str | None = None  # the column of each pair's second text
     label_kind: LabelKind | None = None
     unlabelled: list[str] | None = None  # the labels that mean "no label"
+    time: str | None = None  # models are scored on later rows than they learned from
+    row_columns: list[str] | None = None  # those of the training file, if the text is the whole row
 
     @property
     def label_columns(self) -> list[str]:
@@ -51,7 +54,7 @@ class ReadOptions:
 
     @property
     def columns(self) -> list[str]:
-        others = [self.text_pair, *self.label_columns, self.group]
+        others = [self.text_pair, *self.label_columns, self.group, self.time]
         return [*(self.text or []), *filter(None, others)]
 
     @property

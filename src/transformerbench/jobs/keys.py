@@ -27,7 +27,7 @@ from typing import NamedTuple
 from transformerbench.errors import UserError
 from transformerbench.storage.files import PACKAGE, RESULTS, digest, read_mapping, write_text
 
-READERS = ("babel", "chardet", "clevercsv", "numpy", "pyarrow", "python-calamine")
+READERS = ("babel", "chardet", "clevercsv", "numpy", "pandas", "pyarrow", "python-calamine")
 REMEMBERED = RESULTS / ".syntax"
 
 STORED_ERRORS = {"UnsupportedModelError", "WrongOutputError"}  # their text becomes a `reason`

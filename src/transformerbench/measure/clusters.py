@@ -1,4 +1,4 @@
-"""What rows that are not independent are worth. Jobs need this, and no other statistics."""
+"""What rows that are not independent are worth."""
 
 from collections.abc import Sequence
 

@@ -102,7 +102,7 @@ class TextModel:
         else:
             return
         message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
-        warnings.warn(message, stacklevel=6)
+        warnings.warn(message, stacklevel=5)
 
     def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
         rows: list[Row] = []

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from transformerbench.data.fetching import public_form
 from transformerbench.data.labels import positive_class
+from transformerbench.data.reading import OTHER_FILES
 from transformerbench.jobs.manifest import Manifest, ModelNote
 from transformerbench.storage import files
 from transformerbench.study.encoders import curated_encoders
@@ -17,7 +18,7 @@ def describe_study(study: Study, lock: Lock, root: Path) -> Manifest:
     samples = {p.name: files.file_sha256(p) for p in (root / "datasets").glob("synthetic_*")}
     shown = study.model_dump(mode="json", exclude_defaults=True)
     for dataset in shown.get("datasets", []):
-        for table in filter(None, [dataset, dataset.get("test")]):
+        for table in filter(None, [dataset, *map(dataset.get, OTHER_FILES)]):
             table["path"] = public_form(table["path"])
     return Manifest(
         study=shown,

@@ -12,6 +12,7 @@ from transformerbench.checkpoints.source import Finalist, ModelPin
 from transformerbench.classify.records import WinnerJob
 from transformerbench.classify.scoring import ScoringJob
 from transformerbench.data.config import DescribeSettings, PrepareSettings, TokenizeSettings
+from transformerbench.data.reading import OTHER_FILES, ReadOptions
 from transformerbench.data.unpacking import ending_of
 from transformerbench.jobs.keys import READERS, code_digest, library_versions
 from transformerbench.jobs.manifest import Entry
@@ -19,7 +20,7 @@ from transformerbench.jobs.spec import Spec, Target
 from transformerbench.pipeline.describing import describe_study
 from transformerbench.pipeline.steps import Cost, Job, Step, text_cost
 from transformerbench.storage import files
-from transformerbench.study.datasets import DatasetSettings, TableSettings
+from transformerbench.study.datasets import DatasetSettings
 from transformerbench.study.lock import DatasetPin, Lock
 from transformerbench.study.schema import Study
 from transformerbench.study.settings import FinalistSection, Section
@@ -37,7 +38,7 @@ CLEAN = Step("clean", CLEANERS, lambda job: text_cost(job, 4, 1.2 * job.characte
 TOKENIZE = Step(
     "tokenize", TOKENIZERS, lambda job: text_cost(job, 4, 4 * job.tokens()), needs_weights=False
 )
-PREPARE_TEST = Step("prepare_test", READERS, lambda _: Cost(2))
+PREPARE_OTHER = {key: Step(f"prepare_{key}", READERS, lambda _: Cost(2)) for key in OTHER_FILES}
 WINNER = Step("winner", ("numpy", "scikit-learn", "scipy"), lambda _: Cost(3))
 PEAKS = Step("ceilings", ("numpy", "torch"), lambda _: Cost(15), tables=("ceilings",))
 AGGREGATE = Step(
@@ -56,7 +57,17 @@ AGGREGATE = Step(
     ),
 )
 RENDER = Step("render", (*ANALYSERS, *RENDERERS), lambda _: Cost(18))
-SHARED_STEPS = (PREPARE, PREPARE_TEST, DESCRIBE, CLEAN, TOKENIZE, WINNER, PEAKS, AGGREGATE, RENDER)
+SHARED_STEPS = (
+    PREPARE,
+    *PREPARE_OTHER.values(),
+    DESCRIBE,
+    CLEAN,
+    TOKENIZE,
+    WINNER,
+    PEAKS,
+    AGGREGATE,
+    RENDER,
+)
 MACHINE_TABLES = ("speedups", "environments")  # written when a study has several machines
 
 
@@ -241,10 +252,14 @@ class Plan:
         )
         return self._data_file(job, files.TOKENS)
 
-    def test_examples(self, dataset: DatasetSettings) -> Path | None:
-        if not (table := dataset.test_table()):
-            return None
-        return self._read_table(PREPARE_TEST, dataset.name, table, self.lock.tests[dataset.name])
+    def other_examples(self, dataset: DatasetSettings) -> dict[str, Path]:
+        """Of its validation and test files, by their keys."""
+        found, name = {}, dataset.name
+        for key, table in dataset.other_tables().items():
+            reading = table.reading(self.lock.datasets[name].row_columns)
+            pin = self.lock.other_files(key)[name]
+            found[key] = self._read_table(PREPARE_OTHER[key], name, reading, pin)
+        return found
 
     def winner(self, dataset: str, always_trains: bool = False, model: str | None = None) -> Job:
         """The job that decides what page one will recommend. Plan it after all that it weighs.
@@ -259,6 +274,7 @@ class Plan:
         entries = [entry for entry in own if self.jobs[entry.record.stem].step.decides]
         keys = ("requirements", "price_per_hour", "machines", "target_accuracy")
         weighing = [manifest.min_agreement, [(e.model, e.machine) for e in entries]]
+        weighing += filter(None, [manifest.positives.get(dataset)])
         priced = [name for name, section in self.study.sections().items() if section.has_prices()]
         settings = WinnerJob(
             dataset=dataset,
@@ -300,7 +316,8 @@ class Plan:
     def _prepare(self, dataset: DatasetSettings) -> Path:
         """Plan the dataset's own jobs, and return the examples that the models get."""
         name, cleaning = dataset.name, dataset.cleaning()
-        inputs = {"examples": self._read_table(PREPARE, name, dataset, self.lock.datasets[name])}
+        pin = self.lock.datasets[name]
+        inputs = {"examples": self._read_table(PREPARE, name, dataset.reading(), pin)}
         stopwords = DescribeSettings.model_validate(cleaning or {}, from_attributes=True)
         self.add(DESCRIBE, dataset=name, settings=stopwords, inputs=inputs)
         if not cleaning:
@@ -308,9 +325,9 @@ class Plan:
         clean = self.add(CLEAN, dataset=name, settings=cleaning, inputs=inputs)
         return self._data_file(clean, files.EXAMPLES)
 
-    def _read_table(self, step: Step, dataset: str, table: TableSettings, pin: DatasetPin) -> Path:
+    def _read_table(self, step: Step, dataset: str, reading: ReadOptions, pin: DatasetPin) -> Path:
         ending = ending_of(pin.path.name)
-        settings = PrepareSettings(sha256=pin.sha256, ending=ending, reading=table.reading())
+        settings = PrepareSettings(sha256=pin.sha256, ending=ending, reading=reading)
         job = self.add(step, dataset=dataset, settings=settings, source=pin.path)
         return self._data_file(job, files.EXAMPLES, pin.examples_sha256)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from transformerbench.errors import DamagedFileError
 from transformerbench.jobs.integrity import PREVIOUS, Checksums, written_files
-from transformerbench.pipeline.plan import PREPARE, PREPARE_TEST, Plan
+from transformerbench.pipeline.plan import PREPARE, PREPARE_OTHER, Plan
 from transformerbench.pipeline.steps import Job
 from transformerbench.storage import files
 
@@ -92,7 +92,7 @@ def _check_inputs(job: Job, due: dict[Job, Rerun], checksums: Checksums) -> Reru
                 return RECORD_REMADE
             found = IF_DATA_CHANGES
         # Planning has read the table, so this job's key already holds what `prepare` will write.
-        elif writer.step not in (PREPARE, PREPARE_TEST) and not (
+        elif writer.step not in (PREPARE, *PREPARE_OTHER.values()) and not (
             path.as_posix() in read and _repeats(writer, due)
         ):
             found = IF_DATA_CHANGES

@@ -19,7 +19,8 @@ from transformerbench.study.sizing import row_tokens
 
 # What any job that runs a model depends on.
 MODEL_LIBRARIES = ("numpy", "safetensors", "torch", "transformers")
-FITTERS = ("numpy", "scikit-learn", "scipy", "threadpoolctl")  # and any that fits a classifier
+# Those of any job that makes folds and fits a classifier.
+FITTERS = ("numpy", "regex", "safetensors", "scikit-learn", "scipy", "threadpoolctl")
 
 CHARACTERS_PER_S = 2e6
 THREAD_FLOPS_PER_S, MOST_THREADS = 50e9, 16

@@ -15,6 +15,8 @@ from transformerbench.storage.records import Machine
 
 WIDTH = 100
 
+Deployment = Literal["use", "review", "stop"]  # "review" is with a person for the unsure rows
+
 
 class Statement(BaseModel):
     section: str
@@ -32,7 +34,11 @@ class Claim(BaseModel):
 
 class Answer(BaseModel):
     dataset: str
+    label: str | list[str] | None = None  # the column that is predicted, or the columns
+    decision: Deployment = "stop"
     verdict: str = ""
+    next_step: str = ""  # if it is not to be deployed
+    scope: str | None = None  # which texts the figures hold for
     learned: bool | None = None  # `None` where no classifier was trained
     saved_model: str | None = None
     earlier_model: str | None = None  # where the winner that this run replaced is kept
@@ -94,7 +100,6 @@ class Chart(BaseModel):
 class Headline(BaseModel):
     """What page one shows of a dataset, beside its answer's verdict, command and warnings."""
 
-    deploy: bool
     figures: list[KeyFigure]
     chart: Chart | None = None
     next_step: str = ""  # over the command, or in its place
@@ -149,11 +154,13 @@ def summary_text(summary: Summary, reports: Sequence[Path]) -> str:
     blocks = []
     for answer in summary.answers:
         lines = [wrap(f"{answer.dataset}: {answer.verdict}")]
+        advice = filter(None, [answer.next_step, answer.scope])
+        lines += [wrap(f"  {text}", subsequent_indent="  ") for text in advice]
         lines += [wrap(f"  Warning: {text}", subsequent_indent="    ") for text in answer.warnings]
         if not answer.model:
             lines += [wrap(f"  {claim.topic}: {claim.text}") for claim in answer.claims]
         if answer.command:
-            lines += ["  To use it anyway:"] * (answer.meets_requirements is False)
+            lines += ["  To use it anyway:"] * (answer.decision == "stop")
             lines.append(f"  {answer.command}")
         blocks.append("\n".join(lines))
     if not summary.answers:

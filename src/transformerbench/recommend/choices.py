@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from transformerbench.classify.metrics import BINARY_SCORES, ScoreColumns, main_scores
 from transformerbench.classify.ranking import Merit
 from transformerbench.jobs.rows import grouped
 from transformerbench.recommend.classifiers import ScoredClassifier
@@ -15,9 +16,10 @@ from transformerbench.recommend.inference_rows import (
     TimedRow,
     where,
 )
-from transformerbench.recommend.scores import ScoreColumns, main_scores
 
 SCORE_LIMITS = {"min_accuracy", "min_f1", "min_spearman", "max_rmse"}
+CUT_OFF_LIMITS = {"min_precision", "min_recall"}
+QUALITY_LIMITS = SCORE_LIMITS | CUT_OFF_LIMITS
 EXPENSES = ("latency_ms", "memory_mib", "training_memory_mib", "seconds", "cost")
 
 
@@ -131,6 +133,7 @@ def _is_safe(serving: TimedRow, score: ServedRow | None) -> bool:
 def _values(choice: Choice) -> dict[str, float | None]:
     training, serving, scored = choice.training, choice.serving, choice.scored
     values = (training or ScoreColumns()).scores | dict.fromkeys(EXPENSES)
+    values |= {name: getattr(training, name, None) for name in BINARY_SCORES}
     seconds = paid_seconds = serving.file_seconds if serving else 0
     if training:
         if training.speed and not serving:
@@ -148,13 +151,14 @@ def _values(choice: Choice) -> dict[str, float | None]:
 
 
 def limited_by(key: str) -> str:
-    return key.partition("_")[2]
+    return key.partition("_")[2] + "_binary" * (key in CUT_OFF_LIMITS)
 
 
 def applicable(required: Requirements, training: ScoredClassifier | None) -> Requirements:
     """Without the limits on scores that the dataset's task does not have."""
     own = training.task.shown if training else ()
     lacking = {key for key in SCORE_LIMITS if limited_by(key) not in own}
+    lacking |= set() if training and training.positive else CUT_OFF_LIMITS
     lacking |= set() if training else {"max_training_memory_mib"}
     return {key: limit for key, limit in required.items() if key not in lacking}
 

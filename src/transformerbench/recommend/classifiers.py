@@ -73,7 +73,8 @@ class ScoredClassifier(PooledScores, JobRow):
     @property
     def used_rows(self) -> int:
         """In its folds. With a hold-out split, most of them are never scored."""
-        return self.held_out_rows + (self.train_rows if self.folds == 1 else 0)
+        unscored = self.train_rows if self.folds == 1 else 0
+        return self.by_fold[0].used_rows or self.held_out_rows + unscored
 
     @property
     def file_seconds(self) -> float:

@@ -1,14 +1,20 @@
 """What the jobs that train, save and serve the winner need to know of the choice."""
 
+from statistics import median
 from typing import Any
 
-from transformerbench.classify.records import Decision, Winner
-from transformerbench.recommend.abstention import Confidence
+import numpy as np
+
+from transformerbench.classify.calibration import calibrated, fit_calibration
+from transformerbench.classify.checked import Checked
+from transformerbench.classify.method import QuickMethod
+from transformerbench.classify.records import Decision, Precision, TestPredictions, Winner
+from transformerbench.classify.threshold import choose_threshold, cut_off, positive_probability
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.selection import select
-from transformerbench.tasks.task import varies
+from transformerbench.tasks.task import Decoded, varies
 
 
 def decide(evidence: Evidence, always_trains: bool) -> Decision:
@@ -20,7 +26,7 @@ def decide(evidence: Evidence, always_trains: bool) -> Decision:
     wanted = to_train and varies(to_train.predicted) and (to_train.learned or always_trains)
     return Decision(
         to_serve=_to_serve([each for each in choices if each.identity == choices[0].identity]),
-        winner=_winner(winner, evidence) if winner and winner.learned else None,
+        winner=_to_save(choices[0], evidence) if winner and winner.learned else None,
         to_train=to_train.evaluation.first_fold if to_train and wanted else None,
     )
 
@@ -43,7 +49,46 @@ def _to_serve(choices: list[Choice]) -> dict[str, dict[str, dict[str, Any]]]:
     return found
 
 
-def _winner(row: ScoredClassifier, evidence: Evidence) -> Winner:
+def _to_save(chosen: Choice, evidence: Evidence) -> Winner:
+    row, serving = chosen.training, chosen.serving
+    assert row
+    winner = winner_of(row, evidence)
+    if serving and serving.dtype != "fp32":
+        winner.precision = Precision.model_validate(serving, from_attributes=True)
+    if simple := simple_rival(row, evidence):
+        winner.simple_method = simple.method.name
+    for each in filter(None, [row, simple]):
+        if needs := each.needs:
+            decoded = Decoded(each.predicted, each.confidence)
+            probability = positive_probability(decoded, needs.positive)
+            winner.cut_offs[each.method.name] = cut_off(probability, each.truth, needs)
+    winner.temperature = median(fold.temperature for fold in row.by_fold)
+    return winner
+
+
+def simple_rival(row: ScoredClassifier, evidence: Evidence) -> ScoredClassifier | None:
+    """The best classifier without a transformer, unless it is such a one itself."""
+    simple = (each for each in evidence.classifiers if isinstance(each.method, QuickMethod))
+    return max(simple, key=lambda each: each.merit, default=None) if row.method.pretrained else None
+
+
+def check_held_out(row: ScoredClassifier, winner: Winner, evidence: Evidence) -> Checked:
+    simple = simple_rival(row, evidence)
+    given = TestPredictions.model_construct(
+        labels=list(row.task.labels),
+        truth=row.truth,
+        predicted=row.predicted,
+        confidence=calibrated(winner.calibration, row.confidence, row.similarity).tolist(),
+        seen=[False] * len(row.truth),
+        clusters=row.clusters,
+        probability=row.confidence,
+        simple=simple.predicted if simple and simple.held_out == row.held_out else [],
+    )
+    own = len(row.task.labels), row.metric, winner.threshold, row.positive
+    return Checked("held-out", given, row.label_kind, *own)
+
+
+def winner_of(row: ScoredClassifier, evidence: Evidence) -> Winner:
     winner = Winner(
         method=row.method.name,
         model=row.model,
@@ -53,15 +98,23 @@ def _winner(row: ScoredClassifier, evidence: Evidence) -> Winner:
         weakest=row.weakest,
         train_rows=row.train_rows,
         held_out_rows=row.held_out_rows,
+        positive=row.positive,
+        needs=row.needs,
     )
-    if row.method.pretrained:
-        note = evidence.notes[row.model]
+    if row.method.pretrained and (note := evidence.notes.get(row.model)):
         winner.base = f"{note.source if note.on_hub else 'a folder'} at {note.revision}"
         winner.hub_id, winner.licence = note.source if note.on_hub else None, note.licence
     if row.confidence:
-        confidence = Confidence(row, evidence.manifest)
-        winner.calibration, winner.least_right = confidence.calibration, confidence.least_right()
-        winner.target_accuracy = confidence.target_accuracy
-        if chosen := confidence.chosen:
-            winner.threshold, winner.coverage = chosen.threshold, chosen.coverage
+        _calibrate(winner, row, evidence)
     return winner
+
+
+def _calibrate(winner: Winner, row: ScoredClassifier, evidence: Evidence) -> None:
+    right, similarity = np.equal(row.truth, row.predicted), row.similarity
+    winner.calibration = fit_calibration(row.confidence, right, row.task.outputs, similarity)
+    winner.target_accuracy, winner.wrong_rows = evidence.target_accuracy, int((~right).sum())
+    confidence = calibrated(winner.calibration, row.confidence, similarity)
+    winner.threshold = choose_threshold(confidence, right, winner.target_accuracy)
+    checked = check_held_out(row, winner, evidence)
+    winner.coverage, winner.answered_accuracy = checked.coverage, checked.answered_accuracy
+    winner.least_right = checked.least_right

@@ -13,6 +13,7 @@ from transformerbench.jobs.manifest import Manifest, ModelNote
 from transformerbench.jobs.rows import TableRow, grouped, only
 from transformerbench.recommend.classifiers import ScoredBaseline, ScoredClassifier
 from transformerbench.recommend.prices import price_of
+from transformerbench.study.schema import Study
 
 Row = TypeVar("Row", bound=TableRow)
 # The study's section of that name. Each key is `min_` or `max_`, and then one of `Choice.values`.
@@ -33,6 +34,11 @@ class Evidence:
     @property
     def required(self) -> Requirements:
         return self.manifest.study.get("requirements") or {}
+
+    @property
+    def target_accuracy(self) -> float:
+        usual = Study.model_fields["target_accuracy"].default
+        return float(self.manifest.study.get("target_accuracy", usual))
 
     @property
     def notes(self) -> dict[str, ModelNote]:

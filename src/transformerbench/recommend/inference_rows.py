@@ -3,10 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from transformerbench.classify.metrics import ScoreColumns
 from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.jobs.rows import JobRow, hidden
 from transformerbench.measure.statistics import Estimate, paired_speedup
-from transformerbench.recommend.scores import ScoreColumns
 from transformerbench.storage.records import Status, TelemetrySample
 
 

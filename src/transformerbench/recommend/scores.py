@@ -1,67 +1,31 @@
-"""A classifier's scores from its predictions. A class that is never predicted has precision 0."""
+"""The scores of all folds' predictions together."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from transformerbench.classify.evaluation import Fold, Scores
+import numpy as np
+
+from transformerbench.classify.evaluation import Fold
+from transformerbench.classify.metrics import (
+    Metrics,
+    ScoreColumns,
+    metrics,
+    positive_index,
+    score_interval,
+)
 from transformerbench.classify.ranking import Merit, independent_rows, merit, pooled
+from transformerbench.classify.records import CutOffNeeds
+from transformerbench.classify.threshold import at_cut_off
 from transformerbench.data.reading import LabelKind
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import TableRow, hidden
-from transformerbench.measure.clusters import effective_rows
-from transformerbench.measure.statistics import (
-    bounded_interval,
-    fold_difference,
-    geometric_mean,
-    wilson,
-)
+from transformerbench.measure.intervals import fold_difference
+from transformerbench.measure.statistics import geometric_mean
 from transformerbench.tasks.kinds import TASKS
-from transformerbench.tasks.task import Task, Values
-
-LOWEST_SCORES = {"spearman": -1, "pearson": -1, "r2": -math.inf}
-
-
-@dataclass(kw_only=True)
-class ScoreColumns(TableRow):
-    """The main scores of every task. A row has those of its own."""
-
-    accuracy: float | None = None
-    f1: float | None = None
-    f1_micro: float | None = None
-    spearman: float | None = None
-    pearson: float | None = None
-    rmse: float | None = None
-    r2: float | None = None
-
-    @property
-    def scores(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SCORES}
-
-    def score_by(self, metric: str) -> float:
-        """A constant prediction has no correlation, and ranks as if that were 0."""
-        return getattr(self, metric) or 0.0
-
-
-SCORES = ScoreColumns.columns()
-
-
-def main_scores(scores: Scores) -> ScoreColumns:
-    return ScoreColumns(**{name: scores.get(name) for name in SCORES})
-
-
-@dataclass(kw_only=True)
-class Metrics(ScoreColumns):
-    """With macro averages and, for two classes, the scores of the positive one."""
-
-    precision: float | None = None
-    recall: float | None = None
-    positive: str | None = None
-    precision_binary: float | None = None
-    recall_binary: float | None = None
-    f1_binary: float | None = None
+from transformerbench.tasks.solvers import Array
+from transformerbench.tasks.task import Decoded, Task
 
 
 @dataclass(kw_only=True)
@@ -91,6 +55,8 @@ class PooledColumns(RankedColumns):
     precision_binary: float | None = None
     recall_binary: float | None = None
     f1_binary: float | None = None
+    roc_auc: float | None = None
+    average_precision: float | None = None
     accuracy_low: float | None = None
     accuracy_high: float | None = None
     accuracy_mean: float | None = None
@@ -113,6 +79,7 @@ class PooledScores(PooledColumns):
     by_fold: list[Fold] = hidden([])
     fold_scores: list[Metrics] = hidden([])
     learned: bool = hidden(False)  # it is shown to beat the baseline that ignores the text
+    needs: CutOffNeeds | None = hidden()  # if the predictions are at a cut-off that meets them
     # Each of these has one value for each held-out row.
     truth: list[Any] = hidden([])
     predicted: list[Any] = hidden([])
@@ -125,6 +92,12 @@ class PooledScores(PooledColumns):
     @property
     def confidence(self) -> list[float]:
         return [value for fold in self.by_fold for value in fold.confidence]
+
+    @property
+    def similarity(self) -> Array | None:
+        """As `Familiarity` gives it, if that was measured."""
+        like = [[value, 0, 0] for fold in self.by_fold for value in fold.similarity]
+        return np.array(like) if like else None
 
     @property
     def held_out_ratio(self) -> float:
@@ -159,29 +132,21 @@ def task_of(manifest: Manifest, dataset: str | None, classes: list[str]) -> Task
     return TASKS[manifest.label_kind(dataset)](classes)
 
 
-def metrics(task: Task, truth: Values, predicted: Values, positive: str | None = None) -> Metrics:
-    scores: dict[str, Any] = task.scores(truth, predicted)
-    found = Metrics(**scores)
-    if task.kind == "class" and len(task.labels) == 2:
-        index = task.labels.index(positive) if positive in task.labels else 1
-        binary = task.by_label(truth, predicted)[index]
-        found.positive, found.f1_binary = binary.label, binary.f1
-        found.precision_binary, found.recall_binary = binary.precision, binary.recall
-    return found
+def _cut_off_needs(manifest: Manifest, task: Task, positive: str | None) -> CutOffNeeds | None:
+    required = manifest.study.get("requirements") or {}
+    precision, recall = required.get("min_precision"), required.get("min_recall")
+    if task.kind != "class" or task.outputs != 2 or (precision, recall) == (None, None):
+        return None
+    return CutOffNeeds(positive=positive_index(positive, task), precision=precision, recall=recall)
 
 
-def score_interval(
-    task: Task, metric: str, truth: Values, predicted: Values, clusters: Sequence[int]
-) -> tuple[float | None, float | None]:
-    """Wilson's for accuracy. Any other score's is from the influence that each row has on it."""
-    if (score := task.scores(truth, predicted).get(metric)) is None:
-        return None, None
-    influences = task.influences(metric, truth, predicted)
-    rows = effective_rows(influences.tolist(), clusters)
-    if metric == "accuracy":
-        return wilson(score, rows)
-    error = float(influences.std()) / rows**0.5
-    return bounded_interval(score, error, rows, LOWEST_SCORES.get(metric, 0))
+def _at_cut_off(folds: Sequence[Fold], needs: CutOffNeeds) -> Iterator[Fold]:
+    truth, predicted, clusters = pooled(folds)
+    raw = Decoded(predicted, [value for fold in folds for value in fold.confidence])
+    (predicted, confidence), end = at_cut_off(raw, truth, clusters, needs), 0
+    for fold in folds:
+        own = slice(end, end := end + len(fold.truth))
+        yield fold.model_copy(update={"predicted": predicted[own], "confidence": confidence[own]})
 
 
 def pool(
@@ -189,11 +154,17 @@ def pool(
 ) -> PooledScores:
     """The scores of all folds' predictions together, and the means over the folds."""
     task, positive = task_of(manifest, dataset, classes), manifest.positives.get(dataset or "")
-    metric, given = manifest.metric(dataset), pooled(folds)
-    truth, predicted, clusters = given
+    metric = manifest.metric(dataset)
+    learned = merit(task, metric, *pooled(folds)).learned
+    needs = _cut_off_needs(manifest, task, positive) if folds[0].confidence else None
+    if needs:
+        folds = list(_at_cut_off(folds, needs))
+    truth, predicted, clusters = given = pooled(folds)
+    learned = learned or bool(needs and merit(task, "f1", *given).learned)
+    probability = [value for fold in folds for value in fold.confidence]
     seconds = geometric_mean([fold.train_seconds for fold in folds])
     row = PooledScores(
-        **vars(metrics(task, truth, predicted, positive)),
+        **vars(metrics(task, truth, predicted, positive, probability)),
         metric=metric,
         folds=len(folds),
         train_rows=round(fmean(fold.train_rows for fold in folds)),
@@ -205,8 +176,9 @@ def pool(
         label_kind=task.kind,
         task=task,
         by_fold=list(folds),
-        fold_scores=[metrics(task, fold.truth, fold.predicted, positive) for fold in folds],
-        learned=merit(task, metric, *given).learned,
+        fold_scores=[metrics(task, f.truth, f.predicted, positive, f.confidence) for f in folds],
+        learned=learned,
+        needs=needs,
         truth=truth,
         predicted=predicted,
         clusters=clusters,

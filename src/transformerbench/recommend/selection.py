@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from transformerbench.classify.leads import TIE
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice, applicable, choices_of
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.evidence import Evidence, Requirements
-from transformerbench.recommend.significance import TIE, lead_over, leads_over
+from transformerbench.recommend.significance import lead_over, leads_over
 
 
 def select(
@@ -18,7 +19,7 @@ def select(
         return sorted(choices, key=lambda choice: (_shortfall(choice), _expense(choice)))
     if SCORE_LIMITS & applicable(required, classifiers[0]).keys():
         return sorted(choices, key=lambda choice: (_standing(choice), _expense(choice)))
-    # Without a minimum, the score comes first: the best wins, or a cheaper one that ties.
+    # Without a minimum, the score comes first: the best wins, or a cheaper one that is as good.
     least = min(map(_standing, choices))
     closest = [choice for choice in choices if _standing(choice) == least]
     best = _best(closest)
@@ -27,7 +28,12 @@ def select(
     if is_steady(best):
         rivals = [rival for rival in rivals if not rival.tuning]
     pairs = zip(rivals, leads_over(best.training, rivals), strict=True)
-    tied = {best.identity} | {rival.identity for rival, lead in pairs if lead.verdict == "tie"}
+    cheapest = {each.identity: each for each in sorted(closest, key=_expense, reverse=True)}
+    tied = {best.identity} | {
+        rival.identity
+        for rival, lead in pairs
+        if lead.gives_way(_cost_ratio(cheapest[best.identity], cheapest[rival.identity]))
+    }
 
     def order(choice: Choice) -> tuple[tuple[bool, int, float], bool, float, tuple[float, ...]]:
         behind = best.merit.score - choice.merit.score
@@ -54,6 +60,14 @@ def _best(choices: list[Choice]) -> Choice:
     if not best.training.tuning or best.merit.score - steady.merit.score > TIE:
         return best
     return best if lead_over(best.training, steady.training).difference_low > 0 else steady
+
+
+def _cost_ratio(one: Choice, other: Choice) -> float:
+    """By the first of cost, time and training time that is known of both."""
+    for ours, theirs in zip(_expense(one)[1:], _expense(other)[1:], strict=True):
+        if math.isfinite(ours + theirs) and theirs:
+            return ours / theirs
+    return 1
 
 
 def _standing(choice: Choice) -> tuple[bool, int, float]:

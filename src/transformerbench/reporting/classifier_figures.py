@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from transformerbench.classify.registry import METHODS
+from transformerbench.classify.threshold import FEWEST_ANSWERED
 from transformerbench.jobs.rows import grouped
-from transformerbench.recommend.abstention import FEWEST_ANSWERED, ThresholdRow
+from transformerbench.recommend.abstention import ThresholdRow
 from transformerbench.reporting.answer.handover import CurveRow, WinnerClassRow, WinnerValueRow
 from transformerbench.reporting.figures import (
     INK,

@@ -304,7 +304,7 @@ def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
 def _joined_pairs(manifest: Manifest, tokens: list[TokensRow]) -> Iterator[str]:
     for entry in manifest.entries:
         models = [str(r.model) for r in tokens if r.cross_encoder and r.dataset == entry.dataset]
-        if models and entry.step in ("prepare", "prepare_test"):
+        if models and entry.step.startswith("prepare"):
             reading = PrepareSettings.model_validate(entry.settings).reading
             if len(columns := reading.text or []) > 1 and not reading.text_pair:
                 yield (

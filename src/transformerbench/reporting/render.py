@@ -114,6 +114,7 @@ def _environment(templates: Path, models: list[str]) -> Environment:
         "duration": wording.duration,
         "counted": wording.counted,
         "listing": wording.listing,
+        "quoted": wording.quoted,
         "signed": wording.signed,
         "shortened": wording.shortened,
         "whole": _whole,

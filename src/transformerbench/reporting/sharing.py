@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from transformerbench.data.fetching import is_address
+from transformerbench.data.reading import OTHER_FILES
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.pipeline.summary import Aggregated, ResultTable
 from transformerbench.storage.files import LINKS, folder_name
@@ -69,7 +70,9 @@ def _without_files(study: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     if _is_outside(folder):
         del study["data_folder"]
     datasets = study.get("datasets", [])
-    tables = [(folder, each) for d in datasets for each in (d, d.get("test") or {})]
+    tables = [
+        (folder, each) for d in datasets for each in (d, *(d.get(k) or {} for k in OTHER_FILES))
+    ]
     for within, table in (*tables, *((".", trace) for trace in study.get("traces", []))):
         if (path := table.get("path")) and not is_address(path):
             whole = path if path.startswith("~") else str(Path(within, path))

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validat
 from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
 from transformerbench.data.languages import language_code
-from transformerbench.data.reading import LabelKind, ReadOptions
+from transformerbench.data.reading import OTHER_FILES, LabelKind, ReadOptions
 from transformerbench.data.unpacking import ending_of, inner_name
 from transformerbench.errors import suggest
 from transformerbench.study.settings import AnyCase, Axis, NamedSettings, Settings, Text, as_list
@@ -107,8 +107,10 @@ class TableSettings(Settings):
             )
         return self
 
-    def reading(self) -> ReadOptions:
-        return ReadOptions(**self.model_dump(include={field.name for field in fields(ReadOptions)}))
+    def reading(self, row_columns: list[str] | None = None) -> ReadOptions:
+        """`row_columns` are those of the training file, if this is another."""
+        keys = self.model_dump(include={field.name for field in fields(ReadOptions)})
+        return ReadOptions(**keys, row_columns=row_columns or None)
 
 
 class DatasetSettings(TableSettings, NamedSettings):
@@ -117,7 +119,10 @@ class DatasetSettings(TableSettings, NamedSettings):
     name: Text = ""
     positive: Text | None = None
     group: Text | None = None
+    time: Text | None = None
+    none_label: Text | None = None
     clean: CleanSettings | None = None
+    validation: Annotated[TableSettings | None, JustPath] = None
     test: Annotated[TableSettings | None, JustPath] = None
 
     @model_validator(mode="after")
@@ -125,26 +130,39 @@ class DatasetSettings(TableSettings, NamedSettings):
         kind = self.reading().kind
         if self.positive and kind != "class":
             raise ValueError(f"`positive` is for two classes, and not for `label_kind: {kind}`.")
-        if self.test and self.test.label_kind not in (None, kind):
-            raise ValueError("`test` must have the dataset's `label_kind`.")
-        if self.test and isinstance(self.test.label, list) and kind != "multi":
-            raise ValueError("`test.label` names several columns, but the dataset has one label.")
+        for key in ("validation", "none_label"):
+            if getattr(self, key) and kind != "class":
+                raise ValueError(
+                    f"`{key}` serves the confidence of a class, which `label_kind: {kind}` does "
+                    "not have. To score the model on real rows, name them as `test`."
+                )
+        for key in OTHER_FILES:
+            table = getattr(self, key)
+            if table and table.label_kind not in (None, kind):
+                raise ValueError(f"`{key}` must have the dataset's `label_kind`.")
+            if table and isinstance(table.label, list) and kind != "multi":
+                raise ValueError(
+                    f"`{key}.label` names several columns, but the dataset has one label."
+                )
         return self
 
     @staticmethod
     def name_for(value: str) -> str:
         return inner_name(file_name(value)).stem.strip() or "data"
 
-    def test_table(self) -> TableSettings | None:
-        """It has the dataset's columns and, if it is the same kind of file, its format."""
-        if not self.test:
-            return None
-        endings = {ending_of(file_name(table.path)) for table in (self, self.test)}
+    def other_tables(self) -> dict[str, TableSettings]:
+        """Its validation and test files, by their keys."""
+        given = {key: getattr(self, key) for key in OTHER_FILES}
+        return {key: self._laid_out_alike(table) for key, table in given.items() if table}
+
+    def _laid_out_alike(self, other: TableSettings) -> TableSettings:
+        """With the dataset's columns and, if it is the same kind of file, its format."""
+        endings = {ending_of(file_name(table.path)) for table in (self, other)}
         inherited = {*COLUMN_KEYS, *(FORMAT_KEYS if len(endings) == 1 else ())}
-        own = self.test.model_dump(exclude_unset=True)
-        if isinstance(self.label, list):  # the test file may hold its labels in one column
+        own = other.model_dump(exclude_unset=True)
+        if isinstance(self.label, list):  # the other file may hold its labels in one column
             own["label_kind"] = "multi"
-        return self.test.model_copy(update=self.model_dump(include=inherited) | own)
+        return other.model_copy(update=self.model_dump(include=inherited) | own)
 
     def cleaning(self) -> Cleaning | None:
         cleaning = self.clean.cleaning() if self.clean else None

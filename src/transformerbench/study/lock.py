@@ -119,8 +119,12 @@ class Lock(BaseModel):
     unavailable: dict[str, str] = {}  # the sources of suggested models that the hub did not supply
     datasets: dict[str, DatasetPin] = {}
     tests: dict[str, DatasetPin] = {}  # by dataset
+    validations: dict[str, DatasetPin] = {}  # likewise
     traces: dict[str, TracePin] = {}
     libraries: dict[str, str] = {}
+
+    def other_files(self, key: str) -> dict[str, DatasetPin]:
+        return self.tests if key == "test" else self.validations
 
     def save(self) -> None:
         text = self.model_dump_json(indent=2) + "\n"
@@ -168,11 +172,14 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
             lock.datasets[dataset.name] = pin_table(dataset, study.data_folder, known)
             if dataset.positive:
                 positive_class(dataset.positive, lock.datasets[dataset.name].labels.classes)
-        if (test := dataset.test_table()) and (pin := lock.datasets.get(dataset.name)):
-            with checking(f"the test file of {dataset.name!r}"):
-                known = before.tests.get(dataset.name)
-                lock.tests[dataset.name] = pin_table(test, study.data_folder, known)
-                check_test_file(pin, lock.tests[dataset.name])
+        pin = lock.datasets.get(dataset.name)
+        for key, table in dataset.other_tables().items() if pin else ():
+            with checking(f"the {key} file of {dataset.name!r}"):
+                assert pin
+                known = before.other_files(key).get(dataset.name)
+                other = pin_table(table, study.data_folder, known, pin)
+                check_other_file(pin, other, lock.validations.get(dataset.name))
+                lock.other_files(key)[dataset.name] = other
     for trace in study.traces:
         with checking(f"trace {trace.name!r}"):
             path = local_file(trace.path)
@@ -183,6 +190,7 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
                 with checking(f"{step} on {dataset.name!r}"):
                     TASKS[pin.labels.kind].check(pin.labels, section.folds, section.max_rows)
     problems += _unsuited_scores(study)
+    problems += _unsuited_cut_off(study, lock)
     if problems:
         raise refusal(problems)
     return lock
@@ -197,6 +205,14 @@ def _unsuited_scores(study: Study) -> Iterator[str]:
     for key in study.requirements.model_dump(exclude_none=True) if study.requirements else []:
         if key.partition("_")[2] in scores:
             yield f"requirements.{key}: no dataset's `label_kind` has that score. Leave it out."
+
+
+def _unsuited_cut_off(study: Study, lock: Lock) -> Iterator[str]:
+    labels = [pin.labels for pin in lock.datasets.values()]
+    if labels and not any(each.kind == "class" and len(each.classes) == 2 for each in labels):
+        for key in ("min_precision", "min_recall"):
+            if getattr(study.requirements, key, None) is not None:
+                yield f"requirements.{key}: it is for two classes, which no dataset has."
 
 
 def _pin_suggested(study: Study, lock: Lock, before: Lock) -> None:
@@ -225,9 +241,11 @@ def _pin_suggested(study: Study, lock: Lock, before: Lock) -> None:
     lock.commits = dict(sorted(lock.commits.items()))
 
 
-def check_test_file(train: DatasetPin, test: DatasetPin) -> None:
-    if test.examples_sha256 == train.examples_sha256:
-        raise UserError("it holds the training rows themselves. Name a file of other rows.")
+def check_other_file(train: DatasetPin, test: DatasetPin, validation: DatasetPin | None) -> None:
+    """`test` is the test file, or else the validation file, and then `validation` is `None`."""
+    for name, pin in {"training": train, "validation": validation}.items():
+        if pin and test.examples_sha256 == pin.examples_sha256:
+            raise UserError(f"it holds the {name} rows themselves. Name a file of other rows.")
     if not test.labels.rows:
         raise UserError("none of its rows has a label. Name its `label` column.")
     known, own = list(train.labels.classes), list(test.labels.classes)
@@ -255,10 +273,13 @@ def locate(dataset: TableSettings, data_folder: str = ".") -> tuple[Path, str]:
     return path, str(path)
 
 
-def pin_table(dataset: TableSettings, folder: str, known: DatasetPin | None) -> DatasetPin:
+def pin_table(
+    dataset: TableSettings, folder: str, known: DatasetPin | None, train: DatasetPin | None = None
+) -> DatasetPin:
+    """`train` is the training file, if this is another."""
     path, name = locate(dataset, folder)
     sha256 = dataset.sha256 or file_sha256(path)  # `locate` has checked one that is given
-    reading = dataset.reading()
+    reading = dataset.reading(train.row_columns if train else None)
     reader = [code_digest(Path(preparing.__file__)), library_versions(READERS)]
     checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:

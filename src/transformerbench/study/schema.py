@@ -90,6 +90,8 @@ class MachineSettings(NamedSettings):
 class Requirements(Settings):
     min_accuracy: Share | None = None
     min_f1: Share | None = None
+    min_precision: Share | None = None
+    min_recall: Share | None = None
     min_spearman: Share | None = None
     max_rmse: PositiveFloat | None = None
     max_latency_ms: PositiveFloat | None = None
@@ -201,9 +203,9 @@ class Study(Settings):
                         f"under `{step}.datasets`."
                     )
         for dataset in self.datasets:
-            if dataset.test and not self.classifier_sections(dataset):
+            for key in () if self.classifier_sections(dataset) else dataset.other_tables():
                 raise ValueError(
-                    f"datasets: no classifier is trained on {dataset.name!r}, so its `test` file "
+                    f"datasets: no classifier is trained on {dataset.name!r}, so its `{key}` file "
                     f"would not be scored. It needs a `label`, and `{SCREEN}` or `finetune`."
                 )
         return self
@@ -255,7 +257,8 @@ class Study(Settings):
         return [each for each in sections if isinstance(each, ClassifierSection)]
 
     def saves_classifier(self, dataset: DatasetSettings) -> bool:
-        return bool(dataset.test) or any(s.saves() for s in self.classifier_sections(dataset))
+        sections = self.classifier_sections(dataset)
+        return bool(dataset.other_tables()) or any(section.saves() for section in sections)
 
     def models_of(self, section: Section) -> list[ModelSettings]:
         """Those that the study lists. `from_screen` replaces them, unless the section names any."""

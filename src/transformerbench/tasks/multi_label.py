@@ -114,10 +114,13 @@ class MultiLabel(Task):
         cuts = shared + (own - shared) * rows / (rows + EVEN_ROWS)
         return list((1 / (1 + np.exp(-cuts))).round(DIGITS).tolist())
 
-    def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded:
+    def probabilities(self, outputs: Outputs) -> Floats:
         from scipy.special import expit
 
-        said = expit(outputs.astype(np.float64)) >= (np.array(thresholds) if thresholds else 0.5)
+        return np.asarray(expit(outputs.astype(np.float64)))
+
+    def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded:
+        said = self.probabilities(outputs) >= (np.array(thresholds) if thresholds else 0.5)
         return Decoded([np.flatnonzero(row).tolist() for row in said], [])
 
     def constant(self, truth: Values) -> Any:

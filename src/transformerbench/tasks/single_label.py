@@ -29,10 +29,13 @@ DIGITS = 8  # of a stored probability; many lie very close to 1
 class SingleLabel(Task):
     kind, problem_type, baseline = "class", "single_label_classification", "majority class"
     metrics = shown = ("accuracy", "f1")
-    columns: ClassVar = {"predicted": str, "confidence": float}
+    columns: ClassVar = {"predicted": str, "confidence": float, "unsure": bool}
     title: ClassVar[Message] = "A text classifier"
     sparse_solver: ClassVar[Message] = "a linear SVM"
-    limits: ClassVar[Message] = "It always gives one of its labels, also for a text that fits none."
+    limits: ClassVar[Message] = (
+        "It always gives one of its labels. For a text that fits none, the confidence is low and "
+        "`predict` marks the row as `unsure`, though not without fail."
+    )
     usage: ClassVar[Message] = "for label, confidence in {}:\n    print(label, confidence)"
     decoding: ClassVar[Message] = 'print(saved["labels"][np.argmax(outputs)])'
 
@@ -65,16 +68,7 @@ class SingleLabel(Task):
 
     def row_losses(self, outputs: Outputs, truth: Values) -> Floats:
         """Cross-entropy at the best temperature, since the confidence is calibrated later."""
-        from scipy.optimize import minimize_scalar
-        from scipy.special import log_softmax
-
-        rows, worst = np.arange(len(outputs)), -np.log(1e-4 / self.outputs)
-
-        def losses(log_scale: float) -> Floats:
-            chosen = log_softmax(outputs * np.exp(log_scale), axis=1)[rows, list(truth)]
-            return np.asarray(np.minimum(-chosen, worst), np.float64)
-
-        return losses(minimize_scalar(lambda at: losses(at).mean(), bounds=(-3, 4)).x)
+        return _cross_entropy(outputs / temperature(outputs, truth), truth)
 
     def targets(self, truth: Values) -> NDArray[Any]:
         return np.array(truth, np.int64)
@@ -90,9 +84,16 @@ class SingleLabel(Task):
     def weights(self, truth: Values) -> list[float] | None:
         return class_weights(truth, self.outputs)
 
-    def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded:
+    def probabilities(self, outputs: Outputs) -> Floats:
         odds = np.exp(outputs.astype(np.float64) - outputs.max(1, keepdims=True))
-        return Decoded(outputs.argmax(1).tolist(), (1 / odds.sum(1)).round(DIGITS).tolist())
+        return np.asarray(odds / odds.sum(1, keepdims=True))
+
+    def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded:
+        """With `thresholds`, the class whose probability is the most times its own."""
+        shares = self.probabilities(outputs)
+        predicted = (shares / thresholds if thresholds else outputs).argmax(1)
+        own = shares[np.arange(len(shares)), predicted]
+        return Decoded(predicted.tolist(), own.round(DIGITS).tolist())
 
     def constant(self, truth: Values) -> Any:
         return Counter(truth).most_common(1)[0][0]
@@ -126,6 +127,23 @@ class SingleLabel(Task):
         chance = float(p @ q)
         variance = rows * (chance + chance**2 - float((p * q) @ (p + q)))
         return float((hits.sum() - rows * chance - 1) / variance**0.5) if variance > 1e-9 else 0.0
+
+
+def temperature(outputs: Outputs, truth: Values) -> float:
+    """The divisor of the logits that gives the likeliest probabilities."""
+    from scipy.optimize import minimize_scalar
+
+    def loss(log_scale: float) -> float:
+        return float(_cross_entropy(outputs * np.exp(log_scale), truth).mean())
+
+    return float(np.exp(-minimize_scalar(loss, bounds=(-3, 4)).x))
+
+
+def _cross_entropy(outputs: Outputs, truth: Values) -> Floats:
+    from scipy.special import log_softmax
+
+    chosen = log_softmax(outputs, axis=1)[np.arange(len(outputs)), list(truth)]
+    return np.asarray(np.minimum(-chosen, -np.log(1e-4 / outputs.shape[1])), np.float64)
 
 
 def _counts(truth: Values, predicted: Values) -> Floats:

@@ -26,6 +26,11 @@ class LinearHead(NamedTuple):
         return np.asarray(product + self.bias, np.float32)
 
 
+def product_in_one_thread(rows: Array, columns: Array) -> Array:
+    """For use between a model's batches, whose cores the idle threads of BLAS would hold."""
+    return np.asarray(np.einsum("ij,jk->ik", rows, columns))
+
+
 def _never(outputs: int, features: Any) -> LinearHead:
     return LinearHead(
         np.zeros((outputs, features.shape[1]), np.float32), np.full(outputs, NEVER, np.float32)

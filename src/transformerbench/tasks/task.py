@@ -1,5 +1,6 @@
 """All that the steps need to know of a kind of label: its folds, loss, metrics and wording."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,11 @@ class Task(ABC):
     def named(self, value: Any) -> Any:
         """As a user gets it."""
 
+    def stored(self, value: Any) -> str:
+        """As the examples hold it."""
+        named = self.named(value)
+        return named if isinstance(named, str) else json.dumps(named)
+
     # Folds
 
     @classmethod
@@ -138,6 +144,10 @@ class Task(ABC):
 
     def tune_thresholds(self, outputs: Outputs, truth: Values) -> list[float]:
         return []
+
+    def probabilities(self, outputs: Outputs) -> Floats:
+        """Of each label, for each row."""
+        return np.empty((len(outputs), 0))
 
     @abstractmethod
     def decode(self, outputs: Outputs, thresholds: Sequence[float] = ()) -> Decoded: ...

@@ -213,7 +213,7 @@ def test_checkpointing_runs_each_layer_twice(here, models, monkeypatch):
 
 
 def test_the_clock_and_the_counts_cover_training_alone(here, models, clock):
-    spec = job(models["bert"], [(f"w{i} w1 w2 w3 w4", "ab"[i % 2]) for i in range(80)], TRAINING)
+    spec = job(models["bert"], [(f"w{i} w1 w1 w1 w1", "ab"[i % 2]) for i in range(80)], TRAINING)
     fold = train_here(spec, epochs=2, max_length=6)
     assert (fold.course.train_seconds, fold.course.evaluate_seconds) == (2 * 3, 300)
     assert (fold.first_call_seconds, fold.train_tokens, fold.cut_rows) == (1, 40 * 6, 40)

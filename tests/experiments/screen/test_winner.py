@@ -64,14 +64,19 @@ def test_a_frozen_encoder_wins_and_predict_gives_the_reports_test_score(finished
     assert answer["saved_model"] == "results/models/d"
     accuracy, rows = accuracy_of_predict(finished)
     assert float(score["accuracy"]) == accuracy > 0.75
-    assert f"{accuracy:.1%} of the test file" in answer["verdict"]
-    answered = [row for row in rows if float(row["confidence"]) >= float(score["threshold"])]
-    assert float(score["coverage"]) == len(answered) / 103
+    answered = [row for row in rows[:100] + rows[102:] if row["unsure"] == "false"]
+    right = np.mean([row["predicted"] == row["label"] for row in answered])
+    assert float(score["coverage"]) == len(answered) / 101
+    assert answer["verdict"].endswith(
+        f"{len(answered) / 101:.1%} of the test file's new texts by itself, and gets {right:.1%} "
+        "of those right."
+    )
     counts = [score[key] for key in ("rows", "train_rows", "overlap_rows", "unknown_label_rows")]
     assert counts == ["103", "300", "2", "1"]
     others = [row["predicted"] == row["label"] for row in rows[:100] + rows[102:]]
     assert float(score["accuracy_without_overlap"]) == np.mean(others)
-    assert len(answer["claims"]["Test"]["warnings"]) == 2
+    assert f"{np.mean(others):.1%} accuracy" in answer["claims"]["Test"]["text"]
+    assert len(answer["claims"]["Test"]["warnings"]) == 1
 
 
 def test_the_saved_encoder_runs_without_us_and_holds_no_pickle(finished):

@@ -15,6 +15,7 @@ from transformerbench.data.formats.parquet import with_pandas_metadata
 ADDED_TYPES = {
     str: pa.string(),
     float: pa.float64(),
+    bool: pa.bool_(),
     list[str]: pa.list_(pa.string()),
     list[float]: pa.list_(pa.float32()),
 }

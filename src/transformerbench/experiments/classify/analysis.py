@@ -1,13 +1,16 @@
 """The tables of the baselines and of the accuracy as served, and how the winners were saved."""
 
+from collections.abc import Iterator
+
 from transformerbench.classify.records import Exported
+from transformerbench.data.reading import OTHER_FILES
 from transformerbench.data.records import Prepared
 from transformerbench.experiments.classify.evidence import served_rows
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import job_results, only
 from transformerbench.recommend.classifiers import BaselineRow, baselines_and_classifiers
 from transformerbench.recommend.inference_rows import ServedRow
-from transformerbench.reporting.answer.evidence import ExportRow
+from transformerbench.reporting.answer.evidence import ExportRow, Giveaways
 from transformerbench.reporting.tables import ReportSection, SectionResult, table_of, unfinished
 from transformerbench.storage.files import model_folder
 from transformerbench.wording import counted
@@ -17,7 +20,13 @@ def analyse_baselines(manifest: Manifest) -> SectionResult:
     rows = baselines_and_classifiers(manifest)
     baselines = only(BaselineRow, rows)
     warnings = unfinished("Scoring the baselines", baselines)
-    return SectionResult({"floors": table_of(BaselineRow, baselines)}, warnings=warnings, rows=rows)
+    giveaways = [
+        Giveaways(dataset=entry.dataset, reasons=prepared.giveaways)
+        for entry, _, prepared in job_results(manifest, "prepare", Prepared)
+        if prepared and prepared.giveaways
+    ]
+    tables = {"floors": table_of(BaselineRow, baselines)}
+    return SectionResult(tables, warnings=warnings, rows=[*rows, *giveaways])
 
 
 def analyse_served(manifest: Manifest) -> SectionResult:
@@ -40,16 +49,20 @@ def analyse_exports(manifest: Manifest) -> SectionResult:
         rows.append(row)
         if not (job and job.status == "skipped"):  # page one says that nothing was learned
             warnings += unfinished("Saving the winner", [row])
-    for entry, shared, prepared in job_results(manifest, "prepare_test", Prepared):
-        warnings += unfinished("Reading the test file", [shared])
+    warnings += (warning for key in OTHER_FILES for warning in _on_file(manifest, key))
+    return SectionResult(warnings=warnings, rows=rows)
+
+
+def _on_file(manifest: Manifest, key: str) -> Iterator[str]:
+    for entry, shared, prepared in job_results(manifest, f"prepare_{key}", Prepared):
+        yield from unfinished(f"Reading the {key} file", [shared])
         notes = list(prepared.notes) if prepared else []
         if prepared and (lost := prepared.rows_without_text + (prepared.rows_without_label or 0)):
             notes.append(
                 f"Not scored for lack of a text or a label: {counted(lost, 'row')}. Fill them in "
                 "if they should count."
             )
-        warnings += [f"The test file of {entry.dataset}: {note}" for note in notes]
-    return SectionResult(warnings=warnings, rows=rows)
+        yield from (f"The {key} file of {entry.dataset}: {note}" for note in notes)
 
 
 SECTIONS = (

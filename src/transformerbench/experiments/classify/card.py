@@ -6,21 +6,28 @@ import re
 from jinja2 import Environment, StrictUndefined
 
 from transformerbench.classify import cautions
+from transformerbench.classify.checked import Source, checked_files
 from transformerbench.classify.method import Method, ModelFolder
+from transformerbench.classify.promise import threshold_words
 from transformerbench.classify.records import Exported
 from transformerbench.classify.saved import CARD_WORDS, SavedClassifier
 from transformerbench.data.examples import parts
+from transformerbench.errors import Message
 from transformerbench.storage.files import PACKAGE
 
 TEMPLATE = "transformerbench/experiments/classify/card.md.jinja"  # named so, it is in the job's key
 FORMS = {"accuracy": ".1%", "rmse": ",.4g"}
+CUT_OFF_DECODING: Message = (
+    'print(saved["labels"][np.argmax(outputs - np.log(saved["label_thresholds"]))])'
+)
 
 
 def model_card(
     result: Exported, saved: SavedClassifier, method: Method, folder: ModelFolder
 ) -> str:
-    winner, test, task = result.winner, result.test, saved.task
+    winner, task = result.winner, saved.task
     assert winner
+    files, promise = checked_files(result, saved.label_kind), None
     about: dict[str, object] = {"labels": saved.labels} if saved.labels else {}
     about["columns"] = saved.columns.model_dump(exclude_defaults=True)
     if winner.base:
@@ -28,9 +35,12 @@ def model_card(
     if saved.cleaning:
         about["cleaning"] = {key: value for key, value in saved.cleaning if value}
     found = [*cautions.on_leakage(winner.scores[winner.metric] or 0)]
-    found += cautions.on_recall(winner.weakest)
+    measured = files[0] if files else winner
+    found += cautions.on_recall(measured.weakest)
     if winner.target_accuracy is not None:
-        found += cautions.on_threshold(winner.calibration, winner.least_right)
+        found += [*cautions.on_calibration(winner), *cautions.on_answered(measured.least_right)]
+        set_on: Source = "validation" if result.validation else "held-out"
+        promise = threshold_words(winner, set_on, next(iter(files), None))
     environment = Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
     )
@@ -43,7 +53,9 @@ def model_card(
         method=method,
         card_words=CARD_WORDS,
         about=json.dumps(about, indent=2, ensure_ascii=False),
-        test_scores=test and type(task)(test.labels).scores(test.truth, test.predicted),
+        files=files,
+        promise=promise,
+        decoding=CUT_OFF_DECODING if winner.needs else task.decoding,
         cautions=found,
         standalone=method.standalone(folder),
         example={

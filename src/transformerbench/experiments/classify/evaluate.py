@@ -1,10 +1,12 @@
 """The `floors` job: one quick method, and the constant answer, on the study's folds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 
+from transformerbench.classify.assessing import assess
 from transformerbench.classify.evaluation import Baselines, Evaluation, Speed
+from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.latency import MOST_REQUESTS, latency_ms
 from transformerbench.classify.method import Classifier, QuickMethod
 from transformerbench.classify.validation import Fitted, learning_curve, score_fold, unscored_fold
@@ -42,11 +44,16 @@ def evaluate(spec: Spec, progress: Progress) -> Baselines:
         latest[:] = [model]
         return Fitted(lambda held_out: model(corpus.texts(held_out)), model.thresholds)
 
-    folds = []
+    folds, familiarity = [], None
     for done, split in enumerate(splits):
         progress.report(0.5 * done / len(splits), f"fitting {method.title}")
         folds.append(score_fold(corpus, split, fit, spec.record.with_suffix(OUTPUTS)))
-    speed = _speed(latest[0], corpus.texts(splits[-1].held_out), job.seed)
+        if task.kind == "class":
+            familiarity = Familiarity.of(corpus.texts(split.train), corpus.truth(split.train))
+            familiarity.note(folds[-1], corpus.texts(split.held_out))
+    speed = _speed(
+        partial(assess, latest[0], familiarity), corpus.texts(splits[-1].held_out), job.seed
+    )
     progress.report(0.5, f"fitting {method.title} on fewer rows")
     evaluation = Evaluation(
         method=method.name,
@@ -62,7 +69,7 @@ def evaluate(spec: Spec, progress: Progress) -> Baselines:
     return Baselines(evaluation=evaluation, constant=always, texts=shown)
 
 
-def _speed(model: Classifier, texts: list[Text], seed: int) -> Speed:
+def _speed(model: Callable[[list[Text]], object], texts: list[Text], seed: int) -> Speed:
     requests = [texts[i] for i in sampled(len(texts), MOST_REQUESTS, seed)]
     return Speed(
         rows_per_s=len(texts) / Timer().once(partial(model, texts))[1],

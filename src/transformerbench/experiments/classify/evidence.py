@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from operator import eq
 from statistics import fmean
 
+from transformerbench.classify.metrics import metrics
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.scoring import ScoringJob, Served, ServingSetting
 from transformerbench.jobs.manifest import Manifest, grid_words
 from transformerbench.jobs.rows import JobRow, job_results
 from transformerbench.recommend.classifiers import baselines_and_classifiers
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
-from transformerbench.recommend.scores import metrics, task_of
+from transformerbench.recommend.scores import task_of
 from transformerbench.storage.records import Outcome
 
 

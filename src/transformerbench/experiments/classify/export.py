@@ -1,29 +1,48 @@
-"""The `export` job: save the winner in a folder that is ready to use, and score the test file."""
+"""The `export` job: save the winner, ready to use, and score it on other files."""
 
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from transformerbench.classify.method import ModelFolder, Refitting
-from transformerbench.classify.records import Decision, Exported, TestPredictions
+from transformerbench.classify.assessing import assess
+from transformerbench.classify.checked import checked_files
+from transformerbench.classify.familiarity import Familiarity
+from transformerbench.classify.method import (
+    Assessed,
+    Method,
+    ModelFolder,
+    QuickMethod,
+    Refitted,
+    Refitting,
+)
+from transformerbench.classify.records import Decision, Exported, Winner
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.saved import CARD_FILE, SavedClassifier
-from transformerbench.data.classes import unordered_identity
-from transformerbench.data.examples import Examples, Text
+from transformerbench.classify.threshold import NO_THRESHOLD
+from transformerbench.data.examples import Text
+from transformerbench.data.near_copies import trained_on
+from transformerbench.data.reading import OTHER_FILES
 from transformerbench.experiments.classify.card import model_card
 from transformerbench.experiments.classify.export_settings import ExportJob
+from transformerbench.experiments.classify.other_files import (
+    LabelledFile,
+    calibrate_on_sample,
+    decode_sample,
+    fit_familiarity,
+    sample_similarity,
+)
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.exclusive import claim
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.files import MODEL, PARTIAL, put_model
 from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
-from transformerbench.tasks.matching import with_new_labels
-from transformerbench.tasks.solvers import Array
 from transformerbench.tasks.task import varies
 
 WORKER = "transformerbench.experiments.classify.export_worker"
@@ -39,17 +58,28 @@ def export(spec: Spec, progress: Progress) -> Exported:
     corpus, folder = Corpus(spec.inputs["examples"]), spec.record.with_suffix(MODEL)
     split = corpus.splits(**vars(job.splitting), seed=target.seed)[0]
     imbalanced = winner.metric == "f1"
-    refitting = Refitting(winner.model, corpus, imbalanced, split, spec.inputs, target, progress)
     saved = SavedClassifier(
         method=method.name,
         label_kind=corpus.task.kind,
         labels=corpus.classes,
         columns=job.columns,
         cleaning=job.cleaning,
-        calibration=winner.calibration,
-        threshold=winner.threshold,
         target_accuracy=winner.target_accuracy,
+        temperature=winner.temperature,
+        label=job.label,
+        metric=winner.metric,
+        none_label=job.none_label,
+        positive=winner.positive,
     )
+    result = Exported(winner=winner, classes=corpus.classes, example=saved.columns.example())
+    validation, test = (LabelledFile.read(spec.inputs.get(key), saved) for key in OTHER_FILES)
+    if validation.texts:
+        repeated = trained_on(validation.texts, corpus.texts(corpus.labelled))
+        validation, result.repeated_rows = validation.without(repeated), sum(repeated)
+    # Another machine may lack the engine.
+    precision = p if (p := winner.precision) and p.machine == target.machine else None
+    given = winner.model, corpus, imbalanced, split, spec.inputs, target, progress
+    refitting = Refitting(*given, validation.as_sample(corpus.task), precision)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (
         claim(target.device, target.threads, progress),
@@ -58,34 +88,88 @@ def export(spec: Spec, progress: Progress) -> Exported:
     ):
         scratch = Path(outer, "model")
         progress.report(0, f"training {winner.model} on all rows")
-        rows, thresholds = method.refit(refitting, scratch)
-        saved.label_thresholds = list(thresholds)
-        saved.write(scratch)
-        result = Exported(winner=winner, classes=corpus.classes, train_rows=len(rows))
-        result.example = saved.columns.example()
-        checked = corpus.texts(_of_every_stratum(corpus, rows))
-        test = Examples.load(spec.inputs["test"]) if "test" in spec.inputs else Examples([], [])
-        labelled = [i for i, label in enumerate(test.labels) if label is not None]
-        texts = list(map(saved.cleaner(), (test.texts[i] for i in labelled)))
+        refitted = method.refit(refitting, scratch)
         progress.report(0.5, "scoring the saved model")
         opened = ModelFolder(scratch, corpus.paired)
-        if method.pretrained:
-            given = (target, saved, scratch, job.remote_code, [checked, texts])
-            tried, logits = Workers(WORKER, target.device).call("run_saved", *given)
-        else:  # spared the import of torch
-            tried, logits = map(method.load(opened), [checked, texts])
-        if not varies(saved.decode(tried).predicted):
-            result.status = "failed"
-            result.reason = f"trained on all rows, {winner.model} gives every text the same answer"
+        _Scoring(result, saved, refitting, refitted, opened, job.remote_code).run(validation, test)
+        if result.status != "ok":
             return result
-        if labelled:
-            seen = set(map(unordered_identity, corpus.texts(rows)))
-            truth = [str(test.labels[i]) for i in labelled]
-            result.test = _test_predictions(saved, texts, truth, logits, seen)
+        saved.write(scratch)
         (scratch / CARD_FILE).write_text(model_card(result, saved, method, opened), "utf-8")
         put_model(scratch, folder)
     result.folder = folder
     return result
+
+
+@dataclass
+class _Scoring:
+    """Completes `result` and `saved` from what the trained model makes of other rows."""
+
+    result: Exported
+    saved: SavedClassifier
+    job: Refitting
+    refitted: Refitted
+    folder: ModelFolder
+    remote_code: bool
+
+    def run(self, validation: LabelledFile, test: LabelledFile) -> None:
+        result, saved, job, refitted = self.result, self.saved, self.job, self.refitted
+        winner, task = result.winner, job.corpus.task
+        assert winner
+        if familiarity := fit_familiarity(job, refitted) if task.kind == "class" else None:
+            familiarity.save(self.folder.path)
+        learned = refitted.validated is not None
+        result.train_rows = len(refitted.rows)
+        result.learned_rows = len(job.sample.learnable()) if learned else 0
+        checked = job.corpus.texts(_of_every_stratum(job.corpus, refitted.rows))
+        sets = [checked, test.texts, [] if learned else validation.texts]
+        tried, tested, unlearned = self._assess(familiarity, sets)
+        saved.label_thresholds = list(refitted.thresholds)
+        if not varies(task.decode(tried.outputs, saved.label_thresholds).predicted):
+            result.status = "failed"
+            result.reason = f"trained on all rows, {winner.model} gives every text the same answer"
+            return
+        if validation.texts:
+            outputs = unlearned.outputs if refitted.validated is None else refitted.validated
+            raw = decode_sample(winner, winner.method, job, outputs)
+            similarity = sample_similarity(job, refitted, outputs)
+            confidence = calibrate_on_sample(winner, job, raw, similarity)
+            result.validation = validation.predictions(saved, raw, confidence)
+        saved.calibration = winner.calibration
+        saved.threshold = (winner.threshold or NO_THRESHOLD) if task.kind == "class" else None
+        saved.label_thresholds = winner.cut_offs.get(winner.method, saved.label_thresholds)
+        if test.texts:
+            raw = task.decode(tested.outputs, saved.label_thresholds)
+            result.test = test.predictions(saved, raw, saved.decode(tested).confidence)
+            known = job.corpus.texts(refitted.rows) + validation.texts
+            result.test.seen = trained_on(test.texts, known)
+        if winner.simple_method and (test.texts or validation.texts):
+            self._compare(winner, METHODS[winner.simple_method], test)
+        saved.coverage, saved.answered_accuracy = winner.coverage, winner.answered_accuracy
+        for other in checked_files(result, saved.label_kind)[:1]:
+            saved.coverage, saved.answered_accuracy = other.coverage, other.answered_accuracy
+
+    def _assess(self, familiarity: Familiarity | None, sets: list[list[Text]]) -> list[Assessed]:
+        method, target = METHODS[self.saved.method], self.job.served_on
+        if not method.pretrained:  # spared the import of torch
+            return list(map(partial(assess, method.load(self.folder), familiarity), sets))
+        given = target, self.job.precision, self.saved, self.folder.path, self.remote_code
+        worker = Workers(WORKER, target.device)
+        assessed, self.result.dtype = worker.call("run_saved", *given, familiarity, sets)
+        return list(assessed)
+
+    def _compare(self, winner: Winner, simple: Method, test: LabelledFile) -> None:
+        """With the best method that needs no transformer, trained and scored on the same rows."""
+        assert isinstance(simple, QuickMethod)
+        model, validated = simple.fit_all(self.job, self.refitted.rows)
+        if validated is not None and self.result.validation:
+            decoded = decode_sample(winner, simple.name, self.job, validated)
+            self.result.validation.simple = decoded.predicted
+        if self.result.test:
+            thresholds = winner.cut_offs.get(simple.name, model.thresholds)
+            self.result.test.simple = self.saved.task.decode(
+                model(test.texts), thresholds
+            ).predicted
 
 
 def _of_every_stratum(corpus: Corpus, rows: Sequence[int]) -> list[int]:
@@ -95,20 +179,3 @@ def _of_every_stratum(corpus: Corpus, rows: Sequence[int]) -> list[int]:
     largest_first = sorted(by_stratum.values(), key=len, reverse=True)
     in_turns = (row for turn in zip_longest(*largest_first) for row in turn if row is not None)
     return list(islice(in_turns, CHECKED_ROWS))
-
-
-def _test_predictions(
-    saved: SavedClassifier, texts: list[Text], stored: list[str], outputs: Array, seen: set[str]
-) -> TestPredictions:
-    task, truth = with_new_labels(saved.task, stored)
-    identities = list(map(unordered_identity, texts))
-    clusters = {identity: number for number, identity in enumerate(identities)}
-    predicted, confidence = saved.decode(outputs)
-    return TestPredictions(
-        labels=list(task.labels),
-        truth=list(truth),
-        predicted=predicted,
-        confidence=confidence,
-        seen=[identity in seen for identity in identities],
-        clusters=[clusters[identity] for identity in identities],
-    )

@@ -12,4 +12,6 @@ class ExportJob(BaseModel):
     cleaning: Cleaning | None
     splitting: Splitting
     remote_code: bool
+    label: str | list[str] | None = None
+    none_label: str | None = None
     lemmatizer: dict[str, str] = {}  # its version, if it is used

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from transformerbench.classify.registry import QUICK_METHODS
+from transformerbench.classify.sample import FOLDS
 from transformerbench.classify.saved import Columns
+from transformerbench.data.reading import OTHER_FILES
 from transformerbench.experiments.classify.config import EvaluatingJob
 from transformerbench.experiments.classify.export_settings import ExportJob
 from transformerbench.jobs.keys import library_versions
@@ -29,11 +31,13 @@ TABLES = ("floors", "choices", "thresholds", "learning_curve", "mislabelled")
 def _export_cost(job: Job) -> Cost:
     """Should the largest model win."""
     refits = (each.step.refit_seconds(each) for _, each in job.reads if each.step.refit_seconds)
-    testing = TEST_SHARE * job.tokens() * token_seconds(job) * ("test" in job.spec.inputs)
+    files = len(job.spec.inputs.keys() & OTHER_FILES)
+    testing = TEST_SHARE * job.tokens() * token_seconds(job) * files
     cost, size = model_cost(job, 1, max(refits, default=0) + testing), model_size(job)
+    fits = 1 + FOLDS * ("validation" in job.spec.inputs)
     text, vectors_mb = text_cost(job, 0, copies=20), 4 * job.rows * size.width / 1e6
     memory_mb = cost.memory_mb + text.memory_mb + 3 * vectors_mb
-    return Cost(cost.seconds + text.seconds, memory_mb, 8 * size.parameters)
+    return Cost(cost.seconds + fits * text.seconds, memory_mb, 8 * size.parameters)
 
 
 EVALUATIONS = [
@@ -54,7 +58,7 @@ EXPORT = Step(
         *(library for method in QUICK_METHODS for library in method.libraries),
     ),
     _export_cost,
-    tables=("test_scores",),
+    tables=("test_scores", "validation_scores"),
     publishes=True,
 )
 
@@ -82,6 +86,8 @@ def add_exports(plan: Plan) -> None:
             cleaning=cleaning,
             splitting=plan.study.classifier_sections(dataset)[0].splitting(),
             remote_code=any(model.trust_remote_code for model in plan.study.models),
+            label=dataset.label,
+            none_label=dataset.none_label,
         )
         if cleaning and cleaning.lemmatize:  # the GPU bundle goes without this large library
             settings.lemmatizer = library_versions(["simplemma"])
@@ -99,7 +105,7 @@ def _export_inputs(plan: Plan, dataset: DatasetSettings) -> dict[str, Path]:
     for entry in plan.manifest.entries:
         if entry.dataset == dataset.name and plan.jobs[entry.record.stem].step.refit_seconds:
             inputs[entry.step] = entry.record
-    return inputs | ({"test": test} if (test := plan.test_examples(dataset)) else {})
+    return inputs | plan.other_examples(dataset)
 
 
 EXPERIMENT = Experiment(

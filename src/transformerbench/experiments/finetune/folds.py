@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from transformerbench.classify.methods.fine_tuned.records import EngineChoice
+from transformerbench.classify.metrics import metrics
 from transformerbench.experiments.finetune.evidence import FoldResult, configurations, scored
 from transformerbench.experiments.finetune.rows import (
     ClassScore,
@@ -22,7 +23,6 @@ from transformerbench.experiments.finetune.rows import (
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import grouped, only
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.scores import metrics
 from transformerbench.reporting.telemetry import energy_of, summarise_telemetry, total_energy
 from transformerbench.storage.records import read_record
 

@@ -16,6 +16,7 @@ from transformerbench.classify.scoring import ScoringJob
 from transformerbench.experiments.finetune.config import LEAST_EPOCHS, FinetuneSection
 from transformerbench.pipeline.plan import Experiment, Plan, Subject
 from transformerbench.pipeline.steps import (
+    FITTERS,
     MODEL_LIBRARIES,
     Cost,
     Job,
@@ -27,7 +28,7 @@ from transformerbench.pipeline.steps import (
 from transformerbench.storage.files import TO_TRAIN
 from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
 
-LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", "scikit-learn", "scipy", "tokenizers")
+LIBRARIES = (*MODEL_LIBRARIES, "accelerate", "peft", *FITTERS, "tokenizers")
 
 
 def _planned(fold: Job) -> PlannedFold:

@@ -5,10 +5,11 @@ from typing import Any
 
 from transformerbench.classify.evaluation import Tuning
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold
+from transformerbench.classify.metrics import ScoreColumns
 from transformerbench.experiments.finetune.evidence import FoldResult
 from transformerbench.jobs.rows import JobRow, TableRow, hidden
 from transformerbench.recommend.classifiers import FailedClassifier, ScoredClassifier
-from transformerbench.recommend.scores import LabelColumns, PooledColumns, ScoreColumns
+from transformerbench.recommend.scores import LabelColumns, PooledColumns
 
 
 @dataclass(kw_only=True)
@@ -42,6 +43,8 @@ class FoldRow(ScoreColumns, TrainingRow):
     precision_binary: float | None = None
     recall_binary: float | None = None
     f1_binary: float | None = None
+    roc_auc: float | None = None
+    average_precision: float | None = None
     evaluate_seconds: float | None = None
     train_tokens: int | None = None
     trained_parameters: int | None = None

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from transformerbench.classify.finalists import Screened, ScreenedModel
+from transformerbench.classify.metrics import ScoreColumns, main_scores
 from transformerbench.experiments.screen.evidence import gather
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, job_results
-from transformerbench.recommend.scores import ScoreColumns, main_scores
 from transformerbench.reporting.answer.score_words import score_words
 from transformerbench.reporting.tables import ReportSection, SectionResult, table_of, unfinished
 from transformerbench.wording import duration, listing

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from transformerbench.checkpoints.sizes import ModelSize
 from transformerbench.classify.evaluation import Evaluation
+from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.finalists import ScreenedModel
 from transformerbench.classify.linear import HeadFitter
 from transformerbench.classify.methods.frozen.method import METHOD
@@ -46,6 +47,12 @@ class Screening:
     @property
     def fitter(self) -> HeadFitter:
         return HeadFitter(self.corpus.task, self.metric == "f1", self.seed, self.corpus.paired)
+
+    @cached_property
+    def familiarities(self) -> list[Familiarity]:
+        """Of each scored fold's training rows, for classes."""
+        corpus, splits = self.corpus, self.scored_splits if self.corpus.task.kind == "class" else []
+        return [Familiarity.of(corpus.texts(s.train), corpus.truth(s.train)) for s in splits]
 
     @property
     def scored_splits(self) -> list[Split]:
@@ -116,6 +123,9 @@ class Candidate:
             return self._fit(self._c_values[-1], train, keeps=not (result.head or corpus.paired))
 
         folds = [score_fold(corpus, s, fit_tuned, problem.outputs) for s in problem.scored_splits]
+        for fold, split, worded in zip(folds, problem.splits, problem.familiarities, strict=False):
+            train, own = (None if corpus.paired else self.vectors[side] for side in split[:2])
+            worded.with_vectors(train).note(fold, corpus.texts(split.held_out), own)
         self._note(len(problem.order), *pooled(folds))
         assert result.speed
         for fold in folds:

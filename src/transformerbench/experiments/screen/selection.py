@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import is_not
 
 import numpy as np
 
+from transformerbench.classify.leads import TIE, fold_lead
 from transformerbench.experiments.screen.candidate import Candidate, Screening
 
 FIRST_ROWS, FIRST_ROWS_PER_CLASS = 300, 10
@@ -44,6 +47,7 @@ class Selection:
             self._finish([each for each in self._all if each.result.status == "ok"])
         ranked = sorted(self._all, key=lambda each: (each.result.rows, each.merit), reverse=True)
         if ranked:
+            ranked.sort(key=partial(is_not, _quickest_as_good(ranked)))
             ranked[0].score_curve()
         return ranked
 
@@ -94,3 +98,19 @@ def _is_behind(candidate: Candidate, leader: Candidate) -> bool:
     gaps = candidate.losses - leader.losses
     least = gaps.mean() - STANDARD_ERRORS * gaps.std() / np.sqrt(len(gaps))
     return bool(least > MARGIN * leader.losses.mean())
+
+
+def _quickest_as_good(ranked: list[Candidate]) -> Candidate:
+    """As page one will choose, so that it is the winner that is timed and profiled."""
+    best, speeds = ranked[0], {}
+    if not ((ours := best.result.evaluation) and ours.speed and best.merit.learned):
+        return best
+    task, metric = best.problem.corpus.task, best.problem.metric
+    for each in ranked:
+        theirs, is_near = each.result.evaluation, best.merit.score - each.merit.score <= TIE
+        if not (theirs and theirs.speed and is_near and each.merit.learned):
+            continue
+        lead = fold_lead(task, metric, ours.folds, theirs.folds)
+        if each is best or lead.gives_way(theirs.speed.rows_per_s / ours.speed.rows_per_s):
+            speeds[each] = theirs.speed.rows_per_s
+    return max(speeds, key=speeds.__getitem__)

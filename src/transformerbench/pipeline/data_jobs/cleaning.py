@@ -2,6 +2,7 @@
 
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import (
+    Ending,
     Text,
     joined,
     parts,
@@ -21,8 +22,8 @@ from transformerbench.storage.progress import Progress
 
 def clean(spec: Spec, progress: Progress) -> Cleaned:
     source, cleaned = spec.inputs["examples"], cleaner(Cleaning.model_validate(spec.settings))
-    labels, (groups, kind) = stored_labels(source), stored_ending(source)
-    tally, kept_groups, emptied = Tally(kind), [], []
+    labels, (groups, kind, times) = stored_labels(source), stored_ending(source)
+    tally, ending, emptied = Tally(kind), Ending([], kind, []), []
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
         for row, raw in enumerate(stored_texts(source)):
             progress.tick(row / len(labels), "cleaning")
@@ -32,11 +33,12 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
             if all(parts(text)):
                 write(text)
                 tally.add(joined(text), labels[row])
-                kept_groups += groups[row : row + 1]
+                ending.groups.extend(groups[row : row + 1])
+                ending.times.extend(times[row : row + 1])
             else:
                 emptied.append(row)
         if not tally.rows:
             raise UserError("Cleaning leaves no row with text. Check the dataset's `clean`.")
         counts, kept = tally.finish()
-        write_ending(write, kept, kept_groups, kind)
+        write_ending(write, kept, ending)
     return Cleaned(**counts.model_dump(), emptied_rows=len(emptied), emptied=emptied)

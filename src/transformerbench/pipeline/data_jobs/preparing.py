@@ -1,4 +1,4 @@
-"""The `prepare` and `prepare_test` jobs."""
+"""The jobs that read a dataset's training, validation and test files."""
 
 from transformerbench.data.config import PrepareSettings
 from transformerbench.data.examples import writing_examples

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from transformerbench.classify.evaluation import Tuning
+from transformerbench.classify.metrics import ScoreColumns
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import TableRow, only
 from transformerbench.pipeline.summary import Answer, Claim, Headline
 from transformerbench.recommend.choices import Choice, applicable
 from transformerbench.recommend.classifiers import BaselineRow, FailedClassifier, ScoredClassifier
 from transformerbench.recommend.inference_rows import InferenceRow
-from transformerbench.recommend.scores import ScoreColumns
 from transformerbench.reporting.answer import claims, handover
 from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.answer.evidence import (
@@ -21,7 +21,7 @@ from transformerbench.reporting.answer.evidence import (
     rows_of,
 )
 from transformerbench.reporting.answer.gpus import on_gpus
-from transformerbench.reporting.answer.headline import command, headline
+from transformerbench.reporting.answer.headline import command, headline, scope
 from transformerbench.reporting.answer.on_test_file import TestScoreRow
 from transformerbench.reporting.answer.requirements import on_requirements
 from transformerbench.reporting.answer.traffic import add_traffic
@@ -49,6 +49,10 @@ class ChoiceRow(ScoreColumns):
     seconds: float | None
     cost: float | None
     misses: str | None
+    precision_binary: float | None
+    recall_binary: float | None
+    roc_auc: float | None
+    average_precision: float | None
 
 
 def answers_of(
@@ -63,7 +67,9 @@ def answers_of(
         if chosen := situation.chosen:
             _describe(chosen, answer, situation)
             rows += handover.hand_over(chosen, answer, situation)
-            answer.verdict = verdict(chosen, situation)
+            answer.decision, answer.verdict, answer.next_step = verdict(chosen, situation)
+            if (basis := situation.basis) and answer.decision != "stop":
+                answer.scope = scope(basis)
         else:
             _describe_no_choice(answer, situation)
         if traffic := situation.every(CapacityRow):
@@ -92,8 +98,8 @@ def answers_of(
     if any(isinstance(row, weighed) for row in everything):
         result.tables["choices"] = table_of(ChoiceRow, only(ChoiceRow, rows))
     for name, kind in handover.TABLES.items():
-        if only(ExportRow if kind is TestScoreRow else BaselineRow, everything):
-            result.tables[name] = table_of(kind, only(kind, rows))
+        if only(ExportRow if issubclass(kind, TestScoreRow) else BaselineRow, everything):
+            result.tables[name] = table_of(kind, [row for row in rows if type(row) is kind])
     return answers, headlines, result
 
 
@@ -110,11 +116,13 @@ def _describe(chosen: Choice, answer: Answer, situation: Situation) -> None:
     answer.model, answer.values = chosen.row.model, chosen.values
     answer.serving = serving.settings if serving else None
     if checked := applicable(situation.required, training):
-        answer.meets_requirements = not chosen.misses
+        answer.meets_requirements = not (situation.basis or chosen).misses
         said.append(on_requirements(situation, checked))
     if training:
         answer.learned, answer.method = training.learned, training.method.name
         answer.metric, answer.label_kind = training.metric, training.label_kind
+        datasets = situation.manifest.study.get("datasets", [])
+        answer.label = next((d.get("label") for d in datasets if d["name"] == answer.dataset), None)
         answer.training = (training.tuning or Tuning()).settings
         said.append(on_training(training, situation))
     elif situation.every(FailedClassifier):

@@ -26,12 +26,11 @@ def on_random_weights(row: ScoredClassifier, situation: Situation) -> Iterator[C
 
 def on_minimums(situation: Situation) -> Iterator[Caution]:
     """For the scores that meet their minimum, but whose intervals reach below it."""
-    chosen = situation.choices[0]
-    if (row := chosen.training) and not chosen.misses:
-        for score, low in {"accuracy": row.accuracy_low, row.metric: row.score_low}.items():
+    if (basis := situation.basis) and not basis.misses:
+        for score in dict.fromkeys(("accuracy", basis.row.metric)):
             minimum = situation.required.get(f"min_{score}")
-            if minimum and low is not None and low - chosen.lost(score) < minimum:
-                finding = f"its true {row.task.score_name(score)} could be below your minimum"
+            if minimum and (ends := basis.interval(score)) and ends[0] < minimum:
+                finding = f"its true {basis.row.task.score_name(score)} could be below your minimum"
                 yield Caution(finding, "label more rows to be sure")
 
 

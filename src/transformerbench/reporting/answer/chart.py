@@ -3,21 +3,24 @@
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Chart, ChartPoint
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice
+from transformerbench.reporting.answer.basis import Basis
 from transformerbench.reporting.answer.evidence import Situation
-from transformerbench.reporting.answer.score_words import leading_metric
 from transformerbench.reporting.answer.verdict import short_name
 
 MOST_POINTS = 6
 MILLION = 1e6
+NEAR = 0.15
 
 
 def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
-    row = chosen.training
-    shown = _classifiers(situation.choices) if row else _models(situation.choices)
-    by_serving = bool(chosen.rows_per_s) and sum(bool(each.rows_per_s) for each in shown) > 1
+    row, basis = chosen.training, situation.basis
+    quality = _qualities(situation.choices, basis) if basis else {}
+    shown = list(quality) if basis else _models(situation.choices)
+    timed, on_file = sum(bool(each.rows_per_s) for each in shown), bool(basis and basis.files)
+    by_serving = bool(chosen.rows_per_s) and (timed > 1 or on_file)
     if by_serving or not row:
         shown = [each for each in shown if each.rows_per_s]
-    if len(shown) < 2:
+    if len(shown) < 2 and not on_file:
         return None
     priced, places = all(each.price for each in shown), len({each.place for each in shown})
     points = []
@@ -32,21 +35,24 @@ def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
                 model=each.row.model,
                 label=label,
                 expense=(each.cost(billed * seconds) or 0) if priced else seconds,
-                quality=each.scores.score_by(leading_metric(row)) if row else None,
+                quality=quality.get(each),
                 chosen=each is chosen,
-                meets_requirements=not each.misses,
+                meets_requirements=not (basis if basis and each is chosen else each).misses,
             )
         )
     work = "per million texts at full load" if by_serving else "to train"
     chart = Chart(
         points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
     )
-    if row:
-        leading = leading_metric(row)
-        metric = "r2" if leading == "rmse" else leading
+    if row and basis:
+        metric = basis.metric
         chart.quality_label, chart.is_share = row.task.score_heading(metric), metric == "accuracy"
-        chart.baseline = None if row.learned else row.constant_scores.score_by(leading)
+        # Far below the points, it would squeeze them together.
+        constant, own = basis.constant.score_by(metric), basis.scores.score_by(metric)
+        if not row.learned or (on_file and (len(points) == 1 or own - constant < NEAR)):
+            chart.baseline = constant
     chart.caption = _caption(situation, chosen, points)
+    chart.caption += " The line is one fixed answer." * bool(on_file and chart.baseline is not None)
     return chart
 
 
@@ -55,11 +61,23 @@ def is_simple(choice: Choice) -> bool:
 
 
 def _work(choice: Choice, serves: bool) -> tuple[float, int]:
-    """Its seconds, without the drift between jobs, and how many devices are paid for."""
+    """Its seconds, as the key figures give them, and how many devices are paid for."""
     if serves and choice.rows_per_s:
-        return MILLION / choice.rows_per_s / (choice.serving.drift if choice.serving else 1), 1
+        return MILLION / choice.rows_per_s, 1
     assert choice.training
     return choice.training.file_seconds, choice.training.devices_billed
+
+
+def _qualities(choices: list[Choice], basis: Basis) -> dict[Choice, float]:
+    """Of the choices that were scored on page one's rows."""
+    if not basis.files:
+        return {each: each.scores.score_by(basis.metric) for each in _classifiers(choices)}
+    found = {basis.chosen: basis.scores.score_by(basis.metric)}
+    if basis.simple:
+        rival, scores = basis.simple
+        for each in [each for each in choices if each.training is rival][:1]:
+            found[each] = scores.score_by(basis.metric)
+    return found
 
 
 def _classifiers(choices: list[Choice]) -> list[Choice]:
@@ -90,11 +108,12 @@ def _caption(situation: Situation, chosen: Choice, points: list[ChartPoint]) -> 
     if not chosen.training.learned:
         return "No model is clearly above the line."
     text = "Up and left is better."
-    if situation.test:
-        text += " These scores are on held-out rows, and not on the test file."
+    if (basis := situation.basis) and basis.files:
+        return f"{text} These scores are on {basis.scored_texts}."
     if not all(point.meets_requirements for point in points):
         return f"{text} Hollow points miss your requirements."
-    if any((point.quality or 0) > chosen.merit.score for point in points):
+    own = next(point.quality or 0 for point in points if point.chosen)
+    if any((point.quality or 0) > own for point in points):
         limited = SCORE_LIMITS & situation.required.keys()
         why = "cost more than you need" if limited else "are not clearly better"
         return f"{text} Higher points {why}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from transformerbench.classify.cautions import clauses
 from transformerbench.classify.evaluation import Speed, Tuning
+from transformerbench.classify.leads import TIE
 from transformerbench.engines.traits import ENGINE_TRAITS
 from transformerbench.jobs.rows import JobRow, busy
 from transformerbench.measure.statistics import Estimate, verdict
@@ -12,7 +13,6 @@ from transformerbench.recommend import speed
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.inference_rows import InferenceRow, TimedRow, where
-from transformerbench.recommend.significance import TIE
 from transformerbench.reporting.answer.cautions import (
     BY_SPEED,
     DISTURBED,

@@ -11,8 +11,8 @@ from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.prices import gpu_name
 from transformerbench.recommend.selection import select
+from transformerbench.reporting.answer.basis import Basis
 from transformerbench.reporting.answer.capacity import CapacityRow
-from transformerbench.reporting.answer.on_test_file import TestScoreRow
 from transformerbench.reporting.tables import SectionResult
 
 
@@ -78,6 +78,14 @@ class ExportRow(JobRow):
     result: Exported | None = None  # `None` unless the status is `ok`
 
 
+@dataclass(kw_only=True)
+class Giveaways(TableRow):
+    """The columns that a dataset's `text` names, although they can flatter its scores."""
+
+    dataset: str | None
+    reasons: dict[str, str]  # by column
+
+
 FROM_TABLES: dict[str, type[TableRow]] = {
     "tokens": Truncation,
     "epochs": PredictedEpoch,
@@ -106,17 +114,31 @@ class Situation(Evidence):
     """The evidence on one dataset, and what has been concluded from it so far."""
 
     dataset: str
-    test: TestScoreRow | None = None
     capacity: list[CapacityRow] = field(default_factory=list)  # of the recommended model
 
     @cached_property
     def choices(self) -> list[Choice]:
         """The winner first. There are none if only serving was measured."""
-        return select(self.classifiers, self, self.required)
+        choices = select(self.classifiers, self, self.required)
+        # Stored results keep the winner that their release chose, and saved.
+        return sorted(choices, key=lambda choice: not self._export_of(choice))
+
+    def _export_of(self, choice: Choice) -> Exported | None:
+        saved = next((each.result for each in self.every(ExportRow) if each.result), None)
+        if not (saved and saved.folder and (winner := saved.winner) and (row := choice.training)):
+            return None
+        return saved if (winner.method, winner.model) == (row.method.name, row.model) else None
 
     @property
     def chosen(self) -> Choice | None:
         return self.choices[0] if self.choices else None
+
+    @cached_property
+    def basis(self) -> Basis | None:
+        """If a classifier was chosen."""
+        if not ((chosen := self.chosen) and (row := chosen.training)):
+            return None
+        return Basis(chosen, row, self._export_of(chosen) if row.learned else None, self)
 
     def gpu_of(self, machine: str) -> str:
         return next(gpu_name(view) for view in self.views if view.machine_name == machine)

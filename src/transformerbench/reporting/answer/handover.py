@@ -5,30 +5,37 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from transformerbench.classify.cautions import clauses, on_threshold
+from transformerbench.classify.cautions import clauses, on_answered, on_calibration
+from transformerbench.classify.promise import threshold_words
 from transformerbench.classify.records import Exported
 from transformerbench.data.examples import Text
 from transformerbench.data.tokens import sampled
 from transformerbench.engines.traits import FASTEST_ENGINE
 from transformerbench.jobs.rows import TableRow
 from transformerbench.pipeline.summary import Answer, Claim
-from transformerbench.recommend.abstention import Confidence, SuspectRow, ThresholdRow
+from transformerbench.recommend.abstention import (
+    SuspectRow,
+    ThresholdRow,
+    suspects,
+    threshold_rows,
+)
 from transformerbench.recommend.choices import Choice
 from transformerbench.recommend.classifiers import BaselineRow, ScoredClassifier
 from transformerbench.recommend.scores import LabelColumns, PooledScores, RankedColumns
 from transformerbench.recommend.significance import lead_over
-from transformerbench.reporting.answer.evidence import ExportRow, Situation
+from transformerbench.reporting.answer.basis import Basis
+from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.on_test_file import (
     SECTION,
     OfModel,
     TestScoreRow,
+    ValidationScoreRow,
     of_model,
-    score_test_file,
+    score_files,
 )
 from transformerbench.reporting.answer.score_words import gain_words
 from transformerbench.reporting.answer.speed_words import engine_note
 from transformerbench.storage.files import model_folder
-from transformerbench.wording import percent
 
 MOST_VALUES, LARGEST_ERRORS = 5000, 50
 SMALL_GAIN = 0.01  # from twice the labels
@@ -60,6 +67,7 @@ class CurveRow(RankedColumns, OfModel):
 
 TABLES: dict[str, type[TableRow]] = {
     "test_scores": TestScoreRow,
+    "validation_scores": ValidationScoreRow,
     "thresholds": ThresholdRow,
     "learning_curve": CurveRow,
     "mislabelled": SuspectRow,
@@ -69,10 +77,11 @@ TABLES: dict[str, type[TableRow]] = {
 
 
 def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[TableRow]:
-    """Adds to the answer, and notes any test score. Returns the rows of all of `TABLES`."""
-    row, baselines = chosen.training, situation.every(BaselineRow)
-    if not (row and row.learned and baselines):
+    """Adds to the answer. Returns the rows of all of `TABLES`."""
+    basis, baselines = situation.basis, situation.every(BaselineRow)
+    if not (basis and basis.row.learned and baselines):
         return []
+    row, exported = basis.row, basis.exported
     labels, texts = (
         row.task.by_label(row.truth, row.predicted),
         max((b.texts for b in baselines), key=len),
@@ -80,19 +89,15 @@ def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[Tabl
     rows: list[TableRow] = [WinnerClassRow(**of_model(row), **each._asdict()) for each in labels]
     if not labels:
         rows += _values(row, texts)
-    exported = _saved(row, situation)
-    if exported and exported.test:
-        situation.test, claim = score_test_file(row, exported, exported.test)
-        if chosen.serving and (dtype := chosen.serving.dtype) != "fp32":
-            claim.warnings.append(
-                f"scored in fp32, and not in {dtype}, so see Check for the difference"
-            )
+    for scores, claim in score_files(basis):
         answer.claims.append(claim)
-        rows.append(situation.test)
+        rows.append(scores)
     if row.confidence:
-        confidence = Confidence(row, situation.manifest)
-        answer.claims.append(_on_unsure_rows(confidence, situation.test))
-        rows += confidence.thresholds() + confidence.suspects(texts)
+        answer.claims.append(_on_unsure_rows(basis))
+        rows += [
+            *threshold_rows(row.dataset, basis.calibrated_on),
+            *suspects(row, basis.winner.calibration, texts),
+        ]
     curved = [each for each in situation.classifiers if each.curve and each.learned]
     for each in curved if row.curve else [*curved, row]:
         rows += (_curve_row(each, point) for point in (*each.curve, each))
@@ -105,14 +110,6 @@ def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[Tabl
         note = situation.notes.get(row.model)
         answer.code = _code(folder, chosen, exported.example, bool(note and note.remote_code))
     return rows
-
-
-def _saved(row: ScoredClassifier, situation: Situation) -> Exported | None:
-    """Only if it is this classifier that was saved."""
-    exported = next((each.result for each in situation.every(ExportRow) if each.result), None)
-    if not (exported and exported.folder and (winner := exported.winner)):
-        return None
-    return exported if (winner.method, winner.model) == (row.method.name, row.model) else None
 
 
 def _curve_row(row: ScoredClassifier, point: PooledScores) -> CurveRow:
@@ -136,23 +133,10 @@ def _values(row: ScoredClassifier, texts: dict[int, str]) -> Iterator[TableRow]:
         )
 
 
-def _on_unsure_rows(confidence: Confidence, test: TestScoreRow | None) -> Claim:
-    target = f"{100 * confidence.target_accuracy:g}%"
-    if not (chosen := confidence.chosen):
-        text = f"No threshold on the confidence reaches {target} accuracy. Lower target_accuracy."
-    elif not chosen.threshold:
-        text = f"It reaches {target} accuracy on the held-out rows without leaving any unanswered."
-    else:
-        text = (
-            f"For {target} accuracy, accept a label only at a confidence of {chosen.threshold:g} "
-            f"or more. That answers {percent(chosen.coverage)} of the held-out rows."
-        )
-        if test and test.answered_accuracy is not None:
-            text += (
-                f" On the test file it answers {percent(test.coverage)}, and "
-                f"{percent(test.answered_accuracy)} of those are right."
-            )
-    warnings = clauses(on_threshold(confidence.calibration, confidence.least_right()))
+def _on_unsure_rows(basis: Basis) -> Claim:
+    checked, winner = basis.checked, basis.winner
+    text = threshold_words(winner, basis.calibrated_on.source, checked)
+    warnings = clauses(on_calibration(winner), on_answered(checked.least_right))
     return Claim(topic="Unsure rows", text=text, evidence=SECTION, warnings=warnings)
 
 
@@ -180,7 +164,8 @@ def _on_use(folder: str, exported: Exported, row: ScoredClassifier) -> Claim:
     share = (
         f"all {rows:,}" if rows == row.labelled_rows else f"{rows:,} of the {row.labelled_rows:,}"
     )
-    text = f"It is saved in {folder}, trained on {share} labelled rows."
+    more = f", and {exported.learned_rows:,} of the validation file" * bool(exported.learned_rows)
+    text = f"It is saved in {folder}, trained on {share} labelled rows{more}."
     return Claim(topic="Use", text=text, evidence=SECTION, source=None)
 
 

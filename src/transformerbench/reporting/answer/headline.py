@@ -3,21 +3,22 @@
 import shlex
 from collections.abc import Iterator
 
+from transformerbench.classify.promise import rows_to_check
 from transformerbench.pipeline.summary import Answer, Headline, KeyFigure
 from transformerbench.recommend.choices import Choice
+from transformerbench.reporting.answer.basis import Basis
 from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.answer.chart import MILLION, chart_of, is_simple
 from transformerbench.reporting.answer.evidence import Situation
 from transformerbench.reporting.answer.handover import predict_command
-from transformerbench.reporting.answer.score_words import leading_metric, shown_score
+from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
-from transformerbench.reporting.answer.verdict import scores_and_baseline
 from transformerbench.wording import counted, duration, figure, money
 
 
 def headline(answer: Answer, situation: Situation) -> Headline:
     chosen, traffic = situation.chosen, least_hardware(situation.capacity)
-    figures = list(_quality(situation, chosen)) if chosen else []
+    figures = list(_quality(situation.basis)) if situation.basis else []
     if answer.learned is not False:
         if chosen:
             figures += _speed(chosen, situation)
@@ -25,12 +26,10 @@ def headline(answer: Answer, situation: Situation) -> Headline:
             figures += _for_traffic(traffic, has_speed=bool(chosen and chosen.rows_per_s))
         elif chosen:
             figures += [*_cost(chosen), _hardware(chosen, situation)]
-    deploy = bool(answer.model) and answer.learned is not False and not (chosen and chosen.misses)
     return Headline(
-        deploy=deploy,
         figures=figures,
         chart=chart_of(situation, chosen) if chosen else None,
-        next_step=_next_step(answer, chosen),
+        next_step=_next_step(answer),
     )
 
 
@@ -52,13 +51,23 @@ def command(answer: Answer, situation: Situation) -> str | None:
     return text + " --trust-remote-code" * note.remote_code
 
 
-def _next_step(answer: Answer, chosen: Choice | None) -> str:
-    if answer.learned is False:
-        return "Check that the labels belong to their texts, or label more rows."
-    if chosen and chosen.misses:
-        return "Relax a requirement, or try other models." + " To use it anyway:" * bool(
-            answer.command
-        )
+def scope(basis: Basis) -> str | None:
+    """Of a promise that no sample of real traffic stands behind."""
+    if basis.calibrated_on.source == "validation":
+        return None
+    like = "those of the test file" if basis.files else "the training rows"
+    text, rows = f"These figures are for texts like {like}.", rows_to_check(basis.winner)
+    if basis.files:
+        return text
+    key = "validation" if basis.row.confidence else "test"
+    return f"{text} A {key} file of {rows:,} real rows would check them."
+
+
+def _next_step(answer: Answer) -> str:
+    if answer.next_step:
+        return answer.next_step + " To use it anyway:" * bool(answer.command)
+    if answer.command and answer.decision == "review" and answer.label_kind == "class":
+        return "To label a new file, and mark the unsure rows:"
     if answer.command:
         return "To label a new file:" if answer.learned else "To run it on a new file:"
     if answer.learned:
@@ -66,30 +75,25 @@ def _next_step(answer: Answer, chosen: Choice | None) -> str:
     return "The Python code that runs it follows its measurements." if answer.model else ""
 
 
-def _quality(situation: Situation, chosen: Choice) -> Iterator[KeyFigure]:
-    if not (row := chosen.training):
-        return
-    own, constant = scores_and_baseline(chosen, situation.test)
-    metric = "rmse" if own.scores[row.metric] is None else leading_metric(row)
+def _quality(basis: Basis) -> Iterator[KeyFigure]:
+    row, own = basis.row, basis.scores
+    metric = "rmse" if own.scores[basis.metric] is None else basis.metric
     name, value = row.task.score_name(metric), shown_score(own.scores[metric], metric)
+    rivals = {"for one fixed answer": basis.constant.scores[metric]}
     if not row.learned:
         yield KeyFigure(value=value, caption=f"{name} of the top-ranked model")
-        if (baseline := constant.scores[metric]) is not None:
-            yield KeyFigure(value=shown_score(baseline, metric), caption="for one fixed answer")
+        for how, score in rivals.items():
+            if score is not None:
+                yield KeyFigure(value=shown_score(score, metric), caption=how)
         return
-    # The verdict has the constant answer. Only the winner was scored on the test file.
-    simple = (each for each in situation.classifiers if not each.method.pretrained)
-    rival = max(simple, key=lambda each: each.merit, default=row)
-    if (
-        row.method.pretrained
-        and rival is not row
-        and not situation.test
-        and rival.scores[metric] is not None
-    ):
-        how = rival.method.as_rival.format(rival.model)
-        name += f", against {shown_score(rival.scores[metric], metric)} {how}"
-    elif constant.scores[metric] is not None:
-        name += f", against {shown_score(constant.scores[metric], metric)} for one fixed answer"
+    if basis.simple:
+        rival, scores = basis.simple
+        rivals[rival.method.as_rival.format(rival.model)] = scores.scores[metric]
+    if basis.texts != basis.scored_texts:
+        name += " in scope"
+    known = [(score, how) for how, score in rivals.items() if score is not None]
+    if strongest := (min if metric == "rmse" else max)(known, default=None):
+        name += f", against {shown_score(strongest[0], metric)} {strongest[1]}"
     yield KeyFigure(value=value, caption=name)
 
 

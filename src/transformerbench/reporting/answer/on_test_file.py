@@ -1,23 +1,23 @@
-"""The saved model's scores on the test file."""
+"""The saved model's scores on the test file and on the validation file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from transformerbench.classify.cautions import Caution, clauses
-from transformerbench.classify.records import Exported, TestPredictions
-from transformerbench.jobs.rows import TableRow, hidden
+from transformerbench.classify.checked import Checked, Source, checked_file
+from transformerbench.classify.metrics import Metrics
+from transformerbench.classify.records import Exported
+from transformerbench.jobs.rows import TableRow
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.scores import RankedColumns, ScoreColumns, metrics, score_interval
-from transformerbench.reporting.answer.score_words import all_scores, shown_score
-from transformerbench.tasks.kinds import TASKS
-from transformerbench.wording import counted, listing, percent
+from transformerbench.recommend.scores import RankedColumns
+from transformerbench.reporting.answer.basis import Basis
+from transformerbench.reporting.answer.score_words import all_scores, binary_words
+from transformerbench.wording import counted, listing
 
 SECTION = "classifier"
+OTHER_FILE = "name another file"
 
 
 @dataclass(kw_only=True)
@@ -33,7 +33,7 @@ def of_model(row: ScoredClassifier) -> dict[str, Any]:
 
 @dataclass(kw_only=True)
 class TestScoreRow(RankedColumns, OfModel):
-    """A row of test_scores.csv."""
+    """A row of test_scores.csv or validation_scores.csv."""
 
     rows: int
     train_rows: int | None
@@ -49,66 +49,107 @@ class TestScoreRow(RankedColumns, OfModel):
     coverage: float | None = None
     answered_accuracy: float | None = None
     majority_accuracy: float | None = None
-    constant_scores: ScoreColumns = hidden()  # of the training rows' best constant answer
+    out_of_scope_rows: int = 0
+    out_of_scope_answered: int = 0
+    dtype: str = "fp32"
+    positive: str | None = None
+    precision_binary: float | None = None
+    recall_binary: float | None = None
+    roc_auc: float | None = None
+    average_precision: float | None = None
 
 
-def score_test_file(
-    row: ScoredClassifier, exported: Exported, test: TestPredictions
-) -> tuple[TestScoreRow, Claim]:
-    assert exported.winner
-    task, rows = TASKS[row.label_kind](test.labels), len(test.truth)
-    scores = metrics(task, test.truth, test.predicted)
-    found = TestScoreRow(
+@dataclass(kw_only=True)
+class ValidationScoreRow(TestScoreRow):
+    """Each row was scored by a model that was not trained on it."""
+
+
+def score_files(basis: Basis) -> Iterator[tuple[TestScoreRow, Claim]]:
+    sources: tuple[Source, ...] = ("validation", "test")
+    for source in sources if (exported := basis.exported) else ():
+        assert exported
+        if new := checked_file(exported, basis.row.label_kind, source):
+            yield _row(basis, exported, new), _claim(basis, exported, new)
+
+
+def _row(basis: Basis, exported: Exported, new: Checked) -> TestScoreRow:
+    row, whole, is_test = basis.row, replace(new, keeps_seen=True), new.source == "test"
+    scores = whole.scores if whole.truth else Metrics()
+    found = (TestScoreRow if is_test else ValidationScoreRow)(
         **of_model(row),
-        **scores.scores,
-        precision=scores.precision,
-        recall=scores.recall,
+        **{name: value for name, value in vars(scores).items() if name != "f1_binary"},
         metric=row.metric,
-        rows=rows,
+        score=scores.scores[row.metric],
+        rows=len(new.given.truth),
         train_rows=exported.train_rows,
-        overlap_rows=sum(test.seen),
-        threshold=exported.winner.threshold,
-        constant_scores=metrics(task, test.truth, [row.constant] * rows),
+        overlap_rows=sum(new.given.seen) if is_test else exported.repeated_rows,
+        unknown_label_rows=whole.unknown_label_rows,
+        threshold=new.threshold,
+        dtype=exported.dtype,
     )
-    given, found.score = (test.truth, test.predicted, test.clusters), found.scores[row.metric]
-    found.score_low, found.score_high = score_interval(task, row.metric, *given)
-    found.accuracy_low, found.accuracy_high = score_interval(task, "accuracy", *given)
-    found.majority_accuracy = found.constant_scores.accuracy
-    if unknown := test.labels[len(exported.classes) :]:
-        known = [*range(len(exported.classes))]
-        found.unknown_label_rows = sum(not np.isin(each, known).all() for each in test.truth)
-    if found.threshold is not None:
-        answered = np.array(test.confidence) >= found.threshold
-        right = np.equal(test.truth, test.predicted)[answered]
-        found.coverage = float(answered.mean())
-        found.answered_accuracy = float(right.mean()) if answered.any() else None
-    if not all(test.seen):
-        new = [not seen for seen in test.seen]
-        others = metrics(task, [*compress(test.truth, new)], [*compress(test.predicted, new)])
-        found.accuracy_without_overlap = others.accuracy
-        found.score_without_overlap = others.scores[row.metric]
-    text = (
-        f"The saved model scores {all_scores(task, found)} on the test file's "
-        f"{counted(rows, 'row')}, which had no part in choosing it."
-    )
-    warnings = clauses(on_overlap(found), _on_unknown_labels(found, unknown))
-    return found, Claim(topic="Test", text=text, evidence=SECTION, warnings=warnings)
+    if whole.truth:
+        found.score_low, found.score_high = whole.interval(row.metric)
+        found.accuracy_low, found.accuracy_high = whole.interval("accuracy")
+        found.majority_accuracy = whole.constant_scores(row.constant).accuracy
+    if new.truth:
+        found.accuracy_without_overlap = new.scores.accuracy
+        found.score_without_overlap = new.scores.scores[row.metric]
+    if new.given.confidence and new.is_counted.any():
+        found.coverage, found.answered_accuracy = new.coverage, new.answered_accuracy
+        found.out_of_scope_rows = new.out_of_scope_rows
+        found.out_of_scope_answered = new.out_of_scope_answered
+    return found
 
 
-def on_overlap(row: TestScoreRow) -> Iterator[Caution]:
-    if row.overlap_rows == row.rows:
-        finding = "every test text was also trained on, and the score says nothing"
-        yield Caution(finding, "name another file")
-    elif row.overlap_rows:
-        share, others = percent(row.overlap_rows / row.rows), row.score_without_overlap
-        finding = f"{share} of the test texts were also trained on, which flatters the score"
-        yield Caution(finding, f"go by that of the others: {shown_score(others, row.metric)}")
-
-
-def _on_unknown_labels(row: TestScoreRow, unknown: list[str]) -> Iterator[Caution]:
-    if unknown:
-        finding = (
-            f"labels that no training row has ({listing(map(repr, unknown))}) count as errors in "
-            f"{counted(row.unknown_label_rows, 'row')}"
+def _claim(basis: Basis, exported: Exported, new: Checked) -> Claim:
+    is_test, said = new.source == "test", []
+    if new.truth:
+        ranked = RankedColumns(**new.scores.scores, metric=new.metric)
+        ranked.score_low, ranked.score_high = new.interval(new.metric)
+        scores, rows = all_scores(new.task, ranked), counted(len(new.truth), "row")
+        if is_test:
+            said.append(
+                f"The saved model scores {scores} on the test file's {rows}, which had no part in "
+                "choosing it."
+            )
+        else:
+            said.append(f"It scores {scores} on the validation file's {rows}.")
+        said += binary_words(new.scores)
+    if not is_test and exported.learned_rows:
+        said.append("It learned from them too, so each was scored by a fold that did not.")
+    if repeated := sum(new.given.seen) if is_test else exported.repeated_rows:
+        said.append(f"That leaves out {counted(repeated, 'row')} whose text was trained on.")
+    if new.given.none_label is not None and (outside := new.out_of_scope_rows):
+        said.append(
+            f"Of {counted(outside, 'out-of-scope row')}, it gives {new.out_of_scope_answered:,} a "
+            "wrong label and is sure of it."
         )
-        yield Caution(finding, "check their spelling or add such rows")
+    if exported.dtype != "fp32":
+        said.append(f"It ran in {exported.dtype}, as recommended.")
+    warnings = clauses(on_unscored(new), on_unknown_labels(new), on_precision(basis))
+    return Claim(topic=new.source.title(), text=" ".join(said), evidence=SECTION, warnings=warnings)
+
+
+def on_unscored(new: Checked) -> Iterator[Caution]:
+    if not new.truth:
+        why = "is out of scope" if new.is_counted.all() else "was also trained on"
+        yield Caution(f"every {new.source} text {why}, and the score says nothing", OTHER_FILE)
+
+
+def on_unknown_labels(new: Checked) -> Iterator[Caution]:
+    if rows := new.unknown_label_rows:
+        finding = (
+            f"labels that no training row has ({listing(map(repr, new.unknown_labels))}) count as "
+            f"errors in {counted(rows, 'row')}"
+        )
+        remedy = "check their spelling or add such rows"
+        if new.kind == "class" and new.given.none_label is None:
+            remedy = 'check their spelling, or name the one that means "no class" as `none_label`'
+        yield Caution(finding, remedy)
+
+
+def on_precision(basis: Basis) -> Iterator[Caution]:
+    serving, exported = basis.chosen.serving, basis.exported
+    if serving and exported and basis.files and serving.dtype != exported.dtype:
+        finding = f"it was scored in {exported.dtype}, and not in {serving.dtype}"
+        yield Caution(finding, "check it with `transformerbench evaluate` where it will run")

@@ -1,11 +1,11 @@
 """How the chosen classifier or setting stands to the study's requirements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from transformerbench.classify.cautions import clauses
 from transformerbench.pipeline.summary import Claim
-from transformerbench.recommend.choices import SCORE_LIMITS, Choice, limited_by
+from transformerbench.recommend.choices import QUALITY_LIMITS, SCORE_LIMITS, Choice, limited_by
 from transformerbench.recommend.evidence import Requirements
 from transformerbench.recommend.selection import is_steady
 from transformerbench.reporting.answer.cautions import on_minimums
@@ -16,6 +16,8 @@ from transformerbench.wording import counted, duration, figure, listing, money, 
 LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "min_accuracy": ("accuracy", percent),
     "min_f1": ("F1", figure),
+    "min_precision": ("precision", percent),
+    "min_recall": ("recall", percent),
     "min_spearman": ("Spearman", figure),
     "max_rmse": ("RMSE", figure),
     "max_latency_ms": ("latency", lambda ms: duration(ms / 1e3)),
@@ -30,9 +32,11 @@ WHY_UNKNOWN = {
 }
 
 
-def against_limit(chosen: Choice, required: Requirements, key: str) -> str:
+def against_limit(
+    chosen: Choice, values: Mapping[str, float | None], required: Requirements, key: str
+) -> str:
     name, shown = LIMITS[key]
-    if (value := chosen.values[limited_by(key)]) is None:
+    if (value := values[limited_by(key)]) is None:
         return f"{name} (unknown{WHY_UNKNOWN.get(key, '') if chosen.serving else ''})"
     bound = "minimum" if key.startswith("min") else "maximum"
     return f"{name} {shown(value)} ({bound} {shown(required[key])})"
@@ -41,14 +45,14 @@ def against_limit(chosen: Choice, required: Requirements, key: str) -> str:
 def on_requirements(situation: Situation, required: Requirements) -> Claim:
     """`required` are those that apply to the dataset."""
     choices, chosen = situation.choices, situation.choices[0]
-    against = partial(against_limit, chosen, required)
+    against = partial(against_limit, chosen, chosen.values, required)
     if chosen.training and not chosen.training.learned:
         text = "No choice meets them, because nothing was learned."
         return Claim(topic="Requirements", text=text, evidence="choices")
     if not (meeting := [choice for choice in choices if not choice.misses]):
         text = (
             "No choice meets them. The closest is described here, and misses on "
-            f"{listing(map(against, chosen.misses))}."
+            f"{listing(map(against, chosen.misses))}.{_on_other_file(situation)}"
         )
         return Claim(topic="Requirements", text=text, evidence="choices")
     kind = "cheapest" if chosen.values["cost"] is not None else "quickest"
@@ -61,7 +65,7 @@ def on_requirements(situation: Situation, required: Requirements) -> Claim:
         kind = best if is_best else f"{kind} within a point of the {best}"
     text = (
         f"Met by {len(meeting):,} of {counted(len(choices), 'choice')}, of which this is the "
-        f"{kind}: {listing(map(against, required))}."
+        f"{kind}: {listing(map(against, required))}.{_on_other_file(situation)}"
     )
     warnings = clauses(on_minimums(situation))
     limits_memory = required.keys() & {"max_memory_mib", "max_training_memory_mib"}
@@ -71,3 +75,12 @@ def on_requirements(situation: Situation, required: Requirements) -> Claim:
             "run the study again"
         )
     return Claim(topic="Requirements", text=text, evidence="choices", warnings=warnings)
+
+
+def _on_other_file(situation: Situation) -> str:
+    """Choices are compared on the held-out rows, but the verdict goes by the saved model's file."""
+    if not ((basis := situation.basis) and basis.files):
+        return ""
+    keys = (key for key in basis.required if key in QUALITY_LIMITS)
+    found = [against_limit(basis.chosen, basis.values, basis.required, key) for key in keys]
+    return f" On {basis.scored_texts} it has {listing(found)}." if found else ""

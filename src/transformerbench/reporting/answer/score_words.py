@@ -1,9 +1,12 @@
 """A row's scores within a sentence."""
 
-from transformerbench.recommend.scores import PooledScores, RankedColumns, ScoreColumns
-from transformerbench.recommend.significance import Lead
+from collections.abc import Iterator
+
+from transformerbench.classify.leads import Lead
+from transformerbench.classify.metrics import Metrics, ScoreColumns
+from transformerbench.recommend.scores import PooledScores, RankedColumns
 from transformerbench.tasks.task import Task
-from transformerbench.wording import figure, listing, percent, signed
+from transformerbench.wording import figure, listing, percent, quoted, signed
 
 
 def shown_score(value: float | None, metric: str) -> str:
@@ -13,9 +16,14 @@ def shown_score(value: float | None, metric: str) -> str:
     return f"{value:z.3f}" if is_tiny else figure(value)
 
 
-def leading_metric(row: PooledScores) -> str:
-    """For page one. By macro F1, random guesses would seem to beat a constant answer."""
-    return "accuracy" if row.label_kind == "class" and not row.learned else row.metric
+def binary_words(row: Metrics | PooledScores) -> Iterator[str]:
+    """A sentence, if there are two classes."""
+    if row.positive is not None and row.roc_auc is not None:
+        yield (
+            f"For {quoted(row.positive)}, the precision is {percent(row.precision_binary)}, the "
+            f"recall {percent(row.recall_binary)}, the ROC AUC {figure(row.roc_auc)} and the "
+            f"average precision {figure(row.average_precision)}."
+        )
 
 
 def one_score(task: Task, metric: str, row: ScoreColumns) -> str:

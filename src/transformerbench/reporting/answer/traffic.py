@@ -59,6 +59,7 @@ def add_traffic(answer: Answer, rows: Sequence[CapacityRow]) -> list[CapacityRow
         answer.model, answer.code = chosen.model, chosen.code
         answer.machine, answer.device = chosen.machine, chosen.device
         answers = "is predicted to answer" if chosen.source == "predicted" else "answers"
+        answer.decision = "use"
         answer.verdict = (
             f"Use {chosen.model} on {chosen.hardware(named)}: at {asked_rate(chosen)}, it "
             f"{answers} 99% within {chosen.asked_p99_ms:,.10g} ms."

@@ -9,6 +9,7 @@ from transformerbench.classify.cautions import (
     on_leakage,
     on_recall,
 )
+from transformerbench.classify.leads import Lead
 from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.pipeline.summary import Claim
@@ -18,11 +19,16 @@ from transformerbench.recommend.classifiers import (
     ScoredClassifier,
 )
 from transformerbench.recommend.inference_rows import where
-from transformerbench.recommend.significance import Lead, lead_over, leads_over
+from transformerbench.recommend.significance import lead_over, leads_over
 from transformerbench.reporting.answer import cautions
 from transformerbench.reporting.answer.claims import as_fast, missing
 from transformerbench.reporting.answer.evidence import Situation
-from transformerbench.reporting.answer.score_words import all_scores, gain_words, score_words
+from transformerbench.reporting.answer.score_words import (
+    all_scores,
+    binary_words,
+    gain_words,
+    score_words,
+)
 from transformerbench.tasks.task import varies
 from transformerbench.wording import counted, duration
 
@@ -35,9 +41,11 @@ VERDICT_WORDS = {
 
 
 def on_training(row: ScoredClassifier, situation: Situation) -> Claim:
+    assert situation.basis
+    held_out = "later rows than it learned from" if situation.basis.is_by_time else "held-out rows"
     text = (
         f"{row.model} on {situation.place(row)} ({row.evaluation.training}): "
-        f"{all_scores(row.task, row)} on held-out rows, from "
+        f"{all_scores(row.task, row)} on {held_out}, from "
         f"{counted(row.train_rows, 'row')} per fold. "
         f"Training on all {row.labelled_rows:,} takes an estimated {duration(row.file_seconds)}."
     )
@@ -61,6 +69,7 @@ def on_training(row: ScoredClassifier, situation: Situation) -> Claim:
             f"{score_words(rival)}."
         )
     text += _tuning_gain([row, *others])
+    text = " ".join([text, *binary_words(row)])
     warnings = clauses(
         on_leakage(row.merit.score),
         on_recall(row.weakest),

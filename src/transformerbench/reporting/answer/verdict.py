@@ -1,34 +1,126 @@
 """The answer in one sentence, for a reader who knows none of the report's terms."""
 
-from transformerbench.recommend.choices import Choice
+from typing import NamedTuple
+
+from transformerbench.classify.promise import rows_to_check, target_words
+from transformerbench.pipeline.summary import Deployment
+from transformerbench.recommend.choices import QUALITY_LIMITS, Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
-from transformerbench.recommend.scores import ScoreColumns
+from transformerbench.reporting.answer.basis import Basis
 from transformerbench.reporting.answer.evidence import Situation
-from transformerbench.reporting.answer.on_test_file import TestScoreRow
 from transformerbench.reporting.answer.requirements import against_limit
 from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.wording import beside, counted, figure, listing, percent, quoted
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
+GOOD_SCORE = 0.7  # where there is no confidence, and the study states no minimum
+LEAST_COVERAGE = 0.1  # a model that answers fewer rows by itself saves nobody any work
 
 
-def verdict(chosen: Choice, situation: Situation) -> str:
-    if (row := chosen.training) and not row.learned:
-        return (
-            f"Do not deploy a {row.task.noun}: nothing "
-            f"was learned, since no model clearly beats always answering {_constant_words(row)}."
+class Verdict(NamedTuple):
+    decision: Deployment
+    text: str
+    next_step: str = ""  # if it is not to be deployed as it is
+
+
+def verdict(chosen: Choice, situation: Situation) -> Verdict:
+    basis = situation.basis
+    if basis and not basis.row.learned:
+        text = (
+            f"Do not deploy a {basis.row.task.noun}: nothing was learned, since no model clearly "
+            f"beats always answering {_constant_words(basis.row)}"
         )
-    if chosen.misses:
-        missed = listing(against_limit(chosen, situation.required, key) for key in chosen.misses)
-        return (
-            "Do not deploy yet: nothing meets your requirements, and the closest choice, "
-            f"{short_name(chosen)}, misses on {missed}."
+        if basis.is_by_time:
+            step = "Old rows do not predict new ones. Check whether the topics change over time."
+            return Verdict("stop", f"{text} on later rows.", step)
+        step = "Check that the labels belong to their texts, or label more rows."
+        return Verdict("stop", f"{text}.", step)
+    if misses := (basis or chosen).misses:
+        values = (basis or chosen).values
+        missed = listing(against_limit(chosen, values, situation.required, key) for key in misses)
+        if basis and basis.files and misses.keys() & QUALITY_LIMITS:
+            text = f"on {basis.scored_texts}, {short_name(chosen)} misses on {missed}"
+            return _stop(text, "Train on more texts like those, or relax a requirement.")
+        text = (
+            f"nothing meets your requirements, and the closest choice, {short_name(chosen)}, "
+            f"misses on {missed}"
         )
-    if not row:
-        return f"Use {chosen.row.model}: {_why_by_speed(situation.choices)}."
-    name, test = row.method.in_verdict.format(row.model), situation.test
-    found, against = _quality(row, *scores_and_baseline(chosen, test), bool(test))
-    return f"Use {name}: {found}, against {against} for always answering {_constant_words(row)}."
+        return _stop(text, "Relax a requirement, or try other models.")
+    if not basis:
+        return Verdict("use", f"Use {chosen.row.model}: {_why_by_speed(situation.choices)}.")
+    return _on_baseline(basis) or _on_quality(basis, situation.target_accuracy)
+
+
+def _stop(cause: str, next_step: str) -> Verdict:
+    return Verdict("stop", f"Do not deploy yet: {cause}.", next_step)
+
+
+def _on_baseline(basis: Basis) -> Verdict | None:
+    """If one fixed answer does as well. A user who states a minimum has said what counts."""
+    row, stated = basis.row, basis.required.keys() & QUALITY_LIMITS
+    by_accuracy = row.label_kind == "class" and not stated
+    for metric in () if row.needs else (row.metric, *["accuracy"] * by_accuracy):
+        if basis.scores.score_by(metric) > basis.constant.score_by(metric):
+            continue
+        step = "Label more rows like those, and check that the labels are right."
+        if metric != row.metric:
+            limit = "min_recall or min_precision" if row.positive else "min_f1"
+            step = f"If finding the rare labels matters more, state {limit} under requirements."
+        return _stop(_against_constant(basis, metric, short_name(basis.chosen)), step)
+    return None
+
+
+def _on_quality(basis: Basis, target: float) -> Verdict:
+    row, checked = basis.row, basis.checked
+    name, found = row.method.in_verdict.format(row.model), _against_constant(basis, basis.metric)
+    if row.needs:
+        found = (
+            f"it finds {percent(basis.scores.recall_binary)} of {quoted(str(row.positive))} in "
+            f"{basis.scored_texts}, and is right in {percent(basis.scores.precision_binary)} of "
+            "the rows that it gives that label"
+        )
+    if row.label_kind == "class":
+        lost = checked.scores.score_by("accuracy") - basis.scores.score_by("accuracy")
+        is_good = checked.unaided_accuracy - lost >= target
+    else:
+        is_good = basis.scores.score_by(row.metric) >= GOOD_SCORE
+    has_minimum = basis.required.keys() & QUALITY_LIMITS and basis.texts == basis.scored_texts
+    if is_good or has_minimum:
+        return Verdict("use", f"Use {name}: {found}.")
+    comma = "," * ("," in name)
+    if not row.confidence:
+        return Verdict(
+            "review", f"Use {name}{comma} with a person who checks its answers: {found}."
+        )
+    return _on_threshold(basis, name + comma, target)
+
+
+def _on_threshold(basis: Basis, name: str, target: float) -> Verdict:
+    checked, wanted = basis.checked, f"your target of {target_words(target)}"
+    coverage, accuracy = checked.coverage or 0, percent(checked.answered_accuracy)
+    short, is_validated = short_name(basis.chosen), basis.calibrated_on.source == "validation"
+    if checked.misses(target):
+        cause = (
+            f"even where {short} is sure, it gets only {accuracy} of {basis.texts} right, against "
+            f"{wanted}"
+        )
+        step = f"Label {rows_to_check(basis.winner):,} rows like those as a validation file."
+        return _stop(cause, "Add more rows like those to validation." if is_validated else step)
+    if coverage < LEAST_COVERAGE:
+        share = f"only {percent(coverage)} of them are" if coverage else "too few of them are"
+        cause = f"{_quality(basis, basis.metric, short)}, and {share} sure enough for {wanted}"
+        rows = "rows of real traffic" if is_validated else "rows"
+        return _stop(cause, f"Label more {rows}, or lower target_accuracy if less will do.")
+    right = f"gets {accuracy} of those right"
+    if (
+        checked.source == "validation"
+    ):  # its few rows set the threshold, which flatters their figure
+        right = f"should get at least {target_words(target)} of such rows right"
+    text = (
+        f"Use {name} with a person for the unsure rows: it answers {percent(coverage)} of "
+        f"{basis.texts} by itself, and {right}."
+    )
+    return Verdict("review", text)
 
 
 def short_name(choice: Choice) -> str:
@@ -36,33 +128,20 @@ def short_name(choice: Choice) -> str:
     return row.method.in_chart.format(row.model) if row else choice.row.model
 
 
-def scores_and_baseline(
-    chosen: Choice, test: TestScoreRow | None
-) -> tuple[ScoreColumns, ScoreColumns]:
-    """On the test file if there is one, and both on the same rows."""
-    assert chosen.training
-    if test:
-        return test, test.constant_scores
-    return chosen.scores, chosen.training.constant_scores
+def _against_constant(basis: Basis, metric: str, name: str = "it") -> str:
+    shown = "rmse" if basis.row.label_kind == "number" else metric
+    score, answer = shown_score(basis.constant.scores[shown], shown), _constant_words(basis.row)
+    return f"{_quality(basis, metric, name)}, against {score} for always answering {answer}"
 
 
-def _quality(
-    row: ScoredClassifier, own: ScoreColumns, constant: ScoreColumns, tested: bool
-) -> tuple[str, str]:
-    texts = "the test file" if tested else "unseen texts"
-    if not tested and row.used_rows < row.labelled_rows:
-        texts += " when trained on a sample"
+def _quality(basis: Basis, metric: str, name: str) -> str:
+    row, own, texts = basis.row, basis.scores, basis.scored_texts
     if row.label_kind == "number":
-        return f"on {texts} it is typically off by {figure(own.rmse)}", figure(constant.rmse)
-    if row.metric == "accuracy" or _accuracy_is_telling(row, own, constant):
-        return f"it labels {percent(own.accuracy)} of {texts} correctly", percent(constant.accuracy)
-    score = f"{figure(own.scores[row.metric])} out of 1 ({row.task.score_name(row.metric)})"
-    return f"on {texts} it scores {score}", shown_score(constant.scores[row.metric], row.metric)
-
-
-def _accuracy_is_telling(row: ScoredClassifier, own: ScoreColumns, constant: ScoreColumns) -> bool:
-    """It is easier to read than macro F1, but flatters a model where one class has most rows."""
-    return row.label_kind == "class" and (constant.accuracy or 0) < 0.5 < (own.accuracy or 0)
+        return f"on {texts} {name} is typically off by {figure(own.rmse)}"
+    if metric == "accuracy":
+        return f"{name} labels {percent(own.accuracy)} of {texts} correctly"
+    score = f"{figure(own.scores[metric])} out of 1 ({row.task.score_name(metric)})"
+    return f"on {texts} {name} scores {score}"
 
 
 def _why_by_speed(choices: list[Choice]) -> str:

@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator
 
-from transformerbench.classify.cautions import Caution, on_leakage, on_recall
+from transformerbench.classify.cautions import Caution, on_answered, on_leakage, on_recall
+from transformerbench.classify.checked import checked_file
+from transformerbench.data.preparing import with_reasons
 from transformerbench.jobs.rows import busy
 from transformerbench.recommend import speed
 from transformerbench.recommend.choices import Choice
-from transformerbench.recommend.classifiers import FailedClassifier, ScoredClassifier
+from transformerbench.recommend.classifiers import FailedClassifier
 from transformerbench.recommend.inference_rows import InferenceRow
 from transformerbench.reporting.answer import cautions
+from transformerbench.reporting.answer.basis import Basis
 from transformerbench.reporting.answer.capacity import CapacityRow
 from transformerbench.reporting.answer.claims import lead_on_its_device
-from transformerbench.reporting.answer.evidence import Situation
-from transformerbench.reporting.answer.on_test_file import on_overlap
+from transformerbench.reporting.answer.evidence import Giveaways, Situation
+from transformerbench.reporting.answer.on_test_file import (
+    OTHER_FILE,
+    on_precision,
+    on_unknown_labels,
+    on_unscored,
+)
 from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.reporting.answer.traffic import asked_rate, least_hardware
 from transformerbench.wording import listing
 
 WIDE_INTERVAL = 0.1  # of a score, from end to end
 LARGE_DROP = 0.05  # from the held-out rows to the test file
-MUCH_TRUNCATED, MUCH_OVERLAP = 0.1, 0.05  # shares of the rows
+MUCH_TRUNCATED, MUCH_UNKNOWN = 0.1, 0.05  # shares of the rows
 RUN_AGAIN = "fix that, and run again"
 TIMED_LIMITS = {"max_latency_ms", "max_seconds", "max_cost"}
 
@@ -28,12 +36,12 @@ def decisive_warnings(situation: Situation) -> Iterator[Caution]:
     """The gravest comes first."""
     chosen = situation.chosen
     yield from cautions.on_synthetic_data(situation)
-    if chosen and (row := chosen.training):
-        yield from cautions.on_random_weights(row, situation)
-        if not row.learned:
+    if basis := situation.basis:
+        yield from cautions.on_random_weights(basis.row, situation)
+        if not basis.row.learned:
             yield from _on_failures(situation)
             return
-        yield from _on_quality(situation, row)
+        yield from _on_quality(situation, basis)
     yield from _on_traffic(situation.capacity)
     yield from _on_failures(situation)
     if chosen:
@@ -43,23 +51,38 @@ def decisive_warnings(situation: Situation) -> Iterator[Caution]:
         yield cautions.BY_SPEED
 
 
-def _on_quality(situation: Situation, row: ScoredClassifier) -> Iterator[Caution]:
-    yield from on_leakage(row.merit.score)
-    if test := situation.test:
-        if test.overlap_rows > MUCH_OVERLAP * test.rows:
-            yield from on_overlap(test)
-        if test.score_high is not None and row.merit.score - test.score_high > LARGE_DROP:
-            yield Caution(
-                "it does much worse on the test file", "train on texts that are more like those"
-            )
-    low, high = (test or row).score_low, (test or row).score_high
+def _on_quality(situation: Situation, basis: Basis) -> Iterator[Caution]:
+    row, checked, metric = basis.row, basis.checked, basis.metric
+    for columns in (each.reasons for each in situation.every(Giveaways)):
+        finding = f"its text holds {with_reasons(columns)}, which can flatter every score"
+        yield Caution(finding, "take out of `text` what a new row will not have")
+    yield from on_leakage(basis.scores.score_by(row.metric))
+    yield from _on_files(basis)
+    ends = basis.interval(metric)
+    if basis.files and ends and row.score_by(metric) - ends[1] > LARGE_DROP:
+        finding = f"it does much worse on the {checked.source} file than on the training rows"
+        yield Caution(finding, "train on texts that are more like those")
     if unsure := next(cautions.on_minimums(situation), None):
         yield unsure
-    elif low is not None and high is not None and high - low > WIDE_INTERVAL:
-        ends = " to ".join(shown_score(end, row.metric) for end in (low, high))
-        finding = f"its true {row.task.score_name(row.metric)} could be anywhere from {ends}"
+    elif ends and ends[1] - ends[0] > WIDE_INTERVAL:
+        shown = " to ".join(shown_score(end, metric) for end in ends)
+        finding = f"its true {row.task.score_name(metric)} could be anywhere from {shown}"
         yield Caution(finding, "label more rows to be sure")
-    yield from on_recall(row.weakest)
+    yield from on_recall(checked.weakest)
+    if row.confidence and not row.needs:
+        yield from on_answered(checked.least_right)
+
+
+def _on_files(basis: Basis) -> Iterator[Caution]:
+    if not (exported := basis.exported):
+        return
+    if test := checked_file(exported, basis.row.label_kind, "test"):
+        yield from on_unscored(test)
+    if exported.repeated_rows and not exported.validation:
+        yield Caution("every validation text was also trained on", OTHER_FILE)
+    if basis.checked.unknown_label_rows > MUCH_UNKNOWN * len(basis.checked.truth):
+        yield from on_unknown_labels(basis.checked)
+    yield from on_precision(basis)
 
 
 def _on_traffic(rows: list[CapacityRow]) -> Iterator[Caution]:

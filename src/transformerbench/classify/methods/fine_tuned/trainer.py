@@ -25,10 +25,10 @@ from transformerbench.classify.methods.fine_tuned.training import (
     LabelledRows,
     Training,
     delete_checkpoints,
+    hold_back,
     last_checkpoint,
 )
 from transformerbench.classify.sentence_folder import for_classifying
-from transformerbench.data.splits import stratified_order
 from transformerbench.data.tokens import Row, token_ids
 from transformerbench.errors import Message
 from transformerbench.measure.context import WorkerContext
@@ -50,7 +50,6 @@ from transformerbench.training.traits import PLAIN_TRAINING, TRAINING_TRAITS
 DIVERGED: Message = "training diverged; lower the learning rate"
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
-THRESHOLD_ROWS = 5000  # of the training rows, on which thresholds are tuned
 
 
 class MetricsCallback(TrainerCallback):
@@ -234,7 +233,9 @@ def train(
     settings, task = training.settings, training.task
     device = open_device(context, settings)
     result.emulated = device.lacks(settings.dtype)
+    training, tuning = hold_back(training, context.target.seed)
     rows = truncate(context, settings, training.train)
+    tuning_rows = truncate(context, settings, tuning)
     held_out = truncate(context, settings, training.held_out)
     result.train_tokens = sum(map(len, rows))
     result.cut_rows = sum(len(a) < len(b) for a, b in zip(rows, training.train.rows, strict=True))
@@ -258,7 +259,7 @@ def train(
         return objective.mean_loss(logits, training.held_out.labels)
 
     epochs = _Epochs(rows, settings, context.target.seed)
-    used = np.unique(token_ids(np.concatenate([*rows, *held_out])))
+    used = np.unique(token_ids(np.concatenate([*rows, *held_out, *tuning_rows])))
     with engine.installed(None if settings.strategy == "fsdp" else used):
         _, result.first_call_seconds = device.timer.once(
             lambda: backward_pass(engine, rows[: settings.batch_size : settings.processes])
@@ -297,11 +298,10 @@ def train(
             trainer.accelerator.clip_grad_norm_ = partial(_clip, trainer)
         try:
             trainer.train(str(metrics.checkpoint) if metrics.checkpoint else None)
-            if task.has_thresholds:
+            if tuning_rows:
                 metrics.start()
-                result.thresholds = _tune_thresholds(
-                    classifier, rows, training, context.target.seed
-                )
+                outputs = classifier.predict(tuning_rows, settings.batch_size, True)
+                result.thresholds = task.tune_thresholds(outputs.numpy(), tuning.labels)
         finally:
             metrics.stop()
     result.course = metrics.history
@@ -315,15 +315,6 @@ def train(
 def _clip(trainer: Trainer, _: object, most: float) -> torch.Tensor:
     wrapped: Any = trainer.optimizer
     return clip_in_next_step(wrapped.optimizer, most)
-
-
-def _tune_thresholds(
-    classifier: Trainable, rows: list[Row], training: Training, seed: int
-) -> list[float]:
-    task, truth = training.task, training.train.labels
-    chosen = stratified_order(task.strata(truth), seed)[:THRESHOLD_ROWS]
-    logits = classifier.predict([rows[i] for i in chosen], training.settings.batch_size, True)
-    return task.tune_thresholds(logits.numpy(), [truth[i] for i in chosen])
 
 
 def _start_from_probe(

@@ -3,17 +3,23 @@
 The job's own process puts it together, so that a worker's peak memory does not hold the whole file.
 """
 
+import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from transformerbench.classify.methods.fine_tuned.hyperparameters import choose_hyperparameters
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold
 from transformerbench.classify.methods.fine_tuned.settings import ALONE, FoldJob, PlannedFold
 from transformerbench.classify.validation import unscored_fold
 from transformerbench.data.examples import Text
+from transformerbench.data.near_copies import near_copies
+from transformerbench.data.splits import stratified_order
 from transformerbench.data.tokens import Row, Tokens
 from transformerbench.errors import UserError
 from transformerbench.jobs.integrity import checksums_of_inputs
@@ -25,6 +31,7 @@ from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.task import Task
 
 HISTORY_FILE = "history.json"  # written last, so a checkpoint that has it is complete
+TUNING_SHARE, MOST_TUNING_ROWS = 0.15, 5000
 
 
 @contextmanager
@@ -58,6 +65,10 @@ class LabelledRows(NamedTuple):
     labels: list[Any]
     texts: list[Text]  # from which a row is tokenized again under a shorter limit
 
+    def where(self, kept: Iterable[bool]) -> "LabelledRows":
+        columns: list[Any] = [list(compress(column, kept)) for column in self]
+        return LabelledRows(*columns)
+
 
 class Training(NamedTuple):
     settings: FoldJob
@@ -75,11 +86,29 @@ def labelled(corpus: Corpus, tokens: Path, positions: Sequence[int]) -> Labelled
     return LabelledRows(rows, corpus.truth(positions), corpus.texts(positions))
 
 
+def hold_back(training: Training, seed: int) -> tuple[Training, LabelledRows]:
+    """Rows on which label thresholds are tuned. A model is too sure of those that it trained on."""
+    given, task = training.train, training.task
+    if not task.has_thresholds:
+        return training, LabelledRows([], [], [])
+    # The order starts with a row of each stratum, which stay for training.
+    order, copies = stratified_order(task.strata(given.labels), seed), near_copies(given.texts)
+    room, sizes = min(MOST_TUNING_ROWS, math.ceil(TUNING_SHARE * len(order))), np.bincount(copies)
+    is_held = np.zeros(len(sizes), bool)
+    for copy in copies[order[::-1]]:
+        if not is_held[copy] and sizes[copy] <= room:
+            is_held[copy], room = True, room - sizes[copy]
+    held = is_held[copies]
+    if not held.any():  # all texts follow a few templates
+        held[order[-room:]] = True
+    return training._replace(train=given.where(~held)), given.where(held)
+
+
 def plan_fold(spec: Spec, given: PlannedFold, checkpoints: Path) -> tuple[TrainedFold, Training]:
     assert spec.target and spec.model
     corpus = Corpus(spec.inputs["examples"])
     split = corpus.splits(given.folds, given.max_rows, spec.target.seed)[given.fold - 1]
-    chosen = choose_hyperparameters(given, spec.model, len(split.train) + len(split.held_out))
+    chosen = choose_hyperparameters(given, spec.model, len(split.rows))
     settings = FoldJob.model_validate(vars(given) | chosen)
     train = labelled(corpus, spec.inputs["tokens"], split.train)
     held_out = labelled(corpus, spec.inputs["tokens"], split.held_out)

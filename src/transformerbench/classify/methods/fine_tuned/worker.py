@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from transformerbench.checkpoints.tokenizer import save_tokenizer
+from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.methods.fine_tuned.kept import has_room
 from transformerbench.classify.methods.fine_tuned.records import EngineChoice, Saved, TrainedFold
 from transformerbench.classify.methods.fine_tuned.settings import StepSettings
@@ -97,6 +98,9 @@ def score_fold(
     engine, logits = train(context, training, fold, progress)
     if logits is not None and logits.isfinite().all():
         note_outputs(fold, training.task, logits.numpy(), fold.thresholds, training.outputs)
+        if training.task.kind == "class":
+            familiarity = Familiarity.of(training.train.texts, training.train.labels)
+            familiarity.note(fold, training.held_out.texts)
         assert fold.course
         fold.loss, fold.train_seconds = fold.course.held_out_losses[-1], fold.course.train_seconds
         if training.keep_in:

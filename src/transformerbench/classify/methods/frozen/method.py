@@ -42,11 +42,10 @@ class FrozenMethod(PretrainedMethod):
         return refit(job, folder)
 
     def load(self, folder: ModelFolder) -> Model:
-        from transformerbench.classify.methods.frozen.pairs import PairModel
+        from transformerbench.classify.methods.frozen.model import PairHead, TextHead
 
-        if folder.paired:
-            return PairModel(self.load_encoder(folder, "embeddings"), folder.path)
-        return super().load(folder)
+        encoder = self.load_encoder(folder, "embeddings")
+        return PairHead(encoder, folder.path) if folder.paired else TextHead(encoder, folder.path)
 
     def has_head_in_recipe(self, folder: ModelFolder) -> bool:
         return not folder.paired

@@ -1,6 +1,9 @@
 """Fitting the winning encoder's head on all rows, and saving the two together."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from transformerbench.classify.finalists import Screened
 from transformerbench.classify.linear import HeadFitter
@@ -8,6 +11,7 @@ from transformerbench.classify.method import Refitted, Refitting
 from transformerbench.classify.methods.frozen.vectors import WORKER, Encoder, Vectors
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.records import read_record
+from transformerbench.tasks.solvers import LinearHead
 
 
 def refit(job: Refitting, folder: Path) -> Refitted:
@@ -21,8 +25,18 @@ def refit(job: Refitting, folder: Path) -> Refitted:
     vectors = Vectors(corpus, model.vectors)
     vectors.embed(encoder, rows, job.progress, name=model.name)
     fitter = HeadFitter(corpus.task, job.imbalanced, job.target.seed, corpus.paired)
-    given = (vectors[rows], corpus.truth(rows))
-    c = fitter.tune_c(*given)
-    head = fitter.fit(*given, c)
-    Workers(WORKER, job.target.device).call("save", encoder, head, corpus.paired, folder)
-    return Refitted(rows, fitter.thresholds(*given, c))
+    features, truth, sample = vectors[rows], corpus.truth(rows), job.sample
+    c, further = fitter.tune_c(features, truth), features[:0]
+    if sample.texts:
+        served = replace(encoder, target=job.served_on, precision=job.precision)
+        further = vectors.of_others(served, sample.texts, job.progress, model.name)
+
+    def fit(known: list[int] | None = None) -> LinearHead:
+        more = sample.learnable(known)
+        both = np.vstack([features, further[more]]) if more else features
+        return fitter.fit(both, truth + [sample.truth[i] for i in more], c)
+
+    validated = sample.out_of_fold(lambda known, own: fit(known).logits(further[own]))
+    Workers(WORKER, job.target.device).call("save", encoder, fit(), corpus.paired, folder)
+    own = None if corpus.paired else np.vstack([features, further])
+    return Refitted(rows, fitter.thresholds(features, truth, c), validated, own)

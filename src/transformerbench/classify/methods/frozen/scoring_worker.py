@@ -36,7 +36,7 @@ def serve(
     chosen = sampled(len(texts), max(FEWEST_ROWS, round(MOST_TOKENS / mean_length)), target.seed)
     for name in ("held_out", "truth", "clusters", "predicted"):
         setattr(fold, name, [getattr(fold, name)[i] for i in chosen])
-    fold.confidence, fold.outputs = [], None
+    fold.confidence, fold.similarity, fold.outputs = [], [], None
 
     def logits_of(serving: Serving) -> Array:
         model = open_encoder(encoder, [serving.engine], Options(serving.dtype, serving.attention))

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.classify.evaluation import Speed
 from transformerbench.classify.linear import pair_features
+from transformerbench.classify.records import Precision
 from transformerbench.data.examples import Text
 from transformerbench.jobs.spec import Target
 from transformerbench.measure.worker import Workers
@@ -33,6 +34,7 @@ class Encoder:
     folder: Path
     target: Target
     max_length: int | None
+    precision: Precision | None = None
 
 
 class EmbeddingCost(BaseModel):
@@ -84,7 +86,16 @@ class Vectors:
 
     def __getitem__(self, positions: Sequence[int]) -> Array:
         """As a head takes them."""
-        vectors = self._array[[self._places[position] for position in positions]]
+        return self._features(self._array[[self._places[position] for position in positions]])
+
+    def of_others(
+        self, encoder: Encoder, texts: list[Text], progress: Progress, name: str
+    ) -> Array:
+        """For texts that are not among the examples. They are not kept."""
+        request = Request(encoder, texts, self.measured, math.inf, progress, 0, name)
+        return self._features(Workers(WORKER, encoder.target.device).call("embed", request)[0])
+
+    def _features(self, vectors: Array) -> Array:
         return pair_features(*np.hsplit(vectors, 2)) if self._corpus.paired else vectors
 
     def lacking(self, positions: Sequence[int]) -> list[int]:

@@ -13,7 +13,7 @@ from transformerbench.checkpoints.pooling import load_projection
 from transformerbench.checkpoints.recipe import NO_RECIPE, Recipe, read_recipe
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.classify.latency import latency_ms
-from transformerbench.classify.methods.frozen.pairs import HEAD_FILE, apart, embed_apart
+from transformerbench.classify.methods.frozen.model import HEAD_FILE, apart, embed_apart
 from transformerbench.classify.methods.frozen.vectors import EmbeddingCost, Encoder, Request
 from transformerbench.classify.sentence_folder import for_classifying, save_with_head
 from transformerbench.classify.weights import write_arrays
@@ -53,7 +53,10 @@ def embed(request: Request) -> tuple[Array, EmbeddingCost]:
     """The vectors of all the texts or, if it is too slow, of the first."""
     encoder, texts, measured = request.encoder, request.texts, request.measured.model_copy()
     device = Device(encoder.target.device, encoder.target.threads)
-    model = open_encoder(encoder)
+    if precision := encoder.precision:
+        model = open_encoder(encoder, [precision.engine], Options(precision.dtype))
+    else:
+        model = open_encoder(encoder)
     before, outputs, done = measured.rows, [], 0.0
 
     def tick(rows: float) -> None:

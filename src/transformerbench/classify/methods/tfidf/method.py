@@ -10,7 +10,7 @@ from transformerbench.tasks.task import Task, Values
 
 
 class TfidfMethod(QuickMethod):
-    name, title, libraries = "tfidf", "TF-IDF", ("regex", "safetensors")
+    name, title = "tfidf", "TF-IDF"
     in_verdict: ClassVar[Message] = "a simple word-count model ({})"
     as_rival: ClassVar[Message] = "by counting words"
 

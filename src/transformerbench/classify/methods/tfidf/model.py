@@ -12,7 +12,7 @@ from scipy import sparse
 from transformerbench.checkpoints.recipe import read_json
 from transformerbench.classify.linear import out_of_fold_thresholds, pair_features
 from transformerbench.classify.method import CHUNK_CHARACTERS, Classifier
-from transformerbench.classify.methods.tfidf.ngrams import BUCKETS, count_ngrams
+from transformerbench.classify.ngrams import BUCKETS, count_ngrams
 from transformerbench.classify.weights import read_arrays, write_arrays
 from transformerbench.data.examples import Text, in_chunks, joined, parts, sides
 from transformerbench.tasks.solvers import MOST_SPARSE_WEIGHTS, Array, LinearHead
