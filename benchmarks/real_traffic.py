@@ -57,7 +57,12 @@ def chatbot(name: str, data: Path, folder: Path, keys: dict) -> dict[str, bool]:
     held, both = (accuracy >= TARGET).sum(), ((accuracy >= TARGET) & (coverage >= 0.2)).sum()
     print(f"  the target held in {held} draws, and in {both} with a fifth of the rows answered")
     print(f"  on average {coverage.mean():.1%} answered, {np.nanmean(accuracy):.1%} right")
-    return {f"{name}: a ROC AUC of 0.86": auc >= 0.86, f"{name}: 8 such draws": both >= 8}
+    return {
+        f"{name}: a ROC AUC of 0.86": auc >= 0.86,
+        f"{name}: the target holds in 8 draws": held >= 8,
+        f"{name}: a fifth of the rows are answered on average": coverage.mean() >= 0.2,
+        f"{name}: both hold in 8 draws": both >= 8,
+    }
 
 
 def banking(data: Path, folder: Path, keys: dict) -> dict[str, bool]:

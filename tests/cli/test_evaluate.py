@@ -36,7 +36,8 @@ def test_a_better_model_is_named_with_the_classes_that_changed(table, capsys):
     assert (found["rows"], found["out_of_scope_rows"], found["best"]) == (200, 10, "model")
     assert [model["accuracy"] for model in found["models"]] == [0.5, 1]
     new = found["models"][1]
-    assert (new["coverage"], new["answered_accuracy"], new["roc_auc"]) == (1, 200 / 210, 1)
+    assert (new["coverage"], new["answered_accuracy"]) == (1, 200 / 210)
+    assert (new["recall_binary"], new["precision_binary"]) == (1, 100 / 110)
     (compared,) = found["comparisons"]
     assert (compared["verdict"], compared["difference"]) == ("better", 0.5)
     assert [tuple(each.values()) for each in compared["classes"]] == [

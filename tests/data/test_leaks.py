@@ -63,9 +63,10 @@ def test_a_template_that_fills_a_class_is_spread_over_the_folds():
 
 
 def test_a_text_counts_as_trained_on_with_another_number_but_not_in_a_template():
-    training = ["Where is order 12?", *(f"Your code is {i}" for i in range(30))]
-    texts = ["where is order 99", "Your code is 77", "YOUR CODE IS 7", "Where is my order?"]
-    assert trained_on(texts, training) == [True, False, True, False]
+    training = ["Where is order 1234?", "5 stars", *(f"Your code is {i}" for i in range(100, 130))]
+    texts = ["where is order 999", "Your code is 777", "YOUR CODE IS 107", "2 stars"]
+    assert trained_on(texts, training, is_prose=True) == [True, False, True, False]
+    assert trained_on(texts, training, is_prose=False) == [False, False, True, False]
 
 
 def test_by_time_each_fold_is_scored_after_a_gap_and_the_latest_comes_first():
@@ -83,6 +84,18 @@ def test_by_time_no_row_of_the_same_day_or_group_is_trained_on():
         assert not {groups[row] for row in split.train} & {groups[row] for row in split.held_out}
 
 
+def test_by_time_texts_that_always_recur_are_trained_on_but_such_groups_are_refused():
+    assert len(folds_of(sentences(10) * 10, range(1, 101))[0].train) == 80
+    with pytest.raises(UserError, match="Leave out `group`, or else `time`"):
+        folds_of(sentences(100), range(1, 101), [*"abcdefghij"] * 10)
+
+
+def test_a_column_that_is_empty_for_one_class_of_many_stays(here):
+    rows = (f"{row % 7 if row % 10 else ''},w{row % 3},c{row % 10}\n" for row in range(500))
+    Path("t.csv").write_text("doors,colour,label\n" + "".join(rows))
+    assert read_examples(Path("t.csv"), ReadOptions(label="label"))[1].left_out == {}
+
+
 @pytest.mark.parametrize(
     "cells",
     [
@@ -92,6 +105,9 @@ def test_by_time_no_row_of_the_same_day_or_group_is_trained_on():
         ["31/12/2023", "02/01/2024", "01/02/2024"],
         ["02.01.24", "03.01.24", "01.02.24"],
         ["Dec 31, 2023", "2 January 2024", "Thu, 01 Feb 2024 10:00:00 GMT"],
+        ["Dec-22", "Jan-23", "Feb-23"],
+        ["Fri Apr 11 00:00:00 EDT 2014", "March 3rd, 2024 at 9:05 AM", "14/Mar/24 9:05 AM"],
+        ["03/2023", "Sep. 4, 2023", "2024年3月14日"],
         ["999", "2019", "1700000000"],
     ],
 )
@@ -102,7 +118,8 @@ def test_times_are_ordered_however_they_are_spelt(cells):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1/2/2024", "2/1/2024"], "the day or the month first"),
+        (["1/2/2024", "2/1/2024"], "the month or the year first"),
+        (["24-03-14", "23-12-25", "24-01-05"], "the month or the year first"),
         (["13/1/2024", "1/13/2024"], "'13/1/2024' has the day first"),
         (["2024-01-02", "soon"], "'soon' is no date"),
         (["2024-01-02", "2024-02-31"], "'2024-02-31' is no date"),
@@ -127,6 +144,7 @@ def tickets(here):
                 "reason": draw.choice(["late", "rude", "lost"]) if is_bad else "",
                 "code": 7 + is_bad,
                 "plan": draw.choice(["basic", "pro"]),
+                "mass_index": round(draw.uniform(15, 40), 2),
                 "amount": draw.randrange(10, 90_000),
                 "label": "bad" if is_bad else "good",
             }
@@ -142,7 +160,10 @@ UNFIT |= dict.fromkeys(["reason", "code"], "it gives the label away")
 
 def test_the_whole_row_leaves_out_ids_dates_and_what_gives_the_label_away(tickets):
     examples, prepared = read_examples(tickets, ReadOptions(label="label"))
-    assert (prepared.row_columns, prepared.left_out) == (["text", "plan", "amount"], UNFIT)
+    assert (prepared.row_columns, prepared.left_out) == (
+        ["text", "plan", "mass_index", "amount"],
+        UNFIT,
+    )
     assert [
         cell.partition(":")[0] for cell in examples.texts[0].split(", ")
     ] == prepared.row_columns

@@ -39,7 +39,7 @@ def answered(run, wrong_on_half=range(100), **study):
 
 @pytest.mark.parametrize(
     ("target", "coverage", "accuracy"),
-    [(0.9, 0.9, 880 / 900), (0.97, 0.9, 880 / 900), (0.99, 0.8, 0.99), (0.995, None, None)],
+    [(0.9, 0.9, 880 / 900), (0.97, 0.9, 880 / 900), (0.985, 0.8, 0.99), (0.995, None, None)],
 )
 def test_the_threshold_answers_the_most_rows_that_reach_the_target(run, target, coverage, accuracy):
     tables, _, claims = answered(run, target_accuracy=target)
@@ -76,7 +76,7 @@ def test_tfidf_is_a_choice_with_its_own_time_and_scores_by_class(run):
     assert {key: answer.values[key] for key in known} == pytest.approx(known)
     assert answer.verdict == (
         "Use a simple word-count model (TF-IDF) with a person for the unsure rows: it answers "
-        "90.0% of unseen texts by itself, and gets 97.8% of those right."
+        "90.0% of unseen texts by itself, and should get about 97% of those right."
     )
     assert [(row["label"], row["rows"], row["recall"]) for row in tables["winner_classes"]] == [
         ("x", 500, 0.92),
@@ -119,7 +119,7 @@ def test_a_class_that_is_mostly_missed_is_a_warning_and_not_mislabelled(run):
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
     missing = Fold(**rows, truth=truth, predicted=predicted, confidence=[0.9] * ROWS)
     run.floors([missing], ["ok", "bad"], labelled_rows=9)
-    run.study, run.metrics = {"target_accuracy": 0.96}, {"d": "f1"}
+    run.study, run.metrics = {"target_accuracy": 0.955}, {"d": "f1"}
     assert run.finish()["mislabelled"] == []
     (answer,) = run.aggregated.summary.answers
     assert "scores 0.722 out of 1 (macro F1), against 0.487" in answer.verdict

@@ -58,7 +58,13 @@ def answer_of(run):
     ("wrong", "sure", "study", "decision", "words"),
     [
         (20, 0, {}, "use", "it labels 98.0% of unseen texts correctly"),
-        (100, 700, {}, "review", "it answers 70.0% of unseen texts by itself, and gets 100% of"),
+        (
+            100,
+            700,
+            {},
+            "review",
+            "it answers 70.0% of unseen texts by itself, and should get about 97%",
+        ),
         (400, 50, {}, "stop", "60.0% of unseen texts correctly, and only 5.00% of them are sure"),
         (400, 50, {"requirements": {"min_accuracy": 0.55}}, "use", "it labels 60.0%"),
     ],
@@ -97,6 +103,26 @@ def test_a_required_recall_moves_the_cut_off_and_every_score_with_it(run):
     assert "finds 100% of “y” in unseen texts, and is right in 90.9%" in answer.verdict
 
 
+def test_a_recall_that_only_one_answer_for_all_rows_reaches_is_not_deployed(run):
+    held_out(run, range(1, 300, 2), [0.9] * ROWS, requirements={"min_recall": 0.95})
+    assert "is no better than chance" in answer_of(run)[0].verdict
+
+
+def test_a_few_right_rows_do_not_make_up_for_the_held_out_ones(run):
+    held_out(run, range(400), [0.9] * ROWS, requirements={"min_accuracy": 0.9})
+    saved(run, "validation", (3, 0, 0, 0.9, False), (3, 1, 1, 0.9, False))
+    assert "accuracy 60.0% (minimum 90.0%)" in answer_of(run)[0].verdict
+
+
+def test_an_out_of_scope_row_that_is_taken_for_positive_lowers_the_precision(run):
+    held_out(run, range(10), [0.9] * ROWS)
+    in_scope = (70, 0, 0, 0.9, False), (70, 1, 1, 0.9, False)
+    saved(run, "test", *in_scope, (70, 2, 1, 0.1, False), none_label=2)
+    answer, _ = answer_of(run)
+    scores = answer.scores["accuracy"], answer.scores["precision_binary"]
+    assert (answer.scored_on, scores) == ("test", (1, 0.5))
+
+
 def test_all_of_page_one_is_from_the_test_rows_that_were_not_trained_on(run):
     held_out(run, range(10), [0.9] * ROWS)
     new = (100, 0, 0, 0.9, False), (60, 1, 1, 0.9, False), (40, 1, 0, 0.6, False)
@@ -119,7 +145,7 @@ def test_a_promise_that_fails_on_the_test_file_gives_way_to_the_measured_figure(
     answer, headline = answer_of(run)
     assert answer.decision == "stop" and "validation" in answer.next_step
     assert "only 70.0% of the test file right" in answer.verdict
-    assert headline.figures[0].value == "100%" and "in scope" in headline.figures[0].caption
+    assert headline.figures[0].value == "100%" and "the 56% in scope" in headline.figures[0].caption
     (row,) = run.tables["test_scores"]
     counts = [row[key] for key in ("out_of_scope_rows", "out_of_scope_answered")]
     assert (counts, row["unknown_label_rows"]) == ([110, 60], 0)
@@ -144,7 +170,7 @@ def test_a_validation_file_promises_the_target_and_not_its_own_flattered_figure(
     saved(run, "validation", *in_scope, (60, 2, 0, 0.1, False), none_label=2)
     answer, _ = answer_of(run)
     assert (answer.decision, answer.scope) == ("review", None)
-    assert "70.0% of the validation file by itself, and should get at least 97%" in answer.verdict
+    assert "70.0% of the validation file by itself, and should get about 97%" in answer.verdict
     assert [row["coverage"] for row in run.tables["thresholds"]] == [1, 0.7]
 
 

@@ -57,4 +57,4 @@ def on_calibration(winner: Winner) -> Iterator[Caution]:
 def on_answered(least_right: ClassShare | None) -> Iterator[Caution]:
     if least_right and least_right.share < LOW_CLASS_ACCURACY:
         rows = f"{percent(least_right.share)} of the answered rows of {quoted(least_right.label)}"
-        yield Caution(f"only {rows} get that label", "review that class by hand")
+        yield Caution(f"only {rows} get that label", "do not count on the threshold for that class")

@@ -1,7 +1,7 @@
 """What a classifier showed on one set of rows, for page one, the model card and `evaluate`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from transformerbench.classify.metrics import Metrics, metrics, score_interval
+from transformerbench.classify.metrics import BINARY_SCORES, Metrics, metrics, score_interval
 from transformerbench.classify.records import ClassShare, Exported, TestPredictions
 from transformerbench.classify.saved import SavedClassifier
 from transformerbench.data.reading import LabelKind
@@ -22,7 +22,7 @@ from transformerbench.tasks.task import Decoded, Task
 
 Source = Literal["held-out", "validation", "test"]
 
-FEWEST_OF_CLASS = 10  # rows, from which a class is judged
+JUDGED_ROWS = 10  # from which a class is judged
 TOLERANCE = 0.01  # by which the answered rows may miss the target
 
 
@@ -102,8 +102,20 @@ class Checked:
 
     def scores_of(self, predicted: Sequence[Any], probability: Sequence[float] = ()) -> Metrics:
         """Of one prediction for each given row."""
-        own = self.scored(predicted), self.positive, self.scored(probability), self.classes
-        return metrics(self.task, self.truth, *own)
+
+        def of(rows: NDArray[np.bool_]) -> Metrics:
+            truth, own, sure = (
+                [*compress(v, rows)] for v in (self.given.truth, predicted, probability)
+            )
+            return metrics(self.task, truth, own, self.positive, sure, self.classes)
+
+        found = of(self.is_scored)
+        if found.positive is None or not self.out_of_scope_rows:
+            return found
+        whole = of(self.is_counted)  # an out-of-scope row is no positive one
+        return replace(
+            found, **{name: getattr(whole, name) for name in (*BINARY_SCORES, "f1_binary")}
+        )
 
     @cached_property
     def scores(self) -> Metrics:
@@ -134,7 +146,7 @@ class Checked:
     def weakest(self) -> ClassShare | None:
         """The model's label with the lowest recall."""
         labels = self.task.by_label(self.truth, self.predicted)[: self.classes]
-        fewest = 1 if self.source == "held-out" else FEWEST_OF_CLASS
+        fewest = 1 if self.source == "held-out" else JUDGED_ROWS
         shares = (ClassShare(each.label, each.recall) for each in labels if each.rows >= fewest)
         return min(shares, key=lambda each: each.share, default=None)
 
@@ -191,7 +203,7 @@ class Checked:
             return None
         truth, right = np.array(self.given.truth)[self.is_answered], self.is_right[self.is_answered]
         rows, hits = np.bincount(truth), np.bincount(truth, right)
-        judged = np.flatnonzero(rows[: self.classes] >= FEWEST_OF_CLASS).tolist()
+        judged = np.flatnonzero(rows[: self.classes] >= JUDGED_ROWS).tolist()
         shares = (ClassShare(self.given.labels[i], hits[i] / rows[i]) for i in judged)
         return min(shares, key=lambda each: each.share, default=None)
 

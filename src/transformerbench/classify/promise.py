@@ -1,11 +1,14 @@
-"""What a model's threshold was measured to give, as the report and the model card both say it."""
+"""What a model was measured to give, as the report and the model card both say it."""
 
 import math
+from collections.abc import Iterator
 
 from transformerbench.classify.checked import Checked, Source
+from transformerbench.classify.metrics import Metrics
 from transformerbench.classify.records import Winner
+from transformerbench.classify.threshold import LOWEST_THRESHOLD
 from transformerbench.errors import Message
-from transformerbench.wording import percent
+from transformerbench.wording import figure, percent, quoted
 
 ROWS: dict[Source, Message] = {
     "held-out": "the held-out rows",
@@ -25,9 +28,10 @@ def threshold_words(winner: Winner, set_on: Source, checked: Checked | None) -> 
     target, measured = target_words(winner.target_accuracy), checked or winner
     margin = ", with a margin for chance" * (set_on == "validation")
     if winner.threshold is None:
+        more = "rows for that file" if set_on == "validation" else "rows"
         return (
             f"No threshold on the confidence reaches {target} accuracy on {ROWS[set_on]}{margin}, "
-            "so every row counts as unsure. Lower target_accuracy."
+            f"so every row counts as unsure. Label more {more}, or lower target_accuracy."
         )
     rows = ROWS[checked.source if checked else "held-out"]
     text = f"Accept a label only at a confidence of {winner.threshold:g} or more. "
@@ -39,8 +43,10 @@ def threshold_words(winner: Winner, set_on: Source, checked: Checked | None) -> 
     )
     if checked and checked.misses(winner.target_accuracy):
         return text + "That is below the target, so set the threshold on a sample of such rows."
-    if checked and checked.source == "validation":
-        return text + f"These rows set it{margin}, so expect about {target} or more on new ones."
+    if winner.threshold > LOWEST_THRESHOLD and set_on == (
+        checked.source if checked else "held-out"
+    ):
+        return text + f"These rows set it{margin}, so expect about {target} on new ones."
     return text + f"It was set for {target} on {ROWS[set_on]}{margin}."
 
 
@@ -49,3 +55,13 @@ def rows_to_check(winner: Winner) -> int:
     target = min(winner.target_accuracy or 0, 0.999)
     rows = 1.96**2 * target / (1 - target) / (winner.coverage or 1)
     return max(FEWEST_REAL_ROWS, ROUNDED_TO * math.ceil(rows / ROUNDED_TO))
+
+
+def binary_words(row: Metrics) -> Iterator[Message]:
+    """A sentence, if there are two classes."""
+    if row.positive is not None and row.roc_auc is not None:
+        yield (
+            f"For {quoted(row.positive)}, the precision is {percent(row.precision_binary)}, the "
+            f"recall {percent(row.recall_binary)}, the ROC AUC {figure(row.roc_auc)} and the "
+            f"average precision {figure(row.average_precision)}."
+        )

@@ -40,6 +40,10 @@ class Columns(BaseModel):
     whole_row: list[str] = []  # in place of `text`
     header: bool = True
 
+    @property
+    def is_prose(self) -> bool:
+        return len(self.text or self.whole_row) <= 1
+
     def example(self) -> Text:
         cells = [f"{name}: ..." if self.header else "..." for name in self.whole_row]
         first = ", ".join(cells) or "A new text"

@@ -15,10 +15,12 @@ from transformerbench.tasks.task import Decoded, Floats, Values
 DIGITS = 4  # of a threshold, so that it can be typed
 LOWEST_THRESHOLD = 0.5  # under it a label is likelier to be wrong than right
 NO_THRESHOLD = 1.0  # which no confidence reaches, for a model that cannot meet its target
-FEWEST_ANSWERED = 30  # without a margin, an accuracy from fewer rows sets no threshold
-# The chance that the true share is no lower than a bound: of the threshold by the calibration, of
-# the threshold by a count of errors, which is tried at every step, and of a cut-off.
-FITTED_ASSURANCE, COUNTED_ASSURANCE, CUT_OFF_ASSURANCE = 0.95, 0.975, 0.9
+FEWEST_ANSWERED = 30  # of the held-out rows; an accuracy from fewer rows sets no threshold
+# The chance that the true share is no lower than a bound. A threshold has one by the calibration,
+# and one by a count of errors, which is tried at every step.
+FITTED_ASSURANCE, COUNTED_ASSURANCE = 0.95, 0.975
+HELD_OUT_ASSURANCE = 0.8  # it makes up for taking the lowest threshold that happens to do
+CUT_OFF_ASSURANCE = 0.9
 SMALLEST_CUT = 1e-9
 
 
@@ -54,7 +56,7 @@ def choose_threshold(
 ) -> float | None:
     """The lowest at which the answered rows reach the target, or `None` if there is none.
 
-    With the calibration's `fitting_errors`, they must reach it with a margin.
+    With the calibration's `fitting_errors`, they must reach it with a wide margin.
     """
     lowest = max(min(LOWEST_THRESHOLD, target), 10.0**-DIGITS)
     if not (kept := confidence >= lowest).any():
@@ -62,7 +64,9 @@ def choose_threshold(
     steps = Steps.of(typable(confidence[kept]))
     hits = steps.total(right[kept])
     if errors is None:
-        is_safe = steps.rows >= min(FEWEST_ANSWERED, kept.sum())
+        is_safe = lower_bound(hits, steps.rows, HELD_OUT_ASSURANCE) >= target
+        is_safe &= steps.rows >= min(FEWEST_ANSWERED, kept.sum())
+        is_safe[0] |= kept.sum() == hits[0] >= FEWEST_ANSWERED  # no error shows where to stop
     else:
         # The calibration draws on all rows, so it is steadier than a count, unless errors are rare.
         mean = steps.total(confidence[kept]) / steps.rows

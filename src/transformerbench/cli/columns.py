@@ -39,7 +39,10 @@ def about_choices(given: ReadOptions, proposal: Proposal) -> Iterator[str]:
             change = "Name one column with --label for one class a row"
         yield f"The label is taken for {KIND_WORDS[proposal.label_kind]}. {change}."
     if proposal.unfit and (given.text or proposal.text):  # of a whole row, a note names them
-        yield f"Left out, since they would flatter the scores: {with_reasons(proposal.unfit)}."
+        yield (
+            "Only the text is learned from. These columns are left out, and would flatter the "
+            f"scores if you added them: {with_reasons(proposal.unfit)}."
+        )
     if proposal.passed_over:
         yield f"Too few or too many values to be the label: {proposal.passed_over}."
     if proposal.label and proposal.other_labels and not given.label:

@@ -117,6 +117,8 @@ def _check_labels(name: str, models: Sequence[str], checked: list[Checked]) -> N
     if not all(each.has_none_class for each in checked):
         checked[:] = [replace(each, scores_none_class=False) for each in checked]
     for model, each in zip(models, checked, strict=True):
+        if not each.truth:
+            raise UserError(f"Every labelled row of {name} is out of scope, so there is no score.")
         if each.unknown_label_rows == len(each.truth):
             raise UserError(
                 f"No row of {name} has one of the labels of {model}, such as "

@@ -6,6 +6,7 @@ from typing import Any
 from transformerbench.classify.checked import Checked
 from transformerbench.classify.promise import target_words
 from transformerbench.classify.saved import SavedClassifier
+from transformerbench.classify.threshold import NO_THRESHOLD
 from transformerbench.cli.columns import with_hint
 from transformerbench.cli.terminal import show_fact, show_table
 from transformerbench.recommend.head_to_head import class_changes, leads_between
@@ -83,6 +84,8 @@ def _notes(model: str, saved: SavedClassifier, checked: Checked) -> Iterator[str
             f"{percent(checked.answered_accuracy)} of the rows that it is sure of are right. Run "
             "the study again with this file as its validation file."
         )
+    if saved.unsure_below == NO_THRESHOLD:
+        yield f"{model} marks every row as unsure, since no threshold reached its study's target."
     yield from (f"{model}: {caution.clause}." for caution in on_unknown_labels(checked))
 
 

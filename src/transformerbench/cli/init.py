@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from transformerbench.classify.promise import FEWEST_REAL_ROWS
 from transformerbench.cli import columns, first_study
 from transformerbench.data.describing import Sample
 from transformerbench.data.examples import Ending, joined
@@ -112,7 +113,7 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     if proposal.time:
         dated = keys | {"time": proposal.time}
         if trouble := _trouble_with_time(path, load_dataset(dated), name):
-            on_time.append(f"{proposal.time!r} cannot serve as `time`: {trouble}")
+            on_time.append(f"{proposal.time!r} cannot serve as `time`. {trouble}")
         else:
             keys = dated
     sample = Sample()
@@ -178,7 +179,7 @@ def _trouble_with_time(path: Path, dataset: DatasetSettings, name: str) -> str |
     ending = Ending([], reading.kind, [])
     try:
         _, labels = stream_examples(path, reading, id, name, ending)
-        check_times(ending.times, labels)
+        check_times(ending.times, labels, ending.groups)
     except UserError as error:
         return str(error)
     return None
@@ -227,7 +228,10 @@ def _about_columns(
     if "time" in keys:
         yield f"  time:  {keys['time']!r}, so models are scored on later rows than they learn from"
     for key, rows in other_rows.items():
-        yield f"  {key + ':':6} {rows:,} labelled rows"
+        few = f"; fewer than {FEWEST_REAL_ROWS} seldom support a threshold"
+        yield f"  {key + ':':6} {rows:,} labelled rows" + few * (
+            key == "validation" and rows < FEWEST_REAL_ROWS
+        )
 
 
 def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:

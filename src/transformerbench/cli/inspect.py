@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from transformerbench.cli import columns
@@ -55,7 +56,7 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         own: list[Text] = []
         path, name = locate(table)
         _, stored = stream_examples(path, table.reading(prepared.row_columns), own.append, name)
-        seen = sum(trained_on(own, texts))
+        seen = sum(trained_on(own, texts, len(given.text or prepared.row_columns) <= 1))
         found[key] = {"rows": len(own), "overlap_rows": seen}
         facts[key.title()] = f"{len(own):,} rows, {seen:,} of them in this file too"
         if none := dataset.none_label:
@@ -75,6 +76,8 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
         show_fact(f"Example {number}", text if label is None else f"[{label}] {text}")
         if "text_pair" in example:
             show_fact("  with", _shortened(example["text_pair"]))
+    if not given.text:  # the rows' own notes name them
+        proposal = replace(proposal, unfit={})
     notes = [*columns.about_choices(given, proposal), *columns.about_rows(given, prepared)]
     show_fact("Note", *columns.with_hint(notes))
 

@@ -1,5 +1,6 @@
 """The columns from which a model would learn what no later row repeats: ids, dates, the label."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -23,10 +24,25 @@ FEWEST_ROWS = 20  # from which a column is judged by its cells
 MOSTLY = 0.9
 MOST_CATEGORIES = 20  # a column such as `store_id` with more values names single things
 CODE = re.compile(r"[\w#/.:-]*\d[\w#/.:-]*", re.ASCII)
-LONG_DIGITS = 7
+AMOUNT = re.compile(r"-?\d+([.,]\d+)? ?[a-z%]{0,4}|\d\d?(:\d\d){1,2}", re.IGNORECASE)
+WHOLE = re.compile(r"-?\d+(\.0)?")
+LONG_DIGITS = 9
+NUMBER_NAMES = {"no", "nr", "number", "ref", "reference", "key"}
+VERSION_NAMES = {"version", "release", "build"}
 EPOCH = re.compile(r"1\d{9}(\d{3})?(\.\d+)?|(19|20)\d\d[01]\d[0-3]\d")  # or as in 20240331
-TIME_NAMES = ("creat", "timestamp", "sent", "post", "publish", "receiv", "open", "dat", "time")
-NO_ROW_TIMES = ("birth", "born", "dob", "due", "expir", "deadline", "signup", "joined")
+TIME_NAMES: tuple[str, ...] = (
+    "creat",
+    "timestamp",
+    "sent",
+    "post",
+    "publish",
+    "receiv",
+    "open",
+    "submit",
+)
+TIME_NAMES += ("placed", "dat", "time")
+OTHER_TIMES = ("clos", "resol", "updat", "modif", "last", "end", "account", "user", "customer")
+NO_ROW_TIMES = re.compile(r"birth|expir|deadline|signup|\b(born|dob|due|joined)")
 EXCEPTIONS = 0.02  # the share of rows that may break a rule
 EXPECTED_CELLS = 10  # so many do not stay empty by chance
 VALUES_PER_CLASS = 10
@@ -56,19 +72,23 @@ def time_column(columns: Sequence[Column]) -> Column | None:
         for column in columns
         if column.values.total() >= MOSTLY * len(column.cells)
         and len(column.values) > 1
-        and not any(part.startswith(NO_ROW_TIMES) for part in column.parts)
+        and not NO_ROW_TIMES.search(" ".join(column.parts))
         and _holds_dates(column)
     ]
     return min(dated, key=_time_rank, default=None)
 
 
-def _time_rank(column: Column) -> int:
+def _time_rank(column: Column) -> tuple[bool, int]:
+    """Lower for a likelier name. What happened to a row later, or to its author, comes last."""
     named = (i for i, name in enumerate(TIME_NAMES) for p in column.parts if p.startswith(name))
-    return next(named, len(TIME_NAMES))
+    is_other = any(part.startswith(OTHER_TIMES) for part in column.parts)
+    return is_other, next(named, len(TIME_NAMES))
 
 
 def _holds_dates(column: Column) -> bool:
-    named, filled = _time_rank(column) < len(TIME_NAMES), _filled(column)
+    named, filled = _time_rank(column)[1] < len(TIME_NAMES), _filled(column)
+    if not named and not VERSION_NAMES.isdisjoint(column.parts):
+        return False
     dates = sum(is_date(cell) or bool(named and EPOCH.fullmatch(cell)) for cell in filled)
     return dates >= MOSTLY * len(filled) > 0
 
@@ -76,17 +96,23 @@ def _holds_dates(column: Column) -> bool:
 def _holds_ids(column: Column) -> bool:
     filled = _filled(column)
     is_unique = len(column.values) >= MOSTLY * len(filled)
-    if column.named_id and not column.is_varied_prose:
+    is_index = "index" in column.parts and len(column.parts) > 1  # as in `body mass index`
+    is_measured = all(map(AMOUNT.fullmatch, filled)) and not all(map(WHOLE.fullmatch, filled))
+    if column.is_varied_prose or is_measured:
+        return False
+    if column.named_id and not is_index:
         return is_unique or len(column.values) > MOST_CATEGORIES
     if not (is_unique and len(filled) >= FEWEST_ROWS and all(map(CODE.fullmatch, filled))):
         return False
-    if all(cell.isdecimal() for cell in filled):  # or else they are amounts
-        numbers = list(map(int, filled))
-        rising = sum(a < b for a, b in pairwise(numbers)) / (len(numbers) - 1)
-        is_dense = max(numbers) - min(numbers) < 2 * len(numbers)
-        is_long = len(set(map(len, filled))) == 1 and len(filled[0]) >= LONG_DIGITS
-        return is_dense or is_long or not 1 - MOSTLY < rising < MOSTLY
-    return any(as_number(cell) is None for cell in filled)
+    if not all(cell.isdecimal() for cell in filled):
+        return any(as_number(cell) is None for cell in filled)
+    numbers = list(map(int, filled))
+    is_dense = max(numbers) - min(numbers) < 2 * len(numbers)
+    is_long = min(map(len, filled)) >= LONG_DIGITS and max(numbers) < 10 * min(numbers)
+    # Serial numbers with gaps are in order, and lie close together, unlike sorted amounts.
+    rising = sum(a < b for a, b in pairwise(numbers)) / (len(numbers) - 1)
+    is_serial = not 1 - MOSTLY < rising < MOSTLY and max(numbers) < 2 * min(numbers)
+    return is_dense or is_long or is_serial or not NUMBER_NAMES.isdisjoint(column.parts[-1:])
 
 
 def _filled(column: Column) -> list[str]:
@@ -116,14 +142,24 @@ def _is_empty_for_a_class(column: Column, rows: list[tuple[str, str]]) -> bool:
     empty = {
         c for c in ("", *column.values) if is_missing(c) or (zero_is_empty and as_number(c) == 0)
     }
+    sizes = Counter(label for _, label in rows)
     filled = Counter(label for cell, label in rows if cell not in empty)
-    for label, size in Counter(label for _, label in rows).items():
-        elsewhere = (filled.total() - filled[label]) / max(len(rows) - size, 1)
-        if (expected := size * elsewhere) >= EXPECTED_CELLS and filled[
-            label
-        ] <= EXCEPTIONS * expected:
-            return True
-    return False
+    never = 0  # the rows of the classes that never have it
+    for label, size in sizes.items():
+        expected = size * (filled.total() - filled[label]) / max(len(rows) - size, 1)
+        never += size * (expected >= EXPECTED_CELLS and filled[label] <= EXCEPTIONS * expected)
+    if not never:
+        return False
+    # A measure that merely does not apply to a few classes says little about the others.
+    is_of_one_class = max(filled.values()) >= (1 - EXCEPTIONS) * filled.total()
+    left = sum(side.total() * _entropy(side) for side in (filled, sizes - filled)) / len(rows)
+    return is_of_one_class or left <= _entropy(sizes) / 2
+
+
+def _entropy(counts: Counter[str]) -> float:
+    return -sum(
+        count / counts.total() * math.log(count / counts.total()) for count in counts.values()
+    )
 
 
 def _names_the_class(column: Column, rows: list[tuple[str, str]]) -> bool:

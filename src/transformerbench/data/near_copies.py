@@ -18,6 +18,7 @@ Numbers = NDArray[np.intp]
 
 WORD = regex.compile(r"[^\W\p{Han}]+|[\p{Han}\p{So}]")  # an ideograph or an emoji is a word
 NUMBER = regex.compile(r"(?<![^\W\p{Han}])[^\W\d\p{Han}]*+\d(?:[^\W\p{Han}]|[-.,:/]\d)*+")
+REFERENCE = regex.compile(r"\d{4,}|\b\d{3}\b")  # unlike a rating, or a name such as A320
 # With so many numbers, as in a table's row, they are the text's content.
 MANY_NUMBERS, NUMBERS_SHARE = 3, 0.25
 LEAST_SHARED = 0.8  # of the distinct words of two near copies together
@@ -38,14 +39,24 @@ def words_of(text: Text) -> list[str]:
     return words or [plain]
 
 
-def trained_on(texts: Sequence[Text], training: Sequence[Text]) -> list[bool]:
-    """For each text, whether a training row has it, perhaps with other numbers or punctuation."""
+def trained_on(texts: Sequence[Text], training: Sequence[Text], is_prose: bool) -> list[bool]:
+    """For each text, whether a training row has it, perhaps with other references or punctuation.
+
+    In a text that is made of several columns, the numbers count.
+    """
     equal = set(map(unordered_identity, training))
     exactly = [unordered_identity(text) in equal for text in texts]
-    rows = Counter(" ".join(words_of(text)) for text in training)
-    nearly = [0 < rows[" ".join(words_of(text))] < TEMPLATE_ROWS for text in texts]
+    if not is_prose:
+        return exactly
+    rows = Counter(map(_without_references, training))
+    nearly = [0 < rows[_without_references(text)] < TEMPLATE_ROWS for text in texts]
     # If all of them follow the training rows' patterns, then so will later rows.
     return exactly if all(nearly) else list(map(or_, exactly, nearly))
+
+
+def _without_references(text: Text) -> str:
+    plain = REFERENCE.sub("000", joined(text).casefold())
+    return " ".join(WORD.findall(plain)) or plain
 
 
 def near_copies(texts: Iterable[Text]) -> Numbers:

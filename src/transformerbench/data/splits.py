@@ -15,7 +15,10 @@ from transformerbench.errors import Message, UserError
 TEMPLATE_SHARE = 0.05  # of all rows
 LONGEST_GAP = 0.1  # likewise
 USUAL_FOLDS = 5
-TIMED_UNITS: Message = "distinct times and texts"
+TIMED_UNITS: Message = "distinct times"
+RECURRING_GROUPS: Message = (
+    "Too few of the earlier rows belong to other groups than the later ones."
+)
 
 
 class Split(NamedTuple):
@@ -47,6 +50,11 @@ def split_folds(
     splits = _split(examples, _clusters(examples, chosen, copies), strata, folds)
     if not _can_train(examples, splits):  # as where a few templates make up all texts
         splits = _split(examples, _clusters(examples, chosen, {}), strata, folds)
+    if examples.times and not (examples.groups or _can_train(examples, splits)):
+        # Texts that recur all the time will recur in use too.
+        splits = _split(examples, {row: place for place, row in enumerate(chosen)}, strata, folds)
+    if examples.times and examples.groups and not splits:
+        raise UserError(f"{RECURRING_GROUPS} Leave out `group`, or else `time`.")
     if not splits or not all(split.train and split.held_out for split in splits):
         raise UserError(
             f"The {len(chosen)} rows hold too few {units} for {folds} folds. "
@@ -101,17 +109,23 @@ def _by_time(times: list[int], clusters: list[int], folds: int) -> list[tuple[An
     for later in np.array_split(np.arange(first, len(order)), folds)[::-1]:
         gap = min(len(later), round(LONGEST_GAP * len(order)))
         earlier = np.arange(min(later[0] - gap, moments.searchsorted(moments[later[0]])))
-        found.append((order[earlier[~np.isin(cluster[earlier], cluster[later])]], order[later]))
+        unrelated = earlier[~np.isin(cluster[earlier], cluster[later])]
+        if 2 * len(unrelated) < len(earlier):
+            return []
+        found.append((order[unrelated], order[later]))
     return found
 
 
-def check_times(times: Sequence[int], labels: Labels) -> None:
+def check_times(times: Sequence[int], labels: Labels, groups: Labels) -> None:
     """Refuse those that leave a fold nothing to learn from, as in a file that grew by class."""
-    rows = sorted((time, label) for time, label in zip(times, labels, strict=True) if label)
-    moments = [time for time, _ in rows]
-    found = _by_time(moments, list(range(len(rows))), USUAL_FOLDS) if rows else []
-    if not found or len({rows[i][1] for i in found[-1][0]}) < 2:
-        raise UserError("its earlier rows are too few, or all have one label.")
+    rows, numbers = [row for row, label in enumerate(labels) if label], dict[object, int]()
+    keys = ((groups[row] if groups else None) or row for row in rows)
+    clusters = [numbers.setdefault(key, len(numbers)) for key in keys]
+    found = _by_time([times[row] for row in rows], clusters, USUAL_FOLDS) if rows else []
+    if groups and not found:
+        raise UserError(RECURRING_GROUPS)
+    if not found or len({labels[rows[i]] for i in found[-1][0]}) < 2:
+        raise UserError("The earlier rows are too few, or all have one label.")
 
 
 def _stratified(strata: list[int], clusters: list[int], folds: int) -> list[tuple[Any, Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 from transformerbench.data.values import is_missing
 from transformerbench.errors import UserError
 
+LONGEST = 60  # characters
 MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 DAY_AND_MONTH = re.compile(r"([0-3]?\d)([-/.])([0-3]?\d)\2(?:(?:19|20)\d\d|\d\d)(?!\d)")
 DATE = re.compile(
@@ -16,25 +17,49 @@ DATE = re.compile(
     r"(?:[T ,:]+\d[-+\d:., ]*(?:[a-z]{1,4}[-+\d: ]*){0,2})?",
     re.IGNORECASE,
 )
+# Spellings that pandas would misread or refuse, each with a plainer one.
+PLAINER = {
+    r"(?<=\d)(st|nd|rd|th)\b| at(?= \d)| \(\w+\)$": "",
+    r"(?<=[\dm]) (?!UTC|GMT)(?-i:[A-Z]{1,4}T)\b": "",  # a zone's name, which may stand for several
+    rf"^({MONTH})\.": r"\1",
+    rf"^({MONTH})[- ](\d\d)$": r"1 \1 20\2",  # Excel's month and year
+    rf"^(\d\d?)/({MONTH})/": r"\1-\2-",
+    r"^(\d\d?)/(\d{4})$": r"\2-\1",
+    r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
+}
+YEAR_MAY_LEAD = re.compile(r"\d\d-(0\d|1[0-2])-([0-2]\d|3[01])(?!\d)")
+NO_TIMES = ("0000-00-00", "NaT")
 COUNT = re.compile(r"\d+(\.\d+)?")  # a year, or the seconds since some day
 
 
 def is_date(cell: str) -> bool:
-    return bool(DATE.fullmatch(cell)) and not COUNT.fullmatch(cell)
+    if len(cell) > LONGEST or COUNT.fullmatch(cell):
+        return False
+    return bool(DATE.fullmatch(cell) or DATE.fullmatch(_plain(cell)))
+
+
+def _plain(cell: str) -> str:
+    for spelling, plainer in PLAINER.items():
+        cell = re.sub(spelling, plainer, cell, flags=re.IGNORECASE)
+    return cell
 
 
 def time_ranks(cells: Sequence[str]) -> list[int]:
     """From 1 for the earliest. A row without a time gets 0, so it is trained on and not scored."""
-    distinct = sorted(cell for cell in set(cells) if not is_missing(cell))
+    distinct = sorted(
+        cell for cell in set(cells) if not (is_missing(cell) or cell.startswith(NO_TIMES))
+    )
     if all(map(COUNT.fullmatch, distinct)):
         ranks = _ranks(list(map(float, distinct)))
     else:
         ranks, *others = (_ranks(_moments(distinct, first)) for first in _day_is_first(distinct))
-        if others and others[0] != ranks:
+        if all(map(YEAR_MAY_LEAD.match, distinct)):
+            others.append(list(range(1, len(distinct) + 1)))  # so spelt, they sort by time
+        if any(other != ranks for other in others):
             doubtful = next(filter(DAY_AND_MONTH.match, distinct))
             raise UserError(
-                f"its dates, such as {doubtful!r}, could have the day or the month first. Write "
-                "them as in 2024-03-31."
+                f"its dates, such as {doubtful!r}, could have the day, the month or the year "
+                "first. Write them as in 2024-03-31."
             )
     rank_of = dict(zip(distinct, ranks, strict=True))
     return [rank_of.get(cell, 0) for cell in cells]
@@ -60,9 +85,10 @@ def _moments(cells: list[str], day_first: bool) -> list[int]:
 
     if odd := next((cell for cell in cells if not is_date(cell)), None):
         raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")
+    plain = list(map(_plain, cells))
     if day_first:  # pandas' own option would also swap the two in 2024-03-04
-        cells = [_month_first(cell) for cell in cells]
-    moments = pd.to_datetime(cells, format="mixed", utc=True, errors="coerce")
+        plain = list(map(_month_first, plain))
+    moments = pd.to_datetime(plain, format="mixed", utc=True, errors="coerce")
     if moments.hasnans:
         odd = cells[moments.isna().argmax()]
         raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")

@@ -54,6 +54,8 @@ class Answer(BaseModel):
     training: dict[str, Any] | None = None
     serving: dict[str, Any] | None = None
     values: dict[str, float | None] = {}
+    scored_on: str | None = None  # the rows that page one goes by
+    scores: dict[str, float | None] = {}  # on those
     meets_requirements: bool | None = None
     claims: list[Claim] = []
 

@@ -114,6 +114,8 @@ def _trained_choices(
             method, safe = training.method, []
             checked = {row.output_key: row for row in served if row.method == method.name}
             for serving in own:
+                if training.needs and serving.agreement is not None:
+                    continue  # the cut-off was set on the exact outputs
                 score = checked.get(serving.output_key)
                 if method.can_serve(serving.max_length, serving.paired) and _is_safe(
                     serving, score

@@ -13,6 +13,7 @@ from transformerbench.measure.statistics import holm
 from transformerbench.tasks.matching import with_new_labels
 
 SWAPS, MOST_SWAPPED_ROWS = 200, 20_000
+RARE_ROWS = 30
 FEWEST_ROWS = 5  # a smaller class comes last
 
 
@@ -35,7 +36,8 @@ def _lead(ours: Checked, theirs: Checked, metric: str) -> Lead:
     by_row = np.subtract(*(m.task.influences(metric, m.truth, m.predicted) for m in (ours, theirs)))
     difference = ours.scores.score_by(metric) - theirs.scores.score_by(metric)
     variance = row_variance(by_row, ours.scored(ours.given.clusters))
-    if metric == "f1" and len(by_row) <= MOST_SWAPPED_ROWS:
+    sizes = (each.rows for each in ours.task.by_label(ours.truth, ours.predicted))
+    if metric == "f1" and min(sizes) < RARE_ROWS and len(by_row) <= MOST_SWAPPED_ROWS:
         variance = max(variance, _swapped_variance(ours, theirs, metric))
     lead, low, high, p = fold_difference([difference], 0, variance)
     return Lead(lead, low, high, p, p)

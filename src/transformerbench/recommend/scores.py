@@ -9,6 +9,7 @@ import numpy as np
 
 from transformerbench.classify.evaluation import Fold
 from transformerbench.classify.metrics import (
+    BINARY_SCORES,
     Metrics,
     ScoreColumns,
     metrics,
@@ -111,6 +112,10 @@ class PooledScores(PooledColumns):
     @property
     def constant_scores(self) -> ScoreColumns:
         return metrics(self.task, self.truth, [self.constant] * len(self.truth))
+
+    @property
+    def binary(self) -> Metrics:
+        return Metrics(positive=self.positive, **{k: getattr(self, k) for k in BINARY_SCORES})
 
     @property
     def merit(self) -> Merit:

@@ -12,6 +12,8 @@ from transformerbench.api import Runner
 from transformerbench.cli.main import main
 from transformerbench.errors import UserError
 
+NEW = long_or_short(400, seed=4)
+
 
 def traffic(count, seed):
     draw = random.Random(seed)
@@ -68,3 +70,18 @@ def test_another_validation_file_trains_no_fold_again(finished, tmp_path):
     project.study(**project.given | {"datasets": [dataset | {"test": "v.csv"}]})
     with pytest.raises(UserError, match="holds the validation rows themselves"):
         project.due()
+
+
+def test_a_required_recall_is_the_saved_models_cut_off(finished, tmp_path):
+    project = finished.copy(tmp_path / "copy")
+    dataset = {key: project.given["datasets"][0][key] for key in ("name", "path", "text", "label")}
+    dataset |= {"positive": "long", "test": save_table(project.folder / "t.csv", NEW).name}
+    project.study(**project.given | {"datasets": [dataset], "requirements": {"min_recall": "97%"}})
+    project.execute(until="render")
+    answer = answer_of(project)
+    run = Runner(project.folder / answer["saved_model"])
+    texts = [text for text, label in NEW if label == "long"]
+    recall = np.mean([label == "long" for label, _ in run.predict(texts)])
+    assert answer["scores"]["recall_binary"] == recall >= 0.97
+    assert recall > np.mean(run(texts).argmax(1) == run.labels.index("long"))
+    assert (answer["decision"], answer["meets_requirements"]) == ("use", True)

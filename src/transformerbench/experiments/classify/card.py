@@ -8,7 +8,7 @@ from jinja2 import Environment, StrictUndefined
 from transformerbench.classify import cautions
 from transformerbench.classify.checked import Source, checked_files
 from transformerbench.classify.method import Method, ModelFolder
-from transformerbench.classify.promise import threshold_words
+from transformerbench.classify.promise import binary_words, threshold_words
 from transformerbench.classify.records import Exported
 from transformerbench.classify.saved import CARD_WORDS, SavedClassifier
 from transformerbench.data.examples import parts
@@ -55,6 +55,7 @@ def model_card(
         about=json.dumps(about, indent=2, ensure_ascii=False),
         files=files,
         promise=promise,
+        binary=" ".join(binary_words(files[0].scores)) if files else "",
         decoding=CUT_OFF_DECODING if winner.needs else task.decoding,
         cautions=found,
         standalone=method.standalone(folder),

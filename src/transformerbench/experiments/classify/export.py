@@ -23,6 +23,7 @@ from transformerbench.classify.method import (
 )
 from transformerbench.classify.records import Decision, Exported, Winner
 from transformerbench.classify.registry import METHODS
+from transformerbench.classify.sample import Sample
 from transformerbench.classify.saved import CARD_FILE, SavedClassifier
 from transformerbench.classify.threshold import NO_THRESHOLD
 from transformerbench.data.examples import Text
@@ -74,12 +75,14 @@ def export(spec: Spec, progress: Progress) -> Exported:
     result = Exported(winner=winner, classes=corpus.classes, example=saved.columns.example())
     validation, test = (LabelledFile.read(spec.inputs.get(key), saved) for key in OTHER_FILES)
     if validation.texts:
-        repeated = trained_on(validation.texts, corpus.texts(corpus.labelled))
+        repeated = trained_on(validation.texts, corpus.texts(corpus.labelled), job.columns.is_prose)
         validation, result.repeated_rows = validation.without(repeated), sum(repeated)
+    if not (sample := validation.as_sample(corpus.task)).learnable():  # it could calibrate nothing
+        validation, sample = LabelledFile([], []), Sample()
     # Another machine may lack the engine.
     precision = p if (p := winner.precision) and p.machine == target.machine else None
     given = winner.model, corpus, imbalanced, split, spec.inputs, target, progress
-    refitting = Refitting(*given, validation.as_sample(corpus.task), precision)
+    refitting = Refitting(*given, sample, precision)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (
         claim(target.device, target.threads, progress),
@@ -142,7 +145,7 @@ class _Scoring:
             raw = task.decode(tested.outputs, saved.label_thresholds)
             result.test = test.predictions(saved, raw, saved.decode(tested).confidence)
             known = job.corpus.texts(refitted.rows) + validation.texts
-            result.test.seen = trained_on(test.texts, known)
+            result.test.seen = trained_on(test.texts, known, saved.columns.is_prose)
         if winner.simple_method and (test.texts or validation.texts):
             self._compare(winner, METHODS[winner.simple_method], test)
         saved.coverage, saved.answered_accuracy = winner.coverage, winner.answered_accuracy

@@ -26,6 +26,8 @@ from transformerbench.tasks.matching import with_new_labels
 from transformerbench.tasks.solvers import Array
 from transformerbench.tasks.task import Decoded, Task
 
+FEWEST_FOR_CUT_OFF = 30  # rows of each class
+
 
 class LabelledFile(NamedTuple):
     texts: list[Text]  # as the model gets them
@@ -79,10 +81,12 @@ def sample_similarity(job: Refitting, refitted: Refitted, outputs: Array) -> Arr
 
 
 def decode_sample(winner: Winner, method: str, job: Refitting, outputs: Array) -> Decoded:
-    """If the study requires a cut-off, this sets that method's anew."""
+    """If the study requires a cut-off, and the sample can set that method's, it does."""
     sample, raw = job.sample, job.corpus.task.decode(outputs)
     if not (needs := winner.needs):
         return raw
+    if min(sample.truth.count(label) for label in (0, 1)) < FEWEST_FOR_CUT_OFF:
+        return job.corpus.task.decode(outputs, winner.cut_offs[method])
     probability = positive_probability(raw, needs.positive)
     winner.cut_offs[method] = cut_off(probability, sample.truth, needs)
     return at_cut_off(raw, sample.truth, sample.clusters, needs)

@@ -68,6 +68,8 @@ class FinetuneSection(ClassifierSection, FinalistSection):
     measures = (
         "min_accuracy",
         "min_f1",
+        "min_precision",
+        "min_recall",
         "min_spearman",
         "max_rmse",
         "max_training_memory_mib",

@@ -21,6 +21,8 @@ class ScreenSection(ClassifierSection):
     measures = (
         "min_accuracy",
         "min_f1",
+        "min_precision",
+        "min_recall",
         "min_spearman",
         "max_rmse",
         "max_latency_ms",

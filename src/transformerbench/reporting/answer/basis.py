@@ -11,6 +11,8 @@ from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.decision import check_held_out, simple_rival, winner_of
 from transformerbench.recommend.evidence import Evidence, Requirements
 
+FEWEST_ROWS = 50
+
 
 @dataclass
 class Basis:
@@ -81,8 +83,19 @@ class Basis:
         return self.chosen.values | {k: getattr(self.scores, k) for k in (*SCORES, *BINARY_SCORES)}
 
     @property
+    def is_small(self) -> bool:
+        """So few rows can show a fault, but cannot make up for one on the held-out rows."""
+        return bool(self.files) and len(self.checked.truth) < FEWEST_ROWS
+
+    @property
+    def judged(self) -> "Basis | Choice":
+        """Whose values the requirements are held against."""
+        is_overruled = self.is_small and self.chosen.misses and not self.misses
+        return self if self.files and not is_overruled else self.chosen
+
+    @property
     def misses(self) -> dict[str, float]:
-        return misses(self.values, self.required) if self.files else self.chosen.misses
+        return misses(self.values, self.required)
 
     @property
     def is_by_time(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from transformerbench.classify.evaluation import Tuning
-from transformerbench.classify.metrics import ScoreColumns
+from transformerbench.classify.metrics import BINARY_SCORES, SCORES, ScoreColumns
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import TableRow, only
 from transformerbench.pipeline.summary import Answer, Claim, Headline
@@ -112,11 +112,14 @@ def _describe_no_choice(answer: Answer, situation: Situation) -> None:
 
 def _describe(chosen: Choice, answer: Answer, situation: Situation) -> None:
     training, serving, said = chosen.training, chosen.serving, answer.claims
+    if basis := situation.basis:
+        scores = {name: basis.values[name] for name in (*SCORES, *BINARY_SCORES)}
+        answer.scored_on, answer.scores = basis.checked.source, scores
     answer.machine, answer.device = chosen.place
     answer.model, answer.values = chosen.row.model, chosen.values
     answer.serving = serving.settings if serving else None
     if checked := applicable(situation.required, training):
-        answer.meets_requirements = not (situation.basis or chosen).misses
+        answer.meets_requirements = not (basis.judged if basis else chosen).misses
         said.append(on_requirements(situation, checked))
     if training:
         answer.learned, answer.method = training.learned, training.method.name

@@ -26,7 +26,7 @@ def on_random_weights(row: ScoredClassifier, situation: Situation) -> Iterator[C
 
 def on_minimums(situation: Situation) -> Iterator[Caution]:
     """For the scores that meet their minimum, but whose intervals reach below it."""
-    if (basis := situation.basis) and not basis.misses:
+    if (basis := situation.basis) and not basis.judged.misses:
         for score in dict.fromkeys(("accuracy", basis.row.metric)):
             minimum = situation.required.get(f"min_{score}")
             if minimum and (ends := basis.interval(score)) and ends[0] < minimum:

@@ -37,7 +37,7 @@ def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
                 expense=(each.cost(billed * seconds) or 0) if priced else seconds,
                 quality=quality.get(each),
                 chosen=each is chosen,
-                meets_requirements=not (basis if basis and each is chosen else each).misses,
+                meets_requirements=not (basis.judged if basis and each is chosen else each).misses,
             )
         )
     work = "per million texts at full load" if by_serving else "to train"

@@ -90,7 +90,8 @@ def _quality(basis: Basis) -> Iterator[KeyFigure]:
         rival, scores = basis.simple
         rivals[rival.method.as_rival.format(rival.model)] = scores.scores[metric]
     if basis.texts != basis.scored_texts:
-        name += " in scope"
+        share = len(basis.checked.truth) / basis.checked.is_counted.sum()
+        name += f" on the {share:.0%} in scope"
     known = [(score, how) for how, score in rivals.items() if score is not None]
     if strongest := (min if metric == "rmse" else max)(known, default=None):
         name += f", against {shown_score(strongest[0], metric)} {strongest[1]}"

@@ -7,13 +7,14 @@ from typing import Any
 from transformerbench.classify.cautions import Caution, clauses
 from transformerbench.classify.checked import Checked, Source, checked_file
 from transformerbench.classify.metrics import Metrics
+from transformerbench.classify.promise import binary_words
 from transformerbench.classify.records import Exported
 from transformerbench.jobs.rows import TableRow
 from transformerbench.pipeline.summary import Claim
 from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.scores import RankedColumns
 from transformerbench.reporting.answer.basis import Basis
-from transformerbench.reporting.answer.score_words import all_scores, binary_words
+from transformerbench.reporting.answer.score_words import all_scores
 from transformerbench.wording import counted, listing
 
 SECTION = "classifier"
@@ -119,10 +120,10 @@ def _claim(basis: Basis, exported: Exported, new: Checked) -> Claim:
         said.append("It learned from them too, so each was scored by a fold that did not.")
     if repeated := sum(new.given.seen) if is_test else exported.repeated_rows:
         said.append(f"That leaves out {counted(repeated, 'row')} whose text was trained on.")
-    if new.given.none_label is not None and (outside := new.out_of_scope_rows):
+    if new.threshold is not None and (outside := new.out_of_scope_rows):
         said.append(
-            f"Of {counted(outside, 'out-of-scope row')}, it gives {new.out_of_scope_answered:,} a "
-            "wrong label and is sure of it."
+            f"Of {counted(outside, 'out-of-scope row')}, {new.out_of_scope_answered:,} "
+            "reach the threshold with a wrong label."
         )
     if exported.dtype != "fp32":
         said.append(f"It ran in {exported.dtype}, as recommended.")

@@ -1,12 +1,10 @@
 """A row's scores within a sentence."""
 
-from collections.abc import Iterator
-
 from transformerbench.classify.leads import Lead
-from transformerbench.classify.metrics import Metrics, ScoreColumns
+from transformerbench.classify.metrics import ScoreColumns
 from transformerbench.recommend.scores import PooledScores, RankedColumns
 from transformerbench.tasks.task import Task
-from transformerbench.wording import figure, listing, percent, quoted, signed
+from transformerbench.wording import figure, listing, percent, signed
 
 
 def shown_score(value: float | None, metric: str) -> str:
@@ -14,16 +12,6 @@ def shown_score(value: float | None, metric: str) -> str:
         return percent(value)
     is_tiny = metric != "rmse" and value is not None and 0 < abs(value) < 1e-3
     return f"{value:z.3f}" if is_tiny else figure(value)
-
-
-def binary_words(row: Metrics | PooledScores) -> Iterator[str]:
-    """A sentence, if there are two classes."""
-    if row.positive is not None and row.roc_auc is not None:
-        yield (
-            f"For {quoted(row.positive)}, the precision is {percent(row.precision_binary)}, the "
-            f"recall {percent(row.recall_binary)}, the ROC AUC {figure(row.roc_auc)} and the "
-            f"average precision {figure(row.average_precision)}."
-        )
 
 
 def one_score(task: Task, metric: str, row: ScoreColumns) -> str:

@@ -10,6 +10,7 @@ from transformerbench.classify.cautions import (
     on_recall,
 )
 from transformerbench.classify.leads import Lead
+from transformerbench.classify.promise import binary_words
 from transformerbench.engines.traits import PLAIN_ENGINE
 from transformerbench.measure.statistics import UNSEEN_DRIFT, paired_speedup, widened
 from transformerbench.pipeline.summary import Claim
@@ -23,12 +24,7 @@ from transformerbench.recommend.significance import lead_over, leads_over
 from transformerbench.reporting.answer import cautions
 from transformerbench.reporting.answer.claims import as_fast, missing
 from transformerbench.reporting.answer.evidence import Situation
-from transformerbench.reporting.answer.score_words import (
-    all_scores,
-    binary_words,
-    gain_words,
-    score_words,
-)
+from transformerbench.reporting.answer.score_words import all_scores, gain_words, score_words
 from transformerbench.tasks.task import varies
 from transformerbench.wording import counted, duration
 
@@ -69,7 +65,7 @@ def on_training(row: ScoredClassifier, situation: Situation) -> Claim:
             f"{score_words(rival)}."
         )
     text += _tuning_gain([row, *others])
-    text = " ".join([text, *binary_words(row)])
+    text = " ".join([text, *binary_words(row.binary)])
     warnings = clauses(
         on_leakage(row.merit.score),
         on_recall(row.weakest),

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from transformerbench.classify.promise import rows_to_check, target_words
+from transformerbench.classify.checked import TOLERANCE
+from transformerbench.classify.promise import FEWEST_REAL_ROWS, rows_to_check, target_words
 from transformerbench.pipeline.summary import Deployment
 from transformerbench.recommend.choices import QUALITY_LIMITS, Choice
 from transformerbench.recommend.classifiers import ScoredClassifier
@@ -13,6 +14,7 @@ from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.wording import beside, counted, figure, listing, percent, quoted
 
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
+CLEAR_Z = 2  # standard deviations above chance
 GOOD_SCORE = 0.7  # where there is no confidence, and the study states no minimum
 LEAST_COVERAGE = 0.1  # a model that answers fewer rows by itself saves nobody any work
 
@@ -35,10 +37,11 @@ def verdict(chosen: Choice, situation: Situation) -> Verdict:
             return Verdict("stop", f"{text} on later rows.", step)
         step = "Check that the labels belong to their texts, or label more rows."
         return Verdict("stop", f"{text}.", step)
-    if misses := (basis or chosen).misses:
-        values = (basis or chosen).values
+    judged = basis.judged if basis else chosen
+    if misses := judged.misses:
+        values = judged.values
         missed = listing(against_limit(chosen, values, situation.required, key) for key in misses)
-        if basis and basis.files and misses.keys() & QUALITY_LIMITS:
+        if basis and judged is basis and misses.keys() & QUALITY_LIMITS:
             text = f"on {basis.scored_texts}, {short_name(chosen)} misses on {missed}"
             return _stop(text, "Train on more texts like those, or relax a requirement.")
         text = (
@@ -58,12 +61,21 @@ def _stop(cause: str, next_step: str) -> Verdict:
 def _on_baseline(basis: Basis) -> Verdict | None:
     """If one fixed answer does as well. A user who states a minimum has said what counts."""
     row, stated = basis.row, basis.required.keys() & QUALITY_LIMITS
-    by_accuracy = row.label_kind == "class" and not stated
-    for metric in () if row.needs else (row.metric, *["accuracy"] * by_accuracy):
+    if row.needs:
+        if basis.checked.task.above_chance(basis.checked.truth, basis.checked.predicted) > CLEAR_Z:
+            return None
+        cause = (
+            f"at the cut-off that you require, {short_name(basis.chosen)} is no better than chance"
+        )
+        return _stop(cause, "Relax min_recall or min_precision, or label more rows.")
+    plain = {"class": "accuracy", "number": "r2"}.get(row.label_kind, row.metric)
+    for metric in (row.metric,) if stated else (row.metric, plain):
         if basis.scores.score_by(metric) > basis.constant.score_by(metric):
             continue
         step = "Label more rows like those, and check that the labels are right."
-        if metric != row.metric:
+        if metric == "r2":
+            step = "If only the order of the rows matters, state min_spearman under requirements."
+        elif metric != row.metric:
             limit = "min_recall or min_precision" if row.positive else "min_f1"
             step = f"If finding the rare labels matters more, state {limit} under requirements."
         return _stop(_against_constant(basis, metric, short_name(basis.chosen)), step)
@@ -76,16 +88,22 @@ def _on_quality(basis: Basis, target: float) -> Verdict:
     if row.needs:
         found = (
             f"it finds {percent(basis.scores.recall_binary)} of {quoted(str(row.positive))} in "
-            f"{basis.scored_texts}, and is right in {percent(basis.scores.precision_binary)} of "
+            f"{basis.texts}, and is right in {percent(basis.scores.precision_binary)} of "
             "the rows that it gives that label"
         )
     if row.label_kind == "class":
         lost = checked.scores.score_by("accuracy") - basis.scores.score_by("accuracy")
-        is_good = checked.unaided_accuracy - lost >= target
+        unaided = min(
+            checked.unaided_accuracy - lost, row.score_by("accuracy") if basis.is_small else 1
+        )
+        is_good = unaided >= target and (checked.threshold is not None or not row.confidence)
+        is_enough = (
+            unaided >= basis.required.get("min_accuracy", 0) or not checked.out_of_scope_rows
+        )
     else:
-        is_good = basis.scores.score_by(row.metric) >= GOOD_SCORE
-    has_minimum = basis.required.keys() & QUALITY_LIMITS and basis.texts == basis.scored_texts
-    if is_good or has_minimum:
+        scored = (basis.scores, row) if basis.is_small else (basis.scores,)
+        is_good, is_enough = all(each.score_by(row.metric) >= GOOD_SCORE for each in scored), True
+    if is_good or (basis.required.keys() & QUALITY_LIMITS and is_enough):
         return Verdict("use", f"Use {name}: {found}.")
     comma = "," * ("," in name)
     if not row.confidence:
@@ -104,18 +122,23 @@ def _on_threshold(basis: Basis, name: str, target: float) -> Verdict:
             f"even where {short} is sure, it gets only {accuracy} of {basis.texts} right, against "
             f"{wanted}"
         )
-        step = f"Label {rows_to_check(basis.winner):,} rows like those as a validation file."
-        return _stop(cause, "Add more rows like those to validation." if is_validated else step)
+        step = f"Label {rows_to_check(basis.winner):,} more such rows as a validation file"
+        step = "Add more such rows to the validation file" if is_validated else step
+        return _stop(cause, f"{step}, or lower target_accuracy if less will do.")
     if coverage < LEAST_COVERAGE:
+        sample, needed = len(basis.calibrated_on.is_right), rows_to_check(basis.winner)
+        if is_validated and sample < FEWEST_REAL_ROWS:
+            cause = f"the validation file's {counted(sample, 'row')} are too few to show {wanted}"
+            return _stop(cause, f"Label {needed:,} rows of real traffic or more.")
         share = f"only {percent(coverage)} of them are" if coverage else "too few of them are"
         cause = f"{_quality(basis, basis.metric, short)}, and {share} sure enough for {wanted}"
         rows = "rows of real traffic" if is_validated else "rows"
         return _stop(cause, f"Label more {rows}, or lower target_accuracy if less will do.")
     right = f"gets {accuracy} of those right"
-    if (
-        checked.source == "validation"
-    ):  # its few rows set the threshold, which flatters their figure
-        right = f"should get at least {target_words(target)} of such rows right"
+    if checked is basis.calibrated_on:  # these rows set the threshold, which flatters their figure
+        right = f"should get about {target_words(target)} of those right"
+    elif (checked.answered_accuracy or 0) < target - TOLERANCE:
+        right += f", against {wanted}"
     text = (
         f"Use {name} with a person for the unsure rows: it answers {percent(coverage)} of "
         f"{basis.texts} by itself, and {right}."

@@ -7,7 +7,7 @@ from transformerbench.classify.checked import checked_file
 from transformerbench.data.preparing import with_reasons
 from transformerbench.jobs.rows import busy
 from transformerbench.recommend import speed
-from transformerbench.recommend.choices import Choice
+from transformerbench.recommend.choices import QUALITY_LIMITS, Choice
 from transformerbench.recommend.classifiers import FailedClassifier
 from transformerbench.recommend.inference_rows import InferenceRow
 from transformerbench.reporting.answer import cautions
@@ -69,6 +69,10 @@ def _on_quality(situation: Situation, basis: Basis) -> Iterator[Caution]:
         finding = f"its true {row.task.score_name(metric)} could be anywhere from {shown}"
         yield Caution(finding, "label more rows to be sure")
     yield from on_recall(checked.weakest)
+    has_minimum = basis.required.keys() & QUALITY_LIMITS and not basis.judged.misses
+    if has_minimum and row.confidence and checked.threshold is None and not row.needs:
+        finding = "no threshold reaches target_accuracy, and `predict` marks every row as unsure"
+        yield Caution(finding, "lower that target")
     if row.confidence and not row.needs:
         yield from on_answered(checked.least_right)
 
@@ -79,7 +83,7 @@ def _on_files(basis: Basis) -> Iterator[Caution]:
     if test := checked_file(exported, basis.row.label_kind, "test"):
         yield from on_unscored(test)
     if exported.repeated_rows and not exported.validation:
-        yield Caution("every validation text was also trained on", OTHER_FILE)
+        yield Caution("every validation text in scope was also trained on", OTHER_FILE)
     if basis.checked.unknown_label_rows > MUCH_UNKNOWN * len(basis.checked.truth):
         yield from on_unknown_labels(basis.checked)
     yield from on_precision(basis)
