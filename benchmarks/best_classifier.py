@@ -6,6 +6,7 @@ encoders have been downloaded. It exits with 1 if a target is missed.
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -64,6 +65,13 @@ def init_and_run(folder: Path, *options: object) -> tuple[float, dict]:
     return minutes, answer
 
 
+def labelled(folder: Path, answer: dict, table: Path) -> Path:
+    """By page one's command."""
+    words = shlex.split(answer["command"])[1:]
+    command(folder, *(table if word == "new.csv" else word for word in words))
+    return folder / "labelled.csv"
+
+
 def download_encoders() -> None:
     for encoder in curated_encoders():
         with suppress(UserError):
@@ -83,11 +91,10 @@ def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:
         "it scores at least as well as TF-IDF": answer["values"][metric] >= tfidf[metric],
     }
     if case.test:
-        command(folder, "predict", answer["saved_model"], data / case.test, "-o", "predicted.csv")
-        rows = pd.read_csv(folder / "predicted.csv")
+        rows = pd.read_csv(labelled(folder, answer, data / case.test))
         right = rows["predicted"] == rows["category"]
         accuracy, reported = right.mean(), table(folder, "test_scores").iloc[0]
-        answered = rows["confidence"] >= reported["threshold"]
+        answered = ~rows["unsure"]
         print(
             f"Test file: {accuracy:.2%}. At the threshold of {reported['threshold']}, "
             f"{right[answered].mean():.2%} are right of the {answered.mean():.2%} answered."

@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from best_classifier import command, download_encoders, init_and_run, table
+from best_classifier import download_encoders, init_and_run, labelled, table
 
 MINUTES = 30
 
@@ -54,8 +54,7 @@ def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:
     """Prints its figures, and returns whether each target holds."""
     test, name = data / case.test, case.score.__name__
     minutes, answer = init_and_run(folder, data / case.table, "--minutes", MINUTES, "--test", test)
-    command(folder, "predict", answer["saved_model"], test, "-o", "predicted.csv")
-    score = case.score(pd.read_csv(folder / "predicted.csv", dtype=str))
+    score = case.score(pd.read_csv(labelled(folder, answer, test), dtype=str))
     print(f"Test file: {name} {score:.4f}", flush=True)
     reported = table(folder, "test_scores")[name].item()
     return {

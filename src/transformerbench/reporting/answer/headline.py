@@ -57,7 +57,7 @@ def scope(basis: Basis) -> str | None:
         return None
     like = "those of the test file" if basis.files else "the training rows"
     text, rows = f"These figures are for texts like {like}.", rows_to_check(basis.winner)
-    if basis.files:
+    if basis.files and not basis.row.confidence:
         return text
     key = "validation" if basis.row.confidence else "test"
     return f"{text} A {key} file of {rows:,} real rows would check them."
