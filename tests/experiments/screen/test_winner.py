@@ -18,6 +18,8 @@ from recipes import dense, save_recipe
 from tiny import DEVICES, labelled_rows, read_csv, save_table, shared
 from transformerbench.api import Runner, UserError
 from transformerbench.checkpoints.source import ModelPin
+from transformerbench.classify.evaluation import Speed
+from transformerbench.classify.methods.frozen.vectors import EmbeddingCost
 from transformerbench.classify.saved import SavedClassifier
 from transformerbench.cli.main import main
 from transformerbench.errors import DownloadError
@@ -113,7 +115,11 @@ def test_a_test_file_is_never_used_to_choose(project):
     assert project.due() == {"prepare_test: d", "export: d (cpu)"} | REPORT
 
 
-def test_a_requirement_changes_the_saved_model_and_loses_no_file_of_the_user(tmp_path, models):
+def test_a_requirement_changes_the_saved_model_and_loses_no_file_of_the_user(
+    tmp_path, models, monkeypatch
+):
+    slow = Speed(rows_per_s=1, latency_ms=1000, peak_mib=1)  # so that no timing decides
+    monkeypatch.setattr(EmbeddingCost, "speed", lambda _: slow)
     rows = [(text if i % 3 else f"{text} {label}", label) for i, (text, label) in enumerate(ROWS)]
     project = project_on(tmp_path, models, rows)
     project.execute()
