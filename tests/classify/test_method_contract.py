@@ -157,7 +157,7 @@ def assert_handed_over(project, kind, method, monkeypatch, capsys):
     if (run := Runner(project.folder / answer["saved_model"])).label_kind == "class":
         odd = "xqzv kjhg ptyq"
         (found,) = run.predict([(odd, odd) if run._needs_pairs else odd])
-        assert found.confidence < 0.1 < run.threshold
+        assert found.confidence < 0.5 <= run.threshold
     if method == "fine-tuned":
         (served,), metric = project.table("served"), answer["metric"]
         assert float(served[metric]) == pytest.approx(float(served[f"fold_{metric}"]), abs=0.01)

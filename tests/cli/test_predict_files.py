@@ -90,10 +90,10 @@ def test_an_output_may_be_in_a_new_folder_at_home(here, table, monkeypatch):
 @pytest.mark.parametrize(
     ("number", "paused_at", "status"),
     [
-        (signal.SIGINT, "transformerbench.api.Runner.predict", 130),
-        (signal.SIGTERM, "transformerbench.api.Runner.predict", 143),
+        (signal.SIGINT, "transformerbench.api.Runner.assess", 130),
+        (signal.SIGTERM, "transformerbench.api.Runner.assess", 143),
         (signal.SIGHUP, "os.fsync", 129),
-        (signal.SIGKILL, "transformerbench.api.Runner.predict", -9),
+        (signal.SIGKILL, "transformerbench.api.Runner.assess", -9),
         (signal.SIGKILL, "os.fsync", -9),
     ],
 )
