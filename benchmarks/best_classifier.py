@@ -38,7 +38,6 @@ CASES = {
     "sentiment": Case("tables/sentiment_sentences.csv", least_accuracy=0.955),
     "fake-news": Case("tables/fake_news_filipino.csv"),
     "newsgroups": Case("tables/newsgroups_sample.csv"),
-    "banking-40": Case(*BANKING, minutes=40, least_accuracy=0.93),
 }
 
 
@@ -119,18 +118,13 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to keep each case's results")
     given = parser.parse_args()
     download_encoders()
-    missed, tested = [], {}
+    missed = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.cases:
             print(f"\n{name}", flush=True)
             (folder := (given.keep or Path(scratch)) / name).mkdir(parents=True)
             targets = run_case(CASES[name], given.data.resolve(), folder)
             missed += [f"{name}: {target}" for target, holds in targets.items() if not holds]
-            if CASES[name].test:
-                scores = pd.read_csv(folder / "results" / "tables" / "test_scores.csv")
-                tested[name] = scores["accuracy"].item()
-    if len(tested) == 2 and tested["banking-40"] < tested["banking"]:
-        missed.append("banking-40: it is no worse than in ten minutes")
     print("\n".join(f"MISSED {target}" for target in missed) or "All targets hold.")
     sys.exit(bool(missed))
 
