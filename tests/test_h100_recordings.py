@@ -65,6 +65,7 @@ def test_a_trace_of_the_packed_engine_has_berts_layers_in_their_groups():
     assert groups["feed-forward"] + groups["attention"] > 0.95 * found.busy_ms
 
 
+@pytest.mark.slow
 def test_the_predicted_frontier_of_bert_base_is_the_measured_one():
     predictor = Predictor(AutoConfig.for_model("bert"), Workload(dtype="fp16"))
     memory = memory_on(predictor.recordings(H100).at(16, 512), H100)

@@ -92,6 +92,7 @@ def test_each_kernel_gives_what_torch_does(width, dtype, device):
         torch.testing.assert_close(output, expected, rtol=rounding, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_turing_ampere_and_hopper_with_wide_stores(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     command = [sys.executable, gpu_kernels.__file__, "75", "80", "90"]

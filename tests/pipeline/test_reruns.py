@@ -61,6 +61,7 @@ def aggregated(project, monkeypatch):
     return aggregate(report_sections(EXPERIMENTS), read_stored(files.MANIFEST, Manifest))
 
 
+@pytest.mark.slow
 def test_forcing_the_folds_saves_and_scores_again(project):
     (stored(project, "runs/*/save/*.model") / "README.md").write_text("Ours.")
     assert project.dry_run("finetune") == FOLDS | AFTER_FOLDS | REPORT

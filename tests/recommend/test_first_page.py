@@ -125,6 +125,7 @@ def test_only_warnings_that_could_change_the_decision_are_on_it(run):
     assert "Other programs" in run.warnings
 
 
+@pytest.mark.slow
 def test_a_crowded_first_page_stays_short_and_plain(run):
     for number in range(7):
         add_model(run, f"a-model-with-a-long-name-{number}", errors=1 + number, slowness=7 - number)

@@ -47,6 +47,7 @@ def statuses(project):
     return {row["status"] for row in project.table("inference")}
 
 
+@pytest.mark.slow
 def test_a_study_follows_a_recipe_unless_it_asks_for_representations(project, monkeypatch):
     prompted = {"prompts": {"query": "w8 "}, "default_prompt_name": "query"}
     folder = save_recipe(project.folder / "m", "cls", [dense(32, 8)], **prompted)
@@ -157,6 +158,7 @@ def test_the_reference_shows_a_mistake_of_our_own_tokenizer_or_loader(project, m
 
 
 @pytest.mark.parametrize("engine", ["padded", "packed"])
+@pytest.mark.slow
 def test_a_classifier_of_pairs_is_trained_saved_and_served_with_its_segments(project, engine):
     """The label says which of the two texts holds w0."""
     save_checkpoint(project.folder / "m", "bert")

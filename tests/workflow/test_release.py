@@ -57,6 +57,7 @@ def test_stored_results_open_whole_without_a_study_or_a_model(opened):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.slow
 def test_stored_results_with_a_classifier_of_each_method_open_whole(tmp_path, version):
     with tarfile.open(STORED / f"format-{version}-classifiers.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

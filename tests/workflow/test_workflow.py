@@ -353,6 +353,7 @@ def test_a_study_of_traces_alone_follows_their_content(project, capsys):
     assert project.due() == {"trace: a.json"} | REPORT
 
 
+@pytest.mark.slow
 def test_the_best_configuration_is_saved_and_the_metrics_follow_from_the_predictions(project):
     from sklearn.metrics import accuracy_score, f1_score, precision_score
     from transformers import pipeline

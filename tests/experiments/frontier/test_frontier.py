@@ -250,6 +250,7 @@ def test_a_packed_batch_keeps_the_flops_of_attention_over_its_long_rows():
     assert found.tolist() == [[pytest.approx(50)]]
 
 
+@pytest.mark.slow
 def test_the_frontier_takes_lora_weights_and_generation(tmp_path, models):
     frontier = {"models": ["gpt2"], "modes": ["training", "inference"], "head": "causal-lm"}
     frontier |= {"weights": ["nf4"], "lora_ranks": [0, 4], "new_tokens": 8, "measure": False}

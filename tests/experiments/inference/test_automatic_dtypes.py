@@ -60,6 +60,7 @@ def test_only_what_the_processor_has_is_timed(tmp_path, models, monkeypatch, has
 
 
 @pytest.mark.parametrize("breaks_the_head", [False, True])
+@pytest.mark.slow
 def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     tmp_path, models, monkeypatch, breaks_the_head
 ):

@@ -106,6 +106,7 @@ def test_one_encoder_is_scored_in_full_however_short_the_time(screen):
     ]
 
 
+@pytest.mark.slow
 def test_another_screen_embeds_only_what_is_new_or_damaged(screen, here):
     screen(quick=(3, 10), good=(3, 20))
     (here / "good.npz").write_bytes((here / "good.npz").read_bytes()[:-900])

@@ -115,6 +115,7 @@ def test_a_test_file_is_never_used_to_choose(project):
     assert project.due() == {"prepare_test: d", "export: d (cpu)"} | REPORT
 
 
+@pytest.mark.slow
 def test_a_requirement_changes_the_saved_model_and_loses_no_file_of_the_user(
     tmp_path, models, monkeypatch
 ):
@@ -200,6 +201,7 @@ def imbalanced_rows(source):
 
 
 @pytest.mark.parametrize("source", ["made up", "imbalanced.csv"])
+@pytest.mark.slow
 def test_imbalanced_classes_never_give_a_winner_of_one_class(tmp_path, models, source):
     rows = imbalanced_rows(source)
     finetune = {"engines": ["packed"], "learning_rates": [3e-3], "epochs": [1], "save": True}
@@ -251,6 +253,7 @@ def test_the_best_encoder_is_fine_tuned_from_its_head_and_timed(tmp_path, models
     assert np.mean(theirs.argmax(1) == [label == "short" for _, label in TEST]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_winner_is_trained_on_all_rows_and_a_sample_is_called_one(tmp_path, models):
     finetune = PLAIN_TRAINING | {"max_rows": 200}
     project = project_on(tmp_path, models, ROWS, TEST, screen=None, finetune=finetune)
@@ -265,6 +268,7 @@ def test_a_fine_tuned_winner_is_trained_on_all_rows_and_a_sample_is_called_one(t
 
 
 @pytest.mark.parametrize(("minutes", "train_rows"), [(None, "300"), (1, "150")])
+@pytest.mark.slow
 def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, train_rows):
     project.study(**project.given | {"screen": {"max_rows": 150, "minutes": minutes}})
     project.execute()
@@ -274,6 +278,7 @@ def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, 
     ]
 
 
+@pytest.mark.slow
 def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch):
     sources = {"here": "./bert", "no config": "owner/gone", "no weights": "./gpt2"}
     curated = [CuratedEncoder(name, source, False, "MIT") for name, source in sources.items()]
