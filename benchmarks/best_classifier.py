@@ -24,12 +24,12 @@ from transformerbench.study.pins import pin_model
 
 COMMAND = [sys.executable, "-P", "-c", "from transformerbench.cli.main import main; main()"]
 BANKING = "tables/banking77.csv", "messy/banking_multiline.csv"
+MINUTES = 10
 
 
 class Case(NamedTuple):
     table: str
     test: str | None = None
-    minutes: int = 10
     least_accuracy: float = 0  # on the test file if there is one, and else out of fold
 
 
@@ -81,11 +81,11 @@ def download_encoders() -> None:
 def run_case(case: Case, data: Path, folder: Path) -> dict[str, bool]:
     """Prints its figures, and returns whether each target holds."""
     test = ["--test", data / case.test] if case.test else []
-    minutes, answer = init_and_run(folder, data / case.table, "--minutes", case.minutes, *test)
+    minutes, answer = init_and_run(folder, data / case.table, "--minutes", MINUTES, *test)
     accuracy, metric = answer["values"]["accuracy"], answer["metric"]
     tfidf = table(folder, "floors").set_index("floor").loc["TF-IDF"]
     targets = {
-        f"it ends within {case.minutes} minutes": minutes <= case.minutes,
+        f"it ends within {MINUTES} minutes": minutes <= MINUTES,
         "a model is saved": bool(answer["saved_model"]),
         "it scores at least as well as TF-IDF": answer["values"][metric] >= tfidf[metric],
     }
