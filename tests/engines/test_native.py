@@ -15,8 +15,10 @@ from transformerbench.data.preparing import read_examples
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.tokens import NOT_POOLED
 from transformerbench.engines import registry
+from transformerbench.engines.base import Options
 from transformerbench.engines.checks.agreement import cosines, relative_error
 from transformerbench.engines.native import bert_style, cpu, int8_ranges
+from transformerbench.engines.packed import Packed
 from transformerbench.kernels import building, encoder_building
 
 pytestmark = pytest.mark.skipif(not building.compiler(), reason="needs a C compiler")
@@ -47,6 +49,42 @@ def test_each_family_gives_its_own_outputs_at_odd_sizes(tmp_path, family, classe
 def test_any_size_of_head_works(tmp_path, width, heads):
     odd = OddModel(tmp_path, hidden_size=width, num_attention_heads=heads, num_hidden_layers=1)
     assert worst_error(odd.engine()(odd.rows), odd.expected()) < 1e-5
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+@pytest.mark.parametrize("size", [32, 64])
+def test_attention_in_integers_is_accurate_over_several_blocks_of_keys(tmp_path, family, size):
+    """The other layers' error in int8 is the same on short rows, which attend in fp32."""
+    odd = OddModel(tmp_path, family, hidden_size=2 * size, num_attention_heads=2)
+    rows = [odd.rows[0][:length] for length in (39, 40, 41, 128, 129, 201)]
+    output, expected = (
+        odd.engine("int8", pooling=("cls",))(rows),
+        odd.expected(rows, pooling=("cls",)),
+    )
+    assert worst_error(output, expected) < MOST_ERROR["int8"]
+    assert torch.equal(odd.engine("int8", 1, pooling=("cls",), threads=1)(rows), output)
+    next(w for name, w in odd.model.named_parameters() if "att" in name and w.dim() == 2).data[
+        3, 4
+    ] = torch.nan
+    assert odd.engine("int8")(rows).isnan().any(1).all()
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "max"])
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_the_middle_layers_means_follow_the_vector(tmp_path, family, pooling):
+    odd = OddModel(tmp_path, family, num_hidden_layers=3)
+    rows, options = odd.rows[3:8], {"pooling": (pooling,), "middle_layers": (1, 2)}
+    with torch.no_grad():
+        states = odd.model(torch.tensor(rows[1][None]), output_hidden_states=True).hidden_states
+    expected, width = odd.expected(rows, **options), states[0].shape[2]
+    assert expected[1, width:] == pytest.approx(torch.cat(states[1:3], 2)[0].mean(0), abs=1e-5)
+    for engine in (odd.engine(**options), Packed(odd.model, 3, Options(**options))):
+        assert worst_error(engine(rows), expected) < 1e-5
+
+
+def test_a_head_that_takes_the_mean_gets_it(tmp_path):
+    odd = OddModel(tmp_path, "modernbert", 3, classifier_pooling="mean")
+    assert worst_error(odd.engine()(odd.rows), odd.expected()) < 2e-5
 
 
 @pytest.mark.parametrize("pooling", [*((m,) for m in POOLING_SWITCHES.values()), ("cls", "mean")])

@@ -1,5 +1,6 @@
 """The `native` engine's path for a GPU. On the CPU, Triton interprets its kernels."""
 
+import copy
 import json
 import os
 import subprocess
@@ -66,7 +67,7 @@ def graphs(fake_graphs, monkeypatch):
     monkeypatch.setattr(gpu, "MOST_GRAPH_TOKENS", 256)
     with torch.library._scoped_library("aten", "IMPL") as library:
         if fake_graphs:
-            for name in ("embed", "add_norm", "add_gelu"):
+            for name in gpu_kernels.FUNCTIONS:
                 monkeypatch.setattr(encoder_triton, name, getattr(gpu_kernels, name))
             for name in ("_flash_attention_forward", "_efficient_attention_forward"):
                 operator = getattr(torch.ops.aten, name).default
@@ -86,7 +87,7 @@ def test_each_kernel_gives_what_torch_does(width, dtype, device):
 
     need(device, dtype)
     for name, arguments in gpu_kernels.problems(width, DTYPES[dtype], device).items():
-        expected = getattr(gpu_kernels, name)(*arguments)
+        expected = getattr(gpu_kernels, name)(*copy.deepcopy(arguments))
         rounding = 2 * torch.finfo(expected.dtype).eps
         output = getattr(encoder_triton, name)(*arguments)
         torch.testing.assert_close(output, expected, rtol=rounding, atol=1e-5)
@@ -107,7 +108,12 @@ def test_every_kernel_compiles_for_turing_ampere_and_hopper_with_wide_stores(tmp
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("family", "classifies", "dtype"),
-    [("bert", True, "fp16"), ("distilbert", False, "bf16"), ("mpnet", False, "fp32")],
+    [
+        ("bert", True, "fp16"),
+        ("distilbert", False, "bf16"),
+        ("mpnet", False, "fp32"),
+        ("modernbert", True, "fp16"),
+    ],
 )
 def test_the_fused_pass_matches_the_independent_reference(
     tmp_path, family, classifies, dtype, device
@@ -120,6 +126,14 @@ def test_the_fused_pass_matches_the_independent_reference(
     model = load_for("classification" if classifies else "", tmp_path, False, 0, device)
     output = GpuNative(model, None, Options(dtype))(Tokenizer(tmp_path).rows(texts))
     assert worst_error(output, expected) < MOST_ERROR[dtype]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_a_middle_layers_mean_follows_the_vector(tmp_path, graphs, family, device):
+    odd = OddModel(tmp_path, family, 0, device, **EVEN)
+    engine = GpuNative(odd.model, 5, Options(middle_layers=(1,)))
+    assert worst_error(engine(odd.rows), odd.expected(middle_layers=(1,))) < 1e-5
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -271,7 +285,7 @@ def test_the_next_texts_are_tokenized_before_the_last_outputs_are_awaited(
 
     monkeypatch.setattr(text_model, "CHUNK_CHARACTERS", 600)
     monkeypatch.setattr(GpuNative, "start", starting)
-    monkeypatch.setattr(Tokenizer, "rows", lambda *given: events.append("read") or rows(*given))
+    monkeypatch.setattr(Tokenizer, "rows", lambda *a, **k: events.append("read") or rows(*a, **k))
     assert worst_error(run(TEXTS), expected) < 1e-5
     assert " ".join(events) == "read start read start wait read start wait wait"
 

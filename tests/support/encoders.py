@@ -20,6 +20,9 @@ from transformerbench.kernels.encoder_weights import Geometry
 # No size is a multiple of a vector, and each takes more than one group of inputs.
 ODD = {"hidden_size": 135, "num_attention_heads": 5, "max_position_embeddings": 203}
 ODD_WIDE = 301
+# Rotation needs heads of an even size. The second layer sees 11 tokens to either side.
+MODERN = {"hidden_size": 130, "local_attention": 22, "initializer_cutoff_factor": 1.0}
+MODERN |= dict.fromkeys(("bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"), 0)
 LENGTHS = [201, 1, 2, 7, 8, 9, 15, 16, 17, 33, 48, 49, 3, 97, 5, 130]
 MOST_ERROR = {"fp32": 1e-5, "bf16": 2e-2, "int8": 6e-2}
 
@@ -27,6 +30,8 @@ MOST_ERROR = {"fp32": 1e-5, "bf16": 2e-2, "int8": 6e-2}
 class OddModel:
     def __init__(self, folder, family="bert", classes=0, device="cpu", **changes):
         wide = "hidden_dim" if family == "distilbert" else "intermediate_size"
+        if family == "modernbert":
+            changes = MODERN | changes
         save_model(folder, family, **ODD | {wide: ODD_WIDE} | changes)
         given = (folder, False, 0, "cpu")
         self.model = load_classifier(*given, classes).eval() if classes else load_encoder(*given)
@@ -89,7 +94,8 @@ class Program:
     def encoder_forward(self, model, handle, batch):
         starts = np.frombuffer(ctypes.string_at(batch.starts, 4 * batch.rows + 4), np.int32)
         tokens = int(starts[-1])
-        outputs = 4 * model.width * (batch.rows if batch.output else tokens)
+        means = batch.rows * batch.middle_layers.bit_count()
+        outputs = 4 * model.width * ((batch.rows if batch.output else tokens) + means)
         layers = ctypes.addressof(model.layers.contents)
         blocks = [
             (ctypes.addressof(model), ctypes.sizeof(model)),

@@ -15,7 +15,8 @@ from torch.nn import functional
 
 from transformerbench.kernels.encoder_weights import Affine, EncoderWeights
 
-KERNELS = ("embed_kernel", "add_norm_kernel", "gelu_kernel")
+KERNELS = ("embed_kernel", "add_norm_kernel", "gelu_kernel", "gated_gelu_kernel", "rotate_kernel")
+FUNCTIONS = ("embed", "add_norm", "add_gelu", "add_gated_gelu", "rotate")
 
 
 def _norm(values, norm, epsilon):
@@ -27,12 +28,26 @@ def embed(weights, ids, positions, segments, dtype):
     return _norm(total, weights.after_embedding, weights.epsilon).to(dtype)
 
 
-def add_norm(product, residual, bias, norm, epsilon):
-    return _norm(product.float() + bias + residual, norm, epsilon).to(product.dtype)
+def add_norm(product, residual, bias, norm, epsilon, keeps_sum=False):
+    total = product.float() + bias + residual
+    if keeps_sum:
+        residual.copy_(total)
+    return _norm(total, norm, epsilon).to(product.dtype)
 
 
 def add_gelu(product, bias):
     return functional.gelu(product.float() + bias).to(product.dtype)
+
+
+def add_gated_gelu(product, bias):
+    inputs, gates = (product.float() + bias).chunk(2, 1)
+    return (functional.gelu(inputs) * gates).to(product.dtype)
+
+
+def rotate(qkv, positions, rotary):
+    (cosine, sine), (x, y) = rotary[positions, :, None, None].unbind(1), qkv[:, :2].chunk(2, 3)
+    qkv[:, :2] = torch.cat([x * cosine - y * sine, y * cosine + x * sine], 3)
+    return qkv
 
 
 def problems(width, dtype, device="cpu"):
@@ -49,6 +64,8 @@ def problems(width, dtype, device="cpu"):
         "embed": (weights, *ids, dtype),
         "add_norm": (values(3, kind=dtype), values(3, kind=dtype), values(), norm, 0.5),
         "add_gelu": (values(3, kind=dtype), values()),
+        "add_gated_gelu": (values(3, 2, kind=dtype).flatten(1), values(2).flatten()),
+        "rotate": (values(3, 3, 3, 2, kind=dtype).flatten(3), ids[1], values(7, 2).sin()),
     }
 
 

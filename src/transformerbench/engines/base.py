@@ -50,6 +50,7 @@ class Options:
     alone: bool = False  # no other engine needs the model, so it may be converted in place
     cache: Path | None = None  # a folder in which an export can be kept for this model
     pooling: tuple[str, ...] = ("mean",)
+    middle_layers: tuple[int, ...] = ()  # the mean after each of these follows a row's vector
     projection: torch.nn.Module | None = None  # follows the pooling, on the model's device
     tokenizer: Tokenizer | None = None  # for the texts on which our own kernels calibrate int8
 
@@ -95,11 +96,20 @@ class Engine(ABC):
                 tick(len(output))
             outputs = torch.empty(0) if outputs is None else outputs
             if options.projection:
-                outputs = options.projection(outputs.to(self.device))
+                outputs = self._projected(outputs.to(self.device), options.projection)
         if len(rows) > 1:
             order = np.argsort(np.concatenate(batches))
             outputs = outputs.index_select(0, to_device(order, outputs.device))
         return _fetching(outputs)
+
+    def _projected(self, outputs: Tensor, projection: torch.nn.Module) -> Tensor:
+        if not (middle := len(self.options.middle_layers)):
+            return torch.as_tensor(projection(outputs))
+        own = outputs.shape[1] - middle * self.model.config.hidden_size
+        return torch.cat([projection(outputs[:, :own]), outputs[:, own:]], 1)
+
+    def pooled(self, model: PreTrainedModel) -> Pooled:
+        return Pooled(model, self.options.pooling, self.options.middle_layers)
 
     def switches(self) -> AbstractContextManager[None]:
         return cuda_settings(self.options.dtype)
@@ -124,7 +134,7 @@ class Engine(ABC):
 
     def plainly(self, rows: Sequence[Row]) -> Tensor:
         inputs = padded_inputs(self.model, rows, self.device)
-        return torch.as_tensor(Pooled(self.runs, self.options.pooling)(**inputs))
+        return torch.as_tensor(self.pooled(self.runs)(**inputs))
 
     @cached_property
     def first_position(self) -> int:

@@ -36,10 +36,12 @@ def padded_inputs(
 
 
 class Pooled(torch.nn.Module):
-    def __init__(self, model: PreTrainedModel, pooling: tuple[str, ...]) -> None:
+    def __init__(
+        self, model: PreTrainedModel, pooling: tuple[str, ...], middle_layers: Sequence[int] = ()
+    ) -> None:
         super().__init__()
         self.model, self.pooling, self.classifies = model, pooling, classifies(model)
-        self.training = False
+        self.middle_layers, self.training = middle_layers, False
 
     def forward(
         self,
@@ -48,9 +50,17 @@ class Pooled(torch.nn.Module):
         token_type_ids: Tensor | None = None,
         pooling_mask: Tensor | None = None,
     ) -> Tensor:
-        segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
-        output = self.model(input_ids=input_ids, attention_mask=attention_mask, **segments)
+        more: dict[str, object] = (
+            {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        )
+        if self.middle_layers:
+            more["output_hidden_states"] = True
+        output = self.model(input_ids=input_ids, attention_mask=attention_mask, **more)
         if self.classifies:
             return torch.as_tensor(output.logits.float())
         pooled = attention_mask if pooling_mask is None else pooling_mask
-        return pool_padded(self.pooling, output.last_hidden_state, pooled)
+        last = pool_padded(self.pooling, output.last_hidden_state, pooled)
+        means = [
+            pool_padded(("mean",), output.hidden_states[n], pooled) for n in self.middle_layers
+        ]
+        return torch.cat([last, *means], 1) if means else last

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from transformerbench.checkpoints.lengths import restoring
 from transformerbench.data.tokens import Row
-from transformerbench.engines.forward import Pooled, padded_inputs
+from transformerbench.engines.forward import padded_inputs
 from transformerbench.engines.padded import Sorted
 from transformerbench.engines.variants import Variant, shared_variant
 from transformerbench.errors import Message, UnsupportedModelError, first_line, is_out_of_memory
@@ -73,7 +73,7 @@ class OnnxEngine(Sorted):
         try:
             with torch.inference_mode(False), torch.no_grad(), restoring(model):
                 torch.onnx.export(
-                    Pooled(model, self.options.pooling),
+                    self.pooled(model),
                     f=graph,
                     kwargs=example,
                     dynamic_shapes=dict.fromkeys(example, anything),

@@ -70,12 +70,14 @@ class Packed(Engine):
             position_ids=positions[None],
             packed_bounds=Bounds(runs, starts.int(), self.route),
             **({"token_type_ids": segments[None]} if on_host.segments.any() else {}),
+            **({"output_hidden_states": True} if self.options.middle_layers else {}),
         )
         hidden_states = output.last_hidden_state[0]
         if not self.classifies:
-            return pool_packed(
-                self.options.pooling, hidden_states, pooled, owner, column, len(rows)
-            )
+            middle = (output.hidden_states[n][0] for n in self.options.middle_layers)
+            tokens = pooled, owner, column, len(rows)
+            means = [pool_packed(("mean",), states, *tokens) for states in middle]
+            return torch.cat([pool_packed(self.options.pooling, hidden_states, *tokens), *means], 1)
 
         def padded(values: Tensor, filling: int) -> Tensor:
             whole = values.new_full((len(rows), runs[0][1], *values.shape[1:]), filling)

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformerbench.checkpoints.config import position_limit
 from transformerbench.data.tokens import Row
 from transformerbench.engines.base import Engine, by_length
-from transformerbench.engines.forward import Pooled, padded_inputs
+from transformerbench.engines.forward import padded_inputs
 from transformerbench.engines.graphs import bucket
 from transformerbench.errors import UnsupportedModelError
 
@@ -67,7 +67,7 @@ class Compiled(Sorted):
         limits = torch.compiler.config
         limits.recompile_limit = max(limits.recompile_limit, MOST_GRAPHS)
         mode = "reduce-overhead" if self.device.type == "cuda" else None
-        return torch.compile(Pooled(self.runs, self.options.pooling), dynamic=True, mode=mode)
+        return torch.compile(self.pooled(self.runs), dynamic=True, mode=mode)
 
     def width(self, longest: int) -> int:
         rounded = bucket(longest, WIDTHS_PER_DOUBLING, NARROWEST)

@@ -1,9 +1,9 @@
-"""A BERT-style encoder in C. The structs mirror those of c/encoder/encoder.h."""
+"""An encoder in C. The structs mirror those of c/encoder/encoder.h."""
 
 import ctypes
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import c_bool, c_float, c_long, c_void_p
 from enum import IntEnum
@@ -19,6 +19,7 @@ from transformerbench.kernels.encoder_weights import (
     Geometry,
     Heads,
     LayerWeights,
+    gates_by_group,
     lay_out,
     padded,
     rounded_up,
@@ -49,15 +50,18 @@ class _Norm(ctypes.Structure):
 
 
 class _LayerStruct(ctypes.Structure):
-    _fields_ = _fields(_LinearStruct, "qkv", "out", "up", "down") + _fields(
-        _Norm, "after_attention", "after_feedforward"
+    _fields_ = (
+        *_fields(_LinearStruct, "qkv", "out", "up", "down"),
+        *_fields(_Norm, "after_attention", "after_feedforward"),
+        ("window", c_long),
+        ("rotary", c_void_p),
     )
 
 
 class _Encoder(ctypes.Structure):
     _fields_ = (
         *_fields(c_long, "depth", "width", "heads", "head_size", "heads_together"),
-        *_fields(c_long, "vocabulary", "positions", "segments"),
+        *_fields(c_long, "vocabulary", "positions", "segments", "norms_first", "gated"),
         ("epsilon", c_float),
         *_fields(c_void_p, "word_table", "position_table", "segment_table", "distance_bias"),
         ("after_embedding", _Norm),
@@ -69,7 +73,7 @@ class _Batch(ctypes.Structure):
     _fields_ = (
         ("rows", c_long),
         *_fields(c_void_p, "starts", "ids", "positions", "segments", "pooled"),
-        ("output", c_long),
+        *_fields(c_long, "output", "middle_layers"),
         ("outputs", c_void_p),
     )
 
@@ -94,7 +98,7 @@ class NativeEncoder:
         self._idle: list[_Workspace] = []
         self.width = weights.words.shape[1]
         self._padded_width = rounded_up(self.width, self._geometry.group)
-        heads = Heads(weights.heads, self.width, self._geometry)
+        heads = Heads(weights.heads, self.width, self._geometry, weights.modern)
         tables = (weights.words, weights.positions, weights.segments)
         distance_bias = None
         if weights.distance_bias is not None:
@@ -104,6 +108,8 @@ class NativeEncoder:
         self._model = _Encoder(
             *(weights.depth, self.width, heads.count, heads.size, heads.together),
             *map(len, tables),
+            weights.modern,
+            weights.modern,
             weights.epsilon,
             *map(self._keep, tables),
             distance_bias,
@@ -112,20 +118,28 @@ class NativeEncoder:
         )
 
     def __call__(
-        self, starts: NDArray[np.int32], tokens: NDArray[np.int32], output: Output, threads: int
+        self,
+        starts: NDArray[np.int32],
+        tokens: NDArray[np.int32],
+        output: Output,
+        threads: int,
+        middle_layers: Sequence[int] = (),
     ) -> NDArray[np.float32]:
         """`starts` has each row's first token, and ends with their count.
 
         `tokens` is (4, count): their ids, positions and segments, and whether a mean includes them.
+        The rows' means after each of `middle_layers`, in rising order, follow the `output`.
         """
         starts, tokens = (np.ascontiguousarray(each, np.int32) for each in (starts, tokens))
         rows, count = len(starts) - 1, int(starts[-1])
         if rows < 1 or starts[0] or tokens.shape != (4, count) or threads < 1:
             raise ValueError("the rows' starts do not match their tokens")
-        outputs = np.empty((count if output == Output.EVERY_TOKEN else rows, self.width), "float32")
+        own = count if output == Output.EVERY_TOKEN else rows
+        outputs = np.empty((own + rows * len(middle_layers), self.width), "float32")
+        wanted = sum(1 << layer for layer in middle_layers)
         first = tokens.ctypes.data
         columns = range(first, first + tokens.nbytes, 4 * count)
-        batch = _Batch(rows, starts.ctypes.data, *columns, output, outputs.ctypes.data)
+        batch = _Batch(rows, starts.ctypes.data, *columns, output, wanted, outputs.ctypes.data)
         longest = count if count <= SHORTEST_WORKSPACE else int(np.diff(starts).max())
         workspace = self._workspace(threads, longest)
         fitted = self._library.encoder_forward(self._model, workspace.handle, batch)
@@ -148,17 +162,29 @@ class NativeEncoder:
     ) -> list[_LayerStruct]:
         geometry, width, context = self._geometry, self._padded_width, heads.count * heads.size
         wide = rounded_up(weights.wide, geometry.group)
-        shapes = [(3 * context, width), (width, context), (wide, width), (width, wide)]
+        shapes = [
+            (3 * context, width),
+            (width, context),
+            (wide << weights.modern, width),
+            (width, wide),
+        ]
         sizes = [geometry.words(*shape) for shape in shapes]
         # One array in the order of use, which is read as a stream. NumPy asks for huge pages.
         memory = np.empty(weights.depth * sum(sizes) + ALIGNMENT // 4, np.int32)
         aligned = memory[-memory.ctypes.data % ALIGNMENT // 4 :][: weights.depth * sum(sizes)]
         places, structs = torch.from_numpy(aligned).view(weights.depth, -1), []
         for layer, place in zip(layers, places, strict=True):
-            linears = (heads.qkv(layer.qkv), heads.out(layer.out), layer.up, layer.down)
+            up = gates_by_group(layer.up, wide, geometry.group) if weights.modern else layer.up
+            linears = (heads.qkv(layer.qkv), heads.out(layer.out), up, layer.down)
             laid = map(self._linear, linears, shapes, place.split(sizes))
             norms = map(self._norm, (layer.after_attention, layer.after_feedforward))
-            structs.append(_LayerStruct(*laid, *norms))
+            rotary = layer.rotary
+            table = (
+                None
+                if rotary is None
+                else self._keep(padded(rotary, len(rotary), 2, heads.size // 2))
+            )
+            structs.append(_LayerStruct(*laid, *norms, layer.window, table))
         return structs
 
     def _linear(self, layer: Affine, shape: tuple[int, int], words: Tensor) -> _LinearStruct:

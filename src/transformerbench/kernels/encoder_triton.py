@@ -1,4 +1,4 @@
-"""What lies between an encoder's matrix multiplications on a GPU, as three Triton kernels.
+"""What lies between an encoder's matrix multiplications on a GPU, as Triton kernels.
 
 Each reads its activations once and writes them once. It computes in fp32, whatever their dtype.
 """
@@ -64,6 +64,7 @@ def add_norm_kernel(
     gain: tl.tensor,
     shift: tl.tensor,
     epsilon: tl.constexpr,
+    keeps_sum: tl.constexpr,  # in the residual
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
@@ -72,7 +73,14 @@ def add_norm_kernel(
     values = tl.load(product + start + column, inside, 0.0).to(tl.float32)
     values += tl.load(bias + column, inside, 0.0)
     values += tl.load(residual + start + column, inside, 0.0).to(tl.float32)
+    if keeps_sum:
+        tl.store(residual + start + column, values.to(residual.dtype.element_ty), inside)
     _store_normalised(product + start, values, gain, shift, epsilon, width, block)
+
+
+@triton.jit
+def _gelu(values: tl.tensor) -> tl.tensor:
+    return 0.5 * values * (1 + tl.erf(values * 0.7071067811865476))  # over the root of 2
 
 
 @triton.jit
@@ -85,8 +93,42 @@ def gelu_kernel(
     column = tl.program_id(1) * block + tl.arange(0, block)
     place, inside = product + tl.program_id(0).to(tl.int64) * width + column, column < width
     values = tl.load(place, inside).to(tl.float32) + tl.load(bias + column, inside)
-    output = 0.5 * values * (1 + tl.erf(values * 0.7071067811865476))  # over the root of 2
-    tl.store(place, output.to(product.dtype.element_ty), inside)
+    tl.store(place, _gelu(values).to(product.dtype.element_ty), inside)
+
+
+@triton.jit
+def gated_gelu_kernel(
+    output: tl.tensor,  # (tokens, width)
+    product: tl.tensor,  # (tokens, 2, width): the inputs, and their gates
+    bias: tl.tensor,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    column = tl.program_id(1) * block + tl.arange(0, block)
+    start, inside = tl.program_id(0).to(tl.int64) * width, column < width
+    place = product + 2 * start + column
+    values = tl.load(place, inside).to(tl.float32) + tl.load(bias + column, inside)
+    gates = tl.load(place + width, inside).to(tl.float32) + tl.load(bias + width + column, inside)
+    tl.store(output + start + column, (_gelu(values) * gates).to(output.dtype.element_ty), inside)
+
+
+@triton.jit
+def rotate_kernel(
+    qkv: tl.tensor,  # (tokens, 3, heads, 2, half)
+    position_ids: tl.tensor,
+    rotary: tl.tensor,  # (positions, 2, half): the cosines and the sines
+    heads: tl.constexpr,
+    half: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    token, pair = tl.program_id(0).to(tl.int64), tl.arange(0, block)
+    inside = pair < 2 * heads * half  # of the queries and the keys
+    place = qkv + token * 6 * heads * half + pair // half * 2 * half + pair % half
+    angle = rotary + tl.load(position_ids + token) * 2 * half + pair % half
+    x, y = tl.load(place, inside).to(tl.float32), tl.load(place + half, inside).to(tl.float32)
+    cosine, sine = tl.load(angle, inside), tl.load(angle + half, inside)
+    tl.store(place, (x * cosine - y * sine).to(qkv.dtype.element_ty), inside)
+    tl.store(place + half, (y * cosine + x * sine).to(qkv.dtype.element_ty), inside)
 
 
 def embed(
@@ -100,9 +142,19 @@ def embed(
     return output
 
 
-def add_norm(product: Tensor, residual: Tensor, bias: Tensor, norm: Affine, eps: float) -> Tensor:
-    """The layer norm of the sum of the first three, in the place of `product`."""
-    given = (product, residual, bias, norm.weight, norm.bias, eps)
+def add_norm(
+    product: Tensor,
+    residual: Tensor,
+    bias: Tensor,
+    norm: Affine,
+    eps: float,
+    keeps_sum: bool = False,
+) -> Tensor:
+    """The layer norm of the sum of the first three, in the place of `product`.
+
+    With `keeps_sum`, that sum replaces the residual.
+    """
+    given = (product, residual, bias, norm.weight, norm.bias, eps, keeps_sum)
     add_norm_kernel[len(product),](*given, **_whole_token(product))
     return product
 
@@ -113,6 +165,23 @@ def add_gelu(product: Tensor, bias: Tensor) -> Tensor:
     grid, warps = (tokens, -(-width // GELU_BLOCK)), GELU_BLOCK // VALUES_PER_WARP
     gelu_kernel[grid](product, bias, width=width, block=GELU_BLOCK, num_warps=warps)
     return product
+
+
+def add_gated_gelu(product: Tensor, bias: Tensor) -> Tensor:
+    """Of their sum: the exact GELU of its first half, times its second."""
+    tokens, width = len(product), product.shape[1] // 2
+    grid, warps = (tokens, -(-width // GELU_BLOCK)), GELU_BLOCK // VALUES_PER_WARP
+    output = product.new_empty(tokens, width)
+    gated_gelu_kernel[grid](output, product, bias, width=width, block=GELU_BLOCK, num_warps=warps)
+    return output
+
+
+def rotate(qkv: Tensor, positions: Tensor, rotary: Tensor) -> Tensor:
+    """Turns the queries and keys of (tokens, 3, heads, head size), in place."""
+    options = _whole_token(qkv[:, 0].flatten(1))
+    del options["width"]
+    rotate_kernel[len(qkv),](qkv, positions, rotary, qkv.shape[2], rotary.shape[2], **options)
+    return qkv
 
 
 def _whole_token(activations: Tensor) -> dict[str, int]:

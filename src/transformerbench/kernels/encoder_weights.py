@@ -52,9 +52,11 @@ class LayerWeights(NamedTuple):
     qkv: Affine  # the outputs are the queries, then the keys, then the values
     out: Affine
     after_attention: Affine
-    up: Affine
+    up: Affine  # if it is gated, the second half of its outputs are the gates
     down: Affine
     after_feedforward: Affine
+    window: int = 0  # the furthest key that a query sees, or 0 for all
+    rotary: Tensor | None = None  # (positions, 2, half a head): the angles' cosines and sines
 
 
 class EncoderWeights(NamedTuple):
@@ -69,6 +71,8 @@ class EncoderWeights(NamedTuple):
     segments: Tensor
     after_embedding: Affine
     distance_bias: Tensor | None = None  # (heads, 2 * positions), by query less key plus positions
+    # As ModernBERT: a layer's norms leave the residual alone, `up` is gated, and heads are rotated.
+    modern: bool = False
 
 
 def rounded_up(count: int, multiple: int) -> int:
@@ -86,16 +90,17 @@ def padded(values: Tensor, *sizes: int) -> Tensor:
 class Heads:
     """Heads are widened to whole vectors, and idle ones are added to fill a group."""
 
-    def __init__(self, count: int, width: int, geometry: Geometry) -> None:
-        self.real_count, self.real_size = count, width // count
-        self.size = rounded_up(self.real_size, max(geometry.lanes, 8))
+    def __init__(self, count: int, width: int, geometry: Geometry, rotated: bool) -> None:
+        self.real_count, self.real_size, self.parts = count, width // count, 1 + rotated
+        self.size = rounded_up(self.real_size, max(self.parts * geometry.lanes, 8))
         self.count = rounded_up(count, geometry.group // math.gcd(geometry.group, self.size))
         self.together = geometry.strip // math.gcd(geometry.strip, self.size)
 
     def spread_out(self, values: Tensor) -> Tensor:
-        """From (width, ...) to (heads, head size, ...), padded."""
-        split = values.unflatten(0, (self.real_count, self.real_size))
-        return padded(split, self.count, self.size, *values.shape[1:])
+        """From (width, ...) to (heads, head size, ...), padded. Rotation pairs a head's halves."""
+        split = values.unflatten(0, (self.real_count, self.parts, -1))
+        sizes = self.count, self.parts, self.size // self.parts
+        return padded(split, *sizes, *values.shape[1:]).flatten(1, 2)
 
     def qkv(self, layer: Affine) -> Affine:
         scale = math.log2(math.e) / math.sqrt(self.real_size)
@@ -111,6 +116,16 @@ class Heads:
         ranges = [self.spread_out(values).flatten() for values in layer.input_range or ()]
         weight = self.spread_out(layer.weight.T).flatten(0, 1).T
         return Affine(weight, layer.bias, InputRange(*ranges) if ranges else None)
+
+
+def gates_by_group(layer: Affine, wide: int, group: int) -> Affine:
+    """Each group of outputs, padded to `wide` in all, followed by its gates."""
+
+    def interleaved(values: Tensor) -> Tensor:
+        halves = padded(values.unflatten(0, (2, -1)), 2, wide, *values.shape[1:])
+        return halves.unflatten(1, (-1, group)).transpose(0, 1).flatten(0, 2)
+
+    return Affine(interleaved(layer.weight), interleaved(layer.bias), layer.input_range)
 
 
 def lay_out(layer: Affine, outputs: int, inputs: int, to: Geometry, words: Tensor) -> list[Tensor]:

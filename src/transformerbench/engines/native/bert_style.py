@@ -1,6 +1,7 @@
 """Which models the native engine can run, and where each of them keeps its weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -35,21 +36,29 @@ MODULES = {
     **dict.fromkeys(("bert", "camembert", "roberta", "xlm-roberta"), BERT),
     "distilbert": DISTILBERT,
     "mpnet": MPNET,
+    "modernbert": ("attn.Wqkv", "attn.Wo", "mlp_norm", "mlp.Wi", "mlp.Wo"),
 }
+ACTIVATION_KEYS = {"distilbert": "activation", "modernbert": "hidden_activation"}
 
 
-def check_bert_style(model: PreTrainedModel) -> None:
+def check_bert_style(model: PreTrainedModel, longest: int | None = None) -> None:
+    """`longest` is the most tokens that it will get in a row."""
     config, kind = model.config, model.config.model_type
     if kind not in MODULES:
         raise UnsupportedModelError(f"the native engine runs BERT-style encoders, and not {kind}")
     if not type(model).__module__.startswith("transformers.models."):
         raise UnsupportedModelError("the native engine cannot run a model's own code")
     needed = {
-        "activation" if kind == "distilbert" else "hidden_act": "gelu",
-        "position_embedding_type": "absolute",
+        ACTIVATION_KEYS.get(kind, "hidden_act"): "gelu",
         "is_decoder": False,
         "chunk_size_feed_forward": 0,
     }
+    if kind != "modernbert":
+        needed["position_embedding_type"] = "absolute"
+    elif {each["rope_type"] for each in _ropes(config)} != {"default"}:
+        raise UnsupportedModelError("the native engine lacks scaled rotary positions")
+    elif (longest or 0) > config.max_position_embeddings:
+        raise UnsupportedModelError("the native engine keeps to the config's positions")
     for name, value in needed.items():
         if (found := getattr(config, name, None)) not in (value, None):
             raise UnsupportedModelError(f"the native engine lacks `{name}: {found}`")
@@ -57,8 +66,19 @@ def check_bert_style(model: PreTrainedModel) -> None:
         raise UnsupportedModelError("the model has no layers")
 
 
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    return [config.rope_parameters[kind] for kind in config.layer_types]
+
+
+def reads_first_token(model: PreTrainedModel) -> bool:
+    """Of a classifier's head. It may take the mean instead."""
+    return model.config.model_type != "modernbert" or model.config.classifier_pooling == "cls"
+
+
 def layer_modules(model: PreTrainedModel) -> nn.ModuleList:
     body: Any = model.base_model
+    if model.config.model_type == "modernbert":
+        return nn.ModuleList(body.layers)
     stack = body.transformer if model.config.model_type == "distilbert" else body.encoder
     layers: nn.ModuleList = stack.layer
     return layers
@@ -68,23 +88,51 @@ def each_layer(
     model: PreTrainedModel, free: bool, ranges: Mapping[nn.Module, InputRange] | None = None
 ) -> Iterator[LayerWeights]:
     """With `free`, the model loses each layer once the next is asked for."""
-    for layer in layer_modules(model):
-        yield _layer_weights(layer, MODULES[model.config.model_type], ranges or {})
+    names, rotary = MODULES[model.config.model_type], cache(partial(_rotary, model))
+    for place, layer in enumerate(layer_modules(model)):
+        parts = [
+            _affine(part, (ranges or {}).get(part)) for part in map(layer.get_submodule, names)
+        ]
+        if model.config.model_type == "modernbert":
+            yield _modern_layer(model, place, parts, rotary)
+        else:
+            weights, biases, input_ranges = zip(*parts[:3], strict=True)
+            qkv = Affine(torch.cat(weights), torch.cat(biases), input_ranges[0])
+            yield LayerWeights._make([qkv, *parts[3:], 0, None])
         if free:
             layer.to("meta")
 
 
-def _layer_weights(
-    layer: nn.Module, names: tuple[str, ...], ranges: Mapping[nn.Module, InputRange]
+def _modern_layer(
+    model: PreTrainedModel, place: int, parts: list[Affine], rotary: Callable[[str], Tensor]
 ) -> LayerWeights:
-    parts = [_affine(part, ranges.get(part)) for part in map(layer.get_submodule, names)]
-    weights, biases, input_ranges = zip(*parts[:3], strict=True)
-    return LayerWeights(Affine(torch.cat(weights), torch.cat(biases), input_ranges[0]), *parts[3:])
+    """The norm after its feed-forward step is the one with which the next layer starts."""
+    body: Any = model.base_model
+    is_last, kind = place + 1 == len(body.layers), model.config.layer_types[place]
+    norm = _affine(body.final_norm if is_last else body.layers[place + 1].attn_norm)
+    window = model.config.sliding_window if kind == "sliding_attention" else 0
+    return LayerWeights._make([*parts, norm, window, rotary(kind)])
+
+
+def _rotary(model: PreTrainedModel, kind: str) -> Tensor:
+    body: Any = model.base_model
+    like = body.embeddings.tok_embeddings.weight
+    positions = torch.arange(model.config.max_position_embeddings, device=like.device)
+    both = torch.stack(body.rotary_emb(like, positions[None], kind), 2)[0]
+    return both[..., : both.shape[2] // 2].contiguous()
 
 
 def encoder_weights(model: PreTrainedModel) -> EncoderWeights:
     body: Any = model.base_model
     config, embeddings = model.config, body.embeddings
+    if config.model_type == "modernbert":
+        words = _table(embeddings.tok_embeddings)
+        nothing = words.new_zeros(config.max_position_embeddings, words.shape[1])
+        sizes = len(body.layers), config.num_attention_heads, config.intermediate_size
+        tables = words, nothing, nothing[:1]
+        return EncoderWeights(
+            *sizes, config.norm_eps, *tables, _affine(embeddings.norm), modern=True
+        )
     words, positions = _table(embeddings.word_embeddings), _table(embeddings.position_embeddings)
     segments = getattr(embeddings, "token_type_embeddings", None)
     return EncoderWeights(
@@ -105,7 +153,9 @@ def _table(embedding: nn.Embedding) -> Tensor:
 
 
 def _affine(module: Any, input_range: InputRange | None = None) -> Affine:
-    return Affine(module.weight.detach(), module.bias.detach(), input_range)
+    weight = module.weight.detach()
+    bias = weight.new_zeros(len(weight)) if module.bias is None else module.bias.detach()
+    return Affine(weight, bias, input_range)
 
 
 def _distance_bias(body: Any, positions: int) -> Tensor | None:

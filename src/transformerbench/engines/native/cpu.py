@@ -31,7 +31,8 @@ class Native(Engine):
     """Creating it compiles the C code, if this machine has not done so before."""
 
     def set_up(self) -> None:
-        bert_style.check_bert_style(self.model)
+        tokenizer = self.options.tokenizer
+        bert_style.check_bert_style(self.model, tokenizer.limit if tokenizer else None)
         self.runs = self.model  # only its head is used
         self._library = encoder_library(self.options.dtype)
 
@@ -69,16 +70,25 @@ class Native(Engine):
         packed = pack(rows, self.first_position)
         starts, tokens = packed.starts.astype(np.int32), np.array(packed[:4], np.int32)
 
-        def encoded(output: Output) -> Tensor:
-            return torch.from_numpy(self.encoder(starts, tokens, output, self._threads()))
-
+        options, output = self.options, Output.EVERY_TOKEN
         if self.classifies:
-            ids = torch.from_numpy(packed.ids[starts[:-1]])
-            return first_token_logits(self.model, encoded(Output.FIRST_TOKEN), ids)
-        if self.options.pooling == ("mean",):
-            return encoded(Output.MEAN)
-        if self.options.pooling == ("cls",) and packed.pooled[starts[:-1]].all():
-            return encoded(Output.FIRST_TOKEN)
-        pooled, owner, column = map(torch.from_numpy, (packed.pooled, packed.owner, packed.column))
-        states = encoded(Output.EVERY_TOKEN)
-        return pool_packed(self.options.pooling, states, pooled, owner, column, len(rows))
+            output = Output.FIRST_TOKEN if bert_style.reads_first_token(self.model) else Output.MEAN
+        elif options.pooling == ("mean",):
+            output = Output.MEAN
+        elif options.pooling == ("cls",) and packed.pooled[starts[:-1]].all():
+            output = Output.FIRST_TOKEN
+        tokens[3] |= self.classifies
+        found = torch.from_numpy(
+            self.encoder(starts, tokens, output, self._threads(), options.middle_layers)
+        )
+        if self.classifies:
+            return first_token_logits(self.model, found, torch.from_numpy(packed.ids[starts[:-1]]))
+        own = len(found) - len(rows) * len(options.middle_layers)
+        last = found[:own]
+        if output == Output.EVERY_TOKEN:
+            given = map(torch.from_numpy, (packed.pooled, packed.owner, packed.column))
+            pooled, owner, column = given
+            last = pool_packed(options.pooling, last, pooled, owner, column, len(rows))
+        return (
+            torch.cat([last, *found[own:].split(len(rows))], 1) if options.middle_layers else last
+        )

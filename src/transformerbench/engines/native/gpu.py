@@ -75,7 +75,8 @@ class GpuNative(Engine):
     runs_ahead = True
 
     def set_up(self) -> None:
-        bert_style.check_bert_style(self.model)
+        tokenizer = self.options.tokenizer
+        bert_style.check_bert_style(self.model, tokenizer.limit if tokenizer else None)
         self.runs = self.model  # only its head is used
         self._dtype, self._one_replay_at_a_time = DTYPES[self.options.dtype], threading.Lock()
         if torch.version.hip:
@@ -94,11 +95,17 @@ class GpuNative(Engine):
 
     @cached_property
     def route(self) -> Route | None:
-        """`None` where no kernel takes the packed rows. None of them adds MPNet's position bias."""
+        """`None` where no kernel takes the packed rows.
+
+        None of them adds MPNet's position bias, and only flash attention has ModernBERT's window.
+        """
         config = self.model.config
         fits = fits_one_call(config.hidden_size // config.num_attention_heads)
         route = route_on(self.device, self._dtype)
-        return route if fits and route != "runs" and config.model_type != "mpnet" else None
+        able = {"mpnet": (), "modernbert": ("flash",)}.get(
+            config.model_type, ("flash", "efficient")
+        )
+        return route if fits and route in able else None
 
     @cached_property
     def encoder(self) -> "GpuEncoder":
@@ -175,11 +182,20 @@ class GpuNative(Engine):
             graphs.without_autocast(self.device),
             torch.cuda.device_of(values),  # Triton launches on the current one
         ):
-            if self.classifies:
-                first = tokens.starts[:-1].clamp(max=size.tokens - 1)
+            first = tokens.starts[:-1].clamp(max=size.tokens - 1)
+            if self.classifies and bert_style.reads_first_token(self.model):
                 states = self.encoder(tokens, size.longest, only=first)
                 return first_token_logits(self.model, states.float(), tokens.ids[first])
-            states = self.encoder(tokens, size.longest)
-            return pool_packed(
-                pooling, states, tokens.pooled, tokens.owner, tokens.column, size.rows
-            )
+            means, rows = [], (tokens.pooled, tokens.owner, tokens.column, size.rows)
+
+            def after_layer(done: int, states: Tensor) -> None:
+                if done in self.options.middle_layers:
+                    means.append(pool_packed(("mean",), states, *rows))
+
+            states = self.encoder(tokens, size.longest, after_layer=after_layer)
+            if not self.classifies:
+                last = pool_packed(pooling, states, *rows)
+                return torch.cat([last, *means], 1) if means else last
+            is_real = torch.arange(size.tokens, device=values.device) < tokens.starts[-1]
+            mean = pool_packed(("mean",), states, is_real, *rows[1:])
+            return first_token_logits(self.model, mean, tokens.ids[first])

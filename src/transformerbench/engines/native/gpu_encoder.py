@@ -1,9 +1,10 @@
-"""A BERT-style encoder's forward pass over packed tokens on a GPU, in eight launches a layer.
+"""An encoder's forward pass over packed tokens on a GPU, in eight or nine launches a layer.
 
 torch's libraries do the matrix multiplications and the attention. Our Triton kernels do the rest.
 """
 
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -41,45 +42,68 @@ class GpuEncoder:
         return layer._replace(qkv=qkv, out=out, up=up, down=down)
 
     def __call__(
-        self, tokens: PackedTokens[Tensor], longest: int, only: Tensor | None = None
+        self,
+        tokens: PackedTokens[Tensor],
+        longest: int,
+        only: Tensor | None = None,
+        after_layer: Callable[[int, Tensor], object] = lambda *_: None,
     ) -> Tensor:
         """The last hidden states of all tokens, or `only` of those at these places.
 
         `longest` is at least the longest row's length. Tokens after the last row get any values.
+        `after_layer` gets the number of layers so far and their states, which later ones overwrite.
         """
-        weights, attend = self.weights, self._attention(tokens, longest)
+        weights, attention = self.weights, cache(partial(self._attention, tokens, longest))
         states = fused.embed(weights, tokens.ids, tokens.positions, tokens.segments, self.dtype)
-        for layer in self._layers:
+        # ModernBERT's residual is never normalised, and grows too large for half precision.
+        residual = states.to(torch.float32, copy=True) if weights.modern else states
+        activate = fused.add_gated_gelu if weights.modern else fused.add_gelu
+        for done, layer in enumerate(self._layers):
+            after_layer(done, residual)
             qkv = functional.linear(states, layer.qkv.weight, layer.qkv.bias)
-            context = attend(qkv.view(len(qkv), 3, weights.heads, -1)).flatten(1)
+            qkv = qkv.view(len(qkv), 3, weights.heads, -1)
+            if layer.rotary is not None:
+                fused.rotate(qkv, tokens.positions, layer.rotary)
+            context = attention(layer.window if longest > layer.window + 1 else 0)(qkv).flatten(1)
             del qkv
             if only is not None and layer is self._layers[-1]:
-                states, context = states.index_select(0, only), context.index_select(0, only)
-            states = self._add_norm(context, layer.out, states, layer.after_attention)
-            context = fused.add_gelu(functional.linear(states, layer.up.weight), layer.up.bias)
-            states = self._add_norm(context, layer.down, states, layer.after_feedforward)
+                residual, context = residual.index_select(0, only), context.index_select(0, only)
+            states, residual = self._add_norm(context, layer.out, residual, layer.after_attention)
+            context = activate(functional.linear(states, layer.up.weight), layer.up.bias)
+            states, residual = self._add_norm(
+                context, layer.down, residual, layer.after_feedforward
+            )
             del context
         return states
 
-    def _add_norm(self, inputs: Tensor, linear: Affine, residual: Tensor, norm: Affine) -> Tensor:
-        product = functional.linear(inputs, linear.weight)
-        return fused.add_norm(product, residual, linear.bias, norm, self.weights.epsilon)
+    def _add_norm(
+        self, inputs: Tensor, linear: Affine, residual: Tensor, norm: Affine
+    ) -> tuple[Tensor, Tensor]:
+        """The next step's inputs, and its residual."""
+        weights, product = self.weights, functional.linear(inputs, linear.weight)
+        states = fused.add_norm(
+            product, residual, linear.bias, norm, weights.epsilon, weights.modern
+        )
+        return states, residual if weights.modern else states
 
-    def _attention(self, tokens: PackedTokens[Tensor], longest: int) -> Attend:
+    def _attention(self, tokens: PackedTokens[Tensor], longest: int, window: int) -> Attend:
         if not (route := self.route):
-            return self._padded_attention(tokens, longest)
-        starts = tokens.starts.int()
+            return self._padded_attention(tokens, longest, window)
+        starts, reach = tokens.starts.int(), window + 1 if window else None
         return lambda qkv: attend_in_one_call(
-            route, qkv[:, 0], qkv[:, 1], qkv[:, 2], starts, longest
+            route, qkv[:, 0], qkv[:, 1], qkv[:, 2], starts, longest, window=reach
         )
 
-    def _padded_attention(self, tokens: PackedTokens[Tensor], longest: int) -> Attend:
+    def _padded_attention(self, tokens: PackedTokens[Tensor], longest: int, window: int) -> Attend:
         """Padding repeats a row's own last token, since no mask would hide a neighbour's NaN."""
         starts, lengths = tokens.starts[:-1, None], tokens.starts.diff()[:, None]
         columns = torch.arange(longest, device=starts.device)
         spread = (starts + torch.minimum(columns, lengths - 1)).flatten()
         real = tokens.owner * longest + tokens.column
         visible = (columns < lengths)[:, None, None]
+        if window:  # padding sees the row's start, or its weights would not be numbers
+            is_near = (columns[:, None] - columns).abs() <= window
+            visible = visible & (is_near | ~visible.mT)
         bias = columns.new_zeros((), dtype=self.dtype)
         if (by_distance := self.weights.distance_bias) is not None:
             distances = columns[:, None] - columns + by_distance.shape[1] // 2

@@ -1,10 +1,5 @@
 // One head's attention over one row, in fp32.
-//
-// Each lane holds one query. The softmax then needs no sum across lanes, and no key needs a mask.
-#include "encoder.h"
-
-#define ROWS ATTENTION_ROWS
-#define LOWEST_EXPONENT -60  // a smaller weight adds nothing, and could be a slow denormal number
+#include "attention.h"
 
 // to[r] is the sum over i of numbers[r * row_step + i * step] times from[i], for ROWS rows.
 // `vectors` is a constant wherever this is inlined, so the loops over it vanish.
@@ -19,15 +14,15 @@ INLINE void multiply(const int vectors, Floats *to, const float *numbers, long r
 }
 
 // Leaves the weights unnormalised, and gives the factor that each query's result needs.
-INLINE void softmax(const int vectors, Floats *scores, Floats *factors, const Head *head, long first) {
+INLINE void softmax(const int vectors, Floats *scores, Floats *factors, const Head *head, long distance, long keys) {
     Floats most[QUERIES / LANES], totals[QUERIES / LANES] = {0};
-    for (long key = 0; head->distance_bias && key < head->tokens; key++)
+    for (long key = 0; depends_on_distance(head) && key < keys; key++)
         UNROLLED for (int v = 0; v < vectors; v++)
-            scores[key * vectors + v] += load(head->distance_bias + first + v * LANES - key);
+            scores[key * vectors + v] = by_distance(head, scores[key * vectors + v], distance + v * LANES - key);
     UNROLLED for (int v = 0; v < vectors; v++) most[v] = scores[v];
-    for (long key = 1; key < head->tokens; key++)
+    for (long key = 1; key < keys; key++)
         UNROLLED for (int v = 0; v < vectors; v++) most[v] = larger(most[v], scores[key * vectors + v]);
-    for (long key = 0; key < head->tokens; key++, scores += vectors)
+    for (long key = 0; key < keys; key++, scores += vectors)
         UNROLLED for (int v = 0; v < vectors; v++) {
             scores[v] = power_of_two(larger(all(LOWEST_EXPONENT), scores[v] - most[v]));
             totals[v] += scores[v];
@@ -38,28 +33,17 @@ INLINE void softmax(const int vectors, Floats *scores, Floats *factors, const He
 INLINE void attend_some(const int vectors, float *out, long stride, const Head *head, long first, long count,
                         float *scratch) {
     const long size = head->size, last = first + count - 1;
-    const float *keys = head->qkv + size, *values = keys + size;
+    const long start = first_key(head, first), seen = end_of_keys(head, last) - start;
+    const float *keys = head->qkv + start * head->stride + size, *values = keys + size;
     Floats *columns = (Floats *)scratch, *scores = columns + size * vectors;  // (size or keys, vectors)
-    Floats square[LANES], factors[QUERIES / LANES];
-    for (long v = 0; v < vectors; v++)
-        for (long i = 0; i < size; i += LANES) {
-            UNROLLED for (int q = 0; q < LANES; q++)
-                square[q] = load(head->qkv + least(first + v * LANES + q, last) * head->stride + i);
-            transpose(square);
-            UNROLLED for (int j = 0; j < LANES; j++) columns[(i + j) * vectors + v] = square[j];
-        }
-    for (long key = 0; key < head->tokens; key += ROWS)
+    Floats factors[QUERIES / LANES];
+    read_queries(vectors, columns, head, first, last);
+    for (long key = 0; key < seen; key += ROWS)
         multiply(vectors, scores + key * vectors, keys + key * head->stride, head->stride, 1, columns, size);
-    softmax(vectors, scores, factors, head, first);
+    softmax(vectors, scores, factors, head, first - start, seen);
     for (long i = 0; i < size; i += ROWS)
-        multiply(vectors, columns + i * vectors, values + i, 1, head->stride, scores, head->tokens);
-    for (long v = 0; v < vectors; v++)
-        for (long i = 0; i < size; i += LANES) {
-            UNROLLED for (int j = 0; j < LANES; j++) square[j] = columns[(i + j) * vectors + v] * factors[v];
-            transpose(square);
-            UNROLLED for (int q = 0; q < LANES; q++)
-                if (v * LANES + q < count) store(out + (first + v * LANES + q) * stride + i, square[q]);
-        }
+        multiply(vectors, columns + i * vectors, values + i, 1, head->stride, scores, seen);
+    write_queries(vectors, out + first * stride, stride, columns, factors, size, count);
 }
 
 void attend(float *out, long stride, const Head *head, long queries, float *scratch) {

@@ -18,7 +18,7 @@
 typedef struct {
     float *hidden, *context;  // (tokens, their width)
     Inputs narrow, wide;
-    float *sums, *scores;  // these two are never shared with a team
+    float *sums, *scores, *normalised;  // these three are never shared with a team
 } Buffers;
 
 typedef struct {
@@ -33,8 +33,6 @@ typedef struct {
     Barrier *barrier;
 } Worker;
 
-INLINE long greatest(long a, long b) { return a > b ? a : b; }
-
 // A stride is one vector more than its width, since a power of two would use few of the cache's sets.
 INLINE long hidden_stride(const Encoder *e) { return pieces(e->width, GROUP) * GROUP + LANES; }
 INLINE long context_stride(const Encoder *e) { return e->heads * e->head_size + LANES; }
@@ -47,7 +45,7 @@ static void wait_for_team(const Worker *w) {
     if (w->size > 1) wait_at(w->barrier, w->size);
 }
 
-static void normalise(float *values, const Norm *norm, const Encoder *e) {
+static void normalise(float *to, const float *values, const Norm *norm, const Encoder *e) {
     const long whole = e->width / LANES * LANES;
     Floats sums = {0}, squares = {0};
     for (long i = 0; i < e->width; i += LANES) sums += load(values + i);
@@ -57,17 +55,20 @@ static void normalise(float *values, const Norm *norm, const Encoder *e) {
     for (long i = whole; i < e->width; i++) total += (values[i] - mean) * (values[i] - mean);
     const float scale = 1 / sqrtf(total / e->width + e->epsilon);
     for (long i = 0; i < e->width; i += LANES)
-        store(values + i, (load(values + i) - mean) * scale * load(norm->gain + i) + load(norm->bias + i));
+        store(to + i, (load(values + i) - mean) * scale * load(norm->gain + i) + load(norm->bias + i));
 }
 
-// Makes `values` the inputs of `next`, after a layer norm in place if there is one.
+// Makes `values` the inputs of `next`, after a layer norm if there is one.
 static void pass_on(const Worker *w, float *values, long stride, long tokens, const Norm *norm, const Linear *next) {
+    const Encoder *e = w->model;
+    const bool keeps_values = e->norms_first && norm && norm != &e->after_embedding && next;
     const long end = tokens * (w->rank + 1) / w->size;
     for (long first = tokens * w->rank / w->size; first < end; first += LANES) {
         const long count = least(LANES, end - first);
-        for (long t = first; norm && t < first + count; t++) normalise(values + t * stride, norm, w->model);
+        float *inputs = keeps_values ? w->memory.normalised : values + first * stride;
+        for (long t = 0; norm && t < count; t++) normalise(inputs + t * stride, values + (first + t) * stride, norm, e);
         for (long group = 0; next && group < next->groups; group++)
-            convert_inputs(from_token(w->memory.narrow, first), next, group, values + first * stride + group * GROUP, stride, count);
+            convert_inputs(from_token(w->memory.narrow, first), next, group, inputs + group * GROUP, stride, count);
     }
     wait_for_team(w);
 }
@@ -85,20 +86,35 @@ static void embed(const Worker *w, const Batch *batch, long first, long tokens) 
     }
 }
 
+// Turns each pair of a query's or a key's numbers, one from either half, by its token's angle.
+static void rotate(float *qkv, long stride, const float *rotary, long tokens, long size) {
+    for (long t = 0, half = size / 2; t < tokens; t++, qkv += stride, rotary += size)
+        for (float *values = qkv; values < qkv + 2 * size; values += size)
+            for (long i = 0; i < half; i += LANES) {
+                const Floats x = load(values + i), y = load(values + half + i);
+                const Floats cosine = load(rotary + i), sine = load(rotary + half + i);
+                store(values + i, x * cosine - y * sine), store(values + half + i, y * cosine + x * sine);
+            }
+}
+
 // A few heads at a time, so that their queries, keys and values never leave the cache.
-static void attention(const Worker *w, const Linear *qkv, const int32_t *starts, long rows, bool first_only) {
+static void attention(const Worker *w, const Layer *layer, const int32_t *starts, long rows, bool first_only) {
     const Encoder *e = w->model;
     const long tokens = starts[rows] - starts[0], stride = qkv_stride(e), strips = stride / STRIP;
     EACH_OWN(part, e->heads / e->heads_together, w) {
         for (long s = 0; s < strips; s++)
-            project(w->memory.sums + s * STRIP, stride, w->memory.narrow, tokens, qkv, part * strips + s);
+            project(w->memory.sums + s * STRIP, stride, w->memory.narrow, tokens, &layer->qkv, part * strips + s);
         for (long row = 0; row < rows; row++)
             for (long own = 0, h = part * e->heads_together; own < e->heads_together; own++, h++) {
                 const long start = starts[row] - starts[0], length = starts[row + 1] - starts[row];
                 const float *bias = e->distance_bias ? e->distance_bias + h * (2 * e->positions + QUERIES) + e->positions : NULL;
-                const Head head = {w->memory.sums + start * stride + 3 * own * e->head_size, stride, e->head_size, length, bias};
+                float *qkv = w->memory.sums + start * stride + 3 * own * e->head_size;
+                const Head head = {qkv, stride, e->head_size, length, bias, length > layer->window + 1 ? layer->window : 0};
+                if (layer->rotary) rotate(qkv, stride, layer->rotary, length, e->head_size);
                 float *out = w->memory.context + (first_only ? row : start) * context_stride(e) + h * e->head_size;
-                attend(out, context_stride(e), &head, first_only ? 1 : length, w->memory.scores);
+                const long queries = first_only ? 1 : length;
+                if (!attend_in_int16(out, context_stride(e), &head, queries, w->memory.scores))
+                    attend(out, context_stride(e), &head, queries, w->memory.scores);
             }
     }
     wait_for_team(w);
@@ -113,32 +129,36 @@ static void feed_forward(const Worker *w, const Layer *layer, long first, long t
     EACH_OWN(s, layer->out.strips, w) project_and_add(hidden, stride, b->narrow, tokens, &layer->out, s, b->sums);
     wait_for_team(w);
     pass_on(w, hidden, stride, tokens, &layer->after_attention, &layer->up);
-    EACH_OWN(g, layer->down.groups, w) project_and_gelu(b->wide, &layer->down, b->narrow, tokens, &layer->up, g, b->sums);
+    EACH_OWN(g, layer->down.groups, w) project_and_gelu(b->wide, &layer->down, b->narrow, tokens, &layer->up, g, w->model->gated, b->sums);
     wait_for_team(w);
     EACH_OWN(s, layer->down.strips, w) project_and_add(hidden, stride, b->wide, tokens, &layer->down, s, b->sums);
     wait_for_team(w);
 }
 
-static void write_outputs(const Worker *w, const Batch *batch, long first, long rows) {
+// `means` is (rows, width), for all rows of the batch.
+static void write_means(const Worker *w, const Batch *batch, long first, long rows, float *means) {
     const long width = w->model->width, stride = hidden_stride(w->model);
     EACH_OWN(r, rows, w) {
         const long start = batch->starts[first + r], length = batch->starts[first + r + 1] - start;
-        const float *hidden = w->memory.hidden + (batch->output == FIRST_TOKEN ? r : start - batch->starts[first]) * stride;
-        float *out = batch->outputs + (batch->output == EVERY_TOKEN ? start : first + r) * width;
-        if (batch->output != MEAN) {
-            for (long t = 0; t < (batch->output == EVERY_TOKEN ? length : 1); t++)
-                memcpy(out + t * width, hidden + t * stride, sizeof(float) * width);
-            continue;
-        }
+        const float *hidden = w->memory.hidden + (start - batch->starts[first]) * stride;
         for (long i = 0; i < width; i += LANES) {
             Floats sums = {0};
             long count = 0;
             for (long t = 0; t < length; t++)
                 if (batch->pooled[start + t]) sums += load(hidden + t * stride + i), count++;
-            store_some(out + i, sums / (float)greatest(count, 1), width - i);
+            store_some(means + (first + r) * width + i, sums / (float)greatest(count, 1), width - i);
         }
     }
-    wait_for_team(w);
+}
+
+INLINE bool is_wanted(const Batch *batch, long layer) { return layer < 63 && batch->middle_layers >> layer & 1; }
+
+static void write_states(const Worker *w, const Batch *batch, long first, long rows) {
+    const long width = w->model->width, stride = hidden_stride(w->model);
+    const bool every = batch->output == EVERY_TOKEN;
+    float *out = batch->outputs + (every ? batch->starts[first] : first) * width;
+    EACH_OWN(t, every ? batch->starts[first + rows] - batch->starts[first] : rows, w)
+        memcpy(out + t * width, w->memory.hidden + t * stride, sizeof(float) * width);
 }
 
 static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
@@ -147,12 +167,14 @@ static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
     const long stride = hidden_stride(e);
     long tokens = starts[rows] - starts[0];
     const Norm *norm = &e->after_embedding;  // each is applied on the way into the next step
+    float *means = batch->outputs + (batch->output == EVERY_TOKEN ? batch->starts[batch->rows] : batch->rows) * e->width;
     embed(&w, batch, starts[0], tokens);
     for (const Layer *layer = e->layers; layer < e->layers + e->depth; layer++) {
         const bool first_only = batch->output == FIRST_TOKEN && layer == e->layers + e->depth - 1;
         w.memory.narrow.tokens = tokens;
         pass_on(&w, w.memory.hidden, stride, tokens, norm, &layer->qkv);
-        attention(&w, &layer->qkv, starts, rows, first_only);
+        if (is_wanted(batch, layer - e->layers)) write_means(&w, batch, first, rows, means), means += batch->rows * e->width;
+        attention(&w, layer, starts, rows, first_only);
         for (long r = 1; first_only && w.rank == 0 && r < rows; r++)
             memmove(w.memory.hidden + r * stride, w.memory.hidden + (starts[r] - starts[0]) * stride, sizeof(float) * stride);
         tokens = first_only ? rows : tokens;
@@ -164,7 +186,9 @@ static void run_chunk(Worker w, const Batch *batch, long first, long rows) {
         norm = &layer->after_feedforward;
     }
     pass_on(&w, w.memory.hidden, stride, tokens, norm, NULL);
-    write_outputs(&w, batch, first, rows);
+    if (batch->output == MEAN) write_means(&w, batch, first, rows, batch->outputs);
+    else write_states(&w, batch, first, rows);
+    wait_for_team(&w);
 }
 
 // The first row of chunk `n`, of `chunks` that have about as many tokens each. A chunk may be empty.
@@ -225,7 +249,7 @@ bool encoder_forward(const Encoder *e, const Workspace *space, const Batch *batc
         const long rank = omp_get_thread_num();
         const Buffers own = space->buffers[rank];
         Worker w = {e, alone ? own : space->buffers[0], alone ? 0 : rank, alone ? 1 : omp_get_num_threads(), &barrier};
-        w.memory.sums = own.sums, w.memory.scores = own.scores;
+        w.memory.sums = own.sums, w.memory.scores = own.scores, w.memory.normalised = own.normalised;
         for (long turn = 0;; turn++) {
             const long n = alone ? __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED) : turn;
             if (n >= chunks) break;
@@ -245,7 +269,7 @@ static void *words(long count, bool *enough) {
 
 void workspace_close(Workspace *space) {
     for (Buffers *b = space->buffers; b < space->buffers + space->threads; b++) {
-        void *all[] = {b->hidden, b->context, b->narrow.words, b->narrow.scales, b->wide.words, b->wide.scales, b->sums, b->scores};
+        void *all[] = {b->hidden, b->context, b->narrow.words, b->narrow.scales, b->wide.words, b->wide.scales, b->sums, b->scores, b->normalised};
         for (size_t i = 0; i < sizeof all / sizeof *all; i++) free(all[i]);
     }
     free(space);
@@ -266,9 +290,11 @@ Workspace *workspace_open(const Encoder *e, long threads, long longest) {
             .context = words(tokens * context_stride(e), &enough),
             .narrow = {words(narrow * WORDS, &enough), words(narrow, &enough), 0},
             .wide = {words(wide * WORDS, &enough), words(wide, &enough), 0},
-            .sums = words((tokens + SPARE_TOKENS) * greatest(qkv_stride(e), GROUP + LANES), &enough),
-            .scores = words((e->head_size + longest + SPARE_TOKENS) * QUERIES, &enough),
+            .sums = words((tokens + SPARE_TOKENS) * greatest(qkv_stride(e), 2 * GROUP + LANES), &enough),
+            .scores = words(attention_scratch(e->head_size, longest), &enough),
+            .normalised = words(LANES * hidden_stride(e), &enough),
         };
+    for (long t = 0; enough && t < threads; t++) memset(space->buffers[t].normalised, 0, sizeof(float) * LANES * hidden_stride(e));
     if (enough) return space;
     workspace_close(space);
     return NULL;

@@ -82,6 +82,21 @@ INLINE Sums dot(Sums sums, Words inputs, Words weights) {
     return sums;
 }
 
+#if defined(__AVX512BW__) || (defined(__AVX2__) && !defined(__AVX512F__))
+#define PAIRS_OF_SHORTS
+#define SHORT_VECTORS (LANES == 16 ? 3 : 2)  // without VNNI, a product needs a register of its own
+
+INLINE Ints dot_shorts(Ints sums, Words a, Words b) {
+#if defined(__AVX512VNNI__)
+    return (Ints)_mm512_dpwssd_epi32((Register)sums, (Register)a, (Register)b);
+#elif defined(VNNI)
+    return (Ints)_mm256_dpwssd_avx_epi32((Register)sums, (Register)a, (Register)b);
+#else
+    return sums + (Ints)X86(madd_epi16)((Register)a, (Register)b);
+#endif
+}
+#endif
+
 INLINE void pause_briefly(void) {
 #if defined(__x86_64__)
     _mm_pause();

@@ -107,13 +107,18 @@ INLINE Floats gelu(Floats x) {
 #endif
 }
 
-void project_and_gelu(Inputs to, const Linear *next, Inputs in, long tokens, const Linear *m, long group, float *sums) {
-    const long stride = GROUP + LANES;  // a power of two would use few of the cache's sets
-    for (long o = 0; o < GROUP; o += STRIP) multiply(sums + o, stride, in, tokens, m, (group * GROUP + o) / STRIP);
+void project_and_gelu(Inputs to, const Linear *next, Inputs in, long tokens, const Linear *m, long group, bool gated,
+                      float *sums) {
+    const long outputs = GROUP << gated, start = group * outputs;
+    const long stride = outputs + LANES;  // a power of two would use few of the cache's sets
+    for (long o = 0; o < outputs; o += STRIP) multiply(sums + o, stride, in, tokens, m, (start + o) / STRIP);
     for (long first = 0; first < tokens; first += LANES) {
         const long count = least(LANES, tokens - first);
-        for (float *values = sums + first * stride; values < sums + (first + count) * stride; values += stride)
-            UNROLLED for (int o = 0; o < GROUP; o += LANES) store(values + o, gelu(scaled(values + o, m, group * GROUP + o)));
+        for (float *values = sums + first * stride; values < sums + (first + count) * stride; values += stride) {
+            UNROLLED for (int o = 0; o < GROUP; o += LANES) store(values + o, gelu(scaled(values + o, m, start + o)));
+            for (int o = 0; gated && o < GROUP; o += LANES)
+                store(values + o, load(values + o) * scaled(values + GROUP + o, m, start + GROUP + o));
+        }
         convert_inputs(from_token(to, first), next, group, sums + first * stride, stride, count);
     }
 }
