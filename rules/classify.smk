@@ -5,6 +5,13 @@ use rule prepare as floors with:
         files.LOGS / "floors/{key}.log",
 
 
+use rule prepare as blend with:
+    output:
+        record=files.DATA / "blend/{key}.json",
+    log:
+        files.LOGS / "blend/{key}.log",
+
+
 use rule prepare as score with:
     output:
         record=files.RUNS / "{machine}/score/{key}.json",

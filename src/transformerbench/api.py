@@ -2,9 +2,8 @@
 
 import os
 import random
-import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +20,8 @@ from transformerbench.classify.assessing import assess
 from transformerbench.classify.loading import open_familiarity, open_saved
 from transformerbench.classify.method import Assessed, Model
 from transformerbench.classify.saved import SavedClassifier, saved_classifier
-from transformerbench.data.examples import PAIRS_NEEDED, Text
-from transformerbench.data.values import trimmed
+from transformerbench.data.examples import Text
+from transformerbench.data.reading import fold
 from transformerbench.engines.base import Engine, Options, using_threads
 from transformerbench.engines.checks.agreement import check_finite
 from transformerbench.engines.traits import DTYPES, ENGINE_TRAITS, Attention, OutputKind
@@ -36,6 +35,7 @@ from transformerbench.errors import (
 )
 from transformerbench.measure.device import lacking
 from transformerbench.models.batcher import Batcher, HasBatchSize
+from transformerbench.models.given_rows import checked_texts
 from transformerbench.models.model_files import ModelFiles
 from transformerbench.models.text_model import HowToRun, TextModel
 from transformerbench.study.models import ModelSettings
@@ -43,6 +43,8 @@ from transformerbench.study.pins import pin_model
 from transformerbench.tasks.kinds import TASKS
 
 __all__ = ["Batcher", "Runner", "UnsupportedModelError", "UserError"]
+
+Given = Text | Mapping[str, Any]
 
 CHOICES = {
     "task": get_args(OutputKind),
@@ -52,7 +54,6 @@ CHOICES = {
     "weights": ("pretrained", "random"),
 }
 QUIET_SECONDS = 2  # before progress is shown
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @contextmanager
@@ -74,26 +75,6 @@ def _progress(total: int | None) -> Iterator[Callable[[float], object]]:
         return
     with tqdm(total=total, unit=" texts", delay=QUIET_SECONDS, disable=None) as progress:
         yield progress.update
-
-
-def _checked_texts(texts: Iterable[Any], needs_pairs: bool, needs_words: bool) -> Iterator[Text]:
-    for index, given in enumerate(texts):
-        # The usual case is kept quick, since a GPU needs only microseconds for a short text.
-        usual = type(given) is str and given.isascii() and not needs_pairs
-        if usual and (not needs_words or trimmed(given)):
-            yield given
-            continue
-        listed = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim)
-        parts = tuple(given) if listed and len(given) == 2 else (given,)
-        if not all(isinstance(part, str) and not SURROGATE.search(part) for part in parts):
-            raise UserError(
-                f"texts[{index}] is {given!r:.200}, which is not text or a pair of texts."
-            )
-        if needs_pairs and len(parts) == 1:
-            raise UserError(f"texts[{index}] is one text. {PAIRS_NEEDED}")
-        if needs_words and not all(map(trimmed, parts)):
-            raise UserError(f"texts[{index}] is empty, so there is nothing to predict from.")
-        yield parts if len(parts) == 2 else parts[0]
 
 
 class _Source(NamedTuple):
@@ -227,6 +208,7 @@ class Runner(HasBatchSize):
         self._dtype = source.how.options.dtype
         self._needs_pairs = bool(classifies and saved and saved.columns.text_pair)
         self._clean = saved.cleaner() if saved else None
+        self._reader = saved.columns.reader() if saved and classifies else None
         self._classifier = (saved or _plain_classifier(self._model)) if classifies else None
         familiar = saved if classifies else None
         self._familiarity = open_familiarity(source.files.folder, familiar) if familiar else None
@@ -235,7 +217,7 @@ class Runner(HasBatchSize):
         self.threshold = self._classifier.threshold if self._classifier else None
 
     def __call__(
-        self, texts: Iterable[Text], *, prompt_name: str | None = None
+        self, texts: Iterable[Given], *, prompt_name: str | None = None
     ) -> NDArray[np.float32]:
         """One row for each text or pair of texts, in their order: its vector, or its logits."""
         with self._reading(texts) as (cleaned, tick):
@@ -245,27 +227,35 @@ class Runner(HasBatchSize):
 
     @contextmanager
     def _reading(
-        self, texts: Iterable[Text], needs_words: bool = False
+        self, texts: Iterable[Given], needs_words: bool = False
     ) -> Iterator[tuple[Iterable[Text], Callable[[float], object]]]:
         """The texts as the model takes them, and what it tells of its progress."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise UserError("Give a list of texts, also where there is only one.")
         if hasattr(texts, "columns"):  # going through a table would give its columns' names
-            raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
+            texts = self._rows_of(texts)
         if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
-            for _ in _checked_texts(texts, self._needs_pairs, needs_words):
+            for _ in checked_texts(texts, self._reader, self._needs_pairs, needs_words):
                 pass
-        checked = _checked_texts(texts, self._needs_pairs, needs_words)
+        checked = checked_texts(texts, self._reader, self._needs_pairs, needs_words)
         cleaned = map(self._clean, checked) if self._clean else checked
         with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
             yield cleaned, tick
 
-    def predict(self, texts: Iterable[Text]) -> list[Any]:
+    def _rows_of(self, table: Any) -> list[dict[Any, Any]]:
+        if not self._reader:
+            raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
+        wanted = set(map(fold, self._reader.columns))
+        names = [name for name in table.columns if fold(str(name)) in wanted] or list(table.columns)
+        rows = zip(*(table[name] for name in names), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def predict(self, texts: Iterable[Given]) -> list[Any]:
         """For each text: its `label` with its `confidence`, a list of labels, or a number."""
         classifier, assessed = self.assess(texts)
         return classifier.predictions(assessed)
 
-    def assess(self, texts: Iterable[Text]) -> tuple[SavedClassifier, Assessed]:
+    def assess(self, texts: Iterable[Given]) -> tuple[SavedClassifier, Assessed]:
         """For the commands, which take more from one pass than `predict` gives. It may change."""
         if not self._classifier:
             raise UserError("This Runner gives vectors. For labels, pass task='classification'.")

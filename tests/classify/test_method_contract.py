@@ -15,6 +15,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from classifiers import answer_of, project_on
 from tiny import DEVICES, WORDS, read_csv, save_table
 from transformerbench.api import Runner, UserError
+from transformerbench.classify.method import QuickMethod
 from transformerbench.classify.registry import METHODS
 from transformerbench.cli.main import main
 from transformerbench.experiments.registry import EXPERIMENTS
@@ -89,14 +90,15 @@ KINDS = {
     "similarity": ({"text_pair": "other", "label_kind": "number"}, graded, alike),
 }
 QUICK = {("tfidf", "class"), ("frozen", "number"), ("frozen", "pairs"), ("fine-tuned", "multi")}
+WITH_HINT = ("columns", "blend")
 INFERENCE = {"engines": ["packed"], "max_rows": 8, "repeats": 1, "requests": 0}
 
 
 def run(top, models, method, kind, monkeypatch, device="cpu", **training):
     """Only `method` can win."""
     keys, for_encoders, for_words = KINDS[kind]
-    make = for_encoders if METHODS[method].pretrained else for_words
-    study = {"device": device}
+    make = for_words if isinstance(METHODS[method], QuickMethod) else for_encoders
+    study = {"device": device, "screen": {"folds": 3, "blend": method in ("kernel", "blend")}}
     if method == "fine-tuned":
         training = TRAINING | {"epochs": [12 if "text_pair" in keys else 6]} | training
         study |= {"screen": None, "finetune": training, "inference": INFERENCE}
@@ -105,8 +107,11 @@ def run(top, models, method, kind, monkeypatch, device="cpu", **training):
     monkeypatch.setattr(Evidence, "classifiers", own)
     draw = random.Random(0)
     rows = [make(draw) for _ in range(360)]
-    project = project_on(top, models, rows, rows, keys, **study)
     header = ("text", "label", "other")[: len(rows[0])]
+    if method in WITH_HINT:  # another column mostly has the label, and else another row's
+        rows = [(*row, (row if draw.random() < 0.88 else draw.choice(rows))[1]) for row in rows]
+        header, keys = (*header, "hint"), keys | {"features": ["hint"]}
+    project = project_on(top, models, rows, rows, keys, **study)
     save_table(project.folder / "train.csv", rows[:300], header)
     save_table(project.folder / "test.csv", rows[300:], header)
     project.execute(until="render", pdf="finetune" not in study)  # once for each kind
@@ -149,14 +154,16 @@ def assert_handed_over(project, kind, method, monkeypatch, capsys):
     for block in [answer["code"], *re.findall(r"```python\n(.*?)```", card, re.DOTALL)]:
         exec(block, {})
     first, *others = printed = capsys.readouterr().out.splitlines()
-    assert len(printed) == (3 if METHODS[method].pretrained else 2)
+    assert len(printed) == (3 if method in ("frozen", "fine-tuned") else 2)
     if kind in ("number", "similarity"):
         assert list(map(float, others)) == pytest.approx([float(first)] * len(others), rel=1e-3)
     else:
         assert {re.sub(r" \d\..*", "", line) for line in printed} == {re.sub(r" \d\..*", "", first)}
     if (run := Runner(project.folder / answer["saved_model"])).label_kind == "class":
         odd = "xqzv kjhg ptyq"
-        (found,) = run.predict([(odd, odd) if run._needs_pairs else odd])
+        given = {"text": odd, "other": odd, "hint": "new"}
+        plain = (odd, odd) if run._needs_pairs else odd
+        (found,) = run.predict([given if method in WITH_HINT else plain])
         assert found.confidence < 0.5 <= run.threshold
     if method == "fine-tuned":
         (served,), metric = project.table("served"), answer["metric"]
@@ -169,7 +176,7 @@ def assert_outputs_are_kept(project, method):
     manifest = read_stored(MANIFEST, Manifest)
     modules = (import_module(each.evidence) for each in EXPERIMENTS if each.evidence)
     rows = [row for each in modules for row in each.gather(manifest)]
-    (row,) = Evidence(rows, manifest, [manifest]).classifiers
+    row = Evidence(rows, manifest, [manifest]).classifiers[-1]
     assert (row.method.name, sorted(row.held_out)) == (method, [*range(300)])
     for fold in row.evaluation.folds:
         outputs = np.load(fold.outputs)
@@ -202,7 +209,9 @@ def test_it_is_evaluated_saved_and_described(tmp_path, models, method, kind, mon
         deviation = float(project.table("datasets")[0]["label_std"])
         assert (mean["spearman"], float(mean["rmse"])) == ("", pytest.approx(deviation))
     if kind == "pairs":
-        with pytest.raises(UserError, match="takes pairs"):
+        with pytest.raises(
+            UserError, match="takes the columns" if method in WITH_HINT else "takes pairs"
+        ):
             Runner(project.results / "models/d").predict(["w1 w2"])
 
 

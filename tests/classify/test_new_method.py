@@ -53,13 +53,15 @@ def test_a_new_method_is_evaluated_wins_is_saved_and_predicts(tmp_path, models):
 @pytest.mark.parametrize(
     ("package", "own"),
     [
-        ("tfidf", {"floors"}),
+        ("tfidf", {"floors", "screen", "score frozen"}),  # an encoder must add to it
         ("frozen", {"screen", "score frozen"}),
         ("fine_tuned", {"choose", "finetune", "save", "score fine-tuned"}),
+        ("blend", set()),
     ],
 )
 def test_editing_one_method_reruns_no_job_of_another(tmp_path, models, monkeypatch, package, own):
     sections = {"finetune": {"folds": 3}, "inference": {"dtypes": ["fp32", "int8"]}}
+    sections["screen"] = {}
     monkeypatch.chdir(project_on(tmp_path, models, long_or_short(60), **sections).folder)
 
     def jobs():
@@ -72,11 +74,13 @@ def test_editing_one_method_reruns_no_job_of_another(tmp_path, models, monkeypat
     for path in (PACKAGE / "classify/methods" / package).glob("*.py"):
         edit_code(monkeypatch, tmp_path, path.relative_to(PACKAGE))
     changed = {name for key, name in jobs().items() if key not in before}
-    assert changed == own | {"winner", "export", "aggregate", "render"}
+    assert changed == own | {"blend", "winner", "export", "aggregate", "render"}
 
 
 def test_only_a_methods_package_and_the_migrations_hold_its_name():
-    names = re.compile(f"""["']({"|".join(METHODS)})["']""")
+    """The others are also the names of a step, a key or a field."""
+    own = "|".join(METHODS.keys() - {"blend", "columns", "kernel"})
+    names = re.compile(f"""["']({own})["']|(method|name, ).{{0,36}}= "({"|".join(METHODS)})["']""")
     holders = {path for path in PACKAGE.rglob("*.py") if names.search(path.read_text())}
     assert holders == {
         *PACKAGE.glob("classify/methods/*/method.py"),

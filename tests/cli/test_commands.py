@@ -110,7 +110,7 @@ def test_output_that_cannot_be_written_gets_a_message(here, monkeypatch):
 def test_init_writes_a_study_that_passes_every_check(here, models):
     name, text, label = "a: b #\u00a0{x}.csv", "null", "- 'stars' \"007\""
     save_table(here / name, labelled_rows(60), header=(text, label))
-    main(["init", name])
+    main(["init", name, "--minutes", "15"])
     study = load_study(
         STUDY_SCHEMA, overrides={"models": [str(models["bert"])], "screen": {"curated": None}}
     )

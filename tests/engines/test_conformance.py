@@ -126,7 +126,7 @@ def check(checkpoint, name, task, engine, device="cpu"):
         assert worst_error(outputs_of(folder, task, engine, device)[0], expected) < 1e-4
 
 
-BERT_STYLE = ("bert", "camembert", "distilbert", "mpnet", "roberta", "xlm-roberta")
+BERT_STYLE = ("bert", "camembert", "distilbert", "modernbert", "mpnet", "roberta", "xlm-roberta")
 
 
 @pytest.mark.parametrize("device", DEVICES)

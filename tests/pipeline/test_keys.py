@@ -146,7 +146,7 @@ def test_no_message_of_a_measuring_job_is_in_its_key():
 @pytest.mark.parametrize(
     ("file", "old", "new", "reruns"),
     [
-        ("kernels/c/encoder/attention.c", "EXPONENT -60", "EXPONENT -50", True),
+        ("kernels/c/encoder/attention.h", "EXPONENT -60", "EXPONENT -50", True),
         ("kernels/c/vector.h", "#define LANES 8", "#define LANES 4", True),
         ("engines/native/int8_texts.txt", "No.", "Yes.", True),
         ("kernels/c/encoder/attention.c", "// One head's", "// A head's", False),

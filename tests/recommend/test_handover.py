@@ -3,7 +3,7 @@
 import pytest
 
 from transformerbench.checkpoints.source import ModelPin
-from transformerbench.classify.evaluation import Evaluation, Fold, Speed
+from transformerbench.classify.evaluation import Blend, Blends, Evaluation, Fold, Member, Speed
 from transformerbench.classify.finalists import Screened, ScreenedModel
 from transformerbench.data.classes import ClassSize, LabelCounts
 from transformerbench.tasks.kinds import metric_for
@@ -150,3 +150,27 @@ def test_a_report_can_leave_out_the_users_rows(run, shown):
     tables, _, _ = answered(run, show_texts=shown)
     assert ("the fourth text" in run.html) == shown
     assert tables["mislabelled"][3]["text"] == "the fourth text"
+
+
+@pytest.mark.parametrize(
+    ("is_preferred", "wrong", "winner"),
+    [(True, 105, "blend"), (True, 125, "tfidf"), (False, 105, "tfidf"), (False, 95, "tfidf")],
+)
+def test_the_preferred_blend_wins_unless_it_is_clearly_behind(run, is_preferred, wrong, winner):
+    """TF-IDF has 100 other rows wrong, and is far faster."""
+    run.floors([fold(range(500, 600))])
+    members = [Member(method="tfidf", model=name, weight=1) for name in "ab"]
+    blend = Evaluation(
+        method="blend",
+        model="a + b",
+        training="blended",
+        classes=["x", "y"],
+        labelled_rows=50,
+        folds=[fold(range(wrong))],
+        speed=Speed(rows_per_s=1, latency_ms=10, peak_mib=1),
+        blend=Blend(members=members, bias=[0, 0]),
+        is_preferred=is_preferred,
+    )
+    run.add("blend", Blends(evaluations=[blend], machine="m", device="cpu"), None, device=None)
+    run.finish()
+    assert run.aggregated.summary.answers[0].method == winner

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from transformerbench.data.classes import ClassSize, LabelCounts, check_classes
+from transformerbench.data.classes import ClassSize, LabelCounts, holdout_suffices
 from transformerbench.experiments.registry import STUDY_SCHEMA
 from transformerbench.study.budget import BudgetInputs, share_minutes
 from transformerbench.study.encoders import curated_encoders
@@ -16,38 +16,35 @@ DATASET = {"path": "d.csv", "label": "l"}
 def workload(rows, tokens=15, rare_share=0.5, flops=150e9, paired=False):
     rare = round(rows * rare_share)
     classes = {"a": ClassSize(rows - rare, rows - rare), "b": ClassSize(rare, rare)}
-    return BudgetInputs(
-        LabelCounts("class", rows, 2, classes), 4 * tokens, [tokens], 0, flops, paired
-    )
+    labels = LabelCounts("class", rows, 2, classes)
+    return BudgetInputs(labels, 4 * tokens, [tokens], 0, flops, paired, on_cpu=flops < 1e12)
 
 
-@pytest.mark.parametrize("minutes", [5, 10, 60])
+@pytest.mark.parametrize("minutes", [3, 5, 10, 60])
 @pytest.mark.parametrize(("rows", "tokens"), [(300, 15), (10_000, 15), (3000, 400), (200_000, 60)])
-def test_the_shares_stay_within_the_minutes_and_the_sample_suits_the_folds(minutes, rows, tokens):
-    work = workload(rows, tokens, rare_share=0.02)
-    budget = share_minutes(minutes, work)
-    assert budget.screen_minutes + (budget.finetune_minutes or 0) <= minutes - 1.5
-    check_classes(work.labels.classes, budget.folds, budget.max_rows)
+def test_the_shares_stay_within_the_minutes(minutes, rows, tokens):
+    budget = share_minutes(minutes, workload(rows, tokens, rare_share=0.02))
+    others = 1 + 1.4 * budget.times_engines
+    assert budget.screen_minutes + (budget.finetune_minutes or 0) + others <= minutes
 
 
-def test_the_minutes_that_it_names_do_what_it_says():
-    work = workload(20_000, 200)
-    short = share_minutes(10, work)
-    assert (short.max_rows < 20_000, short.finetune_minutes) == (True, None)
-    assert share_minutes(short.minutes_for_all_rows, work).max_rows is None
-    work = workload(5000)
-    assert share_minutes(share_minutes(5, work).minutes_for_finetuning, work).finetune_minutes
+@pytest.mark.parametrize("work", [workload(300), workload(5000), workload(4000, 60, paired=True)])
+def test_the_minutes_that_it_names_allow_fine_tuning(work):
+    short = share_minutes(4, work)
+    assert short.finetune_minutes is None
+    assert share_minutes(short.minutes_for_finetuning, work).finetune_minutes
 
 
-def test_a_rare_class_does_not_break_the_budget():
-    budget = share_minutes(10, work := workload(100_000, 75, 0.00005, 80e9))
-    assert (budget.overrun_minutes, budget.max_rows < 10_000) == (None, True)
-    check_classes(work.labels.classes, budget.folds, budget.max_rows)
+def test_a_test_file_that_cannot_be_scored_in_time_is_announced():
+    """A million rows of 100 tokens take 2.12e15 FLOPs in MiniLM, at twice the speed in int8."""
+    work = replace(workload(1000, 100), other_rows=1_000_000)
+    assert share_minutes(10, work).overrun_minutes == 120
+    assert share_minutes(10, workload(100_000, 75, 0.00005)).overrun_minutes is None
 
 
 def test_pairs_are_fine_tuned_before_they_get_larger_encoders_or_more_folds():
     single, pairs = (share_minutes(30, workload(4000, 60, paired=on)) for on in (False, True))
-    assert (single.finetune_minutes, single.holdout, pairs.holdout) == (None, False, True)
+    assert (single.holdout, pairs.holdout) == (False, True)
     assert 28 > pairs.finetune_minutes + pairs.screen_minutes > 4 * pairs.screen_minutes
     assert share_minutes(30, workload(4000, 60, flops=90e9, paired=True)).finetune_minutes > 15
     scored = replace(workload(4000, 60, paired=True), labels=LabelCounts("number", 4000, 50, {}))
@@ -56,18 +53,18 @@ def test_pairs_are_fine_tuned_before_they_get_larger_encoders_or_more_folds():
 
 
 def test_a_long_budget_is_not_left_unused_for_want_of_a_third_epoch():
-    budget = share_minutes(40, workload(10_000, flops=80e9))
+    budget = share_minutes(45, workload(10_000, flops=80e9))
     assert budget.finetune_minutes > budget.screen_minutes > 5
 
 
-def test_a_gpu_gets_all_rows_and_fine_tuning_where_a_cpu_does_not():
-    cpu, gpu = (share_minutes(15, workload(20_000, 200, flops=f)) for f in (150e9, 20e12))
-    assert [(bool(b.max_rows), bool(b.finetune_minutes)) for b in (cpu, gpu)] == [(1, 0), (0, 1)]
+def test_a_gpu_fine_tunes_where_a_cpu_does_not():
+    cpu, gpu = (share_minutes(10, workload(10_000, 100, flops=f)) for f in (150e9, 20e12))
+    assert (cpu.finetune_minutes, gpu.finetune_minutes > 2) == (None, True)
 
 
 def test_one_split_is_taken_only_where_it_is_precise():
     works = [workload(10_000), workload(40_000), workload(40_000, rare_share=0.001)]
-    assert [share_minutes(60, work).holdout for work in works] == [False, True, False]
+    assert [holdout_suffices(w.labels, w.labels.rows, 5) for w in works] == [False, True, False]
 
 
 def test_screening_and_fine_tuning_share_their_folds():
@@ -81,6 +78,7 @@ def test_screening_and_fine_tuning_share_their_folds():
     ("given", "message"),
     [
         ({"screen": {"folds": 3}, "finetune": {"folds": 4}}, "different `folds`"),
+        ({"screen": {"max_rows": "auto"}}, "needs `screen.minutes`"),
         ({"finetune": {"from_screen": 1}}, "needs the section `screen`"),
         ({"screen": {}, "finetune": {"minutes": 5}}, "Set `from_screen`"),
         ({"finetune": {"head": "probe", "strategies": "ddp"}}, "trains on one process"),

@@ -7,6 +7,7 @@ from project import Project
 from tiny import WORDS, save_table
 
 TRAIN = {"name": "d", "path": "train.csv", "text": "text", "label": "label"}
+LINEAR_ONLY = {"folds": 3, "blend": False}
 
 
 def long_or_short(count, seed=0):
@@ -26,7 +27,7 @@ def project_on(top, models, rows, test=None, dataset=(), **study):
     if test:
         entry["test"] = save_table(project.folder / "test.csv", test).name
     nothing_else = {"inference": None, "profile": None, "finetune": None}
-    project.given = nothing_else | {"datasets": [entry], "screen": {"folds": 3}} | study
+    project.given = nothing_else | {"datasets": [entry], "screen": LINEAR_ONLY} | study
     project.study(**project.given)
     return project
 

@@ -140,6 +140,11 @@ datasets:
     validation.sha256, test.sha256: The hash that it must have
     validation.skip_rows, test.skip_rows: Its rows to leave out
     validation.file, test.file: The file to read inside its archive
+    features:
+      default: none
+      meaning: >-
+        Other columns to learn from, which may hold numbers, categories or dates. It takes a list of up to 200, or
+        `auto` for those that `init` would propose
     time: >-
       A column of dates or times. Models are then scored on later rows than they learned from. This column is left out
       when the text is the whole row
@@ -199,13 +204,17 @@ screen:
       first. A study without `models` tries them all
     minutes:
       default: no limit
-      meaning: The time for each dataset, without downloads. Encoders that would take longer are left out
+      meaning: The time for each dataset, without downloads. It stops sooner if no other encoder is likely to help
+    other_rows: The rows of the validation and test files, for whose scoring it leaves time within `minutes`
+    dtype: "`auto` embeds in int8 on a CPU and in fp16 on a GPU, where that agrees with fp32. `fp32` never does"
+    blend: Also tries a kernel head on each encoder, and blends. Without it, an encoder gets only a linear head
     max_length:
-      default: the model's limit
-      meaning: The maximum number of tokens in a row. The saved model keeps it
+      default: none
+      meaning: >-
+        Truncates each text at this many tokens, also in the saved model. Without it, a long text is read in pieces
     max_rows: &screen_max_rows >-
       The number of rows that all the folds share. The sample keeps the classes in proportion. `screen` and `finetune`
-      share this key, so give it in one place
+      share this key, so give it in one place. With `auto`, the screen takes as many as fit into its `minutes`
 
 inference:
   about: This section finds the fastest way to run a model on your texts.

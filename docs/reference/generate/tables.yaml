@@ -20,7 +20,7 @@ shared:
     optimizer, weights, lora_modules, new_tokens: The further settings of a step in the `frontier` section
     configuration: The number of a cell in a dataset's fine-tuning grid, from 1. Use it with `dataset` to join tables
     label_kind: The dataset's kind of label
-    method: "How the classifier was built: `tfidf`, `frozen` or `fine-tuned`"
+    method: "How the classifier was built: `tfidf`, `columns`, `frozen`, `kernel`, `fine-tuned` or `blend`"
     status: How the job or measurement ended
     reason: Why the status is not `ok`
     record: The path of the record that the row comes from
@@ -255,7 +255,11 @@ screen.csv:
     rows, embed_seconds: The number of rows that it was scored on, and the time to embed them
     engine, rows_per_s, latency_ms, peak_mib: >-
       Its engine, its throughput, the median time for a single row, and its peak memory. Times include tokenizing
-    truncated_share: The share of its first rows, at most 300, that its length limit truncates
+    dtype, agreement: >-
+      The precision that it ran in, and the cosine to fp32 of the lower precision that was tried, after subtracting the
+      mean vector
+    truncated_share, long_share: The shares of its rows that were truncated, and that were read in pieces
+    kernel_score: The score of its kernel head, by the dataset's metric. The other scores are the linear head's
     needed_seconds: If the time was up, an estimate of what finishing would have taken
     status, reason: "`ok`, `skipped`, `out_of_memory`, `failed`, or `dropped` if it ran only on a sample, and why"
 
@@ -386,6 +390,13 @@ finetune_tests.csv:
     verdict: >-
       `tie` if the interval lies within 0.01 of 0. Otherwise `better` or `worse` if `p_adjusted` is under 0.05, and else
       `not enough evidence`
+
+blends.csv:
+  about: It has one row for each member of each blend, the cheapest blend first. The scores are the whole blend's.
+  meanings:
+    blend: The blend's name
+    rows_per_s, dtype: Its throughput, from the sum of its members' times, and its encoders' precision
+    member, weight: The member's model, and the factor of its outputs in the sum
 
 floors.csv:
   about: It has one row for each baseline, which is a classifier without a transformer.

@@ -5,7 +5,7 @@ sentence-transformers, and never runs code that it names.
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -69,6 +69,15 @@ class Recipe:
     lowercase: bool = False
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str | None = None  # the name of one
+    middle_layers: tuple[int, ...] = ()  # the mean after each of these follows the vector
+    most_tokens: int | None = None  # with it, a text beyond the limit is read in pieces up to this
+
+    def with_prompt(self, prompt: str) -> "Recipe":
+        """Unless it has a default of its own."""
+        if not prompt or self.default_prompt:
+            return self
+        name = "classification"
+        return replace(self, prompts=self.prompts | {name: prompt}, default_prompt=name)
 
     def prompt(self, name: str | None = None) -> str:
         name = self.default_prompt if name is None else name

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from transformerbench.checkpoints.recipe import Module, listed_modules, read_recipe
+from transformerbench.checkpoints.recipe import (
+    NO_RECIPE,
+    Module,
+    Recipe,
+    listed_modules,
+    read_recipe,
+)
 from transformerbench.data.hub import cause, downloaded, is_offline
 from transformerbench.errors import DownloadError, Message, UnsupportedModelError, UserError
 from transformerbench.storage.files import digest, file_sha256
@@ -45,6 +51,7 @@ class ModelPin(BaseModel):
     base: "ModelPin | None" = None  # of an adapter that does not lie beside its base's weights
     modules: list[Module] | None = None  # that modules.json lists; `None` if that is not known
     follows_recipe: bool = False  # whether this job needs the recipe, and its files
+    prompt: str = ""  # that its authors ask for in a classifier, although its recipe lacks it
     # If set, the other fields are a stand-in's until the job starts and looks the model up.
     finalist: Finalist | None = None
 
@@ -58,6 +65,9 @@ class ModelPin(BaseModel):
         """The task that its recipe is for, if it has one. A cross-encoder lists one module."""
         count = len(self.recipe_modules)
         return None if not count else "classification" if count == 1 else "embeddings"
+
+    def recipe(self, folder: Path) -> Recipe:
+        return read_recipe(folder).with_prompt(self.prompt) if self.follows_recipe else NO_RECIPE
 
     def usual_output(self) -> str:
         if self.finalist:

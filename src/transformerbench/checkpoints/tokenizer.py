@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from transformerbench.data.tokens import NOT_POOLED, SEGMENT_SHIFT, Row, Tokens,
 from transformerbench.errors import UserError
 
 NO_STATED_LIMIT = 10**9  # a tokenizer that knows no limit reports 1e30
+LONGEST_WHOLE = 512  # where a text can be read in pieces, since attention's cost grows with it
 
 
 class Tokenizer:
@@ -46,6 +48,7 @@ class Tokenizer:
         # Rotary positions have no table to run out of, so a recipe may go beyond the config.
         if not (recipe.max_length and getattr(config, "rope_parameters", None)):
             limit = min(limit, position_limit(whole) or NO_STATED_LIMIT)
+        limit = min(limit, LONGEST_WHOLE) if recipe.most_tokens else limit
         self.limit = limit if limit < NO_STATED_LIMIT else None
 
     def limit_with(self, max_length: int | None) -> int | None:
@@ -55,8 +58,14 @@ class Tokenizer:
         self, texts: Sequence[Text], max_length: int | None = None, prompt_name: str | None = None
     ) -> Tokens:
         """Rows are truncated to `max_length` or the model's limit, whichever is shorter."""
+        return self.encode_up_to(texts, self.limit_with(max_length), prompt_name)
+
+    def encode_up_to(
+        self, texts: Sequence[Text], limit: int | None, prompt_name: str | None
+    ) -> Tokens:
+        """Whatever the model's own limit."""
         prompt = self.recipe.prompt(prompt_name)
-        rows, segments = self._ids(texts, self.limit_with(max_length), prompt)
+        rows, segments = self._ids(texts, limit, prompt)
         lengths = np.fromiter(map(len, rows), np.int32)
         if not lengths.all():
             empty = joined(texts[int(lengths.argmin())])
@@ -86,18 +95,31 @@ class Tokenizer:
             for row, text in zip(rows, texts, strict=True)
         ]
 
-    def random_rows(self, lengths: Sequence[int]) -> list[Row]:
-        """Seeded rows of ordinary tokens between the usual special ones, at least one in each."""
+    @cached_property
+    def special_ids(self) -> tuple[list[int], list[int]]:
+        """Those before a text, and those after it."""
         encoded = self.tokenizer("a", return_special_tokens_mask=True)
         ids, special = encoded["input_ids"], encoded["special_tokens_mask"]
         ahead = special.index(0) if 0 in special else len(special) // 2
         behind = len(ids) - special[::-1].index(0) if 0 in special else ahead
+        return ids[:ahead], ids[behind:]
+
+    def margins(self, prompt_name: str | None) -> tuple[int, int]:
+        """How many of a row's tokens come before its text, and how many after."""
+        prompt, (ahead, behind) = self.recipe.prompt(prompt_name), self.special_ids
+        if not (prompt := prompt.rstrip()):  # its last space belongs to the text's first token
+            return len(ahead), len(behind)
+        return len(self._ids([prompt], None, "")[0][0]) - len(behind), len(behind)
+
+    def random_rows(self, lengths: Sequence[int]) -> list[Row]:
+        """Seeded rows of ordinary tokens between the usual special ones, at least one in each."""
+        ahead, behind = self.special_ids
         known = np.arange(min(len(self.tokenizer), self.vocabulary or NO_STATED_LIMIT))
         ordinary = np.setdiff1d(known, self.tokenizer.all_special_ids)
         generator = np.random.default_rng(0)
-        added = ahead + len(ids) - behind
+        added = len(ahead) + len(behind)
         drawn = (generator.choice(ordinary, max(1, length - added)) for length in lengths)
-        return [np.array([*ids[:ahead], *middle, *ids[behind:]], np.int32) for middle in drawn]
+        return [np.array([*ahead, *middle, *behind], np.int32) for middle in drawn]
 
     def untruncated_lengths(self, texts: Sequence[Text], tokens: Tokens) -> list[int]:
         """Only the rows that reach the limit are tokenized again."""

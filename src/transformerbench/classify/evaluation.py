@@ -35,7 +35,13 @@ class Speed(BaseModel):
     latency_ms: float  # the median for single rows
     peak_mib: float | None
     engine: str | None = None
+    dtype: str = "fp32"
     packs: bool = False  # `packed` could have run it too, where the engine is `native`
+    head_seconds: float = 0  # of a row, that a kernel head or a blend's quick members take on a CPU
+
+    def is_like(self, engine: str, dtype: str) -> bool:
+        """Whether that setting gives the outputs that the classifier was scored on."""
+        return dtype == self.dtype and (dtype == "fp32" or engine == self.engine)
 
 
 @dataclass(kw_only=True)
@@ -62,6 +68,21 @@ class Tuning:
         return {each.name: getattr(self, each.name) for each in fields(Tuning)}
 
 
+class Member(BaseModel):
+    method: str
+    model: str
+    weight: float
+    exact: bool = False  # it was scored in fp32 beside members that were not, and always runs so
+
+
+class Blend(BaseModel):
+    """A sum of its members' outputs. The first member tells how familiar a text is."""
+
+    members: list[Member]
+    bias: list[float]
+    thresholds: list[float] = []  # of each label, where a row can have several
+
+
 class Evaluation(BaseModel):
     method: str  # its name in the registry
     model: str  # the study's name for its pretrained model, or else the method's title
@@ -74,7 +95,10 @@ class Evaluation(BaseModel):
     speed: Speed | None = None  # if it was timed as it was evaluated
     peak_mib: float | None = None  # in training
     truncated_share: float | None = None  # of the rows, by its own limit on their length
-    # The rest is for one that has a `tuning`.
+    long_share: float | None = None  # of the rows, that it reads in pieces
+    blend: Blend | None = None
+    is_preferred: bool = False  # of all blends and their members, by its loss and its cost
+    # The rest is for one that has a `tuning`, or a member with one.
     tokenized_for: str | None = None  # the `task` of the stored tokens that it was trained on
     scoring_seconds: float | None = None  # of one fold's held-out rows
     first_fold: Path | None = None  # that job's record
@@ -89,3 +113,11 @@ class Baselines(BaseModel):
     evaluation: Evaluation
     constant: list[Fold]  # of the best answer that ignores the text
     texts: dict[int, str]  # how each held-out text starts, by its position
+
+
+class Blends(BaseModel):
+    """The record of the `blend` job."""
+
+    evaluations: list[Evaluation]  # from the cheapest
+    machine: str  # on which their encoders were timed
+    device: str

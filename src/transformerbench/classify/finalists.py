@@ -1,6 +1,7 @@
 """The models that `screen` chose, and looking them up. The plan knows them only by their rank."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -14,6 +15,23 @@ from transformerbench.storage.records import Outcome, read_record
 TRAINING_PASSES = {"packed": 4.5, "padded": 10.0}
 NATIVE_SPEEDUP = 1.3  # of a forward pass, which training does not share
 LEAST_ROW_SECONDS = 0.002  # a GPU waits for the host in each of its small steps
+ROWS_INPUT = "rows"  # the screen's record, for a job whose rows the screen has chosen
+
+
+class Sized(NamedTuple):
+    """What there was time for. It takes the place of the study's keys."""
+
+    max_rows: int | None
+    holdout: bool
+
+
+class InPieces(BaseModel):
+    """What reading whole texts costs and gains, against truncating them at the limit."""
+
+    limit: int
+    share: float  # of the rows, that lie beyond it
+    work: float  # the tokens that were read, for each that lies within it
+    truncated_scores: Scores = {}  # of the linear head; only the best encoder has them
 
 
 class ScreenedModel(Outcome):
@@ -29,21 +47,44 @@ class ScreenedModel(Outcome):
     needed_seconds: float | None = None  # more, for all rows, if the time limit stopped it
     vectors: Path | None = None  # a cache, which may have been deleted
     evaluation: Evaluation | None = None  # only the best one's has a curve
+    kernel: Evaluation | None = None
+    agreement: float | None = None  # with fp32, of the lower precision that was tried
+    speedup: float = 1  # of the precision in `speed`, over fp32
+    pieces: InPieces | None = None  # if it read some texts so
     head: str | None = None  # the first fold's, as `arrays_as_text` writes it
+
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        return [each for each in (self.evaluation, self.kernel) if each]
+
+    @property
+    def exact_speed(self) -> Speed | None:
+        """An estimate for fp32, with texts truncated at the limit."""
+        if not self.speed:
+            return None
+        slower = self.speedup / (self.pieces.work if self.pieces else 1)
+        rate, latency = self.speed.rows_per_s / slower, self.speed.latency_ms * slower
+        return self.speed.model_copy(
+            update={"rows_per_s": rate, "latency_ms": latency, "dtype": "fp32"}
+        )
 
     def epoch_seconds(self, rows: int) -> float:
         """An estimate for fine-tuning it on so many rows once."""
-        assert self.speed
-        engine = self.speed.engine
-        passes = TRAINING_PASSES["packed" if engine == "packed" or self.speed.packs else "padded"]
+        speed = self.exact_speed
+        assert speed
+        engine = speed.engine
+        passes = TRAINING_PASSES["packed" if engine == "packed" or speed.packs else "padded"]
         passes *= NATIVE_SPEEDUP if engine == "native" else 1
-        return rows * max(passes / self.speed.rows_per_s, LEAST_ROW_SECONDS)
+        return rows * max(passes / speed.rows_per_s, LEAST_ROW_SECONDS)
 
 
 class Screened(BaseModel):
     rows: int  # in all folds together
     max_length: int | None = None
+    middle_layers: bool = False
     time_limited: bool = False
+    sized: Sized | None = None  # if the study leaves the rows to it
+    quick_rows: int | None = None  # the most that a quick method has the time to be trained on
     models: list[ScreenedModel]  # the best first
     unfetched: list[ModelPin] = []  # which the next run tries to download again
 

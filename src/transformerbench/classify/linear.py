@@ -1,9 +1,9 @@
 """A linear head on an encoder's vectors, with a tuned L2 penalty."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,10 @@ WEIGHT_POWER = 0.5
 THRESHOLD_FOLDS = 3
 
 
+class Head(Protocol):
+    def logits(self, features: Any) -> Array: ...
+
+
 def pair_features(first: Any, second: Any) -> Any:
     """From the two texts' unit vectors: each by itself, how they differ, and last their cosine."""
     is_sparse = sparse.issparse(first)
@@ -35,8 +39,27 @@ def pair_features(first: Any, second: Any) -> Any:
     return sparse.hstack(blocks, "csr") if is_sparse else np.hstack(blocks)
 
 
+def standardising(vectors: Array, paired: bool) -> tuple[Array, Array]:
+    """The mean and the scale of each dimension."""
+    mean, deviation = vectors.mean(0), vectors.std(0)
+    # Some dimensions hardly vary, and standardising them would magnify rounding errors.
+    scale = deviation.clip(max(0.1 * float(np.median(deviation)), 1e-6))
+    if paired:  # the cosine is penalised as little as a whole vector, for want of rows
+        scale[-1] /= (len(scale) / 4) ** 0.5
+    return mean, scale
+
+
+def walk_down(values: Sequence[float], usual: float, loss: Callable[[float], float]) -> float:
+    """From the usual value to its neighbours, for as long as the loss falls."""
+    best, loss = values.index(usual), cache(loss)
+    for step in (1, -1):
+        while 0 <= best + step < len(values) and loss(values[best + step]) < loss(values[best]):
+            best += step
+    return values[best]
+
+
 def out_of_fold_thresholds(
-    task: Task, features: Any, truth: Values, fit: Callable[[Any, Values], LinearHead], seed: int
+    task: Task, features: Any, truth: Values, fit: Callable[[Any, Values], Head], seed: int
 ) -> list[float]:
     """From these training rows alone. A head is too sure of the rows that it was fitted on."""
     if not task.has_thresholds:
@@ -64,11 +87,7 @@ class HeadFitter:
 
     def fit(self, vectors: Array, truth: Values, c: float) -> LinearHead:
         """It is fitted on standardised vectors, and takes them as they are."""
-        mean, deviation = vectors.mean(0), vectors.std(0)
-        # Some dimensions hardly vary, and standardising them would magnify rounding errors.
-        scale = deviation.clip(max(0.1 * float(np.median(deviation)), 1e-6))
-        if self.paired:  # the cosine is penalised as little as a whole vector, for want of rows
-            scale[-1] /= (len(scale) / 4) ** 0.5
+        mean, scale = standardising(vectors, self.paired)
         power = WEIGHT_POWER if self.imbalanced else 0
         head = self.task.fit_linear((vectors - mean) / scale, truth, c, power)
         weight = head.weight / scale
@@ -90,13 +109,8 @@ class HeadFitter:
         if not (varies(known) and varies(hidden)):
             return self.usual_c
 
-        @cache
-        def loss(place: int) -> float:
-            head = self.fit(vectors[train], known, C_VALUES[place])
+        def loss(c: float) -> float:
+            head = self.fit(vectors[train], known, c)
             return float(task.row_losses(head.logits(vectors[judging]), hidden).mean())
 
-        best = C_VALUES.index(self.usual_c)
-        for step in (1, -1):
-            while 0 <= best + step < len(C_VALUES) and loss(best + step) < loss(best):
-                best += step
-        return C_VALUES[best]
+        return walk_down(C_VALUES, self.usual_c, loss)

@@ -1,8 +1,10 @@
 """Opening a folder under results/models/, whichever method it holds."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from transformerbench.checkpoints.recipe import Recipe
 from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.method import Model, ModelFolder
 from transformerbench.classify.registry import METHODS
@@ -20,7 +22,7 @@ def open_saved(
             "Upgrade transformerbench, or copy the model's folder again."
         )
     saved.check_files(path)
-    folder = ModelFolder(path, bool(saved.columns.text_pair), partial(TextModel, path, how=how))
+    folder = replace(saved.folder(path), open_transformer=partial(_open, how))
     if task != "classification":
         return method.load_encoder(folder, task)
     model, outputs = method.load(folder), saved.task.outputs
@@ -30,6 +32,12 @@ def open_saved(
             "the model's folder again."
         )
     return model
+
+
+def _open(how: HowToRun, folder: ModelFolder, task: str, recipe: Recipe) -> Model:
+    if folder.exact and how.options.dtype != "fp32":
+        how = replace(how, engines=(), options=replace(how.options, dtype="fp32"))
+    return TextModel(folder.path, task, recipe, how)
 
 
 def open_familiarity(path: Path, saved: SavedClassifier) -> Familiarity | None:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from transformerbench.checkpoints.recipe import Recipe
+from transformerbench.classify.evaluation import Blend
 from transformerbench.classify.records import Precision
 from transformerbench.classify.sample import Sample
 from transformerbench.data.examples import Text, in_chunks
@@ -21,6 +22,7 @@ from transformerbench.tasks.solvers import Array
 from transformerbench.tasks.task import Task, Values
 
 CHUNK_CHARACTERS = 100_000  # that a classifier gets at once, which bounds its memory
+READING_FILE = "reading.json"  # beside an encoder: what its recipe cannot say of how it is run
 
 
 class Model(Protocol):
@@ -51,8 +53,10 @@ class VectorModel(ABC):
     """A `Model` whose own vectors also tell how familiar a text is."""
 
     @abstractmethod
-    def with_vectors(self, texts: list[Text], tick: Callable[[int], object]) -> tuple[Array, Array]:
-        """The outputs, and the vectors that they come from."""
+    def with_vectors(
+        self, texts: list[Text], tick: Callable[[int], object], prompt_name: str | None = None
+    ) -> tuple[Array, Array | None]:
+        """The outputs, and the vectors that they come from. Pairs have none."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,11 @@ class ModelFolder:
 
     path: Path
     paired: bool = False  # it takes pairs of texts
-    # Opens the transformer in it for a `task` of `Runner`, with the engine that the user asks for.
-    open_transformer: Callable[[str, Recipe], Model] | None = None
+    # Opens a transformer in it for a `task` of `Runner`, with the engine that the user asks for.
+    open_transformer: Callable[["ModelFolder", str, Recipe], Model] | None = None
+    exact: bool = False  # it runs in fp32, whatever the user asks for
+    task: Task | None = None
+    features: Sequence[str] = ()  # the other columns that it takes
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,8 @@ class Refitting:
     progress: Progress
     sample: Sample = field(default_factory=Sample)
     precision: Precision | None = None  # in which the sample is run
+    quick_rows: list[int] | None = None  # for a quick method, if there is no time for all
+    blend: Blend | None = None
 
     @property
     def served_on(self) -> Target:
@@ -98,11 +107,14 @@ class Standalone(NamedTuple):
     library: str
     imports: str
     code: str  # it computes `outputs` for `{text}`, which is `{parts}` as separate arguments
+    truncates: bool = False  # a text that the classifier reads in pieces
 
 
 class Method(ABC):
     name: ClassVar[str]  # in the tables, summary.json and classifier.json
     pretrained: ClassVar[bool] = False  # it starts from one of the study's models
+    learns_from_sample: ClassVar[bool] = True  # the validation file's rows
+    takes_cells: ClassVar[bool] = False  # of the dataset's `features`
     rows_of_pair: ClassVar[int] = 1  # that its model runs; two if it embeds each text by itself
     # What the report calls it. The braces take the evaluation's model.
     in_verdict: ClassVar[Message] = "{}"
@@ -111,6 +123,8 @@ class Method(ABC):
     as_rival: ClassVar[Message] = "for {}"  # after its score
     marker: ClassVar[tuple[str, int]] = ("s", 4)  # and its size, in Matplotlib's terms
     served_note: ClassVar[Message] = ""  # how the `score` job tries inference settings on it
+
+    peers: Mapping[str, "Method"]  # the registry sets it, since no method may import that
 
     @abstractmethod
     def described(self, task: Task) -> Message:
@@ -126,6 +140,10 @@ class Method(ABC):
 
     @abstractmethod
     def load(self, folder: ModelFolder) -> Model: ...
+
+    def place_in_blend(self, model: str) -> str:
+        """Members that share an encoder give the same, and so share its folder."""
+        return f"{self.name} {model}" if self.pretrained else self.name
 
     def load_encoder(self, folder: ModelFolder, task: str) -> Model:
         """Without its head."""
@@ -198,7 +216,8 @@ class QuickMethod(Method):
         return fit(), validated
 
     def refit(self, job: Refitting, folder: Path) -> Refitted:
-        classifier, validated = self.fit_all(job, job.corpus.labelled)
+        rows = job.quick_rows or job.corpus.labelled
+        classifier, validated = self.fit_all(job, rows)
         folder.mkdir()
         classifier.save(folder)
-        return Refitted(job.corpus.labelled, classifier.thresholds, validated)
+        return Refitted(rows, classifier.thresholds, validated)

@@ -9,8 +9,9 @@ from transformerbench.checkpoints.recipe import (
     read_json,
     read_recipe,
 )
-from transformerbench.classify.method import Method, Model, ModelFolder, Standalone
+from transformerbench.classify.method import READING_FILE, Method, Model, ModelFolder, Standalone
 
+FEATURES = "features"  # in place of a `task` of `Runner`: all that a head on the encoder takes
 SENTENCE_TRANSFORMERS = Standalone(
     "sentence-transformers",
     "from sentence_transformers import SentenceTransformer",
@@ -42,13 +43,14 @@ class PretrainedMethod(Method):
         for name in ("tokenizer_config.json", *(RECIPE_FILES if has_recipe else ())):
             read_json(folder.path / name)  # the libraries would go on with defaults
         if recipe is NO_RECIPE or task == "representations":
-            return folder.open_transformer(task, NO_RECIPE)
-        if task == "embeddings" and self.has_head_in_recipe(folder):
+            return folder.open_transformer(folder, task, NO_RECIPE)
+        if task != "classification" and recipe.layers[-1].kind != "Normalize":  # that is its head
             recipe = replace(recipe, layers=recipe.layers[:-1])
-        return folder.open_transformer("embeddings", recipe)
+        if (reading := folder.path / READING_FILE).exists():
+            stored = read_json(reading)
+            middle = tuple(stored["middle_layers"]) if task == FEATURES else ()
+            recipe = replace(recipe, most_tokens=stored["most_tokens"], middle_layers=middle)
+        return folder.open_transformer(folder, "embeddings", recipe)
 
-    def has_head_in_recipe(self, folder: ModelFolder) -> bool:
-        return True
-
-    def standalone(self, folder: ModelFolder) -> Standalone:
+    def standalone(self, folder: ModelFolder) -> Standalone | None:
         return SENTENCE_TRANSFORMERS if (folder.path / MODULES_FILE).exists() else TRANSFORMERS

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from transformerbench.classify.evaluation import Scores
+from transformerbench.classify.evaluation import Blend, Scores
 from transformerbench.data.examples import Text
 from transformerbench.storage.records import Outcome
 
@@ -63,6 +63,9 @@ class Winner(BaseModel):
     train_rows: int  # of one fold
     held_out_rows: int
     precision: Precision | None = None
+    blend: Blend | None = None
+    head_seconds: float = 0  # as in its `Speed`, if it has an encoder
+    reads_in_pieces: bool = False  # some of the dataset's texts
     simple_method: str | None = None  # the best without a transformer, unless it is such a one
     # The rest is only for classes. A validation file replaces what the held-out rows showed.
     positive: str | None = None  # of two classes
@@ -114,7 +117,7 @@ class Exported(Outcome):
     folder: Path | None = None
     classes: list[str] = []
     train_rows: int | None = None
-    example: Text = ""  # of a text in the form that it takes
+    example: Text | dict[str, str] = ""  # of a text or a row, in the form that it takes
     test: TestPredictions | None = None
     validation: TestPredictions | None = None  # each row by a model that was not trained on it
     learned_rows: int = 0  # of the validation file, that it was trained on besides `train_rows`

@@ -6,9 +6,14 @@ from transformerbench.classify.method import Method, QuickMethod
 
 MODULES = (
     "transformerbench.classify.methods.tfidf.method",
+    "transformerbench.classify.methods.columns.method",
     "transformerbench.classify.methods.frozen.method",
+    "transformerbench.classify.methods.kernel.method",
     "transformerbench.classify.methods.fine_tuned.method",
+    "transformerbench.classify.methods.blend.method",
 )
 
 METHODS: dict[str, Method] = {m.name: m for m in (import_module(name).METHOD for name in MODULES)}
+for each in METHODS.values():
+    each.peers = METHODS
 QUICK_METHODS = [method for method in METHODS.values() if isinstance(method, QuickMethod)]

@@ -1,6 +1,7 @@
 """classifier.json, which says how to use the model in a folder under results/models/."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ from pydantic import BaseModel
 
 from transformerbench.checkpoints.recipe import PROMPTS_FILE, listed_modules, read_json
 from transformerbench.classify.calibration import calibrated
-from transformerbench.classify.method import Assessed
+from transformerbench.classify.method import READING_FILE, Assessed, ModelFolder
 from transformerbench.classify.records import Calibration
 from transformerbench.classify.threshold import LOWEST_THRESHOLD, NO_THRESHOLD
 from transformerbench.data.cleaning import Cleaning, cleaner
-from transformerbench.data.examples import Text
+from transformerbench.data.examples import Text, each_part
 from transformerbench.data.reading import LabelKind
 from transformerbench.data.values import composed, trimmed
 from transformerbench.errors import DamagedFileError, Message, UserError
+from transformerbench.models.given_rows import RowReader
 from transformerbench.storage.files import file_sha256
 from transformerbench.storage.records import read_stored
 from transformerbench.tasks.kinds import TASKS
@@ -23,7 +25,11 @@ from transformerbench.tasks.task import Decoded, Floats, Task
 
 SETTINGS_FILE = "classifier.json"
 CARD_FILE = "README.md"
-OWN_WEIGHTS = ("tfidf.safetensors", "pair_head.safetensors")  # which no other model has
+# No other model has one of these.
+OWN_FILES = (
+    *("tfidf.safetensors", "pair_head.safetensors", "kernel_head.safetensors"),
+    *("columns.safetensors", "blend.json"),
+)
 CARD_WORDS: Message = "trained by transformerbench on"  # every release's card has them
 
 
@@ -39,10 +45,22 @@ class Columns(BaseModel):
     text_pair: str | None = None
     whole_row: list[str] = []  # in place of `text`
     header: bool = True
+    features: list[str] = []  # the other columns that it takes
 
     @property
     def is_prose(self) -> bool:
         return len(self.text or self.whole_row) <= 1
+
+    def reader(self) -> RowReader | None:
+        """Of mappings, unless the model does not know its columns."""
+        given = self.text or [], self.text_pair, self.whole_row, self.features, self.header
+        return RowReader(*given) if self.text or self.whole_row else None
+
+    def example_row(self) -> dict[str, str] | None:
+        """For a model that takes more than a text."""
+        texts = dict.fromkeys([*(self.text or []), *filter(None, [self.text_pair])], "A new text")
+        others = dict.fromkeys(self.whole_row, "...") | dict.fromkeys(self.features, "")
+        return texts | others if self.features else None
 
     def example(self) -> Text:
         cells = [f"{name}: ..." if self.header else "..." for name in self.whole_row]
@@ -73,7 +91,8 @@ class SavedClassifier(BaseModel):
 
     def write(self, folder: Path) -> None:
         """After the model's own files, and before its card."""
-        if self.calibration.unfamiliar or (self.label_kind == "class" and self.label_thresholds):
+        has_cut_off = self.label_kind == "class" and self.label_thresholds
+        if self.calibration.unfamiliar or has_cut_off or (folder / READING_FILE).exists():
             self.format_version = 2
         paths = sorted(filter(Path.is_file, folder.rglob("*")))
         self.sha256 = {path.relative_to(folder).as_posix(): file_sha256(path) for path in paths}
@@ -89,6 +108,10 @@ class SavedClassifier(BaseModel):
                     f"{SETTINGS_FILE}."
                 )
 
+    def folder(self, path: Path) -> ModelFolder:
+        columns = self.columns
+        return ModelFolder(path, bool(columns.text_pair), task=self.task, features=columns.features)
+
     def cleaner(self) -> Callable[[Text], Text]:
         """As a table's cell was read and cleaned for training.
 
@@ -100,7 +123,7 @@ class SavedClassifier(BaseModel):
             text = composed(trimmed(text) or text)
             return clean(text) or text
 
-        return lambda text: one(text) if isinstance(text, str) else (one(text[0]), one(text[1]))
+        return partial(each_part, one)
 
     @property
     def task(self) -> Task:
@@ -129,7 +152,7 @@ class SavedClassifier(BaseModel):
 
 
 def _holds_classifier(folder: Path) -> bool:
-    if any((folder / name).is_file() for name in OWN_WEIGHTS):
+    if any((folder / name).is_file() for name in OWN_FILES):
         return True
     if (card := folder / CARD_FILE).is_file() and CARD_WORDS.encode() in card.read_bytes():
         return True

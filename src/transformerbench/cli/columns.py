@@ -40,8 +40,8 @@ def about_choices(given: ReadOptions, proposal: Proposal) -> Iterator[str]:
         yield f"The label is taken for {KIND_WORDS[proposal.label_kind]}. {change}."
     if proposal.unfit and (given.text or proposal.text):  # of a whole row, a note names them
         yield (
-            "Only the text is learned from. These columns are left out, and would flatter the "
-            f"scores if you added them: {with_reasons(proposal.unfit)}."
+            "These columns are left out, and would flatter the scores if you added them: "
+            f"{with_reasons(proposal.unfit)}."
         )
     if proposal.passed_over:
         yield f"Too few or too many values to be the label: {proposal.passed_over}."

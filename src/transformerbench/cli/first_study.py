@@ -61,21 +61,22 @@ datasets:
 
 
 def for_classifying(
-    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared
+    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared, other_rows: int
 ) -> Iterator[str]:
     """The sections for which there is no time are there as comments."""
     holdout = as_yaml(budget.holdout)
+    others = f"\n  other_rows: {other_rows}  # it leaves time to score so many" * bool(other_rows)
     yield f"""\
-# Find the best classifier, and save it in results/models/. This scores TF-IDF and a linear head on
-# each curated encoder. To try encoders of your own as well, list them under `models`.
+# Find the best classifier, and save it in results/models/. This scores TF-IDF, heads on the curated
+# encoders, and blends of them. To try encoders of your own as well, list them under `models`.
 screen:
   curated: {"english" if english else "multilingual"}
-  minutes: {budget.screen_minutes:g}  # encoders that would take longer are left out
+  minutes: {budget.screen_minutes:g}  # at most; it stops once no other encoder is likely to help
   folds: {budget.folds}
-  holdout: {holdout}  # true scores only the first fold, which saves time on a large file
-  max_rows: {budget.max_rows or "all"}  # of {prepared.labelled_rows:,} with a label"""
+  holdout: {holdout}  # true scores only the first fold, as `max_rows: auto` may on a large file
+  max_rows: auto  # as many of the {prepared.labelled_rows:,} as there is time for{others}"""
     yield METRICS[prepared.label_kind]
-    many = (budget.max_rows or prepared.labelled_rows) >= ROWS_FOR_LARGER_BATCHES
+    many = prepared.labelled_rows >= ROWS_FOR_LARGER_BATCHES
     finetune = f"""\
 # Fine-tune the best encoder that can be trained in time, starting from its linear head.
 finetune:
@@ -84,12 +85,12 @@ finetune:
   batch_sizes: [{sizes.batch_size if many else sizes.training_batch_size}]
   class_weights: [{as_yaml(budget.weighs_classes)}]"""
     yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
-    inference = _inference(FROM_SCREEN, sizes, prepared.rows, all_stock=True)
+    inference = _inference(FROM_SCREEN, sizes, prepared.rows)
     yield _unless_short_of_time(inference, budget.times_engines)
     # Not every encoder can be packed.
     profile = _profile(FROM_SCREEN, "inference", PLAIN_ENGINE, sizes)
-    yield _unless_short_of_time(profile, budget.explains)
-    yield _unless_short_of_time(_frontier(FROM_SCREEN, "inference", False), budget.explains)
+    yield _unless_short_of_time(profile, budget.times_engines)
+    yield _unless_short_of_time(_frontier(FROM_SCREEN, "inference", False), budget.times_engines)
     yield _optional(f"{SCORE_LIMITS[prepared.label_kind]}, ")
 
 
@@ -103,7 +104,7 @@ def for_timing(
 models:
 {listed}"""
     yield textwrap.fill(why_no_classifier, 96, initial_indent="# ", subsequent_indent="# ")
-    yield _inference("", sizes, rows, all_stock=False)
+    yield _inference("", sizes, rows)
     modes, explains = "inference, training", minutes >= LEAST_MINUTES_TO_EXPLAIN
     yield _unless_short_of_time(_profile("", modes, PACKED_ENGINE, sizes), explains)
     first = f"  models: [{next(iter(models))}]\n"
@@ -111,10 +112,10 @@ models:
     yield _optional("")
 
 
-def _inference(models: str, sizes: Sizes, rows: int, all_stock: bool) -> str:
-    """With engines that batch and start quickly. Of the stock ones, it may be just the baseline."""
+def _inference(models: str, sizes: Sizes, rows: int) -> str:
+    """With engines that batch and start quickly. Of the stock ones, just the baseline."""
     quick = (each for each in ENGINE_TRAITS.values() if each.batches and not each.compiles)
-    engines = ", ".join(e.name for e in quick if all_stock or not e.stock or e.name == PLAIN_ENGINE)
+    engines = ", ".join(e.name for e in quick if not e.stock or e.name == PLAIN_ENGINE)
     return f"""\
 # How fast each engine turns rows into vectors.
 inference:

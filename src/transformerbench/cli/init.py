@@ -1,12 +1,14 @@
 """`transformerbench init`: a first study, on the samples or on a user's file."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from transformerbench.classify.promise import FEWEST_REAL_ROWS
 from transformerbench.cli import columns, first_study
+from transformerbench.cli.useful_columns import useful_columns
 from transformerbench.data.describing import Sample
 from transformerbench.data.examples import Ending, joined
 from transformerbench.data.fetching import is_address
@@ -105,6 +107,8 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     text = dataset.text[0] if dataset.text and not dataset.text[1:] else dataset.text
     keys: dict[str, Any] = dict.fromkeys(("path", "text", "text_pair", "label", "label_kind"))
     keys |= {**given, "text": text or proposal.text, "label": proposal.label}
+    if "features" in given:
+        keys["features"] = dataset.features
     keys["text_pair"] = dataset.text_pair or proposal.text_pair
     if proposal.label_kind != "class":
         keys["label_kind"] = proposal.label_kind
@@ -116,6 +120,9 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
             on_time.append(f"{proposal.time!r} cannot serve as `time`. {trouble}")
         else:
             keys = dated
+    useful = useful_columns(path, load_dataset(keys), name, proposal, given)
+    keys |= useful.keys
+    proposal = replace(proposal, other_texts=useful.other_texts)
     sample = Sample()
     reading = load_dataset(keys).reading()
     prepared, _ = stream_examples(path, reading, lambda text: sample.add(joined(text)), name)
@@ -135,6 +142,7 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
             sum(other_rows.values()),
             FLOPS_PER_S.get(device) or cpu_flops_per_s(),
             paired=bool(reading.text_pair),
+            on_cpu=device == "cpu",
         )
         try:
             budget = share_minutes(minutes, work)
@@ -147,7 +155,9 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     timing_minutes, english = TIMING_MINUTES if budget else minutes, _is_english(sample)
     sizes = size_study(prepared.rows, prepared.mean_characters, device, threads, timing_minutes)
     if budget:
-        sections = first_study.for_classifying(budget, sizes, english, prepared)
+        sections = first_study.for_classifying(
+            budget, sizes, english, prepared, sum(other_rows.values())
+        )
     else:
         sections = first_study.for_timing(
             why_not, sizes, english, prepared.rows, minutes, device == "cuda"
@@ -159,6 +169,7 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
         f"Wrote {DEFAULT_STUDY} for the {prepared.rows:,} rows of {name}.",
         *_about_columns(keys, prepared, other_rows),
         *on_time,
+        *useful.notes,
         *columns.about_choices(asked, proposal),
         *(_about_the_plan(budget, minutes) if budget else [why_not]),
         *columns.about_rows(asked, prepared),
@@ -220,6 +231,8 @@ def _about_columns(
     yield f"  text:  {keys['text']!r}" if "text" in keys else "  text:  the whole row"
     if "text_pair" in keys:
         yield f"  paired with: {keys['text_pair']!r}"
+    if prepared.features:
+        yield f"  features: {prepared.features}; the report says what they add"
     if "label" in keys:
         yield f"  label: {keys['label']!r}, with {columns.labels_in_words(prepared)}"
     if prepared.label_kind == "multi":
@@ -235,20 +248,18 @@ def _about_columns(
 
 
 def _about_the_plan(budget: Budget, minutes: float) -> Iterator[str]:
-    rows = f"a sample of {budget.max_rows:,} rows" if budget.max_rows else "all labelled rows"
-    split = "one hold-out split" if budget.holdout else f"{budget.folds} folds"
-    tuning = ", and fine-tunes one of them" if budget.finetune_minutes else ""
+    tuning = ", and fine-tunes an encoder" if budget.finetune_minutes else ""
     asked = f"{minutes:g} minute{'s' * (minutes != 1)}"
     time = f"about {budget.overrun_minutes} minutes" if budget.overrun_minutes else asked
-    yield f"In {time} it scores TF-IDF and frozen encoders{tuning}: {rows}, {split}."
+    yield f"Within {time} it scores TF-IDF, frozen encoders and blends{tuning}."
     if budget.overrun_minutes:
         yield f"That is over {asked}, but it is the least that gives an answer."
     more = []
-    if budget.max_rows:
-        more.append(f"--minutes {budget.minutes_for_all_rows} would use all the rows")
     if not budget.finetune_minutes:
         more.append(f"--minutes {budget.minutes_for_finetuning} would also try fine-tuning")
-    if not budget.explains:
-        more.append(f"the profile and the GPU predictions are commented out in {DEFAULT_STUDY}")
+    if not budget.times_engines:
+        more.append(
+            f"the timings, the profile and the GPU predictions are commented out in {DEFAULT_STUDY}"
+        )
     if more:
         yield f"With more time: {'; '.join(more)}."

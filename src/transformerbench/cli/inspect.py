@@ -23,7 +23,7 @@ LISTED = 20
 SHOWN_CHARACTERS = 240
 NOT_SHOWN = {"distinct_texts", "mean_characters", "row_columns", "labelled_rows", "distinct_labels"}
 NOT_SHOWN |= {"places"}
-LIKELY = ("text", "text_pair", "label", "label_kind", "time")
+LIKELY = ("text", "text_pair", "label", "label_kind", "time", "features")
 
 
 def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
@@ -55,7 +55,9 @@ def inspect_file(keys: Mapping[str, Any], as_json: bool) -> None:
     for key, table in others.items():
         own: list[Text] = []
         path, name = locate(table)
-        _, stored = stream_examples(path, table.reading(prepared.row_columns), own.append, name)
+        _, stored = stream_examples(
+            path, table.reading(prepared.row_columns, prepared.features), own.append, name
+        )
         seen = sum(trained_on(own, texts, len(given.text or prepared.row_columns) <= 1))
         found[key] = {"rows": len(own), "overlap_rows": seen}
         facts[key.title()] = f"{len(own):,} rows, {seen:,} of them in this file too"
@@ -103,6 +105,7 @@ def _facts(name: str, prepared: Prepared) -> dict[str, str]:
         "Read as": ", ".join(filter(None, how)),
         "Columns": ", ".join(f"{i} {column!r}" for i, column in enumerate(prepared.columns, 1)),
         "Rows": "; ".join([f"{prepared.rows:,}", *(f"{n:,} {k}" for k, n in counts.items() if n)]),
+        "Features": ", ".join(map(repr, prepared.features)),
         "Words": f"{prepared.mean_words:.2f} per row",
         "Labels": ": ".join(filter(None, [kind, first_few(labels, LISTED)])),
     }

@@ -35,6 +35,7 @@ READING_OPTIONS = {
 STUDY_OPTIONS = {
     "validation": ("FILE", "a labelled sample of real traffic, on which the threshold is set"),
     "none_label": ("VALUE", 'the label that means "none of these classes"'),
+    "features": ("C", "another column to learn from; repeat it for several, or give auto or none"),
     "time": ("C", "the column of dates; models are then scored on later rows"),
 }
 JSON_HELP = "print one JSON object"
@@ -102,7 +103,8 @@ def command_line() -> argparse.ArgumentParser:
         each.reading_options()
         each.value("--test", "FILE", "a table with the same columns, to score the saved model on")
         for key, (shown_as, help) in STUDY_OPTIONS.items():
-            each.value(f"--{key.replace('_', '-')}", shown_as, help)
+            action = "append" if key == "features" else "store"
+            each.value(f"--{key.replace('_', '-')}", shown_as, help, action=action)
 
     predict = command(
         "predict",

@@ -37,6 +37,7 @@ def as_trained(given: ReadOptions, trained: Columns) -> ReadOptions:
         header=False if given.header is None and bare_row else given.header,
         text=given.text or trained.text or named or None,
         text_pair=given.text_pair or trained.text_pair,
+        features=trained.features or None,
     )
 
 
@@ -49,6 +50,11 @@ def trained_text_maker(
             reading = replace(reading, text=table.columns)  # whatever it is called
         elif not table.has_header and replace(reading, label=None, group=None).names:
             reading = _by_content(path, table, given, trained) or reading
+    for column in trained.features:
+        try:
+            table.position(column)
+        except UserError as error:
+            raise UserError(f"{error} The model also takes {trained.features}.") from None
     try:
         if reading.text or not trained.whole_row:
             return text_maker(table, reading, row_positions(table, reading))
@@ -72,7 +78,9 @@ def _by_content(
     pair = given.text_pair or (found.text_pair and f"column {found.text_pair}")
     if not found.text or (trained.text_pair and not pair):
         return None
-    return replace(given, text=[f"column {found.text[0]}"], text_pair=pair)
+    return replace(
+        given, text=[f"column {found.text[0]}"], text_pair=pair, features=trained.features
+    )
 
 
 def _place(table: SourceTable, column: str) -> int:

@@ -17,6 +17,8 @@ MOST_NUMBERED_CLASSES = 100
 RARE_TEXTS = 5  # a class with fewer cannot be in each of the usual folds
 RARE_SHARE = 0.2  # of the rows; with more in rare classes, the column holds no categories
 TOP_UP_SHARE = 0.1  # of a sample, that may go to classes that are too small for their share
+ROWS_FOR_HOLDOUT, CLASS_ROWS_FOR_HOLDOUT = 5000, 50  # that are held out
+MOST_CELLS_FOR_FOLDS = 4_000_000  # rows times classes
 LISTED = 12
 
 
@@ -144,3 +146,20 @@ def check_classes(sizes: Mapping[str, ClassSize], folds: int, max_rows: int | No
                 f"a sample of {max_rows} rows holds {shares[label]} of class {label!r}, fewer than "
                 f"the {folds} folds. Raise `max_rows`."
             )
+
+
+def rarest_rows(counts: LabelCounts) -> int:
+    """Of a class, leaving out those that are too rare to learn. A number has none."""
+    return min((size.rows for size in usual_classes(counts.classes).values()), default=counts.rows)
+
+
+def holdout_suffices(counts: LabelCounts, rows: int, folds: int) -> bool:
+    """Whether one fold of so many rows tells apart classifiers that lie a point apart.
+
+    With very many classes, fewer rows must do, since each fit takes so long.
+    """
+    held_out = rows / folds
+    if rows * len(counts.classes) >= MOST_CELLS_FOR_FOLDS:
+        return held_out >= ROWS_FOR_HOLDOUT / 5
+    rarest = rarest_rows(counts) * held_out / counts.rows
+    return held_out >= ROWS_FOR_HOLDOUT and rarest >= CLASS_ROWS_FOR_HOLDOUT

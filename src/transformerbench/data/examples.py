@@ -1,6 +1,7 @@
 """A dataset's texts and labels, as stored between jobs.
 
 The file has each text on a line, as a JSON string, or as two with a tab between them for a pair.
+The cells of any other columns that models learn from follow on that line, as a JSON list.
 All labels follow as one JSON list. So it is written and read as a stream, although a label's
 spelling is settled by the last row. A JSON object comes last, with each row's group, the rank
 of its time if it has one and, unless the labels are classes, their kind.
@@ -30,6 +31,31 @@ ROW_OVERHEAD = 10  # a tokenizer needs as much memory for a row as for this many
 
 def parts(text: Text) -> tuple[str, ...]:
     return (text,) if isinstance(text, str) else text
+
+
+class WithCells(str):
+    """A text, or the first of a pair, that carries its row's cells in the dataset's `features`."""
+
+    cells: tuple[str, ...]
+
+
+def cells_of(text: Text) -> tuple[str, ...]:
+    first = parts(text)[0]
+    return first.cells if isinstance(first, WithCells) else ()
+
+
+def with_cells(text: Text, cells: Sequence[str]) -> Text:
+    if not cells:
+        return text
+    first = WithCells(parts(text)[0])
+    first.cells = tuple(cells)
+    return first if isinstance(text, str) else (first, text[1])
+
+
+def each_part(change: Callable[[str], str], text: Text) -> Text:
+    """Changed, and with the same cells."""
+    changed = change(text) if isinstance(text, str) else (change(text[0]), change(text[1]))
+    return with_cells(changed, cells_of(text))
 
 
 def joined(text: Text) -> str:
@@ -73,6 +99,8 @@ def line_writer(take: Callable[[bytes], object]) -> Write:
 
     def write(value: Text | Labels | dict[str, Any]) -> None:
         line = "\t".join(map(encode, value)) if isinstance(value, tuple) else encode(value)
+        if isinstance(value, WithCells | tuple) and (cells := cells_of(value)):
+            line += f"\t{encode(cells)}"
         take(f"{line}\n".encode())
 
     return write
@@ -88,8 +116,9 @@ def stored_texts(path: Path) -> Iterator[Text]:
     with path.open("rb") as file:
         for line in file:
             if line.startswith(b'"'):
-                first, _, second = line.partition(b"\t")  # JSON escapes a text's own tabs
-                yield (json.loads(first), json.loads(second)) if second else json.loads(first)
+                found = list(map(json.loads, line.split(b"\t")))  # JSON escapes a text's own tabs
+                cells = found.pop() if isinstance(found[-1], list) else ()
+                yield with_cells((found[0], found[1]) if found[1:] else found[0], cells)
 
 
 def texts_at(path: Path, positions: Iterable[int]) -> list[Text]:

@@ -35,13 +35,24 @@ def as_number(cell: str, decimal_marks: str = ".,") -> float | None:
     return None
 
 
-def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[Message]]:
-    """Each cell's value, and notes. The other cells show what the comma in `1,234` is."""
+def _shown_marks(cells: Collection[str]) -> tuple[bool, bool]:
+    """Whether any cell shows the comma to be the decimal mark, and whether any the point."""
     commas, points = (
         any(as_number(cell, other) is None and as_number(cell, mark) is not None for cell in cells)
         for mark, other in (",.", ".,")
     )
-    values = {cell: as_number(cell, ",." if commas and not points else ".,") for cell in cells}
+    return commas, points
+
+
+def decimal_marks(cells: Collection[str]) -> str:
+    """For `as_number`. The other cells show what the comma in `1,234` is."""
+    return ",." if _shown_marks([c for c in cells if {*c} & {*",."}]) == (True, False) else ".,"
+
+
+def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[Message]]:
+    """Each cell's value, and notes."""
+    marks = decimal_marks(cells)
+    values = {cell: as_number(cell, marks) for cell in cells}
     missing = [cell for cell in cells if visible(cell).casefold() in (*NO_LABEL, "none")]
     if wrong := [cell for cell, value in values.items() if value is None and cell not in missing]:
         raise UserError(
@@ -50,7 +61,7 @@ def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[
         )
     if len(signs := sorted(set(CURRENCY.findall("".join(cells))))) > 1:
         raise UserError(f"its labels mix {' and '.join(signs)}. Convert them to one currency.")
-    notes = list(_doubts({c: v for c, v in values.items() if v is not None}, commas, points))
+    notes = list(_doubts({c: v for c, v in values.items() if v is not None}, *_shown_marks(cells)))
     if missing:
         message = f"Rows with the label {' or '.join(map(repr, missing))} count as unlabelled."
         notes.append(message)

@@ -1,6 +1,7 @@
 """From a table's rows to texts and labels, and the `prepare` job."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from transformerbench.data.classes import label_trouble
@@ -14,16 +15,18 @@ from transformerbench.data.examples import (
     parts,
     write_ending,
 )
-from transformerbench.data.giveaways import unfit_columns
+from transformerbench.data.giveaways import A_DATE, unfit_columns
 from transformerbench.data.labels import LabelReader
+from transformerbench.data.proposing import propose
 from transformerbench.data.reading import ReadOptions
 from transformerbench.data.records import Places, Prepared
+from transformerbench.data.row_layout import RowLayout
 from transformerbench.data.spellings import label_identity
 from transformerbench.data.survey import survey
 from transformerbench.data.table import SourceTable, open_table
 from transformerbench.data.tally import Tally
 from transformerbench.data.times import time_ranks
-from transformerbench.data.values import composed, trimmed
+from transformerbench.data.values import trimmed
 from transformerbench.errors import Message, UserError, first_few
 
 LISTED = 12
@@ -42,6 +45,7 @@ def stream_examples(
     """
     tally, without_text, places = Tally(reading.kind), 0, Places()
     unfit, times = _unfit_inputs(path, reading, name), list[str]()
+    features, revealing = _features(path, reading, name)
     with open_table(path, reading, name) as table:
         label_reader = LabelReader(table, reading)
         group_at, time_at = (
@@ -53,7 +57,7 @@ def stream_examples(
                 raise UserError(f"{table.name}: {column!r} cannot be both the label and the {key}.")
         whole_row = {i: c for i, c in row_positions(table, reading).items() if i not in unfit}
         reasons = {table.columns[at]: why for at, why in unfit.items()}
-        text_of = text_maker(table, reading, whole_row)
+        text_of = text_maker(table, replace(reading, features=features), whole_row)
         for row in table:
             if all(parts(text := text_of(row))):
                 places.add(tally.rows, *table.place)
@@ -86,6 +90,11 @@ def stream_examples(
     notes = [*meanings.notes, *_notes(table, reading, tally.rows - sum(uses.values()))]
     if reasons:
         notes.append(_on_unfit_inputs(reasons, named=bool(reading.text)))
+    if revealing:
+        notes.append(
+            f"`features` holds {with_reasons(revealing)}, which can flatter the scores. Take out "
+            "what a new row will not have."
+        )
     if undated := ranks.count(0):
         notes.append(f"{undated:,} row(s) have no time, so they are trained on and never scored.")
     if reading.label and reading.kind == "class" and len(counts.labels) < 2:
@@ -103,7 +112,8 @@ def stream_examples(
         columns=table.used_columns,
         row_columns=[name for name in whole_row.values() if name in table.used_columns],
         left_out={} if reading.text else reasons,
-        giveaways=reasons if reading.text else {},
+        features=features,
+        giveaways=(reasons if reading.text else {}) | revealing,
         notes=table.notes + notes,
         places=places,
     )
@@ -123,6 +133,25 @@ def _unfit_inputs(path: Path, reading: ReadOptions, name: str | None) -> dict[in
     judged, labelling = ([columns[at] for at in some] for some in (inputs, labels))
     unfit = unfit_columns(judged, labelling, reading.kind)
     return {at: unfit[columns[at]] for at in inputs if columns[at] in unfit}
+
+
+def _features(
+    path: Path, reading: ReadOptions, name: str | None
+) -> tuple[list[str], dict[str, Message]]:
+    """The columns, and those of them that would mislead a model, each with the reason."""
+    if not reading.features:
+        return [], {}
+    if reading.features == "auto":
+        return propose(path, reading, name).features if reading.label else [], {}
+    with open_table(path, reading, name) as table:
+        places = list(map(table.position, reading.features))
+        labels = list(map(table.position, reading.label_columns))
+        columns = survey(table)
+    unfit = unfit_columns(
+        [columns[at] for at in places], [columns[at] for at in labels], reading.kind
+    )
+    # Only the hour and the weekday of a date are used.
+    return reading.features, {c.name: why for c, why in unfit.items() if why != A_DATE}
 
 
 def with_reasons(columns: Mapping[str, str]) -> Message:
@@ -191,18 +220,13 @@ def text_maker(
 ) -> Callable[[list[str]], Text]:
     chosen = [table.position(column) for column in reading.text or []]
     pair_at = table.position(reading.text_pair) if reading.text_pair else None
+    features = [table.position(column) for column in reading.features or []]
     for label in reading.label_columns:
         if table.position(label) in (*chosen, pair_at):
             raise UserError(f"{table.name}: {label!r} cannot be both the label and the text.")
+        if table.position(label) in features:
+            raise UserError(f"{table.name}: {label!r} cannot be both the label and a feature.")
     if pair_at in chosen:
         raise UserError(f"{table.name}: {reading.text_pair!r} cannot be both texts of a pair.")
-    names = [(i, f"{name}: " if table.has_header else "") for i, name in whole_row.items()]
-
-    def first(row: list[str]) -> str:
-        if chosen:
-            return composed(" ".join(filter(None, [trimmed(row[i]) for i in chosen])))
-        return composed(", ".join([name + cell for i, name in names if (cell := trimmed(row[i]))]))
-
-    if pair_at is None:
-        return first
-    return lambda row: (first(row), composed(trimmed(row[pair_at])))
+    names = {i: f"{name}: " if table.has_header else "" for i, name in whole_row.items()}
+    return RowLayout(chosen, names, pair_at, features).text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+from transformerbench.data.features import usable_features
 from transformerbench.data.giveaways import time_column, unfit_columns
 from transformerbench.data.label_lists import MARKS
 from transformerbench.data.label_numbers import as_number
@@ -35,6 +36,7 @@ class Proposal:
     passed_over: list[str]  # columns that are named like a label, but hold none
     time: str | None
     unfit: dict[str, str]  # the other columns that would mislead a model, each with the reason
+    features: list[str]
 
 
 def propose(
@@ -44,6 +46,7 @@ def propose(
     with open_table(path, reading, name, lossless) as table:
         taken = set(map(table.position, reading.columns))
         given_at = list(map(table.position, reading.label_columns))
+        named_time = table.position(reading.time) if reading.time else None
         columns = survey(table)
     given, rows = [columns[at] for at in given_at], len(columns[0].cells)
     unused = taken | set(table.index_columns)
@@ -68,6 +71,8 @@ def propose(
     addresses, spare = [c.address for c in chosen], [c for c in rest if c not in chosen]
     time = time_column(spare) if chosen and not reading.time else None
     unfit = unfit_columns([c for c in spare if c is not time], chosen, kind) if kind else {}
+    dated = time if named_time is None else columns[named_time]
+    features = usable_features(spare, chosen, kind, dated) if chosen and kind else []
     return Proposal(
         text=text.address if text else None,
         text_pair=pair.address if pair else None,
@@ -78,6 +83,7 @@ def propose(
         passed_over=[] if given else [c.address for c in named if c not in labels + chosen],
         time=time.address if time else None,
         unfit={column.address: why for column, why in unfit.items()} if chosen else {},
+        features=[column.address for column in features],
     )
 
 

@@ -9,6 +9,7 @@ LabelKind = Literal["class", "multi", "number"]
 
 OTHER_FILES = ("validation", "test")  # of a dataset, by their keys
 GIB = 2**30
+MOST_FEATURES = 200
 
 
 class Limits:
@@ -43,6 +44,7 @@ class ReadOptions:
     unlabelled: list[str] | None = None  # the labels that mean "no label"
     time: str | None = None  # models are scored on later rows than they learned from
     row_columns: list[str] | None = None  # those of the training file, if the text is the whole row
+    features: list[str] | Literal["auto"] | None = None  # other columns that models learn from
 
     @property
     def label_columns(self) -> list[str]:

@@ -73,6 +73,7 @@ class Prepared(Counts):
     header: bool
     columns: list[str]
     row_columns: list[str] = []  # those that make up the text, if that is the whole row
+    features: list[str] = []  # the other columns that models learn from
     left_out: dict[str, str] = {}  # of the whole row, each with the reason
     giveaways: dict[str, str] = {}  # likewise, but named in `text`
     notes: list[str]

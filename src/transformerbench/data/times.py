@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,10 @@ def is_date(cell: str) -> bool:
     return bool(DATE.fullmatch(cell) or DATE.fullmatch(_plain(cell)))
 
 
+def is_timeless(cell: str) -> bool:
+    return is_missing(cell) or cell.startswith(NO_TIMES)
+
+
 def _plain(cell: str) -> str:
     for spelling, plainer in PLAINER.items():
         cell = re.sub(spelling, plainer, cell, flags=re.IGNORECASE)
@@ -46,13 +51,11 @@ def _plain(cell: str) -> str:
 
 def time_ranks(cells: Sequence[str]) -> list[int]:
     """From 1 for the earliest. A row without a time gets 0, so it is trained on and not scored."""
-    distinct = sorted(
-        cell for cell in set(cells) if not (is_missing(cell) or cell.startswith(NO_TIMES))
-    )
+    distinct = sorted(cell for cell in set(cells) if not is_timeless(cell))
     if all(map(COUNT.fullmatch, distinct)):
         ranks = _ranks(list(map(float, distinct)))
     else:
-        ranks, *others = (_ranks(_moments(distinct, first)) for first in _day_is_first(distinct))
+        ranks, *others = (_ranks(_instants(distinct, first)) for first in day_orders(distinct))
         if all(map(YEAR_MAY_LEAD.match, distinct)):
             others.append(list(range(1, len(distinct) + 1)))  # so spelt, they sort by time
         if any(other != ranks for other in others):
@@ -69,8 +72,8 @@ def _ranks(values: Sequence[float]) -> list[int]:
     return list((np.unique(values, return_inverse=True)[1] + 1).tolist())
 
 
-def _day_is_first(cells: Collection[str]) -> list[bool]:
-    """The readings that suit all cells."""
+def day_orders(cells: Collection[str]) -> list[bool]:
+    """For each reading that suits all cells, whether the day comes first."""
     found = list(filter(None, map(DAY_AND_MONTH.match, cells)))
     days = [next((each.string for each in found if int(each[at]) > 12), None) for at in (1, 3)]
     if all(days):
@@ -80,19 +83,22 @@ def _day_is_first(cells: Collection[str]) -> list[bool]:
     return [True] if days[0] or all(each[2] == "." for each in found) else [False, True]
 
 
-def _moments(cells: list[str], day_first: bool) -> list[int]:
+def moments(dates: list[str], day_first: bool) -> Any:
+    """As pandas' `DatetimeIndex`. A time with an offset becomes UTC."""
     import pandas as pd  # planning need not wait for it
 
-    if odd := next((cell for cell in cells if not is_date(cell)), None):
-        raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")
-    plain = list(map(_plain, cells))
+    plain = list(map(_plain, dates))
     if day_first:  # pandas' own option would also swap the two in 2024-03-04
         plain = list(map(_month_first, plain))
-    moments = pd.to_datetime(plain, format="mixed", utc=True, errors="coerce")
-    if moments.hasnans:
-        odd = cells[moments.isna().argmax()]
-        raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")
-    return list(moments.astype("int64"))
+    return pd.to_datetime(plain, format="mixed", utc=True, errors="coerce")
+
+
+def _instants(cells: list[str], day_first: bool) -> list[int]:
+    if not (odd := next((cell for cell in cells if not is_date(cell)), None)):
+        if not (found := moments(cells, day_first)).hasnans:
+            return list(found.astype("int64"))
+        odd = cells[found.isna().argmax()]
+    raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")
 
 
 def _month_first(cell: str) -> str:

@@ -3,12 +3,15 @@
 import re
 import string
 import unicodedata
+from collections.abc import Callable, Iterable
+from itertools import filterfalse, islice
 
 NUMBER = re.compile(r"[-+$€£]?\.?\d[-\d.,:/ \u00a0]*(?:[eE][-+]?\d+|%)?")  # or a date
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 # Fixed-width exports pad with NUL, DOS ends a file with 0x1A, and joined files keep their marks.
 PADDING = string.whitespace + "\0\x1a\ufeff"
+MOSTLY, SEEN_VALUES = 0.9, 200
 
 
 def trimmed(cell: str) -> str:
@@ -44,3 +47,9 @@ def as_float(cell: str) -> float | None:
 def words_in(cell: str) -> float:
     """Roughly, and also in scripts that put no space between words."""
     return max(len(cell.split()), sum(character >= "\u2e80" for character in cell) / 2)
+
+
+def mostly(values: Iterable[str], holds: Callable[[str], bool]) -> bool:
+    """By the first of a column's distinct values that are not missing."""
+    some = list(islice(filterfalse(is_missing, values), SEEN_VALUES))
+    return sum(map(holds, some)) >= MOSTLY * len(some) > 0

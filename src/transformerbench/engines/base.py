@@ -50,9 +50,9 @@ class Options:
     alone: bool = False  # no other engine needs the model, so it may be converted in place
     cache: Path | None = None  # a folder in which an export can be kept for this model
     pooling: tuple[str, ...] = ("mean",)
-    middle_layers: tuple[int, ...] = ()  # the mean after each of these follows a row's vector
     projection: torch.nn.Module | None = None  # follows the pooling, on the model's device
     tokenizer: Tokenizer | None = None  # for the texts on which our own kernels calibrate int8
+    middle_layers: tuple[int, ...] = ()  # the mean after each of these follows a row's vector
 
 
 class Engine(ABC):

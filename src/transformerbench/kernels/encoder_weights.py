@@ -123,7 +123,7 @@ def gates_by_group(layer: Affine, wide: int, group: int) -> Affine:
 
     def interleaved(values: Tensor) -> Tensor:
         halves = padded(values.unflatten(0, (2, -1)), 2, wide, *values.shape[1:])
-        return halves.unflatten(1, (-1, group)).transpose(0, 1).flatten(0, 2)
+        return torch.unflatten(halves, 1, (-1, group)).transpose(0, 1).flatten(0, 2)
 
     return Affine(interleaved(layer.weight), interleaved(layer.bias), layer.input_range)
 

@@ -24,6 +24,7 @@ class WorkerContext:
     other_gpu_processes: int | None = None
     examples: Path | None = None
     follows_recipe: bool = False
+    prompt: str = ""
 
     @property
     def weights(self) -> tuple[Path, bool, int, str]:
@@ -40,7 +41,9 @@ class WorkerContext:
         return texts_at(self.examples, sampled(count, max_rows, self.target.seed))
 
     def recipe(self) -> Recipe:
-        return read_recipe(self.folder) if self.follows_recipe else NO_RECIPE
+        return (
+            read_recipe(self.folder).with_prompt(self.prompt) if self.follows_recipe else NO_RECIPE
+        )
 
     def stored_tokens(self) -> Tokens:
         assert self.tokens
@@ -70,6 +73,7 @@ def fetched_context(spec: Spec, progress: Progress) -> WorkerContext:
         spec.model.remote_code,
         examples=spec.inputs.get("examples"),
         follows_recipe=spec.model.follows_recipe,
+        prompt=spec.model.prompt,
     )
 
 

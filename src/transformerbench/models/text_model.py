@@ -21,11 +21,14 @@ from transformerbench.data.tokens import Row
 from transformerbench.engines.base import Options
 from transformerbench.engines.registry import fastest_first, open_engine
 from transformerbench.models.forks import fork_lock
+from transformerbench.models.pieces import Pieces
 
 CHUNK_CHARACTERS = 200_000  # tokenized at once; a tokenizer needs about 100 bytes for each
 # An engine gets this many rows or tokens at once, and sorts them by length to form its batches.
 WINDOW_ROWS, WINDOW_TOKENS = 4096, 2**19
 BATCHES_PER_RELEASE = 32  # of free memory, which the next batch has to fetch again
+
+Tokenize = Callable[[list[Text]], list[Row]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class TextModel:
             how.options,
             alone=True,
             pooling=recipe.pooling,
+            middle_layers=recipe.middle_layers,
             projection=projection,
             tokenizer=self.tokenizer,
         )
@@ -59,6 +63,9 @@ class TextModel:
         self.engine_name, self.engine, self._width = open_engine(
             names, load, self.tokenizer, how.batch_size, options, how.max_length
         )
+        middle = len(recipe.middle_layers)
+        # Of an output, without the middle layers' means that follow the vector.
+        self.vector_width = self._width - (middle and middle * self.engine.model.config.hidden_size)
 
     @property
     def batch_size(self) -> int:
@@ -71,7 +78,32 @@ class TextModel:
         tick: Callable[[int], object] = int,
     ) -> NDArray[np.float32]:
         """`tick` is told each batch's row count."""
-        self.tokenizer.recipe.prompt(prompt_name)
+        recipe = self.tokenizer.recipe
+        recipe.prompt(prompt_name)
+        if recipe.most_tokens and not self._max_length:
+            pieces, vectors = self.in_pieces(texts, prompt_name, tick)
+            return pieces.joined(vectors, self.vector_width)
+        rows = partial(self.tokenizer.rows, max_length=self._max_length, prompt_name=prompt_name)
+        return self._run(texts, rows, tick)
+
+    def in_pieces(
+        self, texts: Iterable[Text], prompt_name: str | None, tick: Callable[[int], object]
+    ) -> tuple[Pieces, NDArray[np.float32]]:
+        """With each piece's vector. `tick` is told of texts, and not of pieces."""
+        pieces, done, told = Pieces(self.tokenizer, prompt_name), 0, 0
+
+        def after_batch(count: int) -> None:
+            nonlocal done, told
+            done += count
+            finished = max(told, done * len(pieces.counts) // len(pieces.lengths))
+            tick(finished - told)
+            told = finished
+
+        return pieces, self._run(texts, pieces.rows, after_batch)
+
+    def _run(
+        self, texts: Iterable[Text], tokenize: Tokenize, tick: Callable[[int], object]
+    ) -> NDArray[np.float32]:
         outputs = bytearray()  # grows in place, where joining arrays would hold them all twice
         batches = itertools.count(1)
 
@@ -85,7 +117,7 @@ class TextModel:
                 return self.engine.start(window, after_batch)
 
         # A window's outputs are fetched only once the next has been tokenized and started.
-        started = map(start, self._windows(texts, prompt_name))
+        started = map(start, self._windows(texts, tokenize))
         for fetch, _ in itertools.pairwise(itertools.chain(started, [None])):
             assert fetch
             outputs += fetch().contiguous().numpy().data
@@ -102,15 +134,15 @@ class TextModel:
         else:
             return
         message = f"The model seems to be a cross-encoder, which scores pairs of texts, {advice}"
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)
 
-    def _windows(self, texts: Iterable[Text], prompt_name: str | None) -> Iterator[list[Row]]:
+    def _windows(self, texts: Iterable[Text], tokenize: Tokenize) -> Iterator[list[Row]]:
         rows: list[Row] = []
         tokens, size = 0, self.engine.batch_size
         for chunk in in_chunks(texts, CHUNK_CHARACTERS):
             self._warn_of_cross_encoder(chunk)
             with self._busy:
-                tokenized = self.tokenizer.rows(chunk, self._max_length, prompt_name)
+                tokenized = tokenize(chunk)
             if self.engine.runs_ahead:  # it should not wait for more to be tokenized
                 yield tokenized
                 continue

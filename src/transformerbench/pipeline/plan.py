@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from transformerbench.checkpoints.source import Finalist, ModelPin
+from transformerbench.classify.finalists import ROWS_INPUT
 from transformerbench.classify.records import WinnerJob
 from transformerbench.classify.scoring import ScoringJob
 from transformerbench.data.config import DescribeSettings, PrepareSettings, TokenizeSettings
@@ -252,11 +253,17 @@ class Plan:
         )
         return self._data_file(job, files.TOKENS)
 
+    def sized_rows(self, dataset: str) -> dict[str, Path]:
+        """The input from which a job learns how many rows the screen had time for, if it chose."""
+        screen = self.screens.get(dataset)
+        return {ROWS_INPUT: screen.record} if screen and screen.spec.settings["sizes_rows"] else {}
+
     def other_examples(self, dataset: DatasetSettings) -> dict[str, Path]:
         """Of its validation and test files, by their keys."""
         found, name = {}, dataset.name
         for key, table in dataset.other_tables().items():
-            reading = table.reading(self.lock.datasets[name].row_columns)
+            train = self.lock.datasets[name]
+            reading = table.reading(train.row_columns, train.features)
             pin = self.lock.other_files(key)[name]
             found[key] = self._read_table(PREPARE_OTHER[key], name, reading, pin)
         return found

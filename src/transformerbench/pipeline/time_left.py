@@ -1,6 +1,7 @@
 """The time left of a run: its jobs' estimates, corrected by how long its jobs really take."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ class _Running:
     # Its first and its latest report of progress, as the seconds by then and the fraction.
     first: tuple[float, float] | None = None
     latest: tuple[float, float] = (0, 0)
+    left: float | None = None  # by the job's own word
 
 
 class TimeLeft:
@@ -44,6 +46,8 @@ class TimeLeft:
         running = self._running.setdefault(job, _Running())
         if not (position and position.waiting):
             running.seconds += seconds
+        if position and position.ends and not position.waiting:
+            running.left = position.ends - time.time()
         if position and position.fraction > running.latest[1]:
             running.latest = running.seconds, position.fraction
             running.first = running.first or running.latest
@@ -103,6 +107,8 @@ class TimeLeft:
         """By its estimate at first, and more and more by its own progress."""
         running, expected = self._running[job], self._expected(job, self._took, pace)
         seconds, fraction = running.latest
+        if running.left is not None:
+            return max(running.left, (1 - fraction) * running.seconds / 4)
         # A job that has outlasted its estimate is not about to end for that.
         estimated = max(expected - running.seconds, (1 - fraction) * running.seconds / 4)
         if not running.first or fraction == running.first[1]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from transformerbench.classify.metrics import BINARY_SCORES, ScoreColumns, main_scores
 from transformerbench.classify.ranking import Merit
@@ -58,6 +59,18 @@ class Choice:
         return timed.rows_per_s if timed else None
 
     @property
+    def settings(self) -> dict[str, Any] | None:
+        """How it is served, if that was timed or is not fp32."""
+        if self.serving:
+            return self.serving.settings
+        speed = self.training.speed if self.training else None
+        return (
+            {"engine": speed.engine, "dtype": speed.dtype}
+            if speed and speed.dtype != "fp32"
+            else None
+        )
+
+    @property
     def place(self) -> tuple[str, str]:
         return self.row.machine, self.row.device
 
@@ -89,7 +102,8 @@ def choices_of(
         choice.values = _values(choice)
         own = choice.training.speed if choice.training else None
         if serving := choice.serving:
-            known = own.latency_ms if own and own.engine == serving.engine else None
+            is_own = own and (own.engine, own.dtype) == (serving.engine, serving.dtype)
+            known = own.latency_ms if own and is_own else None
             latency = latencies.get((serving.output_key, serving.threads))
             choice.values["latency_ms"] = latency or known
         elif own:
@@ -113,13 +127,18 @@ def _trained_choices(
         for training in same:
             method, safe = training.method, []
             checked = {row.output_key: row for row in served if row.method == method.name}
-            for serving in own:
-                if training.needs and serving.agreement is not None:
-                    continue  # the cut-off was set on the exact outputs
-                score = checked.get(serving.output_key)
-                if method.can_serve(serving.max_length, serving.paired) and _is_safe(
-                    serving, score
+            # `inference` truncates the texts that such a classifier reads in pieces.
+            for serving in () if training.evaluation.long_share else own:
+                speed, score = training.speed, checked.get(serving.output_key)
+                if not method.can_serve(serving.max_length, serving.paired):
+                    continue
+                if speed and speed.dtype != "fp32" and speed.is_like(serving.engine, serving.dtype):
+                    safe.append(Choice(training, serving))
+                elif training.needs and (
+                    serving.agreement is not None or (speed and speed.dtype != "fp32")
                 ):
+                    continue  # the cut-off was set on other outputs
+                elif _is_safe(serving, score):
                     scored = score if isinstance(score, ScoredServing) else None
                     safe.append(Choice(training, serving, scored))
             choices += safe or [Choice(training, None)]

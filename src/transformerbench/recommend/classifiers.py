@@ -45,6 +45,26 @@ class ScoredClassifier(PooledScores, JobRow):
         return METHODS[self.evaluation.method]
 
     @property
+    def members(self) -> list[tuple[str, str]]:
+        """Each as its method and its model. Only a blend has others than itself."""
+        members = blend.members if (blend := self.evaluation.blend) else [self.evaluation]
+        return [(member.method, member.model) for member in members]
+
+    @property
+    def encoders(self) -> list[str]:
+        """The pretrained models that it runs."""
+        return list(dict.fromkeys(model for m, model in self.members if METHODS[m].pretrained))
+
+    @property
+    def takes_cells(self) -> bool:
+        return any(METHODS[method].takes_cells for method, _ in self.members)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether a transformer's own weights are, which takes a new training run to save."""
+        return bool(self.tuning or self.evaluation.first_fold)
+
+    @property
     def tuning(self) -> Tuning | None:
         return self.evaluation.tuning
 

@@ -16,11 +16,13 @@ from transformerbench.recommend.evidence import Evidence
 from transformerbench.recommend.selection import select
 from transformerbench.tasks.task import Decoded, varies
 
+SERVING_OPTIONS = ("engine", "dtype", "attention", "max_length")
+
 
 def decide(evidence: Evidence, always_trains: bool) -> Decision:
     choices = select(evidence.classifiers, evidence, evidence.required)
     to_train = winner = choices[0].training if choices else None
-    if always_trains and not (winner and winner.tuning):
+    if always_trains and not (winner and winner.is_trained):
         tuned = [row for row in evidence.classifiers if row.tuning]
         to_train = select(tuned, evidence, evidence.required)[0].training if tuned else None
     wanted = to_train and varies(to_train.predicted) and (to_train.learned or always_trains)
@@ -42,19 +44,19 @@ def decide_serving(evidence: Evidence) -> Decision:
 def _to_serve(choices: list[Choice]) -> dict[str, dict[str, dict[str, Any]]]:
     """The setting of the first choice on each machine and device."""
     found: dict[str, dict[str, dict[str, Any]]] = {}
-    for row in filter(None, (choice.serving for choice in choices)):
-        options = {"engine": row.engine, "dtype": row.dtype, "attention": row.attention}
-        own = found.setdefault(row.machine, {})
-        own.setdefault(row.device, options | {"max_length": row.max_length})
+    for choice in choices:
+        if settings := choice.settings:
+            options = {key: settings[key] for key in SERVING_OPTIONS if key in settings}
+            found.setdefault(choice.row.machine, {}).setdefault(choice.row.device, options)
     return found
 
 
 def _to_save(chosen: Choice, evidence: Evidence) -> Winner:
-    row, serving = chosen.training, chosen.serving
+    row, settings = chosen.training, chosen.settings
     assert row
     winner = winner_of(row, evidence)
-    if serving and serving.dtype != "fp32":
-        winner.precision = Precision.model_validate(serving, from_attributes=True)
+    if settings and settings["dtype"] != "fp32":
+        winner.precision = Precision(**settings, machine=row.machine, device=row.device)
     if simple := simple_rival(row, evidence):
         winner.simple_method = simple.method.name
     for each in filter(None, [row, simple]):
@@ -67,9 +69,10 @@ def _to_save(chosen: Choice, evidence: Evidence) -> Winner:
 
 
 def simple_rival(row: ScoredClassifier, evidence: Evidence) -> ScoredClassifier | None:
-    """The best classifier without a transformer, unless it is such a one itself."""
+    """The best classifier of a quick method, unless it is such a one itself."""
     simple = (each for each in evidence.classifiers if isinstance(each.method, QuickMethod))
-    return max(simple, key=lambda each: each.merit, default=None) if row.method.pretrained else None
+    is_simple = isinstance(row.method, QuickMethod)
+    return None if is_simple else max(simple, key=lambda each: each.merit, default=None)
 
 
 def check_held_out(row: ScoredClassifier, winner: Winner, evidence: Evidence) -> Checked:
@@ -100,10 +103,17 @@ def winner_of(row: ScoredClassifier, evidence: Evidence) -> Winner:
         held_out_rows=row.held_out_rows,
         positive=row.positive,
         needs=row.needs,
+        blend=row.evaluation.blend,
+        head_seconds=row.speed.head_seconds if row.speed and row.encoders else 0,
+        reads_in_pieces=bool(row.evaluation.long_share),
     )
-    if row.method.pretrained and (note := evidence.notes.get(row.model)):
-        winner.base = f"{note.source if note.on_hub else 'a folder'} at {note.revision}"
-        winner.hub_id, winner.licence = note.source if note.on_hub else None, note.licence
+    if notes := [evidence.notes[name] for name in row.encoders if name in evidence.notes]:
+        winner.base = ", ".join(
+            f"{n.source if n.on_hub else 'a folder'} at {n.revision}" for n in notes
+        )
+        winner.hub_id = notes[0].source if notes[0].on_hub and not notes[1:] else None
+        licences = dict.fromkeys(note.licence for note in notes)
+        winner.licence = None if None in licences else ", ".join(map(str, licences))
     if row.confidence:
         _calibrate(winner, row, evidence)
     return winner

@@ -58,7 +58,7 @@ class Evidence:
         """In the order in which equal scores rank."""
         rows = self.every(ScoredClassifier)
         untuned = grouped((row for row in rows if not row.tuning), lambda row: row.identity)
-        others = sorted((same[0] for same in untuned), key=lambda row: row.method.pretrained)
+        others = sorted((same[0] for same in untuned), key=lambda row: bool(row.encoders))
         return [*(row for row in rows if row.tuning), *others]
 
     @cached_property

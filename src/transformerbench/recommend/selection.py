@@ -9,6 +9,8 @@ from transformerbench.recommend.classifiers import ScoredClassifier
 from transformerbench.recommend.evidence import Evidence, Requirements
 from transformerbench.recommend.significance import lead_over, leads_over
 
+LUCK = 2 * TIE  # the most by which the preferred blend may trail another score, and still win
+
 
 def select(
     classifiers: Sequence[ScoredClassifier], evidence: Evidence, required: Requirements
@@ -26,7 +28,9 @@ def select(
     assert best.training
     rivals = list({id(c.training): c.training for c in closest if c.training}.values())
     if is_steady(best):
-        rivals = [rival for rival in rivals if not rival.tuning]
+        rivals = [rival for rival in rivals if not rival.is_trained]
+    if best.training.evaluation.is_preferred:  # it has earned its cost against all those
+        rivals = [rival for rival in rivals if rival.tuning]
     pairs = zip(rivals, leads_over(best.training, rivals), strict=True)
     cheapest = {each.identity: each for each in sorted(closest, key=_expense, reverse=True)}
     tied = {best.identity} | {
@@ -46,7 +50,7 @@ def select(
 def is_steady(choice: Choice) -> bool:
     """It uses a pretrained model as it is."""
     row = choice.training
-    return bool(row and row.method.pretrained and not row.tuning)
+    return bool(row and row.encoders and not row.is_trained)
 
 
 def _best(choices: list[Choice]) -> Choice:
@@ -54,12 +58,23 @@ def _best(choices: list[Choice]) -> Choice:
 
     The saved model is then a new training run, which can turn out worse than the folds did.
     """
-    best = max(choices, key=lambda choice: choice.merit)
-    steady = max(filter(is_steady, choices), key=lambda choice: choice.merit, default=best)
+    best = _likely_best(choices)
+    steady = _likely_best(list(filter(is_steady, choices)) or choices)
     assert best.training and steady.training
-    if not best.training.tuning or best.merit.score - steady.merit.score > TIE:
+    if not best.training.is_trained or best.merit.score - steady.merit.score > TIE:
         return best
     return best if lead_over(best.training, steady.training).difference_low > 0 else steady
+
+
+def _likely_best(choices: list[Choice]) -> Choice:
+    """The highest of many scores is partly luck, and the loss that chose a blend has far less."""
+    top = max(choices, key=lambda choice: choice.merit)
+    for choice in choices:
+        assert top.training and choice.training
+        is_near = top.merit.score - choice.merit.score <= LUCK
+        if choice.training.evaluation.is_preferred and is_near:
+            return top if lead_over(top.training, choice.training).verdict == "better" else choice
+    return top
 
 
 def _cost_ratio(one: Choice, other: Choice) -> float:

@@ -72,7 +72,13 @@ class RowsChart(NamedTuple):
 def model_colours(models: Sequence[str]) -> dict[str, str]:
     """Each model has one colour throughout."""
     own = {method.title: INK for method in QUICK_METHODS}
-    return own | {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)}
+    return _Colours(own | {model: PALETTE[i % len(PALETTE)] for i, model in enumerate(models)})
+
+
+class _Colours(dict[str, str]):
+    def __missing__(self, blend: str) -> str:
+        """It takes its first member's."""
+        return self.get(blend.split(" + ")[0], INK)
 
 
 @matplotlib.rc_context(STYLE)

@@ -15,6 +15,7 @@ class Position(NamedTuple):
     fraction: float
     doing: str
     waiting: bool = False  # for a download or a device, which says nothing about the job's pace
+    ends: float | None = None  # by `time.time`, if the job itself can tell
 
 
 @dataclass
@@ -24,6 +25,11 @@ class Progress:
     path: Path | None = None
     title: str = "a job"
     written: float = 0.0
+    ends: float | None = None
+
+    def expect(self, seconds: float) -> None:
+        """That the job will end after so many more. Later reports pass it on."""
+        self.ends = time.time() + seconds
 
     def report(self, fraction: float, doing: str) -> None:
         self._write(Position(fraction, doing))
@@ -47,7 +53,7 @@ class Progress:
         if self.path:
             with writing(self.path):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.path.write_text(json.dumps(position), "utf-8")
+                self.path.write_text(json.dumps(position._replace(ends=self.ends)), "utf-8")
 
 
 def read_position(path: Path) -> Position | None:

@@ -1,12 +1,10 @@
 """How `init` shares its minutes among the steps that find a classifier.
 
-The screen comes first, since the choice of encoder gains most. Fine-tuning gets what is left, if
-that is enough, and then the profile and the GPU predictions. These are only estimates: `screen`
-and `finetune` keep to their shares by the speeds that they measure.
+It sets only shares. `screen` and `finetune` keep to them by the speeds that they measure, and the
+screen also chooses how many rows there is time for.
 """
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,100 +12,74 @@ from typing import NamedTuple
 import numpy as np
 
 from transformerbench.checkpoints.sizes import ModelSize
-from transformerbench.data.classes import TOP_UP_SHARE, LabelCounts, usual_classes
+from transformerbench.data.classes import LabelCounts, holdout_suffices, rarest_rows
 from transformerbench.errors import UserError
 from transformerbench.measure.timer import Timer
-from transformerbench.study.sizing import CHARACTERS_PER_TOKEN
-from transformerbench.tasks.kinds import TASKS, head_work
+from transformerbench.study.sizing import USUAL_MINUTES
+from transformerbench.tasks.kinds import TASKS
 
-TINY, SMALL, BASE = ModelSize(384, 6, 0), ModelSize(384, 12, 0), ModelSize(768, 12, 0)
-TINY_LIMIT = 256  # tokens
+SMALLEST, SMALLEST_LIMIT = ModelSize(384, 6, 0), 256  # of the curated encoders, and its tokens
 ENGINE_EFFICIENCY = 0.7  # against one large matrix multiplication
 MOST_FOLDS, FEWER_FOLDS = 5, 3
 # Fine-tuning weighs the classes if the largest is over so many times the rarest.
 WEIGHTED_TIMES = 4
 ROWS_FOR_FEWER_FOLDS = 3000
-# With fewer held-out rows, chance would decide between encoders that lie a point apart.
-ROWS_FOR_HOLDOUT, CLASS_ROWS_FOR_HOLDOUT = 5000, 50
 ROWS_FOR_PAIR_HOLDOUT = 500  # fine-tuning gains several points there, which fewer rows show
 
-# In seconds. Most of these go to starting processes and importing libraries.
-SPARE_SHARE = 0.1
-ALWAYS_SECONDS = 70  # planning, the data, saving the winner, and the report
-INFERENCE_SECONDS = 80  # with the check of the lower precisions
-EXPLAINING_SECONDS = 100  # the profile and the GPU predictions
-TRAINING_JOB_SECONDS = 20
-SAMPLING_SECONDS = 60  # of the screen's first rounds
-READING_SECONDS = 2e-6  # for each character of the file
-TFIDF_SECONDS, TFIDF_CLASS_SECONDS = 5e-7, 5e-8  # of one fit, for each character (and class)
-HEAD_SECONDS = 5e-6  # of one fit, for each row and class
-LEAST_SCREEN_SECONDS = 20
-TRAINING_PASSES, LEAST_TRAINING_PASSES = 17, 12  # that three and two epochs cost, with the probe
-ONE_EPOCH_PASSES = 7
-MOST_IDLE_SECONDS = 600  # rather than leave more unused, a short fine-tuning shortens the screen
+# The minutes of the jobs that have no clock. Most go to starting processes and importing libraries.
+SPARE_SHARE = 0.08
+ALWAYS_MINUTES, TIMING_MINUTES, EXPLAINING_MINUTES, TRAINING_JOB_MINUTES = 0.8, 1.0, 0.4, 0.3
+READING_MINUTES = 3e-8  # for each character of the file
+LEAST_SCREEN_MINUTES, MINUTES_TO_TIME = 0.3, 5
+TUNING_SHARE, PAIR_TUNING_SHARE = 0.65, 0.8  # of what is left
+# In forward passes of the smallest encoder: three epochs with the probe, two, and one.
+USUAL_PASSES, FEWER_PASSES, LEAST_PASSES = 17, 12, 7
 
 
 @dataclass(frozen=True)
 class BudgetInputs:
     labels: LabelCounts
     mean_characters: float
-    tokens: list[float]  # of each row of a sample, up to the longest that a model takes
-    test_rows: int
+    tokens: list[float]  # of each row of a sample
+    other_rows: int  # of the validation and test files
     flops_per_s: float
     paired: bool = False
-
-    @property
-    def rows(self) -> int:
-        return self.labels.rows
+    on_cpu: bool = True
 
     @property
     def tunes_first(self) -> bool:
         """On pairs, but not for a score: sentence encoders are trained to score similarity."""
         return self.paired and self.labels.kind != "number"
 
-    @property
-    def rarest_rows(self) -> int:
-        """Of a class, leaving out those that are too rare to learn. A number has none."""
-        return min(
-            (size.rows for size in usual_classes(self.labels.classes).values()), default=self.rows
-        )
-
-    def pass_seconds(self, rows: int, size: ModelSize) -> float:
-        tokens = np.minimum(self.tokens, TINY_LIMIT if size is TINY else math.inf).mean()
-        return float(rows * tokens * 2 * size.layers / self.flops_per_s)
-
-    def tfidf_seconds(self, rows: int) -> float:
-        each = TFIDF_SECONDS + TFIDF_CLASS_SECONDS * len(self.labels.classes)
-        return rows * max(self.mean_characters, CHARACTERS_PER_TOKEN) * each
-
-    def head_seconds(self, rows: int) -> float:
-        task = TASKS[self.labels.kind](list(self.labels.classes))
-        return HEAD_SECONDS * rows * head_work(task, self.paired)
+    def pass_minutes(self, rows: float) -> float:
+        tokens = np.minimum(self.tokens, SMALLEST_LIMIT).mean()
+        return float(rows * tokens * 2 * SMALLEST.layers / self.flops_per_s / 60)
 
 
 class _Split(NamedTuple):
-    rows: int
     folds: int
-    holdout: bool
+    holdout: bool = False
+
+    def tuning_minutes(self, work: BudgetInputs, passes: int) -> float:
+        """Of the folds and the saved model. A hold-out's model is kept as it is."""
+        trainings = 1 - 1 / self.folds if self.holdout else self.folds
+        rows = trainings * passes * work.labels.rows + work.other_rows
+        return self.starting_minutes + work.pass_minutes(rows)
 
     @property
-    def fits(self) -> int:
-        return 1 if self.holdout else self.folds
+    def starting_minutes(self) -> float:
+        return (2 + (1 if self.holdout else self.folds)) * TRAINING_JOB_MINUTES
 
 
 @dataclass(frozen=True)
 class Budget:
     folds: int
     holdout: bool
-    max_rows: int | None
     weighs_classes: bool
     screen_minutes: float
     finetune_minutes: float | None  # `None` if there is no time for it
-    times_engines: bool
-    explains: bool  # whether the profile and the GPU predictions run
-    # The `--minutes` that would also allow these.
-    minutes_for_all_rows: int
-    minutes_for_finetuning: int
+    times_engines: bool  # whether inference, the profile and the GPU predictions run
+    minutes_for_finetuning: int  # the `--minutes` that would allow it
     overrun_minutes: int | None  # what it will take, if even the least needs longer than it has
 
 
@@ -121,59 +93,30 @@ def cpu_flops_per_s() -> float:
 
 def share_minutes(minutes: float, work: BudgetInputs) -> Budget:
     """Raises `UserError` if the labels allow no model."""
-    folds = _most_folds(work.labels)
-    fixed = ALWAYS_SECONDS + READING_SECONDS * work.rows * work.mean_characters
-    fixed += work.tfidf_seconds(work.rows)  # should it win, it is trained on all rows
-    left = 60 * minutes * (1 - SPARE_SHARE) - fixed
-    if times_engines := left > 4 * INFERENCE_SECONDS:
-        left, fixed = left - INFERENCE_SECONDS, fixed + INFERENCE_SECONDS
-    rows = _affordable_rows(work, folds, left)
-    split = _Split(rows, folds, _holdout_is_precise(work, rows, folds))
-    fewer = split
-    if rows >= ROWS_FOR_FEWER_FOLDS and not split.holdout:
-        fewer = split._replace(folds=min(folds, FEWER_FOLDS))
-    baselines = 2 * split.fits * work.tfidf_seconds(rows)  # with their learning curve
-    left, fixed = left - baselines, fixed + baselines
-    # Scoring the test file takes its share of the winner's time, which is most of the screen's.
-    with_test = 1 + 0.6 * work.test_rows / rows
-    screen = whole = with_test * _screening_seconds(work, split, (SMALL, BASE))
-    needs = screen + _tuning(work, fewer)
-    tuned = next((each for each in (split, fewer) if screen + _tuning(work, each) <= left), None)
-    if work.tunes_first:
-        tuned, screen, needs = _for_pairs(work, split, fewer, left)
-    elif not tuned and left - screen > MOST_IDLE_SECONDS:
-        rest = left - _tuning(work, fewer, LEAST_TRAINING_PASSES)
-        if rest >= screen / 2:
-            tuned, screen = fewer, min(screen, rest)
-    finetune = None
-    if tuned:
-        split, size = tuned, SMALL if work.tunes_first else TINY
-        explains = screen + _tuning(work, split, size=size) + EXPLAINING_SECONDS <= left
-        finetune = left - screen - explains * EXPLAINING_SECONDS - _starting(work, split)
-        finetune /= 1 + work.test_rows / rows / TRAINING_PASSES
-    else:
-        explains = whole + EXPLAINING_SECONDS <= left
-        screen = left - explains * EXPLAINING_SECONDS
-
-    def minutes_for(seconds: float) -> int:
-        total = fixed + seconds + INFERENCE_SECONDS * (not times_engines)
-        return max(math.floor(minutes) + 1, math.ceil(total / 60 / (1 - SPARE_SHARE)))
-
-    least = max(LEAST_SCREEN_SECONDS, _least_seconds(work, rows, folds, TINY))
-    overrun = math.ceil((fixed - baselines + least) / 60)
-    largest = max((size.rows for size in work.labels.classes.values()), default=0)
+    labels, folds = work.labels, _most_folds(work.labels)
+    always = ALWAYS_MINUTES + READING_MINUTES * labels.rows * work.mean_characters
+    timing = TIMING_MINUTES + EXPLAINING_MINUTES
+    times_engines = minutes - always + ALWAYS_MINUTES >= MINUTES_TO_TIME
+    left = minutes * (1 - SPARE_SHARE) - always - timing * times_engines
+    share, ways = (
+        PAIR_TUNING_SHARE if work.tunes_first else TUNING_SHARE,
+        _ways_to_tune(work, folds),
+    )
+    # On a CPU, a blend of frozen encoders gains more in the first minutes than fine-tuning does.
+    least = USUAL_MINUTES + 1 if work.on_cpu and not work.tunes_first else 0
+    fitting = (split for split, needs in ways if needs <= share * left and minutes >= least)
+    tuned = next(fitting, None)
+    needed = (ways[-1][1] / share + always + timing) / (1 - SPARE_SHARE)
+    unavoidable = always + LEAST_SCREEN_MINUTES + work.pass_minutes(work.other_rows) / 2
+    largest = max((size.rows for size in labels.classes.values()), default=0)
     return Budget(
-        folds=split.folds,
-        holdout=split.holdout,
-        max_rows=rows if rows < work.rows else None,
-        weighs_classes=work.labels.kind == "class" and largest > WEIGHTED_TIMES * work.rarest_rows,
-        screen_minutes=round(max(screen / with_test, LEAST_SCREEN_SECONDS) / 60, 1),
-        finetune_minutes=None if finetune is None else max(0.1, round(finetune / 60, 1)),
+        *(tuned or _Split(folds)),
+        weighs_classes=labels.kind == "class" and largest > WEIGHTED_TIMES * rarest_rows(labels),
+        screen_minutes=round(max(left * (1 - share * bool(tuned)), LEAST_SCREEN_MINUTES), 1),
+        finetune_minutes=tuned and max(0.1, round(share * left - tuned.starting_minutes, 1)),
         times_engines=times_engines,
-        explains=explains,
-        minutes_for_all_rows=minutes_for(_least_seconds(work, work.rows, split.folds, TINY) / 0.7),
-        minutes_for_finetuning=minutes_for(needs),
-        overrun_minutes=overrun if overrun > minutes else None,
+        minutes_for_finetuning=max(math.floor(minutes) + 1, math.ceil(needed), least),
+        overrun_minutes=math.ceil(unavoidable) if unavoidable > minutes else None,
     )
 
 
@@ -186,74 +129,20 @@ def _most_folds(labels: LabelCounts) -> int:
     return 2
 
 
-def _holdout_is_precise(work: BudgetInputs, rows: int, folds: int) -> bool:
-    rarest = work.rarest_rows * rows / work.rows
-    return rows / folds >= ROWS_FOR_HOLDOUT and rarest / folds >= CLASS_ROWS_FOR_HOLDOUT
+def _ways_to_tune(work: BudgetInputs, folds: int) -> list[tuple[_Split, float]]:
+    """From the most thorough, each with its minutes.
 
-
-def _least_seconds(work: BudgetInputs, rows: int, folds: int, size: ModelSize) -> float:
-    """To score TF-IDF and one encoder, and to run that on the test file."""
-    fits = 1 if _holdout_is_precise(work, rows, folds) else folds
-    linear = 2 * fits * (work.tfidf_seconds(rows) + work.head_seconds(rows))
-    return linear + work.pass_seconds(rows + work.test_rows, size)
-
-
-def _affordable_rows(work: BudgetInputs, folds: int, seconds: float) -> int:
-    """All rows if any encoder gets through them, and else a sample that leaves a choice of two."""
-    if _least_seconds(work, work.rows, folds, TINY) <= 0.7 * seconds:
-        return work.rows
-    rows = work.rows
-    while rows > 200 and _least_seconds(work, rows, folds, SMALL) > 0.55 * seconds:
-        rows = int(float(f"{0.9 * rows:.2g}"))
-    return min(work.rows, max(rows, _fewest_rows(work, folds)))
-
-
-def _fewest_rows(work: BudgetInputs, folds: int) -> int:
-    """With which each fold has a row of each class, in proportion or else topped up."""
-    sizes = [size.rows for size in work.labels.classes.values()]
-    in_proportion = folds * work.rows / min(sizes, default=work.rows)
-    return math.ceil(min(in_proportion, folds * len(sizes) / TOP_UP_SHARE))
-
-
-def _for_pairs(
-    work: BudgetInputs, split: _Split, fewer: _Split, left: float
-) -> tuple[_Split | None, float, float]:
-    """How to fine-tune if at all, the screen's seconds, and the least that both need.
-
-    Only a fine-tuned model reads a pair's texts together. That gains far more than a larger frozen
-    encoder does, so it comes before the larger encoders, and before more folds.
+    Only a fine-tuned model reads a pair's texts together. That gains so much that it is worth
+    fewer folds, and a deeper encoder is worth more than more of them.
     """
-    splits = [split, fewer]
-    if split.rows / split.folds >= ROWS_FOR_PAIR_HOLDOUT:
-        splits.append(split._replace(holdout=True))
-    plans: list[tuple[_Split, Sequence[ModelSize], ModelSize, int]] = [
-        (split, (SMALL, BASE), BASE, TRAINING_PASSES)
-    ]
-    plans += [(each, (SMALL,), SMALL, TRAINING_PASSES) for each in splits]
-    # These estimates are rough. The measured speeds then choose the encoder and the epochs.
-    plans.append((splits[-1], (SMALL,), TINY, ONE_EPOCH_PASSES))
-    for each, screened, size, passes in plans:
-        screen = _screening_seconds(work, each, screened)
-        if (needs := screen + _tuning(work, each, passes, size)) <= left:
-            return each, screen, needs
-    return None, screen, needs
-
-
-def _screening_seconds(work: BudgetInputs, split: _Split, sizes: Sequence[ModelSize]) -> float:
-    """If two encoders of each size are scored in full."""
-    embedding = 2 * sum(work.pass_seconds(split.rows, size) for size in sizes)
-    fits = (2 * len(sizes) + 1) * split.fits
-    return SAMPLING_SECONDS + embedding + fits * work.head_seconds(split.rows)
-
-
-def _starting(work: BudgetInputs, split: _Split) -> float:
-    """Of fine-tuning's jobs: the choice of engine, the folds, and the saved model."""
-    return (2 + split.fits) * (TRAINING_JOB_SECONDS + work.head_seconds(split.rows))
-
-
-def _tuning(
-    work: BudgetInputs, split: _Split, each: int = TRAINING_PASSES, size: ModelSize = TINY
-) -> float:
-    """By default, the least in which fine-tuning is worth trying, on the smallest encoder."""
-    passes = 1 - 1 / split.folds if split.holdout else split.folds  # a hold-out's model is kept
-    return _starting(work, split) + passes * each * work.pass_seconds(split.rows, size)
+    rows = work.labels.rows
+    splits = [_Split(folds, holdout_suffices(work.labels, rows, folds))]
+    if rows >= ROWS_FOR_FEWER_FOLDS and not splits[0].holdout:
+        splits.append(_Split(min(folds, FEWER_FOLDS)))
+    if work.tunes_first and rows / folds >= ROWS_FOR_PAIR_HOLDOUT:
+        splits.append(_Split(folds, holdout=True))
+    usual, least = (
+        (2 * USUAL_PASSES, LEAST_PASSES) if work.tunes_first else (USUAL_PASSES, FEWER_PASSES)
+    )
+    ways = [*((split, usual) for split in splits), (splits[-1], least)]
+    return [(split, split.tuning_minutes(work, passes)) for split, passes in ways]

@@ -3,17 +3,25 @@
 import codecs
 import re
 from dataclasses import fields
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
 
 from transformerbench.data.cleaning import Cleaning, check_cleaning
 from transformerbench.data.fetching import file_name
 from transformerbench.data.languages import language_code
-from transformerbench.data.reading import OTHER_FILES, LabelKind, ReadOptions
+from transformerbench.data.reading import MOST_FEATURES, OTHER_FILES, LabelKind, ReadOptions
 from transformerbench.data.unpacking import ending_of, inner_name
 from transformerbench.errors import suggest
-from transformerbench.study.settings import AnyCase, Axis, NamedSettings, Settings, Text, as_list
+from transformerbench.study.settings import (
+    AnyCase,
+    Axis,
+    NamedSettings,
+    Settings,
+    Text,
+    as_list,
+    repeated,
+)
 
 Language = Annotated[Text, AfterValidator(language_code)]
 Listed = BeforeValidator(lambda value: [] if value is None else as_list(value))
@@ -63,6 +71,19 @@ def _known_quote(quote: str) -> str:
     return "" if len(quote) > 1 else quote
 
 
+def _auto_or_columns(given: object) -> object:
+    columns = [] if given is None else given if isinstance(given, list) else [given]
+    if len(columns) == 1 and (word := str(columns[0]).lower()) in ("auto", "none", "[]"):
+        return "auto" if word == "auto" else []
+    if not all(isinstance(column, str | int) and str(column).strip() for column in columns):
+        raise ValueError(f"{given!r} is neither 'auto' nor a list of columns.")
+    if twice := repeated(columns):
+        raise ValueError(f"{twice[0]!r} is listed twice.")
+    if len(columns) > MOST_FEATURES:
+        raise ValueError(f"{len(columns):,} columns are over the limit of {MOST_FEATURES}.")
+    return columns
+
+
 class CleanSettings(Settings):
     lowercase: bool = False
     remove_punctuation: bool = False
@@ -107,9 +128,12 @@ class TableSettings(Settings):
             )
         return self
 
-    def reading(self, row_columns: list[str] | None = None) -> ReadOptions:
-        """`row_columns` are those of the training file, if this is another."""
+    def reading(
+        self, row_columns: list[str] | None = None, features: list[str] | None = None
+    ) -> ReadOptions:
+        """Both are those of the training file, if this is another."""
         keys = self.model_dump(include={field.name for field in fields(ReadOptions)})
+        keys["features"] = features or keys.get("features") or None
         return ReadOptions(**keys, row_columns=row_columns or None)
 
 
@@ -120,6 +144,7 @@ class DatasetSettings(TableSettings, NamedSettings):
     positive: Text | None = None
     group: Text | None = None
     time: Text | None = None
+    features: Annotated[list[Text] | Literal["auto"], BeforeValidator(_auto_or_columns)] = []
     none_label: Text | None = None
     clean: CleanSettings | None = None
     validation: Annotated[TableSettings | None, JustPath] = None

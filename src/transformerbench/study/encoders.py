@@ -11,6 +11,7 @@ class CuratedEncoder(NamedTuple):
     source: str
     multilingual: bool
     licence: str
+    prompt: str  # that its authors ask for in a classifier
 
 
 def curated_encoders(languages: str | None = None) -> list[CuratedEncoder]:
@@ -21,7 +22,11 @@ def curated_encoders(languages: str | None = None) -> list[CuratedEncoder]:
     with ENCODERS.open(encoding="utf-8", newline="") as file:
         encoders = [
             CuratedEncoder(
-                row["name"], row["source"], row["languages"] != "English", row["licence"]
+                row["name"],
+                row["source"],
+                row["languages"] != "English",
+                row["licence"],
+                row["prompt"],
             )
             for row in csv.DictReader(file)
         ]

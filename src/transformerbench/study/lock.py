@@ -27,10 +27,11 @@ from transformerbench.storage.files import LOCK, digest, file_sha256, write_text
 from transformerbench.storage.migrations import FORMAT_VERSION
 from transformerbench.storage.records import Machine, read_stored
 from transformerbench.study.datasets import TableSettings
+from transformerbench.study.encoders import curated_encoders
 from transformerbench.study.loading import refusal
 from transformerbench.study.models import ModelSettings
 from transformerbench.study.pins import pin_model
-from transformerbench.study.schema import MachineSettings, Study
+from transformerbench.study.schema import SCREEN, MachineSettings, Study
 from transformerbench.study.settings import ClassifierSection
 from transformerbench.tasks.kinds import TASKS, suits
 
@@ -92,6 +93,7 @@ class DatasetPin(BaseModel):
     labels: LabelCounts = LabelCounts("class", 0, 0, {})
     # The columns that make up the text, if that is the whole row.
     row_columns: list[str] = []
+    features: list[str] = []
     header: bool = True
 
 
@@ -166,6 +168,9 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
         with checking(f"model {model.name!r}"):
             lock.models[model.name] = pin_model(model, lock.commits, before.models.values())
     _pin_suggested(study, lock, before)
+    prompts = {each.source: each.prompt for each in curated_encoders()}
+    for each in lock.models.values() if SCREEN in study.sections() else ():
+        each.prompt = prompts.get(each.repository or "", "")
     for dataset in study.datasets:
         with checking(f"dataset {dataset.name!r}"):
             known = before.datasets.get(dataset.name)
@@ -188,7 +193,9 @@ def resolve(study: Study, cluster: bool = False) -> Lock:
         for dataset in study.datasets_of(section):
             if isinstance(section, ClassifierSection) and (pin := lock.datasets.get(dataset.name)):
                 with checking(f"{step} on {dataset.name!r}"):
-                    TASKS[pin.labels.kind].check(pin.labels, section.folds, section.max_rows)
+                    TASKS[pin.labels.kind].check(
+                        pin.labels, section.folds, section.splitting().max_rows
+                    )
     problems += _unsuited_scores(study)
     problems += _unsuited_cut_off(study, lock)
     if problems:
@@ -279,7 +286,7 @@ def pin_table(
     """`train` is the training file, if this is another."""
     path, name = locate(dataset, folder)
     sha256 = dataset.sha256 or file_sha256(path)  # `locate` has checked one that is given
-    reading = dataset.reading(train.row_columns if train else None)
+    reading = dataset.reading(train.row_columns, train.features) if train else dataset.reading()
     reader = [code_digest(Path(preparing.__file__)), library_versions(READERS)]
     checked = digest([sha256, ending_of(path.name), asdict(reading), reader])
     if known and known.checked == checked:
@@ -295,5 +302,6 @@ def pin_table(
         mean_characters=prepared.mean_characters,
         labels=prepared.label_counts(),
         row_columns=prepared.row_columns,
+        features=prepared.features,
         header=prepared.header,
     )

@@ -194,6 +194,9 @@ class Study(Settings):
         sections = self.sections()
         screened = self.datasets_of(sections[SCREEN]) if SCREEN in sections else []
         for step, section in sections.items():
+            is_sized = isinstance(section, ClassifierSection) and section.max_rows == "auto"
+            if is_sized and not getattr(sections.get(SCREEN), "minutes", None):
+                raise ValueError(f"{step}.max_rows: 'auto' needs `{SCREEN}.minutes` to go by.")
             if isinstance(section, FinalistSection) and section.from_screen:
                 if not screened:
                     raise ValueError(f"{step}.from_screen: needs the section `{SCREEN}`.")

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,8 @@ from pydantic import (
     Field,
     PositiveInt,
     StringConstraints,
+    TypeAdapter,
+    ValidationError,
     model_validator,
 )
 
@@ -138,12 +140,24 @@ class Splitting(Settings):
     max_rows: RowLimit = None
 
 
+def _row_limit(given: object) -> object:
+    if (typed := str(given).lower()) in ("all", "none", "auto"):
+        return "auto" if typed == "auto" else None
+    try:
+        return TypeAdapter(PositiveInt).validate_python(given)
+    except ValidationError:
+        raise ValueError(f"{given!r} is not 'all', 'auto' or a whole number above 0.") from None
+
+
 class ClassifierSection(Splitting, Section):
     needs_labels = True
+
+    max_rows: Annotated[int | Literal["auto"] | None, BeforeValidator(_row_limit)] = None  # type: ignore[assignment]
 
     def saves(self) -> bool:
         """Whether it asks for the best classifier to be saved."""
         return True
 
     def splitting(self) -> Splitting:
-        return Splitting(folds=self.folds, holdout=self.holdout, max_rows=self.max_rows)
+        rows = None if self.max_rows == "auto" else self.max_rows
+        return Splitting(folds=self.folds, holdout=self.holdout, max_rows=rows)

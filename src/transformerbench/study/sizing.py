@@ -11,6 +11,7 @@ MOST_THREADS = 16  # beyond which one model gains little
 AS_THREADS = {"cuda": 200, "mps": 24}
 # A batch of long rows is smaller: on a CPU for time, and on an accelerator for memory.
 BATCH_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 8192}
+LEAST_BATCH_TOKENS, FEWEST_IN_BATCH = 512, 2
 FULL_GPU_TOKENS, FULL_GPU_ROWS = 16_384, 1024  # the largest batch of the native engine
 
 
@@ -32,7 +33,11 @@ def size_study(
     """`minutes` are those of a study that only times its models."""
     tokens = row_tokens(mean_characters)
     power = AS_THREADS.get(device, min(threads, MOST_THREADS)) * minutes / USUAL_MINUTES
-    batch = min(32, max(4, 2 ** int(math.log2(BATCH_TOKENS[device] / tokens))))
+    # Under two batches would be too few, so a short study on a CPU has smaller ones.
+    batch_tokens = min(
+        BATCH_TOKENS[device], max(LEAST_BATCH_TOKENS, power * PASS_TOKENS_PER_THREAD)
+    )
+    batch = min(32, max(FEWEST_IN_BATCH, 2 ** int(math.log2(batch_tokens / tokens))))
     timed = max(2, round(power * PASS_TOKENS_PER_THREAD / tokens / batch)) * batch
     # Short rows fill a GPU only by the hundred. The small batch stays, since `padded` must fit.
     filling = min(FULL_GPU_ROWS, 2 ** int(math.log2(FULL_GPU_TOKENS / tokens)))

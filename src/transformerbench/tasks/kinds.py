@@ -9,9 +9,6 @@ from transformerbench.tasks.task import Task
 
 TASKS: dict[LabelKind, type[Task]] = {t.kind: t for t in (SingleLabel, MultiLabel, Regression)}
 RANKED_AS = {"rmse": "r2"}
-FEWEST_OUTPUTS = 8  # with fewer, reading the vectors takes most of a fit's time
-THRESHOLD_FITS = 4  # thresholds are tuned on folds within the training rows
-PAIR_BLOCKS = 4  # a pair's features are so many vectors wide
 
 
 def suits(metric: str, kind: LabelKind) -> bool:
@@ -23,9 +20,3 @@ def metric_for(asked: str, counts: LabelCounts) -> str:
     if suits(asked, counts.kind):
         return RANKED_AS.get(asked, asked)
     return TASKS[counts.kind].default_metric(counts)
-
-
-def head_work(task: Task, paired: bool) -> int:
-    """What fitting a linear head costs, as the number of classes that would cost as much."""
-    fits = THRESHOLD_FITS if task.has_thresholds else 1
-    return max(FEWEST_OUTPUTS, task.outputs) * fits * (PAIR_BLOCKS if paired else 1)

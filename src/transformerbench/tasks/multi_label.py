@@ -28,6 +28,8 @@ CUTS = np.linspace(-8, 8, 161)  # the logits that are tried as thresholds
 EVEN_ROWS = 5
 WORST_LOSS = 10  # of a label that no training row has
 DIGITS = 6  # of a threshold
+SCORE_LOGITS = 10  # between a score of 0 and one of 1, roughly; the thresholds do the rest
+LARGEST_LOGIT = 15
 
 
 class MultiLabel(Task):
@@ -87,7 +89,7 @@ class MultiLabel(Task):
         return np.asarray(np.minimum(losses, WORST_LOSS).sum(1), np.float64)
 
     def targets(self, truth: Values) -> NDArray[Any]:
-        return self._marks(truth).astype(np.float32)
+        return self.ideal_outputs(truth)
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         """Binary cross-entropy, as a mean over the labels. `weights` are those of the positives."""
@@ -97,6 +99,25 @@ class MultiLabel(Task):
     @property
     def blind_loss(self) -> float:
         return math.log(2)
+
+    def ideal_outputs(self, truth: Values) -> NDArray[np.float32]:
+        return self._marks(truth).astype(np.float32)
+
+    def from_scores(self, scores: Outputs) -> Outputs:
+        return (scores - 0.5) * SCORE_LOGITS
+
+    def prior(self, truth: Values) -> Floats:
+        rows = self._marks(truth).sum(0)
+        return np.asarray(np.log((rows + 1) / (len(truth) - rows + 1)))
+
+    def losses_and_slopes(self, outputs: Outputs, ideal: Outputs) -> tuple[Floats, Outputs]:
+        from scipy.special import expit
+
+        losses = outputs.clip(0) - ideal * outputs + np.log1p(np.exp(-abs(outputs)))
+        return losses.sum(1, dtype=float), expit(outputs) - ideal
+
+    def bounded(self, outputs: Outputs) -> Outputs:
+        return np.asarray(outputs.clip(-LARGEST_LOGIT, LARGEST_LOGIT))
 
     def weights(self, truth: Values) -> list[float] | None:
         rows = self._marks(truth).sum(0)

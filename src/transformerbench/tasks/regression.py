@@ -70,6 +70,19 @@ class Regression(Task):
     def blind_loss(self) -> float:
         return 1  # the targets are standardised
 
+    def ideal_outputs(self, truth: Values) -> NDArray[np.float32]:
+        return self.targets(truth)[:, None]
+
+    def from_scores(self, scores: Outputs) -> Outputs:
+        return scores
+
+    def prior(self, truth: Values) -> Floats:
+        return np.array([np.mean(truth)])
+
+    def losses_and_slopes(self, outputs: Outputs, ideal: Outputs) -> tuple[Floats, Outputs]:
+        errors = outputs - ideal
+        return np.square(errors[:, 0], dtype=float) / 2, errors
+
     def scaling(self, truth: Values) -> tuple[float, float]:
         return float(np.mean(truth)), float(np.std(truth)) or 1
 

@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 from transformerbench.data.classes import LabelCounts, check_classes, class_weights, usual_classes
 from transformerbench.errors import Message
-from transformerbench.tasks.solvers import LinearHead, logistic_regression, support_vector_machine
+from transformerbench.tasks.solvers import (
+    NEVER,
+    LinearHead,
+    logistic_regression,
+    support_vector_machine,
+)
 from transformerbench.tasks.task import (
     Decoded,
     Floats,
@@ -24,6 +29,8 @@ from transformerbench.tasks.task import (
 
 IMBALANCE = 2  # the largest class of a balanced dataset is at most so many times the smallest
 DIGITS = 8  # of a stored probability; many lie very close to 1
+SCORE_LOGITS = 4  # between a score of 0 and one of 1, roughly; calibration does the rest
+UNSEEN_LOGITS = 1  # by which a class that a model never saw trails its least likely one
 
 
 class SingleLabel(Task):
@@ -80,6 +87,27 @@ class SingleLabel(Task):
     @property
     def blind_loss(self) -> float:
         return math.log(self.outputs)
+
+    def ideal_outputs(self, truth: Values) -> NDArray[np.float32]:
+        return np.asarray(np.equal.outer(truth, range(self.outputs)), np.float32)
+
+    def from_scores(self, scores: Outputs) -> Outputs:
+        return scores * (SCORE_LOGITS + math.log(self.outputs))
+
+    def prior(self, truth: Values) -> Floats:
+        return np.log(
+            (np.bincount(truth, minlength=self.outputs) + 1) / (len(truth) + self.outputs)
+        )
+
+    def losses_and_slopes(self, outputs: Outputs, ideal: Outputs) -> tuple[Floats, Outputs]:
+        shifted = outputs - outputs.max(1, keepdims=True)
+        total = (odds := np.exp(shifted)).sum(1)
+        return np.log(total, dtype=float) - (shifted * ideal).sum(1), odds / total[:, None] - ideal
+
+    def bounded(self, outputs: Outputs) -> Outputs:
+        shifted = outputs - outputs.max(1, keepdims=True)
+        lowest = shifted.min(1, keepdims=True, where=outputs > NEVER / 2, initial=0)
+        return np.asarray(np.maximum(shifted, lowest - UNSEEN_LOGITS))
 
     def weights(self, truth: Values) -> list[float] | None:
         return class_weights(truth, self.outputs)

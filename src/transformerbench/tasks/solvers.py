@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ Array = NDArray[np.float32]
 NEVER = -1e4  # the logit of a class that no training row has
 MOST_SPARSE_WEIGHTS = 4_000_000  # of all outputs together; each keeps its own largest
 MARGIN_LOGITS = 4  # a margin of 1 is about so many logits, and calibration does the rest
+FEWEST_BLAS_TERMS = 250_000  # of a product; with fewer, setting the threads takes what BLAS saves
 
 
 class LinearHead(NamedTuple):
@@ -28,7 +30,17 @@ class LinearHead(NamedTuple):
 
 def product_in_one_thread(rows: Array, columns: Array) -> Array:
     """For use between a model's batches, whose cores the idle threads of BLAS would hold."""
-    return np.asarray(np.einsum("ij,jk->ik", rows, columns))
+    if len(rows) * columns.size < FEWEST_BLAS_TERMS:
+        return np.asarray(np.einsum("ij,jk->ik", rows, columns))
+    with _blas().limit(limits=1):
+        return rows @ columns
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _never(outputs: int, features: Any) -> LinearHead:

@@ -132,6 +132,26 @@ class Task(ABC):
     def blind_loss(self) -> float:
         """Of a row, for a model that knows nothing."""
 
+    @abstractmethod
+    def ideal_outputs(self, truth: Values) -> NDArray[np.float32]:
+        """(rows, outputs): 1 for each row's labels and else 0, or its number."""
+
+    @abstractmethod
+    def from_scores(self, scores: Outputs) -> Outputs:
+        """Outputs, from a least-squares fit to `ideal_outputs`. It is linear."""
+
+    @abstractmethod
+    def prior(self, truth: Values) -> Floats:
+        """The outputs of a model that knows only these labels."""
+
+    @abstractmethod
+    def losses_and_slopes(self, outputs: Outputs, ideal: Outputs) -> tuple[Floats, Outputs]:
+        """Each row's loss against its `ideal_outputs`, and its slope along each output."""
+
+    def bounded(self, outputs: Outputs) -> Outputs:
+        """Without the extreme logit of a label that a model was not trained on."""
+        return outputs
+
     def weights(self, truth: Values) -> list[float] | None:
         """Those for `loss` that make up for imbalance."""
         return None

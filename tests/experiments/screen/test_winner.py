@@ -19,11 +19,13 @@ from tiny import DEVICES, labelled_rows, read_csv, save_table, shared
 from transformerbench.api import Runner, UserError
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.classify.evaluation import Speed
+from transformerbench.classify.methods.blend.evaluating import Blending
 from transformerbench.classify.methods.frozen.vectors import EmbeddingCost
 from transformerbench.classify.saved import SavedClassifier
 from transformerbench.cli.main import main
 from transformerbench.errors import DownloadError
 from transformerbench.experiments.screen import config
+from transformerbench.experiments.screen.sizing import Sizing
 from transformerbench.pipeline.dispatch import Launch, fetch_models
 from transformerbench.storage.files import model_folder
 from transformerbench.study import lock
@@ -343,3 +345,29 @@ def test_a_datasets_name_stays_one_folder(name):
     assert len(folder.name.encode()) < 255
     assert folder != model_folder(folder.name.rpartition("-")[0])
     assert model_folder("fake news, 2.0").name == "fake news, 2.0"
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_model_is_blended_on_the_rows_that_the_screen_chose(
+    tmp_path, models, monkeypatch
+):
+    """Half of the rows have a word that tells their label, and the others only their length."""
+    monkeypatch.setattr(Sizing, "_affordable", lambda *_: 640)
+    rows = long_or_short(700)
+    rows = [(f"{rows[i - 1][0]} {y}word" if i % 4 < 2 else x, y) for i, (x, y) in enumerate(rows)]
+    screen = {"minutes": 60, "max_rows": "auto", "folds": 2}
+    project = project_on(tmp_path, models, rows, TEST, screen=screen, finetune=PLAIN_TRAINING)
+    every = Blending.__init__
+
+    def without_heads(self, corpus, members, *more):
+        every(self, corpus, [m for m in members if m.method in ("tfidf", "fine-tuned")], *more)
+
+    monkeypatch.setattr(Blending, "__init__", without_heads)
+    project.execute(until="render", pdf=False)
+    answer = answer_of(project)
+    assert (answer["model"], answer["values"]["accuracy"] > 0.8) == (
+        "fine-tuned bert + TF-IDF",
+        True,
+    )
+    assert len(project.table("predictions")) == int(project.table("screen")[0]["rows"]) == 640
+    assert float(project.table("test_scores")[0]["accuracy"]) == accuracy_of_predict(project)[0]

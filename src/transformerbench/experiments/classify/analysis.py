@@ -1,11 +1,14 @@
-"""The tables of the baselines and of the accuracy as served, and how the winners were saved."""
+"""The tables of baselines, blends and accuracy as served, and how the winners were saved."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from transformerbench.classify.evaluation import Blends
+from transformerbench.classify.metrics import ScoreColumns
 from transformerbench.classify.records import Exported
 from transformerbench.data.reading import OTHER_FILES
 from transformerbench.data.records import Prepared
-from transformerbench.experiments.classify.evidence import served_rows
+from transformerbench.experiments.classify.evidence import blends, served_rows
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import job_results, only
 from transformerbench.recommend.classifiers import BaselineRow, baselines_and_classifiers
@@ -27,6 +30,40 @@ def analyse_baselines(manifest: Manifest) -> SectionResult:
     ]
     tables = {"floors": table_of(BaselineRow, baselines)}
     return SectionResult(tables, warnings=warnings, rows=[*rows, *giveaways])
+
+
+@dataclass(kw_only=True)
+class BlendRow(ScoreColumns):
+    """A row of blends.csv: one member of a blend, with the blend's own scores and speed."""
+
+    dataset: str | None
+    blend: str
+    rows_per_s: float
+    dtype: str
+    member: str
+    method: str
+    weight: float
+
+
+def analyse_blends(manifest: Manifest) -> SectionResult:
+    scored, rows = list(blends(manifest)), list[BlendRow]()
+    for row in scored:
+        assert row.speed and row.evaluation.blend
+        rows += (
+            BlendRow(
+                **row.scores,
+                blend=row.model,
+                rows_per_s=row.speed.rows_per_s,
+                dtype=row.speed.dtype,
+                dataset=row.dataset,
+                member=m.model,
+                method=m.method,
+                weight=m.weight,
+            )
+            for m in row.evaluation.blend.members
+        )
+    warnings = unfinished("Blending", (job for _, job, _ in job_results(manifest, "blend", Blends)))
+    return SectionResult({"blends": table_of(BlendRow, rows)}, warnings=warnings, rows=[*scored])
 
 
 def analyse_served(manifest: Manifest) -> SectionResult:
@@ -71,6 +108,14 @@ SECTIONS = (
         steps=("floors",),
         analyse=analyse_baselines,
         tables={"floors": BaselineRow},
+    ),
+    ReportSection(
+        name="blend",
+        steps=("blend",),
+        analyse=analyse_blends,
+        tables={"blends": BlendRow},
+        templates=("blends",),
+        shown_once=("blend",),
     ),
     ReportSection(
         name="score",

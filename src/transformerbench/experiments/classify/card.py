@@ -32,6 +32,8 @@ def model_card(
     about["columns"] = saved.columns.model_dump(exclude_defaults=True)
     if winner.base:
         about |= {"pretrained model": winner.base, "its licence": winner.licence or "see its page"}
+    if winner.blend:
+        about["members"] = [f"{each.model} ({each.method})" for each in winner.blend.members]
     if saved.cleaning:
         about["cleaning"] = {key: value for key, value in saved.cleaning if value}
     found = [*cautions.on_leakage(winner.scores[winner.metric] or 0)]
@@ -61,7 +63,7 @@ def model_card(
         standalone=method.standalone(folder),
         example={
             "text": repr(result.example),
-            "parts": ", ".join(map(repr, parts(result.example))),
+            "parts": ", ".join(map(repr, parts(saved.columns.example()))),
         },
     )
 

@@ -9,6 +9,7 @@ from transformerbench.classify.evaluation import Baselines, Evaluation, Speed
 from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.latency import MOST_REQUESTS, latency_ms
 from transformerbench.classify.method import Classifier, QuickMethod
+from transformerbench.classify.sized import open_corpus
 from transformerbench.classify.validation import Fitted, learning_curve, score_fold, unscored_fold
 from transformerbench.data.examples import Text, parts
 from transformerbench.data.tokens import sampled
@@ -18,7 +19,6 @@ from transformerbench.measure.host import peak_resident_mib
 from transformerbench.measure.timer import Timer
 from transformerbench.storage.files import OUTPUTS
 from transformerbench.storage.progress import Progress
-from transformerbench.tasks.corpus import Corpus
 
 SHOWN_CHARACTERS = 200
 
@@ -28,7 +28,7 @@ def _start_of(text: Text) -> str:
 
 
 def evaluate(spec: Spec, progress: Progress) -> Baselines:
-    job, corpus = EvaluatingJob.model_validate(spec.settings), Corpus(spec.inputs["examples"])
+    job, corpus = EvaluatingJob.model_validate(spec.settings), open_corpus(spec)
     method: QuickMethod = import_module(*spec.modules).METHOD
     task, splits = corpus.task, corpus.splits(job.folds, job.max_rows, job.seed, job.holdout)
     shown = {i: _start_of(corpus.examples.texts[i]) for split in splits for i in split.held_out}

@@ -1,22 +1,32 @@
 """The quick methods' scores, and what each inference setting does to a fold's scores."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import eq
 from statistics import fmean
 
+from transformerbench.classify.evaluation import Blends
 from transformerbench.classify.metrics import metrics
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.scoring import ScoringJob, Served, ServingSetting
 from transformerbench.jobs.manifest import Manifest, grid_words
 from transformerbench.jobs.rows import JobRow, job_results
-from transformerbench.recommend.classifiers import baselines_and_classifiers
+from transformerbench.recommend.classifiers import ScoredClassifier, baselines_and_classifiers
 from transformerbench.recommend.inference_rows import ScoredServing, ServedRow
 from transformerbench.recommend.scores import task_of
 from transformerbench.storage.records import Outcome
 
 
 def gather(manifest: Manifest) -> list[JobRow]:
-    return [*baselines_and_classifiers(manifest), *served_rows(manifest)]
+    return [*baselines_and_classifiers(manifest), *blends(manifest), *served_rows(manifest)]
+
+
+def blends(manifest: Manifest) -> Iterator[ScoredClassifier]:
+    for _, shared, job in job_results(manifest, "blend", Blends):
+        for each in job.evaluations if job else ():
+            assert job and each.speed
+            place = replace(shared, machine=job.machine, device=job.device)
+            yield ScoredClassifier.scoring(each, place if each.speed.engine else shared, manifest)
 
 
 def served_rows(manifest: Manifest) -> Iterator[ServedRow]:

@@ -25,6 +25,7 @@ from transformerbench.classify.records import Decision, Exported, Winner
 from transformerbench.classify.registry import METHODS
 from transformerbench.classify.sample import Sample
 from transformerbench.classify.saved import CARD_FILE, SavedClassifier
+from transformerbench.classify.sized import open_corpus, quick_rows
 from transformerbench.classify.threshold import NO_THRESHOLD
 from transformerbench.data.examples import Text
 from transformerbench.data.near_copies import trained_on
@@ -56,14 +57,16 @@ def export(spec: Spec, progress: Progress) -> Exported:
     if not (winner := Decision.model_validate_json(spec.inputs["decision"].read_bytes()).winner):
         return Exported(status="skipped", reason="nothing was learned")
     job, method = ExportJob.model_validate(spec.settings), METHODS[winner.method]
-    corpus, folder = Corpus(spec.inputs["examples"]), spec.record.with_suffix(MODEL)
+    corpus, folder = open_corpus(spec), spec.record.with_suffix(MODEL)
     split = corpus.splits(**vars(job.splitting), seed=target.seed)[0]
     imbalanced = winner.metric == "f1"
     saved = SavedClassifier(
         method=method.name,
         label_kind=corpus.task.kind,
         labels=corpus.classes,
-        columns=job.columns,
+        columns=job.columns
+        if _takes_cells(winner)
+        else job.columns.model_copy(update={"features": []}),
         cleaning=job.cleaning,
         target_accuracy=winner.target_accuracy,
         temperature=winner.temperature,
@@ -72,7 +75,11 @@ def export(spec: Spec, progress: Progress) -> Exported:
         none_label=job.none_label,
         positive=winner.positive,
     )
-    result = Exported(winner=winner, classes=corpus.classes, example=saved.columns.example())
+    result = Exported(
+        winner=winner,
+        classes=corpus.classes,
+        example=saved.columns.example_row() or saved.columns.example(),
+    )
     validation, test = (LabelledFile.read(spec.inputs.get(key), saved) for key in OTHER_FILES)
     if validation.texts:
         repeated = trained_on(validation.texts, corpus.texts(corpus.labelled), job.columns.is_prose)
@@ -82,7 +89,7 @@ def export(spec: Spec, progress: Progress) -> Exported:
     # Another machine may lack the engine.
     precision = p if (p := winner.precision) and p.machine == target.machine else None
     given = winner.model, corpus, imbalanced, split, spec.inputs, target, progress
-    refitting = Refitting(*given, sample, precision)
+    refitting = Refitting(*given, sample, precision, quick_rows(spec, corpus, split), winner.blend)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (
         claim(target.device, target.threads, progress),
@@ -93,7 +100,7 @@ def export(spec: Spec, progress: Progress) -> Exported:
         progress.report(0, f"training {winner.model} on all rows")
         refitted = method.refit(refitting, scratch)
         progress.report(0.5, "scoring the saved model")
-        opened = ModelFolder(scratch, corpus.paired)
+        opened = saved.folder(scratch)
         _Scoring(result, saved, refitting, refitted, opened, job.remote_code).run(validation, test)
         if result.status != "ok":
             return result
@@ -102,6 +109,11 @@ def export(spec: Spec, progress: Progress) -> Exported:
         put_model(scratch, folder)
     result.folder = folder
     return result
+
+
+def _takes_cells(winner: Winner) -> bool:
+    members = winner.blend.members if winner.blend else [winner]
+    return any(METHODS[each.method].takes_cells for each in members)
 
 
 @dataclass
@@ -144,7 +156,9 @@ class _Scoring:
         if test.texts:
             raw = task.decode(tested.outputs, saved.label_thresholds)
             result.test = test.predictions(saved, raw, saved.decode(tested).confidence)
-            known = job.corpus.texts(refitted.rows) + validation.texts
+            # A blend's members may have been trained on more rows than its first.
+            known = job.corpus.texts(job.corpus.labelled if job.blend else refitted.rows)
+            known += validation.texts
             result.test.seen = trained_on(test.texts, known, saved.columns.is_prose)
         if winner.simple_method and (test.texts or validation.texts):
             self._compare(winner, METHODS[winner.simple_method], test)
@@ -154,7 +168,10 @@ class _Scoring:
 
     def _assess(self, familiarity: Familiarity | None, sets: list[list[Text]]) -> list[Assessed]:
         method, target = METHODS[self.saved.method], self.job.served_on
-        if not method.pretrained:  # spared the import of torch
+        members = (
+            [METHODS[each.method] for each in self.job.blend.members] if self.job.blend else []
+        )
+        if not any(each.pretrained for each in (method, *members)):  # spared the import of torch
             return list(map(partial(assess, method.load(self.folder), familiarity), sets))
         given = target, self.job.precision, self.saved, self.folder.path, self.remote_code
         worker = Workers(WORKER, target.device)

@@ -1,4 +1,4 @@
-"""The quick methods' evaluations, and the hand-over of the winner, which comes last."""
+"""The evaluations of the quick methods and the blends, and last the hand-over of the winner."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from transformerbench.classify.registry import QUICK_METHODS
 from transformerbench.classify.sample import FOLDS
 from transformerbench.classify.saved import Columns
 from transformerbench.data.reading import OTHER_FILES
-from transformerbench.experiments.classify.config import EvaluatingJob
+from transformerbench.experiments.classify.config import BlendJob, EvaluatingJob
 from transformerbench.experiments.classify.export_settings import ExportJob
 from transformerbench.jobs.keys import library_versions
 from transformerbench.pipeline.plan import WORDS, Experiment, Plan
@@ -51,6 +51,9 @@ EVALUATIONS = [
     )
     for method in QUICK_METHODS
 ]
+BLEND = Step(
+    "blend", FITTERS, lambda job: text_cost(job, copies=20), tables=("blends",), decides=True
+)
 EXPORT = Step(
     "export",
     (
@@ -69,8 +72,31 @@ def add_evaluations(plan: Plan) -> None:
             metric, seed = plan.manifest.metrics[dataset.name], plan.study.seed
             settings = EvaluatingJob(**vars(sections[0].splitting()), metric=metric, seed=seed)
             inputs = {"examples": plan.examples[dataset.name]}
-            for step in EVALUATIONS:
-                plan.add(step, settings=settings, dataset=dataset.name, inputs=inputs)
+            inputs |= plan.sized_rows(dataset.name)
+            for step, method in zip(EVALUATIONS, QUICK_METHODS, strict=True):
+                if plan.lock.datasets[dataset.name].features or not method.takes_cells:
+                    plan.add(step, settings=settings, dataset=dataset.name, inputs=inputs)
+            _add_blend(plan, dataset.name)
+
+
+def _add_blend(plan: Plan, dataset: str) -> None:
+    """Of the quick methods, and of what was trained where the screen ran."""
+    if not ((screen := plan.screens.get(dataset)) and screen.spec.settings["blend"]):
+        return
+    here = plan.best_target
+    jobs = (plan.jobs[e.record.stem] for e in plan.manifest.entries if e.dataset == dataset)
+    members = [
+        job
+        for job in jobs
+        if job.step.name in ("floors", "finetune")
+        and ((target := job.spec.target or here).machine, target.device)
+        == (here.machine, here.device)
+    ]
+    settings = BlendJob(
+        metric=plan.manifest.metrics[dataset], machine=here.machine, device=here.device
+    )
+    inputs = {"examples": plan.examples[dataset], "screen": screen.record}
+    plan.add(BLEND, settings=settings, dataset=dataset, inputs=inputs, waits=members)
 
 
 def add_exports(plan: Plan) -> None:
@@ -82,6 +108,7 @@ def add_exports(plan: Plan) -> None:
                 text_pair=dataset.text_pair,
                 whole_row=pin.row_columns,
                 header=pin.header,
+                features=pin.features,
             ),
             cleaning=cleaning,
             splitting=plan.study.classifier_sections(dataset)[0].splitting(),
@@ -105,13 +132,13 @@ def _export_inputs(plan: Plan, dataset: DatasetSettings) -> dict[str, Path]:
     for entry in plan.manifest.entries:
         if entry.dataset == dataset.name and plan.jobs[entry.record.stem].step.refit_seconds:
             inputs[entry.step] = entry.record
-    return inputs | plan.other_examples(dataset)
+    return inputs | plan.sized_rows(dataset.name) | plan.other_examples(dataset)
 
 
 EXPERIMENT = Experiment(
     name="classify",
     section=None,
-    steps=(*EVALUATIONS, EXPORT),
+    steps=(*EVALUATIONS, BLEND, EXPORT),
     plan=add_evaluations,
     analyses=("transformerbench.experiments.classify.analysis",),
     evidence="transformerbench.experiments.classify.evidence",

@@ -1,20 +1,21 @@
 """Each configuration's evaluation, from the records of its folds."""
 
-from dataclasses import dataclass, fields, replace
-from statistics import fmean
+from dataclasses import dataclass, replace
 
-from transformerbench.classify.evaluation import Evaluation, Tuning
-from transformerbench.classify.methods.fine_tuned.method import METHOD
+from transformerbench.classify.evaluation import Tuning
+from transformerbench.classify.methods.fine_tuned.evaluation import (
+    evaluation_of,
+    has_collapsed,
+    has_diverged,
+    tuning_of,
+)
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold
 from transformerbench.classify.methods.fine_tuned.settings import PlannedFold
-from transformerbench.jobs.manifest import Entry, Manifest, grid_words
+from transformerbench.jobs.manifest import Entry, Manifest
 from transformerbench.jobs.rows import JobRow, busy, grouped, job_results
 from transformerbench.recommend.classifiers import FailedClassifier, ScoredClassifier
 from transformerbench.recommend.scores import task_of
-from transformerbench.tasks.task import Task, varies
-
-# Training has diverged if its loss ends this many times above both its start and a blind guess.
-DIVERGED = 1.5
+from transformerbench.tasks.task import Task
 
 
 @dataclass
@@ -27,25 +28,15 @@ class FoldResult:
 
     @property
     def tuning(self) -> Tuning:
-        known = vars(self.planned) | (self.fold.resolved if self.fold else {})
-        return Tuning(**{each.name: known[each.name] for each in fields(Tuning)})
+        return tuning_of(self.planned, self.fold)
 
     @property
     def collapsed(self) -> bool | None:
-        if not (self.fold and self.fold.status == "ok"):
-            return None
-        return varies(self.fold.truth) and not varies(self.fold.predicted)
+        return has_collapsed(self.fold)
 
     @property
     def diverged(self) -> bool | None:
-        if not (history := self.fold and self.fold.course):
-            return None
-        if None in history.step_losses[-1:] or None in history.held_out_losses:
-            return True
-        if not (finite := [loss for loss in history.step_losses if loss is not None]):
-            return None
-        end = fmean(finite[-max(3, len(finite) // 10) :])
-        return end > DIVERGED * max(finite[0], self.task.blind_loss)
+        return has_diverged(self.fold, self.task)
 
 
 def configurations(manifest: Manifest) -> list[list[FoldResult]]:
@@ -77,23 +68,7 @@ def scored(results: list[FoldResult], manifest: Manifest) -> ScoredClassifier | 
         failed = FailedClassifier(**vars(first.job.ended(bad.job)))
         return replace(failed, reason=f"fold {bad.planned.fold}: {bad.job.reason}")
     folds = [result.fold for result in results if result.fold]
-    peaks = [fold.course.peak_mib if fold.course else None for fold in folds]
-    scoring = [fold.course.evaluate_seconds if fold.course else None for fold in folds]
-    evaluation = Evaluation(
-        method=METHOD.name,
-        model=str(first.job.model),
-        training=", ".join(grid_words(first.tuning.settings)),
-        tuning=first.tuning,
-        classes=folds[0].classes,
-        labelled_rows=folds[0].labelled_rows,
-        folds=list(folds),
-        peak_mib=max(filter(None, peaks)) if all(peaks) else None,
-        truncated_share=sum(f.cut_rows or 0 for f in folds) / sum(f.train_rows for f in folds),
-        tokenized_for=first.planned.tokenized_for,
-        scoring_seconds=fmean(filter(None, scoring)) if all(scoring) else None,
-        first_fold=first.entry.record,
-        collapsed=any(result.collapsed for result in results),
-        diverged=any(result.diverged for result in results),
-        disturbed=any(busy(result.job) for result in results),
-    )
+    model, record = str(first.job.model), first.entry.record
+    evaluation = evaluation_of(model, first.planned, folds, record, first.task)
+    evaluation.disturbed = any(busy(result.job) for result in results)
     return ScoredClassifier.scoring(evaluation, first.job, manifest)

@@ -109,6 +109,7 @@ def add_jobs(plan: Plan) -> None:
     task = grid[0].tokenized_for
     seconds = section.most_seconds and section.most_seconds / (LEAST_EPOCHS + PROBE_EPOCHS)
     subjects = list(plan.subjects(section, lambda _: task, seconds))
+    subjects = [s._replace(inputs=s.inputs | plan.sized_rows(s.dataset)) for s in subjects]
     pins = {subject.model: plan.pins[subject.model].for_output(task) for subject in subjects}
     folds = [(s, _add_folds(plan, s, pins[s.model], grid)) for s in subjects]
     # Where inference is timed too, each setting that may change an output is scored on a fold.
@@ -164,6 +165,7 @@ def add_saving(plan: Plan) -> None:
         )
         inputs = {"examples": plan.examples[dataset.name], "decision": decision}
         inputs |= {f"tokens for {model}": fold.spec.inputs["tokens"] for model, fold in folds}
+        inputs |= plan.sized_rows(dataset.name)
         models = {model: fold.spec.model for model, fold in folds if fold.spec.model}
         plan.add(
             SAVE,

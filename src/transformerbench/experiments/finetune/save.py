@@ -14,20 +14,20 @@ from transformerbench.classify.methods.fine_tuned.training import (
     settings_to_repeat,
 )
 from transformerbench.classify.records import Decision
+from transformerbench.classify.sized import open_corpus
 from transformerbench.jobs.spec import Spec
 from transformerbench.measure.context import worker_context
 from transformerbench.measure.worker import Workers
 from transformerbench.storage.files import MODEL, put_model
 from transformerbench.storage.progress import Progress
 from transformerbench.storage.records import read_record
-from transformerbench.tasks.corpus import Corpus
 
 WORKER = "transformerbench.classify.methods.fine_tuned.worker"
 
 
 def save_best(spec: Spec, progress: Progress) -> Saved:
     assert spec.target
-    corpus = Corpus(spec.inputs["examples"])
+    corpus = open_corpus(spec)
     saved = Saved(train_rows=len(corpus.labelled))
     wanted = Decision.model_validate_json(spec.inputs["decision"].read_bytes()).to_train
     if not wanted:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.study.encoders import curated_encoders
@@ -12,7 +12,12 @@ from transformerbench.study.settings import AnyCase, ClassifierSection, Splittin
 class ScreenJob(Splitting):
     metric: str
     minutes: float | None
+    other_rows: int
+    sizes_rows: bool  # it chooses `max_rows` by the time
+    may_hold_out: bool  # and `holdout` too, since no other section has planned its folds
     max_length: int | None
+    dtype: str
+    blend: bool
     models: dict[str, ModelPin]
     order: list[str]  # in which to try them
 
@@ -34,7 +39,10 @@ class ScreenSection(ClassifierSection):
 
     curated: Annotated[Literal["english", "multilingual"], AnyCase] | None = None
     minutes: PositiveFloat | None = None
+    other_rows: NonNegativeInt = 0
     max_length: PositiveInt | None = None
+    dtype: Annotated[Literal["auto", "fp32"], AnyCase] = "auto"
+    blend: bool = True
 
     def needs_models(self) -> bool:
         return False

@@ -9,8 +9,8 @@ from transformerbench.recommend.classifiers import ScoredClassifier
 def gather(manifest: Manifest) -> list[ScoredClassifier]:
     """The best of each dataset comes first."""
     return [
-        ScoredClassifier.scoring(model.evaluation, shared, manifest)
+        ScoredClassifier.scoring(evaluation, shared, manifest)
         for _, shared, job in job_results(manifest, "screen", Screened)
         for model in (job.models if job else [])
-        if model.evaluation
+        for evaluation in model.evaluations
     ]

@@ -15,7 +15,7 @@ from transformerbench.pipeline.steps import (
     token_seconds,
 )
 
-LIBRARIES = (*MODEL_LIBRARIES, *FITTERS, "sentencepiece", "tokenizers")
+LIBRARIES = (*MODEL_LIBRARIES, *FITTERS, "babel", "pandas", "sentencepiece", "tokenizers")
 LOSSY_SHARE = 0.2  # of fp32's time: lower precisions are quicker, and the hardware lacks some
 FINISHING_SHARE = 0.5  # of the candidates' rows, since some are dropped on a sample
 
@@ -25,8 +25,13 @@ def _screening_cost(job: Job) -> Cost:
     sizes = list(map(size_of, settings.models.values()))
     tokens = FINISHING_SHARE * job.tokens(settings.max_rows, settings.max_length)
     seconds = sum(tokens * token_seconds(job, size) for size in sizes)
-    cost = model_cost(job, 3 * len(sizes), seconds)
-    vector_bytes = 4 * min(job.rows, settings.max_rows or job.rows) * sum(s.width for s in sizes)
+    cost = model_cost(job, 3 * len(sizes), seconds * (0.5 if settings.dtype == "auto" else 1))
+    vector_bytes = (
+        4
+        * (3 if settings.blend else 1)
+        * min(job.rows, settings.max_rows or job.rows)
+        * sum(s.width for s in sizes)
+    )
     limit = 60 * (settings.minutes or cost.seconds)
     return Cost(
         min(cost.seconds, limit),
@@ -71,12 +76,18 @@ def add_jobs(plan: Plan) -> None:
     if not (section := plan.study.section(ScreenSection)):
         return
     names = _candidates(plan, section)
-    for dataset in (each.name for each in plan.study.datasets_of(section)):
+    for each in plan.study.datasets_of(section):
+        dataset = each.name
         settings = ScreenJob(
             **vars(section.splitting()),
             metric=plan.manifest.metrics[dataset],
             minutes=section.minutes,
+            other_rows=section.other_rows,
+            sizes_rows=section.max_rows == "auto",
+            may_hold_out=len(plan.study.classifier_sections(each)) == 1,
             max_length=section.max_length,
+            dtype=section.dtype,
+            blend=section.blend,
             models={name: plan.pins[name] for name in names},
             order=names,
         )

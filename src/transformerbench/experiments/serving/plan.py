@@ -30,7 +30,7 @@ from transformerbench.study.gpus import USUAL_GPUS, GpuSettings, prices_of
 # `Runner` opens every kind of saved classifier, and cleans texts for it.
 LIBRARIES = (
     *(*MODEL_LIBRARIES, *WORDS),
-    *("joblib", "pystemmer", "scipy", "threadpoolctl", "tokenizers", "tqdm"),
+    *("joblib", "pandas", "pystemmer", "scipy", "threadpoolctl", "tokenizers", "tqdm"),
 )
 TABLES = ("capacity", "serving_trials")
 CONFIRMING_TRIALS, SEARCHING_TRIALS = 25, 8  # the latter for each number of processes

@@ -66,7 +66,7 @@ def replay_serving(spec: Spec, progress: Progress) -> Replayed:
         progress.report(0, "tracing a batch")
         served = served_model(spec, job, weights=False)
         remote_code = served.options["trust_remote_code"]
-        config = load_config(served.folder, remote_code)
+        config = load_config(served.encoders[0], remote_code)
         if config.is_encoder_decoder:
             raise UnsupportedModelError("serving is not predicted for encoder-decoder models")
         # What is exact here stays exact there. A GPU's usual lower precision is fp16.

@@ -14,6 +14,13 @@ class ServedModel(NamedTuple):
     folder: Path
     options: dict[str, Any]  # of `Runner`
     saved: str | None = None  # the winner's name, if this is a saved classifier
+    head_seconds: float = 0  # of a row, that stay on the host beside a GPU
+
+    @property
+    def encoders(self) -> list[Path]:
+        """Their folders. A blend has one for each."""
+        inner = sorted(self.folder.glob("*/tokenizer_config.json")) if self.saved else []
+        return [path.parent for path in inner] or [self.folder]
 
 
 def served_model(spec: Spec, load: Load, weights: bool = True) -> ServedModel:
@@ -29,7 +36,14 @@ def served_model(spec: Spec, load: Load, weights: bool = True) -> ServedModel:
     options = {"trust_remote_code": load.remote_code} | _recommended(spec)
     if not exported.winner.base:  # it has no engine
         options = {"device": "cpu"}
-    return ServedModel(exported.folder, options, exported.winner.model)
+    served = ServedModel(
+        exported.folder, options, exported.winner.model, exported.winner.head_seconds
+    )
+    if not weights and (served.encoders[1:] or exported.winner.reads_in_pieces):
+        raise UnsupportedModelError(
+            "GPUs are not predicted for a blend of several encoders, or for texts read in pieces"
+        )
+    return served
 
 
 def _recommended(spec: Spec) -> dict[str, Any]:

@@ -12,8 +12,9 @@ import numpy as np
 from transformerbench.api import Runner
 from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
 from transformerbench.checkpoints.tokenizer import Tokenizer
+from transformerbench.classify.methods.blend.model import members_in
 from transformerbench.classify.registry import METHODS
-from transformerbench.classify.saved import saved_classifier
+from transformerbench.classify.saved import SavedClassifier, saved_classifier
 from transformerbench.data.examples import Text, joined, parts
 from transformerbench.experiments.serving.records import Setting
 from transformerbench.experiments.serving.served import ServedModel
@@ -69,10 +70,10 @@ def host_cost(served: ServedModel) -> tuple[list[int], int, float]:
     """Each text's tokens in a row, a request's rows, and its seconds without the model."""
     options, saved = served.options, saved_classifier(served.folder)
     follows = saved or options["task"] != "representations"
-    recipe = read_recipe(served.folder) if follows else NO_RECIPE
-    tokenizer = Tokenizer(served.folder, options["trust_remote_code"], recipe)
+    recipe = read_recipe(served.encoders[0]) if follows else NO_RECIPE
+    tokenizer = Tokenizer(served.encoders[0], options["trust_remote_code"], recipe)
     clean = saved.cleaner() if saved and saved.cleaning else None
-    rows = METHODS[saved.method].rows_of_pair if saved and saved.columns.text_pair else 1
+    rows = _rows_of_pair(served, saved) if saved and saved.columns.text_pair else 1
 
     def lengths(texts: list[Text]) -> list[int]:
         texts = list(map(clean, texts)) if clean else texts
@@ -83,4 +84,14 @@ def host_cost(served: ServedModel) -> tuple[list[int], int, float]:
     own, texts = lengths(_texts), list(islice(cycle(_texts), QUEUE_SIZE))
     at_once = np.full(len(texts), time.monotonic())
     seconds = float(send(lengths, Setting(batch_size=32), texts, at_once).max())
-    return own, rows, seconds / len(texts)
+    return own, rows, seconds / len(texts) + served.head_seconds
+
+
+def _rows_of_pair(served: ServedModel, saved: SavedClassifier) -> int:
+    is_blend = served.encoders != [served.folder]
+    method = (
+        members_in(saved.folder(served.folder), METHODS)[1][0][0]
+        if is_blend
+        else METHODS[saved.method]
+    )
+    return method.rows_of_pair

@@ -3,7 +3,7 @@
 from transformerbench.data.cleaning import Cleaning, cleaner
 from transformerbench.data.examples import (
     Ending,
-    Text,
+    each_part,
     joined,
     parts,
     stored_ending,
@@ -27,9 +27,7 @@ def clean(spec: Spec, progress: Progress) -> Cleaned:
     with writing_examples(spec.record.with_suffix(EXAMPLES)) as write:
         for row, raw in enumerate(stored_texts(source)):
             progress.tick(row / len(labels), "cleaning")
-            text: Text = (
-                cleaned(raw) if isinstance(raw, str) else (cleaned(raw[0]), cleaned(raw[1]))
-            )
+            text = each_part(cleaned, raw)
             if all(parts(text)):
                 write(text)
                 tally.add(joined(text), labels[row])

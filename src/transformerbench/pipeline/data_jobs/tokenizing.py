@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from transformerbench.checkpoints.recipe import NO_RECIPE, read_recipe
+from transformerbench.checkpoints.recipe import NO_RECIPE
 from transformerbench.checkpoints.tokenizer import Tokenizer
 from transformerbench.data.examples import in_chunks, stored_labels, stored_texts
 from transformerbench.data.records import PADDING_BATCH, Tokenized
@@ -23,9 +23,8 @@ def tokenize(spec: Spec, progress: Progress) -> Tokenized:
     assert spec.model
     progress.report(0, "fetching the tokenizer")
     folder, recipe = spec.model.fetch(weights=False), NO_RECIPE
-    if spec.model.follows_recipe:
-        with suppress(UnsupportedModelError):  # inference is then skipped, and says why
-            recipe = read_recipe(folder)
+    with suppress(UnsupportedModelError):  # inference is then skipped, and says why
+        recipe = spec.model.recipe(folder)
     tokenizer = Tokenizer(folder, spec.model.remote_code, recipe)
     source, target = spec.inputs["examples"], spec.record.with_suffix(TOKENS)
     rows, seconds, unknown = len(stored_labels(source)), [], []

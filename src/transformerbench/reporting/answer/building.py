@@ -80,10 +80,11 @@ def answers_of(
             headlines[dataset] = headline(answer, situation)
         if answer.learned is False:  # then how to serve it would contradict the verdict
             answer.claims = [c for c in answer.claims if c.topic in ("Requirements", "Train")]
-        elif answer.model:
+        elif answer.model and not (blended := _blended(situation)):
             answer.claims += on_gpus(answer.model, situation)
         else:  # without any measurement, predictions still say which GPU suits each model
-            for model in dict.fromkeys(epoch.model for epoch in situation.every(PredictedEpoch)):
+            predicted = dict.fromkeys(epoch.model for epoch in situation.every(PredictedEpoch))
+            for model in (m for m in predicted if not answer.model or m in blended):
                 for claim in on_gpus(model, situation):
                     claim.text = f"For {model}: {claim.text[0].lower()}{claim.text[1:]}"
                     answer.claims.append(claim)
@@ -103,6 +104,12 @@ def answers_of(
     return answers, headlines, result
 
 
+def _blended(situation: Situation) -> list[str]:
+    """The encoders of the chosen blend."""
+    row = situation.basis.row if situation.basis else None
+    return row.encoders if row and row.evaluation.blend else []
+
+
 def _describe_no_choice(answer: Answer, situation: Situation) -> None:
     answer.verdict = NOTHING_TO_RECOMMEND
     if tried := situation.every(InferenceRow):
@@ -117,7 +124,7 @@ def _describe(chosen: Choice, answer: Answer, situation: Situation) -> None:
         answer.scored_on, answer.scores = basis.checked.source, scores
     answer.machine, answer.device = chosen.place
     answer.model, answer.values = chosen.row.model, chosen.values
-    answer.serving = serving.settings if serving else None
+    answer.serving = chosen.settings
     if checked := applicable(situation.required, training):
         answer.meets_requirements = not (basis.judged if basis else chosen).misses
         said.append(on_requirements(situation, checked))
@@ -155,5 +162,5 @@ def _choice_row(choice: Choice, rank: int, situation: Situation) -> ChoiceRow:
     if choice.serving:
         row.serving = claims.serving_words(choice.serving, situation.every(InferenceRow))
     elif training and training.speed and training.speed.engine:
-        row.serving = f"{training.speed.engine}, fp32"
+        row.serving = f"{training.speed.engine}, {training.speed.dtype}"
     return row

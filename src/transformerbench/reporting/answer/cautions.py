@@ -18,7 +18,7 @@ def on_synthetic_data(situation: Situation) -> Iterator[Caution]:
 
 
 def on_random_weights(row: ScoredClassifier, situation: Situation) -> Iterator[Caution]:
-    if (note := situation.notes.get(row.model)) and note.random_weights:
+    if any((note := situation.notes.get(name)) and note.random_weights for name in row.encoders):
         yield Caution(
             "its weights are random, and its score says nothing", "run it with pretrained weights"
         )

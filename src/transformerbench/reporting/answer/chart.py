@@ -1,5 +1,7 @@
 """What page one's chart shows: the quality and the expense of the leading choices."""
 
+import math
+
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Chart, ChartPoint
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice
@@ -57,7 +59,7 @@ def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
 
 
 def is_simple(choice: Choice) -> bool:
-    return bool(choice.training and not choice.training.method.pretrained)
+    return bool(choice.training and not choice.training.encoders)
 
 
 def _work(choice: Choice, serves: bool) -> tuple[float, int]:
@@ -81,10 +83,15 @@ def _qualities(choices: list[Choice], basis: Basis) -> dict[Choice, float]:
 
 
 def _classifiers(choices: list[Choice]) -> list[Choice]:
-    """The best of each model and method. One without a transformer is always among them."""
-
+    """The winner, then those that no quicker one beats, and one without a transformer."""
     best = [same[0] for same in grouped(choices, lambda each: (short_name(each), each.place))]
-    last = [each for each in best[MOST_POINTS:] if is_simple(each)][:1]
+
+    def is_beaten(choice: Choice) -> bool:
+        quicker = (c for c in best if (c.rows_per_s or 0) > (choice.rows_per_s or math.inf))
+        return choice is not best[0] and any(c.merit >= choice.merit for c in quicker)
+
+    best = sorted(best, key=is_beaten)
+    last = [] if any(map(is_simple, best[:MOST_POINTS])) else [c for c in best if is_simple(c)][:1]
     return best[: MOST_POINTS - len(last)] + last
 
 

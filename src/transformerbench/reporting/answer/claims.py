@@ -48,7 +48,9 @@ def nothing_to_serve(machine: str | None) -> Claim:
 
 def on_serving(chosen: Choice, situation: Situation) -> Claim:
     if chosen.training and chosen.training.speed and not chosen.serving:
-        return _own_speed(chosen.training.speed)
+        own = chosen.training
+        can_be_timed = own.method.can_serve(None, False) and not own.evaluation.long_share
+        return _own_speed(chosen.training.speed, can_be_timed)
     if not (row := chosen.serving):
         if any(where(other) == where(chosen.row) for other in situation.every(InferenceRow)):
             return nothing_to_serve(chosen.row.machine)
@@ -94,14 +96,14 @@ def _lacks_native(row: InferenceRow) -> bool:
     return ENGINE_TRAITS[row.engine].own_kernels and row.status == "skipped"
 
 
-def _own_speed(speed: Speed) -> Claim:
-    setting = f"{speed.engine}, fp32" if speed.engine else "On one CPU core"
+def _own_speed(speed: Speed, can_be_timed: bool) -> Claim:
+    setting = f"{speed.engine}, {speed.dtype}" if speed.engine else "On one CPU core"
     text = (
         f"{setting}: {figure(speed.rows_per_s)} rows/s, and {duration(speed.latency_ms / 1e3)} "
         "for a single row, tokenizing included."
     )
     advice = (
-        "time it in the study's inference section" if speed.engine else "take it as a rough guide"
+        "time it in the study's inference section" if can_be_timed else "take it as a rough guide"
     )
     warnings = [f"timed only once, so {advice}"]
     return Claim(topic="Serve", text=text, evidence="choices", warnings=warnings)
@@ -176,12 +178,14 @@ def on_served_accuracy(training: ScoredClassifier, chosen: Choice) -> Claim:
 def on_the_bottleneck(chosen: Choice, situation: Situation) -> Iterator[Claim]:
     """From the profile that is most like the choice, if its model has any."""
     row = chosen.serving or chosen.row
-    run = chosen.serving or (chosen.training and chosen.training.tuning) or Tuning()
-    mode = "inference" if chosen.serving else "training"
+    training = chosen.training
+    run = chosen.serving or (training and (training.tuning or training.speed)) or Tuning()
+    mode = "training" if isinstance(run, Tuning) else "inference"
+    models = chosen.training.encoders if chosen.training else [row.model]
     own = [
         p
         for p in situation.every(ProfileVerdict)
-        if (p.machine, p.device, p.model, p.status) == (row.machine, row.device, row.model, "ok")
+        if (p.machine, p.device, p.status) == (row.machine, row.device, "ok") and p.model in models
     ]
     if not own:
         return
@@ -191,6 +195,7 @@ def on_the_bottleneck(chosen: Choice, situation: Situation) -> Iterator[Claim]:
 
     nearest = max(own, key=lambda p: (p.mode == mode, [has == wanted for has, wanted in pairs(p)]))
     what = "Inference" if nearest.mode == "inference" else "A training step"
+    what += f" with {nearest.model}" * (nearest.model != row.model)
     unlike = [str(has) for has, wanted in pairs(nearest) if has != wanted]
     if unlike:
         what += f", profiled with {listing(unlike)} and not as recommended,"

@@ -8,7 +8,6 @@ from typing import Any
 from transformerbench.classify.cautions import clauses, on_answered, on_calibration
 from transformerbench.classify.promise import threshold_words
 from transformerbench.classify.records import Exported
-from transformerbench.data.examples import Text
 from transformerbench.data.tokens import sampled
 from transformerbench.engines.traits import FASTEST_ENGINE
 from transformerbench.jobs.rows import TableRow
@@ -36,6 +35,7 @@ from transformerbench.reporting.answer.on_test_file import (
 from transformerbench.reporting.answer.score_words import gain_words
 from transformerbench.reporting.answer.speed_words import engine_note
 from transformerbench.storage.files import model_folder
+from transformerbench.wording import listing, quoted
 
 MOST_VALUES, LARGEST_ERRORS = 5000, 50
 SMALL_GAIN = 0.01  # from twice the labels
@@ -82,6 +82,7 @@ def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[Tabl
     if not (basis and basis.row.learned and baselines):
         return []
     row, exported = basis.row, basis.exported
+    answer.claims += _on_other_columns(row, situation)
     labels, texts = (
         row.task.by_label(row.truth, row.predicted),
         max((b.texts for b in baselines), key=len),
@@ -107,8 +108,8 @@ def hand_over(chosen: Choice, answer: Answer, situation: Situation) -> list[Tabl
     if exported:
         folder = answer.saved_model = model_folder(situation.dataset).as_posix()
         answer.claims.append(_on_use(folder, exported, row))
-        note = situation.notes.get(row.model)
-        answer.code = _code(folder, chosen, exported.example, bool(note and note.remote_code))
+        notes = filter(None, map(situation.notes.get, row.encoders))
+        answer.code = _code(folder, chosen, exported.example, any(n.remote_code for n in notes))
     return rows
 
 
@@ -140,6 +141,24 @@ def _on_unsure_rows(basis: Basis) -> Claim:
     return Claim(topic="Unsure rows", text=text, evidence=SECTION, warnings=warnings)
 
 
+def _on_other_columns(row: ScoredClassifier, situation: Situation) -> Iterator[Claim]:
+    """The best classifier that takes them, against the best that does not."""
+    ranked = sorted(situation.classifiers, key=lambda each: each.merit, reverse=True)
+    taking, plain = (
+        [each for each in ranked if each.takes_cells is does] for does in (True, False)
+    )
+    if not (taking and plain):
+        return
+    text = "They do not add enough to the text, so the model does without them."
+    if row.takes_cells:
+        gain = gain_words(row, lead_over(row, plain[0]))
+        text = f"They add {gain} to the best classifier that reads only the text."
+    warnings = ["it holds only if new rows have these cells by the time that they are labelled"]
+    yield Claim(
+        topic="Other columns", text=text, evidence="choices", warnings=warnings * row.takes_cells
+    )
+
+
 def _on_more_labels(row: ScoredClassifier, is_winner: bool) -> Claim:
     half = row.curve[-1]
     lead = lead_over(row, half)
@@ -166,6 +185,8 @@ def _on_use(folder: str, exported: Exported, row: ScoredClassifier) -> Claim:
     )
     more = f", and {exported.learned_rows:,} of the validation file" * bool(exported.learned_rows)
     text = f"It is saved in {folder}, trained on {share} labelled rows{more}."
+    if isinstance(exported.example, dict):
+        text += f" A new row needs the columns {listing(map(quoted, exported.example))}."
     return Claim(topic="Use", text=text, evidence=SECTION, source=None)
 
 
@@ -180,14 +201,17 @@ def predict_command(
     return command
 
 
-def _code(folder: str, chosen: Choice, example: Text, remote_code: bool) -> str:
+def _code(folder: str, chosen: Choice, example: object, remote_code: bool) -> str:
     """Python that runs the saved model as recommended. Every value is a literal."""
     options: dict[str, object] = {"trust_remote_code": remote_code}
     if serving := chosen.serving:
         options |= serving.settings | {"device": serving.device, "threads": None}
         options["attention"] = serving.attention != "sdpa" and serving.attention
     elif chosen.training and chosen.training.speed:
-        options["engine"] = chosen.training.speed.engine
+        options["engine"] = (
+            None if chosen.training.evaluation.blend else chosen.training.speed.engine
+        )
+        options |= chosen.settings | {"device": chosen.row.device} if chosen.settings else {}
     if options.get("engine") == FASTEST_ENGINE and options.get("dtype", "fp32") == "fp32":
         del options["engine"]  # `auto` takes it too, and does without it where it cannot run
     arguments = [repr(folder), *(f"{key}={value!r}" for key, value in options.items() if value)]

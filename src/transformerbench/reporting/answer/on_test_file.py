@@ -150,7 +150,7 @@ def on_unknown_labels(new: Checked) -> Iterator[Caution]:
 
 
 def on_precision(basis: Basis) -> Iterator[Caution]:
-    serving, exported = basis.chosen.serving, basis.exported
-    if serving and exported and basis.files and serving.dtype != exported.dtype:
-        finding = f"it was scored in {exported.dtype}, and not in {serving.dtype}"
+    settings, exported = basis.chosen.settings, basis.exported
+    if settings and exported and basis.files and settings["dtype"] != exported.dtype:
+        finding = f"it was scored in {exported.dtype}, and not in {settings['dtype']}"
         yield Caution(finding, "check it with `transformerbench evaluate` where it will run")

@@ -56,7 +56,7 @@ def on_training(row: ScoredClassifier, situation: Situation) -> Claim:
             # Each fold is a job of its own, between which the machine's speed can drift.
             gain = widened(paired_speedup(ours, theirs), UNSEEN_DRIFT)
             text += f" It trains {as_fast(gain, 'the stock Trainer')}."
-    among_others = {other.model for other in situation.classifiers if not other.method.pretrained}
+    among_others = {other.model for other in situation.classifiers if not other.encoders}
     baselines = [baseline for baseline in situation.baselines if baseline.floor not in among_others]
     if best_rival := _best_rival(row, others, baselines):
         rival, lead = best_rival

@@ -54,8 +54,8 @@ def decisive_warnings(situation: Situation) -> Iterator[Caution]:
 def _on_quality(situation: Situation, basis: Basis) -> Iterator[Caution]:
     row, checked, metric = basis.row, basis.checked, basis.metric
     for columns in (each.reasons for each in situation.every(Giveaways)):
-        finding = f"its text holds {with_reasons(columns)}, which can flatter every score"
-        yield Caution(finding, "take out of `text` what a new row will not have")
+        finding = f"it reads {with_reasons(columns)}, which can flatter every score"
+        yield Caution(finding, "take out of `text` and `features` what a new row will not have")
     yield from on_leakage(basis.scores.score_by(row.metric))
     yield from _on_files(basis)
     ends = basis.interval(metric)

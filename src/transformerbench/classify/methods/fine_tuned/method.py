@@ -14,6 +14,7 @@ from transformerbench.tasks.task import Task
 
 class FineTunedMethod(PretrainedMethod):
     name, marker = "fine-tuned", ("*", 9)
+    learns_from_sample = False
     in_verdict: ClassVar[Message] = "{}, fine-tuned on your data"
     in_chart: ClassVar[Message] = "fine-tuned {}"
     in_legend: ClassVar[Message] = "{} fine-tuned (star)"

@@ -16,6 +16,7 @@ import numpy as np
 from transformerbench.classify.methods.fine_tuned.hyperparameters import choose_hyperparameters
 from transformerbench.classify.methods.fine_tuned.records import TrainedFold
 from transformerbench.classify.methods.fine_tuned.settings import ALONE, FoldJob, PlannedFold
+from transformerbench.classify.sized import open_corpus
 from transformerbench.classify.validation import unscored_fold
 from transformerbench.data.examples import Text
 from transformerbench.data.near_copies import near_copies
@@ -106,7 +107,7 @@ def hold_back(training: Training, seed: int) -> tuple[Training, LabelledRows]:
 
 def plan_fold(spec: Spec, given: PlannedFold, checkpoints: Path) -> tuple[TrainedFold, Training]:
     assert spec.target and spec.model
-    corpus = Corpus(spec.inputs["examples"])
+    corpus = open_corpus(spec)
     split = corpus.splits(given.folds, given.max_rows, spec.target.seed)[given.fold - 1]
     chosen = choose_hyperparameters(given, spec.model, len(split.rows))
     settings = FoldJob.model_validate(vars(given) | chosen)

@@ -3,13 +3,26 @@
 from pathlib import Path
 from typing import ClassVar
 
-from transformerbench.classify.method import Model, ModelFolder, Refitted, Refitting, Standalone
-from transformerbench.classify.pretrained import SENTENCE_TRANSFORMERS, PretrainedMethod
+import numpy as np
+
+from transformerbench.checkpoints.recipe import read_recipe
+from transformerbench.classify.method import (
+    READING_FILE,
+    Model,
+    ModelFolder,
+    Refitted,
+    Refitting,
+    Standalone,
+)
+from transformerbench.classify.pretrained import FEATURES, SENTENCE_TRANSFORMERS, PretrainedMethod
+from transformerbench.classify.weights import read_arrays
 from transformerbench.errors import Message
+from transformerbench.tasks.solvers import Array, LinearHead, product_in_one_thread
 from transformerbench.tasks.task import Task
 
 # The most of a fold's held-out rows that each setting is scored on.
 MOST_TOKENS = 40_000
+PAIR_HEAD_FILE = "pair_head.safetensors"
 PAIR_HEAD = Standalone(
     SENTENCE_TRANSFORMERS.library,
     f"from safetensors.numpy import load_file\n{SENTENCE_TRANSFORMERS.imports}",
@@ -27,7 +40,7 @@ class FrozenMethod(PretrainedMethod):
     in_legend: ClassVar[Message] = "{} frozen"
     served_note: ClassVar[Message] = (
         "For a frozen encoder, each lower precision embedded the first fold's held-out rows, or a "
-        "seeded sample of them, for the head that was fitted in fp32."
+        "seeded sample of them, for the head that the screen had fitted."
     )
 
     def described(self, task: Task) -> Message:
@@ -42,19 +55,30 @@ class FrozenMethod(PretrainedMethod):
         return refit(job, folder)
 
     def load(self, folder: ModelFolder) -> Model:
-        from transformerbench.classify.methods.frozen.model import PairHead, TextHead
+        from transformerbench.classify.heads import HeadModel
 
-        encoder = self.load_encoder(folder, "embeddings")
-        return PairHead(encoder, folder.path) if folder.paired else TextHead(encoder, folder.path)
+        encoder = self.load_encoder(folder, FEATURES)
+        if folder.paired:
+            head = LinearHead(**read_arrays(folder.path / PAIR_HEAD_FILE))
+        else:
+            stored = read_arrays(read_recipe(folder.path).layers[-1].folder / "model.safetensors")
+            head = LinearHead(stored["linear.weight"], stored["linear.bias"])
 
-    def has_head_in_recipe(self, folder: ModelFolder) -> bool:
-        return not folder.paired
+        def logits(features: Array) -> Array:
+            own = features[:, : head.weight.shape[1]]
+            return np.asarray(product_in_one_thread(own, head.weight.T) + head.bias, np.float32)
+
+        return HeadModel(encoder, folder.paired, logits, len(head.bias))
+
+    def place_in_blend(self, model: str) -> str:
+        return model
 
     def can_serve(self, max_length: int | None, paired: bool) -> bool:
         return not (max_length or paired)  # inference joins a pair's texts
 
     def standalone(self, folder: ModelFolder) -> Standalone:
-        return PAIR_HEAD if folder.paired else SENTENCE_TRANSFORMERS
+        own = PAIR_HEAD if folder.paired else SENTENCE_TRANSFORMERS
+        return own._replace(truncates=(folder.path / READING_FILE).exists())
 
 
 METHOD = FrozenMethod()

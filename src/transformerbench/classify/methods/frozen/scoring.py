@@ -20,6 +20,12 @@ def score(spec: Spec, progress: Progress) -> Served:
     model = screened_model(finalist) if finalist else screened.named(job.model)
     if not (model.evaluation and model.head):
         return Served()  # the screen dropped it, so it is no choice
+    assert model.speed
+    job.servings = [
+        each for each in job.servings if not model.speed.is_like(each.engine, each.dtype)
+    ]
+    if not job.servings:
+        return Served()  # the screen has scored all its rows in this precision
     corpus, fold = Corpus(spec.inputs["examples"]), model.evaluation.folds[0]
     with worker_context(spec, progress) as context:
         encoder = Encoder(spec.model, context.folder, context.target, screened.max_length)

@@ -32,7 +32,8 @@ def serve(
     target, linear = encoder.target, LinearHead(**arrays_from_text(head))
     Device(target.device, target.threads)
     tokenizer = Tokenizer(encoder.folder, encoder.pin.remote_code, recipe_of(encoder))
-    mean_length = tokenizer.encode(texts, encoder.max_length).lengths.mean()
+    limit = encoder.max_length or tokenizer.recipe.most_tokens
+    mean_length = tokenizer.encode_up_to(texts, limit, None).lengths.mean()
     chosen = sampled(len(texts), max(FEWEST_ROWS, round(MOST_TOKENS / mean_length)), target.seed)
     for name in ("held_out", "truth", "clusters", "predicted"):
         setattr(fold, name, [getattr(fold, name)[i] for i in chosen])

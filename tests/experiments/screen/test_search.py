@@ -1,6 +1,7 @@
 """Which encoders a screen goes on with, on made-up vectors and a made-up clock."""
 
-import math
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +10,16 @@ from tiny import labelled_rows
 from transformerbench.checkpoints.sizes import ModelSize
 from transformerbench.checkpoints.source import ModelPin
 from transformerbench.classify.finalists import ScreenedModel
-from transformerbench.classify.methods.frozen.vectors import Encoder, Vectors
+from transformerbench.classify.methods.frozen.vectors import Embedded, Encoder, Vectors
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import stratified_order
-from transformerbench.experiments.screen.candidate import Candidate, Screening
-from transformerbench.experiments.screen.selection import Selection
+from transformerbench.experiments.screen import candidate
+from transformerbench.experiments.screen.candidate import SIZE_POWER, Candidate
+from transformerbench.experiments.screen.clock import Clock
+from transformerbench.experiments.screen.problem import Screening
+from transformerbench.experiments.screen.search import Search
+from transformerbench.experiments.screen.sizing import Sizing
 from transformerbench.jobs.spec import Target
-from transformerbench.measure.worker import Workers
 from transformerbench.storage.progress import Progress
 from transformerbench.tasks.corpus import Corpus
 
@@ -26,54 +30,66 @@ TARGET = Target(machine="here", device="cpu", threads=1, seed=0)
 
 @pytest.fixture
 def screen(here, monkeypatch):
-    """Takes each encoder's signal and its seconds for all rows. A signal of `None` crashes."""
+    """Takes each encoder's signal and its seconds for all rows. A signal of `None` crashes.
+
+    The encoders' noise is independent, so each adds to the others as much as its signal allows.
+    """
     Examples(*map(list, zip(*labelled_rows(ROWS), strict=True))).save(here / "examples")
     corpus, spent, embedded = Corpus(here / "examples"), [], []
-    order = stratified_order(corpus.truth(range(ROWS)), 0)
-    problem = Screening(corpus, corpus.splits(5, None, 0), False, order, "accuracy", 0)
+    monkeypatch.setattr(candidate, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
 
-    def run(seconds=math.inf, **encoders):
-        def worker(_, __, request):
-            signal, whole = encoders[request.name]
-            slow = whole / ROWS > request.slowest_row_seconds
-            texts = request.texts[: 32 if slow else None]
-            vectors = np.random.default_rng(len(texts)).normal(size=(len(texts), 8))
+    def problem_of(rows, holdout=False):
+        return Screening(corpus, corpus.splits(5, rows, 0), holdout, "accuracy", 0)
+
+    def run(seconds=None, sizes=False, other_rows=0, **encoders):
+        def worker(request):
+            (signal, whole), texts = encoders[request.name], request.texts
+            seed = [len(texts), *request.name.encode()]
+            vectors = np.random.default_rng(seed).normal(size=(len(texts), 8))
             vectors[:, 0] += [signal * text.startswith("w1 ") for text in texts]
             spent.append(whole * len(texts) / ROWS)
             embedded.extend([request.name] * len(texts))
-            before, speed = request.measured, {"latency_ms": 1, "row_seconds": whole / ROWS}
+            before = request.measured
             now = {"seconds": before.seconds + spent[-1], "rows": before.rows + len(texts)}
-            return vectors.astype(np.float32), before.model_copy(update=now | speed)
+            measured = before.model_copy(update=now | {"latency_ms": 1, "width": 8})
+            return Embedded(vectors.astype(np.float32), {}, measured)
 
-        def embed(candidate, rows, slowest):
-            name, encoder = candidate.result.name, Encoder(PIN, here, TARGET, None)
+        def embed(own, rows):
+            name, encoder = own.result.name, Encoder(PIN, here, TARGET, None)
             if encoders[name][0] is None:
-                candidate.result.status = "failed"
+                own.result.status = "failed"
                 return False
-            return candidate.vectors.embed(encoder, order[:rows], Progress(), 0, name, slowest)
+            own.vectors.embed(encoder, rows, Progress(), 0, name, worker)
+            return True
 
-        monkeypatch.setattr(Workers, "call", worker)
+        spent.clear(), embedded.clear()
+        problem, clock = (
+            problem_of(None),
+            Clock(seconds and seconds / 60, Progress(), lambda: sum(spent)),
+        )
         candidates = [
             Candidate(
                 problem,
                 ScreenedModel(name=name, pin=PIN),
                 Vectors(corpus, here / f"{name}.npz"),
-                ModelSize(8, depth, 0),
+                ModelSize(8, whole, 0),
             )
-            for depth, name in enumerate(encoders, 1)
+            for name, (_, whole) in encoders.items()
         ]
-        spent.clear(), embedded.clear()
-        ranked = Selection(problem, candidates, embed, lambda: seconds - sum(spent)).run()
+        if sizes:
+            job = SimpleNamespace(folds=5, holdout=False, may_hold_out=True, other_rows=other_rows)
+            problem = problem_of(*Sizing(corpus, job, clock).choose(problem_of, candidates, embed))
+        for each in candidates:
+            each.problem = replace(problem, other_rows=other_rows)
+        ranked = Search(problem, candidates, embed, clock).run()
         run.seconds, run.embedded = sum(spent), list(embedded)
-        run.expected_rows = {each.result.name: each.expected_rows for each in ranked}
-        return {candidate.result.name: candidate.result for candidate in ranked}
+        return {each.result.name: each.result for each in ranked}
 
     return run
 
 
 def test_a_weak_encoder_is_dropped_on_a_sample_but_the_quickest_stays(screen):
-    found = screen(quick=(1, 10), weak=(1, 20), good=(4, 30))
-    assert screen.expected_rows == {name: each.rows for name, each in found.items()}
+    found = screen(good=(4, 30), weak=(0, 20), quick=(1, 10))
     assert [(name, each.rows) for name, each in found.items()] == [
         ("good", ROWS),
         ("quick", ROWS),
@@ -91,7 +107,24 @@ def test_the_time_limit_holds_and_says_what_more_would_need(screen):
     found = screen(100, quick=(1, 10), good=(3, 50), slow=(6, 500))
     assert (list(found), screen.seconds <= 100) == (["good", "quick", "slow"], True)
     assert (found["slow"].status, found["good"].rows) == ("skipped", ROWS)
-    assert found["slow"].needed_seconds == pytest.approx(500, rel=0.02)
+    assert found["slow"].needed_seconds == pytest.approx(10 * 50**SIZE_POWER)
+
+
+def test_it_stops_early_once_no_encoder_is_likely_to_add_anything(screen):
+    found = screen(1000, quick=(3, 10), idle=(0, 20), also_idle=(0, 100))
+    assert (found["quick"].rows, screen.seconds < 65) == (ROWS, True)
+    assert not any(each.evaluation or each.needed_seconds for each in [*found.values()][1:])
+
+
+def test_time_is_left_for_the_test_file(screen):
+    found = screen(100, other_rows=ROWS, quick=(1, 10), good=(3, 60))
+    assert (found["good"].evaluation, screen.seconds < 20) == (None, True)
+
+
+@pytest.mark.parametrize(("seconds", "fewest", "most"), [(200, ROWS, ROWS), (100, 700, 1200)])
+def test_the_rows_are_as_many_as_there_is_time_for(screen, seconds, fewest, most):
+    rows = screen(seconds, sizes=True, only=(3, 100))["only"].rows
+    assert (fewest <= rows <= most, screen.seconds < 0.7 * seconds) == (True, True)
 
 
 def test_one_encoder_is_scored_in_full_however_short_the_time(screen):

@@ -1,0 +1,1 @@
+"""A model of the dataset's `features`, which ignores the text."""

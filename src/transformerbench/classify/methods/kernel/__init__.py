@@ -1,0 +1,1 @@
+"""A frozen encoder with a kernel head, which also reads its middle layers."""

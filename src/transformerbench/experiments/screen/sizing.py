@@ -1,0 +1,106 @@
+"""How many rows there is time for, from what the first encoder takes on growing samples."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from transformerbench.classify.finalists import Sized
+from transformerbench.data.classes import holdout_suffices
+from transformerbench.experiments.screen.candidate import Candidate
+from transformerbench.experiments.screen.clock import Clock
+from transformerbench.experiments.screen.config import ScreenJob
+from transformerbench.experiments.screen.problem import Screening
+from transformerbench.experiments.screen.search import FIRST_ROWS, GROWTH, Embed
+from transformerbench.tasks.corpus import Corpus
+
+# Of the time: what one encoder may take for all rows, and for a sample, which leaves room for more.
+ALL_ROWS_SHARE, SAMPLE_SHARE = 0.8, 0.5
+QUICK_SHARE = 0.15  # for training a quick method on more rows than the folds have
+CURVE_FITS = 7 / 8  # a learning curve's, for each fold
+
+
+class RowCosts(NamedTuple):
+    """Seconds for each row of the folds."""
+
+    embedding: float
+    splitting: float
+    heads: float  # of one fit, as is the next
+    quick: float
+
+    def in_screen(self, fits: int) -> float:
+        return self.embedding + self.splitting + fits * self.heads * (1 + CURVE_FITS / 2)
+
+    def afterwards(self, fits: int) -> float:
+        """The quick method's folds and curve, the blends, and training the winner."""
+        return 3 * self.splitting + self.quick * (fits * (1 + CURVE_FITS) + 2) + 2 * self.heads
+
+
+class Sizing:
+    def __init__(self, corpus: Corpus, job: ScreenJob, clock: Clock) -> None:
+        self._corpus, self._job, self._clock = corpus, job, clock
+        self.quick_rows: int | None = None
+
+    def choose(
+        self, problem_of: Callable[[int], Screening], candidates: list[Candidate], embed: Embed
+    ) -> Sized:
+        """It also reserves the time of the jobs that follow the screen."""
+        total, clock = len(self._corpus.labelled), self._clock
+        size = self._corpus.fewest_rows(self._job.folds, FIRST_ROWS)
+        if 2 * size > total:
+            return self._sized(total)
+        while costs := self._measure(problem_of, size, candidates, embed):
+            rows = max(size, self._affordable(costs, size))
+            if rows == total or rows < 2 * GROWTH * size:
+                clock.reserved = rows * costs.afterwards(self._fits(rows))
+                most = max(rows, int(QUICK_SHARE * clock.left / max(costs.quick, 1e-9)))
+                self.quick_rows = most if most < total else None
+                clock.reserved += (min(most, total) - rows) * costs.quick
+                clock.expect(min(max(clock.left, 0), 2 * rows * costs.in_screen(self._fits(rows))))
+                return self._sized(rows)
+            size *= GROWTH
+        return self._sized(size)  # no encoder runs
+
+    def _measure(
+        self,
+        problem_of: Callable[[int], Screening],
+        size: int,
+        candidates: list[Candidate],
+        embed: Embed,
+    ) -> RowCosts | None:
+        clock = self._clock
+        start, problem = clock.now(), problem_of(size)
+        splitting, train = clock.now() - start, problem.splits[0].train
+        usable = (each for each in candidates if each.result.status == "ok")
+        if not (first := next((each for each in usable if embed(each, problem.order)), None)):
+            return None
+        clock.progress.report(clock.fraction, f"timing the heads on {size:,} rows")
+        first.problem = problem
+        heads, start = first.trial_seconds(), clock.now()
+        for method in problem.quick_methods:
+            problem.fit_quick(method, train)
+        quick = clock.now() - start
+        return RowCosts(first.row_seconds(first), splitting / size, heads / size, quick / size)
+
+    def _affordable(self, costs: RowCosts, embedded: int) -> int:
+        def seconds(rows: int) -> float:
+            fits = self._fits(rows)
+            return (
+                rows * (costs.in_screen(fits) + costs.afterwards(fits)) - embedded * costs.embedding
+            )
+
+        rows = len(self._corpus.labelled)
+        left = self._clock.left - self._job.other_rows * costs.embedding
+        if seconds(rows) <= ALL_ROWS_SHARE * left:
+            return rows
+        while rows > embedded and seconds(rows) > SAMPLE_SHARE * left:
+            rows = int(float(f"{0.9 * rows:.2g}"))
+        return rows
+
+    def _fits(self, rows: int) -> int:
+        return 1 if self._sized(rows).holdout else self._job.folds
+
+    def _sized(self, rows: int) -> Sized:
+        job, corpus = self._job, self._corpus
+        holdout = job.holdout or (
+            job.may_hold_out and holdout_suffices(corpus.counts, rows, job.folds)
+        )
+        return Sized(rows if rows < len(corpus.labelled) else None, holdout)
