@@ -21,7 +21,6 @@ from transformerbench.classify.loading import open_familiarity, open_saved
 from transformerbench.classify.method import Assessed, Model
 from transformerbench.classify.saved import SavedClassifier, saved_classifier
 from transformerbench.data.examples import Text
-from transformerbench.data.reading import fold
 from transformerbench.engines.base import Engine, Options, using_threads
 from transformerbench.engines.checks.agreement import check_finite
 from transformerbench.engines.traits import DTYPES, ENGINE_TRAITS, Attention, OutputKind
@@ -245,8 +244,8 @@ class Runner(HasBatchSize):
     def _rows_of(self, table: Any) -> list[dict[Any, Any]]:
         if not self._reader:
             raise UserError("Give one column of the table, or pairs as zip(table.a, table.b).")
-        wanted = set(map(fold, self._reader.columns))
-        names = [name for name in table.columns if fold(str(name)) in wanted] or list(table.columns)
+        names = [name for name in table.columns if name in self._reader.columns]
+        names = names if len(names) == len(self._reader.columns) else list(table.columns)
         rows = zip(*(table[name] for name in names), strict=True)
         return [dict(zip(names, row, strict=True)) for row in rows]
 

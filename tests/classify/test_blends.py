@@ -54,6 +54,24 @@ def test_a_class_that_a_fold_never_saw_does_not_ruin_the_weights():
     assert found.members == pytest.approx([1, 1], rel=0.12)
 
 
+def member(corpus, splits, name, outputs, rate, folder):
+    folds, is_quick = [unscored_fold(corpus, split) for split in splits], name == "words"
+    for fold in folds:
+        note_outputs(fold, corpus.task, outputs[fold.held_out], [], folder)
+    speed = Speed(
+        rows_per_s=rate, latency_ms=1e3 / rate, peak_mib=1, engine=None if is_quick else "native"
+    )
+    return Evaluation(
+        method="tfidf" if is_quick else "frozen",
+        model=name,
+        training="",
+        classes=corpus.classes,
+        labelled_rows=len(outputs),
+        folds=folds,
+        speed=speed,
+    )
+
+
 @pytest.fixture
 def offers(tmp_path):
     """Takes the rows, and each member's distance between the classes and its rows a second."""
@@ -65,26 +83,7 @@ def offers(tmp_path):
         for seed, (name, (distance, rate)) in enumerate(members.items()):
             outputs = witness(corpus.truth(range(rows)), distance or 1, seed + 1)
             outputs = outputs if distance else np.random.default_rng(seed).permutation(outputs)
-            folds = [unscored_fold(corpus, split) for split in splits]
-            for fold in folds:
-                note_outputs(fold, TWO, outputs[fold.held_out], [], tmp_path)
-            is_quick = name == "words"
-            evaluations.append(
-                Evaluation(
-                    method="tfidf" if is_quick else "frozen",
-                    model=name,
-                    training="",
-                    classes=["a", "b"],
-                    labelled_rows=rows,
-                    folds=folds,
-                    speed=Speed(
-                        rows_per_s=rate,
-                        latency_ms=1e3 / rate,
-                        peak_mib=1,
-                        engine=None if is_quick else "native",
-                    ),
-                )
-            )
+            evaluations.append(member(corpus, splits, name, outputs, rate, tmp_path))
         return {
             each.model: each for each in Blending(corpus, evaluations, False, tmp_path).offers()
         }
@@ -111,10 +110,29 @@ def test_a_blend_has_the_score_and_the_speed_of_its_members_together(offers, hol
 @pytest.mark.parametrize(
     ("rate", "preferred"), [(1000, "good + other + words"), (5, "good + words")]
 )
+@pytest.mark.slow
 def test_a_member_stays_only_if_it_earns_its_cost(offers, rate, preferred):
     """The third adds over half a point."""
     found = offers(20_000, words=(1.2, 4000), good=(1.6, 1000), other=(0.42, rate))
     assert [name for name, each in found.items() if each.is_preferred] == [preferred]
+
+
+@pytest.mark.parametrize("holdout", [False, True])
+def test_a_blend_learns_nothing_from_the_period_that_it_is_scored_on(tmp_path, holdout):
+    """The labels have risen by 3 since the members were trained. Each has an error of 1 too."""
+    signal, *errors = np.random.default_rng(0).normal(size=(3, 2000, 1)).astype(np.float32)
+    labels = list(map(str, 3 + 2 * signal[:, 0]))
+    texts, times = [f"row {i}x" for i in range(2000)], [*range(1, 2001)]
+    Examples(texts, labels, [], "number", times).save(tmp_path / "e")
+    corpus = Corpus(tmp_path / "e")
+    splits = corpus.splits(5, None, 0, holdout)
+    members = [
+        member(corpus, splits, str(at), 2 * signal + e, 1000, tmp_path)
+        for at, e in enumerate(errors)
+    ]
+    (blend,) = Blending(corpus, members, False, tmp_path).offers()
+    rmse = corpus.task.score("rmse", *pooled(blend.folds)[:2])
+    assert (rmse, blend.blend.bias) == (pytest.approx((9 + 1 / 2) ** 0.5, rel=0.04), [0])
 
 
 def test_many_useless_members_on_few_rows_make_no_blend_that_seems_to_have_learned(offers):

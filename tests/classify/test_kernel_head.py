@@ -63,7 +63,15 @@ def test_its_memory_does_not_grow_with_the_square_of_the_rows(monkeypatch):
     monkeypatch.setattr(fitting, "MOST_CENTRES", 100)
     given = crossed(20_000)
     tracemalloc.start()
-    fitting.KernelFitter(TWO).fit(*given, is_tuned=False)
+    fitting.KernelFitter(TWO).fit(*given, tuned=fitting.UNTUNED)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
+
+
+def test_many_texts_with_the_same_vector_are_fitted():
+    """As texts have that differ only beyond `max_length`."""
+    vectors, _, texts = crossed(2000, 384)
+    truth = [0, 1] * 1000
+    head = fitting.KernelFitter(TWO).fit(vectors[truth], truth, texts, fitting.Tuned(0.03))
+    assert head.logits(vectors[:2]).argmax(1).tolist() == [0, 1]

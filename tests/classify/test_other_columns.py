@@ -1,6 +1,7 @@
 """Learning from a table's other columns: what `init` proposes, and what a saved model takes."""
 
 import random
+import shutil
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tiny import WORDS, read_csv, save_table
 from transformerbench.api import Runner, UserError
 from transformerbench.classify.methods.columns.encoding import Encoding
 from transformerbench.cli.main import main
+from transformerbench.models.given_rows import RowReader
 
 HEADER = ("text", "label", "desk", "price", "sent", "id")
 FEATURES = ["desk", "price", "sent"]
@@ -106,6 +108,8 @@ def test_the_saved_model_holds_no_cell(finished):
         (["1,5", "900,25", "2000"], "1.234", "1234"),
         (["North", "South"], " north", "NORTH"),
         (["North", ""], "", "NA"),
+        (["TRUE", "FALSE"], "no", "0.0"),
+        (["A", "B", "007"], "007", "7.0"),
         (["31/01/2024 09:00", "02/03/2024 18:00"], "02/03/2024 18:00", "2024-03-09T18:00:00"),
     ],
 )
@@ -143,11 +147,62 @@ def test_init_adds_the_texts_that_help_and_no_others(here, capsys):
             [*words, *(f"word{letter}" for letter in draw.choices("abcdefghijk", k=length))]
         )
 
-    marks = draw.choices(["good", "bad"], k=150)
-    rows = [(prose(20), prose(5, mark + "ness"), prose(5), mark) for mark in marks]
-    save_table(here / "t.csv", rows, ("body", "subject", "footer", "label"))
+    marks = draw.choices(["good", "bad"], k=450)
+    rows = [
+        (
+            prose(20),
+            prose(5, (m if i % 3 else draw.choice(marks)) + "ness"),
+            prose(5),
+            prose(5, m + "ly"),
+            m,
+        )
+        for i, m in enumerate(marks)
+    ]
+    save_table(here / "t.csv", rows, ("body", "subject", "footer", "reply", "label"))
     assert written("t.csv")["text"] == ["body", "subject"]
-    assert "added nothing: ['footer']" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "added nothing: ['footer']" in said and "give the label away: ['reply']" in said
+
+
+@pytest.mark.parametrize("kind", ["class", "number"])
+def test_init_leaves_out_columns_that_nearly_settle_the_label(here, kind):
+    draw, rows = random.Random(0), []
+    for number, (text, _, desk, *_) in enumerate(tickets(600)):
+        label = number // 150
+        second = label if draw.random() < 0.97 else draw.randrange(4)
+        leaks = [
+            second,
+            label + draw.random(),
+            number // 10,
+            *[int(label == 2)] * (kind == "class"),
+        ]
+        rows.append((text, label, desk, *leaks))
+    header = ("text", "label", "desk", "second_opinion", "polarity", "page", "is_c")
+    save_table(here / "t.csv", rows, header[: len(rows[0])])
+    assert written("t.csv", "--label", "label", "--label-kind", kind)["features"] == ["desk"]
+
+
+def test_a_frame_without_a_header_has_its_columns_counted_from_one():
+    row = pd.DataFrame([["the text", "the label", 2.125]]).to_dict("records")[0]
+    found = RowReader(["1"], None, [], ["3"], header=False)(row, 0)
+    assert (found, found.cells) == ("the text", ("2.1250",))
+
+
+def test_a_later_file_is_read_by_its_own_marks_and_order_or_refused():
+    commas, dates = (
+        Encoding.of(["1,5", "2,5", "900,25"], 9),
+        Encoding.of(["2024-03-04", "2024-03-06"] * 3, 9),
+    )
+    assert commas(["2.125", "7.5"]).tolist() == commas(["2,125", "7,5"]).tolist()
+    for monday in (["04.03.2024"], ["03/04/2024", "03/25/2024"], ["04/03/2024", "25/03/2024"]):
+        assert dates(monday, "sent")[0].tolist() == dates(["2024-03-04"])[0].tolist()
+    with pytest.raises(UserError, match=r"'sent'.*day or the month"):
+        dates(["04/03/2024"], "sent")
+
+
+def test_words_among_numbers_and_small_values_beside_huge_ones_stay_apart():
+    cells = [*map(str, range(100)), "1000000", "1000000", *["A", "B", ""] * 3]
+    assert len(np.unique(Encoding.of(cells, 9)(["A", "B", "", "5", "20", "60"]), axis=0)) == 6
 
 
 @pytest.mark.slow
@@ -160,3 +215,14 @@ def test_shuffled_labels_give_nothing_was_learned_to_every_method(tmp_path, mode
     project.execute()
     answer = answer_of(project)
     assert ("nothing was learned" in answer["verdict"], answer["saved_model"]) == (True, None)
+
+
+@pytest.mark.slow
+def test_deleted_outputs_are_made_again_when_the_blend_needs_them(finished, tmp_path):
+    project = finished.copy(tmp_path / "copy")
+    for folder in project.results.glob("data/floors/*.outputs"):
+        shutil.rmtree(folder)
+    assert not any(job.startswith("floors") for job in project.due())
+    next(project.results.glob("data/blend/*.json")).unlink()
+    assert any(job.startswith("floors") for job in project.execute())
+    assert answer_of(project)["method"] == "blend"

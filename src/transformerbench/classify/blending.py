@@ -19,6 +19,7 @@ MOST_CELLS, FEWEST_ROWS = 200_000, 1000  # of one member's outputs, that weights
 PENALTY = 1.0  # on the square of each term's share in the sum, against the loss of all rows
 # A point of accuracy is about this much loss, in units of the loss's square root.
 POINT = 0.02
+LOW_LOSS = 0.25  # under it, few errors are left for a lower loss to mend
 
 
 class Weights(NamedTuple):
@@ -38,7 +39,10 @@ class Gain(NamedTuple):
 
 
 class Blender:
-    """For any of some members' outputs on the same rows. `prior` is the task's."""
+    """For any of some members' outputs on the same rows. `prior` is the task's.
+
+    Where the labels may drift, a bias would learn how far the members lagged behind in these rows.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,9 @@ class Blender:
         clusters: Sequence[int],
         prior: Floats,
         imbalanced: bool,
+        has_bias: bool = True,
     ) -> None:
+        self._has_bias = has_bias
         self._task, self._prior, self._scaling = task, prior, task.scaling(truth)
         width = min(task.outputs, LIKELY_CLASSES) if task.kind == "class" else task.outputs
         rows = np.random.default_rng(0).permutation(len(truth))
@@ -80,6 +86,10 @@ class Blender:
         """`known` marks the rows to go by, among all."""
         found = self._fit(members, slice(None) if known is None else known[self.rows])
         (shift, scale), own = self._scaling, found[:-2]
+        if not self._has_bias:
+            total = own.sum() if self._task.kind == "number" else 1
+            own = own / total if total else np.full(len(own), 1 / len(own))
+            return Weights(own, np.zeros_like(self._prior))
         bias = found[-2] * (self._prior - shift) + found[-1] * scale + shift * (1 - own.sum())
         return Weights(own, bias)
 
@@ -90,7 +100,7 @@ class Blender:
 
     def gain(self, before: Floats, after: Floats) -> Gain:
         """From the `losses` of two blends."""
-        gains = (before - after) / (POINT * math.sqrt(max(before.mean(), 1e-9)))
+        gains = (before - after) / (POINT * math.sqrt(max(before.mean(), LOW_LOSS)))
         rows = effective_rows(gains.tolist(), self._clusters)
         return Gain(float(gains.mean()), float(gains.std() / rows**0.5))
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -87,6 +87,7 @@ class Refitting:
     precision: Precision | None = None  # in which the sample is run
     quick_rows: list[int] | None = None  # for a quick method, if there is no time for all
     blend: Blend | None = None
+    shared: dict[str, Any] = field(default_factory=dict)  # what one member leaves for the next
 
     @property
     def served_on(self) -> Target:

@@ -1,6 +1,7 @@
 """Ridge regression on features that are made a block at a time, which bounds its memory."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,8 @@ from transformerbench.tasks.solvers import NEVER, Array, LinearHead
 from transformerbench.tasks.task import Task, Values
 
 BLOCK_ROWS = 4096
-ROUNDING = 1e-5  # of the sums of squares, which are added up in fp32
+# Of the sums of squares, which are added up in fp32. Many equal rows need more than the first.
+ROUNDINGS = (1e-5, 1e-3, 1e-1, 10)
 
 
 class Ridge:
@@ -43,13 +45,17 @@ class Ridge:
             offset += roots[:, 0] @ own / total
             squares += own.T @ own
             self._products += own.T @ targets
+        self._diagonal = squares.diagonal().copy()
         self._squares, self._centre = squares - np.outer(total * offset, offset), near + offset
 
     def solve(self, penalty: NDArray[np.floating]) -> LinearHead:
         """`penalty` is the matrix of the weights' quadratic form."""
-        system = self._squares + penalty
-        system[np.diag_indices_from(system)] *= 1 + ROUNDING
-        factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        for rounding in ROUNDINGS:
+            system = self._squares + penalty
+            system[np.diag_indices_from(system)] += rounding * self._diagonal
+            with suppress(linalg.LinAlgError):
+                factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+                break
         weight = linalg.cho_solve(factor, self._products, check_finite=False)
         to_outputs = self._task.from_scores
         bias = to_outputs(self._mean - self._centre @ weight)

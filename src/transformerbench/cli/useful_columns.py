@@ -1,8 +1,9 @@
 """The columns that `init` adds to the text: further texts that help, and the `features`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from transformerbench.tasks.task import Floats, Task, Values, varies
 MOST_TEXTS, MOST_ROWS, MOST_CHARACTERS = 4, 3000, 1000  # on which further texts are tried
 FOLDS = 3
 STANDARD_ERRORS = 2  # by which a further text must lower the loss
+LEFT_SHARE = 0.25  # of the loss; a text that leaves less was probably written after the label
 
 
 @dataclass
@@ -48,9 +50,15 @@ def useful_columns(
         found.keys["features"] = features
     if texts:
         found.other_texts = [column for column in proposal.other_texts if column not in texts]
-        if helpful := _helpful_texts(path, dataset, name, texts):
+        helpful, revealing = _helpful_texts(path, dataset, name, texts)
+        if revealing:
+            found.notes.append(
+                f"Left out, since they seem to give the label away: {revealing}. If a new row has "
+                "them, add them to `text`."
+            )
+        if helpful:
             found.keys["text"] = [*dataset.text, *helpful]
-        if idle := [column for column in texts if column not in helpful]:
+        if idle := [column for column in texts if column not in helpful + revealing]:
             found.notes.append(f"On a sample, these texts added nothing: {idle}.")
     if found.keys:
         found.notes.append(
@@ -73,31 +81,36 @@ def _lacking_elsewhere(dataset: DatasetSettings, columns: list[str]) -> list[str
     return [column for column in columns if had[column] < len(tables)]
 
 
-def _helpful_texts(path: Path, dataset: DatasetSettings, name: str, others: list[str]) -> list[str]:
-    """One at a time, the best first, by TF-IDF's held-out loss."""
+def _helpful_texts(
+    path: Path, dataset: DatasetSettings, name: str, others: list[str]
+) -> tuple[list[str], list[str]]:
+    """One at a time, the best first, by TF-IDF's held-out loss. Then those that help too much."""
     rows, task, truth = _sample(path, dataset, name, others)
     fold = np.unique(copy_clusters([row[0] for row in rows]), return_inverse=True)[1] % FOLDS
     sides = [
         [np.flatnonzero(side).tolist() for side in (fold != at, fold == at)] for at in range(FOLDS)
     ]
     if not all(len(own) and varies([truth[i] for i in known]) for known, own in sides):
-        return []
+        return [], []
 
-    def losses(places: Sequence[int]) -> Floats:
+    @cache
+    def losses(*places: int) -> Floats:
         texts, outputs = [" ".join(row[at] for at in places) for row in rows], []
         for known, own in sides:
             model = QUICK.fit([texts[i] for i in known], [truth[i] for i in known], task, False)
             outputs.append(model(texts[i] for i in own))
         return task.row_losses(np.concatenate(outputs), [truth[i] for _, own in sides for i in own])
 
-    chosen, before = [0], losses([0])
-    while tried := {at: losses([*chosen, at]) for at in range(len(rows[0])) if at not in chosen}:
+    chosen, before = [0], losses(0)
+    places = range(1, len(others) + 1)
+    revealing = [at for at in places if losses(0, at).sum() < LEFT_SHARE * before.sum()]
+    while tried := {at: losses(*chosen, at) for at in places if at not in chosen + revealing}:
         best = min(tried, key=lambda at: tried[at].sum())
         gains = before - tried[best]
         if gains.mean() <= STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
             break
         chosen, before = [*chosen, best], tried[best]
-    return [others[at - 1] for at in sorted(chosen[1:])]
+    return [others[at - 1] for at in sorted(chosen[1:])], [others[at - 1] for at in revealing]
 
 
 def _sample(

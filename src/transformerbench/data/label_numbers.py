@@ -44,9 +44,10 @@ def _shown_marks(cells: Collection[str]) -> tuple[bool, bool]:
     return commas, points
 
 
-def decimal_marks(cells: Collection[str]) -> str:
+def decimal_marks(cells: Collection[str], usual: str = ".,") -> str:
     """For `as_number`. The other cells show what the comma in `1,234` is."""
-    return ",." if _shown_marks([c for c in cells if {*c} & {*",."}]) == (True, False) else ".,"
+    commas, points = _shown_marks([cell for cell in cells if "," in cell or "." in cell])
+    return usual if commas == points else ",." if commas else ".,"
 
 
 def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[Message]]:

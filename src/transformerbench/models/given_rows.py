@@ -13,6 +13,7 @@ from transformerbench.data.row_layout import RowLayout
 from transformerbench.data.values import trimmed
 from transformerbench.errors import UserError, suggest
 
+POSITION = re.compile(r"(?:column )?([1-9]\d*)")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -42,11 +43,17 @@ class RowReader:
 
     def __call__(self, row: Mapping[Any, Any], index: int) -> Text:
         keys = [c if c in row else _key(row, c, index) for c in self.columns]
-        return self._layout.text([_cell(row[key]) for key in keys])
+        cells = [_cell(row[key]) for key in keys]
+        for at in self._layout.features:  # a float's point must not pass for a mark of thousands
+            is_typed = not isinstance(row[keys[at]], str)
+            cells[at] += "0" * (is_typed and bool(EITHER_WAY.fullmatch(cells[at])))
+        return self._layout.text(cells)
 
 
 def _key(row: Mapping[Any, Any], column: str, index: int) -> Any:
-    """As in a table, a column is found whatever its case and spacing."""
+    """As in a table, a column is found whatever its case and spacing, or by its place from 1."""
+    if (place := POSITION.fullmatch(column)) and int(place[1]) <= len(row):
+        return list(row)[int(place[1]) - 1]
     found = [key for key in row if fold(str(key)) == fold(column)]
     if len(found) != 1:
         hint = suggest(column, list(map(str, row)))
@@ -59,8 +66,6 @@ def _cell(value: object) -> str:
     if isinstance(value, str):
         return value
     text = "" if value is None else str(value)
-    if EITHER_WAY.fullmatch(text):  # so that its point is not taken for a mark of thousands
-        return f"{text}0"
     return "" if text in ("nan", "NaT", "<NA>") else text.removesuffix(".0")
 
 

@@ -27,6 +27,7 @@ class Rerun(NamedTuple):
 
 FORCED = Rerun("it is forced", same_output=True)
 MISSING = Rerun("it has no record", same_output=True)
+NEEDED = Rerun("a file that it wrote is gone, and another job needs it")
 RECORD_REMADE = Rerun("a result that it reads is made again")
 INPUT_CHANGED = Rerun("a file that it read has changed since")
 IF_DATA_CHANGES = Rerun(
@@ -35,8 +36,10 @@ IF_DATA_CHANGES = Rerun(
 IF_DOWNLOADED = Rerun("only if a model whose download failed can be had now", certain=False)
 
 
-def find_due(plan: Plan, forced: Collection[str] = ()) -> dict[Job, Rerun]:
-    """`forced` names steps and records."""
+def find_due(
+    plan: Plan, forced: Collection[str] = (), lost: Collection[Job] = ()
+) -> dict[Job, Rerun]:
+    """`forced` names steps and records. `lost` are jobs whose outputs must be made again."""
     checksums = Checksums()
     due: dict[Job, Rerun] = {}
     for job in plan.jobs.values():
@@ -44,6 +47,8 @@ def find_due(plan: Plan, forced: Collection[str] = ()) -> dict[Job, Rerun]:
             due[job] = FORCED
         elif not job.record.exists():
             due[job] = MISSING
+        elif job in lost:
+            due[job] = NEEDED
         else:
             found = filter(None, [_check_inputs(job, due, checksums), _check_files(job, checksums)])
             if rerun := max(found, key=lambda each: (each.certain, each.damaged), default=None):
@@ -52,9 +57,16 @@ def find_due(plan: Plan, forced: Collection[str] = ()) -> dict[Job, Rerun]:
         if job in due:
             for path, writer in job.reads:
                 if writer not in due and not path.exists():
-                    due[writer] = Rerun("a file that it wrote is gone, and another job needs it")
+                    due[writer] = NEEDED
+    read = {writer for job in due if job.step.reads_outputs for _, writer in job.reads}
+    gone = [job for job in read - due.keys() if _lacks_outputs(job, checksums)]
     checksums.save()
-    return due
+    return find_due(plan, forced, [*lost, *gone]) if gone else due
+
+
+def _lacks_outputs(job: Job, checksums: Checksums) -> bool:
+    written = written_files(job.record, checksums.of_record(job.record))
+    return any(path.parent.name.endswith(files.OUTPUTS) and not path.exists() for path in written)
 
 
 def _check_files(job: Job, checksums: Checksums) -> Rerun | None:

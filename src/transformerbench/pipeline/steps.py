@@ -48,6 +48,7 @@ class Step:
     tables: tuple[str, ...] = ()  # that aggregation writes when the study has such a job
     needs_weights: bool = True  # of its model, which are fetched beforehand on a cluster
     decides: bool = False  # its results bear on which classifier wins
+    reads_outputs: bool = False  # of the folds, beside the records that it reads
     publishes: bool = False  # its model is copied to results/models/
     # That its script imports by name, such as one method's. Its key covers these, and no others.
     modules: tuple[str, ...] = ()

@@ -29,8 +29,9 @@ def select(
     rivals = list({id(c.training): c.training for c in closest if c.training}.values())
     if is_steady(best):
         rivals = [rival for rival in rivals if not rival.is_trained]
-    if best.training.evaluation.is_preferred:  # it has earned its cost against all those
-        rivals = [rival for rival in rivals if rival.tuning]
+    if best.training.evaluation.is_preferred:  # it has earned its cost against the others
+        flawless = max(best.merit.score, 1 - TIE)
+        rivals = [rival for rival in rivals if rival.tuning or rival.merit.score >= flawless]
     pairs = zip(rivals, leads_over(best.training, rivals), strict=True)
     cheapest = {each.identity: each for each in sorted(closest, key=_expense, reverse=True)}
     tied = {best.identity} | {

@@ -87,7 +87,7 @@ def test_a_frozen_encoder_is_served_in_int8_only_if_its_head_keeps_its_score(
     assert (served["trained"], served["held_out_rows"]) == ("frozen, with a linear head", "100")
     assert answer["method"] == "frozen"
     page = (project.results / "report.html").read_text()
-    assert "the head that was fitted in fp32" in page
+    assert "the head that the screen had fitted" in page
     assert "best configuration" not in page
     if breaks_the_head:
         assert float(served["same_labels"]) < 0.1

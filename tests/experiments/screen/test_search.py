@@ -13,6 +13,7 @@ from transformerbench.classify.finalists import ScreenedModel
 from transformerbench.classify.methods.frozen.vectors import Embedded, Encoder, Vectors
 from transformerbench.data.examples import Examples
 from transformerbench.data.splits import stratified_order
+from transformerbench.errors import UserError
 from transformerbench.experiments.screen import candidate
 from transformerbench.experiments.screen.candidate import SIZE_POWER, Candidate
 from transformerbench.experiments.screen.clock import Clock
@@ -152,3 +153,15 @@ def test_every_start_of_the_order_has_the_classes_in_proportion():
     order = stratified_order(labels, 0)
     assert sorted(order) == list(range(1000))
     assert [sum(labels[i] for i in order[:rows]) for rows in (2, 50, 500)] == [1, 5, 50]
+
+
+def test_a_sample_grows_until_it_can_be_split(here):
+    Examples(*map(list, zip(*labelled_rows(ROWS), strict=True))).save(here / "examples")
+
+    def problem_of(rows):
+        if rows < 1000:
+            raise UserError("The earlier rows all have one class.")
+
+    job = SimpleNamespace(folds=5, holdout=False, may_hold_out=False)
+    sizing = Sizing(Corpus(here / "examples"), job, Clock(1, Progress()))
+    assert sizing.choose(problem_of, [], None) == (None, False)  # over half are needed, so all

@@ -272,7 +272,9 @@ def test_a_fine_tuned_winner_is_trained_on_all_rows_and_a_sample_is_called_one(t
 @pytest.mark.parametrize(("minutes", "train_rows"), [(None, "300"), (1, "150")])
 @pytest.mark.slow
 def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, train_rows):
-    project.study(**project.given | {"screen": {"max_rows": 150, "minutes": minutes}})
+    project.study(
+        **project.given | {"screen": {"max_rows": 150, "minutes": minutes, "blend": False}}
+    )
     project.execute()
     assert project.table("test_scores")[0]["train_rows"] == train_rows
     assert [row["train_rows"] for row in project.table("learning_curve")][-4:] == [
@@ -283,7 +285,7 @@ def test_a_frozen_winner_gets_all_rows_unless_time_is_limited(project, minutes, 
 @pytest.mark.slow
 def test_a_candidate_that_cannot_be_downloaded_is_a_warning(project, monkeypatch):
     sources = {"here": "./bert", "no config": "owner/gone", "no weights": "./gpt2"}
-    curated = [CuratedEncoder(name, source, False, "MIT") for name, source in sources.items()]
+    curated = [CuratedEncoder(name, source, False, "MIT", "") for name, source in sources.items()]
     pin_model, fetch, refused = lock.pin_model, ModelPin.fetch, {"gpt2"}
 
     def pinning(model, *known):

@@ -77,12 +77,15 @@ def test_each_model_is_served_as_recommended_and_only_a_new_limit_measures_again
 
 
 @pytest.mark.slow
-def test_the_saved_classifier_is_served_in_place_of_the_models(tmp_path, models):
-    project = Project.create(tmp_path, models, **ONLY, screen={"folds": 2}, serving=SERVING)
+@pytest.mark.parametrize("blend", [False, True])
+def test_the_saved_classifier_is_served_in_place_of_the_models(tmp_path, models, blend):
+    screen = {"folds": 2, "blend": blend, "models": "bert"}
+    project = Project.create(tmp_path, models, **ONLY, screen=screen, serving=SERVING)
     project.execute()
     (answer,) = json.loads((project.results / "summary.json").read_text())["answers"]
-    (row,) = project.table("capacity")
-    assert row["model"] == answer["model"] == "TF-IDF"
+    row, *predicted = project.table("capacity")
+    assert row["model"] == answer["model"] == ("bert + TF-IDF" if blend else "TF-IDF")
+    assert [each["status"] for each in predicted] == ["ok"] * blend
     assert answer["claims"][-1]["text"].startswith("This machine is enough")
     with handed_over(project, row) as batcher:
         assert batcher.submit("good").result().label in ("no", "yes")

@@ -14,3 +14,4 @@ class BlendJob(BaseModel):
     metric: str
     machine: str
     device: str
+    outputs: int  # of a row

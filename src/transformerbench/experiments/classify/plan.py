@@ -25,6 +25,8 @@ from transformerbench.storage.files import WINNER
 from transformerbench.study.datasets import DatasetSettings
 
 TEST_SHARE = 0.3  # the size of a test file is not in the plan, so this is assumed
+# Of rows times classes that a screen gets through, and the members' and the blends' copies of them.
+MOST_HELD_OUT_CELLS, OUTPUT_COPIES = 2e8, 16
 TABLES = ("floors", "choices", "thresholds", "learning_curve", "mislabelled")
 
 
@@ -36,8 +38,14 @@ def _export_cost(job: Job) -> Cost:
     cost, size = model_cost(job, 1, max(refits, default=0) + testing), model_size(job)
     fits = 1 + FOLDS * ("validation" in job.spec.inputs)
     text, vectors_mb = text_cost(job, 0, copies=20), 4 * job.rows * size.width / 1e6
-    memory_mb = cost.memory_mb + text.memory_mb + 3 * vectors_mb
+    memory_mb = cost.memory_mb + text.memory_mb + 10 * vectors_mb  # with the middle layers
     return Cost(cost.seconds + fits * text.seconds, memory_mb, 8 * size.parameters)
+
+
+def _blend_cost(job: Job) -> Cost:
+    cost, outputs = text_cost(job, copies=20), BlendJob.model_validate(job.spec.settings).outputs
+    cells = min(job.rows * outputs, MOST_HELD_OUT_CELLS)
+    return cost._replace(memory_mb=cost.memory_mb + OUTPUT_COPIES * 4 * cells / 1e6)
 
 
 EVALUATIONS = [
@@ -51,9 +59,7 @@ EVALUATIONS = [
     )
     for method in QUICK_METHODS
 ]
-BLEND = Step(
-    "blend", FITTERS, lambda job: text_cost(job, copies=20), tables=("blends",), decides=True
-)
+BLEND = Step("blend", FITTERS, _blend_cost, tables=("blends",), decides=True, reads_outputs=True)
 EXPORT = Step(
     "export",
     (
@@ -93,7 +99,10 @@ def _add_blend(plan: Plan, dataset: str) -> None:
         == (here.machine, here.device)
     ]
     settings = BlendJob(
-        metric=plan.manifest.metrics[dataset], machine=here.machine, device=here.device
+        metric=plan.manifest.metrics[dataset],
+        machine=here.machine,
+        device=here.device,
+        outputs=len(plan.lock.datasets[dataset].labels.classes) or 1,
     )
     inputs = {"examples": plan.examples[dataset], "screen": screen.record}
     plan.add(BLEND, settings=settings, dataset=dataset, inputs=inputs, waits=members)

@@ -16,6 +16,7 @@ from transformerbench.classify.latency import latency_ms
 from transformerbench.classify.method import Method
 from transformerbench.classify.methods.frozen.method import METHOD as LINEAR
 from transformerbench.classify.methods.frozen.vectors import Vectors
+from transformerbench.classify.methods.kernel.fitting import UNTUNED
 from transformerbench.classify.methods.kernel.head import KernelHead
 from transformerbench.classify.methods.kernel.method import METHOD as KERNEL
 from transformerbench.classify.ranking import Merit, merit, pooled
@@ -66,7 +67,9 @@ class Candidate:
 
     def seconds_afterwards(self, guide: "Candidate") -> float:
         """That saving and scoring the winner takes more, should it be part of that."""
-        saving = 2 * guide.vectors.measured.loading_seconds * self.size.width / guide.size.width
+        fitting = guide.fitting_seconds / len(self.problem.scored_splits)
+        saving = 2 * (guide.vectors.measured.loading_seconds + fitting)
+        saving *= self.size.width / guide.size.width
         return saving + self.problem.other_rows * self.row_seconds(guide)
 
     def on_sample(self, rows: int) -> list[Array]:
@@ -197,7 +200,7 @@ class Candidate:
     ) -> Fitted:
         corpus, vectors = self.problem.corpus, self.vectors.joined
         given = vectors(train), corpus.truth(train), corpus.texts(train)
-        keep(head := self.problem.kernel_fitter.fit(*given, is_tuned))
+        keep(head := self.problem.kernel_fitter.fit(*given, None if is_tuned else UNTUNED))
         return Fitted(lambda rows: head.logits(vectors(rows)), head.thresholds)
 
     def _note(self, rows: int, truth: Values, predicted: Values, clusters: list[int]) -> None:

@@ -1,10 +1,12 @@
 """How many rows there is time for, from what the first encoder takes on growing samples."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from transformerbench.classify.finalists import Sized
 from transformerbench.data.classes import holdout_suffices
+from transformerbench.errors import UserError
 from transformerbench.experiments.screen.candidate import Candidate
 from transformerbench.experiments.screen.clock import Clock
 from transformerbench.experiments.screen.config import ScreenJob
@@ -27,11 +29,12 @@ class RowCosts(NamedTuple):
     quick: float
 
     def in_screen(self, fits: int) -> float:
-        return self.embedding + self.splitting + fits * self.heads * (1 + CURVE_FITS / 2)
+        """With the last fit of the heads, for which the search itself leaves time."""
+        return self.embedding + self.splitting + self.heads * (fits * (1 + CURVE_FITS / 2) + 2)
 
     def afterwards(self, fits: int) -> float:
-        """The quick method's folds and curve, the blends, and training the winner."""
-        return 3 * self.splitting + self.quick * (fits * (1 + CURVE_FITS) + 2) + 2 * self.heads
+        """The quick methods' folds and curve, the blends, and training them on all rows."""
+        return 3 * self.splitting + self.quick * (fits * (1 + CURVE_FITS) + 2)
 
 
 class Sizing:
@@ -45,10 +48,11 @@ class Sizing:
         """It also reserves the time of the jobs that follow the screen."""
         total, clock = len(self._corpus.labelled), self._clock
         size = self._corpus.fewest_rows(self._job.folds, FIRST_ROWS)
+        size = self._splittable(problem_of, size)
         if 2 * size > total:
             return self._sized(total)
         while costs := self._measure(problem_of, size, candidates, embed):
-            rows = max(size, self._affordable(costs, size))
+            rows = self._splittable(problem_of, max(size, self._affordable(costs, size)))
             if rows == total or rows < 2 * GROWTH * size:
                 clock.reserved = rows * costs.afterwards(self._fits(rows))
                 most = max(rows, int(QUICK_SHARE * clock.left / max(costs.quick, 1e-9)))
@@ -56,8 +60,17 @@ class Sizing:
                 clock.reserved += (min(most, total) - rows) * costs.quick
                 clock.expect(min(max(clock.left, 0), 2 * rows * costs.in_screen(self._fits(rows))))
                 return self._sized(rows)
-            size *= GROWTH
+            size = self._splittable(problem_of, GROWTH * size)
         return self._sized(size)  # no encoder runs
+
+    def _splittable(self, problem_of: Callable[[int], Screening], rows: int) -> int:
+        """Or more, as where a sample's earlier rows all have one class."""
+        while rows < len(self._corpus.labelled):
+            with suppress(UserError):
+                problem_of(rows)
+                return rows
+            rows += rows // 2
+        return len(self._corpus.labelled)
 
     def _measure(
         self,

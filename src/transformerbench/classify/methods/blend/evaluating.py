@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from transformerbench.classify.blending import Blender
+from transformerbench.classify.blending import Blender, Weights
 from transformerbench.classify.evaluation import Blend, Evaluation, Fold, Member, Speed
 from transformerbench.classify.methods.blend.choosing import Members, Offers, passes, row_seconds
 from transformerbench.classify.methods.blend.method import METHOD
 from transformerbench.classify.ranking import pooled
-from transformerbench.classify.sample import folds_of
+from transformerbench.classify.sample import FOLDS, folds_of
 from transformerbench.classify.validation import note_outputs
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.solvers import Array
@@ -35,10 +36,18 @@ class Blending:
         self._fold = np.repeat(range(len(folds)), [len(fold.truth) for fold in folds])
         # A hold-out split has no other fold to fit the weights on, so its rows are split again.
         self._part = self._fold if folds[1:] else folds_of(clusters)
+        self._is_timed = bool(times := corpus.examples.times)
+        if self._is_timed:  # the parts are numbered from the earliest
+            own = np.array([times[row] for fold in folds for row in fold.held_out])
+            by_time = np.sort(own).searchsorted(own) * FOLDS // len(own)
+            self._part = len(folds) - 1 - self._fold if folds[1:] else by_time
         prior = corpus.task.prior(corpus.truth(corpus.labelled))
-        self._blender = Blender(
-            corpus.task, self._outputs, self._truth, clusters, prior, imbalanced
-        )
+        given = self._outputs, self._truth, clusters, prior, imbalanced, not self._is_timed
+        self._blender = Blender(corpus.task, *given)
+
+    def _known(self, part: int) -> NDArray[np.bool_]:
+        """The rows that a part's weights and thresholds may come from."""
+        return np.asarray(self._part < part if self._is_timed else self._part != part)
 
     def offers(self) -> list[Evaluation]:
         if not self._part.any():
@@ -97,8 +106,9 @@ class Blending:
     def _out_of_fold(self, members: Members) -> Array:
         outputs = np.empty_like(self._outputs[0])
         for part in np.unique(self._part):
-            own = self._part == part
-            weights = self._blender.fit(members, ~own)
+            own, known = self._part == part, self._known(part)
+            equal = Weights(np.full(len(members), 1 / len(members)), np.zeros(outputs.shape[1]))
+            weights = self._blender.fit(members, known) if known.any() else equal
             outputs[own] = weights.outputs(self._task, [self._outputs[at][own] for at in members])
         return outputs
 
@@ -111,10 +121,15 @@ class Blending:
         fold.train_seconds = sum(seconds)
         note_outputs(fold, task, outputs[self._fold == place], [], self._keep_in)
         for part in np.unique(self._part[self._fold == place]) if task.has_thresholds else ():
-            own, others = self._part == part, np.flatnonzero(self._part != part)
-            fold.thresholds = task.tune_thresholds(
-                outputs[others], [self._truth[i] for i in others]
-            )
+            own, others = self._part == part, np.flatnonzero(self._known(part))
+            if len(others):
+                fold.thresholds = task.tune_thresholds(
+                    outputs[others], [self._truth[i] for i in others]
+                )
+            else:
+                fold.thresholds = np.mean(
+                    [m.folds[place].thresholds or [0.5] * task.outputs for m in members], 0
+                ).tolist()
             predicted = task.decode(outputs[own], fold.thresholds).predicted
             for at, labels in zip(np.flatnonzero(own[self._fold == place]), predicted, strict=True):
                 fold.predicted[at] = labels

@@ -24,6 +24,15 @@ Fitted = TypeVar("Fitted", bound=Head)
 class EmbeddedRows:
     """The rows to train on, and the sample. Under a time limit, those that the screen embedded."""
 
+    @classmethod
+    def of(cls, job: Refitting) -> "EmbeddedRows":
+        """The heads on one encoder follow one another in a blend."""
+        if job.model not in job.shared:
+            job.shared.clear()
+            job.shared[job.model] = cls(job)
+        rows: EmbeddedRows = job.shared[job.model]
+        return rows
+
     def __init__(self, job: Refitting) -> None:
         corpus, screened = job.corpus, read_record(job.records["screen"], Screened).result
         model = screened.named(job.model)
@@ -75,7 +84,7 @@ class EmbeddedRows:
 
 
 def refit(job: Refitting, folder: Path) -> Refitted:
-    rows = EmbeddedRows(job)
+    rows = EmbeddedRows.of(job)
     fitter = HeadFitter(job.corpus.task, job.imbalanced, job.target.seed, job.corpus.paired)
     features = rows.vectors.last_layer(rows.features)
     c = fitter.tune_c(features, rows.truth)

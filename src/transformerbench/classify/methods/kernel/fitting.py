@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -22,6 +23,14 @@ LINEAR_SHARE = 0.15  # of the cosine itself, which is added to the kernel
 JITTER = 1e-3  # for centres that coincide
 
 
+class Tuned(NamedTuple):
+    penalty: float
+    thresholds: Sequence[float] = ()
+
+
+UNTUNED = Tuned(USUAL_PENALTY)
+
+
 @dataclass(frozen=True)
 class KernelFitter:
     task: Task
@@ -31,9 +40,9 @@ class KernelFitter:
     _groups: dict[int, Groups] = field(default_factory=dict)  # every encoder gets the same rows
 
     def fit(
-        self, vectors: Array, truth: Values, texts: Sequence[Text], is_tuned: bool = True
+        self, vectors: Array, truth: Values, texts: Sequence[Text], tuned: Tuned | None = None
     ) -> KernelHead:
-        penalty, thresholds = self._tune(vectors, truth, texts) if is_tuned else (USUAL_PENALTY, [])
+        penalty, thresholds = tuned or self.tune(vectors, truth, texts)
         return replace(self._heads(vectors, truth, texts)(penalty), thresholds=thresholds)
 
     def _heads(
@@ -56,10 +65,8 @@ class KernelFitter:
         form = linalg.block_diag(among, np.eye(len(origin)) / LINEAR_SHARE)
         return lambda penalty: KernelHead(landmarks, ridge.solve(penalty * form))
 
-    def _tune(
-        self, vectors: Array, truth: Values, texts: Sequence[Text]
-    ) -> tuple[float, list[float]]:
-        """The penalty and any thresholds, from folds within these rows."""
+    def tune(self, vectors: Array, truth: Values, texts: Sequence[Text]) -> Tuned:
+        """From folds within these rows."""
         task, order = self.task, stratified_order(self.task.strata(truth), self.seed)
         order = order[: max(TUNING_ROWS, 10 * task.outputs)]
         folds, hidden = [], list[object]()
@@ -70,7 +77,7 @@ class KernelFitter:
                 folds.append((heads, vectors[judging]))
                 hidden += (truth[i] for i in judging)
         if not varies(hidden):
-            return USUAL_PENALTY, []
+            return UNTUNED
 
         @cache
         def outputs(penalty: float) -> Array:
@@ -85,4 +92,4 @@ class KernelFitter:
             )
 
         best = walk_down(PENALTIES, USUAL_PENALTY, loss)
-        return best, task.tune_thresholds(outputs(best), hidden)
+        return Tuned(best, task.tune_thresholds(outputs(best), hidden))

@@ -1,5 +1,6 @@
 """A frozen encoder with a kernel head, as a method. The `screen` experiment evaluates it."""
 
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,9 +27,10 @@ class KernelMethod(PretrainedMethod):
         from transformerbench.classify.methods.frozen.refitting import EmbeddedRows
         from transformerbench.classify.methods.kernel.fitting import KernelFitter
 
-        rows, corpus = EmbeddedRows(job), job.corpus
+        rows, corpus = EmbeddedRows.of(job), job.corpus
         fitter = KernelFitter(corpus.task, job.imbalanced, job.target.seed, corpus.paired)
-        head, refitted = rows.fit(fitter.fit, last_layer=False)
+        tuned = fitter.tune(rows.features, rows.truth, corpus.texts(rows.rows))
+        head, refitted = rows.fit(partial(fitter.fit, tuned=tuned), last_layer=False)
         rows.save_encoder(folder, None)
         head.save(folder)
         return refitted._replace(thresholds=head.thresholds)
