@@ -15,9 +15,11 @@ from sklearn.preprocessing import StandardScaler
 from tiny import labelled_rows
 from transformerbench.classify.calibration import calibrated, fit_calibration
 from transformerbench.classify.linear import HeadFitter
+from transformerbench.classify.method import Outline
 from transformerbench.classify.methods.tfidf import model as tfidf
 from transformerbench.classify.methods.tfidf.model import Tfidf
 from transformerbench.classify.ngrams import BUCKETS, count_ngrams
+from transformerbench.classify.registry import METHODS
 from transformerbench.classify.weights import read_arrays
 from transformerbench.errors import UserError
 from transformerbench.tasks import solvers
@@ -145,3 +147,13 @@ def test_each_of_many_classes_keeps_its_own_words(tmp_path, monkeypatch):
     Tfidf.fit(texts[:300], labels, task, imbalanced=False).save(tmp_path / "model")
     assert len(read_arrays(tmp_path / "model" / tfidf.WEIGHTS_FILE)["weights"]) <= 1000
     assert np.mean(Tfidf.load(tmp_path / "model")(texts[300:]).argmax(1) == labels) > 0.95
+
+
+def test_the_opening_of_a_long_text_is_learned_apart_from_the_rest():
+    """The label's word comes first and the other's last, so a whole text says nothing."""
+    filler, method = "word " * 100, METHODS["opening"]
+    texts, truth = [f"north {filler} south", f"south {filler} north"] * 10, [0, 1] * 10
+    model = method.fit(texts, truth, SingleLabel(["a", "b"]), False)
+    assert model([f"north {filler}" + " south" * 50, "south"]).argmax(1).tolist() == [0, 1]
+    outlines = [Outline(500, False, True), Outline(300, False, True), Outline(500, False, False)]
+    assert list(map(method.suits, outlines)) == [True, False, False]

@@ -16,6 +16,7 @@ from classifiers import answer_of, project_on
 from tiny import DEVICES, WORDS, read_csv, save_table
 from transformerbench.api import Runner, UserError
 from transformerbench.classify.method import QuickMethod
+from transformerbench.classify.methods.opening.method import OpeningMethod
 from transformerbench.classify.registry import METHODS
 from transformerbench.cli.main import main
 from transformerbench.experiments.registry import EXPERIMENTS
@@ -102,6 +103,7 @@ def run(top, models, method, kind, monkeypatch, device="cpu", **training):
     if method == "fine-tuned":
         training = TRAINING | {"epochs": [12 if "text_pair" in keys else 6]} | training
         study |= {"screen": None, "finetune": training, "inference": INFERENCE}
+    monkeypatch.setattr(OpeningMethod, "suits", lambda *_: method == "opening")
     every = Evidence.classifiers.func
     own = property(lambda self: [row for row in every(self) if row.method.name == method])
     monkeypatch.setattr(Evidence, "classifiers", own)

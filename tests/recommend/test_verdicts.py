@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from transformerbench.classify import records
-from transformerbench.classify.evaluation import Fold
+from transformerbench.classify.evaluation import Fold, Speed
 from transformerbench.classify.leads import Lead
 
 ROWS = 1000
@@ -180,3 +180,26 @@ def test_a_validation_file_promises_the_target_and_not_its_own_flattered_figure(
 )
 def test_a_costlier_choice_must_be_shown_to_be_better(low, p, times, gives_way):
     assert Lead(0.006, low, 0.012 - low, p, p).gives_way(times) == gives_way
+
+
+def test_beside_the_test_score_the_chart_has_the_unbeaten_choices_on_held_out_rows(run):
+    held_out(run, range(10), [0.9] * ROWS)
+    for name, wrong, rate in [("quick", 100, 4000), ("slow", 50, 500), ("quickest", 200, 9000)]:
+        predicted = [label ^ (row < wrong) for row, label in enumerate(TRUTH)]
+        fold = Fold(
+            held_out=range(ROWS),
+            clusters=range(ROWS),
+            train_rows=9,
+            truth=TRUTH,
+            predicted=predicted,
+        )
+        speed = Speed(rows_per_s=rate, latency_ms=1, peak_mib=1)
+        run.floors([fold], labelled_rows=9, model=name, speed=speed)
+    saved(run, "test", (100, 0, 0, 0.9, False), (100, 1, 1, 0.9, False))
+    chart = answer_of(run)[1].chart
+    assert [(point.label, point.quality, point.expense) for point in chart.held_out] == [
+        ("quickest", 1 - 200 / ROWS, 1e6 / 9000),
+        ("quick", 1 - 100 / ROWS, 250),
+        ("TF-IDF", 1 - 10 / ROWS, 1000),
+    ]
+    assert ([point.quality for point in chart.points], "Grey" in chart.caption) == ([1], True)

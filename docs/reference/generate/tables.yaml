@@ -20,7 +20,7 @@ shared:
     optimizer, weights, lora_modules, new_tokens: The further settings of a step in the `frontier` section
     configuration: The number of a cell in a dataset's fine-tuning grid, from 1. Use it with `dataset` to join tables
     label_kind: The dataset's kind of label
-    method: "How the classifier was built: `tfidf`, `columns`, `frozen`, `kernel`, `fine-tuned` or `blend`"
+    method: "How the classifier was built: `tfidf`, `opening`, `columns`, `frozen`, `kernel`, `fine-tuned` or `blend`"
     status: How the job or measurement ended
     reason: Why the status is not `ok`
     record: The path of the record that the row comes from

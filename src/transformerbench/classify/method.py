@@ -190,14 +190,25 @@ class Classifier(ABC):
         return np.concatenate(outputs)
 
 
+class Outline(NamedTuple):
+    """What is known of a dataset before any classifier is trained on it."""
+
+    mean_characters: float
+    has_features: bool
+    is_blended: bool
+
+
 class QuickMethod(Method):
-    """It is fitted on a CPU in seconds, so one job evaluates it in every study with classifiers.
+    """It is fitted on a CPU in seconds, so one job evaluates it on every dataset that it suits.
 
     Any other method has an experiment that schedules its evaluations.
     """
 
     title: ClassVar[str]  # in place of a model's name
     libraries: ClassVar[tuple[str, ...]] = ()  # that it imports, besides those that all methods do
+
+    def suits(self, dataset: Outline) -> bool:
+        return True
 
     @abstractmethod
     def fit(self, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool) -> Classifier:

@@ -6,6 +6,7 @@ from transformerbench.classify.method import Method, QuickMethod
 
 MODULES = (
     "transformerbench.classify.methods.tfidf.method",
+    "transformerbench.classify.methods.opening.method",
     "transformerbench.classify.methods.columns.method",
     "transformerbench.classify.methods.frozen.method",
     "transformerbench.classify.methods.kernel.method",

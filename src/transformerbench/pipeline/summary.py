@@ -91,6 +91,8 @@ class Chart(BaseModel):
     """Quality against expense. Where the points have no quality, it is drawn as bars."""
 
     points: list[ChartPoint]
+    # Where the points are scored on a file: the choices that no cheaper one beat on held-out rows.
+    held_out: list[ChartPoint] = []
     is_cost: bool  # or else the expense is in seconds
     expense_label: str
     quality_label: str = ""

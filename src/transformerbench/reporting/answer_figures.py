@@ -25,6 +25,7 @@ LARGER_STYLE: dict[Any, Any] = STYLE | {"font.size": 9}
 LEFT, RIGHT, BOTTOM, TOP = 0.75, 0.1, 0.5, 0.1  # margins, in inches
 CHARACTER_INCHES, LINE_INCHES, GAP_INCHES = 0.078, 0.15, 0.13
 LONGEST_NAME = 42
+GREY, PALE = "#909090", "#dcdcdc"
 # So that a difference of no importance does not fill the chart.
 LEAST_SPAN, LEAST_SPAN_BESIDE_BASELINE = 0.06, 0.3
 TIME_TICKS = (1e-3, 0.01, 0.1, 1, 10, 60, 600, 3600, 36_000, 360_000, 3_600_000)
@@ -64,6 +65,8 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
     inside = _Box(LEFT, BOTTOM, WIDTH_INCHES - RIGHT, height - TOP)
     place = LEFT / WIDTH_INCHES, BOTTOM / height, 1 - (LEFT + RIGHT) / WIDTH_INCHES
     axes = Figure(figsize=(WIDTH_INCHES, height)).add_axes((*place, 1 - (BOTTOM + TOP) / height))
+    if front := [(point.expense, point.quality or 0) for point in chart.held_out]:
+        axes.plot(*zip(*front, strict=True), "o-", color=PALE, mfc=GREY, mec=GREY, ms=5)
     for point in reversed(chart.points):
         colour, starred = colours[point.model], point.chosen and bool(mark)
         fill = colour if point.meets_requirements else "white"
@@ -72,13 +75,17 @@ def scatter(chart: Chart, colours: Mapping[str, str], mark: str, height: float) 
     if chart.baseline is not None:
         axes.axhline(chart.baseline, color=INK, linestyle="--", lw=0.8)
     _scale(axes, chart)
-    dpi, names = axes.figure.dpi, []
-    spots = [axes.transData.transform((p.expense, p.quality or 0)) / dpi for p in chart.points]
+    dpi, names = axes.figure.dpi, list[Name]()
+    points = [*chart.points, *chart.held_out]
+    spots = [axes.transData.transform((p.expense, p.quality or 0)) / dpi for p in points]
     taken = [_Box(x - 0.06, y - 0.06, x + 0.06, y + 0.06) for x, y in spots]
     if chart.baseline is not None:
         level = axes.transData.transform((1, chart.baseline))[1] / dpi
         taken.insert(0, inside._replace(bottom=level - 0.01, top=level + 0.01))
-    for point, (x, y) in zip(chart.points, spots, strict=True):
+    labels = {point.label for point in chart.points}
+    for point, (x, y) in zip(points, spots, strict=True):
+        if len(names) >= len(chart.points) and point.label in labels:  # it has its name already
+            continue
         text = _marked(shortened(point.label, LONGEST_NAME), point, mark)
         box, align = _place(text, x, y, inside, taken)
         taken.append(box)
@@ -93,7 +100,7 @@ def _marked(text: str, point: ChartPoint, mark: str) -> str:
 
 
 def _scale(axes: Axes, chart: Chart) -> None:
-    expenses = [point.expense for point in chart.points]
+    expenses = [point.expense for point in (*chart.points, *chart.held_out)]
     low, high = min(expenses), max(expenses)
     low, high = low / max(1.5, (high / low) ** 0.08), high * max(2.5, (high / low) ** 0.4)
     axes.set(xscale="log", xlim=(low, high), xlabel=chart.expense_label, ylabel=chart.quality_label)
@@ -105,7 +112,7 @@ def _scale(axes: Axes, chart: Chart) -> None:
         shown = [tick for tick in ticks if low <= tick <= high]
         axes.set_xticks(shown, [_round(duration(tick)) for tick in shown])
     axes.xaxis.set_minor_locator(NullLocator())
-    scores = [point.quality or 0 for point in chart.points]
+    scores = [point.quality or 0 for point in (*chart.points, *chart.held_out)]
     least = LEAST_SPAN
     if chart.baseline is not None:
         scores, least = [*scores, chart.baseline], LEAST_SPAN_BESIDE_BASELINE

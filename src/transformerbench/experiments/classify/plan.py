@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from transformerbench.classify.method import Outline
 from transformerbench.classify.registry import QUICK_METHODS
 from transformerbench.classify.sample import FOLDS
 from transformerbench.classify.saved import Columns
@@ -79,16 +80,18 @@ def add_evaluations(plan: Plan) -> None:
             settings = EvaluatingJob(**vars(sections[0].splitting()), metric=metric, seed=seed)
             inputs = {"examples": plan.examples[dataset.name]}
             inputs |= plan.sized_rows(dataset.name)
+            pin, screen = plan.lock.datasets[dataset.name], plan.screens.get(dataset.name)
+            blended = screen if screen and screen.spec.settings["blend"] else None
+            outline = Outline(pin.mean_characters, bool(pin.features), bool(blended))
             for step, method in zip(EVALUATIONS, QUICK_METHODS, strict=True):
-                if plan.lock.datasets[dataset.name].features or not method.takes_cells:
+                if method.suits(outline):
                     plan.add(step, settings=settings, dataset=dataset.name, inputs=inputs)
-            _add_blend(plan, dataset.name)
+            if blended:
+                _add_blend(plan, dataset.name, blended)
 
 
-def _add_blend(plan: Plan, dataset: str) -> None:
+def _add_blend(plan: Plan, dataset: str, screen: Job) -> None:
     """Of the quick methods, and of what was trained where the screen ran."""
-    if not ((screen := plan.screens.get(dataset)) and screen.spec.settings["blend"]):
-        return
     here = plan.best_target
     jobs = (plan.jobs[e.record.stem] for e in plan.manifest.entries if e.dataset == dataset)
     members = [

@@ -53,15 +53,17 @@ def analyse(manifest: Manifest) -> SectionResult:
                 broken.append(own)
         absent = replace(shared, status="skipped", reason=NOT_DOWNLOADED)
         rows += (ScreenRow(**vars(replace(absent, model=name))) for name in manifest.unavailable)
-        if best := next((row for row in scored if row.dataset == shared.dataset), None):
+        own_rows = [row for row in scored if row.dataset == shared.dataset]
+        if best := max(own_rows, key=lambda row: row.merit, default=None):
             tried = sum(model.rows > 0 for model in job.models)
             among = (
                 f"the best of {tried} frozen encoders" if tried > 1 else "the only frozen encoder"
             )
-            text = f"On {best.dataset}, {best.model} was {among} that ran, at {score_words(best)}."
+            name = best.method.in_verdict.format(best.model)
+            text = f"On {best.dataset}, {name} was {among} that ran, at {score_words(best)}."
             result.findings.append(text)
             result.describing[text] = best
-            result.findings += _on_pieces(job.models[0], best)
+            result.findings += _on_pieces(job.models[0], own_rows[0])
         if late := [model for model in job.models if model.needed_seconds]:
             names = listing(f"{m.name} (about {duration(m.needed_seconds)} more)" for m in late)
             result.findings.append(f"With more time in screen.minutes, it would go on to {names}.")

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from transformerbench.classify.familiarity import Familiarity
 from transformerbench.classify.linear import HeadFitter
-from transformerbench.classify.method import Classifier, QuickMethod
+from transformerbench.classify.method import Classifier, Outline, QuickMethod
 from transformerbench.classify.methods.columns.method import METHOD as COLUMNS
 from transformerbench.classify.methods.kernel.fitting import KernelFitter
+from transformerbench.classify.methods.opening.method import METHOD as OPENING
 from transformerbench.classify.methods.tfidf.method import METHOD as TFIDF
-from transformerbench.data.examples import cells_of
+from transformerbench.data.examples import cells_of, joined
 from transformerbench.data.splits import Split
 from transformerbench.tasks.corpus import Corpus
 from transformerbench.tasks.solvers import Array
@@ -64,9 +66,13 @@ class Screening:
     def scored_splits(self) -> list[Split]:
         return self.splits[:1] if self.holdout else self.splits
 
-    @property
+    @cached_property
     def quick_methods(self) -> list[QuickMethod]:
-        return [TFIDF, COLUMNS] if cells_of(self.corpus.examples.texts[0]) else [TFIDF]
+        texts = self.corpus.examples.texts
+        outline = Outline(
+            fmean(len(joined(t)) for t in texts), bool(cells_of(texts[0])), self.blends
+        )
+        return [method for method in (TFIDF, OPENING, COLUMNS) if method.suits(outline)]
 
     def fit_quick(self, method: QuickMethod, train: Sequence[int]) -> Classifier:
         corpus = self.corpus

@@ -86,7 +86,12 @@ def answers_of(
             predicted = dict.fromkeys(epoch.model for epoch in situation.every(PredictedEpoch))
             for model in (m for m in predicted if not answer.model or m in blended):
                 for claim in on_gpus(model, situation):
-                    claim.text = f"For {model}: {claim.text[0].lower()}{claim.text[1:]}"
+                    if answer.model:
+                        claim.warnings.append(
+                            f"a GPU's time is that of {model} alone, and not the blend's"
+                        )
+                    else:
+                        claim.text = f"For {model}: {claim.text[0].lower()}{claim.text[1:]}"
                     answer.claims.append(claim)
         if answer.claims:
             answers.append(answer)

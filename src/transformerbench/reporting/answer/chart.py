@@ -12,6 +12,7 @@ from transformerbench.reporting.answer.verdict import short_name
 MOST_POINTS = 6
 MILLION = 1e6
 NEAR = 0.15
+ALIKE = 1.25  # times; so small a difference in speed is no trade-off
 
 
 def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
@@ -25,23 +26,23 @@ def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
     if len(shown) < 2 and not on_file:
         return None
     priced, places = all(each.price for each in shown), len({each.place for each in shown})
-    points = []
-    for each in shown:
+
+    def point(each: Choice, score: float | None) -> ChartPoint:
         seconds, billed = _work(each, by_serving)
         label = short_name(each) if each.training else _setting_name(each, shown)
         if places > 1:
             named = each.row.machine if situation.manifest.named else each.row.device.upper()
             label += f", {named.replace('CUDA', 'GPU')}"
-        points.append(
-            ChartPoint(
-                model=each.row.model,
-                label=label,
-                expense=(each.cost(billed * seconds) or 0) if priced else seconds,
-                quality=quality.get(each),
-                chosen=each is chosen,
-                meets_requirements=not (basis.judged if basis and each is chosen else each).misses,
-            )
+        return ChartPoint(
+            model=each.row.model,
+            label=label,
+            expense=(each.cost(billed * seconds) or 0) if priced else seconds,
+            quality=score,
+            chosen=each is chosen,
+            meets_requirements=not (basis.judged if basis and each is chosen else each).misses,
         )
+
+    points = [point(each, quality.get(each)) for each in shown]
     work = "per million texts at full load" if by_serving else "to train"
     chart = Chart(
         points=points, is_cost=priced, expense_label=f"{'Cost' if priced else 'Time'} {work}"
@@ -53,8 +54,14 @@ def chart_of(situation: Situation, chosen: Choice) -> Chart | None:
         constant, own = basis.constant.score_by(metric), basis.scores.score_by(metric)
         if not row.learned or (on_file and (len(points) == 1 or own - constant < NEAR)):
             chart.baseline = constant
+        front = _front(situation.choices) if on_file and by_serving else []
+        if set(front) - set(shown) and all(c.price for c in front) == priced:
+            chart.held_out = [point(each, each.scores.score_by(metric)) for each in front]
     chart.caption = _caption(situation, chosen, points)
-    chart.caption += " The line is one fixed answer." * bool(on_file and chart.baseline is not None)
+    chart.caption += " Grey ones are on held-out training rows." * bool(chart.held_out)
+    chart.caption += " The dashed line is one fixed answer." * bool(
+        on_file and chart.baseline is not None
+    )
     return chart
 
 
@@ -82,15 +89,25 @@ def _qualities(choices: list[Choice], basis: Basis) -> dict[Choice, float]:
     return found
 
 
+def _is_beaten(choice: Choice, ranked: list[Choice]) -> bool:
+    """By one that is about as quick, or quicker. The winner never is."""
+    quicker = (c for c in ranked if ALIKE * (c.rows_per_s or 0) > (choice.rows_per_s or math.inf))
+    return choice is not ranked[0] and any(
+        c is not choice and (c.merit, c is ranked[0]) > (choice.merit, False) for c in quicker
+    )
+
+
+def _front(choices: list[Choice]) -> list[Choice]:
+    """From the quickest."""
+    best = _classifiers(choices)
+    front = (each for each in best if each.rows_per_s and not _is_beaten(each, best))
+    return sorted(front, key=lambda each: -(each.rows_per_s or 0))
+
+
 def _classifiers(choices: list[Choice]) -> list[Choice]:
     """The winner, then those that no quicker one beats, and one without a transformer."""
-    best = [same[0] for same in grouped(choices, lambda each: (short_name(each), each.place))]
-
-    def is_beaten(choice: Choice) -> bool:
-        quicker = (c for c in best if (c.rows_per_s or 0) > (choice.rows_per_s or math.inf))
-        return choice is not best[0] and any(c.merit >= choice.merit for c in quicker)
-
-    best = sorted(best, key=is_beaten)
+    ranked = [same[0] for same in grouped(choices, lambda each: (each.identity[:2], each.place))]
+    best = sorted(ranked, key=lambda each: _is_beaten(each, ranked))
     last = [] if any(map(is_simple, best[:MOST_POINTS])) else [c for c in best if is_simple(c)][:1]
     return best[: MOST_POINTS - len(last)] + last
 

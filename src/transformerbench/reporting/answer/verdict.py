@@ -13,6 +13,7 @@ from transformerbench.reporting.answer.requirements import against_limit
 from transformerbench.reporting.answer.score_words import shown_score
 from transformerbench.wording import beside, counted, figure, listing, percent, quoted
 
+LONGEST_BLEND_NAME = 36  # in the chart
 NOTHING_TO_RECOMMEND = "No measured setting can be recommended."
 CLEAR_Z = 2  # standard deviations above chance
 GOOD_SCORE = 0.7  # where there is no confidence, and the study states no minimum
@@ -148,6 +149,9 @@ def _on_threshold(basis: Basis, name: str, target: float) -> Verdict:
 
 def short_name(choice: Choice) -> str:
     row = choice.training
+    if row and len(row.model) > LONGEST_BLEND_NAME and row.evaluation.blend:
+        first, *others = row.model.split(" + ")
+        return f"{first} + {len(others)} more"
     return row.method.in_chart.format(row.model) if row else choice.row.model
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from transformerbench.classify.method import Classifier, ModelFolder, QuickMethod
+from transformerbench.classify.method import Classifier, ModelFolder, Outline, QuickMethod
 from transformerbench.data.examples import Text
 from transformerbench.errors import Message
 from transformerbench.tasks.task import Task, Values
@@ -21,6 +21,9 @@ class ColumnsMethod(QuickMethod):
 
     def training(self, task: Task) -> Message:
         return "ridge regression"
+
+    def suits(self, dataset: Outline) -> bool:
+        return dataset.has_features
 
     def fit(self, texts: Sequence[Text], truth: Values, task: Task, imbalanced: bool) -> Classifier:
         from transformerbench.classify.methods.columns.model import ColumnsModel

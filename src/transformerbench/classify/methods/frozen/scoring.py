@@ -18,8 +18,8 @@ def score(spec: Spec, progress: Progress) -> Served:
     job, finalist = ScoringJob.model_validate(spec.settings), spec.model.finalist
     screened = read_record(spec.inputs["screen"], Screened).result
     model = screened_model(finalist) if finalist else screened.named(job.model)
-    if not (model.evaluation and model.head):
-        return Served()  # the screen dropped it, so it is no choice
+    if not (model.evaluation and model.head) or model.pieces:
+        return Served()  # the screen dropped it, or the timed settings do not hold for it
     assert model.speed
     job.servings = [
         each for each in job.servings if not model.speed.is_like(each.engine, each.dtype)
