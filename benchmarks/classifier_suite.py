@@ -1,8 +1,8 @@
 """`init` and `run` with no edits on twelve datasets, beside a colleague's script and SetFit.
 
 Give the folder that holds suite/, tables/ and messy/. Every side is scored on the test rows whose
-label occurs in training, by the metric that the study would choose. Exits with 1 if a target is
-missed. On two cores our side takes about an hour, and the colleague's half of that.
+label occurs in training, by the metric that the study would choose. Macro F1 is over those rows'
+classes. Exits with 1 if a target is missed. On two cores, our side takes about an hour.
 """
 
 import argparse
@@ -72,7 +72,8 @@ def measure(name: str, side: str, data: Path, folder: Path) -> dict:
         predicted, facts = RIVALS[side](*given), {}
     known = test[case.label].isin(train[case.label])
     both = test[case.label][known], pd.Series(predicted)[known]
-    score = f1_score(*both, average="macro") if case.metric == "f1" else accuracy_score(*both)
+    f1 = f1_score(*both, average="macro", labels=both[0].unique())
+    score = f1 if case.metric == "f1" else accuracy_score(*both)
     return {side: score, **facts}
 
 

@@ -9,6 +9,7 @@ import yaml
 
 from transformerbench.data.records import Prepared
 from transformerbench.engines.traits import ENGINE_TRAITS, PACKED_ENGINE, PLAIN_ENGINE
+from transformerbench.kernels.building import compiler
 from transformerbench.study.budget import Budget
 from transformerbench.study.sizing import Sizes
 
@@ -61,7 +62,7 @@ datasets:
 
 
 def for_classifying(
-    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared, other_rows: int
+    budget: Budget, sizes: Sizes, english: bool, prepared: Prepared, other_rows: int, on_cpu: bool
 ) -> Iterator[str]:
     """The sections for which there is no time are there as comments."""
     holdout = as_yaml(budget.holdout)
@@ -85,7 +86,7 @@ finetune:
   batch_sizes: [{sizes.batch_size if many else sizes.training_batch_size}]
   class_weights: [{as_yaml(budget.weighs_classes)}]"""
     yield _unless_short_of_time(finetune, bool(budget.finetune_minutes))
-    inference = _inference(FROM_SCREEN, sizes, prepared.rows)
+    inference = _inference(FROM_SCREEN, sizes, prepared.rows, only_own=on_cpu and bool(compiler()))
     yield _unless_short_of_time(inference, budget.times_engines)
     # Not every encoder can be packed.
     profile = _profile(FROM_SCREEN, "inference", PLAIN_ENGINE, sizes)
@@ -112,10 +113,12 @@ models:
     yield _optional("")
 
 
-def _inference(models: str, sizes: Sizes, rows: int) -> str:
+def _inference(models: str, sizes: Sizes, rows: int, only_own: bool = False) -> str:
     """With engines that batch and start quickly. Of the stock ones, just the baseline."""
     quick = (each for each in ENGINE_TRAITS.values() if each.batches and not each.compiles)
-    engines = ", ".join(e.name for e in quick if not e.stock or e.name == PLAIN_ENGINE)
+    # Every curated encoder runs on our own kernels, and a rival would take as long again to time.
+    fast = (each for each in quick if not each.stock and (each.own_kernels or not only_own))
+    engines = ", ".join([PLAIN_ENGINE, *(each.name for each in fast)])
     return f"""\
 # How fast each engine turns rows into vectors.
 inference:

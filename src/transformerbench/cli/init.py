@@ -45,7 +45,7 @@ from transformerbench.study.sizing import USUAL_MINUTES, row_tokens, size_study
 PROFILE = Path("profiles", "slurm", "config.yaml")
 FOREIGN_SHARE = 0.2
 SCHEMA = Path("study.schema.json")
-TIMING_MINUTES = 3  # the size of the inference job beside a screen, as `size_study` counts it
+TIMING_MINUTES = 1.5  # the size of the inference job beside a screen, as `size_study` counts it
 
 
 def init(keys: Mapping[str, Any], minutes: float | None, cluster: bool) -> None:
@@ -156,7 +156,7 @@ def _start_on_file(given: Mapping[str, Any], minutes: float, cluster: bool) -> N
     sizes = size_study(prepared.rows, prepared.mean_characters, device, threads, timing_minutes)
     if budget:
         sections = first_study.for_classifying(
-            budget, sizes, english, prepared, sum(other_rows.values())
+            budget, sizes, english, prepared, sum(other_rows.values()), device == "cpu"
         )
     else:
         sections = first_study.for_timing(
