@@ -90,7 +90,9 @@ KINDS = {
     "pairs": ({"text_pair": "other"}, paired, same_topic),
     "similarity": ({"text_pair": "other", "label_kind": "number"}, graded, alike),
 }
-QUICK = {("tfidf", "class"), ("frozen", "number"), ("frozen", "pairs"), ("fine-tuned", "multi")}
+QUICK = {("tfidf", "class"), ("frozen", "number"), ("fine-tuned", "multi")}
+# The blends hold these two, and the opening words are TF-IDF's.
+FEWER_KINDS = {"columns": ["multi"], "kernel": ["multi", "pairs", "number"], "opening": ["class"]}
 WITH_HINT = ("columns", "blend")
 INFERENCE = {"engines": ["packed"], "max_rows": 8, "repeats": 1, "requests": 0}
 
@@ -191,6 +193,7 @@ def assert_outputs_are_kept(project, method):
     [
         pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow)
         for case in product(METHODS, KINDS)
+        if case[1] in FEWER_KINDS.get(case[0], KINDS)
     ],
 )
 def test_it_is_evaluated_saved_and_described(tmp_path, models, method, kind, monkeypatch, capsys):
