@@ -104,6 +104,7 @@ def test_a_weak_encoder_is_dropped_on_a_sample_but_the_quickest_stays(screen):
     assert [point[0].train_rows for point in found["good"].evaluation.curve] == [200, 400, 800]
 
 
+@pytest.mark.slow
 def test_the_time_limit_holds_and_says_what_more_would_need(screen):
     found = screen(100, quick=(1, 10), good=(3, 50), slow=(6, 500))
     assert (list(found), screen.seconds <= 100) == (["good", "quick", "slow"], True)
@@ -117,12 +118,14 @@ def test_it_stops_early_once_no_encoder_is_likely_to_add_anything(screen):
     assert not any(each.evaluation or each.needed_seconds for each in [*found.values()][1:])
 
 
+@pytest.mark.slow
 def test_time_is_left_for_the_test_file(screen):
     found = screen(100, other_rows=ROWS, quick=(1, 10), good=(3, 60))
     assert (found["good"].evaluation, screen.seconds < 20) == (None, True)
 
 
 @pytest.mark.parametrize(("seconds", "fewest", "most"), [(200, ROWS, ROWS), (100, 700, 1200)])
+@pytest.mark.slow
 def test_the_rows_are_as_many_as_there_is_time_for(screen, seconds, fewest, most):
     rows = screen(seconds, sizes=True, only=(3, 100))["only"].rows
     assert (fewest <= rows <= most, screen.seconds < 0.7 * seconds) == (True, True)

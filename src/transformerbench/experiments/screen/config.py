@@ -16,7 +16,7 @@ class ScreenJob(Splitting):
     sizes_rows: bool  # it chooses `max_rows` by the time
     may_hold_out: bool  # and `holdout` too, since no other section has planned its folds
     max_length: int | None
-    dtype: str
+    precision: str  # the section's `dtype`
     blend: bool
     models: dict[str, ModelPin]
     order: list[str]  # in which to try them

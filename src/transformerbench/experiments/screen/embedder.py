@@ -70,4 +70,6 @@ class Embedder:
             return None
         clock.report(f"loading {result.name}")
         job = self._job
-        return Encoder(pin, folder, self._target, job.max_length, self._middle_layers, job.dtype)
+        return Encoder(
+            pin, folder, self._target, job.max_length, self._middle_layers, job.precision
+        )

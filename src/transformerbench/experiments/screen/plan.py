@@ -25,7 +25,7 @@ def _screening_cost(job: Job) -> Cost:
     sizes = list(map(size_of, settings.models.values()))
     tokens = FINISHING_SHARE * job.tokens(settings.max_rows, settings.max_length)
     seconds = sum(tokens * token_seconds(job, size) for size in sizes)
-    cost = model_cost(job, 3 * len(sizes), seconds * (0.5 if settings.dtype == "auto" else 1))
+    cost = model_cost(job, 3 * len(sizes), seconds * (0.5 if settings.precision == "auto" else 1))
     vector_bytes = (
         4
         * (3 if settings.blend else 1)
@@ -86,7 +86,7 @@ def add_jobs(plan: Plan) -> None:
             sizes_rows=section.max_rows == "auto",
             may_hold_out=len(plan.study.classifier_sections(each)) == 1,
             max_length=section.max_length,
-            dtype=section.dtype,
+            precision=section.dtype,
             blend=section.blend,
             models={name: plan.pins[name] for name in names},
             order=names,

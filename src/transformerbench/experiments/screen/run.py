@@ -78,6 +78,6 @@ def _screen(spec: Spec, job: ScreenJob, target: Target, clock: Clock) -> Screene
 
 def _cache(spec: Spec, job: ScreenJob, pin: ModelPin, examples: str) -> Path:
     """Named for all that the vectors and their time depend on, and for no other candidate."""
-    own = {"model": pin, "settings": job.model_dump(include={"max_length", "dtype", "blend"})}
+    own = {"model": pin, "settings": job.model_dump(include={"max_length", "precision", "blend"})}
     key = digest([spec.model_copy(update=own).key, examples])
     return spec.record.parent / "vectors" / f"{key}.npz"
