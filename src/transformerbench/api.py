@@ -20,7 +20,8 @@ from transformerbench.classify.assessing import assess
 from transformerbench.classify.loading import open_familiarity, open_saved
 from transformerbench.classify.method import Assessed, Model
 from transformerbench.classify.saved import SavedClassifier, saved_classifier
-from transformerbench.data.examples import Text
+from transformerbench.data.conventions import Conventions
+from transformerbench.data.examples import Text, cells_of
 from transformerbench.engines.base import Engine, Options, using_threads
 from transformerbench.engines.checks.agreement import check_finite
 from transformerbench.engines.traits import DTYPES, ENGINE_TRAITS, Attention, OutputKind
@@ -231,12 +232,16 @@ class Runner(HasBatchSize):
         """The texts as the model takes them, and what it tells of its progress."""
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise UserError("Give a list of texts, also where there is only one.")
-        if hasattr(texts, "columns"):  # going through a table would give its columns' names
+        # Going through a table would give its columns' names.
+        if is_table := hasattr(texts, "columns"):
             texts = self._rows_of(texts)
         if isinstance(texts, Collection):  # so that a bad text at the end costs no hours
             for _ in checked_texts(texts, self._reader, self._needs_pairs, needs_words):
                 pass
         checked = checked_texts(texts, self._reader, self._needs_pairs, needs_words)
+        if is_table and self._reader and self._reader.features:
+            rows = list(checked)
+            checked = map(Conventions(map(cells_of, rows)), rows)
         cleaned = map(self._clean, checked) if self._clean else checked
         with _progress(len(texts) if isinstance(texts, Sized) else None) as tick:
             yield cleaned, tick

@@ -15,6 +15,8 @@ from tiny import WORDS, read_csv, save_table
 from transformerbench.api import Runner, UserError
 from transformerbench.classify.methods.columns.encoding import Encoding
 from transformerbench.cli.main import main
+from transformerbench.data.preparing import stream_examples
+from transformerbench.data.reading import ReadOptions
 from transformerbench.models.given_rows import RowReader
 
 HEADER = ("text", "label", "desk", "price", "sent", "id")
@@ -165,7 +167,7 @@ def test_init_adds_the_texts_that_help_and_no_others(here, capsys):
 
 
 @pytest.mark.parametrize("kind", ["class", "number"])
-def test_init_leaves_out_columns_that_nearly_settle_the_label(here, kind):
+def test_init_leaves_out_columns_that_nearly_settle_the_label(here, capsys, kind):
     draw, rows = random.Random(0), []
     for number, (text, _, desk, *_) in enumerate(tickets(600)):
         label = number // 150
@@ -180,6 +182,7 @@ def test_init_leaves_out_columns_that_nearly_settle_the_label(here, kind):
     header = ("text", "label", "desk", "second_opinion", "polarity", "page", "is_c")
     save_table(here / "t.csv", rows, header[: len(rows[0])])
     assert written("t.csv", "--label", "label", "--label-kind", kind)["features"] == ["desk"]
+    assert "'second_opinion' (it gives the label away)" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_frame_without_a_header_has_its_columns_counted_from_one():
@@ -188,16 +191,57 @@ def test_a_frame_without_a_header_has_its_columns_counted_from_one():
     assert (found, found.cells) == ("the text", ("2.1250",))
 
 
-def test_a_later_file_is_read_by_its_own_marks_and_order_or_refused():
-    commas, dates = (
-        Encoding.of(["1,5", "2,5", "900,25"], 9),
-        Encoding.of(["2024-03-04", "2024-03-06"] * 3, 9),
-    )
-    assert commas(["2.125", "7.5"]).tolist() == commas(["2,125", "7,5"]).tolist()
-    for monday in (["04.03.2024"], ["03/04/2024", "03/25/2024"], ["04/03/2024", "25/03/2024"]):
-        assert dates(monday, "sent")[0].tolist() == dates(["2024-03-04"])[0].tolist()
+def cells_in(folder, column):
+    path = save_table(folder / "later.csv", [("w1", cell) for cell in column], ("text", "cell"))
+    texts = []
+    stream_examples(path, ReadOptions(text=["text"], features=["cell"]), texts.append)
+    return [text.cells[0] for text in texts]
+
+
+ISO, COMMAS = ["2024-03-04", "2024-03-06"] * 3, ["1,5", "2,5", "900,25", "4000"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "doubtful", "telling", "meant"),
+    [
+        (COMMAS, "2.125", "7.5", "2,125"),
+        (COMMAS, "2,125 €", "7.5", "2125"),
+        (["1.5", "2.5", "4000"], "2.125", "7,5", "2125"),
+        (ISO, "03/04/2024", "03/25/2024", "2024-03-04"),
+        (ISO, "04/03/24 18:00", "25/03/24 09:00", "2024-03-04 18:00"),
+        (ISO, "04.03.2024", "", "2024-03-04"),
+        (["03/25/2024", "03/06/2024"] * 3, "06.03.2024", "", "2024-03-06"),
+        (["03.25.2024", "03.06.2024"] * 3, "03.06.2024", "", "2024-03-06"),
+        (["25/03/2024", "06/03/2024"] * 3, "03/06/2024", "03/25/2024", "2024-03-06"),
+    ],
+)
+def test_a_later_file_is_read_by_its_own_marks_and_order_however_late_they_show(
+    tmp_path, trained, doubtful, telling, meant
+):
+    encode, (first, *_) = Encoding.of(trained, 9), cells_in(tmp_path, [doubtful] * 6000 + [telling])
+    assert encode([first], "cell").tolist() == encode([meant]).tolist()
+
+
+def test_a_later_file_that_shows_no_order_has_that_of_the_training_file(tmp_path):
+    encode = Encoding.of(cells_in(tmp_path, ["03/25/2024", "03/06/2024"] * 3), 9)
+    later = cells_in(tmp_path, ["03/04/2024"])
+    assert encode(later, "cell").tolist() == encode(["2024-03-04"]).tolist()
+
+
+def test_a_cell_does_not_depend_on_the_other_rows_of_its_batch():
+    commas, dates = Encoding.of(COMMAS, 9), Encoding.of(ISO, 9)
+    assert commas(["2.125", "7.5"])[0].tolist() == commas(["2125"])[0].tolist()
     with pytest.raises(UserError, match=r"'sent'.*day or the month"):
-        dates(["04/03/2024"], "sent")
+        dates(["04/03/2024", "25/03/2024"], "sent")
+    with pytest.raises(UserError, match="day or the month"):
+        Encoding.of(["25.03.2024"], 9)(["04/03/2024"], "sent")
+
+
+@pytest.mark.slow
+def test_a_data_frame_is_read_by_its_own_marks(finished):
+    frame = pd.DataFrame({"text": "w1 w5", "desk": "Cork", "price": ["1.900", "7,5"], "sent": ""})
+    predicted = Runner(finished.results / "models/d").predict(frame)
+    assert [label for label, _ in predicted] == ["urgent", "calm"]
 
 
 def test_words_among_numbers_and_small_values_beside_huge_ones_stay_apart():

@@ -155,8 +155,14 @@ def test_onnx_runtime_is_exact_or_refused(checkpoint, name, task):
     check(checkpoint, name, task, "onnxruntime")
 
 
+# Each of these takes half a minute to trace, so only its body is.
+SLOW_TO_TRACE = {("longformer", "classification"), ("mamba", "classification")}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "task"), EACH)
+@pytest.mark.parametrize(
+    ("name", "task"), [each for each in EACH if each.values not in SLOW_TO_TRACE]
+)
 def test_the_compiled_engine_is_exact_or_refused(checkpoint, name, task, monkeypatch):
     """The graphs are traced but not built, which would take a quarter of an hour for all."""
     torch.compiler.reset()

@@ -28,6 +28,8 @@ import json, sys, time
 import psutil
 from transformerbench.measure.worker import Workers
 workers = Workers("probe", "cpu", sys.argv[2] == "True")
+if sys.argv[1] == "look with sklearn":
+    import sklearn
 if sys.argv[1] == "look again":
     server = psutil.Process(workers.call("fork_server"))
     server.kill()
@@ -115,7 +117,7 @@ def test_a_worker_is_what_it_would_be_without_sharing_whatever_ran_before(run):
     first = run.job()
     run.job("swell")
     (run.folder / "probe.py").write_text(PROBE.replace('"old"', '"edited"'))
-    later, alone = run.job(), run.job(shared=False)
+    later, alone = run.job("look with sklearn"), run.job(shared=False)
     assert first["forebear"] == later["forebear"] == run.server.pid != alone["forebear"]
     assert first["interpreter"] == later["interpreter"] != alone["interpreter"]
     assert (first["version"], later["version"]) == ("old", "edited")

@@ -1,11 +1,12 @@
 """The progress display and the time left, on a clock that the test sets."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from transformerbench.jobs.spec import Spec
+from transformerbench.jobs.spec import Spec, Target
 from transformerbench.pipeline.monitor import ProgressMonitor
 from transformerbench.pipeline.steps import Cost, Job, Step
 from transformerbench.pipeline.time_left import TimeLeft, rough
@@ -47,6 +48,26 @@ def test_a_job_that_ends_before_its_time_limit_says_nothing_about_the_pace():
         left.advance(job, seconds, None)
         left.finish(job, succeeded=True)
     assert left.seconds() == pytest.approx(90)
+
+
+def test_jobs_without_a_model_say_nothing_about_the_pace_of_those_with_one():
+    counting, running = jobs_of(("a", Cost(5)), ("b", Cost(90)))
+    target = Target(machine="here", device="cpu", threads=1, seed=0)
+    running = replace(running, spec=running.spec.model_copy(update={"target": target}))
+    left = TimeLeft([counting, running])
+    left.advance(counting, 50, None)
+    left.finish(counting, succeeded=True)
+    assert left.seconds() == pytest.approx(90)
+
+
+def test_saving_the_winner_takes_what_the_screen_has_measured():
+    screen, export = jobs_of(("screen", Cost(100)), ("export", Cost(500)))
+    screen = replace(screen, step=replace(screen.step, refit_seconds=lambda _: 0))
+    step = replace(export.step, publishes=True)
+    left = TimeLeft([screen, replace(export, step=step, reads=((screen.record, screen),))])
+    left.advance(screen, 100, Position(0.5, "scoring", saving_seconds=40))
+    left.finish(screen, succeeded=True)
+    assert left.seconds() == pytest.approx(40)
 
 
 def test_a_download_or_a_failure_says_nothing_about_the_pace():

@@ -12,11 +12,11 @@ ROWS = 1000
 TRUTH = [0, 1] * (ROWS // 2)
 
 
-def held_out(run, wrong, confidence, truth=TRUTH, **study):
+def held_out(run, wrong, confidence, truth=TRUTH, labelled_rows=9, **study):
     predicted = [label ^ (row in wrong) for row, label in enumerate(truth)]
     rows = {"held_out": range(ROWS), "clusters": range(ROWS), "train_rows": 9, "train_seconds": 1}
     fold = Fold(**rows, truth=truth, predicted=predicted, confidence=confidence)
-    run.floors([fold], labelled_rows=9)
+    run.floors([fold], labelled_rows=labelled_rows)
     run.study = {"datasets": [{"name": "d", "label": "team"}], **study}
 
 
@@ -76,6 +76,12 @@ def test_the_verdict_goes_by_the_target(run, wrong, sure, study, decision, words
     assert words in answer.verdict
     assert f'class="verdict {decision}"' in run.html and "d: predicting “team”" in run.html
     assert ("texts like the training rows" in (answer.scope or "")) == (decision != "stop")
+
+
+def test_the_verdict_says_when_the_folds_had_only_a_sample_of_the_rows(run):
+    held_out(run, range(20), [0.9] * ROWS, labelled_rows=50 * ROWS)
+    verdict = answer_of(run)[0].verdict
+    assert "98.0% of unseen texts (when trained on a sample) correctly" in verdict
 
 
 def test_it_says_how_many_real_rows_would_check_the_promise(run):

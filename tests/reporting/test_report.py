@@ -108,11 +108,13 @@ def test_the_data_section_gives_counts_shares_and_lengths(run):
         "cleaning left no text: 1 row",
         "left no row of 'y'",
         "3 rows conflict after it, and 2 before",
-        "25.0% for a (10 tokens)",
+        "25.0% for a (10 tokens). If their ends matter",
         "vocabulary lacks: 10.0% for a",
     ):
         assert text in run.warnings
     assert "dashed lines mark where rows are truncated" in run.html
+    run.finish(read_in_pieces=["d"])
+    assert "A frozen encoder reads them in pieces" in run.warnings
 
 
 def test_a_job_that_never_started_gives_the_reason_of_the_one_before_it(run):

@@ -22,7 +22,7 @@ from transformerbench.classify.weights import read_arrays, write_arrays
 from transformerbench.data.classes import unordered_identity
 from transformerbench.data.examples import Text, in_chunks, parts
 from transformerbench.data.near_copies import TEMPLATE_ROWS, near_copies
-from transformerbench.tasks.solvers import Array, product_in_one_thread
+from transformerbench.tasks.solvers import Array, product_in_one_thread, unit_rows
 
 FEWEST_IN_CENTRE = 3  # so that a model holds no single row's vector
 WORDING_CENTRES, VECTOR_CENTRES = 256, 512  # about the most; they bound a prediction's time
@@ -39,10 +39,6 @@ Groups = list[tuple[int, list[int]]]
 
 def _as_stored(values: Array) -> Array:
     return values.astype(np.float16).astype(np.float32)
-
-
-def _unit(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
 
 
 def groups_of(texts: Sequence[Text], classes: Sequence[int]) -> Groups:
@@ -84,7 +80,7 @@ class Centres(NamedTuple):
         size = max(FEWEST_IN_CENTRE, math.ceil(sum(len(rows) for _, rows in groups) / most))
         found, classes = [], []
         for label, rows in groups:
-            vectors = _unit(vectors_of(rows) - origin)
+            vectors = unit_rows(vectors_of(rows) - origin)
             cosines, free = vectors @ vectors.T, np.arange(len(vectors))
             while len(free):
                 taken = len(free) if len(free) < size + FEWEST_IN_CENTRE else size
@@ -92,7 +88,7 @@ class Centres(NamedTuple):
                 found.append(vectors[free[nearest]].mean(0))
                 classes.append(label)
                 free = np.delete(free, nearest)
-        directions = _as_stored(_unit(np.reshape(found, (-1, len(origin)))).T.copy())
+        directions = _as_stored(unit_rows(np.reshape(found, (-1, len(origin)))).T.copy())
         return cls(directions, np.array(classes, np.int32), origin)
 
     def __call__(self, vectors: Array | sparse.csr_array, classes: NDArray[np.intp]) -> Array:
@@ -101,7 +97,7 @@ class Centres(NamedTuple):
         Sparse rows have length 1 already, and no other origin.
         """
         if isinstance(vectors, np.ndarray):
-            cosines = product_in_one_thread(_unit(vectors - self.origin), self.directions)
+            cosines = product_in_one_thread(unit_rows(vectors - self.origin), self.directions)
         else:
             cosines = vectors @ self.directions
         is_own = classes[:, None] == self.classes

@@ -75,12 +75,16 @@ def out_of_fold_thresholds(
 
 
 @dataclass(frozen=True)
-class HeadFitter:
+class Fitter:
+    """What every kind of head is fitted for."""
+
     task: Task
     imbalanced: bool = False
     seed: int = 0
     paired: bool = False  # the vectors are `pair_features`
 
+
+class HeadFitter(Fitter):
     @property
     def usual_c(self) -> float:
         return USUAL_PAIR_C if self.paired else USUAL_C

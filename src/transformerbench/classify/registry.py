@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from transformerbench.classify.evaluation import Blend
 from transformerbench.classify.method import Method, QuickMethod
 
 MODULES = (
@@ -18,3 +19,9 @@ METHODS: dict[str, Method] = {m.name: m for m in (import_module(name).METHOD for
 for each in METHODS.values():
     each.peers = METHODS
 QUICK_METHODS = [method for method in METHODS.values() if isinstance(method, QuickMethod)]
+
+
+def takes_cells(method: str, blend: Blend | None) -> bool:
+    """Whether a classifier, or any of its members, needs the dataset's `features`."""
+    names = [member.method for member in blend.members] if blend else [method]
+    return any(METHODS[name].takes_cells for name in names)

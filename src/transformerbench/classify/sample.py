@@ -33,6 +33,6 @@ class Sample:
         return found[np.argsort(np.concatenate([own for _, own in sides]))]
 
 
-def folds_of(clusters: list[int]) -> np.ndarray:
+def folds_of(clusters: list[int], folds: int = FOLDS) -> np.ndarray:
     """The clusters are dealt out in turn, since a file may be sorted by label."""
-    return np.asarray(np.unique(clusters, return_inverse=True)[1] % FOLDS)
+    return np.asarray(np.unique(clusters, return_inverse=True)[1] % folds)

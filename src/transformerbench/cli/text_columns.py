@@ -54,7 +54,7 @@ def trained_text_maker(
         try:
             table.position(column)
         except UserError as error:
-            raise UserError(f"{error} The model also takes {trained.features}.") from None
+            raise UserError(f"{error} The model needs that column, even if empty.") from None
     try:
         if reading.text or not trained.whole_row:
             return text_maker(table, reading, row_positions(table, reading))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from transformerbench.classify.methods.tfidf.method import METHOD as QUICK
+from transformerbench.classify.sample import folds_of
 from transformerbench.data.examples import Text, cells_of, joined, names_in
 from transformerbench.data.preparing import stream_examples
 from transformerbench.data.proposing import Proposal
@@ -86,7 +87,7 @@ def _helpful_texts(
 ) -> tuple[list[str], list[str]]:
     """One at a time, the best first, by TF-IDF's held-out loss. Then those that help too much."""
     rows, task, truth = _sample(path, dataset, name, others)
-    fold = np.unique(copy_clusters([row[0] for row in rows]), return_inverse=True)[1] % FOLDS
+    fold = folds_of(copy_clusters([row[0] for row in rows]), FOLDS)
     sides = [
         [np.flatnonzero(side).tolist() for side in (fold != at, fold == at)] for at in range(FOLDS)
     ]

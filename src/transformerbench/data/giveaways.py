@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from transformerbench.data.reading import LabelKind
 from transformerbench.data.spellings import label_identity
 from transformerbench.data.survey import PROSE_WORDS, Column
 from transformerbench.data.times import is_date
-from transformerbench.data.values import is_missing
+from transformerbench.data.values import is_missing, mostly
 from transformerbench.errors import Message
 
 AN_ID: Message = "an id"
@@ -46,6 +46,9 @@ NO_ROW_TIMES = re.compile(r"birth|expir|deadline|signup|\b(born|dob|due|joined)"
 EXCEPTIONS = 0.02  # the share of rows that may break a rule
 EXPECTED_CELLS = 10  # so many do not stay empty by chance
 VALUES_PER_CLASS = 10
+BINS, BIN_ROWS = 30, 8
+LEFT_SHARE = 0.15  # of a blind guess's errors; a column that leaves fewer gives the label away
+FEWEST_ERRORS = 10  # of that guess
 
 
 def unfit_columns(
@@ -60,7 +63,7 @@ def unfit_columns(
             found[column] = A_DATE
         elif _holds_ids(column):
             found[column] = AN_ID
-        elif _reveals(column, truth, kind):
+        elif _reveals(column, truth, kind) or any(_settles(column, c, kind) for c in labels):
             found[column] = REVEALS
     return found
 
@@ -173,3 +176,40 @@ def _names_the_class(column: Column, rows: list[tuple[str, str]]) -> bool:
         by_value[cell][label] += 1
     wrong = sum(own.total() - max(own.values()) for own in by_value.values())
     return wrong < EXCEPTIONS * (len(rows) - max(sizes.values()))
+
+
+def _settles(column: Column, label: Column, kind: LabelKind) -> bool:
+    """Whether it alone removes nearly all errors about one class, or about the number."""
+    if column.named_text:
+        return False
+    # The gaps of a column with several values are for `_is_empty_for_a_class` to judge.
+    is_mark = len(column.values) == 1
+    every = zip(_bins(column), column.cells, label.cells, strict=True)
+    rows = [(key, cell) for key, own, cell in every if cell and (is_mark or not is_missing(own))]
+    by_bin = defaultdict(list)
+    for key, cell in rows:
+        by_bin[key].append(cell)
+    large = [cells for cells in by_bin.values() if len(cells) >= BIN_ROWS]
+    bins = [*large, [cell for cells in by_bin.values() if len(cells) < BIN_ROWS for cell in cells]]
+    if kind == "number":
+        numbers = [[n for n in map(as_number, cells) if n is not None] for cells in bins]
+        squares = [len(n) * np.var(n) if n else 0 for n in (list(chain(*numbers)), *numbers)]
+        return bool(sum(squares[1:]) < LEFT_SHARE * squares[0])
+    errors, sizes = Counter[str](), Counter(cell for _, cell in rows)
+    for cells in bins:
+        errors.update({name: min(n, len(cells) - n) for name, n in Counter(cells).items()})
+    blind = {name: min(size, len(rows) - size) for name, size in sizes.items()}
+    return any(n >= FEWEST_ERRORS and errors[name] <= LEFT_SHARE * n for name, n in blind.items())
+
+
+def _bins(column: Column) -> list[object]:
+    """For each row: its cell or, among many numbers, its range."""
+    if len(column.values) <= BINS or not holds_numbers(column):
+        return list(column.cells)
+    values = np.array(list(map(as_number, column.cells)), float)
+    edges = np.nanquantile(values, np.linspace(0, 1, BINS + 1))
+    return list(np.searchsorted(edges, values).tolist())
+
+
+def holds_numbers(column: Column) -> bool:
+    return mostly(column.values, lambda cell: as_number(cell) is not None)

@@ -50,6 +50,14 @@ def decimal_marks(cells: Collection[str], usual: str = ".,") -> str:
     return usual if commas == points else ",." if commas else ".,"
 
 
+def unambiguous_number(cell: str, decimal_mark: str) -> str:
+    """`1,234` as `1,2340` or as `1234`."""
+    if not EITHER_WAY.fullmatch(_digits(cell)):
+        return cell
+    plain = r"\1\g<2>0" if decimal_mark in plain_width(cell) else r"\2"
+    return re.sub(r"([.,])(\d{3})", plain, plain_width(cell))
+
+
 def read_numbers(cells: Collection[str]) -> tuple[dict[str, float | None], list[Message]]:
     """Each cell's value, and notes."""
     marks = decimal_marks(cells)

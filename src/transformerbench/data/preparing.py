@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from transformerbench.data.classes import label_trouble
+from transformerbench.data.conventions import Conventions
 from transformerbench.data.examples import (
     Ending,
     Examples,
@@ -23,7 +24,7 @@ from transformerbench.data.records import Places, Prepared
 from transformerbench.data.row_layout import RowLayout
 from transformerbench.data.spellings import label_identity
 from transformerbench.data.survey import survey
-from transformerbench.data.table import SourceTable, open_table
+from transformerbench.data.table import SourceTable, from_the_start, open_table
 from transformerbench.data.tally import Tally
 from transformerbench.data.times import time_ranks
 from transformerbench.data.values import trimmed
@@ -143,6 +144,8 @@ def _features(
         return [], {}
     if reading.features == "auto":
         return propose(path, reading, name).features if reading.label else [], {}
+    if not reading.label:
+        return reading.features, {}
     with open_table(path, reading, name) as table:
         places = list(map(table.position, reading.features))
         labels = list(map(table.position, reading.label_columns))
@@ -229,4 +232,9 @@ def text_maker(
     if pair_at in chosen:
         raise UserError(f"{table.name}: {reading.text_pair!r} cannot be both texts of a pair.")
     names = {i: f"{name}: " if table.has_header else "" for i, name in whole_row.items()}
-    return RowLayout(chosen, names, pair_at, features).text
+    text_of = RowLayout(chosen, names, pair_at, features).text
+    if not features:
+        return text_of
+    with from_the_start(table.file) as again:
+        conventions = Conventions([trimmed(row[at]) for at in features] for row in again)
+    return lambda row: conventions(text_of(row))

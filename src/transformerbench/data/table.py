@@ -129,10 +129,17 @@ def open_table(
     name = name or str(path)
     with unpacked(TableFile(path, name, reading, lossless, ending_of(path.name))) as file:
         try:
-            with closing((grid := read_grid(file)).rows):
-                yield SourceTable(grid, file)
+            with from_the_start(file) as table:
+                yield table
         except RecursionError:
             raise UserError(f"{name} is nested too deeply to be a table.") from None
+
+
+@contextmanager
+def from_the_start(file: TableFile) -> Iterator["SourceTable"]:
+    """Also for a further pass over a table that is open."""
+    with closing((grid := read_grid(file)).rows):
+        yield SourceTable(grid, file)
 
 
 class SourceTable:

@@ -10,7 +10,8 @@ from transformerbench.data.values import is_missing
 from transformerbench.errors import UserError
 
 LONGEST = 60  # characters
-MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = f"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}"
 DAY_AND_MONTH = re.compile(r"([0-3]?\d)([-/.])([0-3]?\d)\2(?:(?:19|20)\d\d|\d\d)(?!\d)")
 DATE = re.compile(
     rf"(?:(?:19|20)\d\d([-/.])[01]?\d(?:\1[0-3]?\d)?|[0-3]?\d([-/.])[0-3]?\d\2(?:\d\d){{1,2}}"
@@ -75,7 +76,8 @@ def _ranks(values: Sequence[float]) -> list[int]:
 def day_orders(cells: Collection[str]) -> list[bool]:
     """For each reading that suits all cells, whether the day comes first."""
     found = list(filter(None, map(DAY_AND_MONTH.match, cells)))
-    days = [next((each.string for each in found if int(each[at]) > 12), None) for at in (1, 3)]
+    shown = {shows_day_first(each.string): each.string for each in reversed(found)}
+    days = [shown.get(day_first) for day_first in (True, False)]
     if all(days):
         raise UserError(f"{days[0]!r} has the day first, and {days[1]!r} the month.")
     if days[1] or not found:
@@ -83,25 +85,37 @@ def day_orders(cells: Collection[str]) -> list[bool]:
     return [True] if days[0] or all(each[2] == "." for each in found) else [False, True]
 
 
-def moments(dates: list[str], day_first: bool) -> Any:
+def moments(dates: list[str]) -> Any:
     """As pandas' `DatetimeIndex`. A time with an offset becomes UTC."""
     import pandas as pd  # planning need not wait for it
 
-    plain = list(map(_plain, dates))
-    if day_first:  # pandas' own option would also swap the two in 2024-03-04
-        plain = list(map(_month_first, plain))
-    return pd.to_datetime(plain, format="mixed", utc=True, errors="coerce")
+    return pd.to_datetime(list(map(_plain, dates)), format="mixed", utc=True, errors="coerce")
 
 
 def _instants(cells: list[str], day_first: bool) -> list[int]:
     if not (odd := next((cell for cell in cells if not is_date(cell)), None)):
-        if not (found := moments(cells, day_first)).hasnans:
+        # pandas' own option for the order would also swap the two in 2024-03-04.
+        found = moments([with_month_name(cell, day_first) for cell in cells])
+        if not found.hasnans:
             return list(found.astype("int64"))
         odd = cells[found.isna().argmax()]
     raise UserError(f"{odd[:60]!r} is no date. Write it as in 2024-03-31, or leave it empty.")
 
 
-def _month_first(cell: str) -> str:
+def shows_day_first(cell: str) -> bool | None:
+    """`None` unless the date can only be read one way, as 25/03/2024 can."""
+    if not (found := DAY_AND_MONTH.match(cell)):
+        return None
+    first, second = (int(found[at]) > 12 for at in (1, 3))
+    return first if first != second else None
+
+
+def with_month_name(cell: str, day_first: bool) -> str:
+    """`day_first` holds for a date that does not show its own order."""
     if not (found := DAY_AND_MONTH.match(cell)):
         return cell
-    return f"{found[3]}/{found[1]}/{cell[found.end(3) + 1 :]}"
+    day_first = day_first if (shown := shows_day_first(cell)) is None else shown
+    day, month = (found[1], int(found[3])) if day_first else (found[3], int(found[1]))
+    if not 1 <= month <= len(MONTHS):
+        return cell
+    return f"{day} {MONTHS[month - 1]} {cell[found.end(3) + 1 :]}"

@@ -116,6 +116,7 @@ class Manifest(BaseModel):
     metrics: dict[str, str] = {}  # by which each dataset's classifiers are ranked
     label_kinds: dict[str, LabelKind] = {}  # the first release knows only classes
     positives: dict[str, str] = {}  # the class that a dataset names for its binary scores
+    read_in_pieces: list[str] = []  # the datasets whose long texts frozen encoders do not truncate
     traces_from_here: list[str] = []
     min_agreement: float = 0.99  # under which nothing lossy is recommended
     epochs: EpochPlan | None = None

@@ -32,6 +32,8 @@ import psutil
 ADDRESS = "TRANSFORMERBENCH_SHARED_IMPORTS"  # the socket, for the run's jobs
 # Every worker that reports its resident set imports these anyway, so they add to no peak.
 LIBRARIES = ("torch", "transformers.modeling_utils")
+# scikit-learn sets these as it is imported. Jobs that fit heads can share with the others anyway.
+OF_SCIKIT_LEARN = ("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
 MOST_REQUEST_BYTES = 2**20
 GRACE_SECONDS = 2  # for a job to notice that its run has ended, before its workers are killed
 PR_SET_CHILD_SUBREAPER = 36  # a worker's orphans become this process's children
@@ -59,7 +61,8 @@ def ask_for_fork_server(modules: Iterable[str]) -> None:
     """Make multiprocessing use one that the run's process has forked, if that can be had."""
     if not (address := os.environ.pop(ADDRESS, None)):
         return
-    state = [sys.executable, str(Path.cwd()), psutil.Process().cpu_affinity(), dict(os.environ)]
+    environment = {name: text for name, text in os.environ.items() if name not in OF_SCIKIT_LEARN}
+    state = [sys.executable, str(Path.cwd()), psutil.Process().cpu_affinity(), environment]
     request = json.dumps([state, list(modules)], sort_keys=True).encode()
     with suppress(OSError), ExitStack() as stack, socket.socket(socket.AF_UNIX) as listener:
         stack.callback(os.close, folder := os.open(Path(address).parent, os.O_RDONLY))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from transformerbench.data.examples import PAIRS_NEEDED, Text, WithCells
-from transformerbench.data.label_numbers import EITHER_WAY
+from transformerbench.data.label_numbers import unambiguous_number
 from transformerbench.data.reading import fold
 from transformerbench.data.row_layout import RowLayout
 from transformerbench.data.values import trimmed
@@ -45,8 +45,8 @@ class RowReader:
         keys = [c if c in row else _key(row, c, index) for c in self.columns]
         cells = [_cell(row[key]) for key in keys]
         for at in self._layout.features:  # a float's point must not pass for a mark of thousands
-            is_typed = not isinstance(row[keys[at]], str)
-            cells[at] += "0" * (is_typed and bool(EITHER_WAY.fullmatch(cells[at])))
+            if not isinstance(row[keys[at]], str):
+                cells[at] = unambiguous_number(cells[at], ".")
         return self._layout.text(cells)
 
 

@@ -48,9 +48,17 @@ class TimeLeft:
             running.seconds += seconds
         if position and position.ends and not position.waiting:
             running.left = position.ends - time.time()
+        if position and position.saving_seconds:
+            self._expect_saving(job, position.saving_seconds)
         if position and position.fraction > running.latest[1]:
             running.latest = running.seconds, position.fraction
             running.first = running.first or running.latest
+
+    def _expect_saving(self, job: Job, seconds: float) -> None:
+        """The plan had to assume that the largest model wins."""
+        for later in (each for each in self.unfinished if each.step.publishes):
+            if {source for _, source in later.reads if source.step.refit_seconds} == {job}:
+                self._costs[later] = later.cost._replace(seconds=seconds, clocked_seconds=seconds)
 
     def finish(self, job: Job, succeeded: bool) -> None:
         del self.unfinished[job]
@@ -68,18 +76,20 @@ class TimeLeft:
                     self._costs[later] = replace(later, spec=spec).cost
 
     def seconds(self) -> float:
-        pace = self._pace()
-        left = {job: self._job_left(job, pace) for job in self._running}
+        pace = {runs_model: self._pace(runs_model) for runs_model in (False, True)}
+        left = {job: self._job_left(job, pace[bool(job.spec.target)]) for job in self._running}
         known = self._took | {job: self._running[job].seconds + left[job] for job in left}
         waiting = (job for job in self.unfinished if job not in left)
-        total = sum(left.values()) + sum(self._expected(job, known, pace) for job in waiting)
+        expected = (self._expected(job, known, pace[bool(job.spec.target)]) for job in waiting)
+        total = sum(left.values()) + sum(expected)
         # On a cluster or on several GPUs, as many timed jobs will go on running side by side.
         return total / max(1, sum(bool(job.spec.target) for job in left))
 
-    def _pace(self) -> float:
-        """How many times as long as estimated this machine takes."""
+    def _pace(self, runs_model: bool) -> float:
+        """How many times as long as estimated this machine takes for such jobs."""
         # A job that ended before its time limit says nothing about that.
         jobs = [job for job, took in self._took.items() if took >= self._costs[job].clocked_seconds]
+        jobs = [job for job in jobs if bool(job.spec.target) == runs_model]
         costs = [self._costs[job] for job in jobs]
         clocked = sum(cost.clocked_seconds for cost in costs)
         took = sum(self._took[job] for job in jobs) - clocked

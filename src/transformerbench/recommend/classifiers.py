@@ -7,7 +7,7 @@ from typing import Self
 from transformerbench.classify.evaluation import Baselines, Evaluation, Speed, Tuning
 from transformerbench.classify.method import Method
 from transformerbench.classify.records import ClassShare
-from transformerbench.classify.registry import METHODS
+from transformerbench.classify.registry import METHODS, takes_cells
 from transformerbench.jobs.manifest import Manifest
 from transformerbench.jobs.rows import JobRow, hidden, job_results
 from transformerbench.recommend.scores import PooledColumns, PooledScores, pool
@@ -57,7 +57,7 @@ class ScoredClassifier(PooledScores, JobRow):
 
     @property
     def takes_cells(self) -> bool:
-        return any(METHODS[method].takes_cells for method, _ in self.members)
+        return takes_cells(self.evaluation.method, self.evaluation.blend)
 
     @property
     def is_trained(self) -> bool:

@@ -154,7 +154,7 @@ def analyse(manifest: Manifest, judged: Collection[str]) -> SectionResult:
     # A model may be both listed and taken from `screen`.
     tokens = [same[0] for same in grouped(tokens, lambda row: (row.dataset, row.model, row.task))]
 
-    warnings += _token_warnings(tokens)
+    warnings += _token_warnings(manifest, tokens)
     warnings += _joined_pairs(manifest, tokens)
     warnings += unfinished("Preparation", datasets.values())
     warnings += unfinished("Description", (job for _, job, _ in descriptions))
@@ -291,9 +291,10 @@ def _cleaning_notes(cleaned: Cleaned, dataset: DatasetRow) -> Iterator[str]:
         )
 
 
-def _token_warnings(tokens: list[TokensRow]) -> Iterator[str]:
+def _token_warnings(manifest: Manifest, tokens: list[TokensRow]) -> Iterator[str]:
     for of_dataset in grouped(tokens, lambda row: row.dataset):
-        yield from _about(of_dataset[0], _token_notes(of_dataset))
+        notes = _token_notes(of_dataset, of_dataset[0].dataset in manifest.read_in_pieces)
+        yield from _about(of_dataset[0], notes)
     if unused := [str(row.model) for row in tokens if row.own_code_unused]:
         yield (
             f"Transformers' code ran in place of the code that comes with {listing(unused)}. "
@@ -314,17 +315,19 @@ def _joined_pairs(manifest: Manifest, tokens: list[TokensRow]) -> Iterator[str]:
                 )
 
 
-def _token_notes(tokens: list[TokensRow]) -> Iterator[str]:
+def _token_notes(tokens: list[TokensRow], in_pieces: bool) -> Iterator[str]:
     if truncated := [
         f"{percent(row.truncated_share)} for {row.model} "
         f"({row.length_limit:,} tokens{f', for {row.task}' if row.task else ''})"
         for row in tokens
         if row.truncated_rows
     ]:
-        yield (
-            f"Rows truncated at the model's limit: {listing(truncated)}. If their ends matter, "
-            "split them, or take a model with a longer limit."
+        advice = (
+            "That holds for timing and fine-tuning. A frozen encoder reads them in pieces."
+            if in_pieces
+            else "If their ends matter, split them, or take a model with a longer limit."
         )
+        yield f"Rows truncated at the model's limit: {listing(truncated)}. {advice}"
     if unknown := [
         f"{percent(row.unknown_share)} for {row.model}"
         for row in tokens

@@ -16,6 +16,7 @@ class Position(NamedTuple):
     doing: str
     waiting: bool = False  # for a download or a device, which says nothing about the job's pace
     ends: float | None = None  # by `time.time`, if the job itself can tell
+    saving_seconds: float | None = None  # that saving and scoring its best model would take
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Progress:
     title: str = "a job"
     written: float = 0.0
     ends: float | None = None
+    saving_seconds: float | None = None
 
     def expect(self, seconds: float) -> None:
         """That the job will end after so many more. Later reports pass it on."""
@@ -53,7 +55,8 @@ class Progress:
         if self.path:
             with writing(self.path):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.path.write_text(json.dumps(position._replace(ends=self.ends)), "utf-8")
+                told = position._replace(ends=self.ends, saving_seconds=self.saving_seconds)
+                self.path.write_text(json.dumps(told), "utf-8")
 
 
 def read_position(path: Path) -> Position | None:

@@ -156,3 +156,7 @@ def ridge_regression(features: Any, values: Sequence[float], c: float) -> Linear
         model = Ridge(1 / c).fit(features, ((np.array(values) - mean) / scale).astype(np.float32))
     weight, bias = model.coef_[None] * scale, [model.intercept_ * scale + mean]
     return LinearHead(weight.astype(np.float32), np.array(bias, np.float32))
+
+
+def unit_rows(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))

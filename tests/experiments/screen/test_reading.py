@@ -1,5 +1,6 @@
 """How a frozen encoder reads a text: in pieces, after its prompt, and in which precision."""
 
+import json
 import random
 from dataclasses import replace
 
@@ -114,6 +115,7 @@ def test_a_label_that_lies_beyond_the_limit_is_learned_and_the_report_says_what_
     said = (project.results / "summary.json").read_text()
     assert "That is 2.00 times the work of truncating them" in said
     assert 35 < float(said.split("in place of about ")[1].split("%")[0]) < 65
+    assert json.loads((project.results / "manifest.json").read_text())["read_in_pieces"] == ["d"]
     assert answer_of(project)["learned"]
     ends = [" ".join([WORDS[5]] * ROOM + [word] * ROOM) for word in WORDS[:2]]
     assert [label for label, _ in Runner(project.results / "models/d").predict(ends)] == WORDS[:2]

@@ -34,20 +34,25 @@ def screen(here, monkeypatch):
     """Takes each encoder's signal and its seconds for all rows. A signal of `None` crashes.
 
     The encoders' noise is independent, so each adds to the others as much as its signal allows.
+    That of `curved` also shows the class in a way that only a kernel head can read.
     """
     Examples(*map(list, zip(*labelled_rows(ROWS), strict=True))).save(here / "examples")
     corpus, spent, embedded = Corpus(here / "examples"), [], []
     monkeypatch.setattr(candidate, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
 
-    def problem_of(rows, holdout=False):
-        return Screening(corpus, corpus.splits(5, rows, 0), holdout, "accuracy", 0)
+    def problem_of(rows, seconds=0):
+        spent.append(seconds)
+        return Screening(corpus, corpus.splits(5, rows, 0), False, "accuracy", 0)
 
-    def run(seconds=None, sizes=False, other_rows=0, **encoders):
+    def run(seconds=None, sizes=False, other_rows=0, blends=False, splitting=(), **encoders):
         def worker(request):
             (signal, whole), texts = encoders[request.name], request.texts
             seed = [len(texts), *request.name.encode()]
             vectors = np.random.default_rng(seed).normal(size=(len(texts), 8))
             vectors[:, 0] += [signal * text.startswith("w1 ") for text in texts]
+            if request.name == "curved":
+                signs = np.array([1 if text.startswith("w1 ") else -1 for text in texts])
+                vectors[:, 2] = vectors[:, 1] * signs
             spent.append(whole * len(texts) / ROWS)
             embedded.extend([request.name] * len(texts))
             before = request.measured
@@ -79,9 +84,12 @@ def screen(here, monkeypatch):
         ]
         if sizes:
             job = SimpleNamespace(folds=5, holdout=False, may_hold_out=True, other_rows=other_rows)
-            problem = problem_of(*Sizing(corpus, job, clock).choose(problem_of, candidates, embed))
+            times = iter(splitting)  # the seconds of each split in turn
+            sizing = Sizing(corpus, job, clock, lambda rows: problem_of(rows, next(times, 0)))
+            problem = sizing.choose(candidates, embed)
+            run.reserved = clock.reserved
         for each in candidates:
-            each.problem = replace(problem, other_rows=other_rows)
+            each.problem = replace(problem, other_rows=other_rows, blends=blends)
         ranked = Search(problem, candidates, embed, clock).run()
         run.seconds, run.embedded = sum(spent), list(embedded)
         return {each.result.name: each.result for each in ranked}
@@ -118,6 +126,13 @@ def test_it_stops_early_once_no_encoder_is_likely_to_add_anything(screen):
     assert not any(each.evaluation or each.needed_seconds for each in [*found.values()][1:])
 
 
+@pytest.mark.parametrize(("seconds", "rows"), [(1000, ROWS), (100, 900)])
+@pytest.mark.slow
+def test_a_larger_encoder_that_is_not_behind_is_finished_if_that_is_cheap(screen, seconds, rows):
+    found = screen(seconds, quick=(8, 10), larger=(8, 40))
+    assert (found["larger"].rows <= rows, bool(found["larger"].evaluation)) == (True, rows == ROWS)
+
+
 @pytest.mark.slow
 def test_time_is_left_for_the_test_file(screen):
     found = screen(100, other_rows=ROWS, quick=(1, 10), good=(3, 60))
@@ -129,6 +144,19 @@ def test_time_is_left_for_the_test_file(screen):
 def test_the_rows_are_as_many_as_there_is_time_for(screen, seconds, fewest, most):
     rows = screen(seconds, sizes=True, only=(3, 100))["only"].rows
     assert (fewest <= rows <= most, screen.seconds < 0.7 * seconds) == (True, True)
+
+
+@pytest.mark.parametrize(("blends", "first"), [(False, "quick"), (True, "curved")])
+@pytest.mark.slow
+def test_the_quickest_comes_first_only_if_each_of_its_heads_is_as_good(screen, blends, first):
+    found = screen(blends=blends, quick=(3, 10), curved=(3, 20))
+    assert 0 < found["curved"].scores["accuracy"] - found["quick"].scores["accuracy"] < 0.01
+    assert next(iter(found)) == first
+
+
+def test_the_costs_of_starting_are_not_taken_for_costs_of_each_row(screen):
+    found = screen(100, sizes=True, splitting=(10, 1, 2), only=(3, 10))
+    assert (found["only"].rows, screen.reserved) == (ROWS, pytest.approx(3 * 2))
 
 
 def test_one_encoder_is_scored_in_full_however_short_the_time(screen):
@@ -161,10 +189,13 @@ def test_every_start_of_the_order_has_the_classes_in_proportion():
 def test_a_sample_grows_until_it_can_be_split(here):
     Examples(*map(list, zip(*labelled_rows(ROWS), strict=True))).save(here / "examples")
 
+    corpus = Corpus(here / "examples")
+
     def problem_of(rows):
-        if rows < 1000:
+        if rows and rows < 1000:
             raise UserError("The earlier rows all have one class.")
+        return Screening(corpus, corpus.splits(5, rows, 0), False, "accuracy", 0)
 
     job = SimpleNamespace(folds=5, holdout=False, may_hold_out=False)
-    sizing = Sizing(Corpus(here / "examples"), job, Clock(1, Progress()))
-    assert sizing.choose(problem_of, [], None) == (None, False)  # over half are needed, so all
+    sizing = Sizing(corpus, job, Clock(1, Progress()), problem_of)
+    assert len(sizing.choose([], None).order) == ROWS  # over half are needed, so all

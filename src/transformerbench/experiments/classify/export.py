@@ -22,7 +22,7 @@ from transformerbench.classify.method import (
     Refitting,
 )
 from transformerbench.classify.records import Decision, Exported, Winner
-from transformerbench.classify.registry import METHODS
+from transformerbench.classify.registry import METHODS, takes_cells
 from transformerbench.classify.sample import Sample
 from transformerbench.classify.saved import CARD_FILE, SavedClassifier
 from transformerbench.classify.sized import open_corpus, quick_rows
@@ -65,7 +65,7 @@ def export(spec: Spec, progress: Progress) -> Exported:
         label_kind=corpus.task.kind,
         labels=corpus.classes,
         columns=job.columns
-        if _takes_cells(winner)
+        if takes_cells(winner.method, winner.blend)
         else job.columns.model_copy(update={"features": []}),
         cleaning=job.cleaning,
         target_accuracy=winner.target_accuracy,
@@ -109,11 +109,6 @@ def export(spec: Spec, progress: Progress) -> Exported:
         put_model(scratch, folder)
     result.folder = folder
     return result
-
-
-def _takes_cells(winner: Winner) -> bool:
-    members = winner.blend.members if winner.blend else [winner]
-    return any(METHODS[each.method].takes_cells for each in members)
 
 
 @dataclass

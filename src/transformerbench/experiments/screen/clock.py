@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from transformerbench.storage.progress import Progress
 
+EARLY_SHARE = 0.4  # of the time
+
 
 class Clock:
     def __init__(
@@ -20,6 +22,10 @@ class Clock:
     @property
     def left(self) -> float:
         return self._seconds - self.reserved - (self.now() - self._start)
+
+    def is_early(self, seconds: float) -> bool:
+        """Whether it will still be after so many more."""
+        return self.now() - self._start + seconds <= EARLY_SHARE * self._seconds
 
     def expect(self, seconds: float) -> None:
         """That the screen will end after so many more."""

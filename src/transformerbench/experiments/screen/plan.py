@@ -95,6 +95,8 @@ def add_jobs(plan: Plan) -> None:
         plan.screens[dataset] = plan.add(
             SCREEN, settings=settings, dataset=dataset, target=plan.best_target, inputs=inputs
         )
+        if not section.max_length:
+            plan.manifest.read_in_pieces.append(dataset)
 
 
 def _candidates(plan: Plan, section: ScreenSection) -> list[str]:

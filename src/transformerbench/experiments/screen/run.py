@@ -34,15 +34,15 @@ def screen(spec: Spec, progress: Progress) -> Screened:
 
 def _screen(spec: Spec, job: ScreenJob, target: Target, clock: Clock) -> Screened:
     corpus, examples = Corpus(spec.inputs["examples"]), file_sha256(spec.inputs["examples"])
-    middle_layers, sized = job.blend and not corpus.paired, None
+    middle_layers = job.blend and not corpus.paired
 
-    def problem_of(rows: int | None, holdout: bool = job.holdout) -> Screening:
+    def problem_of(rows: int | None) -> Screening:
         splits, outputs = (
             corpus.splits(job.folds, rows, target.seed),
             spec.record.with_suffix(OUTPUTS),
         )
         return Screening(
-            corpus, splits, holdout, job.metric, target.seed, job.blend, outputs, job.other_rows
+            corpus, splits, job.holdout, job.metric, target.seed, job.blend, outputs, job.other_rows
         )
 
     # Until the rows are chosen, the candidates have no folds.
@@ -56,11 +56,11 @@ def _screen(spec: Spec, job: ScreenJob, target: Target, clock: Clock) -> Screene
         )
         for name in job.order
     ]
-    sizing = Sizing(corpus, job, clock)
+    sizing = Sizing(corpus, job, clock, problem_of)
     with closing(Embedder(job, target, middle_layers, clock)) as embedder:
-        if job.sizes_rows:
-            sized = sizing.choose(problem_of, candidates, embedder)
-        problem = problem_of(*sized) if sized else problem_of(job.max_rows)
+        problem = (
+            sizing.choose(candidates, embedder) if job.sizes_rows else problem_of(job.max_rows)
+        )
         for candidate in candidates:
             candidate.problem = problem
         ranked = Search(problem, candidates, embedder, clock).run()
@@ -70,7 +70,7 @@ def _screen(spec: Spec, job: ScreenJob, target: Target, clock: Clock) -> Screene
         max_length=job.max_length,
         middle_layers=middle_layers,
         time_limited=bool(job.minutes),
-        sized=sized,
+        sized=sizing.sized,
         quick_rows=sizing.quick_rows,
         models=[candidate.result for candidate in ranked],
     )

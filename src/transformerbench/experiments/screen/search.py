@@ -18,7 +18,7 @@ from transformerbench.experiments.screen.problem import Screening
 FIRST_ROWS, FIRST_ROWS_PER_CLASS = 300, 10
 GROWTH = 3  # of a sample, from one turn to the next
 WORTHWHILE_GAIN = 0.75  # roughly in points of accuracy, that an encoder adds to the finished ones
-# Without a time limit, it also goes on unless its loss is shown to be over 5% above the best.
+# With time to spare, it also goes on unless its loss is shown to be over 5% above the best.
 MARGIN, STANDARD_ERRORS = 0.05, 2
 LIKELY_SHARE = 0.5  # of the time that the candidates still in doubt would need
 
@@ -94,6 +94,8 @@ class Search:
             candidate.score_folds()
             self._finished.append(candidate)
             self._clock.reserved += candidate.seconds_afterwards(self._finished[0])
+            best = max(self._finished, key=lambda each: each.merit)
+            self._clock.progress.saving_seconds = best.seconds_afterwards(self._finished[0])
 
     def _is_promising(self, candidate: Candidate) -> bool:
         """The quickest stays, since a limit on latency or cost may rule out the others."""
@@ -104,7 +106,14 @@ class Search:
         doubt = gain.error * (2 * GROWTH * candidate.result.rows <= self._rows)
         if gain.points + doubt > WORTHWHILE_GAIN:
             return True
-        return not self._clock.is_limited and not self._is_behind(candidate)
+        return self._may_spare_time(candidate) and not self._is_behind(candidate)
+
+    def _may_spare_time(self, candidate: Candidate) -> bool:
+        """Small samples understate a larger encoder, so one is finished where that is cheap."""
+        if not self._clock.is_limited:
+            return True
+        is_larger = candidate.size.layers > max(each.size.layers for each in self._finished)
+        return is_larger and self._clock.is_early(candidate.seconds_to_finish(self._finished[0]))
 
     def _gain(self, candidate: Candidate) -> Gain:
         """Of adding it to a blend of the finished ones, on its sample."""
@@ -130,13 +139,14 @@ class Search:
         return bool(least > MARGIN * best.mean())
 
     def _expect(self, candidate: Candidate) -> None:
-        guide = self._finished[0]
-        needs = {each: each.seconds_to_finish(guide) for each in self._open}
-        is_sure = self._next_rows(candidate) == self._rows
-        seconds = (
-            LIKELY_SHARE * sum(needs.values()) + (1 - LIKELY_SHARE) * needs[candidate] * is_sure
+        """`candidate` is next. Any other may still be dropped on a sample."""
+        guide, finishes = self._finished[0], self._next_rows(candidate) == self._rows
+        seconds = sum(
+            each.seconds_to_finish(guide) * (1 if each is candidate and finishes else LIKELY_SHARE)
+            for each in self._open
         )
-        self._clock.expect(min(seconds, max(self._clock.left, 0)) + guide.fitting_seconds / 2)
+        explaining = guide.fitting_seconds / 2
+        self._clock.expect(min(seconds, max(self._clock.left, 0)) + explaining)
 
     def _explain(self, best: Candidate) -> None:
         """Each of these takes less than its folds did."""
@@ -147,16 +157,17 @@ class Search:
 
 
 def _quickest_as_good(ranked: list[Candidate]) -> Candidate:
-    """As page one would choose among linear heads, so that it is that one that is timed."""
+    """As page one would choose among the heads, so that it is that one that is timed."""
     best, speeds = ranked[0], {}
-    if not ((ours := best.result.evaluation) and ours.speed and best.merit.learned):
+    if not ((speed := best.result.speed) and best.is_finished and best.merit.learned):
         return best
     task, metric = best.problem.corpus.task, best.problem.metric
     for each in ranked:
-        theirs, is_near = each.result.evaluation, best.merit.score - each.merit.score <= TIE
-        if not (theirs and theirs.speed and is_near and each.merit.learned):
+        own, is_near = each.result.speed, best.merit.score - each.merit.score <= TIE
+        if not (own and each.is_finished and is_near and each.merit.learned):
             continue
-        lead = fold_lead(task, metric, ours.folds, theirs.folds)
-        if each is best or lead.gives_way(theirs.speed.rows_per_s / ours.speed.rows_per_s):
-            speeds[each] = theirs.speed.rows_per_s
+        heads = zip(best.result.evaluations, each.result.evaluations, strict=True)
+        leads = (fold_lead(task, metric, ours.folds, theirs.folds) for ours, theirs in heads)
+        if each is best or all(lead.gives_way(own.rows_per_s / speed.rows_per_s) for lead in leads):
+            speeds[each] = own.rows_per_s
     return max(speeds, key=speeds.__getitem__)

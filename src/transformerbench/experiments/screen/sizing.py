@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from transformerbench.classify.finalists import Sized
@@ -38,60 +40,76 @@ class RowCosts(NamedTuple):
 
 
 class Sizing:
-    def __init__(self, corpus: Corpus, job: ScreenJob, clock: Clock) -> None:
-        self._corpus, self._job, self._clock = corpus, job, clock
+    def __init__(
+        self,
+        corpus: Corpus,
+        job: ScreenJob,
+        clock: Clock,
+        problem_of: Callable[[int | None], Screening],
+    ) -> None:
+        self._corpus, self._job, self._clock, self._problem_of = corpus, job, clock, problem_of
+        self._split = lru_cache(2)(self._timed_split)
+        self.sized: Sized | None = None
         self.quick_rows: int | None = None
 
-    def choose(
-        self, problem_of: Callable[[int], Screening], candidates: list[Candidate], embed: Embed
-    ) -> Sized:
+    def choose(self, candidates: list[Candidate], embed: Embed) -> Screening:
         """It also reserves the time of the jobs that follow the screen."""
-        total, clock = len(self._corpus.labelled), self._clock
-        size = self._corpus.fewest_rows(self._job.folds, FIRST_ROWS)
-        size = self._splittable(problem_of, size)
+        total = len(self._corpus.labelled)
+        size = self._splittable(self._corpus.fewest_rows(self._job.folds, FIRST_ROWS))
         if 2 * size > total:
-            return self._sized(total)
-        while costs := self._measure(problem_of, size, candidates, embed):
-            rows = self._splittable(problem_of, max(size, self._affordable(costs, size)))
+            return self._settled(total)
+        self._split.cache_clear()  # that one's time includes importing scikit-learn
+        while costs := self._measure(size, candidates, embed):
+            rows = self._splittable(max(size, self._affordable(costs, size)))
             if rows == total or rows < 2 * GROWTH * size:
-                clock.reserved = rows * costs.afterwards(self._fits(rows))
-                most = max(rows, int(QUICK_SHARE * clock.left / max(costs.quick, 1e-9)))
-                self.quick_rows = most if most < total else None
-                clock.reserved += (min(most, total) - rows) * costs.quick
-                clock.expect(min(max(clock.left, 0), 2 * rows * costs.in_screen(self._fits(rows))))
-                return self._sized(rows)
-            size = self._splittable(problem_of, GROWTH * size)
-        return self._sized(size)  # no encoder runs
+                self._reserve(rows, costs)
+                return self._settled(rows)
+            size = self._splittable(GROWTH * size)
+        return self._settled(size)  # no encoder runs
 
-    def _splittable(self, problem_of: Callable[[int], Screening], rows: int) -> int:
+    def _reserve(self, rows: int, costs: RowCosts) -> None:
+        """By the times on all these rows, since a small sample's fixed costs do not scale up."""
+        total, clock, fits = len(self._corpus.labelled), self._clock, self._fits(rows)
+        problem, splitting = self._split(self._sized(rows).max_rows)
+        costs = costs._replace(splitting=splitting / rows, quick=self._time_quick(problem) / rows)
+        clock.reserved = rows * costs.afterwards(fits)
+        most = max(rows, int(QUICK_SHARE * clock.left / max(costs.quick, 1e-9)))
+        self.quick_rows = most if most < total else None
+        clock.reserved += (min(most, total) - rows) * costs.quick
+        clock.expect(min(max(clock.left, 0), 2 * rows * costs.in_screen(fits)))
+
+    def _splittable(self, rows: int) -> int:
         """Or more, as where a sample's earlier rows all have one class."""
         while rows < len(self._corpus.labelled):
             with suppress(UserError):
-                problem_of(rows)
+                self._split(rows)
                 return rows
             rows += rows // 2
         return len(self._corpus.labelled)
 
-    def _measure(
-        self,
-        problem_of: Callable[[int], Screening],
-        size: int,
-        candidates: list[Candidate],
-        embed: Embed,
-    ) -> RowCosts | None:
-        clock = self._clock
-        start, problem = clock.now(), problem_of(size)
-        splitting, train = clock.now() - start, problem.splits[0].train
+    def _timed_split(self, rows: int | None) -> tuple[Screening, float]:
+        start = self._clock.now()
+        return self._problem_of(rows), self._clock.now() - start
+
+    def _settled(self, rows: int) -> Screening:
+        self.sized = self._sized(rows)
+        return replace(self._split(self.sized.max_rows)[0], holdout=self.sized.holdout)
+
+    def _measure(self, size: int, candidates: list[Candidate], embed: Embed) -> RowCosts | None:
+        clock, (problem, splitting) = self._clock, self._split(size)
         usable = (each for each in candidates if each.result.status == "ok")
         if not (first := next((each for each in usable if embed(each, problem.order)), None)):
             return None
         clock.progress.report(clock.fraction, f"timing the heads on {size:,} rows")
         first.problem = problem
-        heads, start = first.trial_seconds(), clock.now()
-        for method in problem.quick_methods:
-            problem.fit_quick(method, train)
-        quick = clock.now() - start
+        heads, quick = first.trial_seconds(), self._time_quick(problem)
         return RowCosts(first.row_seconds(first), splitting / size, heads / size, quick / size)
+
+    def _time_quick(self, problem: Screening) -> float:
+        start = self._clock.now()
+        for method in problem.quick_methods:
+            problem.fit_quick(method, problem.splits[0].train)
+        return self._clock.now() - start
 
     def _affordable(self, costs: RowCosts, embedded: int) -> int:
         def seconds(rows: int) -> float:

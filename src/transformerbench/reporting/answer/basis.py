@@ -108,7 +108,7 @@ class Basis:
         if not self.files:
             sampled = self.row.used_rows < self.row.labelled_rows
             unseen = "later texts" if self.is_by_time else "unseen texts"
-            return unseen + " when trained on a sample" * sampled
+            return unseen + " (when trained on a sample)" * sampled
         file = f"the {self.checked.source} file"
         return file if self.checked.is_counted.all() else f"{file}'s new texts"
 

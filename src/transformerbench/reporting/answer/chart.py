@@ -1,7 +1,5 @@
 """What page one's chart shows: the quality and the expense of the leading choices."""
 
-import math
-
 from transformerbench.jobs.rows import grouped
 from transformerbench.pipeline.summary import Chart, ChartPoint
 from transformerbench.recommend.choices import SCORE_LIMITS, Choice
@@ -91,9 +89,12 @@ def _qualities(choices: list[Choice], basis: Basis) -> dict[Choice, float]:
 
 def _is_beaten(choice: Choice, ranked: list[Choice]) -> bool:
     """By one that is about as quick, or quicker. The winner never is."""
-    quicker = (c for c in ranked if ALIKE * (c.rows_per_s or 0) > (choice.rows_per_s or math.inf))
-    return choice is not ranked[0] and any(
-        c is not choice and (c.merit, c is ranked[0]) > (choice.merit, False) for c in quicker
+    if choice is ranked[0] or not choice.rows_per_s:
+        return False
+    as_quick = (c for c in ranked if ALIKE * (c.rows_per_s or 0) > choice.rows_per_s)
+    return any(
+        other.merit > choice.merit or (other is ranked[0] and other.merit == choice.merit)
+        for other in as_quick
     )
 
 

@@ -62,14 +62,18 @@ class Blending:
         return list(found.values())
 
     def _evaluation(self, members: Members) -> Evaluation:
-        members = self._in_order(members)
-        own, weights = [self._all[at] for at in members], self._blender.fit(members)
+        weights = self._blender.fit(members)
+        weight_of = dict(zip(members, weights.members.tolist(), strict=True))
+        members = self._in_order(weight_of)
+        own = [self._all[at] for at in members]
         outputs, speed = self._out_of_fold(members), _speed(own)
         folds = [self._scored_fold(at, own, outputs) for at in range(len(own[0].folds))]
         blend = Blend(
             members=[
-                Member(method=e.method, model=e.model, weight=weight, exact=_is_exact(e, speed))
-                for e, weight in zip(own, weights.members, strict=True)
+                Member(
+                    method=e.method, model=e.model, weight=weight_of[at], exact=_is_exact(e, speed)
+                )
+                for e, at in zip(own, members, strict=True)
             ],
             bias=weights.bias.tolist(),
             thresholds=self._task.tune_thresholds(outputs, self._truth),
@@ -91,17 +95,16 @@ class Blending:
             first_fold=tuned[0].first_fold if tuned else None,
         )
 
-    def _in_order(self, members: Members) -> Members:
+    def _in_order(self, weights: dict[int, float]) -> Members:
         """The frozen encoder that adds most comes first, and the quick methods last."""
-        weights = dict(zip(members, self._blender.fit(members).members, strict=True))
 
         def rank(at: int) -> tuple[bool, bool, float, str, int]:
             own = self._all[at]
-            same = (i for i in members if self._all[i].model == own.model)
+            same = (i for i in weights if self._all[i].model == own.model)
             share = sum(weights[i] * self._task.bounded(self._outputs[i]).std() for i in same)
             return not (own.speed and own.speed.engine), bool(own.tuning), -share, own.model, at
 
-        return tuple(sorted(members, key=rank))
+        return tuple(sorted(weights, key=rank))
 
     def _out_of_fold(self, members: Members) -> Array:
         outputs = np.empty_like(self._outputs[0])

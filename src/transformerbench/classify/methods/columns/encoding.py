@@ -11,7 +11,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from transformerbench.data.label_numbers import LARGEST, as_number, decimal_marks
-from transformerbench.data.times import DAY_AND_MONTH, day_orders, is_date, is_timeless, moments
+from transformerbench.data.times import (
+    DAY_AND_MONTH,
+    day_orders,
+    is_date,
+    is_timeless,
+    moments,
+    with_month_name,
+)
 from transformerbench.data.values import composed, is_missing, mostly
 from transformerbench.errors import UserError
 from transformerbench.tasks.solvers import Array
@@ -30,7 +37,7 @@ class Encoding(BaseModel):
     knots: list[float] = []
     # These two hold for later cells that do not show how they are written.
     decimal_marks: str = ".,"
-    day_first: bool | None = None
+    day_first: dict[str, bool] = {}  # by the mark between day and month
     has_weekday: bool = False  # not if the training cells left the order of day and month open
     is_strict: bool = False  # it could read every training cell that was not empty
 
@@ -42,7 +49,9 @@ class Encoding(BaseModel):
         elif mostly(given, is_date):
             orders = _shown_orders(given)
             self = cls(kind="date", knots=[*HOURS], has_weekday=len(orders) < 2)
-            self.day_first = orders[0] if len(orders) == 1 else None
+            if len(orders) == 1:
+                marks = {found[2] for found in map(DAY_AND_MONTH.match, given) if found}
+                self.day_first = dict.fromkeys(sorted(marks), orders[0])
         values = self._values(cells)
         self.is_strict = self.kind != "category" and not self._unread(cells, values)
         keys = self._hashes(cells, values)
@@ -68,27 +77,31 @@ class Encoding(BaseModel):
         return np.hstack([known, np.nan_to_num(ramps.clip(0, 1), nan=0.5)], dtype=np.float32)
 
     def _values(self, cells: Sequence[str], name: str | None = None) -> Floats:
-        """Each cell's number or its hours since a Monday began, and else NaN."""
+        """Each cell's number or its hours since a Monday began, and else NaN.
+
+        No cell depends on the others, which may be other callers' rows in a batch.
+        """
         distinct = list(dict.fromkeys(cells))
         if self.kind == "date":
             dates = list(filter(is_date, distinct))
-            times = moments(dates, self._is_day_first(dates, name))
+            times = moments([self._in_order(date, name) for date in dates])
             hours = 24 * times.day_of_week * self.has_weekday + times.hour + times.minute / 60
             found = dict(zip(dates, hours, strict=True))
         else:
-            marks = decimal_marks(distinct, self.decimal_marks)
-            found = {cell: as_number(_plain(cell), marks) for cell in distinct}
+            found = {cell: as_number(_plain(cell), self.decimal_marks) for cell in distinct}
         return np.array([found.get(cell) for cell in cells], float)
 
-    def _is_day_first(self, dates: list[str], name: str | None) -> bool:
-        if len(orders := _shown_orders(dates)) == 1:
-            return orders[0]
-        if name and orders and self.has_weekday and self.day_first is None:
+    def _in_order(self, date: str, name: str | None) -> str:
+        """The training cells' order holds only for dates that are spelt as they were."""
+        if not (found := DAY_AND_MONTH.match(date)):
+            return date
+        orders = _shown_orders([date])
+        if name and self.has_weekday and orders[1:] and found[2] not in self.day_first:
             raise UserError(
-                f"The dates of {name!r}, such as {next(filter(DAY_AND_MONTH.match, dates))!r}, "
-                "could have the day or the month first. Write them as in 2024-03-31."
+                f"The dates of {name!r}, such as {date!r}, could have the day or the month first. "
+                "Write them as in 2024-03-31."
             )
-        return bool(self.day_first)
+        return with_month_name(date, self.day_first.get(found[2], orders[0]))
 
     def _hashes(self, cells: Sequence[str], values: Floats) -> list[int]:
         levels = (values // 24 if self.kind == "date" else values).tolist()

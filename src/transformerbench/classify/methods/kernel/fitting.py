@@ -9,13 +9,19 @@ import numpy as np
 from scipy import linalg
 
 from transformerbench.classify.familiarity import Centres, Groups, groups_of
-from transformerbench.classify.linear import THRESHOLD_FOLDS, TUNING_ROWS, standardising, walk_down
+from transformerbench.classify.linear import (
+    THRESHOLD_FOLDS,
+    TUNING_ROWS,
+    Fitter,
+    standardising,
+    walk_down,
+)
 from transformerbench.classify.methods.kernel.head import KernelHead, Landmarks, kernel
 from transformerbench.classify.ridge import Ridge
 from transformerbench.data.examples import Text
 from transformerbench.data.splits import stratified_order
 from transformerbench.tasks.solvers import Array
-from transformerbench.tasks.task import Task, Values, varies
+from transformerbench.tasks.task import Values, varies
 
 MOST_CENTRES = 1500  # about; they bound the time of a fit and of a prediction
 PENALTIES, USUAL_PENALTY = (0.03, 0.15, 0.75, 4, 20), 0.75
@@ -32,11 +38,7 @@ UNTUNED = Tuned(USUAL_PENALTY)
 
 
 @dataclass(frozen=True)
-class KernelFitter:
-    task: Task
-    imbalanced: bool = False
-    seed: int = 0
-    paired: bool = False  # the vectors are `pair_features`
+class KernelFitter(Fitter):
     _groups: dict[int, Groups] = field(default_factory=dict)  # every encoder gets the same rows
 
     def fit(

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from transformerbench.classify.weights import read_arrays, write_arrays
-from transformerbench.tasks.solvers import Array, LinearHead, product_in_one_thread
+from transformerbench.tasks.solvers import Array, LinearHead, product_in_one_thread, unit_rows
 
 FILE = "kernel_head.safetensors"
 SHARPNESS = 2
@@ -30,8 +30,7 @@ class Landmarks(NamedTuple):
     directions: Array  # a column for each centre
 
     def unit(self, vectors: Array) -> Array:
-        standard = (vectors - self.mean) / self.scale
-        return np.asarray(standard / np.linalg.norm(standard, axis=1, keepdims=True).clip(1e-12))
+        return unit_rows((vectors - self.mean) / self.scale)
 
     def features(self, vectors: Array, product: Product = np.matmul) -> Array:
         """The vector itself follows its similarities, since few centres span few directions."""
