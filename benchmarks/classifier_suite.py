@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 import tempfile
+from math import isclose
 from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
@@ -17,7 +18,7 @@ import pandas as pd
 from sklearn.metrics import accuracy_score, f1_score
 
 import rivals
-from best_classifier import BANKING, MINUTES, download_encoders, init_and_run, labelled, table
+from runs import BANKING, MINUTES, download_encoders, init_and_run, labelled, table
 
 
 class Case(NamedTuple):
@@ -58,8 +59,12 @@ def ours(name: str, data: Path, folder: Path) -> tuple[list[str], dict]:
     named = [] if label in ("label", "category") else ["--label", label]
     minutes, answer = init_and_run(folder, train, "--test", test, *named)
     facts = {"minutes": minutes, "winner": answer["model"], "method": answer["method"]}
-    facts["roc_auc"] = table(folder, "test_scores")["roc_auc"][0]
-    return list(read(labelled(folder, answer, test))["predicted"]), facts
+    reported, rows = table(folder, "test_scores").iloc[0], read(labelled(folder, answer, test))
+    facts["roc_auc"] = reported["roc_auc"]
+    facts["as_reported"] = isclose(
+        accuracy_score(rows[label], rows["predicted"]), reported["accuracy"]
+    )
+    return list(rows["predicted"]), facts
 
 
 def measure(name: str, side: str, data: Path, folder: Path) -> dict:
@@ -88,6 +93,7 @@ def missed(found: pd.DataFrame) -> list[str]:
     for name, row in found.iterrows():
         least = max(CASES[name].least, row.get("colleague", 0) - 0.01)
         targets[f"{name} reaches {least:.3f}"] = row["ours"] >= least
+        targets[f"on {name}, predict gives the report's accuracy"] = row["as_reported"]
         targets[f"{name} ends within {MINUTES} minutes"] = row["minutes"] <= MINUTES
     if "nyt" in found.index:
         targets[f"nyt has a ROC AUC of {LEAST_AUC}"] = found["roc_auc"]["nyt"] >= LEAST_AUC

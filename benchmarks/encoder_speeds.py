@@ -14,7 +14,7 @@ from statistics import median
 
 import pandas as pd
 
-from best_classifier import BANKING, command
+from runs import BANKING, command
 from transformerbench.api import Runner
 from transformerbench.measure.timer import Timer
 

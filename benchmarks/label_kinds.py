@@ -17,7 +17,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from best_classifier import download_encoders, init_and_run, labelled, table
+from runs import download_encoders, init_and_run, labelled, table
 
 MINUTES = 30
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from best_classifier import BANKING, command
+from runs import BANKING, command
 
 NONE = "NO_NODES_DETECTED"
 DRAWS, REAL_ROWS, TARGET = 10, 200, 0.9

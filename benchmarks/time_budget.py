@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from best_classifier import MINUTES, download_encoders, init_and_run, table
+from runs import MINUTES, download_encoders, init_and_run, table
 
 CASES = {"classes": (30_000, 1000), "rows": (200_000, 20)}  # rows and classes
 SOURCE = Path(__file__).parents[1] / "datasets" / "synthetic_reviews.csv"

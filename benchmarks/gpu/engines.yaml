@@ -1,4 +1,5 @@
 # The engines that the other two studies leave out, because compiling and exporting take minutes.
+# ModernBERT is here too, since it has kernels of its own.
 # `onnxruntime` is skipped unless its GPU build is installed.
 
 device: cuda
@@ -6,6 +7,7 @@ threads: 4
 
 models:
   - {name: bert-random, source: ./bert, weights: random}
+  - {name: modernbert-random, source: ./modernbert, weights: random}
 
 datasets:
   - {name: reviews, path: synthetic_reviews.csv, text: text}

@@ -1,7 +1,8 @@
 """Models and texts for the GPU checks, made on the spot. Run it in the folder that shall get them.
 
-The models have the shapes of BERT-base and GPT-2 and no weights, so they show speed and memory but
-nothing of accuracy. The texts are the bundled synthetic reviews, joined into rows of many lengths.
+The models have the shapes of BERT-base, ModernBERT-base and GPT-2 and no weights, so they show
+speed and memory but nothing of accuracy. The texts are the bundled synthetic reviews, joined into
+rows of many lengths.
 """
 
 import argparse
@@ -34,7 +35,7 @@ def reviews(rows: int, median_sentences: float) -> list[tuple[str, str]]:
 def save_model(folder: Path, family: str, tiny: bool) -> transformers.PreTrainedConfig:
     """The config, and a tokenizer of the family's kind that has learnt the reviews' words."""
     config = transformers.AutoConfig.for_model(family, **TINY if tiny else {})
-    kind = {"bert": transformers.BertTokenizer, "gpt2": transformers.GPT2Tokenizer}[family]
+    kind = transformers.GPT2Tokenizer if family == "gpt2" else transformers.BertTokenizer
     texts = [text for text, _ in reviews(ROWS, 1)]
     tokenizer = kind().train_new_from_iterator(texts, config.vocab_size, show_progress=False)
     tokenizer.model_max_length = config.max_position_embeddings
@@ -47,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="two narrow layers")
     tiny = parser.parse_args().tiny
-    for family in ("bert", "gpt2"):
+    for family in ("bert", "modernbert", "gpt2"):
         save_model(Path(family), family, tiny)
     with Path(REVIEWS).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("text", "label"), *reviews(ROWS, 3)])
