@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKFLOW := Snakefile rules
 # Without bytecode, each of the tests' many processes would compile the package again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -P -m pytest --numprocesses 2
+# Idle threads of OpenBLAS would spin, and take the core of the other test.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -P -m pytest --numprocesses 2
 
 .PHONY: report install pango test-tools test test-all lint format schema gpu-bundle
 

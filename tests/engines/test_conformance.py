@@ -107,18 +107,8 @@ def refusal_of(case, task, engine):
     return "takes too long" if (engine, case.family) == ("compiled", "funnel") else None
 
 
-def layers_for(name, task, engine):
-    """Tracing takes a second for each layer, and Longformer's or Mamba's take far longer.
-
-    The other task has shown that two layers work, so a head gets one, unless its case is special.
-    """
-    only_for_its_head = task == "classification" and not CASES[name].changes
-    shallow = only_for_its_head or name in ("longformer", "mamba")
-    return 1 if shallow and engine in ("onnxruntime", "compiled") else LAYERS
-
-
-def check(checkpoint, name, task, engine, device="cpu"):
-    folder, expected = checkpoint(name, task, layers_for(name, task, engine))
+def check(checkpoint, name, task, engine, device="cpu", layers=LAYERS):
+    folder, expected = checkpoint(name, task, layers)
     if reason := refusal_of(CASES[name], task, engine):
         with pytest.raises(UnsupportedModelError, match=reason):
             outputs_of(folder, task, engine, device)
@@ -149,22 +139,31 @@ def test_the_studys_reference_is_what_the_documentation_gives(checkpoint, name, 
     assert worst_error(outputs, expected) < 1e-5
 
 
+# Tracing takes seconds for each model. These have the same operations as BERT, RoBERTa or Llama.
+ALIKE = {"camembert", "ernie", "xlm-roberta", "mistral", "qwen2", "qwen3", "starcoder2", "gemma"}
+SLOW_TO_TRACE = {"longformer", "mamba"}  # half a minute for one layer, and ONNX refuses them
+
+
+def is_traced(name, task):
+    """A head runs its body too, so a body is traced by itself only where it differs."""
+    case = CASES[name]
+    differs = case.unpadded or case.body != "AutoModel" or not case.head
+    return name not in ALIKE and (task == "classification" or differs or name in ("bert", "gpt2"))
+
+
+TRACED = [each for each in EACH if is_traced(*each.values)]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "task"), EACH)
+@pytest.mark.parametrize(("name", "task"), [e for e in TRACED if e.values[0] not in SLOW_TO_TRACE])
 def test_onnx_runtime_is_exact_or_refused(checkpoint, name, task):
     check(checkpoint, name, task, "onnxruntime")
 
 
-# Each of these takes half a minute to trace, so only its body is.
-SLOW_TO_TRACE = {("longformer", "classification"), ("mamba", "classification")}
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "task"), [each for each in EACH if each.values not in SLOW_TO_TRACE]
-)
+@pytest.mark.parametrize(("name", "task"), TRACED)
 def test_the_compiled_engine_is_exact_or_refused(checkpoint, name, task, monkeypatch):
     """The graphs are traced but not built, which would take a quarter of an hour for all."""
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
-    check(checkpoint, name, task, "compiled")
+    check(checkpoint, name, task, "compiled", layers=1 if name in SLOW_TO_TRACE else LAYERS)

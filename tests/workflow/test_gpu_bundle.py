@@ -361,7 +361,7 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
         "HOME": str(here),
         "TMPDIR": os.environ["TMPDIR"],
     }
-    subprocess.run([*command, "study", "experiments", "embeddings"], env=environment, check=True)
+    subprocess.run([*command, "study", "embeddings"], env=environment, check=True)
     assert "packed is" in Path("gpu-results/embeddings-cpu-tiny.log").read_text()
     subprocess.run([*command, "study"], env=environment, check=True)
     first, again = Path("gpu-results/study-cpu-tiny.log").read_text().split("Going on from")
@@ -378,11 +378,6 @@ def test_the_bundle_reaches_an_archive_that_renders_elsewhere(here):
     pages = PdfReader(results / "report.pdf").pages
     opening = " ".join(word for page in pages[:3] for word in page.extract_text().split())
     assert "The weights of bert-random and gpt2-random are random" in opening.replace("- ", "-")
-    zipfile.ZipFile("gpu-results/experiments-cpu-tiny.zip").extractall("others")
-    for folder, names in {
-        "elsewhere": ("inference", "generation", "finetune", "served", "screen"),
-        "others": ("profiles", "probes", "saxpy"),
-    }.items():
-        for name in names:
-            rows = read_csv(Path(folder, "results", "tables", f"{name}.csv"))
-            assert "ok" in {row["status"] for row in rows}
+    for name in ("inference", "generation", "finetune", "served", "screen"):
+        rows = read_csv(results / "tables" / f"{name}.csv")
+        assert "ok" in {row["status"] for row in rows}

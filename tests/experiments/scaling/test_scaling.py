@@ -8,7 +8,7 @@ import torch
 from jobs import TRAINING, job, start_fork_server, train_here
 from made_up import Run
 from on_ranks import BATCHES, LABELS, classifier
-from tiny import FAMILIES, labelled_rows, save_model
+from tiny import labelled_rows, save_model
 from transformerbench.errors import UnsupportedModelError, UserError
 from transformerbench.experiments.finetune.config import FinetuneSection
 from transformerbench.experiments.finetune.run import finetune_fold
@@ -20,6 +20,7 @@ from transformerbench.measure.worker import KilledForMemoryError, Workers
 from transformerbench.storage.progress import Progress
 
 HERE = Workers("on_ranks", "cpu")
+FAMILIES = ["bert", "distilbert", "gpt2", "llama"]  # RoBERTa is split as BERT is
 ON_TWO = ["ddp", "zero", "fsdp", "tensor", "pipeline"]
 
 
@@ -36,7 +37,8 @@ def plain_loop(folder):
 
 @pytest.fixture(scope="module")
 def folders(models, tmp_path_factory):
-    return models | {"llama": save_model(tmp_path_factory.mktemp("llama"), "llama")}
+    llama = save_model(tmp_path_factory.mktemp("llama"), "llama")
+    return {family: models.get(family, llama) for family in FAMILIES}
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +55,7 @@ def ranks(folders, fork_server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [*FAMILIES, "llama"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("strategy", [*ON_TWO, "data_tensor"])
 def test_each_strategy_follows_one_process(strategy, family, ranks, folders):
     own, held = zip(
