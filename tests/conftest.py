@@ -43,6 +43,15 @@ def private_device_lock(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def fork_server_with_torch(request):
+    """The first worker settles what the fork server imports. The rest would import torch anew."""
+    if request.node.get_closest_marker("slow") and not visible_gpu():
+        from jobs import start_fork_server
+
+        start_fork_server("transformerbench.api", "transformerbench.measure.ranks")
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """The folder of one tiny model for each family."""

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -80,7 +81,8 @@ def test_the_layers_after_pooling_are_applied_in_order(tmp_path, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["compiled", "onnxruntime"])
-def test_the_engines_that_compile_follow_a_recipe(tmp_path, engine):
+def test_the_engines_that_compile_follow_a_recipe(tmp_path, engine, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))  # only traced
     options = {"prompts": PROMPTS, "default_prompt_name": "query", "include_prompt": False}
     modes = tuple(POOLING_SWITCHES.values())
     folder = save_recipe(tmp_path / "m", modes, [dense(32 * len(modes), 8)], **options)

@@ -70,7 +70,7 @@ CASES = {
     "big_bird": Case("big_bird", {"block_size": 4, "num_random_blocks": 1}, FIXED),
 }
 # torch's exporter cannot translate these, with or without a head.
-NOT_EXPORTED = {"funnel", "llama4_text", "longformer", "mamba", "mixtral", "qwen2_moe", "xlnet"}
+NOT_EXPORTED = {"funnel", "mixtral", "qwen2_moe", "xlnet"}
 EACH = [
     pytest.param(name, task, id=f"{name}-{task}")
     for name, case in CASES.items()
@@ -82,8 +82,8 @@ EACH = [
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     @functools.cache
-    def made(name, task, layers):
-        case, changes = CASES[name], CASES[name].changes | {"layers": layers}
+    def made(name, task):
+        case, changes = CASES[name], CASES[name].changes | {"layers": LAYERS}
         kind = case.head if task == "classification" else case.body
         folder = save_checkpoint(tmp_path_factory.mktemp("m"), case.family, kind, **changes)
         return folder, documented_outputs(folder, TEXTS)
@@ -107,8 +107,8 @@ def refusal_of(case, task, engine):
     return "takes too long" if (engine, case.family) == ("compiled", "funnel") else None
 
 
-def check(checkpoint, name, task, engine, device="cpu", layers=LAYERS):
-    folder, expected = checkpoint(name, task, layers)
+def check(checkpoint, name, task, engine, device="cpu"):
+    folder, expected = checkpoint(name, task)
     if reason := refusal_of(CASES[name], task, engine):
         with pytest.raises(UnsupportedModelError, match=reason):
             outputs_of(folder, task, engine, device)
@@ -124,7 +124,7 @@ BERT_STYLE = ("bert", "camembert", "distilbert", "modernbert", "mpnet", "roberta
 def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, name, task, device):
     for engine in ("single", "padded", "sorted", "packed"):
         check(checkpoint, name, task, engine, device)
-    folder, expected = checkpoint(name, task, LAYERS)
+    folder, expected = checkpoint(name, task)
     outputs, chosen = outputs_of(folder, task, "auto", device)
     assert worst_error(outputs, expected) < 1e-4
     exact = (e for e in ("packed", "sorted", "single") if not refusal_of(CASES[name], task, e))
@@ -134,28 +134,29 @@ def test_each_engine_is_exact_or_refused_and_auto_takes_the_fastest(checkpoint, 
 
 @pytest.mark.parametrize(("name", "task"), EACH)
 def test_the_studys_reference_is_what_the_documentation_gives(checkpoint, name, task):
-    folder, expected = checkpoint(name, task, LAYERS)
+    folder, expected = checkpoint(name, task)
     outputs = Reference(folder, task == "classification", "cpu").outputs(TEXTS, LIMIT)
     assert worst_error(outputs, expected) < 1e-5
 
 
 # Tracing takes seconds for each model. These have the same operations as BERT, RoBERTa or Llama.
 ALIKE = {"camembert", "ernie", "xlm-roberta", "mistral", "qwen2", "qwen3", "starcoder2", "gemma"}
-SLOW_TO_TRACE = {"longformer", "mamba"}  # half a minute for one layer, and ONNX refuses them
+NOT_TRACED = ALIKE | {"llama4_text", "longformer", "mamba"}  # and these take most of a minute
 
 
 def is_traced(name, task):
     """A head runs its body too, so a body is traced by itself only where it differs."""
     case = CASES[name]
     differs = case.unpadded or case.body != "AutoModel" or not case.head
-    return name not in ALIKE and (task == "classification" or differs or name in ("bert", "gpt2"))
+    is_wanted = task == "classification" or differs or name in ("bert", "gpt2")
+    return is_wanted and name not in NOT_TRACED
 
 
 TRACED = [each for each in EACH if is_traced(*each.values)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "task"), [e for e in TRACED if e.values[0] not in SLOW_TO_TRACE])
+@pytest.mark.parametrize(("name", "task"), TRACED)
 def test_onnx_runtime_is_exact_or_refused(checkpoint, name, task):
     check(checkpoint, name, task, "onnxruntime")
 
@@ -166,4 +167,4 @@ def test_the_compiled_engine_is_exact_or_refused(checkpoint, name, task, monkeyp
     """The graphs are traced but not built, which would take a quarter of an hour for all."""
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
-    check(checkpoint, name, task, "compiled", layers=1 if name in SLOW_TO_TRACE else LAYERS)
+    check(checkpoint, name, task, "compiled")

@@ -324,7 +324,7 @@ def test_a_study_reports_both_frontiers_and_a_new_price_traces_nothing(tmp_path,
     section |= {"datasets": ["one"], "cpu_budget_mib": 2000}
     others = dict.fromkeys(["inference", "profile", "finetune"])
     project = Project.create(tmp_path, models, frontier=section, **others)
-    project.run()
+    project.execute(until="render", pdf=True)
 
     def table(name):
         return read_csv(project.results / "tables" / f"{name}.csv")
@@ -361,7 +361,7 @@ def test_a_study_reports_both_frontiers_and_a_new_price_traces_nothing(tmp_path,
 
     section["gpus"][0]["price_per_hour"] = 3
     project.study(frontier=section, **others)
-    assert project.jobs() == REPORT
+    assert project.execute(until="render") == REPORT
     assert float(table("epochs")[0]["cost"]) == pytest.approx(3 * float(epoch["cost"]))
     del section["datasets"]
     project.study(frontier=section, datasets=None, **others)
